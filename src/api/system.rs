@@ -1,0 +1,231 @@
+//! The operating system and `operatingSystemSpec`.
+
+pub mod environment;
+pub mod registry;
+
+pub use environment::NodeEnvironment;
+
+use super::{
+    config_var::Sensitive,
+    fields::{Fields, choose},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OperatingSystem {
+    Ubuntu,
+    Debian,
+    Amzn2023,
+    Amzn2,
+    RockyLinux,
+    Rhel,
+    Flatcar,
+}
+
+impl OperatingSystem {
+    pub const ALL: [Self; 7] =
+        [Self::Ubuntu, Self::Debian, Self::Amzn2023, Self::Amzn2, Self::RockyLinux, Self::Rhel, Self::Flatcar];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ubuntu => "ubuntu",
+            Self::Debian => "debian",
+            Self::Amzn2023 => "amzn2023",
+            Self::Amzn2 => "amzn2",
+            Self::RockyLinux => "rockylinux",
+            Self::Rhel => "rhel",
+            Self::Flatcar => "flatcar",
+        }
+    }
+
+    /// The error suits [`Fields::parsed`].
+    pub fn parse(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "centos" => Err("has reached its end of life; use its successor, rockylinux".to_owned()),
+            "coreos" => Err("has reached its end of life; use its successor, flatcar".to_owned()),
+            _ => choose(text, &Self::ALL.map(|system| (system.name(), system))),
+        }
+    }
+}
+
+/// What `operatingSystemSpec` asks for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SystemSpec {
+    pub dist_upgrade_on_boot: bool,
+    pub unattended_upgrades: bool,
+    /// Flatcar: do not download updates, even with `unattended_upgrades`.
+    pub disable_update_engine: bool,
+    /// Flatcar: do not reboot into updates, even with `unattended_upgrades`.
+    pub disable_locksmithd: bool,
+    pub subscription: Option<Subscription>,
+    pub pre_join_commands: Vec<Sensitive>,
+    pub post_join_commands: Vec<Sensitive>,
+    pub userdata_template: Option<Sensitive>,
+    pub environment: NodeEnvironment,
+}
+
+/// How a RHEL node registers with Red Hat or a Satellite server.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Subscription {
+    pub login: SubscriptionLogin,
+    pub organization: Option<String>,
+    pub satellite: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SubscriptionLogin {
+    ActivationKey(Sensitive),
+    Password { user: Sensitive, password: Sensitive, auto_attach: bool },
+}
+
+const FLATCAR_KEYS: [&str; 4] =
+    ["disableAutoUpdate", "disableLocksmithD", "disableUpdateEngine", "provisioningUtility"];
+const RHEL_KEYS: [&str; 8] = [
+    "attachSubscription",
+    "rhelUseSatelliteServer",
+    "rhelSubscriptionManagerUser",
+    "rhelSubscriptionManagerPassword",
+    "rhsmOfflineToken",
+    "rhelSatelliteServer",
+    "rhelOrganizationName",
+    "rhelActivationKey",
+];
+
+impl SystemSpec {
+    pub fn read(fields: &Fields, system: OperatingSystem) -> Self {
+        let flag = |key| fields.flag(key).unwrap_or(false);
+        let flatcar_flag = |key| system == OperatingSystem::Flatcar && flag(key);
+        let spec = Self {
+            dist_upgrade_on_boot: flag("distUpgradeOnBoot") && system != OperatingSystem::Flatcar,
+            unattended_upgrades: flag("unattendedUpgrades"),
+            disable_update_engine: flatcar_flag("disableAutoUpdate") | flatcar_flag("disableUpdateEngine"),
+            disable_locksmithd: flatcar_flag("disableLocksmithD"),
+            subscription: (system == OperatingSystem::Rhel).then(|| Subscription::read(fields)).flatten(),
+            pre_join_commands: commands(fields, "preJoinCommands"),
+            post_join_commands: commands(fields, "postJoinCommands"),
+            userdata_template: fields.sensitive("userdataTemplate"),
+            environment: NodeEnvironment::read(fields),
+        };
+        if system == OperatingSystem::Flatcar {
+            // Every Flatcar image runs Ignition, so pools that chose cloud-init get it too.
+            fields.choice("provisioningUtility", &[("ignition", ()), ("cloud-init", ())]);
+        }
+        fields.ignore(&FLATCAR_KEYS);
+        fields.ignore(&RHEL_KEYS);
+        fields.refuse_unknown();
+        spec
+    }
+}
+
+fn commands(fields: &Fields, key: &'static str) -> Vec<Sensitive> {
+    let commands = fields.texts(key);
+    if commands.iter().any(|command| command.contains('\0')) {
+        fields.problem(key, "holds a NUL character, which no shell can read; remove it");
+    }
+    commands.into_iter().map(Sensitive::new).collect()
+}
+
+/// Like [`Fields::parsed`], for a secret: the message never shows the value.
+fn parsed_secret<T>(fields: &Fields, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+    parse(&fields.text(key)?).map_err(|why| fields.problem(key, why)).ok()
+}
+
+impl Subscription {
+    fn read(fields: &Fields) -> Option<Self> {
+        let use_satellite = fields.flag("rhelUseSatelliteServer").unwrap_or(false);
+        let require = |key, by: &str| {
+            if !fields.has(key) {
+                fields.problem(key, format!("is required with {by}"));
+            }
+        };
+        if use_satellite {
+            require("rhelSatelliteServer", "rhelUseSatelliteServer");
+            if !fields.has("rhelSubscriptionManagerUser") {
+                require("rhelActivationKey", "rhelUseSatelliteServer");
+            }
+        }
+        for (given, needed) in [
+            ("rhelActivationKey", "rhelOrganizationName"),
+            ("rhelSubscriptionManagerUser", "rhelSubscriptionManagerPassword"),
+            ("rhelSubscriptionManagerPassword", "rhelSubscriptionManagerUser"),
+        ] {
+            if fields.has(given) {
+                require(needed, given);
+            }
+        }
+
+        // A Secret made with `echo` ends in a line break that is no part of the value.
+        let line = |text: &str| match text.trim_end_matches(['\r', '\n']) {
+            text if text.contains(char::is_control) => Err("must be one line of text".to_owned()),
+            text => Ok(text.to_owned()),
+        };
+        let secret = |key| parsed_secret(fields, key, line).map(Sensitive::new);
+        let auto_attach = fields.flag("attachSubscription").unwrap_or(false);
+        let account = secret("rhelSubscriptionManagerUser").zip(secret("rhelSubscriptionManagerPassword"));
+        let organization = fields.parsed("rhelOrganizationName", line);
+        let satellite = use_satellite
+            .then(|| fields.parsed("rhelSatelliteServer", |text| registry::host(text.trim_start_matches("https://"))));
+        let login = secret("rhelActivationKey")
+            .map(SubscriptionLogin::ActivationKey)
+            .or(account.map(|(user, password)| SubscriptionLogin::Password { user, password, auto_attach }))?;
+        Some(Self { login, organization, satellite: satellite.flatten() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::api::fields::Reading;
+
+    fn read(system: OperatingSystem, value: Value) -> Result<SystemSpec, String> {
+        let reading = Reading::new("default", None);
+        let spec = SystemSpec::read(&reading.object("", Some(&value)), system);
+        reading.finish().0.or_value(spec).map_err(|problems| problems.to_string())
+    }
+
+    #[test]
+    fn dead_systems_name_their_successor() {
+        assert!(OperatingSystem::parse("centos").unwrap_err().contains("rockylinux"));
+        assert!(OperatingSystem::parse("CoreOS").unwrap_err().contains("flatcar"));
+        assert_eq!(OperatingSystem::parse("Amzn2023"), Ok(OperatingSystem::Amzn2023));
+    }
+
+    #[test]
+    fn another_systems_keys_pass_and_unknown_ones_do_not() {
+        let foreign = json!({"disableLocksmithD": true, "provisioningUtility": "x", "rhelActivationKey": "k"});
+        assert_eq!(read(OperatingSystem::Ubuntu, foreign), Ok(SystemSpec::default()));
+        let error = read(OperatingSystem::Ubuntu, json!({"preJoinCommand": ["true"]})).unwrap_err();
+        assert_eq!(error, "preJoinCommand: unknown field; did you mean preJoinCommands?");
+    }
+
+    #[test]
+    fn half_a_subscription_is_an_error_but_an_unread_reference_is_not() {
+        let error = read(OperatingSystem::Rhel, json!({"rhelSubscriptionManagerUser": "ops"})).unwrap_err();
+        assert!(error.starts_with("rhelSubscriptionManagerPassword: is required"), "{error}");
+        let referenced = json!({
+            "rhelSubscriptionManagerUser": "ops",
+            "rhelSubscriptionManagerPassword": {"secretKeyRef": {"name": "rhel", "key": "password"}},
+        });
+        assert_eq!(read(OperatingSystem::Rhel, referenced), Ok(SystemSpec::default()));
+    }
+
+    #[test]
+    fn errors_name_the_field_and_keep_secrets() {
+        let cases = [
+            ("httpProxy", json!("ftp://me:hunter2@proxy")),
+            ("httpProxy", json!("http://me:hunter2@proxy:80\nA=b")),
+            ("downloadMirror", json!("https://me:hunter2@mirror/?q")),
+            ("registryMirrors", json!(["https://me:hunter2@mirror"])),
+            ("registryCredentials", json!(r#"{"auths": "hunter2"}"#)),
+            ("registryCredentials", json!(r#"{"auths": {"r.example": {"auth": "hunter2"}}}"#)),
+            ("caCertificates", json!("-----BEGIN PRIVATE KEY-----\nhunter2=\n-----END PRIVATE KEY-----\n")),
+            ("preJoinCommands", json!(["echo hunter2\0"])),
+            ("rhelActivationKey", json!("hunter2\nmore")),
+        ];
+        for (key, value) in cases {
+            let error = read(OperatingSystem::Rhel, json!({key: value, "rhelOrganizationName": "o"})).unwrap_err();
+            assert!(error.starts_with(key) && !error.contains("hunter2"), "{error}");
+        }
+    }
+}

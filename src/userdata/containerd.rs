@@ -1,0 +1,86 @@
+//! containerd's unit and configuration, and the logins for registries.
+
+use std::collections::BTreeMap;
+
+use minijinja::{context, value::Serde};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{files::File, templates};
+use crate::api::{
+    problem::Problem,
+    system::{
+        NodeEnvironment,
+        registry::{self, ANY_REGISTRY, DOCKER_HUB, RegistryLogin},
+    },
+};
+
+#[derive(Serialize)]
+struct Host {
+    url: String,
+    skip_verify: bool,
+    override_path: bool,
+}
+
+pub fn files(environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
+    let credentials = &environment.registry_credentials;
+    let logins: BTreeMap<_, _> =
+        credentials.iter().filter_map(|login| Some((whole_host(login)?, login.auth.expose()))).collect();
+    let config = templates::render(
+        include_str!("templates/containerd.toml.j2"),
+        context! { pause_image => Serde(&environment.pause_image), logins => Serde(&logins) },
+    )?;
+    let mut files = vec![
+        // One unit for every system, so that a downloaded containerd takes the place of the system's.
+        File::unit("containerd.service", include_str!("templates/containerd.service")),
+        File::new("/etc/containerd/config.toml", config).private(),
+    ];
+
+    for (registry, hosts) in hosts(environment) {
+        let directory = if registry == ANY_REGISTRY { "_default" } else { registry };
+        let hosts = templates::render(include_str!("templates/hosts.toml.j2"), context! { hosts => Serde(&hosts) })?;
+        files.push(
+            File::new(format!("/etc/containerd/certs.d/{directory}/hosts.toml"), hosts).origin("registryMirrors"),
+        );
+    }
+
+    // The kubelet's file serves pods' images, and outlasts containerd's deprecated table.
+    // Only that table serves mirrors and the pause image.
+    if !credentials.is_empty() {
+        let auths: BTreeMap<_, _> = credentials.iter().map(|it| (&it.pattern, json!({"auth": it.auth}))).collect();
+        let content = format!("{}\n", json!({"auths": auths}));
+        files.push(File::new("/var/lib/kubelet/config.json", content).private().origin("registryCredentials"));
+    }
+    Ok(files)
+}
+
+/// The host that containerd asks, if the login is for all of one host.
+fn whole_host(login: &RegistryLogin) -> Option<String> {
+    let name = login.pattern.split_once("://").map_or(&*login.pattern, |(_, rest)| rest).trim_end_matches('/');
+    let host = registry::host(name.trim_end_matches("/v1").trim_end_matches("/v2")).ok()?;
+    Some(if [DOCKER_HUB, "index.docker.io"].contains(&&*host) { "registry-1.docker.io".to_owned() } else { host })
+}
+
+/// For each registry, the hosts to try in order before the registry itself.
+fn hosts(environment: &NodeEnvironment) -> BTreeMap<&str, Vec<Host>> {
+    let insecure = &environment.insecure_registries;
+    let mirrors = environment.registry_mirrors.iter().map(|mirror| {
+        let (host, path) = mirror.host_and_path();
+        let skip_verify = insecure.iter().any(|name| name.eq_ignore_ascii_case(host));
+        (&mirror.registry, Host { url: mirror.url.clone(), skip_verify, override_path: path.starts_with("/v2/") })
+    });
+    let unverified = insecure.iter().flat_map(|name| {
+        ["https", "http"]
+            .map(|scheme| (name, Host { url: format!("{scheme}://{name}"), skip_verify: true, override_path: false }))
+    });
+
+    let mut by_registry = BTreeMap::<_, Vec<Host>>::new();
+    for (registry, host) in mirrors.chain(unverified) {
+        let hosts = by_registry.entry(registry.as_str()).or_default();
+        // TOML forbids the same table twice.
+        if hosts.iter().all(|other| other.url != host.url) {
+            hosts.push(host);
+        }
+    }
+    by_registry
+}

@@ -1,0 +1,116 @@
+//! Reads an instance's console and says why its node has not joined.
+//!
+//! The node's script writes `drover: stage|ok|failed|waiting|done ...`, and below that any lines
+//! that it quotes. Each such report replaces the ones before it, so only the last one counts.
+
+mod causes;
+mod redaction;
+#[cfg(test)]
+mod tests;
+
+pub use redaction::redact;
+
+use self::causes::{Cause, IN_BARE_LOGS, IN_LOGS, IN_REPORTS};
+use crate::api::problem::shortened;
+
+const MARK: &str = "drover: ";
+const MOST_LINE_CHARS: usize = 300;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnosis {
+    /// A stable CamelCase word.
+    pub reason: &'static str,
+    /// The evidence and the cure, safe to put in a status.
+    pub message: String,
+}
+
+pub fn diagnose(console: &str) -> Option<Diagnosis> {
+    let lines: Vec<_> = console.split(['\n', '\r']).map(redact).filter(|line| !line.is_empty()).collect();
+    let lines: Vec<_> = lines.iter().map(String::as_str).collect();
+    let Some((at, report)) = last_report(&lines) else {
+        return (!lines.is_empty()).then(|| without_report(&lines));
+    };
+    let quoted: Vec<_> = lines[at + 1..]
+        .iter()
+        .filter_map(|line| own_text(line))
+        .take_while(|text| text.starts_with("| "))
+        .map(|text| &text[2..])
+        .collect();
+    Some(from_report(report, &quoted, &lines[at + 1..]))
+}
+
+/// A login prompt or a time stamp may come before the mark.
+fn own_text(line: &str) -> Option<&str> {
+    line.split_once(MARK).map(|(_, text)| text)
+}
+
+fn last_report<'a>(lines: &[&'a str]) -> Option<(usize, &'a str)> {
+    let is_report =
+        |text: &&str| ["stage ", "ok ", "failed ", "waiting ", "done "].iter().any(|it| text.starts_with(it));
+    let reports: Vec<_> =
+        lines.iter().enumerate().filter_map(|(at, line)| Some((at, own_text(line).filter(is_report)?))).collect();
+    // After a failure the script starts over and announces the same stage, which is no progress.
+    match reports[..] {
+        [.., failure, last] if failure.1.starts_with("failed ") && last.1.starts_with("stage ") => {
+            let is_repeat =
+                reports.iter().rev().skip(1).find(|it| it.1.starts_with("stage ")).map(|it| it.1) == Some(last.1);
+            Some(if is_repeat { failure } else { last })
+        }
+        _ => reports.last().copied(),
+    }
+}
+
+fn from_report(report: &str, quoted: &[&str], later: &[&str]) -> Diagnosis {
+    // Before its Node exists, a running kubelet's own words say more than what the script could see.
+    let kubelet_knows =
+        ["kubelet", "certificate", "registration"].map(|it| format!("waiting {it}")).contains(&report.to_owned());
+    if let Some(found) = known_in(quoted, IN_LOGS).filter(|_| kubelet_knows) {
+        return found;
+    }
+    let evidence = [&[report], last(quoted, 3)].concat();
+    let whole = evidence.join("\n");
+    if let Some(cause) = IN_REPORTS.iter().find(|cause| cause.matches(&whole)) {
+        return cause.shown_by(if cause.quotes_logs { &evidence } else { &evidence[..1] });
+    }
+    known_in(later, IN_LOGS).unwrap_or_else(|| causes::STILL_BOOTING.shown_by(&[report]))
+}
+
+/// An admin's own template, or a boot that never got as far as the script.
+fn without_report(lines: &[&str]) -> Diagnosis {
+    known_in(lines, IN_LOGS).or_else(|| known_in(lines, IN_BARE_LOGS)).unwrap_or_else(|| {
+        let is_relevant = |line: &&str| {
+            let line = line.to_lowercase();
+            ["error", "fail", "fatal", "panic", "denied", "cannot", "unable"].iter().any(|word| line.contains(word))
+        };
+        let relevant: Vec<_> = lines.iter().copied().filter(is_relevant).collect();
+        causes::NO_REPORT.shown_by(last(if relevant.is_empty() { lines } else { &relevant }, 3))
+    })
+}
+
+/// The latest line with a known cause. Causes that merely follow from others count only if there is no other.
+fn known_in(lines: &[&str], causes: &[Cause]) -> Option<Diagnosis> {
+    let found = lines.iter().filter_map(|line| Some((causes.iter().find(|cause| cause.matches(line))?, *line)));
+    found.max_by_key(|(cause, _)| !cause.is_symptom).map(|(cause, line)| cause.shown_by(&[line]))
+}
+
+fn last<'a, 'b>(lines: &'a [&'b str], count: usize) -> &'a [&'b str] {
+    &lines[lines.len().saturating_sub(count)..]
+}
+
+impl Cause {
+    fn shown_by(&self, lines: &[&str]) -> Diagnosis {
+        let lines: Vec<_> = lines.iter().map(|line| excerpt(line)).collect();
+        let message = format!("{}. The console says: {}. {}.", self.what, lines.join(" | "), self.cure);
+        Diagnosis { reason: self.reason, message }
+    }
+}
+
+/// A Go error has its root cause at the end, so a long line loses its middle.
+fn excerpt(line: &str) -> String {
+    let length = line.chars().count();
+    if length <= MOST_LINE_CHARS {
+        return line.to_owned();
+    }
+    let end: String = line.chars().skip(length - MOST_LINE_CHARS * 2 / 3).collect();
+    shortened(line, MOST_LINE_CHARS / 3) + &end
+}

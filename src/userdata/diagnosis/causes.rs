@@ -1,0 +1,237 @@
+//! The known causes of a failed boot, with their cures. The first match in a list wins.
+
+pub struct Cause {
+    pub reason: &'static str,
+    /// Any one of these shows the cause. `*` stands for any text.
+    signs: &'static [&'static str],
+    pub what: &'static str,
+    pub cure: &'static str,
+    /// It also appears when something else is wrong.
+    pub is_symptom: bool,
+    /// The log lines below the report belong to the evidence.
+    pub quotes_logs: bool,
+}
+
+impl Cause {
+    const fn new(reason: &'static str, signs: &'static [&'static str], what: &'static str, cure: &'static str) -> Self {
+        Self { reason, signs, what, cure, is_symptom: false, quotes_logs: true }
+    }
+
+    const fn symptom(self) -> Self {
+        Self { is_symptom: true, ..self }
+    }
+
+    const fn report_only(self) -> Self {
+        Self { quotes_logs: false, ..self }
+    }
+
+    const fn by(self, signs: &'static [&'static str]) -> Self {
+        Self { signs, ..self }
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        let follows = |sign: &str| sign.split('*').try_fold(text, |rest, part| Some(rest.split_once(part)?.1));
+        self.signs.iter().any(|sign| follows(sign).is_some())
+    }
+}
+
+const UNREACHABLE: Cause = Cause::new(
+    "APIServerUnreachable",
+    &[],
+    "The node cannot reach the API server",
+    "Check the address in the cluster-info ConfigMap, and that routes and security groups let the subnet reach it",
+);
+const UNTRUSTED: Cause = Cause::new(
+    "APIServerUntrusted",
+    &[],
+    "The node does not trust the API server's certificate",
+    "Check that the CA in the cluster-info ConfigMap signed it, and that it names the address there",
+);
+const NO_CNI: Cause = Cause::new(
+    "CNIMissing",
+    &[],
+    "The node has no pod network",
+    "Install a CNI plugin, or see why its pod does not run on this node; it must tolerate the node's taints",
+);
+const CHECKSUM: Cause = Cause::new(
+    "ChecksumMismatch",
+    &[],
+    "A download does not match its published checksum",
+    "Refresh the file and its checksum on the download mirror, and check that no proxy alters them",
+);
+const DOWNLOAD: Cause = Cause::new(
+    "DownloadFailed",
+    &[],
+    "A download failed",
+    "Check that the kubelet version exists, and that the subnet reaches the host by a public address, \
+     a NAT gateway, httpProxy or downloadMirror",
+);
+
+/// Signs in the reports of the node's script.
+pub const IN_REPORTS: &[Cause] = &[
+    CHECKSUM.by(&["failed download*checksum mismatch"]),
+    DOWNLOAD.by(&["failed download"]),
+    Cause::new(
+        "PackageInstallFailed",
+        &["failed packages"],
+        "Packages could not be installed",
+        "Check that the subnet reaches the image's package repositories, and that operatingSystem matches the image",
+    ),
+    Cause::new(
+        "MetadataUnavailable",
+        &["failed metadata"],
+        "The node cannot read its instance metadata",
+        "Check that the metadata service is on, and that the instance has an address of each family in ipFamily",
+    ),
+    Cause::new(
+        "SubscriptionFailed",
+        &["failed subscription"],
+        "The node could not register its RHEL subscription",
+        "Check the rhel settings in operatingSystemSpec",
+    ),
+    Cause::new(
+        "CommandFailed",
+        &["failed command"],
+        "One of the pool's commands failed",
+        "Mend the command; its output is in journalctl -u drover-bootstrap on the node",
+    ),
+    Cause::new(
+        "ContainerRuntimeFailed",
+        &["failed containerd"],
+        "containerd does not start",
+        "Check the registry settings, and any command that changes containerd",
+    ),
+    Cause::new(
+        "BootstrapFailed",
+        &["failed script"],
+        "The node's setup failed",
+        "Check that operatingSystem matches the image, and see journalctl -u drover-bootstrap on the node",
+    ),
+    UNTRUSTED.by(&["waiting api-server*(60)", "waiting api-server*(51)", "waiting api-server*(77)"]).report_only(),
+    UNREACHABLE.by(&["waiting api-server"]).report_only(),
+    Cause::new(
+        "CloudControllerMissing",
+        &["waiting cloud-controller"],
+        "The Node has registered, but no cloud controller has removed its uninitialized taint",
+        "Run the AWS cloud controller manager and read its log, or pass --node-external-cloud-provider=false",
+    )
+    .report_only(),
+    NO_CNI.by(&["waiting ready*NetworkPluginNotReady", "waiting ready*cni plugin not initialized"]).report_only(),
+    Cause::new("NodeNotReady", &["waiting ready"], "The Node has registered and is not ready", "See its conditions"),
+    Cause::new(
+        "KubeletFailed",
+        &["waiting kubelet"],
+        "The kubelet does not stay up",
+        "Check the pool's kubelet annotations, and see journalctl -u kubelet on the node",
+    ),
+    Cause::new(
+        "CertificatePending",
+        &["waiting certificate"],
+        "The kubelet has no client certificate yet",
+        "See kubectl get csr: drover must approve the request, and kube-controller-manager must sign it",
+    ),
+    Cause::new(
+        "RegistrationFailed",
+        &["waiting registration"],
+        "The kubelet has its certificate and no Node",
+        "Check that the API server has the Node authorizer on, and that no admission rule refuses the Node",
+    ),
+    Cause::new(
+        "BootstrapFinished",
+        &["done "],
+        "The node saw itself join and become ready",
+        "Check that it joined this cluster, and whether its Node has since been deleted or changed",
+    )
+    .report_only(),
+];
+
+/// Signs in one line from the kubelet or the system.
+pub const IN_LOGS: &[Cause] = &[
+    Cause::new(
+        "ClusterIDMissing",
+        &["AWS cloud failed to find ClusterID"],
+        "The kubelet's AWS provider finds no cluster id",
+        "The instance needs the tag kubernetes.io/cluster/<id>: check --cluster-id and the pool's tags",
+    ),
+    Cause::new(
+        "CloudProviderFailed",
+        &["could not init cloud provider"],
+        "The kubelet's AWS provider does not start",
+        "Give the pool an instanceProfile that allows ec2:DescribeInstances, and check overwriteCloudConfig",
+    ),
+    Cause::new(
+        "UnknownKubeletFlag",
+        &["unknown flag:", "unknown shorthand flag:"],
+        "The kubelet does not know one of its flags",
+        "Remove the flag from the pool's commands or template, or choose a kubelet version that has it",
+    ),
+    Cause::new(
+        "UnknownFeatureGate",
+        &["unrecognized feature gate", "cannot set feature gate"],
+        "The kubelet refuses a feature gate",
+        "Remove it from the pool's annotations or from --node-kubelet-feature-gates",
+    ),
+    Cause::new(
+        "CgroupVersionUnsupported",
+        &["not run on a host using cgroup v1", "mountpoint for cpu not found", "failed to find subsystem mount"],
+        "The kubelet cannot use the image's cgroup version",
+        "Kubelets before 1.19 need cgroup v1, and the newest need v2: change the version or the image",
+    ),
+    Cause::new(
+        "TokenRejected",
+        &[
+            "certificate signing request*Unauthorized",
+            "certificate signing request*provide credentials",
+            "certificatesigningrequests*forbidden*system:anonymous",
+        ],
+        "The API server rejects the bootstrap token",
+        "Check that it runs with --enable-bootstrap-token-auth, and that the token's Secret is in kube-system",
+    ),
+    Cause::new(
+        "CertificateRefused",
+        &["certificate signing request is denied", "certificate signing request is not approved*denied"],
+        "The kubelet's certificate request was denied",
+        "See kubectl describe csr for the reason; a stale Node may hold the name",
+    ),
+    Cause::new(
+        "CertificateRefused",
+        &["certificatesigningrequests*forbidden"],
+        "The bootstrap token may not request a certificate",
+        "Bind the group system:bootstrappers:drover to the ClusterRole system:node-bootstrapper, as drover's manifests do",
+    ),
+    CHECKSUM.by(&["checksum mismatch", "computed checksum did NOT match"]),
+    UNTRUSTED.by(&["certificate signing request*x509: "]),
+    UNREACHABLE.by(&["certificate signing request*dial tcp", "register node*dial tcp"]).symptom(),
+    Cause::new(
+        "ContainerRuntimeFailed",
+        &["validate service connection", "unknown service runtime."],
+        "The kubelet cannot use containerd",
+        "See journalctl -u containerd on the node, and check any command that changes containerd",
+    ),
+    Cause::new(
+        "KernelPanic",
+        &["Kernel panic - not syncing"],
+        "The kernel has crashed",
+        "Check that the image suits the instance type",
+    ),
+];
+
+/// Signs that say something only where the script has not reported: every joining node shows some of them.
+pub const IN_BARE_LOGS: &[Cause] = &[
+    DOWNLOAD.by(&["curl: ("]),
+    NO_CNI.by(&["NetworkPluginNotReady", "cni plugin not initialized", "cni config uninitialized"]),
+];
+
+pub const STILL_BOOTING: Cause = Cause::new(
+    "BootstrapInProgress",
+    &[],
+    "The node's setup has reported no failure",
+    "If it stays there, see journalctl -u drover-bootstrap on the node",
+);
+
+pub const NO_REPORT: Cause = Cause::new(
+    "BootFailureUnknown",
+    &[],
+    "drover's setup has not reported from the node",
+    "Check that operatingSystem matches the image, and that the image runs cloud-init or Ignition",
+);

@@ -1,0 +1,244 @@
+//! The kubelet's flags, config file and units.
+
+use minijinja::{context, value::Serde};
+use serde_json::{Value, json};
+
+use super::{Boot, VERSION_FIELD, files::File, templates, versions};
+use crate::api::{
+    host::{CloudProvider, IpFamily, Taint},
+    kubelet_settings::annotation,
+    names::KUBELET_CONFIG_PREFIX,
+    problem::{Problem, quoted},
+    system::{NodeEnvironment, OperatingSystem},
+};
+
+pub const CONFIG_PATH: &str = "/etc/kubernetes/kubelet.yaml";
+pub const BOOTSTRAP_KUBECONFIG_PATH: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
+const CA_PATH: &str = "/etc/kubernetes/pki/ca.crt";
+const CLOUD_CONFIG_PATH: &str = "/etc/kubernetes/cloud-config";
+const CREDENTIAL_PROVIDERS_PATH: &str = "/etc/kubernetes/credential-providers.yaml";
+const RUNTIME_ENDPOINT: &str = "unix:///run/containerd/containerd.sock";
+/// The default is below `/usr`, which Flatcar mounts read-only.
+const FLATCAR_VOLUME_PLUGINS: &str = "/var/lib/kubelet/volumeplugins";
+
+pub fn files(boot: &Boot, environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
+    check(boot)?;
+    let unit = templates::render(
+        include_str!("templates/kubelet.service.j2"),
+        context! { flags => Serde(flags(boot, environment)) },
+    )?;
+    let kubeconfig = templates::render(
+        include_str!("templates/bootstrap-kubelet.conf.j2"),
+        context! { server => boot.cluster.api_server.as_str(), token => boot.token.expose() },
+    )?;
+    let mut files = vec![
+        File::unit("kubelet.service", unit),
+        File::unit("kubelet-healthcheck.service", include_str!("templates/kubelet-healthcheck.service")),
+        // JSON is YAML, and leaves no doubt about what is a string.
+        File::new(CONFIG_PATH, format!("{:#}\n", config(boot))),
+        File::new(BOOTSTRAP_KUBECONFIG_PATH, kubeconfig).private(),
+        File::new(CA_PATH, &boot.cluster.ca_pem).origin("the cluster's CA"),
+    ];
+    if !versions::has_in_tree_provider(boot.kubelet) {
+        files.push(File::new(CREDENTIAL_PROVIDERS_PATH, include_str!("templates/credential-providers.yaml")));
+    }
+    if let (CloudProvider::InTree, Some(config)) = (boot.cloud_provider, boot.cloud_config) {
+        files.push(File::new(CLOUD_CONFIG_PATH, config.expose()).private().origin("overwriteCloudConfig"));
+    }
+    Ok(files)
+}
+
+/// Refuses what would stop this kubelet at start.
+fn check(boot: &Boot) -> Result<(), Problem> {
+    let kubelet = boot.kubelet;
+    if boot.cloud_provider == CloudProvider::InTree && !versions::has_in_tree_provider(kubelet) {
+        let cure = "run the AWS cloud controller and pass --node-external-cloud-provider";
+        return Err(Problem::new(VERSION_FIELD, format!("kubelet {kubelet} has no in-tree AWS provider; {cure}")));
+    }
+    if boot.kubelet_settings.image_maximum_gc_age.is_some() && kubelet.minor < versions::IMAGE_MAXIMUM_GC_AGE {
+        return Err(Problem::new(
+            annotation(&format!("{KUBELET_CONFIG_PREFIX}ImageMaximumGCAge")),
+            format!("needs kubelet 1.{} or later; remove it for {kubelet}", versions::IMAGE_MAXIMUM_GC_AGE),
+        ));
+    }
+    let is_valid = |taint: &Taint| {
+        is_label(&taint.key, &taint.value) && ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&&*taint.effect)
+    };
+    match boot.taints.iter().position(|taint| !is_valid(taint)) {
+        Some(index) => Err(Problem::new(
+            format!("taints[{index}]"),
+            format!(
+                "{} is not a taint; give it the key and value of a label, and NoSchedule, PreferNoSchedule or NoExecute",
+                quoted(&boot.taints[index].to_string())
+            ),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// The families of the addresses for `--node-ip`, in order. With none, the cloud provider alone decides.
+pub fn node_ip_families(boot: &Boot) -> &'static str {
+    let (primary, all) = match boot.ip_family {
+        IpFamily::V4 => ("4", "4"),
+        IpFamily::V6 => ("6", "6"),
+        IpFamily::V4ThenV6 => ("4", "4 6"),
+        IpFamily::V6ThenV4 => ("6", "6 4"),
+    };
+    let minor = boot.kubelet.minor;
+    match boot.cloud_provider {
+        CloudProvider::InTree => "",
+        // One address would make the cloud controller drop the other.
+        CloudProvider::External if all != primary && minor < versions::DUAL_NODE_IPS_WITH_EXTERNAL => "",
+        CloudProvider::None if minor < versions::DUAL_NODE_IPS => primary,
+        CloudProvider::External | CloudProvider::None => all,
+    }
+}
+
+/// What the config file cannot hold. systemd fills in the variables from `instance.env`.
+/// Labels, taints and the image have been checked, and hold no character that a unit file treats specially.
+pub fn flags(boot: &Boot, environment: &NodeEnvironment) -> Vec<String> {
+    let minor = boot.kubelet.minor;
+    let mut flags = Vec::new();
+    let mut flag = |name: &str, value: &str| flags.push(format!("--{name}={value}"));
+    flag("config", CONFIG_PATH);
+    flag("bootstrap-kubeconfig", BOOTSTRAP_KUBECONFIG_PATH);
+    flag("kubeconfig", "/var/lib/kubelet/kubeconfig");
+    flag("hostname-override", "${NODE_NAME}");
+    flag("provider-id", "${PROVIDER_ID}");
+    if !node_ip_families(boot).is_empty() {
+        flag("node-ip", "${NODE_IP}");
+    }
+    match boot.cloud_provider {
+        CloudProvider::None => {}
+        CloudProvider::External => flag("cloud-provider", "external"),
+        CloudProvider::InTree => {
+            flag("cloud-provider", "aws");
+            if boot.cloud_config.is_some() {
+                flag("cloud-config", CLOUD_CONFIG_PATH);
+            }
+        }
+    }
+
+    let labels = boot.labels.iter().filter(|(key, value)| is_label(key, value) && kubelet_may_set(key));
+    let labels: Vec<_> = labels.map(|(key, value)| format!("{key}={value}")).collect();
+    if !labels.is_empty() {
+        flag("node-labels", &labels.join(","));
+    }
+    if minor < versions::TAINTS_IN_CONFIG && !boot.taints.is_empty() {
+        flag("register-with-taints", &boot.taints.iter().map(Taint::to_string).collect::<Vec<_>>().join(","));
+    }
+
+    if minor < versions::NO_DOCKERSHIM {
+        flag("container-runtime", "remote");
+    }
+    if minor < versions::RUNTIME_ENDPOINT_IN_CONFIG {
+        flag("container-runtime-endpoint", RUNTIME_ENDPOINT);
+    }
+    // This spares the image from garbage collection.
+    if let Some(image) = environment.pause_image.as_ref().filter(|_| minor < versions::PAUSE_IMAGE_FROM_RUNTIME) {
+        flag("pod-infra-container-image", image);
+    }
+    if boot.system == OperatingSystem::Flatcar && minor < versions::VOLUME_PLUGIN_DIR_IN_CONFIG {
+        flag("volume-plugin-dir", FLATCAR_VOLUME_PLUGINS);
+    }
+    if !versions::has_in_tree_provider(boot.kubelet) {
+        flag("image-credential-provider-config", CREDENTIAL_PROVIDERS_PATH);
+        flag("image-credential-provider-bin-dir", "/opt/drover/bin");
+    }
+    flags
+}
+
+fn config(boot: &Boot) -> Value {
+    let minor = boot.kubelet.minor;
+    // Upstream's reservations, so that a pool keeps its allocatable size when drover takes it over.
+    let reserved = json!({"cpu": "200m", "memory": "200Mi", "ephemeral-storage": "1Gi"});
+    let mut config = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {
+            "anonymous": {"enabled": false},
+            "webhook": {"enabled": true},
+            "x509": {"clientCAFile": CA_PATH},
+        },
+        "authorization": {"mode": "Webhook"},
+        "cgroupDriver": "systemd",
+        "clusterDNS": boot.cluster.dns,
+        "clusterDomain": "cluster.local",
+        "containerLogMaxSize": "100Mi",
+        // The kubelet's defaults, which it drops as soon as one threshold is set.
+        "evictionHard": {
+            "memory.available": "100Mi",
+            "nodefs.available": "10%",
+            "nodefs.inodesFree": "5%",
+            "imagefs.available": "15%",
+        },
+        "kubeReserved": reserved,
+        "systemReserved": reserved,
+        "protectKernelDefaults": true,
+        "resolvConf": "/etc/kubernetes/resolv.conf",
+        "rotateCertificates": true,
+        "serializeImagePulls": false,
+        "serverTLSBootstrap": true,
+        "staticPodPath": "/etc/kubernetes/manifests",
+    });
+    overlay(&mut config, json!({"featureGates": boot.defaults.feature_gates}));
+    overlay(&mut config, json!(boot.kubelet_settings));
+
+    if minor >= versions::TAINTS_IN_CONFIG && !boot.taints.is_empty() {
+        let taints: Vec<_> = boot.taints.iter().map(|taint| Taint { time_added: None, ..taint.clone() }).collect();
+        config["registerWithTaints"] = json!(taints);
+    }
+    if minor >= versions::RUNTIME_ENDPOINT_IN_CONFIG {
+        config["containerRuntimeEndpoint"] = json!(RUNTIME_ENDPOINT);
+    }
+    if minor >= versions::VOLUME_PLUGIN_DIR_IN_CONFIG && boot.system == OperatingSystem::Flatcar {
+        config["volumePluginDir"] = json!(FLATCAR_VOLUME_PLUGINS);
+    }
+    if minor >= versions::CGROUP_V1_DEPRECATED {
+        config["failCgroupV1"] = json!(false);
+    }
+    config
+}
+
+/// Lays the settings that are set over `base`, key by key.
+fn overlay(base: &mut Value, settings: Value) {
+    match settings {
+        Value::Null => {}
+        Value::Object(settings) => {
+            let is_set = |value: &Value| !value.is_null() && value.as_object().is_none_or(|map| !map.is_empty());
+            for (key, value) in settings.into_iter().filter(|(_, value)| is_set(value)) {
+                overlay(&mut base[key], value);
+            }
+        }
+        value => *base = value,
+    }
+}
+
+fn is_label(key: &str, value: &str) -> bool {
+    let is_word = |text: &str, most: usize, marks: &str| {
+        let is_end = |c: char| c.is_ascii_alphanumeric();
+        text.len() <= most
+            && text.starts_with(is_end)
+            && text.ends_with(is_end)
+            && text.chars().all(|c| is_end(c) || marks.contains(c))
+    };
+    let is_domain = |text: &str| {
+        text.len() <= 253 && text.split('.').all(|part| is_word(part, 253, "-") && part == part.to_ascii_lowercase())
+    };
+    let is_key = match key.split_once('/') {
+        Some((domain, name)) => is_domain(domain) && is_word(name, 63, "-_."),
+        None => is_word(key, 63, "-_."),
+    };
+    is_key && (value.is_empty() || is_word(value, 63, "-_."))
+}
+
+/// Any other label stops the kubelet or its registration, so the controller sets it after the join.
+/// That goes for the well-known zone and type labels too, since the list of them differs by version.
+fn kubelet_may_set(key: &str) -> bool {
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    let is_within =
+        |parent: &str| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    is_within("node.kubernetes.io")
+        || is_within("kubelet.kubernetes.io")
+        || !(is_within("kubernetes.io") || is_within("k8s.io"))
+}

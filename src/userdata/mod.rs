@@ -1,0 +1,139 @@
+//! What a node boots from: templates, the kubelet version table, and the reading of a failed boot.
+//!
+//! [`files`] lists what goes on the node's disk, the same for every system but for one part of the script.
+//! A [`document`] for cloud-init or Ignition wraps that list, or else an admin's [`own_template`] does.
+
+mod containerd;
+pub mod diagnosis;
+mod document;
+mod files;
+mod kubelet;
+mod own_template;
+mod templates;
+#[cfg(test)]
+mod tests;
+pub mod versions;
+
+use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
+
+use self::{document::gzip, files::File};
+use crate::api::{
+    config_var::Sensitive,
+    host::{CloudProvider, HostnameType, IpFamily, Taint},
+    kubelet_settings::KubeletSettings,
+    problem::Problem,
+    system::{NodeEnvironment, OperatingSystem, SystemSpec},
+    version::KubeVersion,
+};
+
+/// EC2's limit, before base64.
+pub const MOST_BYTES: usize = 16 * 1024;
+
+const VERSION_FIELD: &str = "versions.kubelet";
+
+/// How a node finds its cluster.
+#[derive(Clone, Debug)]
+pub struct ClusterAccess {
+    pub api_server: String,
+    pub ca_pem: String,
+    pub dns: Vec<IpAddr>,
+}
+
+/// The controller's defaults for every pool.
+#[derive(Clone, Debug, Default)]
+pub struct NodeDefaults {
+    pub environment: NodeEnvironment,
+    pub feature_gates: BTreeMap<String, bool>,
+}
+
+/// Everything that the userdata of one launch depends on.
+#[derive(Clone, Copy, Debug)]
+pub struct Boot<'a> {
+    pub system: OperatingSystem,
+    pub system_spec: &'a SystemSpec,
+    pub defaults: &'a NodeDefaults,
+    pub kubelet: &'a KubeVersion,
+    pub kubelet_settings: &'a KubeletSettings,
+    pub cloud_provider: CloudProvider,
+    pub region: &'a str,
+    pub hostname_type: HostnameType,
+    pub ip_family: IpFamily,
+    pub ssh_public_keys: &'a [String],
+    pub ca_public_key: Option<&'a str>,
+    /// `overwriteCloudConfig`. Only the in-tree provider reads it.
+    pub cloud_config: Option<&'a Sensitive>,
+    /// The Node's labels. The kubelet registers with those that it may set.
+    pub labels: &'a BTreeMap<String, String>,
+    pub taints: &'a [Taint],
+    pub cluster: &'a ClusterAccess,
+    pub token: &'a Sensitive,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Userdata {
+    /// The document, for people to read.
+    pub text: Sensitive,
+    /// What EC2 gets, before base64.
+    pub bytes: Vec<u8>,
+}
+
+impl std::fmt::Debug for Userdata {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "<{} bytes of userdata>", self.bytes.len())
+    }
+}
+
+/// The same `boot` always gives the same bytes, as a launch that is sent again must be identical.
+pub fn render(boot: &Boot) -> Result<Userdata, Problem> {
+    versions::check(boot.kubelet).map_err(|why| Problem::new(VERSION_FIELD, why))?;
+    let files = files::all(boot)?;
+    let built_in = match boot.system {
+        OperatingSystem::Flatcar => document::ignition(boot, &files),
+        _ => document::cloud_config(boot, &files)?,
+    };
+    let userdata = match &boot.system_spec.userdata_template {
+        Some(template) => own_template::render(template, boot, &files, &built_in)?,
+        None => built_in,
+    };
+    if userdata.bytes.len() > MOST_BYTES {
+        return Err(too_large(boot, &files, userdata.bytes.len()));
+    }
+    Ok(userdata)
+}
+
+fn too_large(boot: &Boot, files: &[File], size: usize) -> Problem {
+    let mut texts = BTreeMap::from([("sshPublicKeys", boot.ssh_public_keys.join("\n"))]);
+    texts.extend(boot.system_spec.userdata_template.iter().map(|text| ("userdataTemplate", text.expose().to_owned())));
+    for file in files {
+        texts.entry(file.origin).or_default().push_str(&file.content);
+    }
+    texts.retain(|_, text| !text.is_empty());
+    let mut parts: Vec<_> = texts.into_iter().map(|(origin, text)| (origin, gzip(&text).len())).collect();
+    parts.sort_by_key(|(_, size)| Reverse(*size));
+    let largest: Vec<_> = parts.iter().take(4).map(|(origin, size)| format!("{origin} {size}")).collect();
+    Problem::new(
+        "userdata",
+        format!(
+            "is {size} bytes, and EC2 takes {MOST_BYTES}. The largest parts, in compressed bytes: {}. \
+             Shorten one, or put it in the image or in a file that a command downloads",
+            largest.join(", ")
+        ),
+    )
+}
+
+/// Why a node of this system and version may launch and not join.
+pub fn warnings(system: OperatingSystem, kubelet: &KubeVersion) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if system != OperatingSystem::Amzn2 && kubelet.minor < versions::CGROUP_V2 {
+        warnings.push(format!(
+            "kubelet {kubelet} needs cgroup v1, and current {} images boot with cgroup v2; \
+             use kubelet 1.{} or later, amzn2, or an ami with cgroup v1",
+            system.name(),
+            versions::CGROUP_V2
+        ));
+    }
+    if system == OperatingSystem::Amzn2 && kubelet.minor >= versions::CGROUP_V1_DEPRECATED {
+        warnings.push(format!("amzn2 boots with cgroup v1, which kubelet {kubelet} has deprecated; use amzn2023"));
+    }
+    warnings
+}

@@ -1,0 +1,101 @@
+#!/bin/bash
+# Follows the kubelet until its Node is ready, and tells the console what it is waiting for.
+# shellcheck disable=SC2154 # common.sh sets the lower-case globals
+
+client_certificate=/var/lib/kubelet/pki/kubelet-client-current.pem
+
+logs() {
+  journalctl -q -b --no-pager -o cat -u "$1" "${@:2}" -n 2000 || true
+}
+
+# The latest errors, without repeats, stack traces, usage text or what every joining kubelet complains of.
+kubelet_errors() {
+  logs kubelet --since=-2min |
+    grep -aiE '^([EF][0-9]{4} |error|panic|unknown|invalid)|fail|denied|exited' |
+    grep -avE '^\s|^Flag |system:anonymous|node \\?"[^ ]*" not found|[Ee]viction manager|Failed with result' |
+    tac | awk '{ key = $0; gsub(/[0-9]/, "", key) } !seen[key]++' | tac | quoted 8 || true
+}
+
+healthy() {
+  curl -fs --noproxy '*' --max-time 5 -o /dev/null http://127.0.0.1:10248/healthz
+}
+
+api() {
+  curl -gsS --max-time 10 --cacert /etc/kubernetes/pki/ca.crt "${@:2}" "$API_SERVER$1" 2>&1
+}
+
+get_node() {
+  api "/api/v1/nodes/$NODE_NAME?pretty=false" -f --cert "$client_certificate"
+}
+
+# This check and the next print what is missing and fail, or succeed in silence.
+registered() {
+  local answer
+  [[ -e $client_certificate ]] && get_node >/dev/null && return
+  # The kubelet may be down because the API server is, so that comes first.
+  if ! answer=$(api /healthz -o /dev/null); then
+    echo "api-server $API_SERVER: ${answer%%$'\n'*}"
+  elif ! healthy; then
+    echo kubelet
+  elif [[ ! -e $client_certificate ]]; then
+    echo certificate
+  else
+    echo registration
+  fi
+  return 1
+}
+
+ready() {
+  local node
+  if ! node=$(get_node); then
+    registered && echo registration
+  elif [[ $node == *'"key":"node.cloudprovider.kubernetes.io/uninitialized"'* ]]; then
+    echo cloud-controller
+  elif [[ $node == *'"reason":"KubeletReady"'* ]]; then
+    return 0
+  elif ! healthy; then
+    echo kubelet
+  else
+    echo "ready: $(sed -nE 's/.*"reason":"KubeletNotReady","message":"(([^"\\]|\\.)*)".*/\1/p' <<<"$node")"
+  fi
+  return 1
+}
+
+# A healthy join takes seconds and stays quiet. After that, each change is reported, and each minute.
+wait_for() {
+  local missing last='' began=$SECONDS reported=0
+  until missing=$("$1"); do
+    if ((SECONDS - began >= 5 * pause)) && [[ $missing != "$last" || $((SECONDS - reported)) -ge 60 ]]; then
+      say "waiting $missing" "$(kubelet_errors)"
+      last=$missing reported=$SECONDS
+    fi
+    sleep $((SECONDS - began < 60 ? pause : 5 * pause))
+  done
+}
+
+join() {
+  wait_for registered
+}
+
+post_join() {
+  run_commands postJoinCommands
+}
+
+readiness() {
+  wait_for ready
+}
+
+# systemd restarts a kubelet that exits. This restarts one that was healthy and then hangs for a minute.
+health_check() {
+  local misses
+  while true; do
+    until healthy; do sleep $((5 * pause)); done
+    misses=0
+    while ((misses < 6)); do
+      sleep $((5 * pause))
+      if healthy; then misses=0; else misses=$((misses + 1)); fi
+    done
+    say "note: the kubelet is not healthy; restarting it unless it was stopped" "$(kubelet_errors)"
+    systemctl try-restart kubelet.service
+  done
+}

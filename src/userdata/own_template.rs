@@ -1,0 +1,103 @@
+//! An admin's template in place of drover's.
+
+use std::io;
+
+use minijinja::{Error, ErrorKind, value::Serde};
+use serde_json::{Value, json};
+
+use super::{
+    Boot, Userdata,
+    document::{gzip, listed},
+    files::{File, cloud_provider_name},
+    kubelet, templates,
+};
+use crate::api::{
+    config_var::Sensitive,
+    host::Taint,
+    problem::{Problem, nearest, quoted},
+    system::OperatingSystem,
+};
+
+const FIELD: &str = "operatingSystemSpec.userdataTemplate";
+/// These two keep a runaway template from stalling the controller.
+const MOST_STEPS: u64 = 200_000;
+const MOST_OUTPUT: usize = 1 << 20;
+
+pub fn render(template: &Sensitive, boot: &Boot, files: &[File], built_in: &Userdata) -> Result<Userdata, Problem> {
+    let variables = variables(boot, files, built_in);
+    // cloud-init looks for its marker at the very first byte.
+    let source = template.expose().trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = expand(&source, &variables).map_err(|why| Problem::new(FIELD, why))?.trim_start().to_owned();
+    if text.is_empty() {
+        return Err(Problem::new(FIELD, "gives no output; write a document, or remove the field"));
+    }
+    let bytes = match (boot.system, serde_json::from_str::<Value>(&text)) {
+        (OperatingSystem::Flatcar, Ok(ignition)) => ignition.to_string().into_bytes(),
+        (OperatingSystem::Flatcar, Err(error)) if text.starts_with('{') => {
+            let place = format!("line {}, column {}", error.line(), error.column());
+            return Err(Problem::new(FIELD, format!("gives no valid JSON for Ignition; see {place} of its output")));
+        }
+        (OperatingSystem::Flatcar, Err(_)) => text.clone().into_bytes(),
+        _ => gzip(&text),
+    };
+    Ok(Userdata { text: Sensitive::new(text), bytes })
+}
+
+fn variables(boot: &Boot, files: &[File], built_in: &Userdata) -> Value {
+    let content = |path: &str| files.iter().find(|file| file.path == path).map(|file| &file.content);
+    json!({
+        "operatingSystem": boot.system.name(),
+        "region": boot.region,
+        "cloudProvider": cloud_provider_name(boot.cloud_provider),
+        "apiServer": boot.cluster.api_server,
+        "caCertificate": boot.cluster.ca_pem,
+        "clusterDNS": boot.cluster.dns,
+        "token": boot.token,
+        "bootstrapKubeconfig": content(kubelet::BOOTSTRAP_KUBECONFIG_PATH),
+        "kubeletVersion": boot.kubelet.to_string(),
+        "kubeletConfig": content(kubelet::CONFIG_PATH),
+        "kubeletFlags": kubelet::flags(boot, &boot.system_spec.environment.or(&boot.defaults.environment)),
+        "labels": boot.labels,
+        "taints": boot.taints.iter().map(Taint::to_string).collect::<Vec<_>>(),
+        "sshPublicKeys": boot.ssh_public_keys,
+        "files": listed(files),
+        "defaultUserdata": built_in.text,
+    })
+}
+
+fn expand(source: &str, variables: &Value) -> Result<String, String> {
+    let mut engine = templates::engine().map_err(|error| explain(&error))?;
+    engine.set_fuel(Some(MOST_STEPS));
+    let template = engine.template_from_str(source).map_err(|error| explain(&error))?;
+    let mut output = io::Cursor::new(vec![0; MOST_OUTPUT].into_boxed_slice());
+    if let Err(error) = template.render_captured_to(Serde(variables), &mut output) {
+        let known: Vec<_> = variables.as_object().into_iter().flat_map(|map| map.keys()).map(String::as_str).collect();
+        let is_unknown = |name: &String| !known.contains(&name.as_str()) && engine.globals().all(|(it, _)| it != name);
+        let unknown = template.undeclared_variables(false).into_iter().filter(is_unknown).min();
+        return Err(match unknown.filter(|_| error.kind() == ErrorKind::UndefinedError) {
+            Some(name) => match nearest(&name, known.iter().copied()) {
+                Some(meant) => format!("uses the unknown variable {}; did you mean {meant}?", quoted(&name)),
+                None => format!("uses the unknown variable {}; there are {}", quoted(&name), known.join(", ")),
+            },
+            None => explain(&error),
+        });
+    }
+    let length = output.position() as usize;
+    Ok(String::from_utf8_lossy(&output.get_ref()[..length]).into_owned())
+}
+
+/// Leaves out the detail of an error at run time, which can quote the token.
+fn explain(error: &Error) -> String {
+    let line = error.line().map(|line| format!(" at line {line}")).unwrap_or_default();
+    match (error.kind(), error.detail()) {
+        (ErrorKind::OutOfFuel | ErrorKind::WriteFailure, _) => {
+            "runs too long or writes too much; shorten its loops".into()
+        }
+        (ErrorKind::SyntaxError, Some(detail)) => {
+            format!(
+                "syntax error{line}: {detail}; put text that only looks like Jinja between {{% raw %}} and {{% endraw %}}"
+            )
+        }
+        (kind, _) => format!("{kind}{line}; mend that line, and try it with drover render"),
+    }
+}

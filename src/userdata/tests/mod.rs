@@ -1,0 +1,213 @@
+//! Tests of whole documents. `tools` runs the outside programs that `hack/validators` installs.
+
+mod rendering;
+mod script;
+mod text_stays_text;
+mod tools;
+mod validators;
+
+use std::{collections::BTreeMap, fs, io::Read, os::unix::fs::PermissionsExt, path::Path};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::*;
+use crate::api::{fields::Reading, names::KUBELET_CONFIG_PREFIX};
+
+const TOKEN: &str = "abc123.0123456789abcdef";
+
+/// Owns what a [`Boot`] borrows.
+struct Pool {
+    system: OperatingSystem,
+    spec: SystemSpec,
+    defaults: NodeDefaults,
+    kubelet: KubeVersion,
+    settings: KubeletSettings,
+    provider: CloudProvider,
+    region: String,
+    hostname_type: HostnameType,
+    ip_family: IpFamily,
+    keys: Vec<String>,
+    ca_key: Option<String>,
+    cloud_config: Option<Sensitive>,
+    labels: BTreeMap<String, String>,
+    taints: Vec<Taint>,
+    cluster: ClusterAccess,
+    token: Sensitive,
+}
+
+impl Pool {
+    fn new(system: OperatingSystem, kubelet: &str) -> Self {
+        Self {
+            system,
+            spec: SystemSpec::default(),
+            defaults: NodeDefaults::default(),
+            kubelet: kubelet.parse().unwrap(),
+            settings: KubeletSettings::default(),
+            provider: CloudProvider::External,
+            region: "eu-central-1".to_owned(),
+            hostname_type: HostnameType::IpName,
+            ip_family: IpFamily::V4,
+            keys: Vec::new(),
+            ca_key: None,
+            cloud_config: None,
+            labels: BTreeMap::new(),
+            taints: Vec::new(),
+            cluster: ClusterAccess {
+                api_server: "https://api.example:6443".to_owned(),
+                ca_pem: certificate(),
+                dns: vec![[10, 96, 0, 10].into()],
+            },
+            token: Sensitive::new(TOKEN),
+        }
+    }
+
+    /// A pool with most settings in use.
+    fn elaborate(system: OperatingSystem, kubelet: &str) -> Self {
+        let mut pool = Self::new(system, kubelet).with(json!({
+            "preJoinCommands": ["echo pre $NODE_NAME >>/var/commands"],
+            "postJoinCommands": ["echo post >>/var/commands"],
+            "httpProxy": "http://me:hunter2@proxy.example:3128",
+            "caCertificates": certificate(),
+            "registryMirrors": ["https://mirror.example:5000/v2/hub", "*=http://cache.example"],
+            "insecureRegistries": ["mirror.example:5000"],
+            "registryCredentials": r#"{"auths": {"https://index.docker.io/v1/": {"auth": "bWU6cHc="}}}"#,
+            "pauseImage": "registry.example/pause:3.10",
+            "rhelOrganizationName": "Example, Inc.",
+            "rhelActivationKey": "a key",
+        }));
+        let annotations = [
+            ("MaxPods", "90"),
+            ("KubeReserved", "memory=1Gi"),
+            ("SystemReserved", "cpu=100m"),
+            ("EvictionHard", "memory.available<5%"),
+            ("ContainerLogMaxSize", "20Mi"),
+            ("ContainerLogMaxFiles", "3"),
+            ("ImageGCHighThresholdPercent", "70"),
+            ("ImageGCLowThresholdPercent", "60"),
+            ("ImageMinimumGCAge", "5m"),
+        ];
+        let annotations = annotations.map(|(key, value)| (format!("{KUBELET_CONFIG_PREFIX}{key}"), value.to_owned()));
+        pool.settings = KubeletSettings::read(&annotations.into()).unwrap();
+        pool.defaults.feature_gates.insert("RotateKubeletServerCertificate".to_owned(), true);
+        pool.keys = vec![rsa_4096_key(0)];
+        pool.ca_key =
+            Some("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g".to_owned());
+        let labels = ["pool", "node.kubernetes.io/class", "node-role.kubernetes.io/worker", "x.k8s.io/y"];
+        pool.labels = labels.map(|key| (key.to_owned(), "a".to_owned())).into();
+        pool.taints = vec![Taint { key: "example.com/gpu".into(), effect: "NoSchedule".into(), ..Taint::default() }];
+        pool
+    }
+
+    fn with(self, system_spec: Value) -> Self {
+        let reading = Reading::new("default", None);
+        let spec = SystemSpec::read(&reading.object("", Some(&system_spec)), self.system);
+        Self { spec: reading.finish().0.or_value(spec).unwrap(), ..self }
+    }
+
+    fn render(&self) -> Result<Userdata, Problem> {
+        render(&Boot {
+            system: self.system,
+            system_spec: &self.spec,
+            defaults: &self.defaults,
+            kubelet: &self.kubelet,
+            kubelet_settings: &self.settings,
+            cloud_provider: self.provider,
+            region: &self.region,
+            hostname_type: self.hostname_type,
+            ip_family: self.ip_family,
+            ssh_public_keys: &self.keys,
+            ca_public_key: self.ca_key.as_deref(),
+            cloud_config: self.cloud_config.as_ref(),
+            labels: &self.labels,
+            taints: &self.taints,
+            cluster: &self.cluster,
+            token: &self.token,
+        })
+    }
+
+    /// The document in the bytes that EC2 gets.
+    fn document(&self) -> Value {
+        let bytes = self.render().unwrap().bytes;
+        match self.system {
+            OperatingSystem::Flatcar => serde_json::from_slice(&bytes).unwrap(),
+            _ => serde_saphyr::from_str(&gunzip(&bytes)).unwrap(),
+        }
+    }
+
+    fn disk(&self) -> Disk {
+        Disk::of(&self.document())
+    }
+}
+
+/// The files that a document writes: path, then mode and content.
+struct Disk(BTreeMap<String, (u32, String)>);
+
+impl Disk {
+    fn of(document: &Value) -> Self {
+        let list = |pointer| document.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let written = list("/write_files").map(|file| {
+            (
+                text(&file["path"]),
+                (u32::from_str_radix(&text(&file["permissions"]), 8).unwrap(), text(&file["content"])),
+            )
+        });
+        let stored = list("/storage/files").map(|file| {
+            let contents = &file["contents"];
+            let bytes = STANDARD.decode(text(&contents["source"]).strip_prefix("data:;base64,").unwrap()).unwrap();
+            let content =
+                if contents["compression"] == "gzip" { gunzip(&bytes) } else { String::from_utf8(bytes).unwrap() };
+            (text(&file["path"]), (file["mode"].as_u64().unwrap() as u32, content))
+        });
+        let units = list("/systemd/units")
+            .filter(|unit| unit["contents"].is_string())
+            .map(|unit| (format!("/etc/systemd/system/{}", text(&unit["name"])), (0o644, text(&unit["contents"]))));
+        Self(written.chain(stored).chain(units).collect())
+    }
+
+    fn read(&self, path: &str) -> &str {
+        &self.0.get(path).unwrap_or_else(|| panic!("userdata does not write {path}")).1
+    }
+
+    fn kubelet_flags(&self) -> Vec<&str> {
+        self.read("/etc/systemd/system/kubelet.service").split_whitespace().filter(|it| it.starts_with("--")).collect()
+    }
+
+    fn kubelet_config(&self) -> Value {
+        serde_saphyr::from_str(self.read("/etc/kubernetes/kubelet.yaml")).unwrap()
+    }
+
+    fn write_below(&self, root: &Path) {
+        for (path, (mode, content)) in &self.0 {
+            write(&root.join(&path[1..]), *mode, content);
+        }
+    }
+}
+
+fn write(path: &Path, mode: u32, content: impl AsRef<[u8]>) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+}
+
+fn gunzip(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    flate2::read::GzDecoder::new(bytes).read_to_string(&mut text).unwrap();
+    text
+}
+
+fn certificate() -> String {
+    rcgen::generate_simple_self_signed(["ca.example".to_owned()]).unwrap().cert.pem()
+}
+
+/// Bytes that do not compress.
+fn noise(seed: u8, length: usize) -> Vec<u8> {
+    (0..).flat_map(|block: u32| Sha256::digest(format!("{seed} {block}"))).take(length).collect()
+}
+
+fn rsa_4096_key(seed: u8) -> String {
+    let blob = [&b"\0\0\0\x07ssh-rsa\0\0\0\x03\x01\0\x01\0\0\x02\x01\0"[..], &noise(seed, 512)].concat();
+    crate::api::ssh::public_key(&format!("ssh-rsa {} admin{seed}@example.com", STANDARD.encode(blob))).unwrap()
+}

@@ -1,0 +1,142 @@
+//! What the settings and the version table do to the document.
+
+use OperatingSystem::{Amzn2, Flatcar, Ubuntu};
+
+use super::*;
+
+#[test]
+fn every_system_fits_with_three_rsa_keys_and_room_to_spare() {
+    for system in OperatingSystem::ALL {
+        let mut pool = Pool { keys: (0..3).map(rsa_4096_key).collect(), ..Pool::new(system, "1.34.3") };
+        // As large as a CA with a 4096-bit RSA key.
+        pool.cluster.ca_pem = STANDARD.encode(noise(9, 1400));
+        let userdata = pool.render().unwrap();
+        println!("{}: {} bytes", system.name(), userdata.bytes.len());
+        assert!(userdata.bytes.len() < MOST_BYTES - 512, "{system:?}: {userdata:?}");
+        assert_eq!(userdata, pool.render().unwrap());
+    }
+}
+
+#[test]
+fn too_large_gives_the_size_and_the_largest_part_first() {
+    for system in [Ubuntu, Flatcar] {
+        let pool = Pool::new(system, "1.34.3").with(json!({"postJoinCommands": [STANDARD.encode(noise(0, 14_000))]}));
+        let message = pool.render().unwrap_err().message;
+        let size: usize = message.split(' ').nth(1).unwrap().parse().unwrap();
+        assert!(size > MOST_BYTES && message.contains("bytes: postJoinCommands 14"), "{message}");
+    }
+}
+
+#[test]
+fn only_root_can_read_secrets() {
+    for system in OperatingSystem::ALL {
+        let disk = Pool::elaborate(system, "1.34.3").disk();
+        for secret in [TOKEN, "hunter2", "bWU6cHc=", "echo pre"] {
+            let modes: Vec<_> = disk.0.values().filter(|(_, text)| text.contains(secret)).map(|it| it.0).collect();
+            assert!(!modes.is_empty() && modes.iter().all(|mode| *mode == 0o600), "{system:?} {secret}");
+        }
+    }
+}
+
+#[test]
+fn every_version_gets_its_runtime_and_taints_in_exactly_one_place() {
+    for minor in versions::OLDEST..=versions::NEWEST {
+        let disk = Pool::elaborate(Ubuntu, &format!("1.{minor}.0")).disk();
+        let (flags, config) = (disk.kubelet_flags().join(" "), disk.kubelet_config());
+        for (flag, field) in [
+            ("--container-runtime-endpoint=", "containerRuntimeEndpoint"),
+            ("--register-with-taints=", "registerWithTaints"),
+        ] {
+            assert_ne!(flags.contains(flag), config.get(field).is_some(), "1.{minor} {field}");
+        }
+        assert!(flags.contains("--node-labels=node.kubernetes.io/class=a,pool=a "), "{flags}");
+        if minor >= 35 {
+            assert!(!flags.contains("--pod-infra-container-image") && config["failCgroupV1"] == false);
+        }
+    }
+    for (version, complaint) in [("1.11.9", "too old"), ("1.38.0", "too new")] {
+        assert!(Pool::new(Ubuntu, version).render().unwrap_err().message.contains(complaint));
+    }
+}
+
+#[test]
+fn what_a_kubelet_cannot_do_is_refused_before_launch() {
+    let in_tree = Pool { provider: CloudProvider::InTree, ..Pool::new(Ubuntu, "1.27.0") };
+    assert!(in_tree.render().unwrap_err().message.contains("no in-tree AWS provider"));
+    let mut early = Pool::new(Ubuntu, "1.29.0");
+    early.settings.image_maximum_gc_age = Some("1h".to_owned());
+    assert!(early.render().unwrap_err().field.contains("ImageMaximumGCAge"));
+    assert!(warnings(Ubuntu, &"1.12.2".parse().unwrap())[0].contains("cgroup v1"));
+    assert!(warnings(Amzn2, &"1.12.2".parse().unwrap()).is_empty());
+}
+
+#[test]
+fn annotations_change_only_the_keys_that_they_name() {
+    let mut pool = Pool::elaborate(Ubuntu, "1.34.3");
+    pool.defaults.feature_gates.insert("NodeSwap".to_owned(), true);
+    pool.settings.feature_gates.insert("NodeSwap".to_owned(), false);
+    let config = pool.disk().kubelet_config();
+    assert_eq!(config["maxPods"], 90);
+    assert_eq!(config["kubeReserved"], json!({"cpu": "200m", "memory": "1Gi", "ephemeral-storage": "1Gi"}));
+    assert_eq!(config["evictionHard"]["memory.available"], "5%");
+    assert_eq!(config["evictionHard"]["nodefs.available"], "10%");
+    assert_eq!(config["featureGates"], json!({"NodeSwap": false, "RotateKubeletServerCertificate": true}));
+}
+
+#[test]
+fn registries_get_their_mirrors_and_logins() {
+    let disk = Pool::elaborate(Ubuntu, "1.34.3").disk();
+    let hosts = |name: &str| -> Value {
+        toml::from_str(disk.read(&format!("/etc/containerd/certs.d/{name}/hosts.toml"))).unwrap()
+    };
+    let mirror = json!({"capabilities": ["pull", "resolve"], "skip_verify": true, "override_path": true});
+    assert_eq!(hosts("docker.io"), json!({"host": {"https://mirror.example:5000/v2/hub": mirror}}));
+    assert_eq!(hosts("_default")["host"]["http://cache.example"], json!({"capabilities": ["pull", "resolve"]}));
+    assert!(hosts("mirror.example:5000")["host"]["http://mirror.example:5000"].is_object());
+    assert!(disk.read("/etc/containerd/config.toml").contains(r#"configs."registry-1.docker.io".auth"#));
+    assert!(disk.read("/etc/drover/proxy.env").contains(",.cluster.local,api.example\""));
+}
+
+#[test]
+fn flatcar_updates_itself_only_when_asked() {
+    let masked = |spec| {
+        let document = Pool::new(Flatcar, "1.34.3").with(spec).document();
+        let units = document["systemd"]["units"].as_array().unwrap().iter();
+        units.filter(|unit| unit["mask"] == true).map(|unit| unit["name"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(masked(json!({})), ["update-engine.service", "locksmithd.service"]);
+    assert_eq!(masked(json!({"unattendedUpgrades": true, "disableLocksmithD": true})), ["locksmithd.service"]);
+    assert!(masked(json!({"unattendedUpgrades": true})).is_empty());
+}
+
+fn own(system: OperatingSystem, template: &str) -> Pool {
+    Pool::new(system, "1.34.3").with(json!({"userdataTemplate": template}))
+}
+
+#[test]
+fn an_own_template_can_extend_the_built_in_one() {
+    let document = own(Ubuntu, "\u{feff}{{ defaultUserdata }}\r\nhostname: v{{ kubeletVersion }}\r\n").document();
+    assert_eq!(document["hostname"], "v1.34.3");
+    assert!(Disk::of(&document).read(kubelet::BOOTSTRAP_KUBECONFIG_PATH).contains(TOKEN));
+    let ignition = own(Flatcar, r#"{ "server": {{ apiServer | tojson }} }"#).render().unwrap();
+    assert_eq!(ignition.bytes, br#"{"server":"https://api.example:6443"}"#);
+}
+
+#[test]
+fn a_bad_template_is_explained_without_the_token() {
+    let cases = [
+        (Ubuntu, "{{ kubeletVersoin }}", "did you mean kubeletVersion?"),
+        (Ubuntu, "#!/bin/bash\necho ${#list}", "syntax error at line 2"),
+        (Ubuntu, "\n{{ token | int }}", "at line 2"),
+        (Ubuntu, "{% include token %}", "template not found"),
+        (Ubuntu, "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "runs too long"),
+        (Ubuntu, "{{ token * 99999 }}", "writes too much"),
+        (Ubuntu, "{# nothing #}", "no output"),
+        (Flatcar, "{\"token\": {{ token }}}", "no valid JSON"),
+    ];
+    for (system, template, complaint) in cases {
+        let problem = own(system, template).render().unwrap_err().to_string();
+        assert!(problem.contains("userdataTemplate") && problem.contains(complaint), "{problem}");
+        assert!(!problem.contains(TOKEN), "{problem}");
+    }
+}

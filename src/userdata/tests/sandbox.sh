@@ -1,0 +1,46 @@
+#!/bin/bash
+# Runs a node's script from the directory in $1, inside namespaces that the test has made.
+# Files and downloads are real. The package manager, systemd and the servers are the functions below.
+# shellcheck disable=SC2317,SC2034,SC1091 # the sourced script calls these functions and reads these variables
+set -euo pipefail
+[[ $$ == 1 ]] || exit 99
+
+cp -a /etc/alternatives "$1/etc/" 2>/dev/null || true
+for directory in etc opt var boot usr/local; do
+  mkdir -p "$1/$directory"
+  [[ ! -d /$directory ]] || mount --bind "$1/$directory" "/$directory"
+done
+mkdir -p /etc/apt/apt.conf.d
+
+source /opt/drover/bin/drover-node
+console=/var/console
+pause=0
+
+for tool in apt-get dpkg yum subscription-manager update-ca-certificates update-ca-trust selinuxenabled \
+  modprobe sysctl sync systemctl; do
+  eval "$tool() { echo $tool \"\$@\" >>/var/calls; [[ $tool != selinuxenabled ]]; }"
+done
+
+uname() { echo aarch64; }
+
+containerd() { cat /var/containerd-version; }
+
+journalctl() { cat /var/journal; }
+
+# A wait ends the run once it has been reported.
+sleep() { ! grep -q waiting $console || exit 3; }
+
+curl() {
+  case "$*" in
+  *file://*) command curl "$@" ;;
+  *-X\ PUT*http://imds.invalid/latest/api/token) echo session ;;
+  *token:\ session\ http://imds.invalid/latest/meta-data/*) local url=${*: -1} && cat "/var/metadata/${url##*/}" ;;
+  *127.0.0.1:10248/healthz) [[ ! -e /var/kubelet-down ]] ;;
+  *https://api.example:6443/healthz) ! cat /var/api-error 2>/dev/null ;;
+  *https://api.example:6443/api/v1/nodes/*) cat /var/node ;;
+  *) return 7 ;;
+  esac
+}
+
+AWS_EC2_METADATA_SERVICE_ENDPOINT=http://imds.invalid/
+bootstrap
