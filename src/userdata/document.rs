@@ -1,6 +1,6 @@
 //! Wraps a node's files for cloud-init or Ignition.
 
-use std::io::Write;
+use std::{collections::BTreeSet, io::Write};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::{Compression, write::GzEncoder};
@@ -9,10 +9,13 @@ use serde_json::{Value, json};
 
 use super::{
     Boot, Userdata,
-    files::{BOOTSTRAP_UNIT, File, UNIT_DIRECTORY},
-    templates,
+    files::{BOOTSTRAP_UNIT, File, SETTINGS_PATH, UNIT_DIRECTORY},
+    kubelet, templates,
 };
 use crate::api::{config_var::Sensitive, problem::Problem};
+
+/// Flatcar reads it from release 3185 on.
+const IGNITION_SPEC: &str = "3.3.0";
 
 /// The header has no time in it, so the same text gives the same bytes.
 pub fn gzip(text: &str) -> Vec<u8> {
@@ -34,16 +37,35 @@ pub fn cloud_config(boot: &Boot, files: &[File]) -> Result<Userdata, Problem> {
     Ok(Userdata { bytes: gzip(&text), text: Sensitive::new(text) })
 }
 
+/// The text is one flat config. The bytes mean the same, with most of it compressed.
 pub fn ignition(boot: &Boot, files: &[File]) -> Userdata {
-    let (mut stored, mut units) = (Vec::new(), Vec::new());
+    // These say which cluster and kubelet an instance is for, so `jq` and `base64 -d` can still show them.
+    let is_open = |file: &&File| {
+        [SETTINGS_PATH, kubelet::BOOTSTRAP_KUBECONFIG_PATH, kubelet::CA_PATH, kubelet::CONFIG_PATH]
+            .contains(&&*file.path)
+    };
+    let open = files.iter().filter(is_open).map(|file| stored(file, &base64_url(file.content.as_bytes())));
+    let mut packed = compressed(&flat_ignition(boot, files.iter().filter(|file| !is_open(file))));
+    packed["storage"] = json!({"files": open.collect::<Vec<_>>()});
+    let text = format!("{:#}\n", flat_ignition(boot, files.iter()));
+    Userdata { bytes: packed.to_string().into_bytes(), text: Sensitive::new(text) }
+}
+
+/// Ignition cannot unpack userdata, but from spec 3.1 on it can unpack a config that it merges.
+pub fn compressed(config: &Value) -> Value {
+    let inner = json!({"source": base64_url(&gzip(&config.to_string())), "compression": "gzip"});
+    json!({"ignition": {"version": IGNITION_SPEC, "config": {"merge": [inner]}}})
+}
+
+fn flat_ignition<'a>(boot: &Boot, files: impl Iterator<Item = &'a File>) -> Value {
+    let (mut others, mut units) = (Vec::new(), Vec::new());
     for file in files {
         match file.path.strip_prefix(UNIT_DIRECTORY) {
             Some(BOOTSTRAP_UNIT) => {
                 units.push(json!({"name": BOOTSTRAP_UNIT, "contents": file.content, "enabled": true}));
             }
             Some(name) => units.push(json!({"name": name, "contents": file.content})),
-            None => stored
-                .push(json!({"path": file.path, "mode": file.mode, "overwrite": true, "contents": contents(file)})),
+            None => others.push(stored(file, &text_url(&file.content))),
         }
     }
 
@@ -57,23 +79,32 @@ pub fn ignition(boot: &Boot, files: &[File]) -> Userdata {
     }
 
     let mut config =
-        json!({"ignition": {"version": "3.3.0"}, "storage": {"files": stored}, "systemd": {"units": units}});
+        json!({"ignition": {"version": IGNITION_SPEC}, "storage": {"files": others}, "systemd": {"units": units}});
     // Ignition refuses a key that is listed twice.
-    let keys: std::collections::BTreeSet<_> = boot.ssh_public_keys.iter().collect();
+    let keys: BTreeSet<_> = boot.ssh_public_keys.iter().collect();
     if !keys.is_empty() {
         config["passwd"] = json!({"users": [{"name": "core", "sshAuthorizedKeys": keys}]});
     }
-    Userdata { bytes: config.to_string().into_bytes(), text: Sensitive::new(format!("{config:#}\n")) }
+    config
 }
 
-/// Ignition cannot unpack a whole document, only single files. Those that say which cluster and
-/// kubelet this is stay as they are, so that `base64 -d` shows them.
-fn contents(file: &File) -> Value {
-    let url = |bytes: &[u8]| format!("data:;base64,{}", STANDARD.encode(bytes));
-    let plain = json!({"source": url(file.content.as_bytes())});
-    if file.path.starts_with("/etc/kubernetes/") || file.path == "/etc/drover/node.env" {
-        return plain;
+fn stored(file: &File, url: &str) -> Value {
+    json!({"path": file.path, "mode": file.mode, "overwrite": true, "contents": {"source": url}})
+}
+
+fn base64_url(bytes: &[u8]) -> String {
+    format!("data:;base64,{}", STANDARD.encode(bytes))
+}
+
+/// Longer than base64, but it compresses far better.
+fn text_url(text: &str) -> String {
+    let mut url = String::from("data:,");
+    for byte in text.bytes() {
+        if byte.is_ascii_alphanumeric() || b"-_.~/:=$&,;*()!@".contains(&byte) {
+            url.push(byte.into());
+        } else {
+            url += &format!("%{byte:02X}");
+        }
     }
-    let packed = json!({"source": url(&gzip(&file.content)), "compression": "gzip"});
-    std::cmp::min_by_key(plain, packed, |contents| contents.to_string().len())
+    url
 }

@@ -11,6 +11,7 @@ use crate::api::{
 };
 
 pub const SCRIPT_PATH: &str = "/opt/drover/bin/drover-node";
+pub const SETTINGS_PATH: &str = "/etc/drover/node.env";
 pub const UNIT_DIRECTORY: &str = "/etc/systemd/system/";
 pub const BOOTSTRAP_UNIT: &str = "drover-bootstrap.service";
 
@@ -47,7 +48,7 @@ pub fn all(boot: &Boot) -> Result<Vec<File>, Problem> {
     let environment = boot.system_spec.environment.or(&boot.defaults.environment);
     let kernel_settings = context! { ipv6 => boot.ip_family != IpFamily::V4, system => boot.system.name() };
     let mut files = vec![
-        File::new("/etc/drover/node.env", node_env(boot, &environment)?).private(),
+        File::new(SETTINGS_PATH, node_env(boot, &environment)?).private(),
         File { mode: 0o755, ..File::new(SCRIPT_PATH, script(boot.system)) },
         File::unit(BOOTSTRAP_UNIT, include_str!("templates/drover-bootstrap.service")),
         File::new("/etc/modules-load.d/kubelet.conf", "overlay\nbr_netfilter\n"),

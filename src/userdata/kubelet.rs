@@ -14,7 +14,7 @@ use crate::api::{
 
 pub const CONFIG_PATH: &str = "/etc/kubernetes/kubelet.yaml";
 pub const BOOTSTRAP_KUBECONFIG_PATH: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
-const CA_PATH: &str = "/etc/kubernetes/pki/ca.crt";
+pub const CA_PATH: &str = "/etc/kubernetes/pki/ca.crt";
 const CLOUD_CONFIG_PATH: &str = "/etc/kubernetes/cloud-config";
 const CREDENTIAL_PROVIDERS_PATH: &str = "/etc/kubernetes/credential-providers.yaml";
 const RUNTIME_ENDPOINT: &str = "unix:///run/containerd/containerd.sock";

@@ -6,8 +6,8 @@ use minijinja::{Error, ErrorKind, value::Serde};
 use serde_json::{Value, json};
 
 use super::{
-    Boot, Userdata,
-    document::{gzip, listed},
+    Boot, MOST_BYTES, Userdata,
+    document::{compressed, gzip, listed},
     files::{File, cloud_provider_name},
     kubelet, templates,
 };
@@ -32,6 +32,9 @@ pub fn render(template: &Sensitive, boot: &Boot, files: &[File], built_in: &User
         return Err(Problem::new(FIELD, "gives no output; write a document, or remove the field"));
     }
     let bytes = match (boot.system, serde_json::from_str::<Value>(&text)) {
+        (OperatingSystem::Flatcar, Ok(ignition)) if text.len() > MOST_BYTES => {
+            compressed(&ignition).to_string().into_bytes()
+        }
         (OperatingSystem::Flatcar, Ok(ignition)) => ignition.to_string().into_bytes(),
         (OperatingSystem::Flatcar, Err(error)) if text.starts_with('{') => {
             let place = format!("line {}, column {}", error.line(), error.column());

@@ -75,7 +75,8 @@ pub const IN_REPORTS: &[Cause] = &[
         "PackageInstallFailed",
         &["failed packages"],
         "Packages could not be installed",
-        "Check that the subnet reaches the image's package repositories, and that operatingSystem matches the image",
+        "Check that the subnet reaches the image's package repositories by a public address, a NAT gateway \
+         or httpProxy, and that operatingSystem matches the image",
     ),
     Cause::new(
         "MetadataUnavailable",

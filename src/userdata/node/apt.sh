@@ -5,7 +5,7 @@
 export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
 
 apt_get() {
-  local options=(-qy -o DPkg::Lock::Timeout=120 -o Dpkg::Options::=--force-confold)
+  local options=(-qy -o DPkg::Lock::Timeout=120 -o Acquire::http::Timeout=20 -o Dpkg::Options::=--force-confold)
   # Mends an install that a reboot cut short.
   dpkg --force-confold --configure -a || true
   # One dead repository need not stop the install, but its error may be the cause if that fails.

@@ -131,7 +131,13 @@ impl Pool {
     fn document(&self) -> Value {
         let bytes = self.render().unwrap().bytes;
         match self.system {
-            OperatingSystem::Flatcar => serde_json::from_slice(&bytes).unwrap(),
+            OperatingSystem::Flatcar => {
+                let outer: Value = serde_json::from_slice(&bytes).unwrap();
+                let mut merged: Value = serde_json::from_str(&merged_config(&outer)).unwrap();
+                let files = outer["storage"]["files"].as_array().into_iter().flatten();
+                merged["storage"]["files"].as_array_mut().unwrap().extend(files.cloned());
+                merged
+            }
             _ => serde_saphyr::from_str(&gunzip(&bytes)).unwrap(),
         }
     }
@@ -155,10 +161,7 @@ impl Disk {
             )
         });
         let stored = list("/storage/files").map(|file| {
-            let contents = &file["contents"];
-            let bytes = STANDARD.decode(text(&contents["source"]).strip_prefix("data:;base64,").unwrap()).unwrap();
-            let content =
-                if contents["compression"] == "gzip" { gunzip(&bytes) } else { String::from_utf8(bytes).unwrap() };
+            let content = String::from_utf8(data_url(&file["contents"]["source"])).unwrap();
             (text(&file["path"]), (file["mode"].as_u64().unwrap() as u32, content))
         });
         let units = list("/systemd/units")
@@ -190,6 +193,23 @@ fn write(path: &Path, mode: u32, content: impl AsRef<[u8]>) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, content).unwrap();
     fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+}
+
+fn data_url(url: &Value) -> Vec<u8> {
+    let (kind, data) = url.as_str().unwrap().split_once(',').unwrap();
+    if kind == "data:;base64" {
+        return STANDARD.decode(data).unwrap();
+    }
+    let mut parts = data.split('%');
+    let start = parts.next().unwrap().bytes();
+    start
+        .chain(parts.flat_map(|part| u8::from_str_radix(&part[..2], 16).into_iter().chain(part[2..].bytes())))
+        .collect()
+}
+
+/// The config that an Ignition config holds compressed.
+fn merged_config(outer: &Value) -> String {
+    gunzip(&data_url(&outer["ignition"]["config"]["merge"][0]["source"]))
 }
 
 fn gunzip(bytes: &[u8]) -> String {

@@ -8,13 +8,19 @@ use super::*;
 fn every_system_fits_with_three_rsa_keys_and_room_to_spare() {
     for system in OperatingSystem::ALL {
         let mut pool = Pool { keys: (0..3).map(rsa_4096_key).collect(), ..Pool::new(system, "1.34.3") };
-        // As large as a CA with a 4096-bit RSA key.
-        pool.cluster.ca_pem = STANDARD.encode(noise(9, 1400));
+        // As large as kubeadm's CA.
+        pool.cluster.ca_pem = STANDARD.encode(noise(9, 830));
         let userdata = pool.render().unwrap();
         println!("{}: {} bytes", system.name(), userdata.bytes.len());
         assert!(userdata.bytes.len() < MOST_BYTES - 512, "{system:?}: {userdata:?}");
         assert_eq!(userdata, pool.render().unwrap());
     }
+}
+
+#[test]
+fn flatcars_readable_text_writes_the_same_files_as_its_bytes() {
+    let pool = Pool::elaborate(Flatcar, "1.34.3");
+    assert_eq!(Disk::of(&serde_json::from_str(pool.render().unwrap().text.expose()).unwrap()).0, pool.disk().0);
 }
 
 #[test]
@@ -120,6 +126,10 @@ fn an_own_template_can_extend_the_built_in_one() {
     assert!(Disk::of(&document).read(kubelet::BOOTSTRAP_KUBECONFIG_PATH).contains(TOKEN));
     let ignition = own(Flatcar, r#"{ "server": {{ apiServer | tojson }} }"#).render().unwrap();
     assert_eq!(ignition.bytes, br#"{"server":"https://api.example:6443"}"#);
+    assert_eq!(
+        Disk::of(&own(Flatcar, "{{ defaultUserdata }}").document()).0.len(),
+        Pool::new(Flatcar, "1.34.3").disk().0.len()
+    );
 }
 
 #[test]

@@ -25,6 +25,7 @@ impl Node {
             ("var/node", r#"{"type":"Ready","reason":"KubeletReady"}"#),
             ("var/journal", ""),
             ("etc/ssh/sshd_config", "Match User nobody\n"),
+            ("etc/yum/yum-cron.conf", "apply_updates = no\n"),
             (CERTIFICATE, ""),
         ] {
             node.write(path, content);
@@ -205,4 +206,22 @@ fn a_kubelet_that_does_not_get_ready_is_explained() {
         let console = node.read("var/console");
         assert!(!console.contains(TOKEN) && !console.contains("hunter2"), "{console}");
     }
+}
+
+#[test]
+fn the_health_check_restarts_only_a_kubelet_that_was_healthy_and_stays_unhealthy() {
+    let restarts = |probes: &str| {
+        let script = r#"source <(printf %s "$0"); console=/dev/null pause=0 probes=$1
+            healthy() { [[ $probes ]] || exit 0; local next=${probes:0:1}; probes=${probes:1}; [[ $next == + ]]; }
+            journalctl() { :; }
+            systemctl() { echo "$@"; }
+            health_check"#;
+        let disk = Pool::new(Ubuntu, "1.34.3").disk();
+        let (passed, output) =
+            tools::run(tools::command("bash").args(["-c", script, disk.read(files::SCRIPT_PATH), probes]));
+        assert!(passed, "{output}");
+        output.matches("try-restart kubelet.service").count()
+    };
+    assert_eq!(restarts("--------+-----+-----+"), 0);
+    assert_eq!(restarts("+--------------+------"), 2);
 }

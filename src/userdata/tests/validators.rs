@@ -41,7 +41,10 @@ fn ignition_accepts_the_config_without_a_warning() {
     let mut elaborate = Pool::elaborate(OperatingSystem::Flatcar, "1.34.3");
     elaborate.keys.push(elaborate.keys[0].clone());
     let pools = [elaborate, Pool::new(OperatingSystem::Flatcar, "1.12.2")];
-    let texts = pools.iter().map(|pool| String::from_utf8(pool.render().unwrap().bytes).unwrap());
+    let texts = pools.iter().map(|pool| pool.render().unwrap()).flat_map(|userdata| {
+        let outer: Value = serde_json::from_slice(&userdata.bytes).unwrap();
+        [merged_config(&outer), outer.to_string(), userdata.text.expose().to_owned()]
+    });
     check(texts, ["\"overwrite\"", "\"replace\""], |file| {
         let (passed, output) = run(tools::command(&validator).arg(file));
         (passed && output.is_empty(), output)
