@@ -1,0 +1,108 @@
+//! Reads. The front lists instances itself, because moto's filters are wrong in places and it has no lag.
+
+use std::sync::atomic::Ordering;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use wildmatch::WildMatch;
+
+use super::account::{ACCOUNT, NEXT_BUILD};
+use super::ec2::Ec2;
+use super::instance::{Instance, State};
+use super::wire::{AwsError, Params, Reply};
+use crate::cluster::Object;
+
+const CONSOLE_BYTES: usize = 64 * 1024;
+
+/// Filters that compare one field of the description.
+const FIELDS: [(&str, &str); 9] = [
+    ("instance-id", "/instanceId"),
+    ("client-token", "/clientToken"),
+    ("private-ip-address", "/privateIpAddress"),
+    ("availability-zone", "/placement/availabilityZone"),
+    ("subnet-id", "/subnetId"),
+    ("vpc-id", "/vpcId"),
+    ("image-id", "/imageId"),
+    ("instance-type", "/instanceType"),
+    ("instance-lifecycle", "/instanceLifecycle"),
+];
+
+type Reader = Box<dyn Fn(&Instance, State) -> Vec<&str>>;
+
+struct Filter {
+    read: Reader,
+    patterns: Vec<WildMatch>,
+}
+
+impl Filter {
+    fn parse(filter: &Params) -> Result<Self, AwsError> {
+        let name = filter.get("Name").unwrap_or_default();
+        let field = FIELDS.iter().find(|(known, _)| *known == name);
+        let read: Reader = match (name, name.strip_prefix("tag:").map(String::from), field) {
+            (_, Some(key), _) => Box::new(move |instance, _| instance.tag(&key).into_iter().collect()),
+            (_, _, Some((_, pointer))) => Box::new(|instance, _| vec![instance.details.text(pointer)]),
+            ("tag-key", ..) => Box::new(|instance, _| instance.tags.keys().map(String::as_str).collect()),
+            ("instance-state-name", ..) => Box::new(|_, state| vec![state.name()]),
+            ("private-dns-name", ..) => Box::new(|instance, _| vec![&instance.private_dns_name]),
+            _ => return Err(AwsError::new("InvalidParameterValue", format!("The lab lacks the filter '{name}'"))),
+        };
+        Ok(Self { read, patterns: filter.list("Value").into_iter().map(WildMatch::new).collect() })
+    }
+
+    fn accepts(&self, instance: &Instance, state: State) -> bool {
+        (self.read)(instance, state).iter().any(|value| self.patterns.iter().any(|pattern| pattern.matches(value)))
+    }
+}
+
+impl Ec2 {
+    pub(super) fn describe_instances(&self, region: &str, params: &Params) -> Reply {
+        let filters = params.structs("Filter").iter().map(Filter::parse).collect::<Result<Vec<_>, _>>()?;
+        if filters.iter().map(|filter| filter.patterns.len()).sum::<usize>() > 200 {
+            return Err(AwsError::new("FilterLimitExceeded", "A call takes at most 200 filter values."));
+        }
+        let ids = params.list("InstanceId");
+        let page_size = match params.get("MaxResults").map(str::parse) {
+            None => usize::MAX,
+            Some(_) if !ids.is_empty() => {
+                return Err(AwsError::new("InvalidParameterCombination", "Give instance ids or MaxResults, not both."));
+            }
+            Some(Ok(size @ 5..=1000)) => size,
+            Some(_) => return Err(AwsError::new("InvalidParameterValue", "MaxResults must be from 5 to 1000.")),
+        };
+        self.require_visible(region, &ids)?;
+
+        let start = params.get("NextToken").and_then(|token| token.parse().ok()).unwrap_or(0);
+        let (time, instances) = (self.read_time(), self.instances.lock());
+        let mut found = instances.iter().enumerate().skip(start).filter_map(|(position, instance)| {
+            let state = instance.state_at(time)?;
+            let named = instance.region == region && (ids.is_empty() || ids.contains(&instance.id.as_str()));
+            (named && filters.iter().all(|filter| filter.accepts(instance, state)))
+                .then_some((position, instance, state))
+        });
+        let page: Vec<_> = found.by_ref().take(page_size).collect();
+        let reservations = page.chunk_by(|a, b| a.1.reservation == b.1.reservation).map(|members| {
+            let described: Value = members.iter().rev().map(|(_, instance, state)| instance.describe(*state)).collect();
+            json!({"reservationId": members[0].1.reservation, "ownerId": ACCOUNT, "instancesSet": described})
+        });
+        let next = found.next().map(|(position, ..)| position.to_string());
+        Ok(json!({"reservationSet": reservations.collect::<Value>(), "nextToken": next}))
+    }
+
+    pub(super) async fn describe_images(&self, region: &str, params: &Params) -> Reply {
+        let mut reply = self.moto.ec2(region, "DescribeImages", params).await?;
+        if let Some(images) = reply["imagesSet"].as_array_mut()
+            && !self.next_images_published.load(Ordering::Relaxed)
+        {
+            images.retain(|image| !image.text("/name").contains(NEXT_BUILD));
+        }
+        Ok(reply)
+    }
+
+    pub(super) fn console_output(&self, region: &str, params: &Params) -> Reply {
+        let id = params.get("InstanceId").unwrap_or_default();
+        self.require_visible(region, &[id])?;
+        let console = std::fs::read(self.console_file(id)).ok();
+        let output = console.map(|bytes| BASE64_STANDARD.encode(&bytes[bytes.len().saturating_sub(CONSOLE_BYTES)..]));
+        Ok(json!({"instanceId": id, "timestamp": format!("{:.3}", jiff::Timestamp::now()), "output": output}))
+    }
+}

@@ -1,0 +1,114 @@
+//! The front's EC2: its state, and which actions it answers itself.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+
+use super::faults::{Offering, Script, Shortage};
+use super::instance::{Instance, State};
+use super::launch::TokenUse;
+use super::moto::Moto;
+use super::wire::{AwsError, Params, Reply};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub pending: Duration,
+    pub shutting_down: Duration,
+    /// How old the states are that reads show. A younger instance is unknown to every call that names it.
+    pub read_lag: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    Launched(Vec<Instance>),
+    /// They have begun to stop or to terminate.
+    Ended(Vec<Instance>),
+}
+
+pub(super) type Hook = Arc<dyn Fn(Change) -> BoxFuture<'static, ()> + Send + Sync>;
+
+pub(super) struct Ec2 {
+    pub moto: Moto,
+    /// In order of launch, the terminated ones too.
+    pub instances: Mutex<Vec<Instance>>,
+    /// By zone and client token. Held for a whole launch, so that a repeat waits for the original.
+    pub tokens: tokio::sync::Mutex<HashMap<(String, String), TokenUse>>,
+    pub timing: Mutex<Timing>,
+    pub shortages: Script<Offering, Shortage>,
+    pub next_images_published: AtomicBool,
+    pub hooks: Mutex<Vec<Hook>>,
+    pub logs: PathBuf,
+}
+
+impl Ec2 {
+    pub fn new(moto: Moto, logs: PathBuf) -> Self {
+        let moment = Duration::from_millis(500);
+        Self {
+            moto,
+            instances: Mutex::default(),
+            tokens: tokio::sync::Mutex::default(),
+            timing: Mutex::new(Timing { pending: moment, shutting_down: moment, read_lag: Duration::ZERO }),
+            shortages: Script::new(),
+            next_images_published: AtomicBool::new(false),
+            hooks: Mutex::default(),
+            logs,
+        }
+    }
+
+    pub async fn answer(&self, region: &str, action: &str, params: &Params) -> Reply {
+        const BY_USER: &str = "Client.UserInitiatedShutdown: User initiated shutdown";
+        let ids = params.list("InstanceId");
+        match action {
+            _ if params.get("DryRun") == Some("true") => {
+                Err(AwsError::new("DryRunOperation", "The request would have succeeded, but DryRun is set."))
+            }
+            "RunInstances" => self.run_instances(region, params).await,
+            "DescribeInstances" => self.describe_instances(region, params),
+            "DescribeImages" => self.describe_images(region, params).await,
+            "GetConsoleOutput" => self.console_output(region, params),
+            "TerminateInstances" | "StopInstances" => {
+                self.require_visible(region, &ids)?;
+                let last = if action == "StopInstances" { State::Stopped } else { State::Terminated };
+                self.end_instances(region, &ids, last, BY_USER).await
+            }
+            "StartInstances" => Err(AwsError::new("UnsupportedOperation", "The lab cannot boot an instance twice.")),
+            "CreateTags" | "DeleteTags" => self.change_tags(region, action, params).await,
+            "ModifyInstanceAttribute" => self.modify_attribute(region, params).await,
+            "CancelSpotInstanceRequests" => self.cancel_spot_requests(params),
+            _ => self.moto.ec2(region, action, params).await,
+        }
+    }
+
+    pub async fn announce(&self, change: Change) {
+        let hooks = self.hooks.lock().clone();
+        for hook in hooks {
+            hook(change.clone()).await;
+        }
+    }
+
+    /// The moment that reads show.
+    pub fn read_time(&self) -> Instant {
+        Instant::now() - self.timing.lock().read_lag
+    }
+
+    pub fn require_visible(&self, region: &str, ids: &[&str]) -> Result<(), AwsError> {
+        let (time, instances) = (self.read_time(), self.instances.lock());
+        let visible =
+            |id: &str| instances.iter().any(|i| i.id == id && i.region == region && i.state_at(time).is_some());
+        match ids.iter().find(|id| !visible(id)) {
+            Some(id) => {
+                Err(AwsError::new("InvalidInstanceID.NotFound", format!("The instance ID '{id}' does not exist")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn console_file(&self, instance: &str) -> PathBuf {
+        self.logs.join(format!("console-{instance}.log"))
+    }
+}

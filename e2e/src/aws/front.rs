@@ -1,0 +1,120 @@
+//! The endpoint that drover talks to: it logs, throttles and sabotages calls on their way to EC2.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use axum::body::{Body, to_bytes};
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
+
+use super::ec2::Ec2;
+use super::faults::{Fault, Script};
+use super::limits::Limits;
+use super::wire::{self, AwsError, Params, Reply};
+use crate::sandbox::note;
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub service: String,
+    pub region: String,
+    pub access_key: String,
+    pub action: String,
+    pub params: Params,
+    pub received: Instant,
+    /// The code of the error that an EC2 call got.
+    pub error: Option<String>,
+}
+
+impl Call {
+    fn read(headers: &HeaderMap, body: &[u8]) -> Self {
+        let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+        let credential = header("authorization").and_then(|value| value.split("Credential=").nth(1));
+        let scope = |n| credential.and_then(|scope| scope.split('/').nth(n)).unwrap_or_default().to_owned();
+        let target = header("x-amz-target").and_then(|target| target.rsplit('.').next());
+        let params = if target.is_some() { Params::default() } else { Params::parse(body) };
+        let action = target.or(params.get("Action")).unwrap_or_default().to_owned();
+        let received = Instant::now();
+        Self { access_key: scope(0), region: scope(2), service: scope(3), action, params, received, error: None }
+    }
+}
+
+pub(super) struct Front {
+    pub ec2: Ec2,
+    pub calls: Mutex<Vec<Call>>,
+    pub limits: Mutex<Limits>,
+    /// By action; `None` is every action.
+    pub faults: Script<Option<String>, Fault>,
+}
+
+pub(super) async fn serve(State(front): State<Arc<Front>>, request: Request) -> Response {
+    // In a task of its own, because EC2 finishes a call whose caller has died.
+    match tokio::spawn(async move { front.handle(request).await }).await {
+        Ok(Ok(response)) => response,
+        Ok(Err(error)) => render("", Err(AwsError::new("InternalError", format!("{error:#}")))),
+        Err(panic) => render("", Err(AwsError::new("InternalError", panic.to_string()))),
+    }
+}
+
+impl Front {
+    async fn handle(&self, request: Request) -> Result<Response> {
+        let (head, body) = request.into_parts();
+        let body = to_bytes(body, usize::MAX).await?;
+        let call = Call::read(&head.headers, &body);
+        let position = {
+            let mut calls = self.calls.lock();
+            calls.push(call.clone());
+            calls.len() - 1
+        };
+        if call.service != "ec2" {
+            self.log(&call, "passed on");
+            return Ok(self.ec2.moto.forward(Request::from_parts(head, body.into())).await?.map(Body::from));
+        }
+
+        let fault = self.faults.hit(|action| action.as_ref().is_none_or(|action| *action == call.action));
+        let reply = match &fault {
+            Some((Fault::Refuse(error), _)) => Err(error.clone()),
+            Some((Fault::Disconnect, _)) => Err(AwsError::new("Disconnected", "by a scripted fault")),
+            Some((Fault::HoldRequest, rule)) => {
+                rule.lifted().await;
+                self.perform(&call).await
+            }
+            _ => self.perform(&call).await,
+        };
+        self.calls.lock()[position].error = reply.as_ref().err().map(|error| error.code.clone());
+        self.log(&call, &reply.as_ref().map_or_else(AwsError::to_string, |_| "ok".into()));
+
+        match &fault {
+            Some((Fault::Disconnect | Fault::LoseReply, _)) => return Ok(broken_connection()),
+            Some((Fault::HoldReply, rule)) => rule.lifted().await,
+            _ => {}
+        }
+        Ok(render(&call.action, reply))
+    }
+
+    async fn perform(&self, call: &Call) -> Reply {
+        self.limits.lock().admit(&call.action, &call.params, Instant::now())?;
+        self.ec2.answer(&call.region, &call.action, &call.params).await
+    }
+
+    fn log(&self, call: &Call, outcome: &str) {
+        let params: String = call.params.0.iter().map(|(name, value)| format!(" {name}={value:.80}")).collect();
+        note(&self.ec2.logs.join("aws.log"), &format!("{} {} [{outcome}]{params}", call.service, call.action));
+    }
+}
+
+fn render(action: &str, reply: Reply) -> Response {
+    let xml = [(header::CONTENT_TYPE, "text/xml;charset=UTF-8")];
+    match reply {
+        Ok(content) => (xml, wire::to_xml(&format!("{action}Response"), &content)).into_response(),
+        Err(error) => (error.status(), xml, error.to_xml()).into_response(),
+    }
+}
+
+/// A body that fails makes the server drop the connection.
+fn broken_connection() -> Response {
+    let failure: std::io::Result<Vec<u8>> = Err(std::io::ErrorKind::ConnectionReset.into());
+    Body::from_stream(futures::stream::iter([failure])).into_response()
+}

@@ -1,0 +1,48 @@
+"""Serve moto on a loopback port, with the account that the lab's manifests expect.
+
+moto invents its ids, so fixed ones can be had only from inside its process.
+Usage: moto_server.py PORT ACCOUNT_JSON
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+
+def main(port: int, account: dict[str, Any]) -> None:
+    # moto reads these as it is imported.
+    Path("images.json").write_text(json.dumps(account["images"]))
+    os.environ["MOTO_AMIS_PATH"] = "images.json"
+    os.environ["MOTO_ENABLE_AMI_VALIDATION"] = "true"
+    os.environ["MOTO_EC2_ENABLE_INSTANCE_TYPE_VALIDATION"] = "true"
+    from moto.ec2.models import ec2_backends
+    from moto.iam.models import iam_backends
+    from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    ec2 = ec2_backends[account["id"]][account["region"]]
+    with patch("moto.ec2.models.vpcs.random_vpc_id", return_value=account["vpc"]):
+        vpc = ec2.create_vpc(account["network"], amazon_provided_ipv6_cidr_block=True)
+    vpc.enable_dns_hostnames = True
+    vpc.add_tag(account["clusterTag"], "shared")
+    for wanted in account["subnets"]:
+        with patch("moto.ec2.models.subnets.random_subnet_id", return_value=wanted["id"]):
+            subnet = ec2.create_subnet(vpc.id, wanted["network"], availability_zone=wanted["zone"])
+        subnet.add_tag(account["clusterTag"], "shared")
+    with patch("moto.ec2.models.security_groups.random_security_group_id", return_value=account["group"]):
+        ec2.create_security_group("workers", "Worker nodes", vpc.id)
+    iam_backends[account["id"]]["aws"].create_instance_profile(account["profile"], "/", [])
+
+    # The front logs every request.
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    make_server("127.0.0.1", port, DomainDispatcherApplication(create_backend_app), threaded=True).serve_forever()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), json.loads(sys.argv[2]))

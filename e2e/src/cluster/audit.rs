@@ -1,0 +1,58 @@
+//! What drover asked of the API server, from its audit log.
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Cluster;
+
+pub(super) const LOG: &str = "audit.jsonl";
+
+pub(super) fn policy() -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived", "ResponseStarted"],
+        "rules": [{"level": "Metadata", "users": ["system:serviceaccount:kube-system:drover"]}],
+    })
+}
+
+#[derive(Clone, Debug)]
+pub struct ApiCall {
+    pub verb: String,
+    pub resource: String,
+    pub uri: String,
+    pub status: u16,
+    /// RBAC refused it. Admission and a terminating namespace also answer 403, but do not count.
+    pub forbidden: bool,
+}
+
+impl ApiCall {
+    pub fn is_write(&self) -> bool {
+        !matches!(self.verb.as_str(), "get" | "list" | "watch")
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        let event: Value = serde_json::from_str(line).ok()?;
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        Some(Self {
+            verb: text(&event["verb"]),
+            resource: text(&event["objectRef"]["resource"]),
+            uri: text(&event["requestURI"]),
+            status: u16::deserialize(&event["responseStatus"]["code"]).unwrap_or_default(),
+            forbidden: event["annotations"]["authorization.k8s.io/decision"] == "forbid",
+        })
+    }
+}
+
+impl Cluster {
+    /// Every finished request of drover's ServiceAccount, oldest first.
+    pub fn drover_calls(&self) -> Result<Vec<ApiCall>> {
+        let log = std::fs::read_to_string(self.sandbox.logs().join(LOG))?;
+        Ok(log.lines().filter_map(ApiCall::parse).collect())
+    }
+
+    pub fn drover_writes(&self) -> Result<Vec<ApiCall>> {
+        Ok(self.drover_calls()?.into_iter().filter(ApiCall::is_write).collect())
+    }
+}

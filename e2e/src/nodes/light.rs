@@ -1,0 +1,144 @@
+//! Light nodes: a task for each instance, and one that pretends to run their pods.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::{Api, Client, ResourceExt};
+use kube_runtime::{WatchStreamExt, watcher};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::kubelet::Kubelet;
+use crate::aws::{Aws, Change};
+use crate::sandbox::note;
+
+/// Which booting nodes wait before they join.
+#[derive(Clone, Debug, Default)]
+pub enum Hold {
+    #[default]
+    None,
+    All,
+    Version(String),
+}
+
+impl Hold {
+    pub(super) fn covers(&self, version: &str) -> bool {
+        match self {
+            Self::None => false,
+            Self::All => true,
+            Self::Version(held) => held == version,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Behaviour {
+    /// From `running` to the first request.
+    pub boot_time: Duration,
+    pub hold: Hold,
+    /// Instance ids. Their nodes report NotReady and leave their pods as they are.
+    pub not_ready: BTreeSet<String>,
+    /// Whether anything removes the taint of the external cloud provider.
+    pub cloud_controller: bool,
+}
+
+struct Running {
+    instance_id: String,
+    _kubelet: AbortOnDropHandle<()>,
+}
+
+/// By node name.
+type Fleet = Arc<Mutex<HashMap<String, Running>>>;
+
+pub struct LightNodes {
+    behaviour: watch::Sender<Behaviour>,
+    _pods: AbortOnDropHandle<()>,
+}
+
+impl LightNodes {
+    pub(crate) fn start(aws: &Aws, admin: Client, log: PathBuf) -> Self {
+        let (behaviour, receiver) = watch::channel(Behaviour {
+            boot_time: Duration::ZERO,
+            hold: Hold::None,
+            not_ready: BTreeSet::new(),
+            cloud_controller: true,
+        });
+        let fleet = Fleet::default();
+        let pods = tokio::spawn(run_pods(admin.clone(), fleet.clone(), receiver.clone(), log.clone()));
+        aws.on_change(move |change| {
+            match change {
+                Change::Launched(instances) => {
+                    for instance in instances.into_iter().filter(|instance| !instance.user_data.is_empty()) {
+                        let (name, instance_id) = (instance.private_dns_name.clone(), instance.id.clone());
+                        let kubelet =
+                            Kubelet { instance, behaviour: receiver.clone(), admin: admin.clone(), log: log.clone() };
+                        let _kubelet = AbortOnDropHandle::new(tokio::spawn(kubelet.run()));
+                        fleet.lock().insert(name, Running { instance_id, _kubelet });
+                    }
+                }
+                Change::Ended(instances) => {
+                    instances.iter().for_each(|instance| drop(fleet.lock().remove(&instance.private_dns_name)));
+                }
+            }
+            async {}
+        });
+        Self { behaviour, _pods: AbortOnDropHandle::new(pods) }
+    }
+
+    pub fn set(&self, change: impl FnOnce(&mut Behaviour)) {
+        self.behaviour.send_modify(change);
+    }
+}
+
+async fn run_pods(admin: Client, fleet: Fleet, mut behaviour: watch::Receiver<Behaviour>, log: PathBuf) {
+    // Each watch begins with a list, which catches up on what a failure or an unready node left undone.
+    loop {
+        let mut pods = watcher(Api::<Pod>::all(admin.clone()), watcher::Config::default()).applied_objects().boxed();
+        let not_ready = behaviour.borrow().not_ready.clone();
+        let follow = async {
+            while let Some(pod) = pods.next().await.transpose()? {
+                let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
+                if fleet.lock().get(&node).is_some_and(|node| !not_ready.contains(&node.instance_id)) {
+                    advance(&admin, &pod).await?;
+                }
+            }
+            anyhow::Ok(())
+        };
+        let changed = async { behaviour.wait_for(|behaviour| behaviour.not_ready != not_ready).await.is_ok() };
+        tokio::select! {
+            Err(error) = follow => note(&log, &format!("pods: {error:#}")),
+            alive = changed => if !alive { return },
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+async fn advance(admin: &Client, pod: &Pod) -> Result<()> {
+    let pods = Api::<Pod>::namespaced(admin.clone(), &pod.namespace().unwrap_or_default());
+    let status = pod.status.clone().unwrap_or_default();
+    let finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
+    let ready = status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True");
+    let outcome = if pod.metadata.deletion_timestamp.is_some() {
+        let same_pod = Preconditions { uid: pod.uid(), resource_version: None };
+        pods.delete(&pod.name_any(), &DeleteParams::default().grace_period(0).preconditions(same_pod)).await.map(drop)
+    } else if !finished && !ready {
+        let now = format!("{:.0}", jiff::Timestamp::now());
+        let conditions = [json!({"type": "Ready", "status": "True", "lastTransitionTime": now})];
+        let running = json!({"status": {"phase": "Running", "conditions": conditions}});
+        pods.patch_status(&pod.name_any(), &PatchParams::default(), &Patch::Strategic(running)).await.map(drop)
+    } else {
+        Ok(())
+    };
+    match outcome {
+        Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => Ok(()),
+        outcome => Ok(outcome?),
+    }
+}
