@@ -1,0 +1,153 @@
+//! What `hack/demo` runs: five workers join, the pool grows, and its kubelet is upgraded.
+
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use drover_e2e::aws::{ACCESS_KEY, CLUSTER_ID, REGION};
+use drover_e2e::cluster::{DEPLOYMENTS, NODES, Object};
+use drover_e2e::drover::Drover;
+use drover_e2e::{Lab, tools};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+
+const POOL: &str = "workers";
+const EXAMPLE: &str = "manifests/examples/workers.yaml";
+const UPGRADE: &str = "1.34.3";
+const PATIENCE: Duration = Duration::from_secs(900);
+
+#[derive(Parser)]
+struct Options {
+    #[arg(long)]
+    keep: bool,
+    #[arg(long)]
+    real_nodes: bool,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    println!("\nStarting etcd, an API server, a controller manager and a mock AWS.");
+    let builder = Lab::builder().scheduler();
+    let lab = if options.real_nodes { builder.real_nodes() } else { builder }.start().await?;
+    if !options.real_nodes {
+        lab.light_nodes().set(|nodes| nodes.boot_time = Duration::from_millis(500));
+    }
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        result = show(&lab, &options) => result?,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    lab.close();
+    println!("\nThe lab is gone.");
+    Ok(())
+}
+
+async fn show(lab: &Lab, options: &Options) -> Result<()> {
+    let drover = lab.drover().start().await?;
+
+    println!("\n1. Launch five workers\n$ kubectl apply -f {EXAMPLE}");
+    let mut example: Value = serde_saphyr::from_str(&std::fs::read_to_string(tools::checkout().join(EXAMPLE))?)?;
+    if options.real_nodes {
+        println!("  (with operatingSystem: debian, which the node image is)");
+        example["spec"]["template"]["spec"]["providerSpec"]["value"]["operatingSystem"] = "debian".into();
+    }
+    lab.cluster.apply(&example.to_string()).await?;
+    follow(lab).await?;
+    kubectl(lab, "get machines").await?;
+
+    println!("\n2. Scale up");
+    kubectl(lab, &format!("scale md/{POOL} --replicas=7")).await?;
+    follow(lab).await?;
+
+    println!("\n3. Upgrade the kubelet to {UPGRADE}");
+    let upgrade = json!({"spec": {"template": {"spec": {"versions": {"kubelet": UPGRADE}}}}});
+    kubectl(lab, &format!("patch md/{POOL} --type=merge --patch={upgrade}")).await?;
+    follow(lab).await?;
+    kubectl(lab, "get machinedeployments,machinesets,nodes").await?;
+
+    let (launched, calls) = (lab.aws.instances().len(), lab.aws.count("RunInstances"));
+    println!("\ndrover launched {launched} instances in {calls} RunInstances calls.");
+    if options.keep {
+        explain_access(lab, &drover, options)?;
+        std::future::pending().await
+    }
+    Ok(())
+}
+
+async fn kubectl(lab: &Lab, arguments: &str) -> Result<()> {
+    let quoted = |word: &str| match word.split_once('=') {
+        Some((flag, value)) if value.starts_with('{') => format!("{flag}='{value}'"),
+        _ => word.to_owned(),
+    };
+    println!("$ kubectl -n kube-system {}", arguments.split(' ').map(quoted).collect::<Vec<_>>().join(" "));
+    print!("{}", lab.cluster.kubectl(arguments).await?);
+    Ok(())
+}
+
+/// Shows the pool's progress, in drover's own words, until it is complete.
+async fn follow(lab: &Lab) -> Result<()> {
+    let style = ProgressStyle::with_template("  {elapsed:>3} {bar:20.green} {pos}/{len} {wide_msg}")?;
+    let (bar, start) = (ProgressBar::new(0).with_style(style), Instant::now());
+    let mut shown = String::new();
+    let complete = async || {
+        let pool = lab.cluster.get(DEPLOYMENTS, POOL).await?;
+        let current = pool["status"]["observedGeneration"] == pool["metadata"]["generation"];
+        ensure!(current, "drover has not seen the change");
+        let version = format!("v{}", pool.text("/spec/template/spec/versions/kubelet"));
+        let nodes = lab.cluster.list(NODES, "").await?;
+        let done = nodes.iter().filter(|n| n.is("Ready") && n.text("/status/nodeInfo/kubeletVersion") == version);
+        let (done, wanted) = (done.count() as u64, pool.count("/spec/replicas"));
+        let message = pool.condition("Progressing")?.text("/message").to_owned();
+
+        let line = format!("{done}/{wanted} {message}");
+        if !std::io::stderr().is_terminal() && line != shown {
+            println!("  {:>3}s {line}", start.elapsed().as_secs());
+            shown = line;
+        }
+        bar.set_length(wanted);
+        bar.set_position(done);
+        bar.set_message(message);
+        lab.complete(POOL).await?;
+        ensure!(nodes.len() as u64 == wanted && done == wanted, "there are {} nodes", nodes.len());
+        Ok(())
+    };
+    lab.until_within("the pool is complete", PATIENCE, complete).await?;
+    bar.finish();
+    println!();
+    Ok(())
+}
+
+fn explain_access(lab: &Lab, drover: &Drover, options: &Options) -> Result<()> {
+    let quote = |path: &std::path::Path| shlex::try_quote(&path.to_string_lossy()).map(String::from);
+    let settings = format!(
+        "unset AWS_PROFILE AWS_DEFAULT_PROFILE AWS_SESSION_TOKEN AWS_ENDPOINT_URL_EC2 AWS_IGNORE_CONFIGURED_ENDPOINT_URLS\n\
+         export AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null AWS_EC2_METADATA_DISABLED=true\n\
+         export AWS_ACCESS_KEY_ID={ACCESS_KEY} AWS_SECRET_ACCESS_KEY=not-a-secret\n\
+         export AWS_ENDPOINT_URL={} AWS_REGION={REGION} AWS_DEFAULT_REGION={REGION}\n\
+         export KUBECONFIG={}\n\
+         export PATH={}:\"$PATH\"\n",
+        lab.aws.url(),
+        quote(&lab.cluster.kubeconfig)?,
+        quote(&lab.programs()?)?,
+    );
+    println!(
+        "\nThe lab stays up until you press Ctrl-C or kill process {}. In another terminal:\n",
+        std::process::id()
+    );
+    if options.real_nodes {
+        println!("  sudo nsenter --net --target {}", lab.real_nodes().network_process());
+    }
+    println!("  source {}", quote(&lab.write("env", settings)?)?);
+    println!("  kubectl get machinedeployments,machines,nodes");
+    println!("  aws ec2 describe-instances");
+    println!("  drover --help");
+    println!("\nThat sets KUBECONFIG={} and AWS_ENDPOINT_URL={},", lab.cluster.kubeconfig.display(), lab.aws.url());
+    println!("with dummy keys, and puts kubectl and drover on PATH.");
+    println!("drover's metrics are at {}, and all logs in {}.", drover.metrics_url(), lab.logs().display());
+    println!("To run it yourself: kill {} && drover run --cluster-id {CLUSTER_ID}", drover.process_id());
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! Steps that several scenarios share.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use drover_e2e::Lab;
+use drover_e2e::aws::Instance;
+use drover_e2e::cluster::{DEPLOYMENTS, Kind, Object};
+use serde_json::{Value, json};
+
+pub const OLD: &str = "1.33.4";
+pub const NEW: &str = "1.34.3";
+
+/// How long a test watches for something that must not happen. drover reacts in milliseconds.
+pub const A_WHILE: Duration = Duration::from_secs(3);
+
+pub const BUDGETS: Kind = Kind("/apis/policy/v1/namespaces/default/poddisruptionbudgets");
+pub const WORKLOADS: Kind = Kind("/apis/apps/v1/namespaces/default/deployments");
+
+pub fn names(objects: &[Value]) -> BTreeSet<String> {
+    objects.iter().map(|object| object.name().to_owned()).collect()
+}
+
+pub fn kubelet(machine: &Value) -> &str {
+    machine.text("/spec/versions/kubelet")
+}
+
+/// Waits until the pool has just `count` instances.
+pub async fn launched(lab: &Lab, pool: &str, count: usize) -> Result<Vec<Instance>> {
+    lab.until(&format!("{pool} has {count} instances"), async || {
+        let instances = lab.instances(pool);
+        ensure!(instances.len() == count, "it has {instances:?}");
+        Ok(instances)
+    })
+    .await
+}
+
+/// Waits until drover has reported on the pool's latest spec.
+pub async fn observed(lab: &Lab, pool: &str) -> Result<Value> {
+    lab.until(&format!("drover has seen the change to {pool}"), async || {
+        let pool = lab.cluster.get(DEPLOYMENTS, pool).await?;
+        ensure!(pool["status"]["observedGeneration"] == pool["metadata"]["generation"], "{}", pool["status"]);
+        Ok(pool)
+    })
+    .await
+}
+
+/// Creates a Deployment and its disruption budget, both called `name`, and waits until the budget counts every pod.
+pub async fn run_workload(lab: &Lab, name: &str, replicas: u64, min_available: u64) -> Result<()> {
+    let selector = json!({"matchLabels": {"app": name}});
+    let script = format!("trap exit TERM; echo {name} is serving; sleep 100000 & wait");
+    let spread = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector});
+    let pod = json!({
+        "containers": [{"name": "app", "image": "registry.invalid/app:1", "command": ["sh", "-c", script]}],
+        "topologySpreadConstraints": [spread],
+    });
+    let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod});
+    let workload = json!({"replicas": replicas, "selector": selector, "template": template});
+    lab.cluster.create(WORKLOADS, &json!({"metadata": {"name": name}, "spec": workload})).await?;
+    let budget = json!({"minAvailable": min_available, "selector": selector});
+    lab.cluster.create(BUDGETS, &json!({"metadata": {"name": name}, "spec": budget})).await?;
+    workload_is_whole(lab, name, replicas).await
+}
+
+pub async fn workload_is_whole(lab: &Lab, name: &str, replicas: u64) -> Result<()> {
+    lab.until(&format!("{name} has {replicas} healthy pods"), async || {
+        let budget = lab.cluster.get(BUDGETS, name).await?;
+        ensure!(budget.count("/status/currentHealthy") == replicas, "{}", budget["status"]);
+        Ok(())
+    })
+    .await
+}

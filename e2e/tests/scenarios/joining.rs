@@ -1,0 +1,110 @@
+//! Who gets a certificate, and when a node counts as available.
+
+use anyhow::{Result, ensure};
+use drover_e2e::Lab;
+use drover_e2e::aws::Instance;
+use drover_e2e::cluster::{CSRS, Credential, DEPLOYMENTS, Object, SECRETS};
+use drover_e2e::nodes::{CertificateRequest, Hold, UserData};
+use drover_e2e::pool::Pool;
+use drover_e2e::wait::{PATIENCE, throughout};
+use kube::Client;
+use serde_json::json;
+use tokio::time::timeout;
+
+use crate::common::{A_WHILE, launched};
+
+#[tokio::test]
+async fn a_token_admits_only_its_own_instances_and_dies_with_the_join() -> Result<()> {
+    let lab = Lab::start().await?;
+    let _drover = lab.drover().start().await?;
+    lab.light_nodes().set(|nodes| nodes.hold = Hold::All);
+    lab.create(&Pool::new("ours", 1)).await?;
+    lab.create(&Pool::new("theirs", 1)).await?;
+    let ours = launched(&lab, "ours", 1).await?.remove(0);
+    let theirs = launched(&lab, "theirs", 1).await?.remove(0);
+    let token = with_token_of(&lab, &ours).await?;
+
+    let mut improper = vec![
+        CertificateRequest::for_client(&token, "made-up").await?,
+        CertificateRequest::for_client(&token, &theirs.private_dns_name).await?,
+        CertificateRequest::for_serving(&token, &ours.private_dns_name, vec![ours.private_address.clone()]).await?,
+    ];
+    let proper = CertificateRequest::for_client(&token, &ours.private_dns_name).await?;
+    let node = lab.cluster.endpoint.client(&timeout(PATIENCE, proper.issued()).await??).await?;
+
+    lab.light_nodes().set(|nodes| nodes.hold = Hold::None);
+    lab.settled("ours").await?;
+    lab.settled("theirs").await?;
+    let serving = async |names: &[&str]| {
+        let names = names.iter().map(|&name| name.into()).collect();
+        CertificateRequest::for_serving(&node, &ours.private_dns_name, names).await
+    };
+    improper.push(serving(&[&ours.private_dns_name, &theirs.private_address]).await?);
+    improper.push(serving(&[&ours.private_address, "kubernetes.default.svc"]).await?);
+    let names = vec![theirs.private_dns_name.clone(), theirs.private_address.clone()];
+    improper.push(CertificateRequest::for_serving(&node, &theirs.private_dns_name, names).await?);
+    let stranger =
+        CertificateRequest::for_serving(&lab.cluster.client, "control-plane", vec!["10.0.0.1".into()]).await?;
+    timeout(PATIENCE, serving(&[&ours.private_dns_name, &ours.private_address]).await?.issued()).await??;
+
+    // A kubelet renews its own client certificate.
+    timeout(PATIENCE, CertificateRequest::for_client(&node, &ours.private_dns_name).await?.issued()).await??;
+
+    lab.until("the token has stopped working", async || {
+        let answer = token.apiserver_version().await;
+        ensure!(matches!(&answer, Err(kube::Error::Api(status)) if status.code == 401), "{answer:?}");
+        ensure!(lab.cluster.list(SECRETS, "").await?.is_empty(), "a Secret is left");
+        Ok(())
+    })
+    .await?;
+    throughout("no improper request is approved, and a stranger's is left alone", A_WHILE, async || {
+        for request in &improper {
+            let request = lab.cluster.get(CSRS, &request.name).await?;
+            ensure!(!request.is("Approved"), "{request}");
+        }
+        ensure!(lab.cluster.get(CSRS, &stranger.name).await?.items("/status/conditions").is_empty());
+        Ok(())
+    })
+    .await?;
+    lab.finish()
+}
+
+async fn with_token_of(lab: &Lab, instance: &Instance) -> Result<Client> {
+    lab.cluster.endpoint.client(&Credential::Token(UserData::parse(&instance.user_data)?.token()?)).await
+}
+
+#[tokio::test]
+async fn flags_decide_how_nodes_join() -> Result<()> {
+    let lab = Lab::start().await?;
+    let server = lab.cluster.endpoint.server.replace("127.0.0.1", "localhost");
+    let ca = lab.write("node-ca.pem", &lab.cluster.endpoint.ca)?;
+    lab.cluster.kubectl("delete configmap cluster-info --namespace=kube-public").await?;
+    let _drover = lab
+        .drover()
+        .flag(format!("--node-api-server={server}"))
+        .flag(format!("--node-ca-file={}", ca.display()))
+        .flag("--node-cluster-dns=10.96.0.53")
+        .flag("--node-external-cloud-provider")
+        .flag("--launch-batch-size=1")
+        .start()
+        .await?;
+    lab.light_nodes().set(|nodes| nodes.cloud_controller = false);
+    lab.create(&Pool::new("web", 2)).await?;
+
+    let instances = launched(&lab, "web", 2).await?;
+    let [first, second] = [0, 1].map(|n| UserData::parse(&instances[n].user_data).unwrap());
+    assert_eq!(first.endpoint()?.server, server);
+    assert_eq!(first.kubelet_config()?["clusterDNS"], json!(["10.96.0.53"]));
+    assert_ne!(first.token()?, second.token()?);
+
+    lab.until("both nodes are ready, and neither is available", async || {
+        let status = lab.cluster.get(DEPLOYMENTS, "web").await?["status"].take();
+        ensure!((status.count("/readyReplicas"), status.count("/availableReplicas")) == (2, 0), "{status}");
+        Ok(())
+    })
+    .await?;
+    lab.explains("web", &["cloud controller"]).await?;
+    lab.light_nodes().set(|nodes| nodes.cloud_controller = true);
+    lab.settled("web").await?;
+    lab.finish()
+}

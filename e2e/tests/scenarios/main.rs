@@ -1,0 +1,17 @@
+//! Scenarios that drive the drover binary in the lab. They share one test binary, so they link once.
+//!
+//! A lab takes seconds to start, so a test often walks through several related steps.
+
+mod api;
+mod boot_diagnosis;
+mod common;
+mod demo;
+mod drain;
+mod joining;
+mod launch;
+mod life_cycle;
+mod look_ups;
+mod operation;
+mod packaging;
+mod real_nodes;
+mod rollout;

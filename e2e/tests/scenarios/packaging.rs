@@ -1,0 +1,83 @@
+//! Both ways of installing give a binary that does the job away from the checkout.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use drover_e2e::pool::Pool;
+use drover_e2e::{Lab, tools};
+
+/// One test for both, because they take turns at cargo's lock in any case.
+#[tokio::test]
+async fn a_git_install_and_the_package_each_launch_a_worker() -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let repository = snapshot_of_checkout()?;
+    let mut from_git = tools::cargo();
+    from_git.args(["install", "--git"]).arg(format!("file://{}", repository.display()));
+    let from_git = install(from_git, &scratch.path().join("git"))?;
+
+    let mut package = tools::cargo();
+    run(package
+        .current_dir(&repository)
+        .args(["package", "--locked", "--no-verify", "--target-dir"])
+        .arg(scratch.path()))?;
+    let archives = fs::read_dir(scratch.path().join("package"))?.flatten().map(|entry| entry.path());
+    let archive = archives.into_iter().find(|path| path.extension().is_some_and(|ending| ending == "crate"));
+    let unpacked = scratch.path().join("unpacked");
+    fs::create_dir(&unpacked)?;
+    // -m gives the files today's date, so that cargo cannot take an earlier build for theirs.
+    run(Command::new("tar")
+        .current_dir(&unpacked)
+        .args(["--strip-components=1", "-xmf"])
+        .arg(archive.context("no crate")?))?;
+    let mut from_package = tools::cargo();
+    from_package.args(["install", "--path"]).arg(&unpacked);
+    let from_package = install(from_package, &scratch.path().join("crate"))?;
+
+    fs::remove_dir_all(unpacked)?;
+    fs::remove_dir_all(repository)?;
+    for binary in [from_git, from_package] {
+        let lab = Lab::builder().binary(binary).start().await?;
+        let _drover = lab.drover().start().await?;
+        lab.create(&Pool::new("web", 1)).await?;
+        lab.settled("web").await?;
+        lab.delete_everything().await?;
+        lab.finish()?;
+    }
+    Ok(())
+}
+
+fn run(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    ensure!(output.status.success(), "{command:?} failed:\n{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// A repository with the checkout's files as they are now, committed or not.
+fn snapshot_of_checkout() -> Result<PathBuf> {
+    let repository = Path::new(env!("CARGO_TARGET_TMPDIR")).join("snapshot");
+    fs::remove_dir_all(&repository).ok();
+    let listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
+    let files = run(Command::new("git").current_dir(tools::checkout()).args(listing))?;
+    for file in files.split('\0').filter(|file| tools::checkout().join(file).is_file()) {
+        let copy = repository.join(file);
+        fs::create_dir_all(copy.parent().context("no folder")?)?;
+        fs::copy(tools::checkout().join(file), copy)?;
+    }
+    for step in ["init", "add --all", "-c user.name=lab -c user.email=lab@example.invalid commit --message=snapshot"] {
+        let mut git = Command::new("git");
+        git.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
+        run(git.current_dir(&repository).args(step.split(' ')))?;
+    }
+    Ok(repository)
+}
+
+/// Builds in the tests' own target folder, where the dependencies are ready.
+fn install(mut cargo: Command, root: &Path) -> Result<PathBuf> {
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().context("no target folder")?;
+    // Other settings give the build other file names, so it neither reuses nor spoils the checkout's.
+    let settings = ["--config=profile.dev.package.drover.debug=false", "--config=build.incremental=false"];
+    run(cargo.args(["--debug", "--locked"]).args(settings).arg("--target-dir").arg(target).arg("--root").arg(root))?;
+    Ok(root.join("bin/drover"))
+}
