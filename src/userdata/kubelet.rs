@@ -7,8 +7,9 @@ use super::{Boot, VERSION_FIELD, files::File, templates, versions};
 use crate::api::{
     host::{CloudProvider, IpFamily, Taint},
     kubelet_settings::annotation,
+    labels,
     names::KUBELET_CONFIG_PREFIX,
-    problem::{Problem, quoted},
+    problem::{Problem, Problems},
     system::{NodeEnvironment, OperatingSystem},
 };
 
@@ -61,19 +62,9 @@ fn check(boot: &Boot) -> Result<(), Problem> {
             format!("needs kubelet 1.{} or later; remove it for {kubelet}", versions::IMAGE_MAXIMUM_GC_AGE),
         ));
     }
-    let is_valid = |taint: &Taint| {
-        is_label(&taint.key, &taint.value) && ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&&*taint.effect)
-    };
-    match boot.taints.iter().position(|taint| !is_valid(taint)) {
-        Some(index) => Err(Problem::new(
-            format!("taints[{index}]"),
-            format!(
-                "{} is not a taint; give it the key and value of a label, and NoSchedule, PreferNoSchedule or NoExecute",
-                quoted(&boot.taints[index].to_string())
-            ),
-        )),
-        None => Ok(()),
-    }
+    let mut problems = Problems::default();
+    labels::check_taints(boot.taints, &mut problems);
+    problems.0.into_iter().next().map_or(Ok(()), Err)
 }
 
 /// The families of the addresses for `--node-ip`, in order. With none, the cloud provider alone decides.
@@ -215,21 +206,9 @@ fn overlay(base: &mut Value, settings: Value) {
 }
 
 fn is_label(key: &str, value: &str) -> bool {
-    let is_word = |text: &str, most: usize, marks: &str| {
-        let is_end = |c: char| c.is_ascii_alphanumeric();
-        text.len() <= most
-            && text.starts_with(is_end)
-            && text.ends_with(is_end)
-            && text.chars().all(|c| is_end(c) || marks.contains(c))
-    };
-    let is_domain = |text: &str| {
-        text.len() <= 253 && text.split('.').all(|part| is_word(part, 253, "-") && part == part.to_ascii_lowercase())
-    };
-    let is_key = match key.split_once('/') {
-        Some((domain, name)) => is_domain(domain) && is_word(name, 63, "-_."),
-        None => is_word(key, 63, "-_."),
-    };
-    is_key && (value.is_empty() || is_word(value, 63, "-_."))
+    let mut problems = Problems::default();
+    labels::check_metadata(&[(key.to_owned(), value.to_owned())].into(), &[].into(), &mut problems);
+    problems.0.is_empty()
 }
 
 /// Any other label stops the kubelet or its registration, so the controller sets it after the join.

@@ -98,7 +98,8 @@ fn explain(error: &Error) -> String {
         }
         (ErrorKind::SyntaxError, Some(detail)) => {
             format!(
-                "syntax error{line}: {detail}; put text that only looks like Jinja between {{% raw %}} and {{% endraw %}}"
+                "syntax error{line}: {detail}; \
+                 put text that only looks like Jinja between {{% raw %}} and {{% endraw %}}"
             )
         }
         (kind, _) => format!("{kind}{line}; mend that line, and try it with drover render"),

@@ -198,7 +198,8 @@ pub const IN_LOGS: &[Cause] = &[
         "CertificateRefused",
         &["certificatesigningrequests*forbidden"],
         "The bootstrap token may not request a certificate",
-        "Bind the group system:bootstrappers:drover to the ClusterRole system:node-bootstrapper, as drover's manifests do",
+        "Bind the group system:bootstrappers:drover to the ClusterRole system:node-bootstrapper, \
+         as drover's manifests do",
     ),
     CHECKSUM.by(&["checksum mismatch", "computed checksum did NOT match"]),
     UNTRUSTED.by(&["certificate signing request*x509: "]),

@@ -5,6 +5,7 @@
 set -euo pipefail
 
 etc=/etc/drover
+# shellcheck disable=SC2034 # the later parts read it
 bin=/opt/drover/bin
 state=/var/lib/drover
 console=/dev/console

@@ -52,7 +52,8 @@ impl Node {
             f=containerd-static-{containerd}-linux-arm64.tar.gz; tar czf $f bin; sha256sum $f >$f.sha256sum
             at github.com/opencontainers/runc/releases/download/v{runc}
             for f in amd64 arm64 s390x; do echo $f >runc.$f; done
-            sums=$(sha256sum runc.*); printf -- '-----BEGIN PGP SIGNED MESSAGE-----\n\n%s\n--\n' "$sums" >runc.sha256sum"#
+            sums=$(sha256sum runc.*)
+            printf -- '-----BEGIN PGP SIGNED MESSAGE-----\n\n%s\n--\n' "$sums" >runc.sha256sum"#
         );
         let (passed, output) = tools::run(tools::command("bash").args(["-ec", &script]).arg(self.0.path()));
         assert!(passed, "{output}");

@@ -1,0 +1,198 @@
+//! Reads Kubernetes objects from a file, in any form that `kubectl apply -f` takes.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::Path,
+};
+
+use anyhow::{Context, anyhow, bail};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::Value;
+
+use crate::api::{
+    config_var::{Reference, Sensitive, SourceKind},
+    object::{Object, Wire, typed},
+};
+
+/// The objects in one file, with lists opened. It has no `Debug`, as there may be Secrets among them.
+pub struct Manifest {
+    /// What messages call the file.
+    pub source: String,
+    objects: Vec<Value>,
+}
+
+impl Manifest {
+    /// `-` is standard input.
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let (source, bytes) = if path == Path::new("-") {
+            let mut bytes = Vec::new();
+            ("standard input".to_owned(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
+        } else {
+            (path.display().to_string(), fs::read(path))
+        };
+        let bytes = bytes.with_context(|| format!("cannot read {source}"))?;
+        Self::parse(source, &bytes)
+    }
+
+    pub fn parse(source: String, bytes: &[u8]) -> anyhow::Result<Self> {
+        let read = || {
+            let mut objects = Vec::new();
+            for (index, document) in documents(&text(bytes)?)?.into_iter().enumerate() {
+                collect(document, &mut objects).with_context(|| format!("document {}", index + 1))?;
+            }
+            anyhow::Ok(objects)
+        };
+        Ok(Self { objects: read().with_context(|| source.clone())?, source })
+    }
+
+    /// The objects of one kind, in the file's order. One with no namespace is in `default`.
+    pub fn all<K: Object>(&self) -> anyhow::Result<Vec<K>> {
+        let is_kind = |object: &&Value| object["kind"] == K::KIND.name && object["apiVersion"] == K::KIND.api_version;
+        let decode = |object: &Value| {
+            let mut wire: Wire<K::Spec, K::Status> = typed(object).map_err(|problem| {
+                anyhow!("{}: {} {}: {problem}", self.source, K::KIND.name, object["metadata"]["name"])
+            })?;
+            wire.metadata.namespace = Some(namespace(object).to_owned());
+            Ok(K::decode(wire))
+        };
+        self.objects.iter().filter(is_kind).map(decode).collect()
+    }
+
+    /// `apiVersion` and `kind` of each object, without repeats.
+    pub fn kinds(&self) -> Vec<String> {
+        let part = |object: &Value, key: &str| object[key].as_str().unwrap_or_default().escape_debug().to_string();
+        let kinds =
+            self.objects.iter().map(|object| format!("{} {}", part(object, "apiVersion"), part(object, "kind")));
+        kinds.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// What a reference points to, if its Secret or ConfigMap is in the file.
+    pub fn referenced(&self, reference: &Reference) -> Option<Result<Sensitive, String>> {
+        let (kind, plain, encoded) = match reference.kind {
+            SourceKind::Secret => ("Secret", "stringData", "data"),
+            SourceKind::ConfigMap => ("ConfigMap", "data", "binaryData"),
+        };
+        let object = self.objects.iter().rfind(|object| {
+            object["kind"] == kind
+                && object["metadata"]["name"] == reference.name
+                && namespace(object) == reference.namespace
+        })?;
+        let text = match (object[plain][&reference.key].as_str(), object[encoded][&reference.key].as_str()) {
+            (Some(text), _) => Ok(text.to_owned()),
+            (None, Some(base64)) => (STANDARD.decode(base64.replace(['\r', '\n'], "")).ok())
+                .and_then(|bytes| String::from_utf8(bytes).ok())
+                .ok_or_else(|| "it is not text in base64".to_owned()),
+            (None, None) => Err("there is no such key with text in it".to_owned()),
+        };
+        Some(text.map(Sensitive::new))
+    }
+}
+
+fn namespace(object: &Value) -> &str {
+    object["metadata"]["namespace"].as_str().filter(|name| !name.is_empty()).unwrap_or("default")
+}
+
+/// UTF-8, or the UTF-16 that Windows PowerShell writes for `kubectl get -o yaml > file`.
+fn text(bytes: &[u8]) -> anyhow::Result<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| anyhow!("is not valid UTF-16; save it as UTF-8"))
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).map(str::to_owned).map_err(|error| {
+            let line = rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
+            anyhow!("line {line} is not UTF-8; save the file as UTF-8")
+        }),
+    }
+}
+
+fn documents(text: &str) -> anyhow::Result<Vec<Value>> {
+    // Objects one after another, as `jq` prints them, are JSON but not YAML.
+    if let Ok(documents) = serde_json::Deserializer::from_str(text).into_iter().collect() {
+        return Ok(documents);
+    }
+    // A snippet could show a Secret. The budget would refuse a large cluster's list of Machines;
+    // aliases have limits of their own.
+    let budget = serde_saphyr::budget! { max_nodes: 50_000_000, max_events: 100_000_000, max_documents: 100_000 };
+    let options = serde_saphyr::options! { with_snippet: false, budget: budget };
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        // Text copied from a web page has these, and no editor shows them.
+        let hint = match text.lines().position(|line| line.contains('\u{a0}')) {
+            Some(index) => format!("; line {} has a no-break space, so retype its spaces", index + 1),
+            None => String::new(),
+        };
+        anyhow!("is not valid YAML or JSON: {error}{hint}")
+    })
+}
+
+fn collect(mut document: Value, objects: &mut Vec<Value>) -> anyhow::Result<()> {
+    let kind = document["kind"].as_str().unwrap_or_default().to_owned();
+    let api_version = document["apiVersion"].clone();
+    match document {
+        Value::Null => {}
+        Value::Array(items) => items.into_iter().try_for_each(|item| collect(item, objects))?,
+        _ if kind.is_empty() || !api_version.is_string() => {
+            bail!("is not a Kubernetes object; give it apiVersion and kind")
+        }
+        _ => match kind.strip_suffix("List").zip(document.get_mut("items").and_then(Value::as_array_mut)) {
+            Some((item_kind, items)) => {
+                for mut item in items.drain(..) {
+                    // The items of a typed list, such as a MachineList, may leave these out.
+                    if let Some(fields) = item.as_object_mut() {
+                        fields.entry("kind").or_insert_with(|| item_kind.into());
+                        fields.entry("apiVersion").or_insert_with(|| api_version.clone());
+                    }
+                    collect(item, objects)?;
+                }
+            }
+            None => objects.push(document),
+        },
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::machine::Machine;
+
+    const YAML: &str = "apiVersion: cluster.k8s.io/v1alpha1\nkind: Machine\nmetadata:\n  name: é\n";
+    const JSON: &str = r#"{"apiVersion": "cluster.k8s.io/v1alpha1", "kind": "Machine", "metadata": {"name": "é"}}"#;
+
+    fn machines(bytes: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
+        let machines = Manifest::parse("f".to_owned(), bytes.as_ref()).and_then(|file| file.all::<Machine>());
+        Ok(machines.map_err(|error| format!("{error:#}"))?.iter().map(|it| it.meta.key.to_string()).collect())
+    }
+
+    #[test]
+    fn reads_files_as_tools_and_editors_write_them() {
+        let other = r#"{"apiVersion": "cluster.x-k8s.io/v1beta1", "kind": "Machine"}"#;
+        let forms = [
+            format!("\u{feff}{}", YAML.replace('\n', "\r\n")),
+            format!("# a note\n---\n---\n{other}\n---\n{YAML}---\n"),
+            format!("{other}\n{JSON}\n"),
+            format!("apiVersion: v1\nkind: List\nitems:\n- {JSON}\n"),
+            "{apiVersion: cluster.k8s.io/v1alpha1, kind: MachineList, items: [{metadata: {name: é}}]}".to_owned(),
+        ];
+        let utf16: Vec<u8> = forms[0].encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for form in forms.map(String::into_bytes).into_iter().chain([utf16]) {
+            assert_eq!(machines(&form).unwrap(), ["default/é"], "{}", String::from_utf8_lossy(&form));
+        }
+    }
+
+    #[test]
+    fn a_bad_file_gets_its_place_named_and_is_not_quoted() {
+        for (bytes, place) in [
+            (&b"a: b\npassword: [hunter2\n"[..], "line "),
+            (b"a: b\nc: \xe9\n", "line 2 is not UTF-8"),
+            (b"a: b\nc:\xc2\xa0d\ne: f\n", "line 2 has a no-break space"),
+            (b"hunter2\n", "document 1: is not a Kubernetes object"),
+        ] {
+            let error = machines(bytes).unwrap_err();
+            assert!(error.contains(place) && !error.contains("hunter2"), "{error}");
+        }
+    }
+}
