@@ -1,3 +1,37 @@
+//! drover gives a Kubernetes cluster its EC2 workers. Imports point down this list only.
+
+mod cli;
+
+mod controller;
+
+mod cluster;
+
+mod aws;
+
+mod process;
+
+mod plan;
+
+mod userdata;
+
 mod api;
 
-fn main() {}
+use std::{io::ErrorKind, process::ExitCode};
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    // Fails only if a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    match cli::Command::parse().execute() {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader, such as `head`, has seen enough.
+        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {}", process::error_chain(error.as_ref()));
+            ExitCode::FAILURE
+        }
+    }
+}

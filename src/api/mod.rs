@@ -1,7 +1,32 @@
 //! The three kinds, the provider spec, validation, and every label, annotation and tag name.
 
 pub mod config_var;
+pub mod crd;
+pub mod deployment;
 pub mod fields;
 pub mod host;
+pub mod instance_spec;
+pub mod kubelet_settings;
+pub mod labels;
+pub mod limits;
+pub mod machine;
+pub mod machine_set;
+pub mod names;
+pub mod node;
+pub mod node_spec;
+mod normalise;
+pub mod object;
+pub mod policy;
 pub mod problem;
+pub mod provider;
+mod provider_docs;
+mod schema;
+pub mod ssh;
+pub mod status;
+pub mod system;
+pub mod time;
 pub mod version;
+pub mod volume;
+pub mod window;
+
+pub use schema::Versions;

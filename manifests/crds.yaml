@@ -1,0 +1,1647 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    api-approved.kubernetes.io: unapproved, legacy API
+  name: machinedeployments.cluster.k8s.io
+spec:
+  group: cluster.k8s.io
+  names:
+    kind: MachineDeployment
+    listKind: MachineDeploymentList
+    plural: machinedeployments
+    shortNames:
+    - md
+    singular: machinedeployment
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.replicas
+      name: Replicas
+      type: integer
+    - jsonPath: .status.updatedReplicas
+      name: Updated
+      type: integer
+    - jsonPath: .status.availableReplicas
+      name: Available
+      type: integer
+    - jsonPath: .spec.template.spec.versions.kubelet
+      name: Kubelet
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Progressing")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.template.spec.providerSpec.value.operatingSystem
+      name: OS
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Progressing")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A pool of EC2 worker nodes that can be scaled and upgraded.
+        properties:
+          spec:
+            description: What the pool should be.
+            properties:
+              minReadySeconds:
+                description: How long a Node must be Ready before it counts as available. Default 0.
+                format: int32
+                minimum: 0
+                nullable: true
+                type: integer
+              paused:
+                description: Stops a rollout where it is. Scaling still works.
+                nullable: true
+                type: boolean
+              progressDeadlineSeconds:
+                description: >-
+                  How long a rollout may make no progress before it reports
+                  ProgressDeadlineExceeded. Default 600.
+                format: int32
+                minimum: 0
+                nullable: true
+                type: integer
+              replicas:
+                description: >-
+                  How many Machines to run. If absent, the pool keeps its size; a new pool starts
+                  at the autoscaler's minimum, else at 1.
+                format: int32
+                maximum: 10000
+                minimum: 0
+                nullable: true
+                type: integer
+              revisionHistoryLimit:
+                description: How many empty old MachineSets to keep for going back. Default 1.
+                format: int32
+                minimum: 0
+                nullable: true
+                type: integer
+              selector:
+                description: >-
+                  Labels that tell this pool's Machines from others. They must match the
+                  template's labels.
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    maxProperties: 64
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: must not be empty; set matchLabels to some of the template's labels
+                  rule: >-
+                    (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                    (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+              strategy:
+                description: How nodes are replaced.
+                nullable: true
+                properties:
+                  rollingUpdate:
+                    description: The bounds of a rolling update.
+                    nullable: true
+                    properties:
+                      maxSurge:
+                        description: "How many instances there may be above replicas, those that are draining included: a number, or a percentage rounded up. Default 1."
+                        maxLength: 8
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a number that is not negative, or a percentage such as "25%"
+                          rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]+%$')"
+                      maxUnavailable:
+                        description: "How far the available nodes may fall below replicas: a number, or a percentage rounded down. Default 0."
+                        maxLength: 8
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a number that is not negative, or a percentage such as "25%"
+                          rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]+%$')"
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        maxSurge and maxUnavailable are both 0, so no node could be replaced; raise one
+                        of them
+                      rule: "!(has(self.maxSurge) && string(self.maxSurge) in ['0', '0%'] && (!has(self.maxUnavailable) || string(self.maxUnavailable) in ['0', '0%']))"
+                    - message: maxUnavailable must be a number, or a percentage of at most 100%
+                      rule: "!has(self.maxUnavailable) || type(self.maxUnavailable) == int || self.maxUnavailable.matches('^0*([0-9]{1,2}|100)%$')"
+                  type:
+                    description: RollingUpdate, the only strategy.
+                    enum:
+                    - RollingUpdate
+                    - ""
+                    type: string
+                type: object
+              template:
+                description: >-
+                  What each Machine is made from. Changing it replaces the nodes by a rolling
+                  update.
+                properties:
+                  metadata:
+                    description: Labels and annotations for each Machine object.
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: The annotations.
+                        nullable: true
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: The labels.
+                        nullable: true
+                        type: object
+                      name:
+                        description: "In a Machine's spec, the instance's Name tag. Default: the Machine's name."
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  spec:
+                    description: The spec of each Machine.
+                    properties:
+                      configSource:
+                        description: "Not supported: Kubernetes has removed dynamic kubelet configuration."
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      metadata:
+                        description: Labels and annotations for the Node.
+                        nullable: true
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: The annotations.
+                            nullable: true
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: The labels.
+                            nullable: true
+                            type: object
+                          name:
+                            description: "In a Machine's spec, the instance's Name tag. Default: the Machine's name."
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      providerConfig:
+                        description: The older name of providerSpec.
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      providerID:
+                        description: The Machine's instance, as `aws:///<zone>/<instance id>`. drover sets it, once.
+                        nullable: true
+                        type: string
+                      providerSpec:
+                        description: What to launch.
+                        nullable: true
+                        properties:
+                          value:
+                            description: "The instance and its operating system. Keys match without regard to case. Most values may instead be `{secretKeyRef: {name, key}}` or `{configMapKeyRef: {name, key}}`, with an optional namespace."
+                            nullable: true
+                            properties:
+                              caPublicKey:
+                                description: The key of an SSH certificate authority whose users may log in.
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              cloudProvider:
+                                description: Must be aws.
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              cloudProviderSpec:
+                                description: The EC2 instance.
+                                nullable: true
+                                properties:
+                                  accessKeyId:
+                                    description: "An access key for this pool. Default: the controller's own credentials."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  ami:
+                                    description: "The image. Default: the newest for the system and architecture, pinned for the MachineSet."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  assignPublicIP:
+                                    description: Whether the instance gets a public IPv4 address. Default true.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  assumeRoleARN:
+                                    description: A role to assume for this pool.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  assumeRoleExternalID:
+                                    description: The external id that the role asks for.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  availabilityZone:
+                                    description: "The zone. Default: the subnet's."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  diskIops:
+                                    description: >-
+                                      The root volume's IOPS. Required for io1 and io2, optional for gp3, otherwise
+                                      ignored.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  diskSize:
+                                    description: The root volume's size in GiB. Default 50.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  diskThroughput:
+                                    description: A gp3 root volume's throughput in MiB/s.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  diskType:
+                                    description: >-
+                                      gp3, gp2, io1, io2 or standard. Default standard, as upstream has it; gp3 suits
+                                      most.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  ebsVolumeEncrypted:
+                                    description: "Whether volumes are encrypted. Default: the account's setting."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  extraVolumes:
+                                    description: >-
+                                      More disks. Each has deviceName, and either virtualName (instance store, such
+                                      as ephemeral0) or diskSize with optional diskType (default gp3), diskIops,
+                                      diskThroughput, ebsVolumeEncrypted and kmsKeyId.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  fallbackInstanceTypes:
+                                    description: Types to try, in order, when EC2 has no capacity for instanceType.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  instanceMetadataOptions:
+                                    description: >-
+                                      httpTokens (required or optional; default required where the kubelet allows it)
+                                      and httpPutResponseHopLimit (default 3).
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  instanceProfile:
+                                    description: "The name or ARN of the IAM instance profile. Default: none, with a warning."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  instanceType:
+                                    description: The instance type. Required.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  isSpotInstance:
+                                    description: Whether to launch spot instances. Default false.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  keyName:
+                                    description: An EC2 key pair.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  kmsKeyId:
+                                    description: The KMS key for volumes. It implies encryption.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  region:
+                                    description: The AWS region. Required.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  secretAccessKey:
+                                    description: The access key's secret. Give it by secretKeyRef.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  securityGroupIDs:
+                                    description: "The security groups. Default: those of the cluster's workers, else the one with the cluster tag, else the VPC's default; pinned for the MachineSet."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  sourceDestCheck:
+                                    description: >-
+                                      Set it to false for a CNI that routes pod addresses, such as Calico. Default
+                                      true.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  spotInstanceConfig:
+                                    description: maxPrice, persistentRequest, interruptionBehavior and fallbackToOnDemand.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  spotInstanceInterruptionBehavior:
+                                    description: The same as spotInstanceConfig.interruptionBehavior.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  spotInstanceMaxPrice:
+                                    description: The same as spotInstanceConfig.maxPrice.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  spotInstancePersistentRequest:
+                                    description: The same as spotInstanceConfig.persistentRequest.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  subnetId:
+                                    description: "The subnet. Default: one found by VPC, zone and cluster tag, pinned for the MachineSet."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  subnetIds:
+                                    description: Subnets to spread the pool over, evenly by zone. Use it in place of subnetId.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  tags:
+                                    description: Tags for the instance, its volumes, its network interface and its spot request.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  vpcId:
+                                    description: "The VPC. Default: the subnet's."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              network:
+                                description: Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4.
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              operatingSystem:
+                                description: ubuntu, debian, amzn2023, amzn2, rockylinux, rhel or flatcar. Required.
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              operatingSystemSpec:
+                                description: "Settings for the node's software: upgrades, proxy, registries, your own commands."
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              overwriteCloudConfig:
+                                description: The cloud config file of a kubelet that uses the in-tree provider.
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              sshPublicKeys:
+                                description: A list of authorized_keys lines for the image's default user.
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          valueFrom:
+                            description: Not used by drover.
+                            nullable: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      taints:
+                        description: Taints for the Node.
+                        items:
+                          description: A taint for the Node.
+                          properties:
+                            effect:
+                              description: NoSchedule, PreferNoSchedule or NoExecute.
+                              type: string
+                            key:
+                              description: The taint's key.
+                              type: string
+                            timeAdded:
+                              description: When a NoExecute taint was added. Leave it out.
+                              nullable: true
+                              type: string
+                            value:
+                              description: The taint's value, if any.
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      versions:
+                        description: The software to run.
+                        properties:
+                          controlPlane:
+                            description: Not used by drover.
+                            nullable: true
+                            type: string
+                          kubelet:
+                            description: The kubelet's version, such as 1.34.3.
+                            maxLength: 64
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a Kubernetes version with all three numbers, such as 1.34.3
+                              rule: self.matches('^v?1[.][0-9]+[.][0-9]+([-+][-+.0-9A-Za-z]*)?$')
+                        required:
+                        - kubelet
+                        type: object
+                    required:
+                    - versions
+                    type: object
+                    x-kubernetes-validations:
+                    - message: providerSpec is required; it says what to launch
+                      rule: has(self.providerSpec) || has(self.providerConfig)
+                required:
+                - spec
+                type: object
+            required:
+            - selector
+            - template
+            type: object
+            x-kubernetes-validations:
+            - message: >-
+                selector.matchLabels must match template.metadata.labels; give the template
+                every label of the selector
+              rule: "!has(self.selector.matchLabels) || self.selector.matchLabels.all(key, has(self.template.metadata) && has(self.template.metadata.labels) && key in self.template.metadata.labels && self.template.metadata.labels[key] == self.selector.matchLabels[key])"
+          status:
+            description: The state of the pool.
+            properties:
+              availableReplicas:
+                description: Machines whose Node has been Ready for minReadySeconds and is initialized.
+                format: int32
+                type: integer
+              conditions:
+                description: Available, Progressing (which says what the pool is waiting for) and Warning.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastHeartbeatTime:
+                      description: Not used by drover.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      description: The cause in words, with the cure where one is known.
+                      type: string
+                    reason:
+                      description: A stable code for the cause.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: The aspect.
+                      type: string
+                  type: object
+                type: array
+              lastProgressTime:
+                description: When an unfinished change last came nearer to its end.
+                format: date-time
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              outdatedReplicas:
+                description: Machines that a rollout has yet to remove, those that are draining included.
+                format: int32
+                type: integer
+              readyReplicas:
+                description: Machines whose Node is Ready.
+                format: int32
+                type: integer
+              replicas:
+                description: Machines that are not being deleted.
+                format: int32
+                type: integer
+              unavailableReplicas:
+                description: Machines that are wanted and not available.
+                format: int32
+                type: integer
+              updatedReplicas:
+                description: Machines of the current template.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    api-approved.kubernetes.io: unapproved, legacy API
+  name: machinesets.cluster.k8s.io
+spec:
+  group: cluster.k8s.io
+  names:
+    kind: MachineSet
+    listKind: MachineSetList
+    plural: machinesets
+    shortNames:
+    - ms
+    singular: machineset
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.replicas
+      name: Replicas
+      type: integer
+    - jsonPath: .status.availableReplicas
+      name: Available
+      type: integer
+    - jsonPath: .spec.template.spec.versions.kubelet
+      name: Kubelet
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Progressing")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.template.spec.providerSpec.value.operatingSystem
+      name: OS
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Progressing")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.ownerReferences[0].name
+      name: MachineDeployment
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A number of Machines made from one template.
+        properties:
+          spec:
+            description: What the set should be.
+            properties:
+              deletePolicy:
+                description: "Which healthy Machines a scale-down takes: Random (the default), Newest or Oldest."
+                enum:
+                - Random
+                - Newest
+                - Oldest
+                - ""
+                type: string
+              minReadySeconds:
+                description: How long a Node must be Ready before it counts as available. Default 0.
+                format: int32
+                minimum: 0
+                nullable: true
+                type: integer
+              replicas:
+                description: >-
+                  How many Machines to run. If absent, the set keeps its size; a new set starts
+                  at 1. In a MachineDeployment, scale the deployment instead.
+                format: int32
+                maximum: 10000
+                minimum: 0
+                nullable: true
+                type: integer
+              selector:
+                description: >-
+                  Labels that tell this set's Machines from others. They must match the
+                  template's labels.
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    maxProperties: 64
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: must not be empty; set matchLabels to some of the template's labels
+                  rule: >-
+                    (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                    (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+              template:
+                description: >-
+                  What each new Machine is made from. Changing it leaves existing Machines as
+                  they are.
+                properties:
+                  metadata:
+                    description: Labels and annotations for each Machine object.
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: The annotations.
+                        nullable: true
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: The labels.
+                        nullable: true
+                        type: object
+                      name:
+                        description: "In a Machine's spec, the instance's Name tag. Default: the Machine's name."
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  spec:
+                    description: The spec of each Machine.
+                    properties:
+                      configSource:
+                        description: "Not supported: Kubernetes has removed dynamic kubelet configuration."
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      metadata:
+                        description: Labels and annotations for the Node.
+                        nullable: true
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: The annotations.
+                            nullable: true
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: The labels.
+                            nullable: true
+                            type: object
+                          name:
+                            description: "In a Machine's spec, the instance's Name tag. Default: the Machine's name."
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      providerConfig:
+                        description: The older name of providerSpec.
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      providerID:
+                        description: The Machine's instance, as `aws:///<zone>/<instance id>`. drover sets it, once.
+                        nullable: true
+                        type: string
+                      providerSpec:
+                        description: What to launch.
+                        nullable: true
+                        properties:
+                          value:
+                            description: "The instance and its operating system. Keys match without regard to case. Most values may instead be `{secretKeyRef: {name, key}}` or `{configMapKeyRef: {name, key}}`, with an optional namespace."
+                            nullable: true
+                            properties:
+                              caPublicKey:
+                                description: The key of an SSH certificate authority whose users may log in.
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              cloudProvider:
+                                description: Must be aws.
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              cloudProviderSpec:
+                                description: The EC2 instance.
+                                nullable: true
+                                properties:
+                                  accessKeyId:
+                                    description: "An access key for this pool. Default: the controller's own credentials."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  ami:
+                                    description: "The image. Default: the newest for the system and architecture, pinned for the MachineSet."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  assignPublicIP:
+                                    description: Whether the instance gets a public IPv4 address. Default true.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  assumeRoleARN:
+                                    description: A role to assume for this pool.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  assumeRoleExternalID:
+                                    description: The external id that the role asks for.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  availabilityZone:
+                                    description: "The zone. Default: the subnet's."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  diskIops:
+                                    description: >-
+                                      The root volume's IOPS. Required for io1 and io2, optional for gp3, otherwise
+                                      ignored.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  diskSize:
+                                    description: The root volume's size in GiB. Default 50.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  diskThroughput:
+                                    description: A gp3 root volume's throughput in MiB/s.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  diskType:
+                                    description: >-
+                                      gp3, gp2, io1, io2 or standard. Default standard, as upstream has it; gp3 suits
+                                      most.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  ebsVolumeEncrypted:
+                                    description: "Whether volumes are encrypted. Default: the account's setting."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  extraVolumes:
+                                    description: >-
+                                      More disks. Each has deviceName, and either virtualName (instance store, such
+                                      as ephemeral0) or diskSize with optional diskType (default gp3), diskIops,
+                                      diskThroughput, ebsVolumeEncrypted and kmsKeyId.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  fallbackInstanceTypes:
+                                    description: Types to try, in order, when EC2 has no capacity for instanceType.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  instanceMetadataOptions:
+                                    description: >-
+                                      httpTokens (required or optional; default required where the kubelet allows it)
+                                      and httpPutResponseHopLimit (default 3).
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  instanceProfile:
+                                    description: "The name or ARN of the IAM instance profile. Default: none, with a warning."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  instanceType:
+                                    description: The instance type. Required.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  isSpotInstance:
+                                    description: Whether to launch spot instances. Default false.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  keyName:
+                                    description: An EC2 key pair.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  kmsKeyId:
+                                    description: The KMS key for volumes. It implies encryption.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  region:
+                                    description: The AWS region. Required.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  secretAccessKey:
+                                    description: The access key's secret. Give it by secretKeyRef.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  securityGroupIDs:
+                                    description: "The security groups. Default: those of the cluster's workers, else the one with the cluster tag, else the VPC's default; pinned for the MachineSet."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  sourceDestCheck:
+                                    description: >-
+                                      Set it to false for a CNI that routes pod addresses, such as Calico. Default
+                                      true.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  spotInstanceConfig:
+                                    description: maxPrice, persistentRequest, interruptionBehavior and fallbackToOnDemand.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  spotInstanceInterruptionBehavior:
+                                    description: The same as spotInstanceConfig.interruptionBehavior.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  spotInstanceMaxPrice:
+                                    description: The same as spotInstanceConfig.maxPrice.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  spotInstancePersistentRequest:
+                                    description: The same as spotInstanceConfig.persistentRequest.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  subnetId:
+                                    description: "The subnet. Default: one found by VPC, zone and cluster tag, pinned for the MachineSet."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  subnetIds:
+                                    description: Subnets to spread the pool over, evenly by zone. Use it in place of subnetId.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  tags:
+                                    description: Tags for the instance, its volumes, its network interface and its spot request.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  vpcId:
+                                    description: "The VPC. Default: the subnet's."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              network:
+                                description: Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4.
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              operatingSystem:
+                                description: ubuntu, debian, amzn2023, amzn2, rockylinux, rhel or flatcar. Required.
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              operatingSystemSpec:
+                                description: "Settings for the node's software: upgrades, proxy, registries, your own commands."
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              overwriteCloudConfig:
+                                description: The cloud config file of a kubelet that uses the in-tree provider.
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              sshPublicKeys:
+                                description: A list of authorized_keys lines for the image's default user.
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          valueFrom:
+                            description: Not used by drover.
+                            nullable: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      taints:
+                        description: Taints for the Node.
+                        items:
+                          description: A taint for the Node.
+                          properties:
+                            effect:
+                              description: NoSchedule, PreferNoSchedule or NoExecute.
+                              type: string
+                            key:
+                              description: The taint's key.
+                              type: string
+                            timeAdded:
+                              description: When a NoExecute taint was added. Leave it out.
+                              nullable: true
+                              type: string
+                            value:
+                              description: The taint's value, if any.
+                              type: string
+                          type: object
+                        nullable: true
+                        type: array
+                      versions:
+                        description: The software to run.
+                        properties:
+                          controlPlane:
+                            description: Not used by drover.
+                            nullable: true
+                            type: string
+                          kubelet:
+                            description: The kubelet's version, such as 1.34.3.
+                            maxLength: 64
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a Kubernetes version with all three numbers, such as 1.34.3
+                              rule: self.matches('^v?1[.][0-9]+[.][0-9]+([-+][-+.0-9A-Za-z]*)?$')
+                        required:
+                        - kubelet
+                        type: object
+                    required:
+                    - versions
+                    type: object
+                    x-kubernetes-validations:
+                    - message: providerSpec is required; it says what to launch
+                      rule: has(self.providerSpec) || has(self.providerConfig)
+                required:
+                - spec
+                type: object
+            required:
+            - selector
+            - template
+            type: object
+            x-kubernetes-validations:
+            - message: >-
+                selector.matchLabels must match template.metadata.labels; give the template
+                every label of the selector
+              rule: "!has(self.selector.matchLabels) || self.selector.matchLabels.all(key, has(self.template.metadata) && has(self.template.metadata.labels) && key in self.template.metadata.labels && self.template.metadata.labels[key] == self.selector.matchLabels[key])"
+          status:
+            description: The state of the set.
+            properties:
+              availableReplicas:
+                description: Machines whose Node has been Ready for minReadySeconds and is initialized.
+                format: int32
+                type: integer
+              conditions:
+                description: Available, Progressing (which says what the set is waiting for) and Warning.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastHeartbeatTime:
+                      description: Not used by drover.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      description: The cause in words, with the cure where one is known.
+                      type: string
+                    reason:
+                      description: A stable code for the cause.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: The aspect.
+                      type: string
+                  type: object
+                type: array
+              errorMessage:
+                description: Not used by drover.
+                nullable: true
+                type: string
+              errorReason:
+                description: Not used by drover.
+                nullable: true
+                type: string
+              fullyLabeledReplicas:
+                description: Machines that have all of the template's labels.
+                format: int32
+                type: integer
+              lastFailure:
+                description: >-
+                  Why the last Machine that failed before joining did so. Cleared when a later
+                  one joins.
+                nullable: true
+                properties:
+                  attempts:
+                    description: >-
+                      How many attempts in a row have failed. Each one lengthens the wait before the
+                      next.
+                    format: int32
+                    type: integer
+                  machine:
+                    description: The Machine that failed. It may be gone.
+                    type: string
+                  message:
+                    description: The cause in words.
+                    type: string
+                  reason:
+                    description: A stable code for the cause.
+                    type: string
+                  time:
+                    description: When the failure was noted.
+                    format: date-time
+                    type: string
+                type: object
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              readyReplicas:
+                description: Machines whose Node is Ready.
+                format: int32
+                type: integer
+              replicas:
+                description: Machines that are not being deleted.
+                format: int32
+                type: integer
+              vacated:
+                description: Machines that have left and whose replacements are still to be made.
+                items:
+                  properties:
+                    lost:
+                      description: >-
+                        Whether it was lost rather than rolled. Its zone then matters more than an even
+                        spread.
+                      type: boolean
+                    name:
+                      description: Its name.
+                      type: string
+                    zone:
+                      description: Its zone, which the replacement prefers because EBS volumes cannot move.
+                      type: string
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    api-approved.kubernetes.io: unapproved, legacy API
+  name: machines.cluster.k8s.io
+spec:
+  group: cluster.k8s.io
+  names:
+    kind: Machine
+    listKind: MachineList
+    plural: machines
+    shortNames:
+    - ma
+    singular: machine
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.nodeRef.name
+      name: Node
+      type: string
+    - jsonPath: .status.instance.id
+      name: Instance
+      type: string
+    - jsonPath: .status.instance.zone
+      name: Zone
+      type: string
+    - jsonPath: .spec.versions.kubelet
+      name: Kubelet
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.instance.type
+      name: Type
+      priority: 1
+      type: string
+    - jsonPath: .status.addresses[?(@.type=="InternalIP")].address
+      name: Address
+      priority: 1
+      type: string
+    - jsonPath: .spec.providerSpec.value.operatingSystem
+      name: OS
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.status=="False")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One EC2 instance and its Node.
+        properties:
+          spec:
+            description: What the Machine should be.
+            properties:
+              configSource:
+                description: "Not supported: Kubernetes has removed dynamic kubelet configuration."
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              metadata:
+                description: Labels and annotations for the Node.
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: The annotations.
+                    nullable: true
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: The labels.
+                    nullable: true
+                    type: object
+                  name:
+                    description: "In a Machine's spec, the instance's Name tag. Default: the Machine's name."
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              providerConfig:
+                description: The older name of providerSpec.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              providerID:
+                description: The Machine's instance, as `aws:///<zone>/<instance id>`. drover sets it, once.
+                nullable: true
+                type: string
+              providerSpec:
+                description: What to launch.
+                nullable: true
+                properties:
+                  value:
+                    description: "The instance and its operating system. Keys match without regard to case. Most values may instead be `{secretKeyRef: {name, key}}` or `{configMapKeyRef: {name, key}}`, with an optional namespace."
+                    nullable: true
+                    properties:
+                      caPublicKey:
+                        description: The key of an SSH certificate authority whose users may log in.
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      cloudProvider:
+                        description: Must be aws.
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      cloudProviderSpec:
+                        description: The EC2 instance.
+                        nullable: true
+                        properties:
+                          accessKeyId:
+                            description: "An access key for this pool. Default: the controller's own credentials."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          ami:
+                            description: "The image. Default: the newest for the system and architecture, pinned for the MachineSet."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          assignPublicIP:
+                            description: Whether the instance gets a public IPv4 address. Default true.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          assumeRoleARN:
+                            description: A role to assume for this pool.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          assumeRoleExternalID:
+                            description: The external id that the role asks for.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          availabilityZone:
+                            description: "The zone. Default: the subnet's."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          diskIops:
+                            description: >-
+                              The root volume's IOPS. Required for io1 and io2, optional for gp3, otherwise
+                              ignored.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          diskSize:
+                            description: The root volume's size in GiB. Default 50.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          diskThroughput:
+                            description: A gp3 root volume's throughput in MiB/s.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          diskType:
+                            description: >-
+                              gp3, gp2, io1, io2 or standard. Default standard, as upstream has it; gp3 suits
+                              most.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          ebsVolumeEncrypted:
+                            description: "Whether volumes are encrypted. Default: the account's setting."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          extraVolumes:
+                            description: >-
+                              More disks. Each has deviceName, and either virtualName (instance store, such
+                              as ephemeral0) or diskSize with optional diskType (default gp3), diskIops,
+                              diskThroughput, ebsVolumeEncrypted and kmsKeyId.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          fallbackInstanceTypes:
+                            description: Types to try, in order, when EC2 has no capacity for instanceType.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          instanceMetadataOptions:
+                            description: >-
+                              httpTokens (required or optional; default required where the kubelet allows it)
+                              and httpPutResponseHopLimit (default 3).
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          instanceProfile:
+                            description: "The name or ARN of the IAM instance profile. Default: none, with a warning."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          instanceType:
+                            description: The instance type. Required.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          isSpotInstance:
+                            description: Whether to launch spot instances. Default false.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          keyName:
+                            description: An EC2 key pair.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          kmsKeyId:
+                            description: The KMS key for volumes. It implies encryption.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          region:
+                            description: The AWS region. Required.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          secretAccessKey:
+                            description: The access key's secret. Give it by secretKeyRef.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          securityGroupIDs:
+                            description: "The security groups. Default: those of the cluster's workers, else the one with the cluster tag, else the VPC's default; pinned for the MachineSet."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          sourceDestCheck:
+                            description: >-
+                              Set it to false for a CNI that routes pod addresses, such as Calico. Default
+                              true.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          spotInstanceConfig:
+                            description: maxPrice, persistentRequest, interruptionBehavior and fallbackToOnDemand.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          spotInstanceInterruptionBehavior:
+                            description: The same as spotInstanceConfig.interruptionBehavior.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          spotInstanceMaxPrice:
+                            description: The same as spotInstanceConfig.maxPrice.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          spotInstancePersistentRequest:
+                            description: The same as spotInstanceConfig.persistentRequest.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          subnetId:
+                            description: "The subnet. Default: one found by VPC, zone and cluster tag, pinned for the MachineSet."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          subnetIds:
+                            description: Subnets to spread the pool over, evenly by zone. Use it in place of subnetId.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          tags:
+                            description: Tags for the instance, its volumes, its network interface and its spot request.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          vpcId:
+                            description: "The VPC. Default: the subnet's."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      network:
+                        description: Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4.
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      operatingSystem:
+                        description: ubuntu, debian, amzn2023, amzn2, rockylinux, rhel or flatcar. Required.
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      operatingSystemSpec:
+                        description: "Settings for the node's software: upgrades, proxy, registries, your own commands."
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      overwriteCloudConfig:
+                        description: The cloud config file of a kubelet that uses the in-tree provider.
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      sshPublicKeys:
+                        description: A list of authorized_keys lines for the image's default user.
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  valueFrom:
+                    description: Not used by drover.
+                    nullable: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              taints:
+                description: Taints for the Node.
+                items:
+                  description: A taint for the Node.
+                  properties:
+                    effect:
+                      description: NoSchedule, PreferNoSchedule or NoExecute.
+                      type: string
+                    key:
+                      description: The taint's key.
+                      type: string
+                    timeAdded:
+                      description: When a NoExecute taint was added. Leave it out.
+                      nullable: true
+                      type: string
+                    value:
+                      description: The taint's value, if any.
+                      type: string
+                  type: object
+                nullable: true
+                type: array
+              versions:
+                description: The software to run.
+                properties:
+                  controlPlane:
+                    description: Not used by drover.
+                    nullable: true
+                    type: string
+                  kubelet:
+                    description: The kubelet's version, such as 1.34.3.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a Kubernetes version with all three numbers, such as 1.34.3
+                      rule: self.matches('^v?1[.][0-9]+[.][0-9]+([-+][-+.0-9A-Za-z]*)?$')
+                required:
+                - kubelet
+                type: object
+            required:
+            - versions
+            type: object
+            x-kubernetes-validations:
+            - message: providerSpec is required; it says what to launch
+              rule: has(self.providerSpec) || has(self.providerConfig)
+            - message: >-
+                providerID cannot change once it is set; delete the Machine to replace its
+                instance
+              rule: "!has(oldSelf.providerID) || oldSelf.providerID == '' || (has(self.providerID) && self.providerID == oldSelf.providerID)"
+            - message: >-
+                versions.kubelet cannot change after the launch; change it on the
+                MachineDeployment, or make a new Machine
+              rule: "!has(oldSelf.providerID) || oldSelf.providerID == '' || self.versions.kubelet == oldSelf.versions.kubelet"
+          status:
+            description: The state of the Machine.
+            properties:
+              addresses:
+                description: The instance's addresses.
+                items:
+                  properties:
+                    address:
+                      description: The address or name.
+                      type: string
+                    type:
+                      description: InternalIP, InternalDNS, ExternalIP or ExternalDNS.
+                      type: string
+                  type: object
+                type: array
+              conditions:
+                description: >-
+                  Launched and Ready; Warning while EC2 refuses its tags; during deletion also
+                  Drained and Terminated.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastHeartbeatTime:
+                      description: Not used by drover.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      description: The cause in words, with the cure where one is known.
+                      type: string
+                    reason:
+                      description: A stable code for the cause.
+                      type: string
+                    status:
+                      description: True or False.
+                      type: string
+                    type:
+                      description: The aspect.
+                      type: string
+                  type: object
+                type: array
+              errorMessage:
+                description: Why the launch is being refused.
+                nullable: true
+                type: string
+              errorReason:
+                description: CreateError while a launch is being refused. drover keeps trying.
+                nullable: true
+                type: string
+              failureMessage:
+                description: Why the Machine has failed for good.
+                nullable: true
+                type: string
+              failureReason:
+                description: A stable code for why the Machine has failed for good.
+                nullable: true
+                type: string
+              instance:
+                description: The Machine's one EC2 instance.
+                nullable: true
+                properties:
+                  id:
+                    description: The instance id.
+                    type: string
+                  launch:
+                    description: >-
+                      The client token of its launch. Absent if drover did not launch it for this
+                      object.
+                    nullable: true
+                    type: string
+                  launchedAt:
+                    description: When EC2 launched it.
+                    format: date-time
+                    type: string
+                  nodeName:
+                    description: "The name that its Node must have: EC2's private DNS name."
+                    type: string
+                  spot:
+                    description: Whether it is a spot instance.
+                    type: boolean
+                  spotRequest:
+                    description: A persistent spot request that must be cancelled before the instance goes.
+                    nullable: true
+                    type: string
+                  tags:
+                    additionalProperties:
+                      type: string
+                    description: The spec's tags as last put on the instance.
+                    type: object
+                  tokenID:
+                    description: The public half of its launch's bootstrap token.
+                    nullable: true
+                    type: string
+                  type:
+                    description: The instance type.
+                    type: string
+                  zone:
+                    description: The availability zone.
+                    type: string
+                type: object
+              lastOperation:
+                description: Not used by drover.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              lastUpdated:
+                description: Not used by drover.
+                format: date-time
+                nullable: true
+                type: string
+              nodeRef:
+                description: The Node, once it has registered.
+                nullable: true
+                properties:
+                  apiVersion:
+                    description: API version of the referent.
+                    type: string
+                  fieldPath:
+                    description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                    type: string
+                  kind:
+                    description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                    type: string
+                  name:
+                    description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                    type: string
+                  namespace:
+                    description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                    type: string
+                  resourceVersion:
+                    description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                    type: string
+                  uid:
+                    description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                    type: string
+                type: object
+              phase:
+                description: Pending, Provisioning, Running, Deleting or Failed.
+                type: string
+              pool:
+                description: What the Machine's deployment or set has decided for it.
+                properties:
+                  outdated:
+                    description: Whether the Machine is due to be replaced.
+                    type: boolean
+                  policy:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      The pool's annotations that concern single Machines. The copy serves when the
+                      pool is gone.
+                    type: object
+                  predecessor:
+                    description: The Machine that this one replaces.
+                    nullable: true
+                    properties:
+                      lost:
+                        description: >-
+                          Whether it was lost rather than rolled. Its zone then matters more than an even
+                          spread.
+                        type: boolean
+                      name:
+                        description: Its name.
+                        type: string
+                      zone:
+                        description: Its zone, which the replacement prefers because EBS volumes cannot move.
+                        type: string
+                    type: object
+                  retired:
+                    description: >-
+                      Why the pool is removing the Machine. It counts against maxSurge until it is
+                      gone.
+                    nullable: true
+                    type: string
+                type: object
+              providerStatus:
+                description: Not used by drover.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              versions:
+                description: The version that the Node reports.
+                nullable: true
+                properties:
+                  controlPlane:
+                    description: Not used by drover.
+                    nullable: true
+                    type: string
+                  kubelet:
+                    description: The kubelet's version, such as 1.34.3.
+                    maxLength: 64
+                    type: string
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources: {}

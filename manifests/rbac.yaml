@@ -1,0 +1,112 @@
+# What the controller may do, and what lets its nodes join.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: drover
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drover
+rules:
+  - apiGroups: [cluster.k8s.io]
+    resources: [machinedeployments]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [cluster.k8s.io]
+    resources: [machinesets, machines]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [cluster.k8s.io]
+    resources: [machinedeployments/status, machinesets/status]
+    verbs: [patch]
+  # For owner references that block deletion, where the API server enforces that.
+  - apiGroups: [cluster.k8s.io]
+    resources: [machinedeployments/finalizers, machinesets/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/eviction, events]
+    verbs: [create]
+  # A spec may refer to a Secret or ConfigMap in any namespace. kube-public/cluster-info is read too.
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [list, watch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests/approval]
+    verbs: [patch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [signers]
+    resourceNames: [kubernetes.io/kube-apiserver-client-kubelet, kubernetes.io/kubelet-serving]
+    verbs: [approve]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drover
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drover}
+subjects:
+  - {kind: ServiceAccount, name: drover, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: drover
+  namespace: kube-system
+rules:
+  # Bootstrap tokens and launch records.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kube-dns]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [machine-controller]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: drover
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drover}
+subjects:
+  - {kind: ServiceAccount, name: drover, namespace: kube-system}
+---
+# A token may ask for a certificate. It gets no blanket approval: drover judges each request.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drover:node-bootstrapper
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:node-bootstrapper"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:drover"}
+---
+# A node that has joined may renew its own client certificate.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drover:node-certificate-renewal
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:certificates.k8s.io:certificatesigningrequests:selfnodeclient
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}

@@ -1,0 +1,149 @@
+//! The Machine kind.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{
+    machine_set::MachineSet,
+    names::{self, annotation, label},
+    node_spec::NodeSpec,
+    object::{Key, Kind, Meta, Object, Wire, typed},
+    policy::Policy,
+    status::{Cause, MachineStatus},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Machine {
+    pub meta: Meta,
+    pub spec: Arc<NodeSpec>,
+    /// `spec.metadata.name`.
+    pub instance_name: Option<String>,
+    pub provider_id: Option<String>,
+    pub status: MachineStatus,
+}
+
+impl Object for Machine {
+    const KIND: Kind = Kind { api_version: names::API_VERSION, name: "Machine", plural: "machines" };
+    type Spec = Value;
+    type Status = Value;
+
+    fn decode(mut wire: Wire<Value, Value>) -> Self {
+        let take = |fields: Option<&mut Value>, name: &str| {
+            let value = fields?.as_object_mut()?.remove(name)?;
+            value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+        };
+        let provider_id = take(Some(&mut wire.spec), "providerID");
+        let instance_name = take(wire.spec.get_mut("metadata"), "name");
+        let meta = Meta::from(wire.metadata);
+        // Whatever else is unreadable, a Machine that has joined must not look as if it never had.
+        let status = typed(&wire.status).unwrap_or_else(|_| MachineStatus {
+            node_ref: typed(&wire.status["nodeRef"]).unwrap_or_default(),
+            ..MachineStatus::default()
+        });
+        Self { spec: NodeSpec::read(wire.spec, &meta.key.namespace), meta, instance_name, provider_id, status }
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn body(&self) -> Value {
+        let mut spec = self.spec.stored();
+        if let Some(id) = &self.provider_id {
+            spec["providerID"] = json!(id);
+        }
+        json!({ "spec": spec, "status": self.status })
+    }
+}
+
+/// The instance id in a provider id, which cloud-provider-aws takes from the last segment.
+pub fn instance_id_in(provider_id: &str) -> Option<&str> {
+    let id = provider_id.rsplit('/').next()?;
+    let is_aws = provider_id.starts_with("aws://") || id == provider_id;
+    let digits = id.strip_prefix("i-").filter(|digits| (1..=32).contains(&digits.len()))?;
+    (is_aws && digits.chars().all(|c| c.is_ascii_alphanumeric())).then_some(id)
+}
+
+/// The zone in a provider id of the form `aws:///<zone>/<instance id>`.
+pub fn zone_in(provider_id: &str) -> Option<&str> {
+    provider_id.strip_prefix("aws:///")?.split_once('/').map(|(zone, _)| zone).filter(|zone| !zone.is_empty())
+}
+
+impl Machine {
+    /// Kept outside the status, which a restore from backup drops.
+    fn aws_provider_id(&self) -> Option<&str> {
+        let candidates = [self.provider_id.as_deref(), self.meta.annotation(annotation::PROVIDER_ID)];
+        candidates.into_iter().flatten().find(|id| instance_id_in(id).is_some())
+    }
+
+    pub fn instance_id(&self) -> Option<&str> {
+        instance_id_in(self.aws_provider_id()?)
+    }
+
+    pub fn zone(&self) -> Option<&str> {
+        zone_in(self.aws_provider_id()?).or_else(|| Some(&self.status.instance.as_ref()?.zone))
+    }
+
+    pub fn token_id(&self) -> Option<&str> {
+        self.status.instance.as_ref()?.token_id.as_deref()
+    }
+
+    pub fn node_name(&self) -> Option<&str> {
+        self.status.node_ref.as_ref()?.name.as_deref()
+    }
+
+    /// Whether a Node has ever registered for it.
+    pub fn has_joined(&self) -> bool {
+        self.node_name().is_some()
+    }
+
+    pub fn failure(&self) -> Option<Cause> {
+        let reason = self.status.failure_reason.as_deref()?;
+        Some(Cause::new(reason, self.status.failure_message.as_deref().unwrap_or_default()))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.status.failure_reason.is_some()
+    }
+
+    /// Whether it is being deleted, or is about to be.
+    pub fn is_leaving(&self) -> bool {
+        self.meta.deleted.is_some() || self.status.pool.retired.is_some()
+    }
+
+    /// Whether it belongs to another controller, or waits for one.
+    pub fn is_ignored(&self) -> bool {
+        self.meta.annotation(annotation::INITIALIZERS).is_some()
+            || self.meta.labels.get(label::CONTROLLER).is_some_and(|name| !name.is_empty())
+    }
+
+    /// Whether drover would know of any instance that was launched for it.
+    pub fn is_managed(&self) -> bool {
+        self.meta.annotation(annotation::MANAGED).is_some() && self.meta.has_finalizer(names::finalizer::INSTANCE)
+    }
+
+    pub fn awaits_launch(&self) -> bool {
+        let is_unbound = self.provider_id.is_none() && self.instance_id().is_none();
+        is_unbound && self.is_managed() && !self.is_leaving() && !self.has_failed() && !self.is_ignored()
+    }
+
+    /// Whether its launch's bootstrap token must stay valid for its sake.
+    pub fn awaits_join(&self) -> bool {
+        self.instance_id().is_some() && !self.has_joined() && !self.is_leaving() && !self.has_failed()
+    }
+
+    pub fn set_key(&self) -> Option<Key> {
+        self.meta.controller_of_kind::<MachineSet>().map(|set| Key::new(&self.meta.key.namespace, &set.name))
+    }
+
+    /// The UID under which its launches are recorded: its set's, else its own.
+    pub fn launch_owner(&self) -> &str {
+        self.meta.controller_of_kind::<MachineSet>().map_or(&self.meta.uid, |set| &set.uid)
+    }
+
+    /// Its pool's policy, with its own annotations on top.
+    pub fn policy(&self) -> Policy {
+        Policy::for_machine(&self.status.pool.policy, &self.meta.annotations)
+    }
+}

@@ -1,0 +1,223 @@
+//! A Machine's spec and a template, parsed once and shared.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fmt,
+    sync::{Arc, LazyLock, Weak},
+};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::{
+    config_var::{Reference, Referenced},
+    fields::Reading,
+    host::Taint,
+    labels, limits,
+    names::{annotation, label},
+    normalise,
+    object::{TextMap, typed},
+    problem::{Problems, quoted},
+    provider::ProviderSpec,
+    schema,
+    version::KubeVersion,
+};
+
+/// What a Machine should be, less what sets it apart from its siblings: its name and its instance.
+pub struct NodeSpec {
+    pub labels: TextMap,
+    pub annotations: TextMap,
+    pub taints: Vec<Taint>,
+    pub kubelet: Option<KubeVersion>,
+    /// As far as it can be known without reading references.
+    pub provider: ProviderSpec,
+    pub references: BTreeSet<Reference>,
+    /// Their fields are relative to the spec.
+    pub problems: Problems,
+    namespace: String,
+    stored: Value,
+    /// The normal form of what only a new instance can change.
+    fixed: String,
+    /// The normal form of what can change on a running node.
+    mutable: String,
+}
+
+impl PartialEq for NodeSpec {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || (self.namespace == other.namespace && self.stored == other.stored)
+    }
+}
+
+impl fmt::Debug for NodeSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NodeSpec").field("kubelet", &self.kubelet).finish_non_exhaustive()
+    }
+}
+
+/// Thousands of Machines have one spec between them, so each distinct spec is parsed and held once.
+static SHARED: LazyLock<Mutex<HashMap<String, Weak<NodeSpec>>>> = LazyLock::new(Mutex::default);
+
+impl NodeSpec {
+    pub fn read(stored: Value, namespace: &str) -> Arc<Self> {
+        let text = format!("{namespace} {stored}");
+        if let Some(known) = SHARED.lock().get(&text).and_then(Weak::upgrade) {
+            return known;
+        }
+        let spec = Arc::new(Self::parse(stored, namespace, text.len()));
+        let mut shared = SHARED.lock();
+        shared.retain(|_, spec| spec.strong_count() > 0);
+        shared.insert(text, Arc::downgrade(&spec));
+        spec
+    }
+
+    fn parse(stored: Value, namespace: &str, bytes: usize) -> Self {
+        let mut problems = Problems::default();
+        let wire: schema::MachineSpec = typed(&stored).map_err(|problem| problems.0.push(problem)).unwrap_or_default();
+        let metadata = wire.metadata.unwrap_or_default();
+        let (labels, annotations) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        let taints = wire.taints.unwrap_or_default();
+
+        let version = &wire.versions.kubelet;
+        let kubelet: Option<KubeVersion> =
+            version.parse().map_err(|why| problems.add("versions.kubelet", format!("{} {why}", quoted(version)))).ok();
+        if wire.config_source.is_some() {
+            problems.add("configSource", "Kubernetes has removed dynamic kubelet configuration; remove this field");
+        }
+        if wire.provider_id.is_some_and(|id| !id.is_empty()) {
+            problems.add("providerID", "names one instance, so it cannot be in a template; remove it");
+        }
+        let (provider, found, references) = read_provider(&stored, namespace, None);
+        if bytes > limits::SPEC_BYTES {
+            let cure = "move long values to a ConfigMap and refer to them";
+            problems.add("providerSpec", format!("the spec has {bytes} bytes, over {}; {cure}", limits::SPEC_BYTES));
+        } else {
+            labels::check_metadata(&labels, &annotations, &mut problems);
+            labels::check_taints(&taints, &mut problems);
+            problems.0.extend(found.0);
+        }
+
+        let normal =
+            |source: Option<schema::ProviderSource>| Some(normalise::provider_spec(&source?.value?, namespace));
+        let (launched, tags) = match (normal(wire.provider_spec), normal(wire.provider_config)) {
+            (Some(new), Some(old)) if new != old => {
+                problems.add("providerConfig", "is the older name of providerSpec, and the two differ; remove one");
+                new
+            }
+            (new, old) => new.or(old).unwrap_or_default(),
+        };
+        // Upstream's webhook adds these to some objects and not to others.
+        let is_own = |key: &String| key != label::OPERATING_SYSTEM && key != label::SPOT;
+        let own_labels: Vec<_> = labels.iter().filter(|(key, _)| is_own(key)).collect();
+        let sorted_taints: BTreeSet<_> = taints.iter().map(Taint::to_string).collect();
+        let version = kubelet.as_ref().map_or_else(|| version.clone(), KubeVersion::to_string);
+        let fixed = json!([version, launched]).to_string();
+        let mutable = json!([own_labels, annotations, sorted_taints, tags]).to_string();
+        let namespace = namespace.to_owned();
+        Self { labels, annotations, taints, kubelet, provider, references, problems, namespace, stored, fixed, mutable }
+    }
+
+    /// The provider spec with its references filled in.
+    pub fn resolve(&self, referenced: &Referenced) -> Result<ProviderSpec, Problems> {
+        self.problems.clone().or_value(())?;
+        let (provider, problems, _) = read_provider(&self.stored, &self.namespace, Some(referenced));
+        problems.or_value(provider)
+    }
+
+    /// Whether the two differ at most in Node labels, annotations, taints and EC2 tags.
+    pub fn launches_like(&self, other: &Self) -> bool {
+        self.fixed == other.fixed
+    }
+
+    pub fn means_the_same_as(&self, other: &Self) -> bool {
+        self.launches_like(other) && self.mutable == other.mutable
+    }
+
+    /// The spec for a set or Machine made from this one. It says `providerSpec` even where this says `providerConfig`.
+    pub fn for_child(self: &Arc<Self>) -> Arc<Self> {
+        if self.stored.get("providerConfig").is_none() {
+            return Arc::clone(self);
+        }
+        let mut stored = self.stored.clone();
+        let old = stored.as_object_mut().and_then(|fields| fields.remove("providerConfig")).unwrap_or_default();
+        if stored["providerSpec"]["value"].is_null() {
+            stored["providerSpec"] = old;
+        }
+        Self::read(stored, &self.namespace)
+    }
+
+    pub(super) fn stored(&self) -> Value {
+        if self.stored.is_object() { self.stored.clone() } else { json!({}) }
+    }
+}
+
+fn read_provider(
+    spec: &Value,
+    namespace: &str,
+    referenced: Option<&Referenced>,
+) -> (ProviderSpec, Problems, BTreeSet<Reference>) {
+    let is_old_form = spec["providerSpec"]["value"].is_null() && !spec["providerConfig"]["value"].is_null();
+    let name = if is_old_form { "providerConfig" } else { "providerSpec" };
+    let reading = Reading::new(namespace, referenced);
+    let provider = ProviderSpec::read(&reading.object(format!("{name}.value"), Some(&spec[name]["value"])));
+    let (problems, references) = reading.finish();
+    (provider, problems, references)
+}
+
+/// What a deployment or set makes its Machines from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template {
+    pub labels: TextMap,
+    pub annotations: TextMap,
+    pub spec: Arc<NodeSpec>,
+}
+
+impl Template {
+    /// Adds what is wrong to `problems`, with fields relative to the deployment or set.
+    pub fn read(stored: &Value, namespace: &str, problems: &mut Problems) -> Self {
+        let mut found = Problems::default();
+        let wire: schema::Template = typed(stored).map_err(|problem| found.0.push(problem)).unwrap_or_default();
+        let metadata = wire.metadata.unwrap_or_default();
+        let template = Self {
+            labels: metadata.labels.unwrap_or_default(),
+            annotations: metadata.annotations.unwrap_or_default(),
+            spec: NodeSpec::read(wire.spec, namespace),
+        };
+        labels::check_metadata(&template.labels, &template.annotations, &mut found);
+        for key in [annotation::REPLACE, annotation::INTERRUPTED, annotation::PROVIDER_ID] {
+            if template.annotations.contains_key(key) {
+                found
+                    .add(format!("metadata.annotations[{key}]"), "is for single Machines; remove it from the template");
+            }
+        }
+        found.0.extend(template.spec.problems.below("spec").0);
+        problems.0.extend(found.below("spec.template").0);
+        template
+    }
+
+    fn own_labels(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.labels.iter().filter(|(key, _)| *key != label::TEMPLATE_HASH)
+    }
+
+    pub fn launches_like(&self, other: &Self) -> bool {
+        self.own_labels().eq(other.own_labels())
+            && self.annotations == other.annotations
+            && self.spec.launches_like(&other.spec)
+    }
+
+    pub fn means_the_same_as(&self, other: &Self) -> bool {
+        self.launches_like(other) && self.spec.means_the_same_as(&other.spec)
+    }
+
+    /// Text that is the same for templates that mean the same. It is for naming sets, never for matching them.
+    pub fn fingerprint(&self) -> String {
+        json!([self.own_labels().collect::<Vec<_>>(), self.annotations, self.spec.fixed, self.spec.mutable]).to_string()
+    }
+
+    pub(super) fn stored(&self) -> Value {
+        let mut stored = json!({ "metadata": { "labels": self.labels }, "spec": self.spec.stored() });
+        if !self.annotations.is_empty() {
+            stored["metadata"]["annotations"] = json!(self.annotations);
+        }
+        stored
+    }
+}

@@ -1,0 +1,128 @@
+//! Pool policy: the `drover/...` annotations.
+
+use std::time::Duration;
+
+use super::{
+    fields::choose,
+    names::annotation::{self as name, PREFIX},
+    object::TextMap,
+    problem::{Problems, nearest, quoted},
+    time::parse_duration,
+    window::Window,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DeletePolicy {
+    #[default]
+    Random,
+    Newest,
+    Oldest,
+}
+
+impl DeletePolicy {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        choose(text, &[("Random", Self::Random), ("Newest", Self::Newest), ("Oldest", Self::Oldest)])
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DrainTimeout {
+    /// What `--skip-eviction-after` says.
+    #[default]
+    Unset,
+    Never,
+    After(Duration),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    pub delete_policy: Option<DeletePolicy>,
+    pub drain_timeout: DrainTimeout,
+    pub in_place: bool,
+    /// Whether edits of the Node's labels, annotations and taints are undone.
+    pub reconcile_node_metadata: bool,
+    pub repair_after: Option<Duration>,
+    pub max_age: Option<Duration>,
+    pub maintenance_window: Option<Window>,
+    pub allow_newer_kubelet: bool,
+}
+
+/// The annotations that a pool hands down to its Machines.
+const FOR_MACHINES: [&str; 3] = [name::DRAIN_TIMEOUT, name::NODE_METADATA, name::ALLOW_NEWER_KUBELET];
+
+const KNOWN: [&str; 11] = [
+    name::DELETE_POLICY,
+    name::DRAIN_TIMEOUT,
+    name::PROTECT,
+    name::IN_PLACE,
+    name::NODE_METADATA,
+    name::REPAIR_AFTER,
+    name::MAX_AGE,
+    name::MAINTENANCE_WINDOW,
+    name::ALLOW_NEWER_KUBELET,
+    name::NAMES_USED,
+    name::PINNED,
+];
+
+impl Policy {
+    /// A value that cannot be read is reported and gives the setting that destroys least.
+    pub fn read(annotations: &TextMap, problems: &mut Problems) -> Self {
+        let mut policy = Self::default();
+        for (key, text) in annotations.iter().filter(|(key, text)| key.starts_with(PREFIX) && !text.is_empty()) {
+            if let Err(why) = policy.set(key, text) {
+                problems.add(format!("metadata.annotations[{key}]"), why);
+            }
+        }
+        if policy.maintenance_window.is_none()
+            && annotations.get(name::MAINTENANCE_WINDOW).is_some_and(|w| !w.is_empty())
+        {
+            policy.max_age = None;
+        }
+        policy
+    }
+
+    fn set(&mut self, key: &str, text: &str) -> Result<(), String> {
+        let explain = |why: String| format!("{} {why}", quoted(text));
+        // Exactly these two spellings, because the admission policy for `drover/protect` compares text.
+        let flag = || text.parse::<bool>().map_err(|_| explain("is not a boolean; use \"true\" or \"false\"".into()));
+        let period = || match text {
+            "never" => Ok(None),
+            _ => parse_duration(text).map(|period| Some(period).filter(|period| !period.is_zero())).map_err(explain),
+        };
+        match key {
+            name::DELETE_POLICY => self.delete_policy = Some(DeletePolicy::parse(text).map_err(explain)?),
+            name::DRAIN_TIMEOUT => {
+                self.drain_timeout = DrainTimeout::Never;
+                self.drain_timeout = period()?.map_or(DrainTimeout::Never, DrainTimeout::After);
+            }
+            name::PROTECT => drop(flag()?),
+            name::IN_PLACE => self.in_place = flag()?,
+            name::NODE_METADATA => {
+                let modes = [("EnsureExists", false), ("Reconcile", true)];
+                self.reconcile_node_metadata = choose(text, &modes).map_err(explain)?;
+            }
+            name::REPAIR_AFTER => self.repair_after = period()?,
+            name::MAX_AGE => self.max_age = period()?,
+            name::MAINTENANCE_WINDOW => self.maintenance_window = Some(text.parse().map_err(explain)?),
+            name::ALLOW_NEWER_KUBELET => self.allow_newer_kubelet = flag()?,
+            _ if KNOWN.contains(&key) => {}
+            _ => {
+                let known = KNOWN.iter().filter_map(|known| known.strip_prefix(PREFIX));
+                let cure = nearest(key.trim_start_matches(PREFIX), known)
+                    .map_or_else(|| "remove it".to_owned(), |known| format!("did you mean {PREFIX}{known}?"));
+                return Err(format!("unknown annotation; {cure}"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn handed_down(annotations: &TextMap) -> TextMap {
+        FOR_MACHINES.iter().filter_map(|key| Some(((*key).to_owned(), annotations.get(*key)?.clone()))).collect()
+    }
+
+    pub fn for_machine(from_pool: &TextMap, own: &TextMap) -> Self {
+        let mut annotations = from_pool.clone();
+        annotations.extend(Self::handed_down(own));
+        Self::read(&annotations, &mut Problems::default())
+    }
+}

@@ -1,0 +1,311 @@
+//! What drover reports on the three kinds. Doc comments here become the CRDs' descriptions.
+
+use std::fmt;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    object::TextMap,
+    problem::shortened,
+    schema::{Versions, free_form},
+    time::Time,
+};
+
+pub mod condition {
+    pub const AVAILABLE: &str = "Available";
+    pub const PROGRESSING: &str = "Progressing";
+    pub const WARNING: &str = "Warning";
+    pub const LAUNCHED: &str = "Launched";
+    pub const READY: &str = "Ready";
+    pub const DRAINED: &str = "Drained";
+    pub const TERMINATED: &str = "Terminated";
+}
+
+/// Why something is as it is: a stable code for programs and a sentence for people.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cause {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Cause {
+    pub fn new(reason: &str, message: impl fmt::Display) -> Self {
+        Self { reason: reason.to_owned(), message: shortened(&message.to_string(), 2000) }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// One aspect of an object's state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    /// The aspect.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// True or False.
+    pub status: String,
+    /// A stable code for the cause.
+    pub reason: String,
+    /// The cause in words, with the cure where one is known.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// When the status last changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_transition_time: Option<Time>,
+    /// Not used by drover.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_heartbeat_time: Option<Time>,
+}
+
+impl Condition {
+    pub fn holds(&self) -> bool {
+        self.status == "True"
+    }
+
+    pub fn cause(&self) -> Cause {
+        Cause::new(&self.reason, &self.message)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Conditions(pub Vec<Condition>);
+
+impl Conditions {
+    pub fn get(&self, kind: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn holds(&self, kind: &str) -> bool {
+        self.get(kind).is_some_and(Condition::holds)
+    }
+
+    /// Since when the condition has had this status.
+    pub fn since(&self, kind: &str, holds: bool) -> Option<Time> {
+        self.get(kind).filter(|condition| condition.holds() == holds)?.last_transition_time
+    }
+
+    pub fn set(&mut self, kind: &str, holds: bool, cause: Cause, now: Time) {
+        let condition = Condition {
+            kind: kind.to_owned(),
+            status: if holds { "True" } else { "False" }.to_owned(),
+            reason: cause.reason,
+            message: cause.message,
+            last_transition_time: self.since(kind, holds).or(Some(now)),
+            last_heartbeat_time: None,
+        };
+        match self.0.iter_mut().find(|existing| existing.kind == kind) {
+            Some(existing) => *existing = condition,
+            None => self.0.push(condition),
+        }
+    }
+}
+
+/// The state of the pool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DeploymentStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// Machines that are not being deleted.
+    pub replicas: i32,
+    /// Machines of the current template.
+    pub updated_replicas: i32,
+    /// Machines that a rollout has yet to remove, those that are draining included.
+    pub outdated_replicas: i32,
+    /// Machines whose Node is Ready.
+    pub ready_replicas: i32,
+    /// Machines whose Node has been Ready for minReadySeconds and is initialized.
+    pub available_replicas: i32,
+    /// Machines that are wanted and not available.
+    pub unavailable_replicas: i32,
+    /// When an unfinished change last came nearer to its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_progress_time: Option<Time>,
+    /// Available, Progressing (which says what the pool is waiting for) and Warning.
+    pub conditions: Conditions,
+}
+
+/// The state of the set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SetStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// Machines that are not being deleted.
+    pub replicas: i32,
+    /// Machines that have all of the template's labels.
+    pub fully_labeled_replicas: i32,
+    /// Machines whose Node is Ready.
+    pub ready_replicas: i32,
+    /// Machines whose Node has been Ready for minReadySeconds and is initialized.
+    pub available_replicas: i32,
+    /// Why the last Machine that failed before joining did so. Cleared when a later one joins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_failure: Option<Failure>,
+    /// Machines that have left and whose replacements are still to be made.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub vacated: Vec<Predecessor>,
+    /// Not used by drover.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_reason: Option<String>,
+    /// Not used by drover.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_message: Option<String>,
+    /// Available, Progressing (which says what the set is waiting for) and Warning.
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Failure {
+    /// The Machine that failed. It may be gone.
+    pub machine: String,
+    /// A stable code for the cause.
+    pub reason: String,
+    /// The cause in words.
+    pub message: String,
+    /// When the failure was noted.
+    pub time: Time,
+    /// How many attempts in a row have failed. Each one lengthens the wait before the next.
+    pub attempts: i32,
+}
+
+pub mod phase {
+    pub const PENDING: &str = "Pending";
+    pub const PROVISIONING: &str = "Provisioning";
+    pub const RUNNING: &str = "Running";
+    pub const DELETING: &str = "Deleting";
+    pub const FAILED: &str = "Failed";
+}
+
+/// The state of the Machine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineStatus {
+    /// Pending, Provisioning, Running, Deleting or Failed.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub phase: String,
+    /// The Machine's one EC2 instance.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<InstanceStatus>,
+    /// The Node, once it has registered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_ref: Option<Box<ObjectReference>>,
+    /// The version that the Node reports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub versions: Option<Versions>,
+    /// The instance's addresses.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<Address>,
+    /// Launched and Ready; Warning while EC2 refuses its tags; during deletion also Drained and Terminated.
+    pub conditions: Conditions,
+    /// What the Machine's deployment or set has decided for it.
+    #[serde(skip_serializing_if = "PoolNotes::is_empty")]
+    pub pool: PoolNotes,
+    /// A stable code for why the Machine has failed for good.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure_reason: Option<String>,
+    /// Why the Machine has failed for good.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure_message: Option<String>,
+    /// CreateError while a launch is being refused. drover keeps trying.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_reason: Option<String>,
+    /// Why the launch is being refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_message: Option<String>,
+    /// Not used by drover.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_updated: Option<Time>,
+    /// Not used by drover.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "free_form")]
+    pub provider_status: Option<Value>,
+    /// Not used by drover.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "free_form")]
+    pub last_operation: Option<Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InstanceStatus {
+    /// The instance id.
+    pub id: String,
+    /// The availability zone.
+    pub zone: String,
+    /// The instance type.
+    #[serde(rename = "type")]
+    pub instance_type: String,
+    /// Whether it is a spot instance.
+    pub spot: bool,
+    /// When EC2 launched it.
+    pub launched_at: Time,
+    /// The name that its Node must have: EC2's private DNS name.
+    pub node_name: String,
+    /// The client token of its launch. Absent if drover did not launch it for this object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launch: Option<String>,
+    /// The public half of its launch's bootstrap token.
+    #[serde(rename = "tokenID", skip_serializing_if = "Option::is_none")]
+    pub token_id: Option<String>,
+    /// A persistent spot request that must be cancelled before the instance goes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spot_request: Option<String>,
+    /// The spec's tags as last put on the instance.
+    #[serde(skip_serializing_if = "TextMap::is_empty")]
+    pub tags: TextMap,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Address {
+    /// InternalIP, InternalDNS, ExternalIP or ExternalDNS.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// The address or name.
+    pub address: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolNotes {
+    /// The pool's annotations that concern single Machines. The copy serves when the pool is gone.
+    #[serde(skip_serializing_if = "TextMap::is_empty")]
+    pub policy: TextMap,
+    /// Whether the Machine is due to be replaced.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outdated: bool,
+    /// Why the pool is removing the Machine. It counts against maxSurge until it is gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retired: Option<String>,
+    /// The Machine that this one replaces.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub predecessor: Option<Predecessor>,
+}
+
+impl PoolNotes {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Predecessor {
+    /// Its name.
+    pub name: String,
+    /// Its zone, which the replacement prefers because EBS volumes cannot move.
+    pub zone: String,
+    /// Whether it was lost rather than rolled. Its zone then matters more than an even spread.
+    pub lost: bool,
+}

@@ -1,0 +1,194 @@
+//! One inventory for each region and credential, with the tasks that poll, terminate and adjust for it.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::Ec2;
+use crate::{
+    api::{instance_spec::Identity, object::Key},
+    plan::inventory::{Interest, Inventory},
+    process::{fence::Fence, now, until},
+};
+
+/// Long enough for requests that come in a burst to share a call.
+const GATHER: Duration = Duration::from_millis(200);
+const TERMINATION_BATCH: usize = 250;
+const PARALLEL_ADJUSTMENTS: usize = 3;
+
+type Wake = Arc<dyn Fn(Key) + Send + Sync>;
+
+pub struct Account {
+    pub ec2: Ec2,
+    pub inventory: Mutex<Inventory>,
+    region: String,
+    wake: Wake,
+    to_poll: Notify,
+    to_terminate: Notify,
+    to_adjust: Notify,
+    retired: CancellationToken,
+}
+
+impl Account {
+    /// Changes the inventory, and lets the tasks look for new work in it.
+    pub fn request(&self, change: impl FnOnce(&mut Inventory)) {
+        change(&mut self.inventory.lock());
+        for task in [&self.to_poll, &self.to_terminate, &self.to_adjust] {
+            task.notify_one();
+        }
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Inventory) -> BTreeSet<Key>) {
+        let woken = change(&mut self.inventory.lock());
+        woken.into_iter().for_each(|machine| (self.wake)(machine));
+    }
+
+    async fn poll_forever(&self, cluster_uid: &str) {
+        loop {
+            let began = now();
+            let due = self.inventory.lock().next_poll(began);
+            match due {
+                Ok(poll) => match self.ec2.poll(&poll, cluster_uid).await {
+                    Ok(instances) => self.update(|inventory| inventory.absorb(&poll, instances, began)),
+                    Err(failure) => {
+                        tracing::warn!(region = self.region, error = %failure.cause, "cannot list instances");
+                        self.update(|inventory| inventory.poll_failed(failure.cause, now()));
+                    }
+                },
+                Err(time) => {
+                    if timeout(until(time), self.to_poll.notified()).await.is_ok() {
+                        sleep(GATHER).await;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn terminate_forever(&self) {
+        loop {
+            self.to_terminate.notified().await;
+            sleep(GATHER).await;
+            let ids = self.inventory.lock().wanted_terminations(TERMINATION_BATCH);
+            if ids.is_empty() {
+                continue;
+            }
+            for (id, outcome) in self.ec2.terminate(&ids).await {
+                match &outcome {
+                    Ok(_) => tracing::info!(instance = id, "terminating"),
+                    Err(failure) => tracing::warn!(instance = id, error = %failure.cause, "cannot terminate"),
+                }
+                self.update(|inventory| inventory.note_termination(&id, outcome.map_err(Into::into), now()));
+            }
+            self.request(|_| {});
+        }
+    }
+
+    async fn adjust_forever(&self) {
+        loop {
+            let next = self.inventory.lock().take_adjustment(now());
+            let Some((instance, adjustment)) = next else {
+                self.to_adjust.notified().await;
+                continue;
+            };
+            self.to_adjust.notify_one();
+            let outcome = self.ec2.adjust(&instance, &adjustment).await;
+            if let Err(failure) = &outcome {
+                tracing::warn!(instance = instance.id, error = %failure.cause, "cannot tag or adjust the instance yet");
+            }
+            self.update(|inventory| inventory.note_adjustment(&instance.id, outcome.map(|()| &adjustment), now()));
+        }
+    }
+}
+
+pub struct Accounts {
+    by_identity: tokio::sync::Mutex<HashMap<Identity, Arc<Account>>>,
+    by_machine: Mutex<HashMap<Key, Arc<Account>>>,
+    cluster_uid: String,
+    fence: Fence,
+    wake: Wake,
+    stop: CancellationToken,
+}
+
+impl Accounts {
+    /// `wake` is called for each Machine that an inventory has news for.
+    pub fn new(cluster_uid: String, fence: Fence, stop: CancellationToken, wake: Wake) -> Self {
+        Self {
+            by_identity: tokio::sync::Mutex::default(),
+            by_machine: Mutex::default(),
+            cluster_uid,
+            fence,
+            wake,
+            stop,
+        }
+    }
+
+    pub async fn get(&self, identity: &Identity) -> Arc<Account> {
+        let mut accounts = self.by_identity.lock().await;
+        if let Some(account) = accounts.get(identity) {
+            return Arc::clone(account);
+        }
+        let account = Arc::new(Account {
+            ec2: Box::pin(Ec2::connect(identity, self.fence.clone())).await,
+            inventory: Mutex::new(Inventory::new(&self.cluster_uid)),
+            region: identity.region.clone(),
+            wake: Arc::clone(&self.wake),
+            to_poll: Notify::new(),
+            to_terminate: Notify::new(),
+            to_adjust: Notify::new(),
+            retired: self.stop.child_token(),
+        });
+        let (shared, cluster_uid) = (Arc::clone(&account), self.cluster_uid.clone());
+        tokio::spawn(account.retired.clone().run_until_cancelled_owned(async move {
+            let adjusters = join_all((0..PARALLEL_ADJUSTMENTS).map(|_| shared.adjust_forever()));
+            tokio::join!(shared.poll_forever(&cluster_uid), shared.terminate_forever(), adjusters)
+        }));
+        accounts.insert(identity.clone(), Arc::clone(&account));
+        account
+    }
+
+    /// Moves a Machine's interest to `account`, or ends it.
+    pub fn watch(&self, machine: &Key, wanted: Option<(&Arc<Account>, Interest)>) {
+        let former = match &wanted {
+            Some((account, _)) => self.by_machine.lock().insert(machine.clone(), Arc::clone(account)),
+            None => self.by_machine.lock().remove(machine),
+        };
+        if let Some(former) =
+            former.filter(|former| wanted.as_ref().is_none_or(|(account, _)| !Arc::ptr_eq(account, former)))
+        {
+            former.inventory.lock().watch(machine, Interest::default(), now());
+        }
+        if let Some((account, interest)) = wanted
+            && account.inventory.lock().watch(machine, interest, now())
+        {
+            account.to_poll.notify_one();
+        }
+    }
+
+    pub fn of_machine(&self, machine: &Key) -> Option<Arc<Account>> {
+        self.by_machine.lock().get(machine).cloned()
+    }
+
+    /// Every account. Those that nothing uses and that no longer work, as after a change of keys, are dropped.
+    pub async fn sweep(&self) -> Vec<Arc<Account>> {
+        let mut accounts = self.by_identity.lock().await;
+        accounts.retain(|_, account| {
+            // One reference is this map's and one is the tasks'.
+            let is_useless = Arc::strong_count(account) <= 2 && account.inventory.lock().trouble.is_some();
+            if is_useless {
+                account.retired.cancel();
+            }
+            !is_useless
+        });
+        accounts.values().cloned().collect()
+    }
+}

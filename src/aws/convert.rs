@@ -1,0 +1,120 @@
+//! From the SDK's types to drover's.
+
+use aws_sdk_ec2::types::{self as sdk, InstanceLifecycleType, InstanceState, InstanceStateName, Tag};
+
+use crate::{
+    api::{object::TextMap, status::Address, time::Time},
+    plan::{
+        images::Image,
+        instance::{Instance, State},
+        site::{SecurityGroup, Subnet},
+    },
+};
+
+fn text(value: Option<&str>) -> String {
+    value.unwrap_or_default().to_owned()
+}
+
+pub fn tags(tags: &[Tag]) -> TextMap {
+    tags.iter().map(|tag| (text(tag.key()), text(tag.value()))).collect()
+}
+
+pub fn sdk_tags(tags: &TextMap) -> Vec<Tag> {
+    tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect()
+}
+
+pub fn state(state: Option<&InstanceState>) -> State {
+    match state.and_then(InstanceState::name) {
+        Some(InstanceStateName::Running) => State::Running,
+        Some(InstanceStateName::Stopping) => State::Stopping,
+        Some(InstanceStateName::Stopped) => State::Stopped,
+        Some(InstanceStateName::ShuttingDown) => State::ShuttingDown,
+        Some(InstanceStateName::Terminated) => State::Terminated,
+        _ => State::Pending,
+    }
+}
+
+pub fn instance(found: &sdk::Instance) -> Instance {
+    let interfaces = found.network_interfaces();
+    let primary =
+        interfaces.iter().find(|it| it.attachment().and_then(|attachment| attachment.device_index()) == Some(0));
+    let ipv6 = primary.iter().flat_map(|it| it.ipv6_addresses()).map(|address| ("InternalIP", address.ipv6_address()));
+    let own = [
+        ("InternalIP", found.private_ip_address()),
+        ("InternalDNS", found.private_dns_name()),
+        ("ExternalIP", found.public_ip_address()),
+        ("ExternalDNS", found.public_dns_name()),
+    ];
+    let mut addresses: Vec<_> = (own.into_iter().chain(ipv6))
+        .map(|(kind, address)| Address { kind: kind.to_owned(), address: text(address) })
+        .filter(|address| !address.address.is_empty())
+        .collect();
+    addresses.sort();
+    let secondary = interfaces.iter().flat_map(|interface| {
+        let v4 = interface.private_ip_addresses().iter().filter_map(|address| address.private_ip_address());
+        v4.chain(interface.ipv6_addresses().iter().filter_map(|address| address.ipv6_address()))
+    });
+    let mut secondary_addresses: Vec<_> = secondary.filter_map(|address| address.parse().ok()).collect();
+    secondary_addresses.sort();
+
+    let mut security_groups: Vec<_> = found.security_groups().iter().map(|group| text(group.group_id())).collect();
+    security_groups.sort();
+    // A volume that outlives the instance is a workload's, not ours to tag.
+    let volumes = found.block_device_mappings().iter().filter_map(|mapping| mapping.ebs());
+    let volumes = volumes.filter(|ebs| ebs.delete_on_termination() == Some(true)).filter_map(|ebs| ebs.volume_id());
+    let mut parts: Vec<_> =
+        volumes.chain(primary.and_then(|it| it.network_interface_id())).map(str::to_owned).collect();
+    parts.sort();
+
+    let state_reason = found.state_reason().map(|reason| (text(reason.code()), text(reason.message())));
+    Instance {
+        id: text(found.instance_id()),
+        state: state(found.state()),
+        state_reason: state_reason.filter(|(code, _)| !code.is_empty()),
+        launched_at: found.launch_time().map_or_else(crate::process::now, |time| Time(time.secs())),
+        client_token: text(found.client_token()),
+        launch_index: found.ami_launch_index().and_then(|index| index.try_into().ok()).unwrap_or(0),
+        zone: text(found.placement().and_then(|placement| placement.availability_zone())),
+        subnet: text(found.subnet_id()),
+        vpc: text(found.vpc_id()),
+        instance_type: text(found.instance_type().map(|kind| kind.as_str())),
+        spot_request: found.spot_instance_request_id().filter(|id| !id.is_empty()).map(str::to_owned),
+        is_spot: found.instance_lifecycle() == Some(&InstanceLifecycleType::Spot),
+        private_dns_name: text(found.private_dns_name()),
+        addresses,
+        secondary_addresses,
+        security_groups,
+        source_dest_check: found.source_dest_check().unwrap_or(true),
+        tags: tags(found.tags()),
+        parts,
+    }
+}
+
+pub fn subnet(found: &sdk::Subnet) -> Subnet {
+    let tags = tags(found.tags());
+    Subnet {
+        id: text(found.subnet_id()),
+        vpc: text(found.vpc_id()),
+        zone: text(found.availability_zone()),
+        free_addresses: found.available_ip_address_count().unwrap_or(0),
+        is_public: found.map_public_ip_on_launch() == Some(true) || tags.contains_key("kubernetes.io/role/elb"),
+        is_ipv6_only: found.ipv6_native() == Some(true),
+        tags,
+    }
+}
+
+pub fn security_group(found: &sdk::SecurityGroup) -> SecurityGroup {
+    SecurityGroup { id: text(found.group_id()), name: text(found.group_name()), tags: tags(found.tags()) }
+}
+
+pub fn image(found: &sdk::Image) -> Image {
+    let root = found.block_device_mappings().iter().find(|mapping| mapping.device_name() == found.root_device_name());
+    Image {
+        id: text(found.image_id()),
+        name: text(found.name()),
+        created: text(found.creation_date()),
+        architecture: text(found.architecture().map(|architecture| architecture.as_str())),
+        root_device: text(found.root_device_name()),
+        root_gib: root.and_then(|mapping| mapping.ebs()?.volume_size()).unwrap_or(0),
+    }
+}

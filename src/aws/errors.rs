@@ -1,0 +1,126 @@
+//! The one place where AWS errors are sorted into classes.
+
+use std::error::Error;
+
+use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+
+use crate::{
+    api::{problem::shortened, status::Cause},
+    plan::failure::{AwsFailure, Class},
+    process::error_chain,
+    userdata::diagnosis::redact,
+};
+
+const CAPACITY: &[&str] = &[
+    "InsufficientInstanceCapacity",
+    "InsufficientCapacity",
+    "InsufficientHostCapacity",
+    "InsufficientVolumeCapacity",
+    "InsufficientFreeAddressesInSubnet",
+    "UnfulfillableCapacity",
+    "ReservationCapacityExceeded",
+    "SpotMaxPriceTooLow",
+    "Unsupported",
+];
+
+const QUOTA: &[&str] = &[
+    "VcpuLimitExceeded",
+    "InstanceLimitExceeded",
+    "MaxSpotInstanceCountExceeded",
+    "MaxFleetCountExceeded",
+    "VolumeLimitExceeded",
+    "NetworkInterfaceLimitExceeded",
+    "TagLimitExceeded",
+];
+
+const AUTH: &[&str] = &[
+    "UnauthorizedOperation",
+    "AuthFailure",
+    "AuthFailure.ServiceLinkedRoleCreationNotPermitted",
+    "AccessDenied",
+    "PendingVerification",
+    "OptInRequired",
+    "InvalidClientTokenId",
+    "SignatureDoesNotMatch",
+    "RequestExpired",
+    "ExpiredToken",
+    "Blocked",
+];
+
+/// By code, not status: a lack of capacity is an HTTP 500, yet a definite refusal.
+fn class_of(code: &str, status: u16) -> Class {
+    match code {
+        _ if CAPACITY.contains(&code) => Class::Capacity,
+        _ if QUOTA.contains(&code) => Class::Quota,
+        _ if AUTH.contains(&code) => Class::Auth,
+        "RequestLimitExceeded" | "Throttling" | "ThrottlingException" => Class::Throttled,
+        "IdempotentParameterMismatch" | "IdempotentInstanceTerminated" => Class::TokenUsed,
+        "InvalidInstanceID.NotFound" | "InvalidSpotInstanceRequestID.NotFound" => Class::NotFound,
+        // With no code the answer may be a proxy's, which says nothing about what EC2 did.
+        "" | "InternalError" | "InternalFailure" | "Unavailable" | "ServiceUnavailable" | "RequestTimeout" => {
+            Class::Unknown
+        }
+        _ if (400..500).contains(&status) => Class::Configuration,
+        _ => Class::Unknown,
+    }
+}
+
+fn failure(class: Class, code: &str, message: String) -> AwsFailure {
+    let reason = match class {
+        Class::Capacity => "InsufficientCapacity",
+        Class::Quota => "QuotaExceeded",
+        Class::Configuration | Class::NotFound => "AWSRefused",
+        Class::Auth => "AWSUnauthorized",
+        Class::Throttled => "AWSThrottled",
+        Class::NotSent | Class::Unknown => "AWSUnreachable",
+        Class::TokenUsed => "LaunchUncertain",
+    };
+    AwsFailure { class, code: code.to_owned(), cause: Cause::new(reason, shortened(&redact(&message), 700)) }
+}
+
+pub fn not_leader(action: &str) -> AwsFailure {
+    failure(Class::NotSent, "", format!("{action} was not sent, because this process has lost touch with its Lease"))
+}
+
+pub fn classify<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: &SdkError<E>) -> AwsFailure {
+    if let SdkError::ServiceError(answer) = error {
+        let (code, status) = (answer.err().code().unwrap_or_default(), answer.raw().status().as_u16());
+        let words = answer.err().message().unwrap_or_default();
+        // The encoded part is long, and differs on every call.
+        let words = words.split(" Encoded authorization failure").next().unwrap_or(words).trim_end_matches('.');
+        let message =
+            if code.is_empty() { format!("{action}: HTTP {status}") } else { format!("{action}: {code}: {words}") };
+        return failure(class_of(code, status), code, message);
+    }
+    let causes = || std::iter::successors(error.source(), |cause: &&(dyn Error + 'static)| (*cause).source());
+    if let Some(credentials) = causes().find(|cause| cause.is::<CredentialsError>()) {
+        return failure(Class::Auth, "", format!("cannot get AWS credentials: {}", error_chain(credentials)));
+    }
+    let chain = error_chain(error);
+    // The HTTP client's error type is not exported. Should its words change, the outcome only counts as unknown.
+    let never_left = matches!(error, SdkError::ConstructionFailure(_)) || chain.contains("client error (Connect)");
+    failure(if never_left { Class::NotSent } else { Class::Unknown }, "", format!("{action}: {chain}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answer_from_ec2_counts_as_a_refusal() {
+        for (code, status, class) in [
+            ("InsufficientInstanceCapacity", 500, Class::Capacity),
+            ("VcpuLimitExceeded", 400, Class::Quota),
+            ("RequestLimitExceeded", 503, Class::Throttled),
+            ("RequestExpired", 400, Class::Auth),
+            ("InvalidSubnetID.NotFound", 400, Class::Configuration),
+            ("IdempotentParameterMismatch", 400, Class::TokenUsed),
+            ("InternalError", 500, Class::Unknown),
+            ("SomethingNew", 503, Class::Unknown),
+            ("", 408, Class::Unknown),
+        ] {
+            assert_eq!(class_of(code, status), class, "{code}");
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Reading, adjusting and terminating instances.
+
+use aws_sdk_ec2::types::{AttributeBooleanValue, Filter, Tag};
+use base64::{Engine, engine::general_purpose::STANDARD};
+
+use super::{Ec2, client::exactly, convert};
+use crate::{
+    api::{names::tag, object::TextMap},
+    plan::{
+        failure::{AwsFailure, Class},
+        instance::{Instance, State},
+        inventory::{Adjustment, Poll},
+    },
+};
+
+impl Ec2 {
+    async fn describe(&self, filter: Filter) -> Result<Vec<Instance>, AwsFailure> {
+        let page = |token| {
+            self.sdk.describe_instances().filters(filter.clone()).max_results(1000).set_next_token(token).send()
+        };
+        self.pages("DescribeInstances", page, |page| {
+            let instances = page.reservations().iter().flat_map(|reservation| reservation.instances());
+            (instances.map(convert::instance).collect(), page.next_token)
+        })
+        .await
+    }
+
+    /// By filter, because with `InstanceIds` one unknown id fails the whole call. At most 200 ids.
+    pub async fn instances_by_id(&self, ids: &[String]) -> Result<Vec<Instance>, AwsFailure> {
+        if ids.is_empty() { Ok(Vec::new()) } else { self.describe(exactly("instance-id", ids)).await }
+    }
+
+    pub async fn instances_of_launch(&self, client_token: &str) -> Result<Vec<Instance>, AwsFailure> {
+        self.describe(exactly("client-token", [client_token])).await
+    }
+
+    pub(super) async fn poll(&self, poll: &Poll, cluster_uid: &str) -> Result<Vec<Instance>, AwsFailure> {
+        match poll {
+            Poll::Ids(ids) => self.instances_by_id(ids).await,
+            Poll::Listing { inherited: true } => {
+                self.describe(exactly("tag-key", [tag::CLUSTER_UID, tag::MACHINE_UID])).await
+            }
+            Poll::Listing { inherited: false } => {
+                self.describe(exactly(&format!("tag:{}", tag::CLUSTER_UID), [cluster_uid])).await
+            }
+        }
+    }
+
+    /// The outcome for each id. One bad id fails a whole call, so a refused batch is halved until it is alone.
+    pub async fn terminate(&self, ids: &[String]) -> Vec<(String, Result<State, AwsFailure>)> {
+        let mut outcomes = Vec::new();
+        let mut batches = vec![ids];
+        while let Some(batch) = batches.pop() {
+            match self
+                .call(
+                    "TerminateInstances",
+                    self.sdk.terminate_instances().set_instance_ids(Some(batch.to_vec())).send(),
+                )
+                .await
+            {
+                Ok(reply) => outcomes.extend(batch.iter().map(|id| {
+                    let change = reply.terminating_instances().iter().find(|change| change.instance_id() == Some(id));
+                    (id.clone(), Ok(convert::state(change.and_then(|change| change.current_state()))))
+                })),
+                Err(failure) if batch.len() > 1 && may_concern_one_instance(&failure) => {
+                    let (first, second) = batch.split_at(batch.len() / 2);
+                    batches.extend([first, second]);
+                }
+                Err(failure) => outcomes.extend(batch.iter().map(|id| (id.clone(), Err(failure.clone())))),
+            }
+        }
+        outcomes
+    }
+
+    pub async fn cancel_spot_request(&self, id: &str) -> Result<(), AwsFailure> {
+        let request = self.sdk.cancel_spot_instance_requests().spot_instance_request_ids(id);
+        match self.call("CancelSpotInstanceRequests", request.send()).await {
+            Err(failure) if failure.class != Class::NotFound => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    async fn create_tags(&self, resources: Vec<String>, tags: &TextMap) -> Result<(), AwsFailure> {
+        if !tags.is_empty() {
+            let request = self.sdk.create_tags().set_resources(Some(resources)).set_tags(Some(convert::sdk_tags(tags)));
+            self.call("CreateTags", request.send()).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn adjust(&self, instance: &Instance, adjustment: &Adjustment) -> Result<(), AwsFailure> {
+        if adjustment.disable_source_dest_check {
+            let off = AttributeBooleanValue::builder().value(false).build();
+            let request = self.sdk.modify_instance_attribute().instance_id(&instance.id).source_dest_check(off);
+            self.call("ModifyInstanceAttribute", request.send()).await?;
+        }
+        self.create_tags(vec![instance.id.clone()], &adjustment.identity_tags).await?;
+        let with_parts: Vec<_> = [&instance.id].into_iter().chain(&instance.parts).cloned().collect();
+        // Removals first, to stay within EC2's limit on the number of tags.
+        if !adjustment.remove_tags.is_empty() {
+            let keys = adjustment.remove_tags.iter().map(|key| Tag::builder().key(key).build()).collect();
+            self.call(
+                "DeleteTags",
+                self.sdk.delete_tags().set_resources(Some(with_parts.clone())).set_tags(Some(keys)).send(),
+            )
+            .await?;
+        }
+        self.create_tags(with_parts, &adjustment.set_tags).await
+    }
+
+    pub async fn console(&self, id: &str) -> Result<String, AwsFailure> {
+        let read = |latest| {
+            self.call("GetConsoleOutput", self.sdk.get_console_output().instance_id(id).set_latest(latest).send())
+        };
+        let reply = match read(Some(true)).await {
+            // Only Nitro instances have live output.
+            Err(failure) if failure.code == "UnsupportedOperation" => read(None).await?,
+            other => other?,
+        };
+        let encoded: String = reply.output().unwrap_or_default().split_whitespace().collect();
+        Ok(String::from_utf8_lossy(&STANDARD.decode(encoded).unwrap_or_default()).into_owned())
+    }
+}
+
+/// Termination protection, an id that is not visible yet, or a policy's condition on tags.
+fn may_concern_one_instance(failure: &AwsFailure) -> bool {
+    matches!(failure.class, Class::NotFound | Class::Configuration) || failure.code == "UnauthorizedOperation"
+}

@@ -1,0 +1,104 @@
+//! RunInstances. The mapping from a frozen request must stay as it is: a later version may have to repeat the call.
+
+use aws_sdk_ec2::types::{
+    BlockDeviceMapping, EbsBlockDevice, HostnameType as SdkHostnameType, HttpTokensState,
+    IamInstanceProfileSpecification, InstanceMarketOptionsRequest, InstanceMetadataOptionsRequest,
+    InstanceMetadataProtocolState, InstanceNetworkInterfaceSpecification, MarketType, Placement,
+    PrivateDnsNameOptionsRequest, ResourceType, SpotInstanceType, SpotMarketOptions, TagSpecification,
+};
+
+use super::{Ec2, convert};
+use crate::{
+    api::{
+        host::HostnameType,
+        instance_spec::Spot,
+        volume::{Disk, ExtraVolume},
+    },
+    plan::{failure::AwsFailure, instance::Instance, launch::record::Launch},
+};
+
+impl Ec2 {
+    pub async fn run_instances(&self, launch: &Launch) -> Result<Vec<Instance>, AwsFailure> {
+        let request = &launch.request;
+        let is_ipv6_only = request.hostname_type == HostnameType::ResourceName;
+        let interface = InstanceNetworkInterfaceSpecification::builder()
+            .device_index(0)
+            .subnet_id(&request.subnet)
+            .set_groups(Some(request.security_groups.clone()))
+            .set_associate_public_ip_address(request.public_ip)
+            .set_ipv6_address_count(request.ipv6.then_some(1))
+            .delete_on_termination(true);
+        let metadata = InstanceMetadataOptionsRequest::builder()
+            .http_tokens(if request.require_imdsv2 { HttpTokensState::Required } else { HttpTokensState::Optional })
+            .http_put_response_hop_limit(request.metadata_hop_limit)
+            .set_http_protocol_ipv6(request.ipv6.then_some(InstanceMetadataProtocolState::Enabled));
+        let naming = PrivateDnsNameOptionsRequest::builder()
+            .hostname_type(if is_ipv6_only { SdkHostnameType::ResourceName } else { SdkHostnameType::IpName })
+            .set_enable_resource_name_dns_aaaa_record(is_ipv6_only.then_some(true));
+        let profile = request.profile.as_ref().map(|profile| {
+            let builder = IamInstanceProfileSpecification::builder();
+            if profile.starts_with("arn:") { builder.arn(profile) } else { builder.name(profile) }.build()
+        });
+        let tagged = [ResourceType::Instance, ResourceType::Volume, ResourceType::NetworkInterface].into_iter();
+        let tagged = tagged.chain(request.spot.as_ref().map(|_| ResourceType::SpotInstancesRequest));
+        let tags = |kind| {
+            TagSpecification::builder().resource_type(kind).set_tags(Some(convert::sdk_tags(&request.tags))).build()
+        };
+
+        let call = (self.sdk.run_instances())
+            .client_token(&launch.client_token)
+            .min_count(1)
+            .max_count(launch.machines.len().try_into().unwrap_or(1))
+            .image_id(&request.image)
+            .instance_type(request.instance_type.as_str().into())
+            .placement(Placement::builder().availability_zone(&request.zone).build())
+            .network_interfaces(interface.build())
+            .metadata_options(metadata.build())
+            .private_dns_name_options(naming.build())
+            .set_iam_instance_profile(profile)
+            .set_key_name(request.key_name.clone())
+            .set_block_device_mappings(Some(request.volumes.iter().map(mapping).collect()))
+            .set_instance_market_options(request.spot.as_ref().map(market))
+            .set_tag_specifications(Some(tagged.map(tags).collect()))
+            .user_data(request.userdata.expose());
+        let reply = self.call("RunInstances", call.send()).await?;
+        // The reply may lack the tags, which the instance has all the same.
+        let with_tags = |mut instance: Instance| {
+            instance.tags.extend(request.tags.clone());
+            instance
+        };
+        Ok(reply.instances().iter().map(convert::instance).map(with_tags).collect())
+    }
+}
+
+fn mapping(volume: &ExtraVolume) -> BlockDeviceMapping {
+    let mapping = BlockDeviceMapping::builder().device_name(&volume.device);
+    match &volume.disk {
+        Disk::InstanceStore(name) => mapping.virtual_name(name),
+        Disk::Ebs(ebs) => mapping.ebs(
+            EbsBlockDevice::builder()
+                .delete_on_termination(true)
+                .volume_size(ebs.gib)
+                .volume_type(ebs.kind.as_str().into())
+                .set_iops(ebs.iops)
+                .set_throughput(ebs.throughput)
+                // `false` would be refused for an image whose snapshot is encrypted.
+                .set_encrypted(ebs.encrypted.then_some(true))
+                .set_kms_key_id(ebs.kms_key.clone())
+                .build(),
+        ),
+    }
+    .build()
+}
+
+fn market(spot: &Spot) -> InstanceMarketOptionsRequest {
+    let options = SpotMarketOptions::builder()
+        .set_max_price(spot.max_price.clone())
+        .spot_instance_type(if spot.persistent.is_some() {
+            SpotInstanceType::Persistent
+        } else {
+            SpotInstanceType::OneTime
+        })
+        .set_instance_interruption_behavior(spot.persistent.as_deref().map(Into::into));
+    InstanceMarketOptionsRequest::builder().market_type(MarketType::Spot).spot_options(options.build()).build()
+}

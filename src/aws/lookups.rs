@@ -1,0 +1,232 @@
+//! Asks EC2 what `plan::site` needs in order to choose.
+
+use aws_sdk_ec2::types::{ArchitectureType, Filter};
+
+use super::{Ec2, client::exactly, convert};
+use crate::{
+    api::{
+        host::Architecture, instance_spec::InstanceSpec, names::annotation, object::TextMap, provider::ProviderSpec,
+        status::Cause, system::OperatingSystem,
+    },
+    plan::{
+        failure::AwsFailure,
+        images::{self, Image},
+        pins::{Pin, Pins, answer},
+        site::{self, SecurityGroup, Site, Subnet},
+    },
+};
+
+pub struct SiteQuery<'a> {
+    pub provider: &'a ProviderSpec,
+    pub cluster_id_flag: Option<&'a str>,
+    pub pinned: &'a Pins,
+    /// Instances of the cluster's workers, at most 200.
+    pub workers: &'a [String],
+}
+
+fn with_pin_advice(cause: Cause) -> Cause {
+    let advice =
+        format!("drover chose it, and chooses again if you remove the MachineSet's annotation {}", annotation::PINNED);
+    Cause::new(&cause.reason, format!("{cause} ({advice})"))
+}
+
+fn image_question(system: OperatingSystem, architecture: Architecture, region: &str) -> String {
+    format!("{}/{}/{region}", system.name(), architecture.go_name())
+}
+
+impl Ec2 {
+    pub async fn site(&self, query: &SiteQuery<'_>) -> Result<Site, Cause> {
+        let mut site = Site::default();
+        self.find_subnets(query, &mut site).await?;
+        self.find_groups(query, &mut site).await?;
+        self.find_image(query, &mut site).await?;
+        Ok(site)
+    }
+
+    async fn find_subnets(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
+        let spec = &query.provider.instance;
+        let stated_id = site::stated_cluster_id(query.cluster_id_flag, spec)?;
+        let place =
+            [Some(&spec.region), spec.vpc.as_ref(), spec.zone.as_ref()].into_iter().flatten().chain(&spec.subnets);
+        let question = place.map(String::as_str).collect::<Vec<_>>().join("/");
+        let pinned = answer(&query.pinned.subnet, &question).filter(|_| spec.subnets.is_empty()).cloned();
+        let named: Vec<_> = spec.subnets.iter().cloned().chain(pinned.clone()).collect();
+
+        let candidates = if named.is_empty() {
+            let within = [("vpc-id", &spec.vpc), ("availability-zone", &spec.zone)];
+            self.subnets(within.iter().filter_map(|(name, value)| Some(exactly(name, [value.as_ref()?]))).collect())
+                .await?
+        } else {
+            let found = self.subnets(vec![exactly("subnet-id", &named)]).await?;
+            site::named_subnets(spec, &named, &found)
+                .map_err(|cause| if pinned.is_some() { with_pin_advice(cause) } else { cause })?
+        };
+        site.cluster_id = match (stated_id, answer(&query.pinned.cluster_id, &question)) {
+            (Some(id), _) => id,
+            (None, pinned) => {
+                let id = match pinned {
+                    Some(id) => id.clone(),
+                    None => self.discover_cluster_id(spec, &candidates).await?,
+                };
+                site.pins.cluster_id = Some(Pin { value: id.clone(), question: question.clone() });
+                id
+            }
+        };
+        site.subnets =
+            if named.is_empty() { vec![site::choose_subnet(spec, &site.cluster_id, candidates)?] } else { candidates };
+        site.pins.subnet =
+            site.subnets.first().filter(|_| spec.subnets.is_empty()).map(|it| Pin { value: it.id.clone(), question });
+        Ok(())
+    }
+
+    async fn discover_cluster_id(&self, spec: &InstanceSpec, subnets: &[Subnet]) -> Result<String, Cause> {
+        let only_vpc = subnets.first().map(|first| &first.vpc).filter(|vpc| subnets.iter().all(|it| it.vpc == **vpc));
+        let vpc_tags = match spec.vpc.as_ref().or(only_vpc) {
+            Some(vpc) => {
+                let reply = self
+                    .call("DescribeVpcs", self.sdk.describe_vpcs().filters(exactly("vpc-id", [vpc])).send())
+                    .await?;
+                let missing = || {
+                    Cause::new(
+                        "VPCNotFound",
+                        format!("{vpc} does not exist in {}; correct cloudProviderSpec.vpcId", spec.region),
+                    )
+                };
+                convert::tags(reply.vpcs().first().ok_or_else(missing)?.tags())
+            }
+            None => TextMap::new(),
+        };
+        site::discovered_cluster_id(subnets, &vpc_tags)
+    }
+
+    async fn find_groups(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
+        let named = &query.provider.instance.security_groups;
+        let vpc = site.subnets.first().map(|subnet| subnet.vpc.clone()).unwrap_or_default();
+        let in_vpc = self.security_groups(&vpc).await?;
+        if !named.is_empty() {
+            site.security_groups.clone_from(named);
+            return site::check_named_groups(named, &vpc, &in_vpc);
+        }
+        (site.security_groups, site.pins.is_default_group) = match answer(&query.pinned.security_groups, &vpc) {
+            Some(pinned) => {
+                site::check_named_groups(pinned, &vpc, &in_vpc).map_err(with_pin_advice)?;
+                (pinned.clone(), query.pinned.is_default_group)
+            }
+            None => site::choose_groups(&site.cluster_id, &vpc, &self.instances_by_id(query.workers).await?, &in_vpc)?,
+        };
+        site.pins.security_groups = Some(Pin { value: site.security_groups.clone(), question: vpc });
+        Ok(())
+    }
+
+    async fn find_image(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
+        let spec = &query.provider.instance;
+        let architecture = self.architecture(spec).await?;
+        if let Some(id) = &spec.image {
+            let message = format!(
+                "image {id} does not exist in {}, or this account may not use it; correct cloudProviderSpec.ami",
+                spec.region
+            );
+            site.image = self.image(id).await?.ok_or_else(|| Cause::new("ImageNotFound", message))?;
+        } else {
+            let system = query.provider.system.unwrap_or(OperatingSystem::Ubuntu);
+            let question = image_question(system, architecture, &spec.region);
+            // Publishers withdraw old images. Taking a newer one then replaces no node, and keeps the pool able to grow.
+            let pinned = match answer(&query.pinned.image, &question) {
+                Some(id) => self.image(id).await?,
+                None => None,
+            };
+            site.pins.newer_image = query.pinned.newer_image.clone().filter(|_| pinned.is_some());
+            site.image = match pinned {
+                Some(image) => image,
+                None => self.newest_image(system, architecture, &spec.region).await?,
+            };
+            site.pins.image = Some(Pin { value: site.image.id.clone(), question });
+        }
+        site::check_image(spec, &site.image, architecture)
+    }
+
+    /// The image that a look-up would find today, if it is not the pinned one.
+    pub async fn image_newer_than(&self, pin: &Pin<String>, system: OperatingSystem) -> Result<Option<String>, Cause> {
+        let region = self.sdk.config().region().map_or("", |region| region.as_ref());
+        let asked = [Architecture::Amd64, Architecture::Arm64]
+            .into_iter()
+            .find(|it| image_question(system, *it, region) == pin.question);
+        let Some(architecture) = asked else { return Ok(None) };
+        Ok(Some(self.newest_image(system, architecture, region).await?.id).filter(|id| *id != pin.value))
+    }
+
+    async fn newest_image(
+        &self,
+        system: OperatingSystem,
+        architecture: Architecture,
+        region: &str,
+    ) -> Result<Image, Cause> {
+        let none = || {
+            let (system, architecture) = (system.name(), architecture.go_name());
+            Cause::new(
+                "ImageNotFound",
+                format!("found no official {system} image for {architecture} in {region}; set cloudProviderSpec.ami"),
+            )
+        };
+        let query = images::query(system, architecture, region).ok_or_else(none)?;
+        let filters = vec![
+            Filter::builder().name("name").values(query.name_pattern).build(),
+            exactly("architecture", [architecture.ec2_name()]),
+            exactly("state", ["available"]),
+        ];
+        let page = |token| {
+            self.sdk
+                .describe_images()
+                .owners(query.owner)
+                .set_filters(Some(filters.clone()))
+                .set_next_token(token)
+                .send()
+        };
+        let found = self.pages("DescribeImages", page, |page| {
+            (page.images().iter().map(convert::image).collect(), page.next_token)
+        });
+        images::newest(found.await?).ok_or_else(none)
+    }
+
+    async fn image(&self, id: &str) -> Result<Option<Image>, AwsFailure> {
+        // By id rather than by filter, which would hide an image that is merely deprecated.
+        match self.call("DescribeImages", self.sdk.describe_images().image_ids(id).send()).await {
+            Err(failure) if failure.code.starts_with("InvalidAMIID.") => Ok(None),
+            reply => Ok(reply?.images().first().map(convert::image)),
+        }
+    }
+
+    async fn architecture(&self, spec: &InstanceSpec) -> Result<Architecture, Cause> {
+        let filter = exactly("instance-type", &spec.instance_types);
+        let page = |token| self.sdk.describe_instance_types().filters(filter.clone()).set_next_token(token).send();
+        let offered = self.pages("DescribeInstanceTypes", page, |page| {
+            let types = page.instance_types().iter().filter_map(|info| {
+                let is_arm = info.processor_info()?.supported_architectures().contains(&ArchitectureType::Arm64);
+                Some((
+                    info.instance_type()?.as_str().to_owned(),
+                    if is_arm { Architecture::Arm64 } else { Architecture::Amd64 },
+                ))
+            });
+            (types.collect(), page.next_token)
+        });
+        site::architecture(spec, &offered.await?)
+    }
+
+    async fn subnets(&self, filters: Vec<Filter>) -> Result<Vec<Subnet>, AwsFailure> {
+        let filters = Some(filters).filter(|filters| !filters.is_empty());
+        let page = |token| self.sdk.describe_subnets().set_filters(filters.clone()).set_next_token(token).send();
+        self.pages("DescribeSubnets", page, |page| {
+            (page.subnets().iter().map(convert::subnet).collect(), page.next_token)
+        })
+        .await
+    }
+
+    async fn security_groups(&self, vpc: &str) -> Result<Vec<SecurityGroup>, AwsFailure> {
+        let page =
+            |token| self.sdk.describe_security_groups().filters(exactly("vpc-id", [vpc])).set_next_token(token).send();
+        self.pages("DescribeSecurityGroups", page, |page| {
+            (page.security_groups().iter().map(convert::security_group).collect(), page.next_token)
+        })
+        .await
+    }
+}

@@ -1,0 +1,80 @@
+//! Paces calls by EC2's published limits, and slows down when throttled, since the account is shared.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+/// Each action's burst and refill per second.
+pub fn limit_of(action: &str) -> (f64, f64) {
+    match action {
+        "RunInstances" => (5.0, 2.0),
+        "TerminateInstances" => (100.0, 5.0),
+        "CreateTags" | "DeleteTags" => (100.0, 10.0),
+        _ if action.starts_with("Describe") || action.starts_with("Get") => (100.0, 20.0),
+        _ => (50.0, 5.0),
+    }
+}
+
+pub struct Pacer {
+    burst: f64,
+    full_rate: f64,
+    bucket: Mutex<Bucket>,
+}
+
+struct Bucket {
+    /// Negative when callers are queued.
+    tokens: f64,
+    rate: f64,
+    filled_at: Instant,
+}
+
+impl Pacer {
+    pub fn new((burst, rate): (f64, f64)) -> Self {
+        Self { burst, full_rate: rate, bucket: Mutex::new(Bucket { tokens: burst, rate, filled_at: Instant::now() }) }
+    }
+
+    /// Takes a token, and returns how long to wait before spending it. Callers are served in order.
+    fn reserve(&self, now: Instant) -> Duration {
+        let mut bucket = self.bucket.lock();
+        let refill = now.duration_since(bucket.filled_at).as_secs_f64() * bucket.rate;
+        bucket.tokens = (bucket.tokens + refill).min(self.burst) - 1.0;
+        bucket.filled_at = now;
+        Duration::from_secs_f64((-bucket.tokens).max(0.0) / bucket.rate)
+    }
+
+    pub async fn wait(&self) {
+        let pause = self.reserve(Instant::now());
+        if !pause.is_zero() {
+            sleep(pause).await;
+        }
+    }
+
+    pub fn note(&self, was_throttled: bool) {
+        let mut bucket = self.bucket.lock();
+        if was_throttled {
+            bucket.tokens = bucket.tokens.min(0.0);
+            bucket.rate = (bucket.rate / 2.0).max(self.full_rate / 8.0);
+        } else {
+            bucket.rate = (bucket.rate + self.full_rate / 16.0).min(self.full_rate);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spends_the_burst_then_keeps_the_rate_and_halves_it_when_throttled() {
+        let pacer = Pacer::new(limit_of("RunInstances"));
+        let now = Instant::now();
+        let waits: Vec<_> = (0..7).map(|_| pacer.reserve(now).as_millis()).collect();
+        assert_eq!(waits, [0, 0, 0, 0, 0, 500, 1000]);
+
+        let later = now + Duration::from_secs(60);
+        assert_eq!(pacer.reserve(later), Duration::ZERO);
+        pacer.note(true);
+        assert_eq!(pacer.reserve(later), Duration::from_secs(1));
+    }
+}

@@ -1,0 +1,27 @@
+//! `drover crds`
+
+use std::io::Write;
+
+use crate::api::crd;
+
+fn yaml() -> anyhow::Result<String> {
+    let mut text = String::new();
+    for definition in crd::definitions() {
+        text += "---\n";
+        text += &serde_saphyr::to_string(&definition)?;
+    }
+    Ok(text)
+}
+
+pub fn execute() -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all(yaml()?.as_bytes())?)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_shipped_crds_are_current() {
+        let is_current = super::yaml().unwrap() == include_str!("../../manifests/crds.yaml");
+        assert!(is_current, "run: cargo run -- crds > manifests/crds.yaml");
+    }
+}

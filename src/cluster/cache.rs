@@ -1,0 +1,90 @@
+//! The snapshot that decisions read, kept current by watches and by the replies to our own writes.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::{Mutex, RwLock};
+
+use super::http::{ApiError, Http};
+use crate::{
+    api::{
+        machine::Machine,
+        object::{Key, Object, Wire},
+    },
+    plan::{
+        snapshot::Snapshot,
+        store::{Changed, Store},
+        wake::{Task, Wakes},
+    },
+    process::now,
+};
+
+pub(super) type WireOf<K> = Wire<<K as Object>::Spec, <K as Object>::Status>;
+
+/// How many of one caller's requests are in flight at once, so that a large pool leaves room for others.
+pub const PARALLEL_REQUESTS: usize = 12;
+
+pub struct Cache {
+    pub http: Http,
+    snapshot: RwLock<Snapshot>,
+    wake: Arc<dyn Fn(Task) + Send + Sync>,
+    /// Machines for which a write went unanswered, so that the cache may be behind us.
+    pub(super) in_doubt: Mutex<BTreeSet<Key>>,
+}
+
+impl Cache {
+    pub fn new(http: Http, wake: Arc<dyn Fn(Task) + Send + Sync>) -> Self {
+        Self { http, snapshot: RwLock::default(), wake, in_doubt: Mutex::default() }
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(&Snapshot) -> T) -> T {
+        look(&self.snapshot.read())
+    }
+
+    pub fn get<K: Wakes>(&self, key: &Key) -> Option<Arc<K>> {
+        self.read(|snapshot| K::store(snapshot).get(key).cloned())
+    }
+
+    pub(super) fn change<K: Wakes>(&self, change: impl FnOnce(&mut Store<K>) -> Option<Changed<K>>) {
+        let mut snapshot = self.snapshot.write();
+        let Some(changed) = change(K::store_mut(&mut snapshot)) else { return };
+        let mut tasks = K::concerned(&snapshot, &changed);
+        drop(snapshot);
+        tasks.sort_unstable();
+        tasks.dedup();
+        tasks.into_iter().for_each(|task| (self.wake)(task));
+    }
+
+    pub(super) fn observe<K: Wakes>(&self, wire: WireOf<K>) {
+        let object = K::decode(wire);
+        self.change(|store| store.observe(object));
+    }
+
+    pub(super) fn forget<K: Wakes>(&self, key: &Key, uid: &str) {
+        self.change::<K>(|store| store.remove(key, uid, now()));
+    }
+
+    /// Brings one object up to date by a live read.
+    pub async fn refresh<K: Wakes>(&self, key: &Key) -> Result<(), ApiError> {
+        let known = self.get::<K>(key);
+        match (self.http.find::<WireOf<K>>(K::KIND, key).await?, known) {
+            (Some(wire), _) => self.observe::<K>(wire),
+            (None, Some(known)) => self.forget::<K>(key, &known.meta().uid),
+            (None, None) => {}
+        }
+        Ok(())
+    }
+
+    pub async fn refresh_machines(&self, keys: Vec<Key>) -> Result<(), ApiError> {
+        let reads = stream::iter(keys).map(|key| async move { self.refresh::<Machine>(&key).await });
+        reads.buffer_unordered(PARALLEL_REQUESTS).try_collect().await
+    }
+
+    /// Finds out what became of unanswered writes. A pool must not count its Machines before that.
+    pub async fn settle_doubts(&self) -> Result<(), ApiError> {
+        let keys: Vec<_> = self.in_doubt.lock().iter().cloned().collect();
+        self.refresh_machines(keys.clone()).await?;
+        self.in_doubt.lock().retain(|key| !keys.contains(key));
+        Ok(())
+    }
+}

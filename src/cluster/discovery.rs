@@ -1,0 +1,75 @@
+//! What a new node needs to know about the cluster.
+
+use std::net::IpAddr;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Service};
+use kube::config::Kubeconfig;
+
+use super::http::{ApiError, Http, core_kind, path};
+use crate::{
+    api::{names::SYSTEM_NAMESPACE, object::Key, status::Cause},
+    userdata::ClusterAccess,
+};
+
+/// What flags say in place of what the cluster does.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    pub api_server: Option<String>,
+    pub ca_pem: Option<String>,
+    pub dns: Vec<IpAddr>,
+}
+
+pub async fn cluster_uid(http: &Http) -> Result<String, ApiError> {
+    let namespace: Namespace =
+        http.get(&path(core_kind("Namespace", "namespaces"), &Key::new("", SYSTEM_NAMESPACE))).await?;
+    Ok(namespace.metadata.uid.unwrap_or_default())
+}
+
+pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess, Cause> {
+    let (api_server, ca_pem) = match (overrides.api_server.clone(), overrides.ca_pem.clone()) {
+        (Some(api_server), Some(ca_pem)) => (api_server, ca_pem),
+        (api_server, ca_pem) => {
+            let published = cluster_info(http).await.map_err(|why| {
+                let cure = "mend it, or start drover with --node-api-server and --node-ca-file";
+                Cause::new(
+                    "ClusterInfoMissing",
+                    format!("nodes find the API server by ConfigMap kube-public/cluster-info, but {why}; {cure}"),
+                )
+            })?;
+            (api_server.unwrap_or(published.0), ca_pem.unwrap_or(published.1))
+        }
+    };
+    let dns = match overrides.dns.is_empty() {
+        false => overrides.dns.clone(),
+        true => dns_addresses(http).await.map_err(|why| {
+            let cure = "install the cluster's DNS, or start drover with --node-cluster-dns";
+            Cause::new(
+                "ClusterDNSMissing",
+                format!("nodes find the cluster's DNS by Service kube-system/kube-dns, but {why}; {cure}"),
+            )
+        })?,
+    };
+    Ok(ClusterAccess { api_server, ca_pem, dns })
+}
+
+async fn cluster_info(http: &Http) -> Result<(String, String), String> {
+    let found =
+        http.find::<ConfigMap>(core_kind("ConfigMap", "configmaps"), &Key::new("kube-public", "cluster-info")).await;
+    let config_map = found.map_err(|error| error.to_string())?.ok_or("it does not exist")?;
+    let read = || {
+        let cluster =
+            Kubeconfig::from_yaml(config_map.data?.get("kubeconfig")?).ok()?.clusters.into_iter().next()?.cluster?;
+        let ca_pem = String::from_utf8(STANDARD.decode(cluster.certificate_authority_data?.trim()).ok()?).ok()?;
+        Some((cluster.server?, ca_pem))
+    };
+    read().ok_or_else(|| "its kubeconfig has no cluster with a server and certificate-authority-data".to_owned())
+}
+
+async fn dns_addresses(http: &Http) -> Result<Vec<IpAddr>, String> {
+    let found = http.find::<Service>(core_kind("Service", "services"), &Key::new(SYSTEM_NAMESPACE, "kube-dns")).await;
+    let spec = found.map_err(|error| error.to_string())?.ok_or("it does not exist")?.spec.unwrap_or_default();
+    let addresses: Vec<_> =
+        spec.cluster_ips.unwrap_or_default().iter().filter_map(|address| address.parse().ok()).collect();
+    if addresses.is_empty() { Err("it has no cluster IP".to_owned()) } else { Ok(addresses) }
+}

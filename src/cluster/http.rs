@@ -1,0 +1,143 @@
+//! Requests to the API server, each with a deadline.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use http::{Method, header::CONTENT_TYPE};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+    core::Status,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::{sync::Semaphore, time::timeout};
+
+use crate::{
+    api::{
+        object::{Key, Kind},
+        status::Cause,
+    },
+    process::{
+        error_chain,
+        fence::Fence,
+        metrics::{METRICS, labels},
+    },
+};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+const MOST_IN_FLIGHT: usize = 32;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{}", .0.message)]
+    Refused(Box<Status>),
+    #[error("no answer from the API server: {0}")]
+    Unanswered(String),
+    #[error("this process has lost touch with its Lease")]
+    NotLeader,
+}
+
+impl ApiError {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused(status) => Some(status.code),
+            _ => None,
+        }
+    }
+
+    /// The object is not as the cache had it. That is routine, and a fresh look settles it.
+    pub fn is_stale(&self) -> bool {
+        matches!(self.code(), Some(404 | 409))
+    }
+
+    /// What to tell the admin, if trying again will not help.
+    pub fn lasting_cause(&self) -> Option<Cause> {
+        let is_lasting = self.code().is_some_and(|code| ![404, 409, 429, 503, 504].contains(&code));
+        is_lasting.then(|| Cause::new("KubernetesRefused", self))
+    }
+}
+
+#[derive(Clone)]
+pub struct Http {
+    pub(super) client: Client,
+    fence: Fence,
+    slots: Arc<Semaphore>,
+}
+
+/// The path of an object, or of its collection if the name is empty.
+pub fn path(kind: Kind, key: &Key) -> String {
+    let root = if kind.api_version.contains('/') { "apis" } else { "api" };
+    let scope = if key.namespace.is_empty() { String::new() } else { format!("/namespaces/{}", key.namespace) };
+    format!("/{root}/{}{scope}/{}/{}", kind.api_version, kind.plural, key.name).trim_end_matches('/').to_owned()
+}
+
+pub const fn core_kind(name: &'static str, plural: &'static str) -> Kind {
+    Kind { api_version: "v1", name, plural }
+}
+
+/// Finds the cluster as kubectl does, and otherwise from inside a Pod.
+pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Client> {
+    let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
+    let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    let mut config = match kubeconfig {
+        Some(file) => {
+            let read =
+                Kubeconfig::read_from(file).with_context(|| format!("cannot read --kubeconfig {}", file.display()))?;
+            Config::from_custom_kubeconfig(read, &options).await?
+        }
+        None if is_in_pod && context.is_none() && std::env::var_os("KUBECONFIG").is_none() => Config::incluster()?,
+        None => Config::from_kubeconfig(&options).await.context("found no cluster; set KUBECONFIG or --kubeconfig")?,
+    };
+    // The library would repeat any request, an eviction that a budget refused too.
+    config.default_retry = false;
+    Ok(Client::try_from(config)?)
+}
+
+impl Http {
+    pub fn new(client: Client, fence: Fence) -> Self {
+        Self { client, fence, slots: Arc::new(Semaphore::new(MOST_IN_FLIGHT)) }
+    }
+
+    async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: Option<&Value>) -> Result<T, ApiError> {
+        let _slot = self.slots.acquire().await;
+        if method != Method::GET && !self.fence.allows() {
+            return Err(ApiError::NotLeader);
+        }
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
+        let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
+        let request = request.map_err(|error| ApiError::Unanswered(error.to_string()))?;
+        match timeout(DEADLINE, self.client.request_text(request)).await {
+            // The parser's message could quote a Secret.
+            Ok(Ok(text)) => serde_json::from_str(&text)
+                .map_err(|_| ApiError::Unanswered(format!("cannot read the reply to {path}"))),
+            Ok(Err(kube::Error::Api(status))) => Err(ApiError::Refused(status)),
+            Ok(Err(error)) => Err(ApiError::Unanswered(error_chain(&error))),
+            Err(_) => Err(ApiError::Unanswered("timed out".to_owned())),
+        }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        self.send(Method::GET, path, None).await
+    }
+
+    pub async fn find<T: DeserializeOwned>(&self, kind: Kind, key: &Key) -> Result<Option<T>, ApiError> {
+        match self.get(&path(kind, key)).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// PATCH sends a JSON merge patch.
+    pub async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        kind: Kind,
+        path: &str,
+        body: &Value,
+    ) -> Result<T, ApiError> {
+        METRICS.api_writes.get_or_create(&labels([("kind", kind.name), ("method", method.as_str())])).inc();
+        self.send(method, path, Some(body)).await
+    }
+}

@@ -1,0 +1,154 @@
+//! Leader election on upstream's Lease, by the rules of client-go: every change is a compare-and-swap,
+//! and expiry is measured on the observer's own clock, so clocks need not agree.
+
+use std::time::{Duration, Instant};
+
+use http::Method;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::{Client, core::ObjectMeta};
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use super::http::{ApiError, Http, path};
+use crate::{
+    api::{
+        names,
+        object::{Key, Kind},
+    },
+    process::fence::Fence,
+};
+
+const KIND: Kind = Kind { api_version: "coordination.k8s.io/v1", name: "Lease", plural: "leases" };
+const DURATION_SECONDS: i32 = 15;
+/// A leader stops acting this long after its last renewal: five seconds before another may start.
+const ACT_FOR: Duration = Duration::from_secs(10);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+const WATCH_EVERY: Duration = Duration::from_millis(500);
+const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
+
+pub struct Election {
+    /// Its own, so that a busy controller cannot starve the renewal.
+    http: Http,
+    key: Key,
+    identity: String,
+}
+
+fn holder(lease: &Lease) -> &str {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+}
+
+impl Election {
+    pub fn new(client: Client, namespace: &str) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or_default();
+        let identity = format!("drover_{host}_{:016x}", rand::random::<u64>());
+        Self { http: Http::new(client, Fence::unlimited()), key: Key::new(namespace, names::LEASE), identity }
+    }
+
+    async fn store(&self, lease: Option<Lease>, spec: LeaseSpec) -> Result<Lease, ApiError> {
+        let (method, key, metadata) = match lease {
+            Some(lease) => (Method::PUT, self.key.clone(), lease.metadata),
+            None => {
+                let metadata = ObjectMeta { name: Some(self.key.name.clone()), ..ObjectMeta::default() };
+                (Method::POST, Key::new(&self.key.namespace, ""), metadata)
+            }
+        };
+        self.http.write(method, KIND, &path(KIND, &key), &json!(Lease { metadata, spec: Some(spec) })).await
+    }
+
+    async fn claim(&self, lease: Option<Lease>, fence: &Fence) -> Result<(), ApiError> {
+        let (began, time) = (Instant::now(), MicroTime(jiff::Timestamp::now()));
+        let mut spec = lease.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
+        if spec.holder_identity.as_ref() != Some(&self.identity) {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = Some(time.clone());
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        (spec.renew_time, spec.lease_duration_seconds) = (Some(time), Some(DURATION_SECONDS));
+        self.store(lease, spec).await?;
+        fence.allow_until(began + ACT_FOR);
+        Ok(())
+    }
+
+    /// Returns once this process leads. `on_standby` is called while another is seen to.
+    pub async fn win(&self, fence: &Fence, on_standby: impl Fn()) {
+        let mut observed: Option<(Option<LeaseSpec>, Instant)> = None;
+        loop {
+            let attempt = async {
+                let lease = self.http.find::<Lease>(KIND, &self.key).await?;
+                if let Some(lease) =
+                    lease.as_ref().filter(|lease| ![self.identity.as_str(), ""].contains(&holder(lease)))
+                {
+                    if observed.is_none() {
+                        tracing::info!(leader = holder(lease), "standing by");
+                    }
+                    let (_, since) =
+                        observed.take().filter(|(spec, _)| *spec == lease.spec).unwrap_or((None, Instant::now()));
+                    observed = Some((lease.spec.clone(), since));
+                    let seconds =
+                        lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(DURATION_SECONDS);
+                    if since.elapsed() < Duration::from_secs(seconds.unsigned_abs().into()) {
+                        on_standby();
+                        return Ok(false);
+                    }
+                } else if lease.is_none()
+                    && observed.as_ref().is_some_and(|(_, since)| since.elapsed() < ACT_FOR + RENEW_EVERY * 2)
+                {
+                    // Somebody deleted the Lease, and its holder may not have noticed.
+                    return Ok(false);
+                }
+                self.claim(lease, fence).await.map(|()| true)
+            };
+            match timeout(ATTEMPT_DEADLINE, attempt).await {
+                Ok(Ok(true)) => return,
+                Ok(Err(error)) if error.code().is_some_and(|code| code != 409) => {
+                    tracing::warn!(lease = %self.key, %error, "cannot take part in the election");
+                    sleep(RENEW_EVERY).await;
+                }
+                _ => sleep(WATCH_EVERY).await,
+            }
+        }
+    }
+
+    /// Renews until another has taken the Lease. While renewals fail the fence lapses, and nothing is changed.
+    pub async fn hold(&self, fence: &Fence) {
+        loop {
+            sleep(RENEW_EVERY).await;
+            let attempt = async {
+                match self.http.find::<Lease>(KIND, &self.key).await? {
+                    Some(lease) if holder(&lease) == self.identity => {
+                        self.claim(Some(lease), fence).await.map(|()| true)
+                    }
+                    _ => Ok(false),
+                }
+            };
+            match timeout(ATTEMPT_DEADLINE, attempt).await {
+                Ok(Ok(true)) => {}
+                Ok(Ok(false)) => return fence.revoke(),
+                Ok(Err(error)) => tracing::warn!(%error, "cannot renew the Lease"),
+                Err(_) => tracing::warn!("renewing the Lease timed out"),
+            }
+        }
+    }
+
+    /// Lets a standby take over at once.
+    pub async fn resign(&self) {
+        let attempt = async {
+            loop {
+                let lease = self.http.find::<Lease>(KIND, &self.key).await?;
+                let Some(lease) = lease.filter(|lease| holder(lease) == self.identity) else { return Ok(()) };
+                let spec = LeaseSpec { holder_identity: Some(String::new()), ..lease.spec.clone().unwrap_or_default() };
+                // A renewal that was cut short may still land first.
+                match self.store(Some(lease), spec).await {
+                    Err(error) if error.is_stale() => {}
+                    outcome => return outcome.map(drop),
+                }
+            }
+        };
+        if !matches!(timeout(ATTEMPT_DEADLINE, attempt).await, Ok(Ok::<_, ApiError>(()))) {
+            tracing::warn!("cannot release the Lease; a standby takes over when it expires");
+        }
+    }
+}

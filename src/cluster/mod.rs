@@ -1,0 +1,12 @@
+//! Kubernetes effects: caches, writes, drains, references, the Lease and Events.
+
+pub mod cache;
+pub mod contact;
+pub mod discovery;
+pub mod drain;
+pub mod events;
+pub mod http;
+pub mod lease;
+pub mod references;
+mod watch;
+mod writes;

@@ -1,0 +1,79 @@
+//! Reads the Secrets and ConfigMaps that specs refer to. They are fetched by name, never watched.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use super::http::{ApiError, Http, core_kind};
+use crate::api::{
+    config_var::{Reference, Referenced, Sensitive, SourceKind},
+    object::Key,
+};
+
+/// A thousand Machines with one Secret then cause one read.
+const FRESH_FOR: Duration = Duration::from_secs(5);
+
+/// An object's entries, or why they cannot be had.
+type Content = Result<BTreeMap<String, Sensitive>, String>;
+type Reading = (Instant, Arc<OnceCell<Content>>);
+
+#[derive(Default)]
+pub struct References(Mutex<HashMap<(SourceKind, Key), Reading>>);
+
+impl References {
+    /// Fails only if the API server does not say. What is missing or forbidden is an entry's own error.
+    pub async fn read(&self, http: &Http, references: Vec<Reference>) -> Result<Referenced, ApiError> {
+        let mut referenced = Referenced::new();
+        for reference in references {
+            let key = Key::new(&reference.namespace, &reference.name);
+            let cell = {
+                let mut readings = self.0.lock();
+                readings.retain(|_, (began, _)| began.elapsed() < FRESH_FOR);
+                Arc::clone(
+                    &readings
+                        .entry((reference.kind, key.clone()))
+                        .or_insert_with(|| (Instant::now(), Arc::default()))
+                        .1,
+                )
+            };
+            let content = cell.get_or_try_init(|| fetch(http, reference.kind, &key)).await?;
+            let entry = content.as_ref().map_err(Clone::clone).and_then(|entries| {
+                entries
+                    .get(&reference.key)
+                    .cloned()
+                    .ok_or_else(|| "it has no such key; add the key, or correct the reference".to_owned())
+            });
+            referenced.insert(reference, entry);
+        }
+        Ok(referenced)
+    }
+}
+
+async fn fetch(http: &Http, kind: SourceKind, key: &Key) -> Result<Content, ApiError> {
+    let entries = match kind {
+        SourceKind::Secret => http.find::<Secret>(core_kind("Secret", "secrets"), key).await.map(|found| {
+            let text = |(name, bytes): (String, k8s_openapi::ByteString)| {
+                (name, String::from_utf8_lossy(&bytes.0).into_owned())
+            };
+            found.map(|secret| secret.data.unwrap_or_default().into_iter().map(text).collect())
+        }),
+        SourceKind::ConfigMap => http
+            .find::<ConfigMap>(core_kind("ConfigMap", "configmaps"), key)
+            .await
+            .map(|found| found.map(|it| it.data.unwrap_or_default())),
+    };
+    match entries {
+        Ok(Some(entries)) => Ok(Ok(entries.into_iter().map(|(name, text)| (name, Sensitive::new(text))).collect())),
+        Ok(None) => Ok(Err("it does not exist; create it".to_owned())),
+        Err(error) if error.code() == Some(403) => {
+            Ok(Err("drover may not read it; grant its ServiceAccount `get`".to_owned()))
+        }
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,176 @@
+//! Feeds the cache from the API server.
+
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+    pin::pin,
+};
+
+use futures::StreamExt;
+use kube::{
+    Api, Resource,
+    core::{DynamicResourceScope, ObjectMeta},
+};
+use kube_runtime::{WatchStreamExt, watcher};
+use serde::Deserialize;
+use tokio::sync::oneshot;
+
+use super::{
+    cache::{Cache, WireOf},
+    contact::Contact,
+    http::ApiError,
+};
+use crate::{
+    api::{
+        names::{self, label},
+        object::{Key, Object},
+    },
+    plan::{store::Store, wake::Wakes},
+};
+
+/// The wire form of `K`, as a resource that the library can watch.
+#[derive(Clone, Deserialize)]
+#[serde(transparent, bound = "")]
+struct Watched<K: Object>(WireOf<K>);
+
+impl<K: Object> std::fmt::Debug for Watched<K> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<K: Object> Resource for Watched<K> {
+    type DynamicType = ();
+    type Scope = DynamicResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        K::KIND.name.into()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        K::KIND.api_version.split_once('/').map_or("", |(group, _)| group).into()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        K::KIND.api_version.rsplit('/').next().unwrap_or_default().into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        K::KIND.plural.into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.0.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.0.metadata
+    }
+}
+
+/// Small pages keep the memory that a listing needs small.
+const PAGE_SIZE: u32 = 250;
+
+fn version_in<K: Wakes>(store: &Store<K>, key: &Key) -> Option<u64> {
+    store.get(key).map(|object| object.meta().version.0)
+}
+
+impl Cache {
+    fn api<K: Object>(&self, secret_role: Option<&str>) -> (Api<Watched<K>>, Option<String>) {
+        let client = self.http.client.clone();
+        match secret_role {
+            Some(role) => (
+                Api::namespaced_with(client, names::SYSTEM_NAMESPACE, &()),
+                Some(format!("{}={role}", label::SECRET_ROLE)),
+            ),
+            None => (Api::all(client), None),
+        }
+    }
+
+    /// Watches every `K`, or drover's Secrets of one role. `synced` fires when the first listing is whole.
+    pub async fn watch<K: Wakes>(&self, secret_role: Option<&str>, contact: &Contact, synced: oneshot::Sender<()>) {
+        let (api, label_selector) = self.api::<K>(secret_role);
+        let config = watcher::Config { label_selector, ..watcher::Config::default() }.page_size(PAGE_SIZE);
+        let mut events = pin!(watcher(api, config).default_backoff());
+        let mut synced = Some(synced);
+        // A listing is the truth about an object unless we have written that object since the listing began.
+        let mut before_listing: HashMap<Key, u64> = HashMap::new();
+        let mut listed: HashSet<Key> = HashSet::new();
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(watcher::Event::Apply(object)) => self.observe::<K>(object.0),
+                Ok(watcher::Event::Delete(object)) => {
+                    let meta = crate::api::object::Meta::from(object.0.metadata);
+                    self.forget::<K>(&meta.key, &meta.uid);
+                }
+                Ok(watcher::Event::Init) => {
+                    listed.clear();
+                    let version = |object: &std::sync::Arc<K>| (object.meta().key.clone(), object.meta().version.0);
+                    before_listing = self.read(|snapshot| K::store(snapshot).all().map(version).collect());
+                }
+                Ok(watcher::Event::InitApply(object)) => {
+                    let object = K::decode(object.0);
+                    let key = object.meta().key.clone();
+                    let known = before_listing.get(&key).copied();
+                    self.change(|store| {
+                        if version_in(store, &key) == known { store.replace(object) } else { store.observe(object) }
+                    });
+                    listed.insert(key);
+                }
+                Ok(watcher::Event::InitDone) => {
+                    self.drop_unlisted::<K>(std::mem::take(&mut listed), std::mem::take(&mut before_listing)).await;
+                    if let Some(synced) = synced.take() {
+                        let _ = synced.send(());
+                    }
+                }
+                Err(error) => report::<K>(&error, contact),
+            }
+        }
+    }
+
+    async fn drop_unlisted<K: Wakes>(&self, listed: HashSet<Key>, before_listing: HashMap<Key, u64>) {
+        let unlisted: Vec<_> = self
+            .read(|snapshot| K::store(snapshot).all().filter(|it| !listed.contains(&it.meta().key)).cloned().collect());
+        for meta in unlisted.iter().map(|object| object.meta()) {
+            if before_listing.get(&meta.key) == Some(&meta.version.0) {
+                self.forget::<K>(&meta.key, &meta.uid);
+            } else if let Err(error) = self.refresh::<K>(&meta.key).await {
+                tracing::warn!(kind = K::KIND.name, object = %meta.key, %error, "cannot confirm that it exists");
+            }
+        }
+    }
+
+    /// Adds whatever the watch has not yet delivered, by a live listing.
+    pub async fn catch_up<K: Wakes>(&self, secret_role: Option<&str>) -> Result<(), ApiError> {
+        let (api, label_selector) = self.api::<K>(secret_role);
+        let mut params = kube::api::ListParams { label_selector, ..kube::api::ListParams::default() }.limit(PAGE_SIZE);
+        loop {
+            let page = api.list(&params).await.map_err(|error| ApiError::Unanswered(error.to_string()))?;
+            page.items.into_iter().for_each(|object| self.observe::<K>(object.0));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn report<K: Object>(error: &watcher::Error, contact: &Contact) {
+    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
+    let status = match error {
+        WatchError(status)
+        | InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status)) => Some(status),
+        _ => None,
+    };
+    let cure = match status.map(|status| status.code) {
+        // The watch fell too far behind and lists again, which is routine.
+        Some(410) => return,
+        Some(404) => "; install the CRDs with: drover crds | kubectl apply -f -",
+        Some(403) => "; apply manifests/rbac.yaml",
+        _ => "",
+    };
+    contact.interrupt();
+    let why = status.map_or_else(|| error.to_string(), |status| status.message.trim().to_owned());
+    tracing::warn!(error = why, "cannot watch {} of {}{cure}", K::KIND.plural, K::KIND.api_version);
+}

@@ -1,0 +1,135 @@
+//! Carries out the writes that decisions ask for, and puts the results in the cache.
+
+use futures::{StreamExt, stream};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::{
+    cache::{Cache, PARALLEL_REQUESTS, WireOf},
+    http::{ApiError, path},
+};
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        machine::Machine,
+        machine_set::MachineSet,
+        object::{Key, Meta, Object, merge_patch},
+    },
+    plan::{
+        certificates::CertificateRequest,
+        wake::Wakes,
+        write::{Change, Write},
+    },
+};
+
+impl Cache {
+    pub async fn apply(&self, write: Write) -> Result<(), ApiError> {
+        match write {
+            Write::Deployment(change) => self.make(change).await,
+            Write::Set(change) => self.make(change).await,
+            Write::Machine(change) => {
+                let key = change.subject().meta.key.clone();
+                let outcome = self.make(change).await;
+                if outcome.as_ref().is_err_and(|error| error.code().is_none_or(|code| code >= 500)) {
+                    self.in_doubt.lock().insert(key);
+                }
+                outcome
+            }
+            Write::Node(change) => self.make(change).await,
+            Write::Record(change) => self.make(change).await,
+            Write::Token(change) => self.make(change).await,
+        }
+    }
+
+    /// Makes the writes side by side, and starts no more after a failure other than a stale view.
+    pub async fn apply_all(&self, writes: Vec<Write>) -> Result<(), ApiError> {
+        let failure = parking_lot::Mutex::new(None::<ApiError>);
+        let is_healthy = || failure.lock().as_ref().is_none_or(ApiError::is_stale);
+        let attempt = |write| async {
+            if is_healthy()
+                && let Err(error) = self.apply(write).await
+                && is_healthy()
+            {
+                *failure.lock() = Some(error);
+            }
+        };
+        stream::iter(writes).for_each_concurrent(PARALLEL_REQUESTS, attempt).await;
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    async fn make<K: Wakes>(&self, change: Change<K>) -> Result<(), ApiError> {
+        let key = change.subject().meta().key.clone();
+        let outcome = match &change {
+            Change::Create(object) => self.create::<K>(object).await,
+            Change::Update { before, after } => self.update::<K>(before, after).await,
+            Change::Delete(object) => self.delete::<K>(object.meta(), false).await,
+            Change::DeleteIfUnchanged(object) => self.delete::<K>(object.meta(), true).await,
+        };
+        if outcome.as_ref().is_err_and(ApiError::is_stale) {
+            self.refresh::<K>(&key).await?;
+        }
+        outcome
+    }
+
+    async fn create<K: Wakes>(&self, object: &K) -> Result<(), ApiError> {
+        let collection = path(K::KIND, &Key::new(&object.meta().key.namespace, ""));
+        self.observe::<K>(self.http.write(Method::POST, K::KIND, &collection, &object.document()).await?);
+        Ok(())
+    }
+
+    async fn update<K: Wakes>(&self, before: &K, after: &K) -> Result<(), ApiError> {
+        let Some(Value::Object(mut patch)) = merge_patch(&before.document(), &after.document()) else { return Ok(()) };
+        let meta = before.meta();
+        let has_status_subresource = [MachineDeployment::KIND.name, MachineSet::KIND.name].contains(&K::KIND.name);
+        let status = has_status_subresource.then(|| patch.remove("status")).flatten();
+        let parts = [
+            ("", (!patch.is_empty()).then_some(Value::Object(patch))),
+            ("/status", status.map(|it| json!({ "status": it }))),
+        ];
+
+        let mut version = meta.version.0.to_string();
+        for (subresource, patch) in parts {
+            let Some(mut patch) = patch else { continue };
+            patch["metadata"]["resourceVersion"] = version.into();
+            let target = path(K::KIND, &meta.key) + subresource;
+            let reply: WireOf<K> = self.http.write(Method::PATCH, K::KIND, &target, &patch).await?;
+            version = reply.metadata.resource_version.clone().unwrap_or_default();
+            // Removing the last finalizer deletes the object, and the reply does not show that.
+            if K::KIND.name == Machine::KIND.name && meta.deleted.is_some() && after.meta().finalizers.is_empty() {
+                self.forget::<K>(&meta.key, &meta.uid);
+            } else {
+                self.observe::<K>(reply);
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete<K: Wakes>(&self, meta: &Meta, only_if_unchanged: bool) -> Result<(), ApiError> {
+        let version = only_if_unchanged.then(|| meta.version.0.to_string());
+        let options = json!({ "preconditions": { "uid": meta.uid, "resourceVersion": version } });
+        let reply: Value = match self.http.write(Method::DELETE, K::KIND, &path(K::KIND, &meta.key), &options).await {
+            Err(error) if error.code() == Some(404) && !only_if_unchanged => Value::Null,
+            reply => reply?,
+        };
+        let lingers = reply["metadata"]["finalizers"].as_array().is_some_and(|finalizers| !finalizers.is_empty());
+        match serde_json::from_value(reply) {
+            Ok(wire) if lingers => self.observe::<K>(wire),
+            _ => self.forget::<K>(&meta.key, &meta.uid),
+        }
+        Ok(())
+    }
+
+    pub async fn judge(&self, request: &CertificateRequest, approve: bool, why: &str) -> Result<(), ApiError> {
+        let (kind, reason) = if approve { ("Approved", "DroverApproved") } else { ("Denied", "DroverDenied") };
+        // The version ties the verdict to the request that was read, not to a later one with its name.
+        let patch = json!({
+            "metadata": { "resourceVersion": request.meta.version.0.to_string() },
+            "status": { "conditions": [{ "type": kind, "status": "True", "reason": reason, "message": why }] },
+        });
+        let target = path(CertificateRequest::KIND, &request.meta.key) + "/approval";
+        self.observe::<CertificateRequest>(
+            self.http.write(Method::PATCH, CertificateRequest::KIND, &target, &patch).await?,
+        );
+        Ok(())
+    }
+}

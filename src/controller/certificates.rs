@@ -1,0 +1,47 @@
+//! The loop for certificate requests.
+
+use std::sync::Arc;
+
+use super::{Shared, queue::Outcome};
+use crate::{
+    api::{object::Key, time::seconds},
+    plan::{
+        Recheck,
+        certificates::{self, Verdict},
+    },
+    process::{
+        metrics::{METRICS, labels},
+        now,
+    },
+};
+
+pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
+    let decided = shared.cache.read(|snapshot| {
+        let request = snapshot.requests.get(key)?;
+        let machine = certificates::serving_machine(snapshot, request);
+        let source =
+            machine.and_then(|it| Some((shared.accounts.of_machine(&it.meta.key)?, it.instance_id()?.to_owned())));
+        let sighting =
+            source.as_ref().and_then(|(account, id)| Some(account.inventory.lock().entry(id)?.sighting.clone()));
+        Some((Arc::clone(request), certificates::decide(snapshot, request, &sighting.unwrap_or_default()), source))
+    });
+    let Some((request, verdict, source)) = decided else { return Ok(Recheck::default()) };
+    let (approve, why) = match verdict {
+        Verdict::NotOurs => return Ok(Recheck::default()),
+        Verdict::Wait => {
+            if let Some((account, id)) = source {
+                account.request(|inventory| inventory.refresh(&id));
+            }
+            return Ok(Recheck(Some(now() + (now().since(request.meta.created) / 2).clamp(seconds(1), seconds(60)))));
+        }
+        Verdict::Approve(why) => (true, why),
+        Verdict::Deny(why) => (false, why),
+    };
+    shared.cache.judge(&request, approve, &why).await?;
+    match approve {
+        true => tracing::info!(request = key.name, "approved a certificate: {why}"),
+        false => tracing::warn!(request = key.name, "denied a certificate: {why}"),
+    }
+    METRICS.certificates.get_or_create(&labels([("verdict", if approve { "approved" } else { "denied" })])).inc();
+    Ok(Recheck::default())
+}

@@ -1,0 +1,68 @@
+//! Marks the Machines that EC2 has given notice for. Their pools then drain and replace them at once.
+
+use std::sync::Arc;
+
+use super::{Shared, retry::Retry};
+use crate::{
+    api::{machine::Machine, names::annotation, status::Cause},
+    aws::queue::Queue,
+    cluster::http::ApiError,
+    plan::{
+        Note,
+        interruption::{self, Notice},
+        write,
+    },
+};
+
+pub async fn listen(shared: Arc<Shared>, url: String) {
+    let queue = Queue::connect(&url).await;
+    let mut retry = Retry::default();
+    loop {
+        match receive(&shared, &queue).await {
+            Ok(()) => retry = Retry::default(),
+            Err(error) => {
+                tracing::warn!(queue = url, %error, "cannot handle interruption notices");
+                tokio::time::sleep(retry.next_delay()).await;
+            }
+        }
+    }
+}
+
+/// A message leaves the queue only once it has been acted on.
+async fn receive(shared: &Shared, queue: &Queue) -> Result<(), Cause> {
+    for message in queue.receive().await? {
+        match interruption::read(&message.body) {
+            Some(Notice::Interruption { instances, why }) => {
+                for id in &instances {
+                    mark(shared, id, why).await.map_err(|error| Cause::new("", error))?;
+                }
+            }
+            Some(Notice::StateChange(id)) => {
+                if let Some(account) = machine_with(shared, &id).and_then(|it| shared.accounts.of_machine(&it.meta.key))
+                {
+                    account.request(|inventory| inventory.refresh(&id));
+                }
+            }
+            None => {}
+        }
+        queue.acknowledge(message).await?;
+    }
+    Ok(())
+}
+
+fn machine_with(shared: &Shared, id: &str) -> Option<Arc<Machine>> {
+    shared.cache.read(|snapshot| snapshot.machines_with_instance(id).find(|machine| !machine.is_ignored()).cloned())
+}
+
+async fn mark(shared: &Shared, id: &str, why: &str) -> Result<(), ApiError> {
+    while let Some(machine) = machine_with(shared, id)
+        && let Some(write) = write::edit(&machine, |machine| machine.meta.annotate(annotation::INTERRUPTED, why))
+    {
+        match shared.cache.apply(write).await {
+            Ok(()) => shared.events.tell(&*machine, [Note::Warning(Cause::new("Interrupted", why))]),
+            Err(error) if error.is_stale() => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

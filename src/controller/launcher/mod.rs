@@ -1,0 +1,78 @@
+//! The loop that launches for one MachineSet or lone Machine: settle what is open, then write down the next.
+
+mod open;
+mod settle;
+
+use std::collections::{BTreeMap, HashMap};
+
+use parking_lot::Mutex;
+
+use super::{Shared, queue::Outcome};
+use crate::{
+    api::{machine::Machine, status::Cause},
+    plan::{Note, Recheck, launch::Launcher, wake::Task},
+};
+
+#[derive(Default)]
+struct Memory {
+    launcher: Launcher,
+    prepared: Option<open::Prepared>,
+}
+
+/// By owner UID.
+#[derive(Default)]
+pub struct Launchers {
+    memories: Mutex<HashMap<String, Memory>>,
+    problems: Mutex<HashMap<String, BTreeMap<String, Cause>>>,
+}
+
+impl Launchers {
+    /// Why the Machine has no instance, if there is more to say than that its turn will come.
+    pub fn problem(&self, machine: &Machine) -> Option<Cause> {
+        self.problems.lock().get(machine.launch_owner())?.get(&machine.meta.uid).cloned()
+    }
+}
+
+pub async fn reconcile(shared: &Shared, owner: &str) -> Outcome {
+    let mut memory = shared.launchers.memories.lock().remove(owner).unwrap_or_default();
+    let mut recheck = Recheck::default();
+    let mut outcome = settle::open_launches(shared, owner, &mut memory, &mut recheck).await;
+    if outcome.is_ok() {
+        outcome = open::next_launch(shared, owner, &mut memory, &mut recheck).await;
+    }
+    let has_work = publish_problems(shared, owner, &mut memory.launcher);
+    if has_work || !memory.launcher.is_empty() {
+        shared.launchers.memories.lock().insert(owner.to_owned(), memory);
+    }
+    outcome.map(|()| recheck)
+}
+
+/// Tells the Machines what holds them up. Returns whether any still awaits its launch.
+fn publish_problems(shared: &Shared, owner: &str, launcher: &mut Launcher) -> bool {
+    shared.cache.read(|snapshot| {
+        launcher.tidy(snapshot, owner);
+        let causes = launcher.causes(snapshot, owner);
+        let mut problems = shared.launchers.problems.lock();
+        let former = problems.remove(owner).unwrap_or_default();
+        for machine in
+            snapshot.machines_owned_by(owner).filter(|it| causes.get(&it.meta.uid) != former.get(&it.meta.uid))
+        {
+            (shared.wake)(Task::Machine(machine.meta.key.clone()));
+        }
+        if !causes.is_empty() {
+            problems.insert(owner.to_owned(), causes);
+        }
+        snapshot.machines_owned_by(owner).any(|machine| machine.awaits_launch())
+    })
+}
+
+/// Puts an Event on the set, or on the Machine if it is a lone one.
+fn tell(shared: &Shared, owner: &str, note: Note) {
+    shared.cache.read(|snapshot| {
+        let Some(machine) = snapshot.machines_owned_by(owner).next() else { return };
+        match snapshot.set_of(machine) {
+            Some(set) => shared.events.tell(&**set, [note]),
+            None => shared.events.tell(&**machine, [note]),
+        }
+    });
+}

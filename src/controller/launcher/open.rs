@@ -1,0 +1,197 @@
+//! Writes the next launch down. Nothing here launches: `settle` does, from the record.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{Memory, tell};
+use crate::{
+    api::{machine::Machine, node_spec::NodeSpec, provider::ProviderSpec, status::Cause},
+    aws::{account::Account, lookups::SiteQuery},
+    cluster::{discovery, http::ApiError},
+    controller::Shared,
+    plan::{
+        Note, Recheck,
+        launch::{Secrets, record::Record, settle::Progress, zone_counts},
+        pins::Pins,
+        placement::{self, Demand},
+        reason,
+        request::{self, Blueprint},
+        site::Site,
+        skew, write,
+    },
+    process::now,
+    userdata::ClusterAccess,
+};
+
+/// Machines are gathered while more keep arriving at this pace, up to the longest wait.
+const GATHER_STEP: Duration = Duration::from_millis(150);
+const LONGEST_GATHER: Duration = Duration::from_millis(1500);
+/// The batches of one scale-up share their look-ups.
+const LOOKUPS_LAST: Duration = Duration::from_secs(30);
+
+/// The look-ups for one spec.
+pub struct Prepared {
+    spec: Arc<NodeSpec>,
+    provider: ProviderSpec,
+    account: Arc<Account>,
+    site: Site,
+    cluster: ClusterAccess,
+    at: Instant,
+}
+
+/// Why no launch was written down.
+enum Setback {
+    Api(ApiError),
+    Held(Cause),
+}
+
+impl From<ApiError> for Setback {
+    fn from(error: ApiError) -> Self {
+        error.lasting_cause().map_or(Self::Api(error), Self::Held)
+    }
+}
+
+impl From<Cause> for Setback {
+    fn from(cause: Cause) -> Self {
+        Self::Held(cause)
+    }
+}
+
+pub async fn next_launch(
+    shared: &Shared,
+    owner: &str,
+    memory: &mut Memory,
+    recheck: &mut Recheck,
+) -> Result<(), ApiError> {
+    let began = Instant::now();
+    let mut gathered = 0;
+    let waiting = loop {
+        let context = shared.context();
+        let group = shared.cache.read(|snapshot| memory.launcher.next_group(snapshot, owner, &context, recheck));
+        if group.len() <= gathered
+            || group.len() >= shared.settings.launch_batch_size
+            || began.elapsed() >= LONGEST_GATHER
+        {
+            break group;
+        }
+        gathered = group.len();
+        tokio::time::sleep(GATHER_STEP).await;
+    };
+    let Some(sample) = waiting.first() else { return Ok(()) };
+    // Whatever happens, other Machines may be waiting behind these.
+    recheck.at(now());
+    match write_down(shared, owner, &waiting, sample, memory).await {
+        Ok(()) => Ok(()),
+        Err(Setback::Api(error)) => Err(error),
+        Err(Setback::Held(cause)) => {
+            tell(shared, owner, Note::Warning(cause.clone()));
+            memory.launcher.hold(sample, cause, now());
+            Ok(())
+        }
+    }
+}
+
+async fn write_down(
+    shared: &Shared,
+    owner: &str,
+    waiting: &[Arc<Machine>],
+    sample: &Arc<Machine>,
+    memory: &mut Memory,
+) -> Result<(), Setback> {
+    let prepared = match memory.prepared.take().filter(|it| it.spec == sample.spec && it.at.elapsed() < LOOKUPS_LAST) {
+        Some(prepared) => prepared,
+        None => prepare(shared, owner, sample).await?,
+    };
+    let Prepared { provider, account, site, cluster, .. } = &prepared;
+    let context = shared.context();
+    // Read together, so that the write fails if another launch has claimed these Machines since.
+    let planned = shared.cache.read(|snapshot| {
+        let waiting: Vec<_> = waiting.iter().filter(|machine| !snapshot.is_in_open_launch(machine)).cloned().collect();
+        let (placed, final_size) = zone_counts(snapshot, owner);
+        let demand =
+            Demand { spec: &provider.instance, subnets: &site.subnets, waiting: &waiting, placed: &placed, final_size };
+        let batch = placement::next_batch(
+            &demand,
+            &account.inventory.lock().avoided,
+            shared.settings.launch_batch_size,
+            context.now,
+        )?;
+        let external = shared.settings.external_cloud_provider;
+        let cloud_provider =
+            sample.spec.kubelet.as_ref().map(|kubelet| request::cloud_provider(snapshot, kubelet, external));
+        Ok(batch.zip(cloud_provider).map(|planned| (planned, snapshot.records.get(&Record::key(owner)).cloned())))
+    });
+    let ((batch, cloud_provider), record) = match planned {
+        Ok(Some(planned)) => planned,
+        Ok(None) => return Ok(()),
+        Err(exhausted) => {
+            memory.launcher.hold_for_capacity(sample, exhausted);
+            return Ok(());
+        }
+    };
+    let defaults = &shared.settings.node_defaults;
+    let blueprint = Blueprint {
+        spec: &sample.spec,
+        provider,
+        annotations: &sample.meta.annotations,
+        defaults,
+        cluster,
+        cloud_provider,
+    };
+    let secrets = Secrets::draw(|below| rand::random_range(0..below));
+    let identity =
+        request::identity_tags(&context.cluster_uid, &sample.set_key().unwrap_or_else(|| sample.meta.key.clone()));
+    let request = blueprint.request(site, &batch, identity, &secrets.bootstrap_token())?;
+    let launch = secrets.into_launch(&batch, request, context.now);
+
+    let (client_token, progress) = (launch.client_token.clone(), Progress::authored(&launch));
+    memory.prepared = Some(prepared);
+    shared.cache.apply_all(Vec::from_iter(Record::open(record.as_ref(), owner, launch))).await?;
+    memory.launcher.progress.insert(client_token, progress);
+    Ok(())
+}
+
+async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepared, Setback> {
+    let http = &shared.cache.http;
+    let referenced = shared.references.read(http, sample.spec.references.iter().cloned().collect()).await?;
+    let provider = sample.spec.resolve(&referenced).map_err(|problems| Cause::new(reason::INVALID_SPEC, problems))?;
+    let account = shared.account(&provider.account, None).await??;
+    let cluster = discovery::access(http, &shared.settings.overrides).await?;
+
+    let (pinned, workers) = shared.cache.read(|snapshot| {
+        let workers =
+            snapshot.nodes.all().filter(|node| !node.is_control_plane()).filter_map(|node| node.instance_id());
+        (
+            snapshot.set_of(sample).map(|set| Pins::of(&set.meta)),
+            workers.take(200).map(str::to_owned).collect::<Vec<_>>(),
+        )
+    });
+    let cluster_id_flag = shared.settings.cluster_id.as_deref();
+    let query = SiteQuery {
+        provider: &provider,
+        cluster_id_flag,
+        pinned: &pinned.clone().unwrap_or_default(),
+        workers: &workers,
+    };
+    let site = account.ec2.site(&query).await?;
+
+    // The set's status is written often while it grows, so the pins may take a few tries.
+    for tries_left in (0..5).rev() {
+        let pin =
+            shared.cache.read(|snapshot| write::edit(snapshot.set_of(sample)?, |set| site.pins.store(&mut set.meta)));
+        match shared.cache.apply_all(Vec::from_iter(pin)).await {
+            Err(error) if error.is_stale() && tries_left > 0 => {}
+            Err(error) => return Err(error.into()),
+            Ok(()) => break,
+        }
+    }
+    // A set has a condition for these.
+    if pinned.is_none() {
+        for warning in skew::warnings(&sample.spec, &shared.context().server).into_iter().chain(site.pins.warnings()) {
+            tell(shared, owner, Note::Warning(warning));
+        }
+    }
+    Ok(Prepared { spec: Arc::clone(&sample.spec), provider, account, site, cluster, at: Instant::now() })
+}

@@ -1,0 +1,136 @@
+//! Takes the steps that `plan::launch::settle` asks for.
+
+use super::{Memory, tell};
+use crate::{
+    api::status::Cause,
+    aws::account::Account,
+    cluster::http::ApiError,
+    controller::Shared,
+    plan::{
+        Note, Recheck, counted,
+        instance::Instance,
+        launch::{
+            record::{Launch, Record},
+            settle::{Progress, Step},
+        },
+        listed,
+    },
+    process::now,
+};
+
+pub async fn open_launches(
+    shared: &Shared,
+    owner: &str,
+    memory: &mut Memory,
+    recheck: &mut Recheck,
+) -> Result<(), ApiError> {
+    let Some(record) = shared.cache.get::<Record>(&Record::key(owner)) else { return Ok(()) };
+    for launch in &record.launches {
+        let progress = memory.launcher.progress.entry(launch.client_token.clone()).or_default();
+        let account = match shared.account(&launch.account, Some(&launch.request.region)).await? {
+            Ok(account) => account,
+            Err(cause) => {
+                progress.failed(cause, now());
+                recheck.at(now() + crate::api::time::seconds(10));
+                continue;
+            }
+        };
+        match settle(shared, owner, &launch.client_token, &account, progress, recheck).await {
+            Ok(false) => {}
+            Ok(true) => {
+                let launcher = &mut memory.launcher;
+                let refusal = shared
+                    .cache
+                    .read(|snapshot| launcher.closed(snapshot, launch, &mut account.inventory.lock().avoided, now()));
+                if let Some(cause) = refusal {
+                    tell(shared, owner, Note::Warning(cause));
+                }
+            }
+            Err(error) => {
+                progress.cause = error.lasting_cause().or(progress.cause.take());
+                return Err(error);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether the launch is over.
+async fn settle(
+    shared: &Shared,
+    owner: &str,
+    client_token: &str,
+    account: &Account,
+    progress: &mut Progress,
+    recheck: &mut Recheck,
+) -> Result<bool, ApiError> {
+    let cache = &shared.cache;
+    loop {
+        let context = shared.context();
+        let next = cache.read(|snapshot| {
+            let record = snapshot.records.get(&Record::key(owner))?;
+            let launch = record.launches.iter().find(|launch| launch.client_token == client_token)?;
+            Some((progress.next(snapshot, record, launch, &context), launch.clone()))
+        });
+        let Some((step, launch)) = next else { return Ok(true) };
+        match step {
+            Step::Verify => {
+                cache.refresh_machines(launch.machines.into_iter().map(|claim| claim.key).collect()).await?;
+                progress.verified();
+            }
+            Step::Announce(write) => {
+                cache.apply(write).await?;
+                progress.announced();
+            }
+            Step::Send => {
+                let outcome = account.ec2.run_instances(&launch).await;
+                match &outcome {
+                    Ok(instances) => launched(shared, owner, account, &launch, instances),
+                    Err(failure) => tracing::warn!(launch = client_token, error = %failure.cause, "launch failed"),
+                }
+                progress.sent(outcome, now());
+            }
+            Step::LookUp => progress.looked_up(
+                account.ec2.instances_of_launch(client_token).await,
+                launch.machines.len(),
+                context.now,
+            ),
+            Step::Write(writes) => cache.apply_all(writes).await?,
+            Step::Terminate(ids) => {
+                tracing::info!(
+                    launch = client_token,
+                    instances = listed(&ids),
+                    "terminating instances that no Machine takes"
+                );
+                for (id, outcome) in account.ec2.terminate(&ids).await {
+                    match outcome {
+                        Ok(_) => progress.terminated(vec![id]),
+                        Err(failure) => progress.failed(failure.cause, now()),
+                    }
+                }
+            }
+            Step::Close(writes) => {
+                for write in writes {
+                    cache.apply(write).await?;
+                }
+                return Ok(true);
+            }
+            Step::Wait(time) => {
+                recheck.at(time);
+                return Ok(false);
+            }
+        }
+    }
+}
+
+fn launched(shared: &Shared, owner: &str, account: &Account, launch: &Launch, instances: &[Instance]) {
+    let mut inventory = account.inventory.lock();
+    for instance in instances {
+        inventory.record(instance.clone(), now());
+    }
+    drop(inventory);
+    let request = &launch.request;
+    let (count, ids) = (counted(instances.len(), "instance"), listed(instances.iter().map(|instance| &instance.id)));
+    let message = format!("launched {count} of type {} in {}: {ids}", request.instance_type, request.zone);
+    tell(shared, owner, Note::Normal(Cause::new("Launched", message)));
+}

@@ -1,0 +1,148 @@
+//! One term as leader: fill the caches, then run every loop.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use tokio::{
+    sync::oneshot,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Settings, Shared, certificates, interruptions, launcher, machine, orphans, pool, queue, server::Health,
+    stale_images, token,
+};
+use crate::{
+    api::{deployment::MachineDeployment, machine::Machine, machine_set::MachineSet, node::Node, version::KubeVersion},
+    aws::account::Accounts,
+    cluster::{cache::Cache, contact::Contact, discovery, events::Events, http::Http, references::References},
+    plan::{
+        Context,
+        certificates::CertificateRequest,
+        launch::record::{self, Record},
+        token::{self as tokens, Token},
+        wake::{Task, Wakes},
+    },
+    process::{fence::Fence, now},
+};
+
+/// How long work in progress may take to finish at shutdown. A launch that is cut short is settled by the next leader.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// Returns after `shutdown`. Dropping it stops everything that it started.
+pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &Health, shutdown: &CancellationToken) {
+    let term = CancellationToken::new();
+    let _end_of_term = term.drop_guard_ref();
+    let mut background = JoinSet::new();
+
+    let (pools, pool_queue) = queue::new("pool", 32);
+    let (machines, machine_queue) = queue::new("machine", 48);
+    let (launchers, launcher_queue) = queue::new("launcher", 32);
+    let (joins, join_queue) = queue::new("join", 16);
+    let wake: Arc<dyn Fn(Task) + Send + Sync> = Arc::new(move |task| match task {
+        Task::Deployment(_) | Task::LoneSet(_) => pools.wake(task),
+        Task::Machine(_) => machines.wake(task),
+        Task::Launcher(_) => launchers.wake(task),
+        Task::Token(_) | Task::Request(_) => joins.wake(task),
+    });
+    let cache = Arc::new(Cache::new(http.clone(), Arc::clone(&wake)));
+    let contact = Arc::clone(&health.contact);
+    let start = async {
+        let facts = learn_about_cluster(&http, &contact).await;
+        fill(&cache, &contact, &mut background).await;
+        facts
+    };
+    let Some((cluster_uid, server)) = shutdown.run_until_cancelled(start).await else { return };
+
+    let (events, write_events) = Events::new(http);
+    background.spawn(write_events);
+    let wake_machine = Arc::clone(&wake);
+    let (join_timeout, drain_timeout) = (settings.join_timeout, settings.drain_timeout);
+    let shared = Arc::new(Shared {
+        settings: Arc::clone(settings),
+        accounts: Accounts::new(
+            cluster_uid.clone(),
+            fence,
+            term.clone(),
+            Arc::new(move |key| wake_machine(Task::Machine(key))),
+        ),
+        context: Context { now: now(), watching_since: now(), server, cluster_uid, join_timeout, drain_timeout },
+        references: References::default(),
+        launchers: launcher::Launchers::default(),
+        cache,
+        contact,
+        events,
+        wake,
+    });
+    let _leading = health.lead(&shared.cache);
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "leading");
+    background.spawn(orphans::watch(Arc::clone(&shared)));
+    background.spawn(stale_images::watch(Arc::clone(&shared)));
+    if let Some(url) = settings.interruption_queue.clone() {
+        background.spawn(interruptions::listen(Arc::clone(&shared), url));
+    }
+
+    let mut loops = JoinSet::new();
+    for queue in [pool_queue, machine_queue, launcher_queue, join_queue] {
+        let shared = Arc::clone(&shared);
+        loops.spawn(queue.work(move |task| reconcile(Arc::clone(&shared), task), shutdown.clone()));
+    }
+    shutdown.cancelled().await;
+    if timeout(GRACE, loops.join_all()).await.is_err() {
+        tracing::warn!("stopping with work in progress; the next leader takes it up");
+    }
+}
+
+async fn reconcile(shared: Arc<Shared>, task: Task) -> queue::Outcome {
+    match &task {
+        Task::Deployment(key) => pool::reconcile(&shared, key, crate::plan::pool::deployment::plan).await,
+        Task::LoneSet(key) => pool::reconcile(&shared, key, crate::plan::pool::lone_set::plan).await,
+        Task::Machine(key) => machine::reconcile(&shared, key).await,
+        Task::Launcher(owner) => Box::pin(launcher::reconcile(&shared, owner)).await,
+        Task::Token(key) => token::reconcile(&shared, key).await,
+        Task::Request(key) => certificates::reconcile(&shared, key).await,
+    }
+}
+
+async fn learn_about_cluster(http: &Http, contact: &Contact) -> (String, KubeVersion) {
+    loop {
+        match (discovery::cluster_uid(http).await, contact.version()) {
+            (Ok(uid), Some(version)) => return (uid, version),
+            (Ok(_), None) => sleep(Duration::from_millis(100)).await,
+            (Err(error), _) => {
+                tracing::warn!(%error, "cannot read namespace kube-system");
+                sleep(Duration::from_secs(2)).await;
+            }
+        }
+    }
+}
+
+/// Starts the watches, and returns when every cache is whole. Nothing may be counted before that.
+async fn fill(cache: &Arc<Cache>, contact: &Arc<Contact>, tasks: &mut JoinSet<()>) {
+    fn start<K: Wakes>(
+        cache: &Arc<Cache>,
+        contact: &Arc<Contact>,
+        tasks: &mut JoinSet<()>,
+        role: Option<&'static str>,
+    ) -> oneshot::Receiver<()> {
+        let (synced, is_synced) = oneshot::channel();
+        let (cache, contact) = (Arc::clone(cache), Arc::clone(contact));
+        tasks.spawn(async move { cache.watch::<K>(role, &contact, synced).await });
+        is_synced
+    }
+    let synced = [
+        start::<MachineDeployment>(cache, contact, tasks, None),
+        start::<MachineSet>(cache, contact, tasks, None),
+        start::<Machine>(cache, contact, tasks, None),
+        start::<Node>(cache, contact, tasks, None),
+        start::<CertificateRequest>(cache, contact, tasks, None),
+        start::<Record>(cache, contact, tasks, Some(record::ROLE)),
+        start::<Token>(cache, contact, tasks, Some(tokens::ROLE)),
+    ];
+    if join_all(synced).await.iter().any(Result::is_err) {
+        tracing::error!("a watch has ended before its first listing, so drover cannot act");
+        std::future::pending::<()>().await;
+    }
+}

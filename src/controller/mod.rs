@@ -1,0 +1,128 @@
+//! The controller: one thin loop for each kind, which observes, lets `plan` decide, and applies.
+
+mod certificates;
+mod interruptions;
+mod launcher;
+mod leader;
+mod machine;
+mod orphans;
+mod pool;
+mod queue;
+mod retry;
+pub mod server;
+mod stale_images;
+mod token;
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use kube::Client;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    api::{instance_spec::AccountSpec, status::Cause},
+    aws::account::{Account, Accounts},
+    cluster::{
+        cache::Cache,
+        contact::Contact,
+        discovery::Overrides,
+        events::Events,
+        http::{ApiError, Http},
+        lease::Election,
+        references::References,
+    },
+    plan::{Context, wake::Task},
+    process::{fence::Fence, now},
+    userdata::NodeDefaults,
+};
+
+pub struct Settings {
+    pub cluster_id: Option<String>,
+    /// Where the Lease is, unless there is no election.
+    pub lease_namespace: Option<String>,
+    pub launch_batch_size: usize,
+    pub join_timeout: Option<Duration>,
+    pub drain_timeout: Option<Duration>,
+    pub external_cloud_provider: Option<bool>,
+    pub overrides: Overrides,
+    pub node_defaults: NodeDefaults,
+    pub interruption_queue: Option<String>,
+    /// The age from which orphans are terminated, if they are.
+    pub terminate_orphans_after: Option<Duration>,
+}
+
+/// What the loops share. It lasts for one term as leader, so no term inherits stale knowledge.
+struct Shared {
+    settings: Arc<Settings>,
+    cache: Arc<Cache>,
+    contact: Arc<Contact>,
+    accounts: Accounts,
+    references: References,
+    events: Events,
+    launchers: launcher::Launchers,
+    wake: Arc<dyn Fn(Task) + Send + Sync>,
+    /// Its times and the server's version are replaced on each use.
+    context: Context,
+}
+
+impl Shared {
+    fn context(&self) -> Context {
+        let server = self.contact.version().unwrap_or_else(|| self.context.server.clone());
+        let watching_since = self.contact.since().max(self.context.watching_since);
+        Context { now: now(), watching_since, server, ..self.context.clone() }
+    }
+
+    /// The account that a spec names, or why it cannot be had. `place` is a zone or region that it must hold.
+    async fn account(&self, spec: &AccountSpec, place: Option<&str>) -> Result<Result<Arc<Account>, Cause>, ApiError> {
+        let referenced = self.references.read(&self.cache.http, spec.references().cloned().collect()).await?;
+        Ok(match (spec.resolve(&referenced), place) {
+            (Err(problem), _) => Err(Cause::new("CredentialsMissing", problem)),
+            (Ok(identity), Some(place)) if !place.starts_with(&identity.region) => {
+                let message = format!(
+                    "cloudProviderSpec.region is {}, but the instance is in {place}; change it back",
+                    identity.region
+                );
+                Err(Cause::new("RegionChanged", message))
+            }
+            (Ok(identity), _) => Ok(self.accounts.get(&identity).await),
+        })
+    }
+}
+
+/// Runs until `shutdown`, leading whenever it holds the Lease.
+pub async fn run(client: Client, settings: Settings, health: Arc<server::Health>, shutdown: CancellationToken) {
+    let settings = Arc::new(settings);
+    let probe_http = Http::new(client.clone(), Fence::default());
+    let terms = async {
+        let Some(namespace) = &settings.lease_namespace else {
+            return leader::lead(
+                Http::new(client.clone(), Fence::unlimited()),
+                Fence::unlimited(),
+                &settings,
+                &health,
+                &shutdown,
+            )
+            .await;
+        };
+        let election = Election::new(client.clone(), namespace);
+        while !shutdown.is_cancelled() {
+            let fence = Fence::default();
+            let stand_by = || health.is_standing_by.store(true, Ordering::Relaxed);
+            if shutdown.run_until_cancelled(election.win(&fence, stand_by)).await.is_some() {
+                health.is_standing_by.store(false, Ordering::Relaxed);
+                tokio::select! {
+                    () = leader::lead(Http::new(client.clone(), fence.clone()), fence.clone(), &settings, &health, &shutdown) => {}
+                    () = election.hold(&fence) => tracing::warn!("another process has taken the Lease"),
+                }
+            }
+            fence.revoke();
+        }
+        election.resign().await;
+    };
+    tokio::select! {
+        () = terms => {}
+        () = health.contact.probe_forever(&probe_http) => {}
+    }
+}

@@ -1,0 +1,83 @@
+//! Reports this cluster's instances that no Machine claims, and terminates them if asked to.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::Shared;
+use crate::{
+    api::{machine::Machine, names::tag, node::Node, status::Cause},
+    aws::account::Account,
+    plan::{
+        instance::Instance,
+        launch::record::{self, Record},
+        orphans,
+    },
+    process::metrics::METRICS,
+};
+
+const PASS_EVERY: Duration = Duration::from_secs(15);
+
+pub async fn watch(shared: Arc<Shared>) {
+    let (mut suspected, mut reported) = (BTreeSet::new(), BTreeSet::new());
+    loop {
+        tokio::time::sleep(PASS_EVERY).await;
+        let earlier: BTreeSet<String> = std::mem::take(&mut suspected);
+        let mut allowance = orphans::MOST_PER_PASS;
+        for account in shared.accounts.sweep().await {
+            let unwatched = account.inventory.lock().unwatched().cloned().collect();
+            let mut found =
+                shared.cache.read(|snapshot| orphans::find(snapshot, unwatched, &shared.context.cluster_uid));
+            // Two accounts may see one instance. And one pass may catch an instance between its launch and its Machine.
+            found.retain(|instance| suspected.insert(instance.id.clone()) && earlier.contains(&instance.id));
+            for instance in found.iter().filter(|instance| reported.insert(instance.id.clone())) {
+                let owner = instance.tag(tag::OWNER);
+                tracing::warn!(instance = instance.id, zone = instance.zone, owner, "no Machine claims this instance");
+            }
+            if let Some(min_age) = shared.settings.terminate_orphans_after {
+                match terminate(&shared, &account, &found, min_age, allowance).await {
+                    Ok(count) => allowance -= count,
+                    Err(error) => tracing::warn!(%error, "leaving orphans alone, since they cannot be confirmed"),
+                }
+            }
+        }
+        reported.retain(|id| suspected.contains(id));
+        METRICS.orphans.set(reported.len().try_into().unwrap_or(i64::MAX));
+    }
+}
+
+/// Decides again from live reads of both EC2 and the cluster. Returns how many instances it tried to terminate.
+async fn terminate(
+    shared: &Shared,
+    account: &Account,
+    found: &[Arc<Instance>],
+    min_age: Duration,
+    most: usize,
+) -> Result<usize, Cause> {
+    let (cache, context) = (&shared.cache, shared.context());
+    let mut ids = cache.read(|snapshot| orphans::to_terminate(snapshot, found, min_age, &context));
+    ids.truncate(most);
+    if ids.is_empty() {
+        return Ok(0);
+    }
+    let live = account.ec2.instances_by_id(&ids).await?.into_iter().map(Arc::new).collect();
+    // Records before Machines: an instance moves from the one to the other.
+    let catch_up = async {
+        cache.catch_up::<Record>(Some(record::ROLE)).await?;
+        cache.catch_up::<Machine>(None).await?;
+        cache.catch_up::<Node>(None).await
+    };
+    catch_up.await.map_err(|error| Cause::new("", error))?;
+    let ids = cache.read(|snapshot| {
+        orphans::to_terminate(snapshot, &orphans::find(snapshot, live, &context.cluster_uid), min_age, &context)
+    });
+    if ids.is_empty() {
+        return Ok(0);
+    }
+    for (id, outcome) in account.ec2.terminate(&ids).await {
+        match &outcome {
+            Ok(_) => tracing::warn!(instance = id, "terminated an orphan"),
+            Err(failure) => tracing::warn!(instance = id, error = %failure.cause, "cannot terminate an orphan"),
+        }
+        account.inventory.lock().note_termination(&id, outcome.map_err(Into::into), context.now);
+    }
+    Ok(ids.len().min(most))
+}

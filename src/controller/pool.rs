@@ -1,0 +1,61 @@
+//! The loop for MachineDeployments and lone MachineSets.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{Shared, queue::Outcome};
+use crate::{
+    api::{object::Key, status::Cause, time::seconds},
+    cluster::http::ApiError,
+    plan::{Context, Recheck, pool::PoolPlan, snapshot::Snapshot, wake::Wakes},
+};
+
+type Planner<K> = fn(&Snapshot, &Arc<K>, Option<&Cause>, &Context) -> PoolPlan;
+
+/// A change of the API server's version sends no event.
+const RESYNC: Duration = seconds(30);
+
+pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>) -> Outcome {
+    shared.cache.settle_doubts().await?;
+    let context = shared.context();
+    let decide = |obstacle: Option<&Cause>| {
+        shared.cache.read(|snapshot| {
+            K::store(snapshot).get(key).map(|pool| (Arc::clone(pool), planner(snapshot, pool, obstacle, &context)))
+        })
+    };
+    let began = Instant::now();
+    let Some((pool, plan)) = decide(None) else { return Ok(Recheck::default()) };
+    // A plan costs in proportion to the pool, and each of its Machines wakes it. Resting keeps the total linear.
+    let rest = (began.elapsed() * 20).clamp(Duration::from_millis(50), seconds(1));
+
+    let mut recheck = plan.recheck;
+    recheck.at(context.now + RESYNC);
+    let outcome = carry_out(shared, &pool, plan).await;
+    if let Some(cause) = outcome.as_ref().err().and_then(ApiError::lasting_cause)
+        && let Some((pool, report)) = decide(Some(&cause))
+    {
+        carry_out(shared, &pool, report).await?;
+    }
+    tokio::time::sleep(rest).await;
+    outcome.map(|()| recheck)
+}
+
+async fn carry_out<K: Wakes>(shared: &Shared, pool: &Arc<K>, plan: PoolPlan) -> Result<(), ApiError> {
+    if plan.adopts {
+        // Adopting what `--cascade=orphan` has just released would hand it to the garbage collector.
+        let key = &pool.meta().key;
+        shared.cache.refresh::<K>(key).await?;
+        if shared.cache.get::<K>(key).as_ref() != Some(pool) {
+            return Ok(());
+        }
+    }
+    let mut notes = plan.notes;
+    for stage in plan.stages {
+        shared.cache.apply_all(stage).await?;
+        // The first stage holds what the notes tell of. A later one may fail, and the next plan would not tell it again.
+        shared.events.tell(&**pool, notes.drain(..));
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! A work queue: each task runs at most once at a time, and wake-ups that pile up run it once.
+
+use std::{
+    collections::{HashMap, HashSet},
+    panic::AssertUnwindSafe,
+    pin::pin,
+    time::Duration,
+};
+
+use futures::{FutureExt, StreamExt, channel::mpsc};
+use kube_runtime::scheduler::{ScheduleRequest, scheduler};
+use tokio::{task::JoinSet, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use super::retry::Retry;
+use crate::{
+    cluster::http::ApiError,
+    plan::{Recheck, wake::Task},
+    process::{
+        metrics::{METRICS, labels},
+        until,
+    },
+};
+
+/// When to run the task again if nothing wakes it.
+pub type Outcome = Result<Recheck, ApiError>;
+
+pub struct Waker(mpsc::UnboundedSender<ScheduleRequest<Task>>);
+
+impl Waker {
+    pub fn wake(&self, task: Task) {
+        self.wake_after(task, Duration::ZERO);
+    }
+
+    fn wake_after(&self, task: Task, delay: Duration) {
+        // Fails only when the term is over.
+        let _ = self.0.unbounded_send(ScheduleRequest { message: task, run_at: Instant::now() + delay });
+    }
+}
+
+pub struct Queue {
+    name: &'static str,
+    workers: usize,
+    waker: Waker,
+    requests: mpsc::UnboundedReceiver<ScheduleRequest<Task>>,
+}
+
+pub fn new(name: &'static str, workers: usize) -> (Waker, Queue) {
+    let (sender, requests) = mpsc::unbounded();
+    (Waker(sender.clone()), Queue { name, workers, waker: Waker(sender), requests })
+}
+
+impl Queue {
+    /// Runs tasks until `shutdown`, then waits for those that have started.
+    pub async fn work<F>(self, reconcile: impl Fn(Task) -> F, shutdown: CancellationToken)
+    where
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        let mut due = pin!(scheduler(self.requests));
+        let mut jobs = JoinSet::new();
+        let mut running = HashSet::new();
+        let mut retries: HashMap<Task, Retry> = HashMap::new();
+        loop {
+            let has_worker = running.len() < self.workers;
+            let next = async {
+                match has_worker {
+                    true => due.as_mut().hold_unless(|task| !running.contains(task)).next().await,
+                    false => due.as_mut().hold().next().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                () = shutdown.cancelled() => break,
+                Some(Ok((task, outcome, took))) = jobs.join_next() => {
+                    running.remove(&task);
+                    let delay = match note(self.name, &task, outcome, took) {
+                        Some(recheck) => {
+                            retries.remove(&task);
+                            // The cap keeps a far-off time within what the timer takes.
+                            recheck.0.map(|time| until(time).clamp(Duration::from_millis(50), Duration::from_secs(3600)))
+                        }
+                        None => Some(retries.entry(task.clone()).or_default().next_delay()),
+                    };
+                    if let Some(delay) = delay {
+                        self.waker.wake_after(task, delay);
+                    }
+                }
+                Some(task) = next => {
+                    running.insert(task.clone());
+                    // A bug that one pool triggers must not stop the others.
+                    let job = AssertUnwindSafe(reconcile(task.clone())).catch_unwind();
+                    let began = Instant::now();
+                    jobs.spawn(job.map(move |outcome| (task, outcome.ok(), began.elapsed())));
+                }
+            }
+        }
+        jobs.join_all().await;
+    }
+}
+
+/// Logs and counts a reconcile. `None` if it failed.
+fn note(queue: &str, task: &Task, outcome: Option<Outcome>, took: Duration) -> Option<Recheck> {
+    let result = match &outcome {
+        Some(Ok(_)) => "success",
+        Some(Err(error)) if error.is_stale() => {
+            tracing::debug!(?task, %error, "deciding again");
+            "conflict"
+        }
+        Some(Err(error)) => {
+            tracing::warn!(?task, %error, "reconcile failed");
+            "error"
+        }
+        None => {
+            tracing::error!(?task, "reconcile panicked; please report this");
+            "error"
+        }
+    };
+    METRICS.reconciles.get_or_create(&labels([("controller", queue), ("result", result)])).inc();
+    METRICS.reconcile_seconds.get_or_create(&labels([("controller", queue)])).observe(took.as_secs_f64());
+    outcome?.ok()
+}

@@ -1,0 +1,47 @@
+//! Notes on each set in use when its system has a newer image than the pinned one. That rolls nothing.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use super::Shared;
+use crate::{
+    api::{machine_set::MachineSet, status::Cause},
+    plan::{pins::Pins, write},
+};
+
+const CHECK_EVERY: Duration = Duration::from_secs(6 * 3600);
+
+pub async fn watch(shared: Arc<Shared>) {
+    loop {
+        let in_use = |set: &&Arc<MachineSet>| set.spec.replicas.is_some_and(|replicas| replicas > 0);
+        let sets: Vec<_> = shared.cache.read(|snapshot| snapshot.sets.all().filter(in_use).cloned().collect());
+        let mut answers = HashMap::new();
+        for set in sets {
+            if let Err(error) = check(&shared, &set, &mut answers).await {
+                tracing::warn!(set = %set.meta.key, %error, "cannot check for a newer image");
+            }
+        }
+        tokio::time::sleep(CHECK_EVERY).await;
+    }
+}
+
+/// `answers` holds the newer image for each pinned one, so that sets with one image share a call.
+async fn check(shared: &Shared, set: &MachineSet, answers: &mut HashMap<String, Option<String>>) -> Result<(), Cause> {
+    let provider = &set.spec.template.spec.provider;
+    let (Some(pin), Some(system)) = (Pins::of(&set.meta).image, provider.system) else { return Ok(()) };
+    let failed = |error| Cause::new("", error);
+    if !answers.contains_key(&pin.value) {
+        let account = shared.account(&provider.account, None).await.map_err(failed)??;
+        answers.insert(pin.value.clone(), account.ec2.image_newer_than(&pin, system).await?);
+    }
+    let newer_image = answers.get(&pin.value).cloned().flatten();
+    loop {
+        let note = shared.cache.get::<MachineSet>(&set.meta.key).and_then(|set| {
+            let pins = Some(Pins::of(&set.meta)).filter(|pins| pins.image.as_ref() == Some(&pin))?;
+            write::edit(&set, |set| Pins { newer_image: newer_image.clone(), ..pins }.store(&mut set.meta))
+        });
+        match shared.cache.apply_all(Vec::from_iter(note)).await {
+            Err(error) if error.is_stale() => {}
+            outcome => return outcome.map_err(failed),
+        }
+    }
+}

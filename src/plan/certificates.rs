@@ -1,0 +1,234 @@
+//! Which certificate requests to approve. A token admits only the instances that were launched with it.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use k8s_openapi::ByteString;
+use serde::Deserialize;
+use x509_parser::{
+    certification_request::X509CertificationRequest,
+    extensions::{GeneralName, ParsedExtension},
+    pem::parse_x509_pem,
+    prelude::FromDer,
+};
+
+use super::{
+    instance::Instance,
+    inventory::Sighting,
+    snapshot::Snapshot,
+    store::{Index, Indexed},
+};
+use crate::api::{
+    machine::Machine,
+    names,
+    object::{Kind, Meta, Object, Wire},
+    problem::quoted,
+    status::Conditions,
+    time::minutes,
+};
+
+const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
+const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
+const NODE_USER_PREFIX: &str = "system:node:";
+const TOKEN_USER_PREFIX: &str = "system:bootstrap:";
+/// How long EC2 gets to confirm an address that the kubelet already knows.
+const ADDRESS_LAG: Duration = minutes(2);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CertificateRequest {
+    pub meta: Meta,
+    /// `None` once it has been approved or denied.
+    pub pending: Option<Box<RequestFields>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RequestFields {
+    pub request: ByteString,
+    pub signer_name: String,
+    pub username: String,
+    pub groups: Vec<String>,
+    pub usages: Vec<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct RequestStatus {
+    conditions: Conditions,
+}
+
+impl Object for CertificateRequest {
+    const KIND: Kind = Kind {
+        api_version: "certificates.k8s.io/v1",
+        name: "CertificateSigningRequest",
+        plural: "certificatesigningrequests",
+    };
+    type Spec = RequestFields;
+    type Status = RequestStatus;
+
+    fn decode(wire: Wire<RequestFields, RequestStatus>) -> Self {
+        Self { meta: wire.metadata.into(), pending: wire.status.conditions.0.is_empty().then(|| Box::new(wire.spec)) }
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+impl Indexed for CertificateRequest {
+    fn indexes(&self) -> Vec<Index> {
+        let user = self.pending.as_ref().map_or("", |fields| &fields.username);
+        let token = user.strip_prefix(TOKEN_USER_PREFIX).map(|id| Index::Token(id.to_owned()));
+        let node = user.strip_prefix(NODE_USER_PREFIX).map(|name| Index::NodeName(name.to_owned()));
+        token.into_iter().chain(node).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Approve(String),
+    Deny(String),
+    /// It concerns one of drover's Machines, and cannot be judged yet.
+    Wait,
+    NotOurs,
+}
+
+/// The Machine whose instance must vouch for a serving request.
+pub fn serving_machine<'a>(snapshot: &'a Snapshot, request: &CertificateRequest) -> Option<&'a Arc<Machine>> {
+    let fields = request.pending.as_ref().filter(|fields| fields.signer_name == SERVING_SIGNER)?;
+    let node = snapshot.node_named(fields.username.strip_prefix(NODE_USER_PREFIX)?)?;
+    snapshot.machines_near(node).find(|machine| !machine.is_ignored() && snapshot.node_of(machine) == Some(node))
+}
+
+/// `sighting` is of the instance of [`serving_machine`].
+pub fn decide(snapshot: &Snapshot, request: &CertificateRequest, sighting: &Sighting) -> Verdict {
+    let Some(fields) = &request.pending else { return Verdict::NotOurs };
+    let is_from_our_token = fields.groups.iter().any(|group| group == names::BOOTSTRAP_GROUP);
+    let verdict = match (fields.username.strip_prefix(TOKEN_USER_PREFIX), serving_machine(snapshot, request)) {
+        (Some(token_id), _) if is_from_our_token => judge_client(snapshot, fields, token_id),
+        (_, Some(machine)) => judge_serving(request, fields, machine, sighting),
+        _ => Ok(Verdict::NotOurs),
+    };
+    verdict.unwrap_or_else(Verdict::Deny)
+}
+
+fn judge_client(snapshot: &Snapshot, fields: &RequestFields, token_id: &str) -> Result<Verdict, String> {
+    if fields.signer_name != CLIENT_SIGNER {
+        return Err(format!("a bootstrap token may only ask for signer {CLIENT_SIGNER}"));
+    }
+    let subject = Subject::read(fields, "client auth")?;
+    if !subject.dns_names.is_empty() || !subject.addresses.is_empty() {
+        return Err("a client certificate has no alternative names".to_owned());
+    }
+    let token = Index::Token(token_id.to_owned());
+    let has_name =
+        |machine: &&Arc<Machine>| machine.status.instance.as_ref().is_some_and(|it| it.node_name == subject.node);
+    let Some(machine) = snapshot.machines.by(&token).find(has_name) else {
+        let is_still_binding = snapshot.records.by(&token).next().is_some();
+        let why = format!("no instance of this token's launch is named {}", quoted(&subject.node));
+        return if is_still_binding { Ok(Verdict::Wait) } else { Err(why) };
+    };
+    if !machine.awaits_join() || snapshot.node_of(machine).is_some() {
+        return Err(format!("Machine {} has joined already, or is leaving", machine.meta.key));
+    }
+    // The certificate would give power over the Node that holds the name. If that is stale, it goes first.
+    if snapshot.node_named(&subject.node).is_some() {
+        return Ok(Verdict::Wait);
+    }
+    Ok(Verdict::Approve(format!("the token was launched with Machine {}", machine.meta.key)))
+}
+
+fn judge_serving(
+    request: &CertificateRequest,
+    fields: &RequestFields,
+    machine: &Machine,
+    sighting: &Sighting,
+) -> Result<Verdict, String> {
+    let subject = Subject::read(fields, "server auth")?;
+    let is_own = fields.username.strip_prefix(NODE_USER_PREFIX) == Some(&subject.node);
+    if !is_own || !fields.groups.iter().any(|group| group == "system:nodes") {
+        return Err("a Node may ask only for a certificate in its own name".to_owned());
+    }
+    if subject.dns_names.is_empty() && subject.addresses.is_empty() {
+        return Err("a serving certificate needs a name or an address".to_owned());
+    }
+    let Sighting::Present { instance, at } = sighting else { return Ok(Verdict::Wait) };
+    match subject.unconfirmed(instance) {
+        None => Ok(Verdict::Approve(format!("EC2 confirms the names and addresses of Machine {}", machine.meta.key))),
+        Some(_) if *at < request.meta.created + ADDRESS_LAG => Ok(Verdict::Wait),
+        Some(name) => Err(format!("EC2 does not list {} for instance {}", quoted(&name), instance.id)),
+    }
+}
+
+/// What a well-formed kubelet request asks for.
+struct Subject {
+    node: String,
+    dns_names: Vec<String>,
+    addresses: Vec<IpAddr>,
+}
+
+impl Subject {
+    fn read(fields: &RequestFields, purpose: &str) -> Result<Self, String> {
+        let allowed = [purpose, "digital signature", "key encipherment"];
+        if !fields.usages.iter().any(|usage| usage == purpose)
+            || fields.usages.iter().any(|it| !allowed.contains(&it.as_str()))
+        {
+            return Err(format!("the usages must be {}", allowed.join(", ")));
+        }
+        let unreadable = || "the request is not a validly signed PKCS#10 document".to_owned();
+        let (_, pem) = parse_x509_pem(&fields.request.0).map_err(|_| unreadable())?;
+        let (_, request) = X509CertificationRequest::from_der(&pem.contents).map_err(|_| unreadable())?;
+        request.verify_signature().map_err(|_| unreadable())?;
+
+        let name = &request.certification_request_info.subject;
+        let common: Vec<_> = name.iter_common_name().map(|part| part.as_str().ok()).collect();
+        let organizations: Vec<_> = name.iter_organization().map(|part| part.as_str().ok()).collect();
+        let node = match (common.as_slice(), organizations.as_slice()) {
+            ([Some(common)], [Some("system:nodes")]) => common.strip_prefix(NODE_USER_PREFIX),
+            _ => None,
+        };
+        let node = node.ok_or("the subject must be CN=system:node:<name>, O=system:nodes")?.to_owned();
+
+        let mut subject = Self { node, dns_names: Vec::new(), addresses: Vec::new() };
+        // Go's signer merges every extension request, so all are read here too.
+        for attribute in request.certification_request_info.iter_attributes() {
+            let x509_parser::cri_attributes::ParsedCriAttribute::ExtensionRequest(wanted) =
+                attribute.parsed_attribute()
+            else {
+                return Err("the request has an attribute that no kubelet sends".to_owned());
+            };
+            for extension in &wanted.extensions {
+                subject.add(extension.parsed_extension())?;
+            }
+        }
+        Ok(subject)
+    }
+
+    fn add(&mut self, extension: &ParsedExtension) -> Result<(), String> {
+        let names = match extension {
+            ParsedExtension::SubjectAlternativeName(alternative) => &alternative.general_names,
+            ParsedExtension::ParseError { .. } => return Err("the request has a malformed extension".to_owned()),
+            _ => return Ok(()),
+        };
+        for name in names {
+            match name {
+                GeneralName::DNSName(name) => self.dns_names.push((*name).to_owned()),
+                GeneralName::IPAddress(bytes) => {
+                    let v4 = <[u8; 4]>::try_from(*bytes).map(IpAddr::from);
+                    let address = v4.or_else(|_| <[u8; 16]>::try_from(*bytes).map(IpAddr::from));
+                    self.addresses.push(address.map_err(|_| "the request has a malformed address")?);
+                }
+                _ => return Err("only DNS names and IP addresses may be alternative names".to_owned()),
+            }
+        }
+        Ok(())
+    }
+
+    fn unconfirmed(&self, instance: &Instance) -> Option<String> {
+        let known = || instance.addresses.iter().map(|address| &address.address);
+        let name = self.dns_names.iter().find(|name| **name != self.node && !known().any(|known| known == *name));
+        let is_known = |address: &IpAddr| {
+            instance.secondary_addresses.contains(address) || known().any(|known| known.parse().as_ref() == Ok(address))
+        };
+        name.cloned().or_else(|| self.addresses.iter().find(|address| !is_known(address)).map(IpAddr::to_string))
+    }
+}

@@ -1,0 +1,48 @@
+//! Where each system's official images are, and which one to take.
+
+use crate::api::{host::Architecture, system::OperatingSystem};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Image {
+    pub id: String,
+    pub name: String,
+    /// In ISO 8601, which sorts as text.
+    pub created: String,
+    pub architecture: String,
+    pub root_device: String,
+    pub root_gib: i32,
+}
+
+pub struct ImageQuery {
+    pub owner: &'static str,
+    pub name_pattern: String,
+}
+
+/// `None` outside AWS's main partition, where the publishers have other account ids.
+pub fn query(system: OperatingSystem, architecture: Architecture, region: &str) -> Option<ImageQuery> {
+    let arch = architecture.go_name();
+    let (owner, name_pattern) = match system {
+        OperatingSystem::Ubuntu => {
+            ("099720109477", format!("ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-{arch}-server-*"))
+        }
+        OperatingSystem::Debian => ("136693071363", format!("debian-12-{arch}-*")),
+        OperatingSystem::Amzn2023 => ("137112412989", "al2023-ami-2*-kernel-6.1-*".to_owned()),
+        OperatingSystem::Amzn2 => ("137112412989", "amzn2-ami-kernel-5.10-hvm-2*-gp2".to_owned()),
+        OperatingSystem::RockyLinux => ("792107900819", "Rocky-9-EC2-Base-9.*".to_owned()),
+        OperatingSystem::Rhel => ("309956199498", "RHEL-9.*_HVM*".to_owned()),
+        OperatingSystem::Flatcar => ("075585003325", "Flatcar-stable-*-hvm".to_owned()),
+    };
+    let is_main_partition =
+        !["cn-", "us-gov-", "us-iso", "eu-iso", "eusc-"].iter().any(|prefix| region.starts_with(prefix));
+    is_main_partition.then_some(ImageQuery { owner, name_pattern })
+}
+
+/// Red Hat rebuilds old minor releases, so the release counts before the date.
+pub fn newest(images: Vec<Image>) -> Option<Image> {
+    let minor_release = |name: &str| {
+        let digits = name.strip_prefix("RHEL-9.")?.split(|c: char| !c.is_ascii_digit()).next()?;
+        digits.parse::<u32>().ok()
+    };
+    let released = images.into_iter().filter(|image| !image.name.to_lowercase().contains("beta"));
+    released.max_by_key(|image| (minor_release(&image.name), image.created.clone(), image.id.clone()))
+}

@@ -1,0 +1,75 @@
+//! An EC2 instance, as far as drover reads it.
+
+use crate::api::{host::HostnameType, names::tag, object::TextMap, status::Address, time::Time};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    #[default]
+    Pending,
+    Running,
+    Stopping,
+    Stopped,
+    ShuttingDown,
+    Terminated,
+}
+
+impl State {
+    /// There is no way back from these.
+    pub fn is_ending(self) -> bool {
+        matches!(self, Self::ShuttingDown | Self::Terminated)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Instance {
+    pub id: String,
+    pub state: State,
+    /// EC2's code and words for why it stopped or ended.
+    pub state_reason: Option<(String, String)>,
+    pub launched_at: Time,
+    pub client_token: String,
+    pub launch_index: usize,
+    pub zone: String,
+    pub subnet: String,
+    pub vpc: String,
+    pub instance_type: String,
+    pub spot_request: Option<String>,
+    pub is_spot: bool,
+    pub private_dns_name: String,
+    /// Sorted. Of the primary interface, and the primary addresses of others.
+    pub addresses: Vec<Address>,
+    /// Every other address on its interfaces. With the VPC CNI there are dozens, and they change.
+    pub secondary_addresses: Vec<std::net::IpAddr>,
+    pub security_groups: Vec<String>,
+    pub source_dest_check: bool,
+    pub tags: TextMap,
+    /// The volumes and the interface that were launched with it.
+    pub parts: Vec<String>,
+}
+
+impl Instance {
+    pub fn provider_id(&self) -> String {
+        format!("aws:///{}/{}", self.zone, self.id)
+    }
+
+    pub fn tag(&self, key: &str) -> Option<&str> {
+        self.tags.get(key).map(String::as_str)
+    }
+
+    pub fn cluster_uid(&self) -> Option<&str> {
+        self.tag(tag::CLUSTER_UID)
+    }
+
+    /// The name that the userdata derives for the Node.
+    pub fn node_name(&self, region: &str, hostname_type: HostnameType) -> String {
+        let domain =
+            if region == "us-east-1" { "ec2.internal".to_owned() } else { format!("{region}.compute.internal") };
+        let address =
+            self.addresses.iter().find(|address| address.kind == "InternalIP" && address.address.contains('.'));
+        match (hostname_type, address) {
+            _ if !self.private_dns_name.is_empty() => self.private_dns_name.clone(),
+            (HostnameType::IpName, Some(ip)) => format!("ip-{}.{domain}", ip.address.replace('.', "-")),
+            _ => format!("{}.{domain}", self.id),
+        }
+    }
+}

@@ -1,0 +1,401 @@
+//! What EC2 last said about one account's instances, and what to ask it next.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{
+    doubling,
+    failure::{AwsFailure, Class},
+    instance::{Instance, State},
+    placement::{Avoided, Offering},
+};
+use crate::api::{
+    names::tag,
+    object::{Key, TextMap},
+    status::Cause,
+    time::{Time, minutes, seconds},
+};
+
+/// One more than 30, so that no span of 30 seconds holds two listings.
+pub const LISTING_INTERVAL: Duration = seconds(31);
+const IDLE_LISTING_INTERVAL: Duration = minutes(10);
+/// How long a new instance may be missing from EC2's reads.
+pub const VISIBILITY_LAG: Duration = minutes(10);
+/// The most values that EC2 takes in filters.
+const IDS_PER_POLL: usize = 200;
+
+/// What one Machine needs to know.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Interest {
+    pub instances: Vec<String>,
+    /// `Machine-UID` values to look for, when upstream may have launched an instance.
+    pub machine_uids: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Sighting {
+    #[default]
+    Unseen,
+    Present {
+        instance: Arc<Instance>,
+        at: Time,
+    },
+    /// A look-up by id found nothing.
+    Absent {
+        at: Time,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Entry {
+    pub sighting: Sighting,
+    /// What the console showed when it was last read.
+    pub console: Option<(Time, Option<Cause>)>,
+    /// Why the last termination failed, and when another may be tried.
+    pub termination_failure: Option<(Cause, Time)>,
+    /// Why the last adjustment failed, if it takes an admin to mend that.
+    pub adjustment_failure: Option<Cause>,
+    /// No adjustment is made before this: after one that failed, or while reads may not show one that worked.
+    pub adjust_after: Time,
+    watchers: BTreeSet<Key>,
+    /// When its state last changed, or it was first asked about.
+    moved_at: Time,
+    polled_at: Option<Time>,
+    needs_poll: bool,
+}
+
+impl Entry {
+    pub fn instance(&self) -> Option<&Arc<Instance>> {
+        match &self.sighting {
+            Sighting::Present { instance, .. } => Some(instance),
+            _ => None,
+        }
+    }
+
+    fn state(&self) -> Option<State> {
+        self.instance().map(|instance| instance.state)
+    }
+
+    fn is_in_motion(&self) -> bool {
+        matches!(self.sighting, Sighting::Unseen)
+            || matches!(self.state(), Some(State::Pending | State::Stopping | State::ShuttingDown))
+    }
+
+    /// An instance that has been in motion for long is asked about less often.
+    fn next_poll(&self) -> Option<Time> {
+        let Some(polled_at) = self.polled_at else { return Some(self.moved_at) };
+        let pause = (polled_at.since(self.moved_at) / 8).clamp(seconds(2), LISTING_INTERVAL);
+        (self.needs_poll || self.is_in_motion()).then(|| polled_at + if self.needs_poll { seconds(1) } else { pause })
+    }
+}
+
+/// Changes to a running instance that are not worth holding a launch for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Adjustment {
+    /// For the instance alone.
+    pub identity_tags: TextMap,
+    /// For the instance and its parts.
+    pub set_tags: TextMap,
+    pub remove_tags: Vec<String>,
+    pub disable_source_dest_check: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Poll {
+    /// Every instance with this cluster's UID tag; with `inherited`, also every one with a `Machine-UID`.
+    Listing {
+        inherited: bool,
+    },
+    Ids(Vec<String>),
+}
+
+#[derive(Clone, Debug, Default)]
+struct Search {
+    watchers: BTreeSet<Key>,
+    /// The first and last listings that found nothing.
+    fruitless: Option<(Time, Time)>,
+    found: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Inventory {
+    cluster_uid: String,
+    entries: BTreeMap<String, Entry>,
+    interests: BTreeMap<Key, Interest>,
+    searches: BTreeMap<String, Search>,
+    listed_at: Option<Time>,
+    failures: u32,
+    poll_after: Time,
+    terminations: BTreeSet<String>,
+    adjustments: BTreeMap<String, Adjustment>,
+    /// Why the last poll failed, if it did.
+    pub trouble: Option<Cause>,
+    pub avoided: Avoided,
+}
+
+impl Inventory {
+    pub fn new(cluster_uid: &str) -> Self {
+        Self { cluster_uid: cluster_uid.to_owned(), ..Self::default() }
+    }
+
+    pub fn entry(&self, id: &str) -> Option<&Entry> {
+        self.entries.get(id)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.interests.is_empty()
+    }
+
+    /// This cluster's instances that no Machine has asked about.
+    pub fn unwatched(&self) -> impl Iterator<Item = &Arc<Instance>> {
+        self.entries.values().filter(|entry| entry.watchers.is_empty()).filter_map(Entry::instance)
+    }
+
+    /// The instance with this `Machine-UID`, or else for how long listings have shown none.
+    pub fn search(&self, machine_uid: &str) -> Result<&Arc<Instance>, Duration> {
+        let search = self.searches.get(machine_uid).ok_or(Duration::ZERO)?;
+        let found = search.found.as_ref().and_then(|id| self.entry(id)?.instance());
+        found.ok_or_else(|| search.fruitless.map_or(Duration::ZERO, |(first, last)| last.since(first)))
+    }
+
+    /// Replaces what `machine` wants to know. Returns whether that changed.
+    pub fn watch(&mut self, machine: &Key, interest: Interest, now: Time) -> bool {
+        if self.interests.get(machine).map_or(interest == Interest::default(), |known| *known == interest) {
+            return false;
+        }
+        let former = self.interests.remove(machine).unwrap_or_default();
+        for id in former.instances.iter().filter(|id| !interest.instances.contains(id)) {
+            if self.entries.get_mut(id).is_some_and(|entry| entry.watchers.remove(machine) && entry.watchers.is_empty())
+            {
+                self.entries.remove(id);
+            }
+        }
+        for uid in former.machine_uids.iter().filter(|uid| !interest.machine_uids.contains(uid)) {
+            if self
+                .searches
+                .get_mut(uid)
+                .is_some_and(|search| search.watchers.remove(machine) && search.watchers.is_empty())
+            {
+                self.searches.remove(uid);
+            }
+        }
+        for id in &interest.instances {
+            self.entry_mut(id, now).watchers.insert(machine.clone());
+        }
+        for uid in &interest.machine_uids {
+            self.searches.entry(uid.clone()).or_default().watchers.insert(machine.clone());
+        }
+        if interest != Interest::default() {
+            self.interests.insert(machine.clone(), interest);
+        }
+        true
+    }
+
+    fn entry_mut(&mut self, id: &str, now: Time) -> &mut Entry {
+        self.entries.entry(id.to_owned()).or_insert_with(|| Entry { moved_at: now, ..Entry::default() })
+    }
+
+    /// Asks for a fresh sighting soon.
+    pub fn refresh(&mut self, id: &str) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            entry.needs_poll = true;
+        }
+    }
+
+    /// The poll that is due, or else when one will be.
+    pub fn next_poll(&self, now: Time) -> Result<Poll, Time> {
+        if now < self.poll_after {
+            return Err(self.poll_after);
+        }
+        let is_first_search = self.searches.values().any(|search| search.found.is_none() && search.fruitless.is_none());
+        let interval = match (is_first_search, self.entries.is_empty() && self.is_idle()) {
+            (true, _) => seconds(1),
+            (_, true) => IDLE_LISTING_INTERVAL,
+            _ => LISTING_INTERVAL,
+        };
+        let listing_due = self.listed_at.map_or(now, |at| at + interval);
+        let watched = self.entries.iter().filter(|(_, entry)| !entry.watchers.is_empty());
+        let mut times: Vec<_> = watched.filter_map(|(id, entry)| Some((entry.next_poll()?, id))).collect();
+        times.sort();
+        let soonest = times.first().map(|(time, _)| *time);
+        let ids_due = soonest.is_some_and(|time| time <= now);
+        // A listing fails outright while one zone is down, and look-ups by id may not, so they take turns.
+        if listing_due <= now && !(ids_due && self.failures % 2 == 1) {
+            let is_foreign = |entry: &Entry| {
+                entry.instance().is_some_and(|it| !it.state.is_ending() && it.cluster_uid() != Some(&self.cluster_uid))
+            };
+            return Ok(Poll::Listing { inherited: !self.searches.is_empty() || self.entries.values().any(is_foreign) });
+        }
+        if ids_due {
+            // Those that are not yet due ride along, which costs nothing and keeps them in step.
+            return Ok(Poll::Ids(times.into_iter().take(IDS_PER_POLL).map(|(_, id)| id.clone()).collect()));
+        }
+        Err(soonest.map_or(listing_due, |time| time.min(listing_due)))
+    }
+
+    /// Takes in a poll that began at `at`. Returns the Machines for which there is news.
+    pub fn absorb(&mut self, poll: &Poll, instances: Vec<Instance>, at: Time) -> BTreeSet<Key> {
+        let mut woken = if self.trouble.take().is_some() { self.all_watchers() } else { BTreeSet::new() };
+        self.failures = 0;
+        let mut seen = BTreeSet::new();
+        let mut searched = BTreeSet::new();
+        for instance in instances {
+            let uid = instance.tag(tag::MACHINE_UID).unwrap_or_default();
+            let search = self.searches.get_mut(uid).filter(|_| !instance.state.is_ending());
+            let is_sought = search.is_some();
+            if let Some(search) = search {
+                search.found.get_or_insert_with(|| instance.id.clone());
+                searched.insert(uid.to_owned());
+            }
+            let is_ours = instance.cluster_uid() == Some(&self.cluster_uid) && !instance.state.is_ending();
+            if is_sought || is_ours || self.entries.get(&instance.id).is_some_and(|entry| !entry.watchers.is_empty()) {
+                seen.insert(instance.id.clone());
+                woken.extend(self.record(instance, at));
+            }
+        }
+        match poll {
+            Poll::Listing { inherited } => self.finish_listing(&seen, &searched, *inherited, at, &mut woken),
+            Poll::Ids(ids) => ids.iter().filter(|id| !seen.contains(*id)).for_each(|id| self.miss(id, at, &mut woken)),
+        }
+        woken
+    }
+
+    fn finish_listing(
+        &mut self,
+        seen: &BTreeSet<String>,
+        searched: &BTreeSet<String>,
+        inherited: bool,
+        at: Time,
+        woken: &mut BTreeSet<Key>,
+    ) {
+        self.listed_at = Some(at);
+        self.entries.retain(|id, entry| seen.contains(id) || !entry.watchers.is_empty() || entry.moved_at >= at);
+        for (_, entry) in self.entries.iter_mut().filter(|(id, _)| !seen.contains(*id)) {
+            entry.needs_poll |= entry.state() != Some(State::Terminated);
+        }
+        for (uid, search) in self.searches.iter_mut().filter(|_| inherited) {
+            if !searched.contains(uid) {
+                search.found = None;
+                search.fruitless = Some((search.fruitless.map_or(at, |(first, _)| first), at));
+            }
+            woken.extend(search.watchers.iter().cloned());
+        }
+    }
+
+    fn miss(&mut self, id: &str, at: Time, woken: &mut BTreeSet<Key>) {
+        let Some(entry) = self.entries.get_mut(id) else { return };
+        (entry.polled_at, entry.needs_poll) = (Some(at), false);
+        let may_lag = entry.instance().is_some_and(|instance| at < instance.launched_at + VISIBILITY_LAG);
+        if !may_lag && entry.state() != Some(State::Terminated) {
+            entry.sighting = Sighting::Absent { at };
+            woken.extend(entry.watchers.iter().cloned());
+        }
+    }
+
+    /// Takes in one sighting, from a poll or from the reply to a launch.
+    pub fn record(&mut self, mut instance: Instance, at: Time) -> BTreeSet<Key> {
+        let entry = self.entry_mut(&instance.id, at);
+        // Reads lag, but an instance that has begun to end does not come back.
+        if let Some(known) = entry.state().filter(|known| known.is_ending() && instance.state != State::Terminated) {
+            instance.state = known;
+        }
+        let has_moved = entry.state() != Some(instance.state);
+        if has_moved {
+            entry.moved_at = at;
+        }
+        let is_news = entry.instance().is_none_or(|known| **known != instance);
+        let woken = if is_news || entry.needs_poll { entry.watchers.clone() } else { BTreeSet::new() };
+        let lacked_capacity =
+            instance.state_reason.clone().filter(|(code, _)| code.contains("InsufficientInstanceCapacity"));
+        let offering = Offering::of(&instance);
+        (entry.polled_at, entry.needs_poll) = (Some(at), false);
+        entry.sighting = Sighting::Present { instance: Arc::new(instance), at };
+        if let Some((_, message)) = lacked_capacity.filter(|_| has_moved) {
+            self.avoided.add(offering, Cause::new("InsufficientCapacity", message), at);
+        }
+        woken
+    }
+
+    /// A failed poll changes no sighting. Returns the Machines that should hear of it.
+    pub fn poll_failed(&mut self, cause: Cause, now: Time) -> BTreeSet<Key> {
+        self.failures += 1;
+        self.poll_after = now + doubling(seconds(1), LISTING_INTERVAL, self.failures);
+        let is_news = self.trouble.as_ref() != Some(&cause);
+        self.trouble = Some(cause);
+        if is_news { self.all_watchers() } else { BTreeSet::new() }
+    }
+
+    fn all_watchers(&self) -> BTreeSet<Key> {
+        self.interests.keys().cloned().collect()
+    }
+
+    pub fn note_console(&mut self, id: &str, finding: Option<Cause>, now: Time) {
+        self.entry_mut(id, now).console = Some((now, finding));
+    }
+
+    pub fn request_termination(&mut self, id: &str) {
+        self.terminations.insert(id.to_owned());
+    }
+
+    /// The next batch. Each stays requested until its outcome is noted.
+    pub fn wanted_terminations(&self, most: usize) -> Vec<String> {
+        self.terminations.iter().take(most).cloned().collect()
+    }
+
+    pub fn note_termination(&mut self, id: &str, outcome: Result<State, Cause>, now: Time) -> BTreeSet<Key> {
+        self.terminations.remove(id);
+        self.adjustments.remove(id);
+        let Some(entry) = self.entries.get_mut(id) else { return BTreeSet::new() };
+        entry.termination_failure = outcome.clone().err().map(|cause| (cause, now + seconds(10)));
+        let watchers = entry.watchers.clone();
+        if let (Ok(state), Some(known)) = (outcome, entry.instance()) {
+            let instance = Instance {
+                state: if state.is_ending() { state } else { State::ShuttingDown },
+                ..Instance::clone(known)
+            };
+            self.record(instance, now);
+        }
+        watchers
+    }
+
+    pub fn request_adjustment(&mut self, id: &str, adjustment: Adjustment) {
+        self.adjustments.insert(id.to_owned(), adjustment);
+    }
+
+    /// The next adjustment. A source check holds up pod traffic, so those come before tags.
+    pub fn take_adjustment(&mut self, now: Time) -> Option<(Arc<Instance>, Adjustment)> {
+        loop {
+            let urgent = self.adjustments.iter().find(|(_, adjustment)| adjustment.disable_source_dest_check);
+            let id = urgent.or(self.adjustments.first_key_value())?.0.clone();
+            let adjustment = self.adjustments.remove(&id)?;
+            let Some(entry) = self.entries.get_mut(&id) else { continue };
+            entry.adjust_after = now + seconds(30);
+            if let Some(instance) = entry.instance().filter(|instance| !instance.state.is_ending()) {
+                return Some((Arc::clone(instance), adjustment));
+            }
+        }
+    }
+
+    pub fn note_adjustment(&mut self, id: &str, outcome: Result<&Adjustment, AwsFailure>, now: Time) -> BTreeSet<Key> {
+        let Some(entry) = self.entries.get_mut(id) else { return BTreeSet::new() };
+        let done = outcome.as_ref().ok().copied();
+        let lasting =
+            outcome.err().filter(|failure| matches!(failure.class, Class::Auth | Class::Configuration | Class::Quota));
+        entry.adjustment_failure = lasting.map(Cause::from);
+        if let Sighting::Present { instance, .. } = &mut entry.sighting {
+            // A new instance may simply not be visible yet; an old one that refuses will go on refusing.
+            let patience = (now.since(instance.launched_at) / 2).clamp(seconds(3), minutes(5));
+            entry.adjust_after = now + if done.is_some() { seconds(3) } else { patience };
+            if let Some(done) = done {
+                let instance = Arc::make_mut(instance);
+                instance.tags.retain(|key, _| !done.remove_tags.contains(key));
+                instance.tags.extend(done.set_tags.clone().into_iter().chain(done.identity_tags.clone()));
+                instance.source_dest_check &= !done.disable_source_dest_check;
+            }
+        }
+        entry.watchers.clone()
+    }
+}

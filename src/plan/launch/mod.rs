@@ -1,0 +1,238 @@
+//! Launching: which Machines go together, and what one owner's launcher remembers.
+
+pub mod record;
+pub mod settle;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use record::{Claim, Launch, Record};
+use settle::Progress;
+
+use super::{
+    Context, Recheck, doubling,
+    failure::Class,
+    placement::{Avoided, Batch, Exhausted, Offering},
+    reason,
+    request::LaunchRequest,
+    skew,
+    snapshot::Snapshot,
+};
+use crate::api::{
+    config_var::Sensitive,
+    machine::Machine,
+    names::{KUBELET_CONFIG_PREFIX, KUBELET_FEATURE_GATE_PREFIX, annotation},
+    status::Cause,
+    time::{Time, minutes, seconds},
+};
+
+/// Keeps a record well below a Secret's size limit, and limits what is in doubt while EC2 does not answer.
+const MOST_OPEN_LAUNCHES: usize = 8;
+
+pub fn is_kubelet_setting(key: &str) -> bool {
+    key.starts_with(KUBELET_CONFIG_PREFIX) || key.starts_with(KUBELET_FEATURE_GATE_PREFIX)
+}
+
+fn launch_alike(a: &Machine, b: &Machine) -> bool {
+    fn settings(machine: &Machine) -> impl Iterator<Item = (&String, &String)> {
+        let is_relevant = |key: &str| is_kubelet_setting(key) || key == annotation::ALLOW_NEWER_KUBELET;
+        machine.meta.annotations.iter().filter(move |(key, _)| is_relevant(key)).chain(&machine.status.pool.policy)
+    }
+    a.spec == b.spec && settings(a).eq(settings(b))
+}
+
+/// An owner's Machines that need an instance and are in no open launch.
+fn waiting<'a>(snapshot: &'a Snapshot, owner: &str) -> impl Iterator<Item = &'a Arc<Machine>> + use<'a> {
+    snapshot.machines_owned_by(owner).filter(|machine| {
+        // The garbage collector is about to take the Machines of a set that is going or gone.
+        let is_wanted =
+            || machine.set_key().is_none() || snapshot.set_of(machine).is_some_and(|set| set.meta.deleted.is_none());
+        machine.awaits_launch() && is_wanted() && !snapshot.is_in_open_launch(machine)
+    })
+}
+
+/// The random parts of a launch.
+pub struct Secrets {
+    pub client_token: String,
+    pub token_id: String,
+    pub token_secret: Sensitive,
+}
+
+impl Secrets {
+    /// `draw(n)` gives a uniformly random number below `n`.
+    pub fn draw(mut draw: impl FnMut(usize) -> usize) -> Self {
+        const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789";
+        let mut text = |length| (0..length).map(|_| char::from(ALPHABET[draw(ALPHABET.len())])).collect::<String>();
+        Self { client_token: format!("drover-{}", text(32)), token_id: text(6), token_secret: Sensitive::new(text(16)) }
+    }
+
+    pub fn bootstrap_token(&self) -> Sensitive {
+        Sensitive::new(format!("{}.{}", self.token_id, self.token_secret.expose()))
+    }
+
+    pub fn into_launch(self, batch: &Batch, request: LaunchRequest, now: Time) -> Launch {
+        let provider = batch.machines.first().map(|machine| &machine.spec.provider);
+        let claim = |machine: &Arc<Machine>| Claim { key: machine.meta.key.clone(), uid: machine.meta.uid.clone() };
+        Launch {
+            client_token: self.client_token,
+            token_id: self.token_id,
+            token_secret: self.token_secret,
+            created: now,
+            sends: 1,
+            account: provider.map(|provider| provider.account.clone()).unwrap_or_default(),
+            request,
+            spec_tags: provider.map(|provider| provider.instance.tags.clone()).unwrap_or_default(),
+            machines: batch.machines.iter().map(claim).collect(),
+        }
+    }
+}
+
+/// Why Machines like `sample` are not being launched.
+#[derive(Clone, Debug)]
+struct Hold {
+    sample: Arc<Machine>,
+    cause: Cause,
+    until: Time,
+    failures: u32,
+}
+
+/// What the launcher of one set or lone Machine remembers. Losing it costs time, never correctness.
+#[derive(Clone, Debug, Default)]
+pub struct Launcher {
+    /// By client token.
+    pub progress: BTreeMap<String, Progress>,
+    holds: Vec<Hold>,
+}
+
+impl Launcher {
+    /// Drops what no longer concerns any launch or Machine.
+    pub fn tidy(&mut self, snapshot: &Snapshot, owner: &str) {
+        let launches = snapshot.records.get(&Record::key(owner)).map_or(&[][..], |record| &record.launches);
+        self.progress.retain(|token, _| launches.iter().any(|launch| launch.client_token == *token));
+        let waits_like = |sample: &Machine| {
+            snapshot.machines_owned_by(owner).any(|it| it.awaits_launch() && launch_alike(it, sample))
+        };
+        self.holds.retain(|hold| waits_like(&hold.sample));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.progress.is_empty() && self.holds.is_empty()
+    }
+
+    /// The next Machines to launch. All of them have the same request.
+    pub fn next_group(
+        &mut self,
+        snapshot: &Snapshot,
+        owner: &str,
+        context: &Context,
+        recheck: &mut Recheck,
+    ) -> Vec<Arc<Machine>> {
+        if snapshot.records.get(&Record::key(owner)).is_some_and(|record| record.launches.len() >= MOST_OPEN_LAUNCHES) {
+            return Vec::new();
+        }
+        for machine in waiting(snapshot, owner) {
+            if self.hold_on(machine).is_some_and(|hold| !recheck.reached(hold.until, context.now)) {
+                continue;
+            }
+            let invalid = machine.spec.problems.below("spec").or_value(()).err();
+            let obstacle = invalid.map(|problems| Cause::new(reason::INVALID_SPEC, problems));
+            match obstacle
+                .or_else(|| skew::obstacle(&machine.spec, machine.policy().allow_newer_kubelet, &context.server))
+            {
+                Some(cause) => recheck.at(self.hold(machine, cause, context.now)),
+                None => {
+                    return waiting(snapshot, owner).filter(|other| launch_alike(other, machine)).cloned().collect();
+                }
+            }
+        }
+        Vec::new()
+    }
+
+    fn hold_on(&self, machine: &Machine) -> Option<&Hold> {
+        self.holds.iter().find(|hold| launch_alike(&hold.sample, machine))
+    }
+
+    /// Backs off from launching Machines like this one. Returns when to try again.
+    pub fn hold(&mut self, sample: &Arc<Machine>, cause: Cause, now: Time) -> Time {
+        let failures = self.hold_on(sample).map_or(0, |hold| hold.failures) + 1;
+        let until = now + doubling(seconds(2), minutes(1), failures);
+        self.replace_hold(Hold { sample: Arc::clone(sample), cause, until, failures });
+        until
+    }
+
+    pub fn hold_for_capacity(&mut self, sample: &Arc<Machine>, exhausted: Exhausted) {
+        self.replace_hold(Hold {
+            sample: Arc::clone(sample),
+            cause: exhausted.cause,
+            until: exhausted.until,
+            failures: 0,
+        });
+    }
+
+    fn replace_hold(&mut self, hold: Hold) {
+        self.holds.retain(|other| !launch_alike(&other.sample, &hold.sample));
+        self.holds.push(hold);
+    }
+
+    /// Learns from a launch that has left the record. Returns its refusal, if it was refused.
+    pub fn closed(&mut self, snapshot: &Snapshot, launch: &Launch, avoided: &mut Avoided, now: Time) -> Option<Cause> {
+        let progress = self.progress.remove(&launch.client_token)?;
+        let sample = launch.machines.iter().find_map(|claim| snapshot.machines.get(&claim.key))?;
+        let Some(refusal) = progress.refusal.clone() else {
+            if progress.instances().next().is_some() {
+                self.holds.retain(|hold| !launch_alike(&hold.sample, sample));
+            }
+            return None;
+        };
+        if matches!(refusal.class, Class::Capacity | Class::Quota) {
+            let request = &launch.request;
+            let (subnet, instance_type) = (request.subnet.clone(), request.instance_type.clone());
+            avoided.add(Offering { subnet, instance_type, spot: request.spot.is_some() }, refusal.cause.clone(), now);
+        } else {
+            self.hold(sample, refusal.cause.clone(), now);
+        }
+        Some(refusal.cause)
+    }
+
+    /// Why each unlaunched Machine waits, by UID, where there is more to say than that its turn will come.
+    pub fn causes(&self, snapshot: &Snapshot, owner: &str) -> BTreeMap<String, Cause> {
+        let mut causes = BTreeMap::new();
+        let record = snapshot.records.get(&Record::key(owner));
+        let unreadable = record.and_then(|record| {
+            let why = record.unreadable.as_ref()?;
+            let cure = "run the drover version that wrote it, or check EC2 for its instances and delete it";
+            Some(Cause::new("LaunchRecordUnreadable", format!("cannot read Secret {}: {why}; {cure}", record.meta.key)))
+        });
+        if unreadable.is_some() || !self.holds.is_empty() {
+            for machine in snapshot.machines_owned_by(owner).filter(|machine| machine.instance_id().is_none()) {
+                let cause = unreadable.as_ref().or_else(|| Some(&self.hold_on(machine)?.cause));
+                causes.extend(cause.map(|cause| (machine.meta.uid.clone(), cause.clone())));
+            }
+        }
+        for launch in record.iter().flat_map(|record| &record.launches) {
+            if let Some(cause) = self.progress.get(&launch.client_token).and_then(|progress| progress.cause.as_ref()) {
+                causes.extend(launch.machines.iter().map(|claim| (claim.uid.clone(), cause.clone())));
+            }
+        }
+        causes
+    }
+}
+
+/// An owner's Machines by zone, those in open launches included, and how many it will have in the end.
+pub fn zone_counts(snapshot: &Snapshot, owner: &str) -> (BTreeMap<String, usize>, usize) {
+    let mut counts = BTreeMap::new();
+    let staying =
+        |machine: &&Arc<Machine>| !machine.is_leaving() && !machine.has_failed() && !machine.status.pool.outdated;
+    for zone in snapshot.machines_owned_by(owner).filter(staying).filter_map(|machine| machine.zone()) {
+        *counts.entry(zone.to_owned()).or_default() += 1;
+    }
+    for launch in snapshot.records.get(&Record::key(owner)).iter().flat_map(|record| &record.launches) {
+        let is_unbound =
+            |claim: &&Claim| snapshot.machines.get(&claim.key).is_some_and(|machine| machine.awaits_launch());
+        *counts.entry(launch.request.zone.clone()).or_default() += launch.machines.iter().filter(is_unbound).count();
+    }
+    let set = snapshot.machines_owned_by(owner).next().and_then(|machine| snapshot.set_of(machine));
+    let deployment = set.and_then(|set| snapshot.deployments.get(&set.deployment_key()?));
+    let replicas =
+        deployment.map(|deployment| &deployment.spec).or(set.map(|set| &set.spec)).and_then(|spec| spec.replicas);
+    (counts, replicas.and_then(|replicas| replicas.try_into().ok()).unwrap_or(1))
+}

@@ -1,0 +1,130 @@
+//! The launch record: a Secret in which each launch is written down before it is made.
+
+use std::sync::Arc;
+
+use k8s_openapi::ByteString;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use crate::{
+    api::{
+        config_var::Sensitive,
+        instance_spec::AccountSpec,
+        names::{self, label},
+        object::{Key, Kind, Meta, Object, TextMap, Wire},
+        time::Time,
+    },
+    plan::{
+        request::LaunchRequest,
+        store::{Index, Indexed},
+        write::{self, Write},
+    },
+};
+
+const FORMAT: &str = "1";
+const NAME_PREFIX: &str = "drover-launches-";
+pub const ROLE: &str = "launches";
+
+/// The open launches of one MachineSet or lone Machine.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    pub meta: Meta,
+    pub launches: Vec<Launch>,
+    /// Why the content cannot be read. Its owner then launches nothing, and the record is left as it is.
+    pub unreadable: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Launch {
+    pub client_token: String,
+    #[serde(rename = "tokenID")]
+    pub token_id: String,
+    pub token_secret: Sensitive,
+    pub created: Time,
+    /// Raised before every send. A leader that finds a number other than its own knows that it has missed one.
+    pub sends: u32,
+    pub account: AccountSpec,
+    pub request: LaunchRequest,
+    /// The spec's own tags among the request's.
+    pub spec_tags: TextMap,
+    /// In the order of `AmiLaunchIndex`.
+    pub machines: Vec<Claim>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    #[serde(flatten)]
+    pub key: Key,
+    pub uid: String,
+}
+
+impl Record {
+    pub fn key(owner_uid: &str) -> Key {
+        Key::new(names::SYSTEM_NAMESPACE, format!("{NAME_PREFIX}{owner_uid}"))
+    }
+
+    pub fn owner_uid(&self) -> &str {
+        self.meta.name().trim_start_matches(NAME_PREFIX)
+    }
+
+    /// Adds a launch. The write fails if the record is not as `existing` has it.
+    pub fn open(existing: Option<&Arc<Self>>, owner_uid: &str, launch: Launch) -> Option<Write> {
+        let Some(record) = existing else {
+            let labels = [(label::SECRET_ROLE.to_owned(), ROLE.to_owned())].into();
+            let meta = Meta { key: Self::key(owner_uid), labels, ..Meta::default() };
+            return Some(write::create(Self { meta, launches: vec![launch], unreadable: None }));
+        };
+        write::edit(record, |record| record.launches.push(launch))
+    }
+
+    pub fn announce_send(self: &Arc<Self>, client_token: &str) -> Option<Write> {
+        write::edit(self, |record| {
+            for launch in record.launches.iter_mut().filter(|launch| launch.client_token == client_token) {
+                launch.sends = launch.sends.wrapping_add(1);
+            }
+        })
+    }
+
+    pub fn close(self: &Arc<Self>, client_token: &str) -> Option<Write> {
+        if self.launches.iter().all(|launch| launch.client_token == client_token) {
+            return Some(write::delete_if_unchanged(self));
+        }
+        write::edit(self, |record| record.launches.retain(|launch| launch.client_token != client_token))
+    }
+}
+
+impl Object for Record {
+    const KIND: Kind = Kind { api_version: "v1", name: "Secret", plural: "secrets" };
+    type Spec = IgnoredAny;
+    type Status = IgnoredAny;
+
+    fn decode(wire: Wire<IgnoredAny, IgnoredAny>) -> Self {
+        let bytes = |key| wire.data.get(key).map(|bytes| bytes.0.as_slice()).unwrap_or_default();
+        // The parser's own message could quote the content, which holds a token.
+        let launches = if bytes("format") == FORMAT.as_bytes() {
+            serde_json::from_slice(bytes("launches")).map_err(|_| "it is damaged")
+        } else {
+            Err("a later drover wrote it")
+        };
+        let unreadable = launches.as_ref().err().map(|why| (*why).to_owned());
+        Self { launches: launches.unwrap_or_default(), unreadable, meta: wire.metadata.into() }
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn body(&self) -> Value {
+        let launches = ByteString(json!(self.launches).to_string().into());
+        json!({ "type": "drover/launches", "data": { "format": ByteString(FORMAT.into()), "launches": launches } })
+    }
+}
+
+impl Indexed for Record {
+    fn indexes(&self) -> Vec<Index> {
+        let tokens = self.launches.iter().map(|launch| Index::Token(launch.token_id.clone()));
+        let claims = self.launches.iter().flat_map(|launch| &launch.machines);
+        tokens.chain(claims.map(|claim| Index::MachineUid(claim.uid.clone()))).collect()
+    }
+}

@@ -1,0 +1,80 @@
+//! Tying a Machine to its instance.
+
+use crate::{
+    api::{
+        machine::Machine,
+        names::annotation,
+        object::TextMap,
+        status::{Cause, InstanceStatus, condition, phase},
+        time::Time,
+    },
+    plan::{instance::Instance, launch::record::Launch, reason},
+};
+
+pub fn launched(machine: &Machine, instance: &Instance, launch: &Launch, now: Time) -> Machine {
+    let request = &launch.request;
+    let is_persistent = request.spot.as_ref().is_some_and(|spot| spot.persistent.is_some());
+    let status = InstanceStatus {
+        node_name: instance.node_name(&request.region, request.hostname_type),
+        launch: Some(launch.client_token.clone()),
+        token_id: Some(launch.token_id.clone()),
+        ..describe(instance, is_persistent, launch.spec_tags.clone())
+    };
+    let mut machine = machine.clone();
+    bind(&mut machine, instance, status, now);
+    machine
+}
+
+/// For an instance that upstream launched, or whose Machine lost its status in a restore.
+pub fn adopt(machine: &mut Machine, instance: &Instance, now: Time) {
+    let spec = &machine.spec;
+    // Cancelling a one-time request does no harm, so doubt counts as persistent.
+    let is_one_time =
+        spec.references.is_empty() && spec.provider.instance.spot.as_ref().is_some_and(|it| it.persistent.is_none());
+    let status = describe(instance, !is_one_time, spec.provider.instance.tags.clone());
+    bind(machine, instance, status, now);
+}
+
+fn describe(instance: &Instance, is_persistent: bool, tags: TextMap) -> InstanceStatus {
+    InstanceStatus {
+        id: instance.id.clone(),
+        zone: instance.zone.clone(),
+        instance_type: instance.instance_type.clone(),
+        spot: instance.is_spot,
+        launched_at: instance.launched_at,
+        node_name: instance.private_dns_name.clone(),
+        launch: None,
+        token_id: None,
+        spot_request: instance.spot_request.clone().filter(|_| is_persistent),
+        tags,
+    }
+}
+
+fn bind(machine: &mut Machine, instance: &Instance, described: InstanceStatus, now: Time) {
+    match (&machine.provider_id, machine.instance_id()) {
+        (None, _) => machine.provider_id = Some(instance.provider_id()),
+        (Some(_), None) => machine.meta.annotate(annotation::PROVIDER_ID, instance.provider_id()),
+        (Some(_), Some(_)) => {}
+    }
+    let has_joined = machine.has_joined();
+    let is_deleting = machine.meta.deleted.is_some();
+    let status = &mut machine.status;
+    status.instance = Some(described);
+    status.addresses = instance.addresses.clone();
+    (status.error_reason, status.error_message) = (None, None);
+    status.conditions.set(condition::LAUNCHED, true, Cause::new("Launched", ""), now);
+    if !is_deleting {
+        status.phase = if has_joined { phase::RUNNING } else { phase::PROVISIONING }.to_owned();
+    }
+    if !has_joined {
+        status.conditions.set(condition::READY, false, waiting_for_node(), now);
+    }
+}
+
+pub fn waiting_for_node() -> Cause {
+    Cause::new(reason::WAITING_FOR_NODE, "waiting for the instance to boot and register its Node")
+}
+
+pub fn waiting_for_launch() -> Cause {
+    Cause::new(reason::WAITING_FOR_LAUNCH, "waiting for an instance to be launched")
+}

@@ -1,0 +1,63 @@
+//! Which pods a drain evicts and which it waits for.
+
+use crate::{
+    api::{object::Key, status::Cause, time::Time},
+    plan::{counted, reason},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    pub key: Key,
+    pub uid: String,
+    /// When its grace period ends, once it has been evicted or deleted.
+    pub deleted: Option<Time>,
+    /// A DaemonSet's or a static pod: it belongs to the Node, and would come straight back.
+    pub belongs_to_node: bool,
+    pub is_finished: bool,
+    /// It could be scheduled on the cordoned Node again.
+    pub tolerates_cordon: bool,
+    pub created: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Treatment {
+    Evict,
+    Await,
+    Ignore,
+}
+
+pub fn treatment(pod: &Pod, node_is_unreachable: bool, drain_began: Time, now: Time) -> Treatment {
+    // Evicting such a pod's successors would never end.
+    let came_back = pod.tolerates_cordon && pod.created > drain_began;
+    match pod.deleted {
+        _ if pod.belongs_to_node || pod.is_finished || came_back => Treatment::Ignore,
+        // No kubelet will ever confirm it.
+        Some(grace_ends) if node_is_unreachable && now >= grace_ends => Treatment::Ignore,
+        Some(_) => Treatment::Await,
+        None => Treatment::Evict,
+    }
+}
+
+/// The pods that still hold a drain up.
+#[derive(Clone, Debug, Default)]
+pub struct DrainReport {
+    pub terminating: Vec<Key>,
+    /// Each with the API server's reason.
+    pub refused: Vec<(Key, String)>,
+}
+
+impl DrainReport {
+    /// `None` if the Node is drained.
+    pub fn cause(&self, node: &str) -> Option<Cause> {
+        let others = |count: usize| {
+            if count > 1 { format!(" (and {})", counted(count - 1, "other pod")) } else { String::new() }
+        };
+        if let Some((pod, why)) = self.refused.iter().min() {
+            let message = format!("cannot evict pod {pod}{} from Node {node}: {why}", others(self.refused.len()));
+            return Some(Cause::new("DrainBlocked", message));
+        }
+        let pod = self.terminating.iter().min()?;
+        let message = format!("waiting for pod {pod}{} to leave Node {node}", others(self.terminating.len()));
+        Some(Cause::new(reason::DRAINING, message))
+    }
+}

@@ -1,0 +1,234 @@
+//! A Machine that is not being deleted: waiting for its instance, or keeping step with it.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+
+use super::{Fate, Pass, Step, binding, is_gone, is_inherited_and_unfound, node_metadata};
+use crate::{
+    api::{
+        Versions,
+        names::{annotation, finalizer, tag},
+        node::{Node, Readiness},
+        status::{Cause, condition, phase},
+    },
+    plan::{
+        instance::{Instance, State},
+        inventory::Adjustment,
+        reason, write,
+    },
+};
+
+impl Pass<'_> {
+    pub(super) fn live(&mut self) {
+        let Some(id) = self.machine.instance_id().map(str::to_owned) else { return self.await_instance() };
+        self.add_finalizers();
+        let fate = self.fate(&id);
+        if self.machine.has_failed() {
+            return self.clear_away(&fate);
+        }
+        let instance = match fate {
+            Fate::NotOurs(cause) => return self.report(cause),
+            Fate::Vanished => {
+                return self.fail(Cause::new("InstanceTerminated", format!("instance {id} no longer exists")));
+            }
+            // The status of a restored Machine is rebuilt only from an instance that is known to be its own.
+            Fate::Unknown(trouble) if self.machine.status.instance.is_none() => {
+                let looking = || Cause::new(reason::LOOKING_FOR_INSTANCE, format!("looking for instance {id}"));
+                return self.report(trouble.unwrap_or_else(looking));
+            }
+            Fate::Unknown(_) => None,
+            Fate::Exists(instance) => Some(instance),
+        };
+        if let Some(instance) = instance {
+            if self.machine.status.instance.is_none() {
+                binding::adopt(&mut self.machine, instance, self.context.now);
+            }
+            if let Some(cause) = death(instance) {
+                return self.fail(cause);
+            }
+            self.adjust(instance);
+        }
+        match self.node {
+            Some(node) => self.follow(node, instance),
+            None if self.machine.has_joined() => {
+                let name = self.machine.node_name().unwrap_or_default();
+                let missing = Cause::new(
+                    "NodeMissing",
+                    format!("Node {name} was deleted; restart its kubelet, or delete the Machine"),
+                );
+                self.report(stopped(instance).unwrap_or(missing));
+            }
+            None => self.await_node(&id, instance),
+        }
+    }
+
+    fn add_finalizers(&mut self) {
+        self.machine.meta.add_finalizer(finalizer::INSTANCE);
+        self.machine.meta.add_finalizer(finalizer::NODE);
+    }
+
+    fn await_instance(&mut self) {
+        if self.machine.has_failed() {
+            return;
+        }
+        if is_inherited_and_unfound(&self.machine) {
+            match self.find_inherited() {
+                Err(true) if self.machine.has_joined() || self.machine.provider_id.is_some() => {
+                    return self
+                        .fail(Cause::new("InstanceTerminated", "EC2 has no instance for this Machine any more"));
+                }
+                Err(true) => self.report(binding::waiting_for_launch()),
+                Ok(()) | Err(false) => return,
+            }
+        }
+        self.add_finalizers();
+        self.machine.meta.annotate(annotation::MANAGED, true);
+        self.machine.status.phase = phase::PENDING.to_owned();
+        // After a restart the launcher knows nothing yet, and the cause that it last gave still stands.
+        if let Some(cause) = self.outside.launch_problem {
+            let status = &mut self.machine.status;
+            (status.error_reason, status.error_message) = (Some("CreateError".to_owned()), Some(cause.message.clone()));
+            self.report(cause.clone());
+        } else if self.machine.status.conditions.get(condition::LAUNCHED).is_none() {
+            self.report(binding::waiting_for_launch());
+        }
+    }
+
+    /// A failed Machine that no set deletes must not keep a dead Node's name, or a request that launches again.
+    fn clear_away(&mut self, fate: &Fate) {
+        if is_gone(fate) && self.machine.set_key().is_none() {
+            self.write(self.node.map(write::delete));
+            self.cancel_spot_request();
+        }
+    }
+
+    fn adjust(&mut self, instance: &Instance) {
+        let spec = &self.machine.spec.provider.instance;
+        let mut adjustment = Adjustment {
+            disable_source_dest_check: !spec.source_dest_check && instance.source_dest_check,
+            ..Adjustment::default()
+        };
+        let name = self.machine.instance_name.as_deref().unwrap_or(self.machine.meta.name());
+        let wanted = [
+            (tag::MACHINE_UID, self.machine.meta.uid.as_str(), true),
+            (tag::NAME, name, instance.tag(tag::NAME).is_none() && !spec.tags.contains_key(tag::NAME)),
+            (tag::CLUSTER_UID, self.context.cluster_uid.as_str(), instance.cluster_uid().is_some()),
+        ];
+        for (key, value, applies) in wanted {
+            if applies && instance.tag(key) != Some(value) {
+                adjustment.identity_tags.insert(key.to_owned(), value.to_owned());
+            }
+        }
+        // Only a change of the spec's tags is applied: what others do to an instance's tags stays.
+        let is_valid = self.machine.spec.problems.0.is_empty();
+        if let Some(status) =
+            self.machine.status.instance.as_mut().filter(|status| is_valid && status.tags != spec.tags)
+        {
+            let is_changed = |key: &String, value: &String| {
+                status.tags.get(key) != Some(value) && instance.tags.get(key) != Some(value)
+            };
+            adjustment.set_tags = spec
+                .tags
+                .iter()
+                .filter(|(key, value)| is_changed(key, value))
+                .map(|(k, v)| (k.clone(), v.clone()))
+                .collect();
+            let is_dropped = |key: &&String| {
+                !spec.tags.contains_key(*key) && instance.tags.contains_key(*key) && tag::cluster_id(key, "").is_none()
+            };
+            adjustment.remove_tags = status.tags.keys().filter(is_dropped).cloned().collect();
+            if adjustment.set_tags.is_empty() && adjustment.remove_tags.is_empty() {
+                status.tags = spec.tags.clone();
+            }
+        }
+        let failure = self.entry(&instance.id).and_then(|entry| entry.adjustment_failure.clone());
+        match failure.filter(|_| adjustment != Adjustment::default()) {
+            Some(cause) => self.set(condition::WARNING, true, Cause::new("InstanceNotUpdated", cause)),
+            None => self.machine.status.conditions.0.retain(|known| known.kind != condition::WARNING),
+        }
+        let allowed_from = self.entry(&instance.id).map(|entry| entry.adjust_after).unwrap_or_default();
+        if adjustment != Adjustment::default() && self.plan.recheck.reached(allowed_from, self.context.now) {
+            self.afterwards.push(Step::Adjust(instance.id.clone(), adjustment));
+        }
+    }
+
+    /// Labels the Node, and only then records it: a Machine with a `nodeRef` may count as available.
+    fn follow(&mut self, node: &Arc<Node>, instance: Option<&Arc<Instance>>) {
+        self.write(write::update(node, node_metadata::synced(node, &self.machine)));
+        let status = &mut self.machine.status;
+        if status.node_ref.as_ref().and_then(|known| known.uid.as_ref()) != Some(&node.meta.uid) {
+            status.node_ref = Some(Box::new(ObjectReference {
+                api_version: Some("v1".to_owned()),
+                kind: Some("Node".to_owned()),
+                name: Some(node.meta.name().to_owned()),
+                uid: Some(node.meta.uid.clone()),
+                ..ObjectReference::default()
+            }));
+        }
+        status.versions = Some(Versions { kubelet: node.kubelet.clone(), control_plane: None });
+        if let Some(instance) = instance.filter(|instance| !instance.addresses.is_empty()) {
+            status.addresses = instance.addresses.clone();
+        }
+        if node.is_ready() && !node.is_uninitialized() {
+            status.phase = phase::RUNNING.to_owned();
+            return self.set(condition::READY, true, Cause::new("NodeReady", ""));
+        }
+        let is_starting = status.phase == phase::PROVISIONING;
+        if is_starting && !self.is_late() {
+            return self.report(Cause::new(reason::NODE_STARTING, "waiting for the Node to become Ready"));
+        }
+        self.report(stopped(instance).unwrap_or_else(|| unreadiness(node)));
+    }
+}
+
+/// Why an instance will never serve again, if it will not.
+fn death(instance: &Instance) -> Option<Cause> {
+    let (code, words) = instance.state_reason.clone().unwrap_or_default();
+    let because = if words.is_empty() { String::new() } else { format!(" ({words})") };
+    if instance.state.is_ending() {
+        let hint = match code.as_str() {
+            "Client.InternalError" | "Client.InvalidKMSKey.InvalidState" => {
+                "; check that drover may use the volume's KMS key"
+            }
+            _ => "",
+        };
+        return Some(Cause::new(
+            "InstanceTerminated",
+            format!("instance {} was terminated{because}{hint}", instance.id),
+        ));
+    }
+    let was_reclaimed =
+        instance.is_spot && matches!(instance.state, State::Stopping | State::Stopped) && !code.starts_with("Client.");
+    was_reclaimed
+        .then(|| Cause::new("SpotInstanceStopped", format!("EC2 stopped spot instance {}{because}", instance.id)))
+}
+
+pub(super) fn stopped(instance: Option<&Arc<Instance>>) -> Option<Cause> {
+    let instance = instance.filter(|instance| matches!(instance.state, State::Stopping | State::Stopped))?;
+    Some(Cause::new("InstanceStopped", format!("instance {} is stopped; start it, or delete the Machine", instance.id)))
+}
+
+fn unreadiness(node: &Node) -> Cause {
+    let name = node.meta.name();
+    let said = |text: &str| crate::api::problem::shortened(&crate::userdata::diagnosis::redact(text), 300);
+    match &node.readiness {
+        Readiness::Unreachable => {
+            Cause::new("NodeUnreachable", format!("the kubelet of Node {name} has stopped reporting"))
+        }
+        _ if node.is_uninitialized() => Cause::new(
+            "NoCloudController",
+            format!(
+                "Node {name} still has the taint {}; run the AWS cloud controller, or start drover with \
+                 --node-external-cloud-provider=false",
+                crate::api::names::taint::UNINITIALIZED
+            ),
+        ),
+        Readiness::NotReady(why) if why.contains("NetworkPluginNotReady") || why.contains("cni ") => {
+            let cure = "install a CNI, and check that its pods tolerate the pool's taints";
+            Cause::new("CNIMissing", format!("Node {name} has no pod network: {}; {cure}", said(why)))
+        }
+        Readiness::NotReady(why) => Cause::new("NodeNotReady", format!("Node {name} is not Ready: {}", said(why))),
+        Readiness::Ready => Cause::new("NodeReady", ""),
+    }
+}

@@ -1,0 +1,300 @@
+//! The life of one Machine, from waiting for its instance to releasing its finalizers.
+
+pub mod binding;
+pub mod drain;
+mod joining;
+mod leaving;
+mod living;
+pub mod node_metadata;
+
+use std::{sync::Arc, time::Duration};
+
+use drain::DrainReport;
+
+use super::{
+    Context, Note, Recheck,
+    instance::{Instance, State},
+    inventory::{Adjustment, Entry, Interest, Inventory, Sighting, VISIBILITY_LAG},
+    reason,
+    snapshot::Snapshot,
+    write::{self, Write},
+};
+use crate::api::{
+    machine::Machine,
+    names::{finalizer, tag},
+    node::Node,
+    status::{Cause, condition, phase},
+    time::{Time, minutes},
+};
+
+/// How long listings must show no instance with its `Machine-UID` before a Machine from upstream counts as having none.
+const INHERITED_SEARCH: Duration = minutes(5);
+
+/// What is known of a Machine besides the snapshot.
+#[derive(Clone, Copy)]
+pub struct Outside<'a> {
+    /// Its account's inventory, or why the account cannot be reached.
+    pub inventory: Result<&'a Inventory, &'a Cause>,
+    /// What the launcher has against it.
+    pub launch_problem: Option<&'a Cause>,
+    /// The result of the [`Step::Drain`] that was just taken.
+    pub drain: Option<&'a DrainReport>,
+    /// Why the step that was just taken failed. The decision then only reports that.
+    pub obstacle: Option<&'a Cause>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Write(Write),
+    /// Evict the Node's pods, then decide again with the report.
+    Drain {
+        node: Arc<Node>,
+        began: Time,
+    },
+    CancelSpotRequest(String),
+    /// Read the instance's console into the inventory, then decide again.
+    ReadConsole(String),
+    // The rest are requests to the inventory, which batches and paces them.
+    Terminate(String),
+    Adjust(String, Adjustment),
+    Refresh(String),
+}
+
+/// Steps to take in order, up to the first that fails.
+#[derive(Debug, Default)]
+pub struct MachinePlan {
+    pub steps: Vec<Step>,
+    pub notes: Vec<Note>,
+    pub recheck: Recheck,
+}
+
+/// Whether upstream may have launched an instance that drover has yet to find.
+fn is_inherited_and_unfound(machine: &Machine) -> bool {
+    let was_launched = machine.provider_id.is_some() || machine.meta.has_finalizer(finalizer::INSTANCE);
+    machine.instance_id().is_none() && was_launched && (!machine.is_managed() || machine.provider_id.is_some())
+}
+
+/// After a restore the Machine has a new UID, and the old one is in upstream's provider id.
+fn sought_uids(machine: &Machine) -> Vec<String> {
+    let former = machine.provider_id.as_deref().and_then(|id| id.strip_prefix("kubermatic://aws/"));
+    [Some(machine.meta.uid.as_str()), former.filter(|uid| *uid != machine.meta.uid)]
+        .into_iter()
+        .flatten()
+        .map(str::to_owned)
+        .collect()
+}
+
+/// Another instance's Node that has the name which this Machine's Node needs.
+fn name_holder<'a>(snapshot: &'a Snapshot, machine: &Machine) -> Option<&'a Arc<Node>> {
+    let name = &machine.status.instance.as_ref().filter(|_| machine.awaits_join())?.node_name;
+    snapshot.node_named(name).filter(|_| snapshot.node_of(machine).is_none())
+}
+
+/// What the inventory must track for [`decide`] to see.
+pub fn interest(snapshot: &Snapshot, machine: &Machine) -> Interest {
+    if machine.is_ignored() {
+        return Interest::default();
+    }
+    let holder = name_holder(snapshot, machine).and_then(|node| node.instance_id());
+    let is_sought = is_inherited_and_unfound(machine) && !machine.has_failed();
+    Interest {
+        instances: machine.instance_id().into_iter().chain(holder).map(str::to_owned).collect(),
+        machine_uids: if is_sought { sought_uids(machine) } else { Vec::new() },
+    }
+}
+
+pub fn decide(snapshot: &Snapshot, machine: &Arc<Machine>, outside: Outside, context: &Context) -> MachinePlan {
+    if machine.is_ignored() {
+        return MachinePlan::default();
+    }
+    let mut pass = Pass {
+        snapshot,
+        outside,
+        context,
+        node: snapshot.node_of(machine),
+        before: machine,
+        machine: Machine::clone(machine),
+        plan: MachinePlan::default(),
+        afterwards: Vec::new(),
+    };
+    match outside.obstacle {
+        Some(cause) => pass.report(cause.clone()),
+        None if machine.meta.deleted.is_some() => pass.leave(),
+        None if machine.is_leaving() => pass.afterwards.push(Step::Write(write::delete(machine))),
+        None => pass.live(),
+    }
+    pass.finish()
+}
+
+/// What a Machine is waiting for, as its conditions tell it.
+pub fn waiting_for(machine: &Machine) -> Option<Cause> {
+    let kinds: &[&str] = match machine.meta.deleted {
+        Some(_) => &[condition::TERMINATED],
+        None => &[condition::LAUNCHED, condition::READY],
+    };
+    let unmet =
+        kinds.iter().filter_map(|kind| machine.status.conditions.get(kind)).find(|condition| !condition.holds());
+    unmet.map(|condition| condition.cause())
+}
+
+/// What is known of an instance that is tied to a Machine.
+enum Fate<'a> {
+    /// EC2 has not answered, or its answer cannot be trusted yet.
+    Unknown(Option<Cause>),
+    Exists(&'a Arc<Instance>),
+    /// EC2 no longer lists it.
+    Vanished,
+    /// It exists, but not for this Machine: drover must not touch it.
+    NotOurs(Cause),
+}
+
+/// One decision in the making.
+struct Pass<'a> {
+    snapshot: &'a Snapshot,
+    outside: Outside<'a>,
+    context: &'a Context,
+    node: Option<&'a Arc<Node>>,
+    before: &'a Arc<Machine>,
+    /// The Machine as it should be. It is written after `plan.steps` and before `afterwards`.
+    machine: Machine,
+    plan: MachinePlan,
+    afterwards: Vec<Step>,
+}
+
+impl<'a> Pass<'a> {
+    fn finish(mut self) -> MachinePlan {
+        let reason_of = |machine| waiting_for(machine).map(|cause| cause.reason);
+        let is_news = reason_of(self.before) != reason_of(&self.machine);
+        // A launch's trouble is told once, on its owner, rather than on each of a thousand Machines.
+        let is_own_trouble = |cause: &Cause| !reason::is_routine(&cause.reason) && self.machine.instance_id().is_some();
+        self.plan
+            .notes
+            .extend(waiting_for(&self.machine).filter(|cause| is_news && is_own_trouble(cause)).map(Note::Warning));
+        self.plan.steps.extend(write::update(self.before, self.machine).map(Step::Write));
+        self.plan.steps.append(&mut self.afterwards);
+        self.plan
+    }
+
+    fn write(&mut self, write: Option<Write>) {
+        self.plan.steps.extend(write.map(Step::Write));
+    }
+
+    fn set(&mut self, kind: &str, holds: bool, cause: Cause) {
+        self.machine.status.conditions.set(kind, holds, cause, self.context.now);
+    }
+
+    /// Says what the Machine is waiting for, on the condition that suits its stage.
+    fn report(&mut self, cause: Cause) {
+        let kind = match (self.machine.meta.deleted, self.machine.instance_id()) {
+            (Some(_), _) => condition::TERMINATED,
+            (None, None) => condition::LAUNCHED,
+            (None, Some(_)) => condition::READY,
+        };
+        self.set(kind, false, cause);
+    }
+
+    fn fail(&mut self, cause: Cause) {
+        let status = &mut self.machine.status;
+        status.phase = phase::FAILED.to_owned();
+        (status.failure_reason, status.failure_message) = (Some(cause.reason.clone()), Some(cause.message.clone()));
+        self.set(condition::READY, false, cause.clone());
+        self.report(cause);
+    }
+
+    fn entry(&self, id: &str) -> Option<&'a Entry> {
+        self.outside.inventory.ok()?.entry(id)
+    }
+
+    /// Why EC2 cannot be asked, if it cannot.
+    fn trouble(&self) -> Option<Cause> {
+        self.outside.inventory.map_or_else(|cause| Some(cause.clone()), |inventory| inventory.trouble.clone())
+    }
+
+    fn has_ready_node(&self) -> bool {
+        self.node.is_some_and(|node| node.is_ready())
+    }
+
+    fn fate(&self, id: &str) -> Fate<'a> {
+        let rank = |machine: &Machine| (machine.meta.created, machine.meta.uid.clone());
+        if let Some(first) = self.snapshot.machines_with_instance(id).find(|other| rank(other) < rank(&self.machine)) {
+            let message = format!("instance {id} belongs to Machine {}; delete this copy", first.meta.key);
+            return Fate::NotOurs(Cause::new("DuplicateInstance", message));
+        }
+        let launched_at = self.machine.status.instance.as_ref().map_or(self.machine.meta.created, |it| it.launched_at);
+        match self.entry(id).map(|entry| &entry.sighting) {
+            Some(Sighting::Present { instance, .. }) if instance.state.is_ending() || self.owns(instance) => {
+                Fate::Exists(instance)
+            }
+            Some(Sighting::Present { .. }) => {
+                let message = format!(
+                    "instance {id} was not launched for this cluster and has no Ready Node here, so drover leaves it \
+                     alone; delete the Machine to forget it"
+                );
+                Fate::NotOurs(Cause::new("ForeignInstance", message))
+            }
+            Some(Sighting::Absent { .. }) if self.has_ready_node() => {
+                let message = format!(
+                    "EC2 does not list instance {id}, yet its Node is Ready; check the credentials' account and region"
+                );
+                Fate::Unknown(Some(Cause::new("InstanceNotVisible", message)))
+            }
+            Some(Sighting::Absent { at }) if *at >= launched_at + VISIBILITY_LAG => Fate::Vanished,
+            _ => Fate::Unknown(self.trouble()),
+        }
+    }
+
+    /// A copied or restored Machine may name any instance, so the name alone is no proof.
+    fn owns(&self, instance: &Instance) -> bool {
+        let is_marked = match instance.cluster_uid() {
+            Some(uid) => uid == self.context.cluster_uid,
+            None => {
+                let was_launched_here = self.machine.status.instance.as_ref().is_some_and(|it| it.launch.is_some());
+                was_launched_here || instance.tag(tag::MACHINE_UID) == Some(&self.machine.meta.uid)
+            }
+        };
+        is_marked || self.has_ready_node()
+    }
+
+    /// Adopts the instance that upstream launched. `Err` says whether it is certain that there is none.
+    fn find_inherited(&mut self) -> Result<(), bool> {
+        let mut is_certain = self.outside.inventory.is_ok();
+        for uid in sought_uids(&self.machine) {
+            match self.outside.inventory.map(|inventory| inventory.search(&uid)) {
+                Ok(Ok(instance)) => {
+                    binding::adopt(&mut self.machine, instance, self.context.now);
+                    return Ok(());
+                }
+                Ok(Err(fruitless)) => is_certain &= fruitless >= INHERITED_SEARCH,
+                Err(_) => {}
+            }
+        }
+        let cause = match self.trouble() {
+            Some(trouble) => trouble,
+            None if is_certain && self.has_ready_node() => {
+                let message = "EC2 lists no instance with this Machine's UID, yet its Node is Ready; check the credentials' account and region";
+                Cause::new("InstanceNotVisible", message)
+            }
+            None if is_certain => return Err(true),
+            None => Cause::new(
+                reason::LOOKING_FOR_INSTANCE,
+                "looking for an instance tagged with this Machine's UID, for up to five minutes",
+            ),
+        };
+        self.report(cause);
+        Err(false)
+    }
+
+    /// Cancels a persistent spot request, which would otherwise launch another instance.
+    fn cancel_spot_request(&mut self) {
+        let request = self.machine.status.instance.as_mut().and_then(|instance| instance.spot_request.take());
+        self.plan.steps.extend(request.map(Step::CancelSpotRequest));
+    }
+}
+
+fn is_gone(fate: &Fate) -> bool {
+    match fate {
+        Fate::Exists(instance) => instance.state == State::Terminated,
+        Fate::Vanished => true,
+        Fate::Unknown(_) | Fate::NotOurs(_) => false,
+    }
+}

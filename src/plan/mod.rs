@@ -1,0 +1,86 @@
+//! Every decision. A decision takes a snapshot and the time, and returns actions with reasons.
+//! Nothing here has a client, a clock or a source of randomness.
+
+pub mod certificates;
+pub mod failure;
+pub mod images;
+pub mod instance;
+pub mod interruption;
+pub mod inventory;
+pub mod launch;
+pub mod machine;
+pub mod orphans;
+pub mod pins;
+pub mod placement;
+pub mod pool;
+pub mod reason;
+pub mod request;
+pub mod site;
+pub mod skew;
+pub mod snapshot;
+pub mod store;
+pub mod token;
+pub mod wake;
+pub mod write;
+
+use std::time::Duration;
+
+use crate::api::{
+    status::Cause,
+    time::{Time, seconds},
+    version::KubeVersion,
+};
+
+/// What a decision knows besides the objects.
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub now: Time,
+    /// Since when this process has had the API server in sight. Timeouts that destroy count from no earlier.
+    pub watching_since: Time,
+    pub server: KubeVersion,
+    pub cluster_uid: String,
+    pub join_timeout: Option<Duration>,
+    pub drain_timeout: Option<Duration>,
+}
+
+/// Something worth an Event.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Note {
+    Normal(Cause),
+    Warning(Cause),
+}
+
+/// The soonest of the times at which a decision could change with no other news.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Recheck(pub Option<Time>);
+
+impl Recheck {
+    pub fn at(&mut self, time: Time) {
+        self.0 = Some(self.0.map_or(time, |soonest| soonest.min(time)));
+    }
+
+    /// Whether `time` has come. If not, the decision is made again when it does.
+    pub fn reached(&mut self, time: Time, now: Time) -> bool {
+        if now < time {
+            self.at(time);
+        }
+        now >= time
+    }
+}
+
+/// The wait after the `failures`-th failure in a row: it doubles from `first` up to `longest`.
+pub fn doubling(first: Duration, longest: Duration, failures: u32) -> Duration {
+    seconds(first.as_secs() << failures.saturating_sub(1).min(20)).min(longest)
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The first few of a list, for a message.
+pub fn listed<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 5;
+    let items: Vec<T> = items.into_iter().collect();
+    let shown = items.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if items.len() > SHOWN { format!("{shown} and {} more", items.len() - SHOWN) } else { shown }
+}

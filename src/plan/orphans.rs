@@ -1,0 +1,41 @@
+//! Instances that drover launched for this cluster and that no Machine claims.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::{Context, instance::Instance, snapshot::Snapshot};
+use crate::api::names::tag;
+
+/// So that a mistake, such as a restore that is still running, costs few instances before an admin sees it.
+pub const MOST_PER_PASS: usize = 3;
+
+pub fn find(snapshot: &Snapshot, candidates: Vec<Arc<Instance>>, cluster_uid: &str) -> Vec<Arc<Instance>> {
+    // A record that cannot be read may hold any launch.
+    if candidates.is_empty() || snapshot.records.all().any(|record| record.unreadable.is_some()) {
+        return Vec::new();
+    }
+    let launches = snapshot.records.all().flat_map(|record| &record.launches);
+    let open: BTreeSet<_> = launches.map(|launch| launch.client_token.as_str()).collect();
+    let machine_uids: BTreeSet<_> = snapshot.machines.all().map(|machine| machine.meta.uid.as_str()).collect();
+    let is_orphan = |instance: &Arc<Instance>| {
+        instance.cluster_uid() == Some(cluster_uid)
+            && !instance.state.is_ending()
+            && !open.contains(instance.client_token.as_str())
+            && snapshot.machines_with_instance(&instance.id).next().is_none()
+            && !instance.tag(tag::MACHINE_UID).is_some_and(|uid| machine_uids.contains(uid))
+    };
+    candidates.into_iter().filter(is_orphan).collect()
+}
+
+/// Those of `orphans` that may be terminated in this pass.
+pub fn to_terminate(
+    snapshot: &Snapshot,
+    orphans: &[Arc<Instance>],
+    min_age: Duration,
+    context: &Context,
+) -> Vec<String> {
+    let may_go = |instance: &&Arc<Instance>| {
+        let has_node = snapshot.nodes_with_instance(&instance.id).next().is_some();
+        !has_node && context.now >= instance.launched_at.max(context.watching_since) + min_age
+    };
+    orphans.iter().filter(may_go).take(MOST_PER_PASS).map(|instance| instance.id.clone()).collect()
+}

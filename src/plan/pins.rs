@@ -1,0 +1,70 @@
+//! The results of a set's look-ups, kept on the set so that later changes in the account do not move or stop it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::{names::annotation, object::Meta, status::Cause};
+
+/// Stored as JSON in the `drover/pinned` annotation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Pins {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<Pin<String>>,
+    /// An image that was published after the pinned one. It is only reported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub newer_image: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subnet: Option<Pin<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub security_groups: Option<Pin<Vec<String>>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_default_group: bool,
+    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<Pin<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pin<T> {
+    pub value: T,
+    /// The question that it answers. A spec that asks another is looked up afresh.
+    #[serde(rename = "for")]
+    pub question: String,
+}
+
+pub fn answer<'a, T>(pin: &'a Option<Pin<T>>, question: &str) -> Option<&'a T> {
+    pin.as_ref().filter(|pin| pin.question == question).map(|pin| &pin.value)
+}
+
+impl Pins {
+    pub fn of(meta: &Meta) -> Self {
+        meta.annotation(annotation::PINNED).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    pub fn store(&self, meta: &mut Meta) {
+        match serde_json::to_string(self) {
+            Ok(text) if *self != Self::default() => meta.annotate(annotation::PINNED, text),
+            _ => drop(meta.annotations.remove(annotation::PINNED)),
+        }
+    }
+
+    /// What a deployment's next set starts with: the same network, but the image of the day.
+    pub fn for_successor(self) -> Self {
+        Self { image: None, newer_image: None, ..self }
+    }
+
+    pub fn warnings(&self) -> Vec<Cause> {
+        let default_group = self.security_groups.as_ref().filter(|_| self.is_default_group).map(|groups| {
+            let message = format!(
+                "the nodes use the VPC's default security group ({}), which may not reach the control plane; \
+                 set securityGroupIDs",
+                groups.value.join(", ")
+            );
+            Cause::new("DefaultSecurityGroup", message)
+        });
+        let newer_image = self.newer_image.as_ref().map(|image| {
+            let cure = "to roll to it, change the forceRestart annotation in spec.template.metadata";
+            Cause::new("NewerImage", format!("a newer image is available ({image}); {cure}"))
+        });
+        default_group.into_iter().chain(newer_image).collect()
+    }
+}

@@ -1,0 +1,136 @@
+//! Making and adopting a pool's sets and Machines.
+//!
+//! Names are derived, not random: a create that is repeated after a lost reply, or by a second leader,
+//! meets its own first result instead of adding another.
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        labels,
+        machine::Machine,
+        machine_set::{MachineSet, PoolSpec},
+        names::{annotation, finalizer, label},
+        node_spec::Template,
+        object::{Key, Meta, Object, TextMap},
+        policy::Policy,
+        status::{MachineStatus, PoolNotes, SetStatus, condition, phase},
+        time::Time,
+    },
+    plan::{
+        launch::is_kubelet_setting,
+        machine::binding,
+        pins::Pins,
+        snapshot::Snapshot,
+        store::Index,
+        write::{self, Write},
+    },
+};
+
+/// No vowels and no digits that look like them, so that no name spells a word.
+const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+
+fn digest(seed: &str, number: u64) -> [u8; 32] {
+    Sha256::digest(format!("{seed} {number}")).into()
+}
+
+fn child_key(parent: &Key, digest: &[u8]) -> Key {
+    let suffix: String = digest.iter().map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()])).collect();
+    let stem: String = parent.name.chars().take(252 - suffix.len()).collect();
+    Key::new(&parent.namespace, format!("{}-{suffix}", stem.trim_end_matches('.')))
+}
+
+/// The deployment's template as a set carries it.
+pub fn set_template(deployment: &MachineDeployment, hash: Option<&String>) -> Template {
+    let template = &deployment.spec.template;
+    let mut labels = template.labels.clone();
+    labels.extend(hash.map(|hash| (label::TEMPLATE_HASH.to_owned(), hash.clone())));
+    Template { labels, annotations: template.annotations.clone(), spec: template.spec.for_child() }
+}
+
+/// An empty set for the deployment's template. `newest` is the set that it follows.
+pub fn new_set(snapshot: &Snapshot, deployment: &MachineDeployment, newest: Option<&MachineSet>) -> Option<MachineSet> {
+    let fingerprint = deployment.spec.template.fingerprint();
+    let candidates = (0..).map(|number| digest(&fingerprint, number));
+    let (key, digest) = candidates
+        .map(|it| (child_key(&deployment.meta.key, &it[4..14]), it))
+        .find(|(key, _)| snapshot.sets.get(key).is_none())?;
+    let hash = u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]]).to_string();
+
+    let template = set_template(deployment, Some(&hash));
+    let mut selector = deployment.spec.selector.clone();
+    selector.match_labels.get_or_insert_default().insert(label::TEMPLATE_HASH.to_owned(), hash);
+    let mut meta = Meta {
+        key,
+        labels: template.labels.clone(),
+        finalizers: vec![finalizer::FOREGROUND.to_owned()],
+        owners: vec![deployment.as_controller()],
+        ..Meta::default()
+    };
+    meta.annotate(annotation::REVISION, newest.map_or(0, MachineSet::revision) + 1);
+    if let Some(newest) = newest {
+        Pins::of(&newest.meta).for_successor().store(&mut meta);
+        meta.annotations.extend(
+            newest.meta.annotations.get_key_value(annotation::DESIRED_REPLICAS).map(|(k, v)| (k.clone(), v.clone())),
+        );
+    }
+    let spec = PoolSpec { replicas: Some(0), selector, template, policy: Policy::default(), ..deployment.spec.clone() };
+    Some(MachineSet { meta, spec, delete_policy: None, status: SetStatus::default() })
+}
+
+/// The names for a set's next Machines, each with the count of names that it leaves used.
+pub fn machine_keys<'a>(snapshot: &'a Snapshot, set: &'a MachineSet) -> impl Iterator<Item = (Key, u64)> + 'a {
+    let used = set.number(annotation::NAMES_USED).unwrap_or(0);
+    let keys = (used..).map(|number| (child_key(&set.meta.key, &digest(&set.meta.uid, number)[..5]), number + 1));
+    keys.filter(|(key, _)| snapshot.machines.get(key).is_none())
+}
+
+/// It is born with its finalizers and first status, which saves two writes for each Machine.
+pub fn new_machine(key: Key, set: &MachineSet, pool_annotations: &TextMap, notes: PoolNotes, now: Time) -> Machine {
+    let template = &set.spec.template;
+    let mut annotations = pool_annotations.clone();
+    annotations.retain(|key, _| is_kubelet_setting(key));
+    annotations.extend(template.annotations.clone());
+    let mut meta = Meta {
+        key,
+        labels: template.labels.clone(),
+        annotations,
+        finalizers: vec![finalizer::INSTANCE.to_owned(), finalizer::NODE.to_owned()],
+        owners: vec![set.as_controller()],
+        ..Meta::default()
+    };
+    meta.annotate(annotation::MANAGED, true);
+    let mut status = MachineStatus { phase: phase::PENDING.to_owned(), pool: notes, ..MachineStatus::default() };
+    status.conditions.set(condition::LAUNCHED, false, binding::waiting_for_launch(), now);
+    Machine { meta, spec: template.spec.for_child(), instance_name: None, provider_id: None, status }
+}
+
+fn is_adoptable(meta: &Meta, by: &PoolSpec) -> bool {
+    meta.deleted.is_none() && labels::selects(&by.selector, &meta.labels)
+}
+
+/// Sets that a deployment made and that have lost their owner, as after `--cascade=orphan` or a restore.
+pub fn adopt_sets(snapshot: &Snapshot, deployment: &MachineDeployment) -> Vec<Write> {
+    let ownerless = snapshot.sets.by(&Index::Ownerless(deployment.meta.key.namespace.clone()));
+    ownerless
+        .filter(|set| set.meta.labels.contains_key(label::TEMPLATE_HASH) && is_adoptable(&set.meta, &deployment.spec))
+        .filter_map(|set| write::edit(set, |set| set.meta.owners.push(deployment.as_controller())))
+        .collect()
+}
+
+pub fn adopt_machines(snapshot: &Snapshot, sets: &[&Arc<MachineSet>]) -> Vec<Write> {
+    let Some(namespace) = sets.first().map(|set| set.meta.key.namespace.clone()) else { return Vec::new() };
+    let adopt = |machine: &Arc<Machine>| {
+        let set = sets.iter().find(|set| set.meta.deleted.is_none() && is_adoptable(&machine.meta, &set.spec))?;
+        write::edit(machine, |machine| machine.meta.owners.push(set.as_controller()))
+    };
+    snapshot
+        .machines
+        .by(&Index::Ownerless(namespace))
+        .filter(|machine| !machine.is_ignored())
+        .filter_map(adopt)
+        .collect()
+}

@@ -1,0 +1,213 @@
+//! A MachineDeployment: which set is current, revisions, history and progress.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{
+    Course, Pool, PoolPlan, children, invalid, is_on_its_way,
+    report::{self, Counts, Report},
+};
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        limits,
+        machine_set::MachineSet,
+        names::{annotation, finalizer, label},
+        status::Cause,
+        time::spelled,
+    },
+    plan::{Context, Note, reason, skew, snapshot::Snapshot, store::Index, write},
+};
+
+/// With an `obstacle`, which is why the last plan could not be carried out, the plan only reports.
+pub fn plan(
+    snapshot: &Snapshot,
+    deployment: &Arc<MachineDeployment>,
+    obstacle: Option<&Cause>,
+    context: &Context,
+) -> PoolPlan {
+    let spec = &deployment.spec;
+    let mut sets: Vec<_> = snapshot.sets.by(&Index::Owner(deployment.meta.uid.clone())).collect();
+    sets.retain(|set| set.meta.key.namespace == deployment.meta.key.namespace);
+    sets.sort_by_key(|set| (set.meta.deleted.is_none(), set.revision(), set.meta.created));
+    let newest = sets.iter().rposition(|set| set.meta.deleted.is_none());
+    let current = sets.iter().rposition(|set| is_current(deployment, set));
+
+    let too_new = || skew::obstacle(&spec.template.spec, spec.policy.allow_newer_kubelet, &context.server);
+    let hold = invalid(spec).or_else(too_new);
+    let is_rolling = hold.is_none() && !deployment.paused;
+    // While a set is letting go of its Machines they are in no set, and would be made again.
+    let is_orphaning = sets.iter().any(|set| set.meta.deleted.is_some() && set.meta.has_finalizer("orphan"));
+    let is_unreadable = spec.is_unreadable || sets.iter().any(|set| set.spec.is_unreadable);
+    let may_act = obstacle.is_none() && deployment.meta.deleted.is_none() && !is_unreadable && !is_orphaning;
+    if may_act && let Some(plan) = prepare(snapshot, deployment, &sets, is_rolling && current.is_none()) {
+        return plan;
+    }
+
+    let mut pool = Pool::new(snapshot, context, &deployment.meta, spec, sets);
+    let mut edited = MachineDeployment::clone(deployment);
+    let replicas = spec.replicas.and_then(|replicas| usize::try_from(replicas).ok()).unwrap_or(0);
+    let bounds = deployment.bounds(replicas);
+    if let Some(target) = if is_rolling { current } else { newest }.filter(|_| may_act) {
+        let former = newest.and_then(|newest| pool.sets[newest].number(annotation::DESIRED_REPLICAS));
+        let former_replicas = former.and_then(|count| count.try_into().ok()).unwrap_or(replicas);
+        if is_rolling {
+            promote(&mut pool, deployment, target);
+        }
+        pool.steer(&Course { replicas, former_replicas, bounds, target, is_rolling, may_heal: hold.is_none() });
+        let set = &mut pool.edited[target];
+        if !pool.plan.stages.is_empty() {
+            set.meta.annotate(annotation::DESIRED_REPLICAS, replicas);
+            set.meta.annotate(annotation::MAX_REPLICAS, replicas + bounds.surge);
+        }
+        edited.meta.annotate(annotation::REVISION, set.revision());
+        edited.meta.add_finalizer(finalizer::FOREGROUND);
+    }
+    for index in 0..pool.sets.len() {
+        pool.report_on_set(index, None);
+    }
+    let of_set = || {
+        pool.sets.iter().filter(|set| set.spec.is_unreadable).find_map(|set| {
+            Some(Cause::new(reason::INVALID_SPEC, format!("MachineSet {}: {}", set.meta.name(), invalid(&set.spec)?)))
+        })
+    };
+    let obstacle = obstacle.cloned().or(hold).or_else(of_set);
+    let is_complete = report_on_deployment(&mut pool, &mut edited, current, obstacle);
+
+    let surplus =
+        if is_complete && may_act && is_rolling { beyond_history(&pool, deployment, current) } else { BTreeSet::new() };
+    let trims = surplus.iter().map(|index| write::delete_if_unchanged(pool.sets[*index]));
+    let last: Vec<_> = trims.chain(write::update(deployment, edited)).collect();
+    pool.finish(last, &surplus)
+}
+
+fn is_current(deployment: &MachineDeployment, set: &MachineSet) -> bool {
+    let (wanted, has) = (&deployment.spec.template, &set.spec.template);
+    set.meta.deleted.is_none()
+        && if deployment.spec.policy.in_place { wanted.launches_like(has) } else { wanted.means_the_same_as(has) }
+}
+
+/// What must be stored before the pool can be sized, if anything must.
+fn prepare(
+    snapshot: &Snapshot,
+    deployment: &Arc<MachineDeployment>,
+    sets: &[&Arc<MachineSet>],
+    needs_set: bool,
+) -> Option<PoolPlan> {
+    let mut adoptions = children::adopt_sets(snapshot, deployment);
+    adoptions.extend(children::adopt_machines(snapshot, sets));
+    if let Some(plan) = PoolPlan::adopting(adoptions) {
+        return Some(plan);
+    }
+    let newest = sets.last().map(|set| set.as_ref());
+    if deployment.spec.replicas.is_none() {
+        let kept = newest.map(|newest| {
+            let total =
+                || sets.iter().filter_map(|set| set.spec.replicas).map(|count| u64::from(count.unsigned_abs())).sum();
+            newest.number(annotation::DESIRED_REPLICAS).unwrap_or_else(total)
+        });
+        let minimum = || deployment.meta.annotation(annotation::AUTOSCALER_MIN_SIZE)?.parse().ok();
+        let size = i32::try_from(kept.or_else(minimum).unwrap_or(1))
+            .map_or(limits::REPLICAS, |size| size.min(limits::REPLICAS));
+        return Some(PoolPlan::only(write::edit(deployment, |deployment| deployment.spec.replicas = Some(size))));
+    }
+    let set = needs_set.then(|| children::new_set(snapshot, deployment, newest)).flatten()?;
+    let note = Note::Normal(Cause::new(
+        "NewRevision",
+        format!("revision {} is MachineSet {}", set.revision(), set.meta.name()),
+    ));
+    Some(PoolPlan { notes: vec![note], ..PoolPlan::only([write::create(set)]) })
+}
+
+/// Makes `target` the latest revision, as after going back to its template, and brings it up to date.
+fn promote(pool: &mut Pool, deployment: &MachineDeployment, target: usize) {
+    let others = pool.sets.iter().enumerate().filter(|(index, _)| *index != target);
+    let latest_other = others.map(|(_, set)| set.revision()).max().unwrap_or(0);
+    let set = &mut pool.edited[target];
+    let revision = set.revision();
+    if revision <= latest_other {
+        let history = set.meta.annotation(annotation::REVISION_HISTORY).unwrap_or_default();
+        let mut former: Vec<_> = history.rsplit(',').filter(|it| !it.is_empty()).take(19).map(str::to_owned).collect();
+        former.reverse();
+        former.push(revision.to_string());
+        set.meta.annotate(annotation::REVISION_HISTORY, former.join(","));
+        set.meta.annotate(annotation::REVISION, latest_other + 1);
+        let message = format!("revision {} goes back to MachineSet {}", latest_other + 1, set.meta.name());
+        pool.plan.notes.push(Note::Normal(Cause::new("NewRevision", message)));
+    }
+    set.spec.min_ready_seconds = deployment.spec.min_ready_seconds;
+    if !set.spec.template.means_the_same_as(&deployment.spec.template) {
+        set.spec.template = children::set_template(deployment, set.spec.template.labels.get(label::TEMPLATE_HASH));
+        let message = "changing node labels, annotations, taints and tags without replacing nodes";
+        pool.plan.notes.push(Note::Normal(Cause::new("InPlaceUpdate", message)));
+    }
+}
+
+/// The oldest empty sets that the history has no room for.
+fn beyond_history(pool: &Pool, deployment: &MachineDeployment, current: Option<usize>) -> BTreeSet<usize> {
+    let old = (0..pool.sets.len()).filter(|index| Some(*index) != current && pool.sets[*index].meta.deleted.is_none());
+    let is_empty =
+        |index: &usize| pool.sets[*index].spec.replicas == Some(0) && pool.members_of(*index).next().is_none();
+    old.rev().skip(deployment.history_limit).filter(is_empty).collect()
+}
+
+/// Fills in the deployment's status. Returns whether it has all that it asks for.
+fn report_on_deployment(
+    pool: &mut Pool,
+    deployment: &mut MachineDeployment,
+    current: Option<usize>,
+    obstacle: Option<Cause>,
+) -> bool {
+    let now = pool.context.now;
+    let replicas = deployment.spec.replicas.unwrap_or(0);
+    let counts = Counts::of(pool.members.iter());
+    let updated = Counts::of(pool.members.iter().filter(|member| Some(member.set) == current));
+    let renewing =
+        pool.members.iter().filter(|it| Some(it.set) == current && it.is_expired && it.machine.status.pool.outdated);
+    let outdated = counts.existing - updated.existing + Counts::of(renewing).existing;
+    let is_complete = current.is_some() && outdated == 0 && counts.is_settled_at(replicas);
+
+    let status = &deployment.status;
+    let has_advanced = status.observed_generation != deployment.meta.generation
+        || counts.available > status.available_replicas
+        || outdated < status.outdated_replicas;
+    let is_watched = outdated > 0 && !deployment.paused && obstacle.is_none() && deployment.meta.deleted.is_none();
+    let last_progress = is_watched.then(|| status.last_progress_time.filter(|_| !has_advanced).unwrap_or(now));
+
+    let mut summary = format!("{} of {replicas} available", counts.available);
+    if outdated > 0 {
+        summary = format!("{} of {replicas} updated, {} available", updated.present, counts.available);
+    }
+    let last_failure = current.and_then(|current| pool.edited[current].status.last_failure.as_ref());
+    // A zone's last node is only worth a word when no new node is on its way to relieve it.
+    let hindrance =
+        pool.hindrance.take().filter(|it| it.reason != "LastNodeInZone" || !pool.members.iter().any(is_on_its_way));
+    let waiting = report::gravest([hindrance, report::waiting_for(pool.members.iter(), last_failure)]);
+    let mut progress = match obstacle {
+        Some(cause) => cause,
+        None if deployment.meta.deleted.is_some() => {
+            report::progress(reason::DELETING, &format!("{} left", counts.existing), waiting)
+        }
+        None if deployment.paused => {
+            report::progress(reason::PAUSED, &format!("paused; {summary}"), waiting.filter(|_| !is_complete))
+        }
+        None if is_complete => Cause::new(reason::COMPLETE, summary),
+        None => report::progress(if outdated > 0 { reason::ROLLING_OUT } else { reason::SCALING }, &summary, waiting),
+    };
+    if last_progress.is_some_and(|time| pool.plan.recheck.reached(time + deployment.progress_deadline, now)) {
+        let message = format!("no progress for {}; {progress}", spelled(deployment.progress_deadline));
+        progress = Cause::new("ProgressDeadlineExceeded", message);
+    }
+
+    let unavailable_allowed = deployment.bounds(replicas.try_into().unwrap_or(0)).unavailable;
+    let needed = replicas - i32::try_from(unavailable_allowed).unwrap_or(0);
+    let report =
+        Report { available: counts.available, needed, progress, warnings: pool.warnings(current, &deployment.spec) };
+    let status = &mut deployment.status;
+    status.observed_generation = deployment.meta.generation;
+    (status.replicas, status.updated_replicas, status.outdated_replicas) = (counts.present, updated.present, outdated);
+    (status.ready_replicas, status.available_replicas) = (counts.ready, counts.available);
+    status.unavailable_replicas = (replicas.max(counts.present) - counts.available).max(0);
+    status.last_progress_time = last_progress;
+    pool.plan.notes.extend(report.write(&mut status.conditions, now));
+    is_complete
+}

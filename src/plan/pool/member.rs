@@ -1,0 +1,128 @@
+//! A Machine as its pool sees it.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    api::{machine::Machine, machine_set::MachineSet, names::annotation, node::Node, status::Predecessor, time::Time},
+    plan::{Recheck, snapshot::Snapshot},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// One of the pool's replicas.
+    Live,
+    /// To be replaced, the replacement first.
+    Doomed,
+    /// Failed or interrupted, and about to be deleted.
+    Dead,
+    /// Removed by the pool. It counts against maxSurge until it is gone.
+    Retired,
+    /// Being deleted for any other reason. Its replacement need not wait for it.
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    LaunchRefused,
+    /// Its Node has registered, and is not working.
+    Unhealthy,
+    Unlaunched,
+    Joining,
+    /// Ready, but not yet for minReadySeconds.
+    Warming,
+    Available,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member<'a> {
+    pub machine: &'a Arc<Machine>,
+    pub node: Option<&'a Arc<Node>>,
+    /// An index into the pool's sets.
+    pub set: usize,
+    pub standing: Standing,
+    pub health: Health,
+    /// Past the pool's maximum age.
+    pub is_expired: bool,
+}
+
+impl<'a> Member<'a> {
+    pub fn all(
+        snapshot: &'a Snapshot,
+        sets: &[&Arc<MachineSet>],
+        min_ready: Duration,
+        now: Time,
+        recheck: &mut Recheck,
+    ) -> Vec<Self> {
+        let mut members = Vec::new();
+        for (index, set) in sets.iter().enumerate() {
+            for machine in snapshot.machines_owned_by(&set.meta.uid) {
+                let node = snapshot.node_of(machine);
+                let health =
+                    match node.filter(|node| machine.has_joined() && node.is_ready() && !node.is_uninitialized()) {
+                        Some(node) if min_ready.is_zero() || recheck.reached(node.since + min_ready, now) => {
+                            Health::Available
+                        }
+                        Some(_) => Health::Warming,
+                        None if machine.has_joined() && !is_starting(machine) => Health::Unhealthy,
+                        None if machine.instance_id().is_some() || machine.has_joined() => Health::Joining,
+                        None if machine.status.error_reason.is_some() => Health::LaunchRefused,
+                        None => Health::Unlaunched,
+                    };
+                members.push(Self {
+                    machine,
+                    node,
+                    set: index,
+                    standing: standing(machine, set),
+                    health,
+                    is_expired: false,
+                });
+            }
+        }
+        members
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.health == Health::Available
+    }
+
+    /// Whether it is neither leaving nor about to.
+    pub fn is_present(&self) -> bool {
+        matches!(self.standing, Standing::Live | Standing::Doomed)
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.machine.meta.annotation(annotation::DELETE_MACHINE).is_some()
+    }
+
+    pub fn zone(&self) -> Option<&'a str> {
+        self.machine.zone().or_else(|| self.node?.zone())
+    }
+
+    pub fn born(&self) -> Time {
+        self.machine.status.instance.as_ref().map_or(self.machine.meta.created, |instance| instance.launched_at)
+    }
+
+    /// `None` if it never ran anything, so that no volume can be tied to its zone.
+    pub fn as_predecessor(&self, lost: bool) -> Option<Predecessor> {
+        let zone = self.zone().filter(|_| self.machine.has_joined())?.to_owned();
+        Some(Predecessor { name: self.machine.meta.name().to_owned(), zone, lost })
+    }
+}
+
+fn is_starting(machine: &Machine) -> bool {
+    crate::plan::machine::waiting_for(machine).is_some_and(|cause| cause.reason == crate::plan::reason::NODE_STARTING)
+}
+
+fn standing(machine: &Machine, set: &MachineSet) -> Standing {
+    if machine.status.pool.retired.is_some() {
+        Standing::Retired
+    } else if machine.meta.deleted.is_some() || set.meta.deleted.is_some() {
+        Standing::Lost
+    } else if machine.has_failed() || machine.meta.annotation(annotation::INTERRUPTED).is_some() {
+        Standing::Dead
+    } else if machine.meta.annotation(annotation::REPLACE).is_some_and(|value| value != "false") {
+        Standing::Doomed
+    } else {
+        Standing::Live
+    }
+}

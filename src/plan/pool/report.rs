@@ -1,0 +1,118 @@
+//! What a deployment or set says about itself: counts, conditions, and the one thing that it waits for.
+
+use super::member::{Health, Member};
+use crate::{
+    api::{
+        status::{Cause, Conditions, Failure, condition},
+        time::Time,
+    },
+    plan::{Note, counted, machine, reason},
+};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub present: i32,
+    pub ready: i32,
+    pub available: i32,
+    /// Every Machine that exists, those that are leaving included.
+    pub existing: i32,
+}
+
+impl Counts {
+    pub fn of<'a>(members: impl Iterator<Item = &'a Member<'a>>) -> Self {
+        let mut counts = Self::default();
+        for member in members {
+            counts.existing += 1;
+            if member.is_present() {
+                counts.present += 1;
+                counts.ready += i32::from(member.health >= Health::Warming);
+                counts.available += i32::from(member.is_available());
+            }
+        }
+        counts
+    }
+
+    pub fn is_settled_at(self, replicas: i32) -> bool {
+        self.available == replicas && self.existing == replicas
+    }
+}
+
+/// The gravest thing that these members wait for: trouble, else a failure that they have had, else routine.
+pub fn waiting_for<'a>(members: impl Iterator<Item = &'a Member<'a>>, last_failure: Option<&Failure>) -> Option<Cause> {
+    let causes: Vec<_> = members.filter_map(|member| Some((member, machine::waiting_for(member.machine)?))).collect();
+    // The oldest Machine's, so that the message holds still.
+    let first = causes.iter().min_by_key(|(member, cause)| {
+        let meta = &member.machine.meta;
+        (reason::is_routine(&cause.reason), meta.deleted.is_none(), meta.created, meta.name())
+    });
+    let of_member = first.map(|(member, cause)| {
+        let alike = causes.iter().filter(|(_, other)| other.reason == cause.reason).count();
+        let others = if alike > 1 { format!(" and {}", counted(alike - 1, "other")) } else { String::new() };
+        Cause::new(&cause.reason, format!("Machine {}{others}: {cause}", member.machine.meta.name()))
+    });
+    let of_failure = last_failure.map(|failure| {
+        let attempts = counted(failure.attempts.try_into().unwrap_or(1), "failed attempt");
+        Cause::new(
+            &failure.reason,
+            format!("backing off after {attempts}; Machine {}: {}", failure.machine, failure.message),
+        )
+    });
+    gravest([of_member, of_failure])
+}
+
+/// The first cause that needs an admin, else the first.
+pub fn gravest(causes: impl IntoIterator<Item = Option<Cause>>) -> Option<Cause> {
+    causes.into_iter().flatten().min_by_key(|cause| reason::is_routine(&cause.reason))
+}
+
+/// `summary` says how far the pool is, and `waiting` what it waits for. Routine waits show as `activity`.
+pub fn progress(activity: &str, summary: &str, waiting: Option<Cause>) -> Cause {
+    match waiting {
+        Some(cause) if reason::is_routine(&cause.reason) => Cause::new(activity, format!("{summary}; {cause}")),
+        Some(cause) => Cause::new(&cause.reason, format!("{summary}; {cause}")),
+        None => Cause::new(activity, summary),
+    }
+}
+
+pub struct Report {
+    pub available: i32,
+    /// The fewest available Machines with which the pool counts as Available.
+    pub needed: i32,
+    pub progress: Cause,
+    pub warnings: Vec<Cause>,
+}
+
+impl Report {
+    /// Sets the three conditions, and returns the changes that are worth an Event.
+    pub fn write(self, conditions: &mut Conditions, now: Time) -> Vec<Note> {
+        let mut notes = Vec::new();
+        let is_available = self.available >= self.needed;
+        let availability = match is_available {
+            true => Cause::new("MinimumReplicasAvailable", ""),
+            false => Cause::new(
+                "MinimumReplicasUnavailable",
+                format!("{} available, {} needed", self.available, self.needed),
+            ),
+        };
+        conditions.set(condition::AVAILABLE, is_available, availability, now);
+
+        let is_routine = reason::is_routine(&self.progress.reason);
+        if conditions.get(condition::PROGRESSING).is_none_or(|known| known.reason != self.progress.reason) {
+            if !is_routine {
+                notes.push(Note::Warning(self.progress.clone()));
+            } else if [reason::COMPLETE, reason::PAUSED].contains(&self.progress.reason.as_str()) {
+                notes.push(Note::Normal(self.progress.clone()));
+            }
+        }
+        conditions.set(condition::PROGRESSING, is_routine, self.progress, now);
+
+        let known = conditions.get(condition::WARNING).map_or("", |known| &known.message);
+        notes.extend(
+            self.warnings.iter().filter(|warning| !known.contains(&warning.message)).cloned().map(Note::Warning),
+        );
+        let messages: Vec<_> = self.warnings.iter().map(|warning| warning.message.as_str()).collect();
+        let reason = self.warnings.first().map_or("NoWarnings", |warning| &warning.reason);
+        conditions.set(condition::WARNING, !messages.is_empty(), Cause::new(reason, messages.join(". ")), now);
+        notes
+    }
+}

@@ -1,0 +1,283 @@
+//! Which Machines to remove and how many to make, over all of a pool's sets at once and within its bounds.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use super::member::{Health, Member, Standing};
+use crate::api::{deployment::Bounds, policy::DeletePolicy};
+
+pub struct Goal<'a> {
+    pub replicas: usize,
+    /// What `replicas` was when the pool was last sized.
+    pub former_replicas: usize,
+    pub bounds: Bounds,
+    /// The set that grows.
+    pub target: usize,
+    /// Whether the Machines of other sets are to be replaced. If not, the pool only scales.
+    pub is_rolling: bool,
+    /// Whether expired Machines are to be replaced now.
+    pub is_renewing: bool,
+    pub delete_policy: DeletePolicy,
+    /// Oldest first.
+    pub sets: &'a [SetState],
+}
+
+pub struct SetState {
+    pub replicas: usize,
+    /// Its Machines have been failing to join.
+    pub is_failing: bool,
+    /// It may make Machines now.
+    pub may_create: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Removal {
+    ScaleDown,
+    Rollout,
+}
+
+#[derive(Debug, Default)]
+pub struct Sizing {
+    /// Indexes of members.
+    pub retire: Vec<(usize, Removal)>,
+    /// Doomed members whose replacements are available.
+    pub replaced: Vec<usize>,
+    /// By set.
+    pub create: Vec<usize>,
+    pub replicas: Vec<usize>,
+    /// Outdated members that stay for now, the next to go first.
+    pub outdated: Vec<usize>,
+    /// A member that a rollout would remove, were it not the last in its zone and holding volumes.
+    pub held_for_zone: Option<usize>,
+}
+
+/// A place for one replica: a live member, or a vacancy in an old set.
+///
+/// An old set refills its vacancies until a rollout takes them away, so that nodes which die
+/// during a rollout to a broken template are replaced by ones that work.
+#[derive(Clone, Copy)]
+struct Slot<'a> {
+    set: usize,
+    member: Option<(usize, &'a Member<'a>)>,
+    is_outdated: bool,
+    is_removed: bool,
+}
+
+impl Slot<'_> {
+    fn is(&self, test: impl Fn(&Member) -> bool) -> bool {
+        self.member.is_some_and(|(_, member)| test(member))
+    }
+
+    fn is_available(&self) -> bool {
+        self.is(|member| member.is_available())
+    }
+}
+
+struct Sizer<'a> {
+    goal: &'a Goal<'a>,
+    members: &'a [Member<'a>],
+    /// In the order of removal.
+    slots: Vec<Slot<'a>>,
+    /// Available members that are staying, doomed ones included.
+    available: usize,
+    available_in_zone: BTreeMap<&'a str, usize>,
+    result: Sizing,
+}
+
+pub fn size(goal: &Goal, members: &[Member]) -> Sizing {
+    let serving = || members.iter().filter(|member| member.is_present() && member.is_available());
+    let mut available_in_zone = BTreeMap::new();
+    for zone in serving().filter_map(Member::zone) {
+        *available_in_zone.entry(zone).or_default() += 1;
+    }
+    let slots = in_removal_order(goal, members, slots(goal, members));
+    let mut sizer =
+        Sizer { goal, members, slots, available: serving().count(), available_in_zone, result: Sizing::default() };
+    if goal.is_rolling {
+        sizer.drop_stillborn();
+    }
+    sizer.scale_down();
+    sizer.roll();
+    sizer.release_doomed();
+    sizer.grow();
+    sizer.result
+}
+
+fn slots<'a>(goal: &Goal, members: &'a [Member<'a>]) -> Vec<Slot<'a>> {
+    let mut slots = Vec::new();
+    let mut filled = vec![0; goal.sets.len()];
+    let is_old = |set| goal.is_rolling && set != goal.target;
+    for (index, member) in members.iter().enumerate().filter(|(_, member)| member.standing == Standing::Live) {
+        filled[member.set] += 1;
+        let is_outdated = is_old(member.set) || (goal.is_renewing && member.is_expired);
+        slots.push(Slot { set: member.set, member: Some((index, member)), is_outdated, is_removed: false });
+    }
+    for (set, state) in goal.sets.iter().enumerate().filter(|(set, _)| *set != goal.target) {
+        let vacancy = Slot { set, member: None, is_outdated: is_old(set), is_removed: false };
+        slots.extend(std::iter::repeat_n(vacancy, state.replicas.saturating_sub(filled[set])));
+    }
+    slots
+}
+
+fn in_removal_order<'a>(goal: &Goal, members: &[Member], slots: Vec<Slot<'a>>) -> Vec<Slot<'a>> {
+    let successors = members.iter().filter(|member| member.standing == Standing::Live && member.is_available());
+    let succeeded: BTreeSet<_> =
+        successors.filter_map(|it| Some(it.machine.status.pool.predecessor.as_ref()?.name.as_str())).collect();
+    let rank = |slot: &Slot| match slot.member {
+        Some((_, member)) if member.is_marked() => (0, member.health, false),
+        None => (1, Health::LaunchRefused, false),
+        Some((_, member)) => {
+            let class = match member.health {
+                Health::LaunchRefused | Health::Unhealthy => 2,
+                _ if slot.is_outdated => 3,
+                _ => 4,
+            };
+            let has_successor = succeeded.contains(member.machine.meta.name());
+            (class, member.health, !(has_successor || (member.is_expired && !slot.is_outdated)))
+        }
+    };
+    let by_policy = |slot: &Slot| {
+        let Some((_, member)) = slot.member else { return (0, 0) };
+        // Arbitrary but steady, so that a second look at the same pool picks the same Machine.
+        let mut hasher = DefaultHasher::new();
+        member.machine.meta.uid.hash(&mut hasher);
+        match goal.delete_policy {
+            DeletePolicy::Random if !member.is_expired => (0, hasher.finish()),
+            DeletePolicy::Newest => (-member.machine.meta.created.0, hasher.finish()),
+            DeletePolicy::Oldest | DeletePolicy::Random => (member.machine.meta.created.0, hasher.finish()),
+        }
+    };
+    let mut keyed: Vec<_> = slots.into_iter().map(|slot| (rank(&slot), slot.set, by_policy(&slot), 0, slot)).collect();
+    keyed.sort_by_key(|(rank, set, policy, ..)| (*rank, *set, *policy));
+    // How many would be left in its zone at its turn: taking the fullest first keeps the spread even.
+    let mut left_in_zone = BTreeMap::new();
+    for (.., left, slot) in keyed.iter_mut().rev() {
+        let count = left_in_zone.entry(slot.member.and_then(|(_, member)| member.zone())).or_insert(0);
+        *count += 1;
+        *left = *count;
+    }
+    keyed.sort_by_key(|(rank, set, policy, left, _)| (*rank, Reverse(*left), *set, *policy));
+    keyed.into_iter().map(|(.., slot)| slot).collect()
+}
+
+impl Sizer<'_> {
+    fn count(&self, test: impl Fn(&Slot) -> bool) -> usize {
+        self.slots.iter().filter(|slot| !slot.is_removed && test(slot)).count()
+    }
+
+    fn floor(&self) -> usize {
+        self.goal.replicas.saturating_sub(self.goal.bounds.unavailable)
+    }
+
+    fn note_departure(&mut self, member: &Member) {
+        if member.is_available() {
+            self.available -= 1;
+            if let Some(count) = member.zone().and_then(|zone| self.available_in_zone.get_mut(zone)) {
+                *count -= 1;
+            }
+        }
+    }
+
+    /// Removes up to `most` slots that pass `test`, in order, and none that would break a bound.
+    fn remove(&mut self, mut most: usize, why: Removal, test: impl Fn(&Slot) -> bool) {
+        for position in 0..self.slots.len() {
+            let slot = self.slots[position];
+            if most == 0 || slot.is_removed || !test(&slot) {
+                continue;
+            }
+            if let Some((index, member)) = slot.member {
+                // Whoever marked it and lowered replicas, as the autoscaler does, counts on that very Machine going.
+                let is_demanded = why == Removal::ScaleDown && member.is_marked();
+                if member.is_available() && self.available <= self.floor() && !is_demanded {
+                    continue;
+                }
+                if why == Removal::Rollout && self.would_strand_volumes(member) {
+                    self.result.held_for_zone.get_or_insert(index);
+                    continue;
+                }
+                self.note_departure(member);
+                self.result.retire.push((index, why));
+            }
+            self.slots[position].is_removed = true;
+            most -= 1;
+        }
+    }
+
+    fn would_strand_volumes(&self, member: &Member) -> bool {
+        let in_zone = |zone| self.available_in_zone.get(zone).copied().unwrap_or(0);
+        member.node.is_some_and(|node| node.has_attached_volumes)
+            && member.zone().is_some_and(|zone| in_zone(zone) <= usize::from(member.is_available()))
+    }
+
+    /// Old Machines that never joined serve nobody. If their set does not work, they need not wait their turn.
+    fn drop_stillborn(&mut self) {
+        let mut works = vec![false; self.goal.sets.len()];
+        for member in self.members.iter().filter(|member| member.machine.has_joined()) {
+            works[member.set] = !self.goal.sets[member.set].is_failing;
+        }
+        let is_stillborn = |slot: &Slot| {
+            let never_joined = !slot.is(|member| member.machine.has_joined());
+            slot.is_outdated
+                && never_joined
+                && (!works[slot.set] || slot.is(|member| member.health == Health::LaunchRefused))
+        };
+        self.remove(usize::MAX, Removal::Rollout, is_stillborn);
+    }
+
+    fn scale_down(&mut self) {
+        let goal = self.goal;
+        let above = self.count(|_| true).saturating_sub(goal.replicas);
+        let is_mid_rollout = self.count(|slot| slot.is_outdated || slot.set != goal.target) > 0;
+        let surplus = above.saturating_sub(if is_mid_rollout { goal.bounds.surge } else { 0 });
+        let lowered_by = goal.former_replicas.saturating_sub(goal.replicas);
+        self.remove(surplus.max(lowered_by.min(above)), Removal::ScaleDown, |_| true);
+        if goal.is_rolling {
+            let current = self.count(|slot| !slot.is_outdated);
+            self.remove(current.saturating_sub(goal.replicas), Removal::ScaleDown, |slot| !slot.is_outdated);
+        }
+    }
+
+    fn roll(&mut self) {
+        // As in a Deployment: an old Machine that is not working goes only when a new one has proved itself.
+        let unproven = self.count(|slot| !slot.is_outdated && !slot.is_available());
+        let budget = self.count(|_| true).saturating_sub(self.floor() + unproven);
+        self.remove(budget, Removal::Rollout, |slot| slot.is_outdated);
+        let staying = self.slots.iter().filter(|slot| slot.is_outdated && !slot.is_removed);
+        self.result.outdated = staying.filter_map(|slot| Some(slot.member?.0)).collect();
+    }
+
+    fn release_doomed(&mut self) {
+        let members = self.members;
+        let mut doomed: Vec<_> = members.iter().enumerate().filter(|(_, it)| it.standing == Standing::Doomed).collect();
+        doomed.sort_by_key(|(_, member)| member.health);
+        let spare = (self.count(|slot| slot.is_available()) + doomed.len()).saturating_sub(self.goal.replicas);
+        for (index, member) in doomed.into_iter().take(spare) {
+            if !member.is_available() || self.available > self.floor() {
+                self.note_departure(member);
+                self.result.replaced.push(index);
+            }
+        }
+    }
+
+    fn grow(&mut self) {
+        let goal = self.goal;
+        let ceiling = goal.replicas.saturating_add(goal.bounds.surge);
+        let retiring =
+            self.members.iter().filter(|it| it.standing == Standing::Retired).count() + self.result.retire.len();
+        let wanted = goal.replicas.saturating_sub(self.count(|slot| !slot.is_outdated));
+        let growth = wanted.min(ceiling.saturating_sub(self.count(|_| true) + retiring));
+
+        let mut room = ceiling.saturating_sub(self.count(|slot| slot.member.is_some()) + retiring);
+        for (set, state) in goal.sets.iter().enumerate() {
+            let added = if set == goal.target { growth } else { 0 };
+            let vacant = self.count(|slot| slot.set == set && slot.member.is_none()) + added;
+            let create = if state.may_create { vacant.min(room) } else { 0 };
+            room -= create;
+            self.result.create.push(create);
+            self.result.replicas.push(self.count(|slot| slot.set == set) + added);
+        }
+    }
+}

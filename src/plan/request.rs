@@ -1,0 +1,160 @@
+//! The RunInstances request and its userdata.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize};
+
+use super::{placement::Batch, reason, site::Site, snapshot::Snapshot};
+use crate::{
+    api::{
+        config_var::Sensitive,
+        host::{CloudProvider, HostnameType, IpFamily},
+        instance_spec::Spot,
+        kubelet_settings::KubeletSettings,
+        names::{label, tag},
+        node::Node,
+        node_spec::NodeSpec,
+        object::{Key, TextMap},
+        problem::{Problem, Problems},
+        provider::ProviderSpec,
+        status::Cause,
+        version::KubeVersion,
+        volume::{Disk, ExtraVolume},
+    },
+    userdata::{self, Boot, ClusterAccess, NodeDefaults, Userdata, versions},
+};
+
+/// Frozen in the launch record, because EC2 takes only an identical request as a repeat.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LaunchRequest {
+    pub region: String,
+    pub image: String,
+    pub instance_type: String,
+    pub zone: String,
+    pub subnet: String,
+    pub security_groups: Vec<String>,
+    pub profile: Option<String>,
+    pub key_name: Option<String>,
+    /// The root volume first.
+    pub volumes: Vec<ExtraVolume>,
+    /// `None` in a subnet without IPv4.
+    pub public_ip: Option<bool>,
+    pub ipv6: bool,
+    pub hostname_type: HostnameType,
+    pub spot: Option<Spot>,
+    pub require_imdsv2: bool,
+    pub metadata_hop_limit: i32,
+    pub tags: TextMap,
+    /// In base64.
+    pub userdata: Sensitive,
+}
+
+/// One kind of node, with its references read.
+pub struct Blueprint<'a> {
+    pub spec: &'a NodeSpec,
+    pub provider: &'a ProviderSpec,
+    /// The Machine's annotations, for the kubelet settings among them.
+    pub annotations: &'a TextMap,
+    pub defaults: &'a NodeDefaults,
+    pub cluster: &'a ClusterAccess,
+    pub cloud_provider: CloudProvider,
+}
+
+impl Blueprint<'_> {
+    pub fn userdata(&self, hostname_type: HostnameType, token: &Sensitive) -> Result<Userdata, Problems> {
+        let required = |field| Problem::new(field, "is required");
+        let boot = Boot {
+            system: self.provider.system.ok_or_else(|| required("operatingSystem"))?,
+            system_spec: &self.provider.system_spec,
+            defaults: self.defaults,
+            kubelet: self.spec.kubelet.as_ref().ok_or_else(|| required("versions.kubelet"))?,
+            kubelet_settings: &KubeletSettings::read(self.annotations)?,
+            cloud_provider: self.cloud_provider,
+            region: &self.provider.instance.region,
+            hostname_type,
+            ip_family: self.provider.ip_family,
+            ssh_public_keys: &self.provider.ssh_public_keys,
+            ca_public_key: self.provider.ca_public_key.as_deref(),
+            cloud_config: self.provider.cloud_config.as_ref(),
+            labels: &self.spec.labels,
+            taints: &self.spec.taints,
+            cluster: self.cluster,
+            token,
+        };
+        Ok(userdata::render(&boot)?)
+    }
+
+    pub fn request(
+        &self,
+        site: &Site,
+        batch: &Batch,
+        identity: TextMap,
+        token: &Sensitive,
+    ) -> Result<LaunchRequest, Cause> {
+        let instance = &self.provider.instance;
+        let is_ipv6_only = batch.subnet.is_ipv6_only;
+        if is_ipv6_only && self.provider.ip_family != IpFamily::V6 {
+            let message = format!("subnet {} has no IPv4 addresses; set network.ipFamily to IPv6", batch.subnet.id);
+            return Err(Cause::new("SubnetMismatch", message));
+        }
+        let hostname_type = if is_ipv6_only { HostnameType::ResourceName } else { HostnameType::IpName };
+        let userdata =
+            self.userdata(hostname_type, token).map_err(|problems| Cause::new(reason::INVALID_SPEC, problems))?;
+
+        let mut tags = instance.tags.clone();
+        tags.entry(format!("{}{}", tag::CLUSTER_PREFIX, site.cluster_id)).or_insert_with(|| "owned".to_owned());
+        tags.extend(identity);
+        let root =
+            ExtraVolume { device: site.image.root_device.clone(), disk: Disk::Ebs(instance.root_volume.clone()) };
+        Ok(LaunchRequest {
+            region: instance.region.clone(),
+            image: site.image.id.clone(),
+            instance_type: batch.offering.instance_type.clone(),
+            zone: batch.subnet.zone.clone(),
+            subnet: batch.subnet.id.clone(),
+            security_groups: site.security_groups.clone(),
+            profile: instance.profile.clone(),
+            key_name: instance.key_name.clone(),
+            volumes: [root].into_iter().chain(instance.extra_volumes.clone()).collect(),
+            public_ip: (!is_ipv6_only).then_some(instance.public_ip),
+            ipv6: self.provider.ip_family != IpFamily::V4,
+            hostname_type,
+            spot: instance.spot.clone().filter(|_| batch.offering.spot),
+            require_imdsv2: instance
+                .require_imdsv2
+                .unwrap_or_else(|| self.spec.kubelet.as_ref().is_some_and(versions::supports_imdsv2)),
+            metadata_hop_limit: instance.metadata_hop_limit,
+            tags,
+            userdata: Sensitive::new(STANDARD.encode(userdata.bytes)),
+        })
+    }
+}
+
+/// The tags by which drover knows its instances. No spec can set them.
+pub fn identity_tags(cluster_uid: &str, owner: &Key) -> TextMap {
+    let owner = owner.to_string().chars().take(256).collect();
+    [(tag::CLUSTER_UID.to_owned(), cluster_uid.to_owned()), (tag::OWNER.to_owned(), owner)].into()
+}
+
+/// The provider that a new kubelet needs in order to be like the cluster's other Nodes, unless `external` says.
+pub fn cloud_provider(snapshot: &Snapshot, kubelet: &KubeVersion, external: Option<bool>) -> CloudProvider {
+    let has_label = |node: &Node, key: &str| node.meta.labels.contains_key(key);
+    // Only a cloud provider sets the instance type.
+    let is_initialized = |node: &Node| label::INSTANCE_TYPE.iter().any(|key| has_label(node, key));
+    let shows_external = |node: &Node| {
+        let lacks_in_tree = node.kubelet.parse().is_ok_and(|version| !versions::has_in_tree_provider(&version));
+        let was_told = node.meta.annotations.contains_key("alpha.kubernetes.io/provided-node-ip");
+        node.is_uninitialized()
+            || has_label(node, label::ZONE_ID)
+            || (is_initialized(node) && (lacks_in_tree || was_told))
+    };
+    let has_in_tree = versions::has_in_tree_provider(kubelet);
+    let nodes = || snapshot.nodes.all();
+    match external {
+        Some(true) => CloudProvider::External,
+        None if nodes().any(|node| shows_external(node)) => CloudProvider::External,
+        None if !has_in_tree && nodes().any(|node| is_initialized(node)) => CloudProvider::External,
+        _ if has_in_tree => CloudProvider::InTree,
+        _ => CloudProvider::None,
+    }
+}

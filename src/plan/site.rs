@@ -1,0 +1,216 @@
+//! Choosing the cluster id, subnets, security groups and image from what EC2 lists.
+
+use std::collections::BTreeSet;
+
+use super::{images::Image, instance::Instance, listed, pins::Pins};
+use crate::api::{host::Architecture, instance_spec::InstanceSpec, names::tag, object::TextMap, status::Cause};
+
+/// Everything about a launch that had to be asked of EC2.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    pub cluster_id: String,
+    pub image: Image,
+    pub subnets: Vec<Subnet>,
+    pub security_groups: Vec<String>,
+    pub pins: Pins,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Subnet {
+    pub id: String,
+    pub vpc: String,
+    pub zone: String,
+    pub free_addresses: i32,
+    pub is_public: bool,
+    pub is_ipv6_only: bool,
+    pub tags: TextMap,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SecurityGroup {
+    pub id: String,
+    pub name: String,
+    pub tags: TextMap,
+}
+
+fn cluster_ids(tags: &TextMap) -> impl Iterator<Item = &str> {
+    tags.iter().filter_map(|(key, value)| tag::cluster_id(key, value))
+}
+
+fn is_tagged_for(tags: &TextMap, cluster_id: &str) -> bool {
+    cluster_ids(tags).any(|id| id == cluster_id)
+}
+
+/// The cluster id that the flag or the spec's tags give, if either does.
+pub fn stated_cluster_id(flag: Option<&str>, spec: &InstanceSpec) -> Result<Option<String>, Cause> {
+    let ids: BTreeSet<_> = flag.into_iter().chain(cluster_ids(&spec.tags)).collect();
+    if ids.len() > 1 {
+        let sources =
+            flag.map_or_else(|| "the spec's tags".to_owned(), |id| format!("--cluster-id={id} and the spec's tags"));
+        let message = format!("{sources} name different clusters ({}); correct cloudProviderSpec.tags", listed(ids));
+        return Err(Cause::new("ClusterIDConflict", message));
+    }
+    Ok(ids.first().map(|id| (*id).to_owned()))
+}
+
+/// The only cluster id on the subnets, else the only one on the VPC.
+pub fn discovered_cluster_id(subnets: &[Subnet], vpc_tags: &TextMap) -> Result<String, Cause> {
+    let on_subnets: BTreeSet<_> = subnets.iter().flat_map(|subnet| cluster_ids(&subnet.tags)).collect();
+    let ids: BTreeSet<_> = on_subnets.into_iter().chain(cluster_ids(vpc_tags)).collect();
+    let cure = "start drover with --cluster-id, or add kubernetes.io/cluster/<id> to cloudProviderSpec.tags";
+    match (ids.first(), ids.len()) {
+        (Some(id), 1) => Ok((*id).to_owned()),
+        (None, _) => {
+            let message = format!("no cluster id is known, and a node without the cluster tag cannot join; {cure}");
+            Err(Cause::new("ClusterIDUnknown", message))
+        }
+        _ => Err(Cause::new(
+            "ClusterIDConflict",
+            format!("the subnet and VPC name several clusters ({}); {cure}", listed(ids)),
+        )),
+    }
+}
+
+/// The subnets that `ids` name, in that order, if they exist and agree with the spec.
+pub fn named_subnets(spec: &InstanceSpec, ids: &[String], found: &[Subnet]) -> Result<Vec<Subnet>, Cause> {
+    let mut subnets: Vec<Subnet> = Vec::new();
+    for id in ids {
+        let Some(subnet) = found.iter().find(|subnet| subnet.id == *id) else {
+            let message = format!("subnet {id} does not exist in {}; correct cloudProviderSpec.subnetId", spec.region);
+            return Err(Cause::new("SubnetNotFound", message));
+        };
+        let mismatch = |actual: &str, wanted: &str, field: &str| {
+            let message =
+                format!("subnet {id} is in {actual}, not {wanted}; correct the subnet or cloudProviderSpec.{field}");
+            Err(Cause::new("SubnetMismatch", message))
+        };
+        if let Some(vpc) =
+            spec.vpc.as_ref().or(subnets.first().map(|first| &first.vpc)).filter(|vpc| **vpc != subnet.vpc)
+        {
+            return mismatch(&subnet.vpc, vpc, "vpcId");
+        }
+        if let Some(zone) = spec.zone.as_ref().filter(|zone| **zone != subnet.zone) {
+            return mismatch(&subnet.zone, zone, "availabilityZone");
+        }
+        subnets.push(subnet.clone());
+    }
+    Ok(subnets)
+}
+
+/// `candidates` are the subnets in the spec's VPC and zone, as far as it names those.
+pub fn choose_subnet(spec: &InstanceSpec, cluster_id: &str, candidates: Vec<Subnet>) -> Result<Subnet, Cause> {
+    let is_only_choice = spec.vpc.is_some() && candidates.len() == 1;
+    let usable: Vec<_> =
+        candidates.into_iter().filter(|it| is_only_choice || is_tagged_for(&it.tags, cluster_id)).collect();
+    let vpcs: BTreeSet<_> = usable.iter().map(|subnet| &subnet.vpc).collect();
+    if vpcs.len() > 1 {
+        let message =
+            format!("subnets in {} have the cluster tag; set cloudProviderSpec.vpcId or subnetId", listed(vpcs));
+        return Err(Cause::new("SubnetUnclear", message));
+    }
+    // A public address works only in a public subnet, and a node without one needs a private subnet's NAT.
+    let best = usable.into_iter().max_by_key(|it| (it.is_public == spec.public_ip, it.free_addresses, it.id.clone()));
+    best.ok_or_else(|| {
+        let place = listed([&spec.vpc, &spec.zone].into_iter().flatten().chain([&spec.region]));
+        let message = format!(
+            "no subnet in {place} has the tag {}{cluster_id}; tag one, or set cloudProviderSpec.subnetId",
+            tag::CLUSTER_PREFIX
+        );
+        Cause::new("SubnetNotFound", message)
+    })
+}
+
+pub fn check_named_groups(ids: &[String], vpc: &str, in_vpc: &[SecurityGroup]) -> Result<(), Cause> {
+    match ids.iter().find(|id| !in_vpc.iter().any(|group| group.id == **id)) {
+        Some(id) => {
+            let message =
+                format!("security group {id} does not exist in {vpc}; correct cloudProviderSpec.securityGroupIDs");
+            Err(Cause::new("SecurityGroupNotFound", message))
+        }
+        None => Ok(()),
+    }
+}
+
+fn belongs_to_load_balancer(group: &SecurityGroup) -> bool {
+    let keys = ["elbv2.k8s.aws/", "service.k8s.aws/", "ingress.k8s.aws/", "kubernetes.io/service-name"];
+    ["k8s-elb-", "k8s-traffic-"].iter().any(|prefix| group.name.starts_with(prefix))
+        || group.tags.keys().any(|key| keys.iter().any(|prefix| key.starts_with(prefix)))
+}
+
+/// The groups for a spec that names none, and whether they are merely the VPC's default.
+pub fn choose_groups(
+    cluster_id: &str,
+    vpc: &str,
+    workers: &[Instance],
+    in_vpc: &[SecurityGroup],
+) -> Result<(Vec<String>, bool), Cause> {
+    let unclear =
+        |what: String| Cause::new("SecurityGroupUnclear", format!("{what}; set cloudProviderSpec.securityGroupIDs"));
+    let default = in_vpc.iter().find(|group| group.name == "default").map(|group| vec![group.id.clone()]);
+
+    let running = workers.iter().filter(|it| it.vpc == vpc && !it.state.is_ending() && !it.security_groups.is_empty());
+    let in_use: BTreeSet<_> = running.map(|worker| &worker.security_groups).collect();
+    match (in_use.first(), in_use.len()) {
+        (Some(groups), 1) => return Ok(((*groups).clone(), Some(*groups) == default.as_ref())),
+        (Some(_), _) => {
+            let choices = listed(in_use.iter().map(|groups| groups.join("+")));
+            return Err(unclear(format!("the cluster's workers use different security groups ({choices})")));
+        }
+        (None, _) => {}
+    }
+    let tagged =
+        in_vpc.iter().filter(|group| is_tagged_for(&group.tags, cluster_id) && !belongs_to_load_balancer(group));
+    let mut tagged: Vec<_> = tagged.map(|group| group.id.clone()).collect();
+    tagged.sort();
+    match tagged.len() {
+        0 => {
+            default.map(|groups| (groups, true)).ok_or_else(|| unclear(format!("{vpc} has no default security group")))
+        }
+        1 => Ok((tagged, false)),
+        _ => Err(unclear(format!(
+            "several security groups have the cluster tag ({}), and two on one instance would break load balancers",
+            listed(tagged)
+        ))),
+    }
+}
+
+/// The one architecture of the spec's instance types. `offered` has those that the region knows.
+pub fn architecture(spec: &InstanceSpec, offered: &[(String, Architecture)]) -> Result<Architecture, Cause> {
+    let of = |name: &String| {
+        offered.iter().find(|(known, _)| known == name).map(|(_, architecture)| *architecture).ok_or_else(|| {
+            let message =
+                format!("{} has no instance type {name}; correct cloudProviderSpec.instanceType", spec.region);
+            Cause::new("InstanceTypeNotFound", message)
+        })
+    };
+    let architectures = spec.instance_types.iter().map(of).collect::<Result<Vec<_>, _>>()?;
+    match architectures.first() {
+        Some(first) if architectures.iter().all(|other| other == first) => Ok(*first),
+        _ => {
+            let message = "the instance types differ in architecture, so no image suits them all; \
+                           correct cloudProviderSpec.fallbackInstanceTypes";
+            Err(Cause::new("ArchitectureMismatch", message))
+        }
+    }
+}
+
+pub fn check_image(spec: &InstanceSpec, image: &Image, architecture: Architecture) -> Result<(), Cause> {
+    let (id, wanted) = (&image.id, architecture.ec2_name());
+    if image.architecture != wanted {
+        let message = format!(
+            "image {id} is for {}, but the instance type is {wanted}; correct cloudProviderSpec.ami",
+            image.architecture
+        );
+        return Err(Cause::new("ArchitectureMismatch", message));
+    }
+    if spec.root_volume.gib < image.root_gib {
+        let message = format!("image {id} needs {} GiB; raise cloudProviderSpec.diskSize", image.root_gib);
+        return Err(Cause::new("DiskTooSmall", message));
+    }
+    if spec.extra_volumes.iter().any(|volume| volume.device == image.root_device) {
+        let message =
+            format!("{} is the root device of image {id}; give the extra volume another deviceName", image.root_device);
+        return Err(Cause::new(super::reason::INVALID_SPEC, message));
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! The Kubernetes objects that decisions read, and how they relate.
+
+use std::sync::Arc;
+
+use super::{
+    certificates::CertificateRequest,
+    launch::record::Record,
+    store::{Index, Indexed, Store},
+    token::Token,
+};
+use crate::api::{
+    deployment::MachineDeployment,
+    machine::Machine,
+    machine_set::MachineSet,
+    names::label,
+    node::Node,
+    object::{Key, Meta},
+};
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub deployments: Store<MachineDeployment>,
+    pub sets: Store<MachineSet>,
+    pub machines: Store<Machine>,
+    pub nodes: Store<Node>,
+    pub records: Store<Record>,
+    pub tokens: Store<Token>,
+    pub requests: Store<CertificateRequest>,
+}
+
+/// A kind that the snapshot holds.
+pub trait Cached: Indexed {
+    fn store(snapshot: &Snapshot) -> &Store<Self>;
+    fn store_mut(snapshot: &mut Snapshot) -> &mut Store<Self>;
+}
+
+macro_rules! cached {
+    ($($kind:ty => $field:ident),*) => {$(
+        impl Cached for $kind {
+            fn store(snapshot: &Snapshot) -> &Store<Self> {
+                &snapshot.$field
+            }
+
+            fn store_mut(snapshot: &mut Snapshot) -> &mut Store<Self> {
+                &mut snapshot.$field
+            }
+        }
+    )*};
+}
+
+cached!(
+    MachineDeployment => deployments, MachineSet => sets, Machine => machines, Node => nodes, Record => records,
+    Token => tokens, CertificateRequest => requests
+);
+
+fn if_ownerless(meta: &Meta) -> Option<Index> {
+    meta.controller().is_none().then(|| Index::Ownerless(meta.key.namespace.clone()))
+}
+
+impl Indexed for MachineDeployment {}
+
+impl Indexed for MachineSet {
+    fn indexes(&self) -> Vec<Index> {
+        let owner = self.meta.controller().map(|owner| Index::Owner(owner.uid.clone()));
+        owner.into_iter().chain(if_ownerless(&self.meta)).collect()
+    }
+}
+
+impl Indexed for Machine {
+    fn indexes(&self) -> Vec<Index> {
+        let node_name = self.node_name().or_else(|| Some(&self.status.instance.as_ref()?.node_name));
+        let indexes = [
+            Some(Index::Owner(self.launch_owner().to_owned())),
+            if_ownerless(&self.meta),
+            self.instance_id().map(|id| Index::Instance(id.to_owned())),
+            self.token_id().map(|id| Index::Token(id.to_owned())),
+            node_name.map(|name| Index::NodeName(name.to_owned())),
+        ];
+        indexes.into_iter().flatten().collect()
+    }
+}
+
+impl Indexed for Node {
+    fn indexes(&self) -> Vec<Index> {
+        self.instance_id().map(|id| Index::Instance(id.to_owned())).into_iter().collect()
+    }
+}
+
+impl Snapshot {
+    pub fn node_named(&self, name: &str) -> Option<&Arc<Node>> {
+        self.nodes.get(&Key::new("", name))
+    }
+
+    pub fn machines_with_instance(&self, id: &str) -> impl Iterator<Item = &Arc<Machine>> + use<'_> {
+        self.machines.by(&Index::Instance(id.to_owned()))
+    }
+
+    pub fn nodes_with_instance(&self, id: &str) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
+        self.nodes.by(&Index::Instance(id.to_owned()))
+    }
+
+    /// The Machines that are, or will be, known by this Node name.
+    pub fn machines_with_node_name(&self, name: &str) -> impl Iterator<Item = &Arc<Machine>> + use<'_> {
+        self.machines.by(&Index::NodeName(name.to_owned()))
+    }
+
+    /// The Machines of a set, or a lone Machine by its own UID.
+    pub fn machines_owned_by(&self, uid: &str) -> impl Iterator<Item = &Arc<Machine>> + use<'_> {
+        self.machines.by(&Index::Owner(uid.to_owned()))
+    }
+
+    pub fn set_of(&self, machine: &Machine) -> Option<&Arc<MachineSet>> {
+        self.sets.get(&machine.set_key()?).filter(|set| set.meta.uid == machine.launch_owner())
+    }
+
+    pub fn node_of(&self, machine: &Machine) -> Option<&Arc<Node>> {
+        let instance = machine.status.instance.as_ref();
+        let name = machine.node_name().or(instance.map(|instance| instance.node_name.as_str()));
+        let named = name.and_then(|name| self.node_named(name));
+        let id = machine.instance_id();
+        if id.is_some() && named.is_some_and(|node| node.instance_id() == id) {
+            return named;
+        }
+        // A kubelet chooses its provider id, so one that has another Machine's name is not believed.
+        let is_anothers = |node: &Node| {
+            self.machines_with_node_name(node.meta.name()).any(|other| other.instance_id() != id && !other.is_leaving())
+        };
+        let by_id = id.and_then(|id| self.nodes_with_instance(id).find(|node| !is_anothers(node)));
+        // Upstream's Nodes may have no AWS provider id.
+        let is_inherited = instance.is_none_or(|instance| instance.launch.is_none());
+        let is_ours = |node: &&Arc<Node>| {
+            node.instance_id().is_none()
+                && node.meta.labels.get(label::OWNED_BY).map_or(is_inherited, |uid| *uid == machine.meta.uid)
+        };
+        by_id.or(named.filter(is_ours))
+    }
+
+    /// The Machines that a change of this Node may concern.
+    pub fn machines_near(&self, node: &Node) -> impl Iterator<Item = &Arc<Machine>> + use<'_> {
+        let by_id = self.machines_with_instance(node.instance_id().unwrap_or_default());
+        by_id.chain(self.machines_with_node_name(node.meta.name()))
+    }
+
+    /// Whether an instance may have been launched for the Machine and not yet be bound to it.
+    pub fn is_in_open_launch(&self, machine: &Machine) -> bool {
+        self.records.by(&Index::MachineUid(machine.meta.uid.clone())).next().is_some()
+            || self.records.get(&Record::key(machine.launch_owner())).is_some_and(|record| record.unreadable.is_some())
+    }
+}

@@ -1,0 +1,120 @@
+//! An indexed cache of one kind. It takes both watch events and the replies to our own writes, in any
+//! order, and never goes back in time: a decision always sees what this process has written.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use crate::api::{
+    object::{Key, Object},
+    time::{Time, minutes},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Index {
+    /// The UID of a set's deployment, or of a Machine's launch owner.
+    Owner(String),
+    /// The namespace of an object that has no controller.
+    Ownerless(String),
+    Instance(String),
+    Token(String),
+    NodeName(String),
+    MachineUid(String),
+}
+
+pub trait Indexed: Object {
+    fn indexes(&self) -> Vec<Index> {
+        Vec::new()
+    }
+}
+
+/// What an update did to the content of an object.
+pub struct Changed<T> {
+    pub before: Option<Arc<T>>,
+    pub after: Option<Arc<T>>,
+}
+
+impl<T> Changed<T> {
+    pub fn versions(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.before.iter().chain(&self.after)
+    }
+}
+
+#[derive(Clone)]
+pub struct Store<T> {
+    objects: BTreeMap<Key, Arc<T>>,
+    index: BTreeMap<Index, BTreeSet<Key>>,
+    /// The UIDs of deleted objects, so that late news of one does not bring it back.
+    deleted: BTreeMap<String, Time>,
+    pruned: Time,
+}
+
+impl<T> Default for Store<T> {
+    fn default() -> Self {
+        Self { objects: BTreeMap::new(), index: BTreeMap::new(), deleted: BTreeMap::new(), pruned: Time::default() }
+    }
+}
+
+impl<T: Indexed> Store<T> {
+    pub fn get(&self, key: &Key) -> Option<&Arc<T>> {
+        self.objects.get(key)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.objects.values()
+    }
+
+    pub fn by(&self, index: &Index) -> impl Iterator<Item = &Arc<T>> + use<'_, T> {
+        self.index.get(index).into_iter().flatten().filter_map(|key| self.objects.get(key))
+    }
+
+    /// Stores `object` unless a later version is known.
+    pub fn observe(&mut self, object: T) -> Option<Changed<T>> {
+        let meta = object.meta();
+        let is_old = self.get(&meta.key).is_some_and(|known| known.meta().version.0 >= meta.version.0);
+        if is_old || self.deleted.contains_key(&meta.uid) {
+            return None;
+        }
+        self.replace(object)
+    }
+
+    /// Stores `object` whatever is known. Versions start again when etcd is restored from a backup.
+    pub fn replace(&mut self, object: T) -> Option<Changed<T>> {
+        let key = object.meta().key.clone();
+        self.deleted.remove(&object.meta().uid);
+        let after = Arc::new(object);
+        let before = self.objects.insert(key.clone(), Arc::clone(&after));
+        if before.as_ref() == Some(&after) {
+            return None;
+        }
+        let (old, new) = (before.as_ref().map(|before| before.indexes()).unwrap_or_default(), after.indexes());
+        if old != new {
+            self.unindex(old, &key);
+            for index in new {
+                self.index.entry(index).or_default().insert(key.clone());
+            }
+        }
+        Some(Changed { before, after: Some(after) })
+    }
+
+    pub fn remove(&mut self, key: &Key, uid: &str, now: Time) -> Option<Changed<T>> {
+        if now.since(self.pruned) > minutes(1) {
+            self.deleted.retain(|_, when| now.since(*when) < minutes(15));
+            self.pruned = now;
+        }
+        self.deleted.insert(uid.to_owned(), now);
+        self.get(key).filter(|known| known.meta().uid == uid)?;
+        let before = self.objects.remove(key)?;
+        self.unindex(before.indexes(), key);
+        Some(Changed { before: Some(before), after: None })
+    }
+
+    fn unindex(&mut self, indexes: Vec<Index>, key: &Key) {
+        for index in indexes {
+            if self.index.get_mut(&index).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.index.remove(&index);
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Which decisions a change of an object may alter. Each is found through an index, not by a scan.
+
+use super::{
+    certificates::CertificateRequest,
+    launch::record::Record,
+    snapshot::{Cached, Snapshot},
+    store::{Changed, Index},
+    token::Token,
+};
+use crate::api::{
+    deployment::MachineDeployment,
+    machine::Machine,
+    machine_set::MachineSet,
+    node::Node,
+    object::{Key, Meta, Object},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Task {
+    Deployment(Key),
+    LoneSet(Key),
+    Machine(Key),
+    /// By the UID of a set or lone Machine.
+    Launcher(String),
+    Token(Key),
+    Request(Key),
+}
+
+pub trait Wakes: Cached {
+    fn concerned(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task>;
+}
+
+fn pool_of_set(set: &MachineSet) -> Task {
+    set.deployment_key().map_or_else(|| Task::LoneSet(set.meta.key.clone()), Task::Deployment)
+}
+
+fn machine_and_pool(snapshot: &Snapshot, machine: &Machine) -> impl Iterator<Item = Task> + use<> {
+    [Task::Machine(machine.meta.key.clone())].into_iter().chain(snapshot.set_of(machine).map(|set| pool_of_set(set)))
+}
+
+fn requests(snapshot: &Snapshot, index: Index) -> impl Iterator<Item = Task> {
+    snapshot.requests.by(&index).map(|request| Task::Request(request.meta.key.clone()))
+}
+
+fn token_and_requests<'a>(snapshot: &'a Snapshot, id: &str) -> impl Iterator<Item = Task> + use<'a> {
+    [Task::Token(Token::key(id))].into_iter().chain(requests(snapshot, Index::Token(id.to_owned())))
+}
+
+/// Every pool of the namespace, if the object has just become one that a pool might adopt.
+fn adopters<T: Object>(snapshot: &Snapshot, changed: &Changed<T>) -> Vec<Task> {
+    let Some(meta) = changed.after.as_ref().map(|after| after.meta()).filter(|meta| meta.controller().is_none()) else {
+        return Vec::new();
+    };
+    if changed.before.as_ref().is_some_and(|it| it.meta().controller().is_none() && it.meta().labels == meta.labels) {
+        return Vec::new();
+    }
+    let is_near = |other: &Meta| other.key.namespace == meta.key.namespace;
+    let deployments =
+        snapshot.deployments.all().filter(|it| is_near(&it.meta)).map(|it| Task::Deployment(it.meta.key.clone()));
+    deployments.chain(snapshot.sets.all().filter(|set| is_near(&set.meta)).map(|set| pool_of_set(set))).collect()
+}
+
+impl Wakes for MachineDeployment {
+    fn concerned(_: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+        changed.versions().map(|deployment| Task::Deployment(deployment.meta.key.clone())).collect()
+    }
+}
+
+impl Wakes for MachineSet {
+    fn concerned(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+        let mut tasks = adopters(snapshot, changed);
+        tasks.extend(changed.versions().map(|set| pool_of_set(set)));
+        let is_new = |set: &&std::sync::Arc<Self>| changed.before.as_ref().is_none_or(|it| it.meta.uid != set.meta.uid);
+        tasks.extend(changed.after.iter().filter(is_new).map(|set| Task::Launcher(set.meta.uid.clone())));
+        tasks
+    }
+}
+
+impl Wakes for Machine {
+    fn concerned(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+        let mut tasks = adopters(snapshot, changed);
+        for machine in changed.versions() {
+            tasks.extend(machine_and_pool(snapshot, machine));
+            match machine.instance_id() {
+                Some(id) => {
+                    tasks.extend(snapshot.machines_with_instance(id).map(|it| Task::Machine(it.meta.key.clone())))
+                }
+                None => tasks.push(Task::Launcher(machine.launch_owner().to_owned())),
+            }
+        }
+        let token_state = |machine: &Option<std::sync::Arc<Self>>| {
+            machine.as_ref().map(|machine| (machine.token_id().map(str::to_owned), machine.awaits_join()))
+        };
+        if token_state(&changed.before) != token_state(&changed.after) {
+            tasks.extend(
+                changed.versions().filter_map(|machine| machine.token_id()).map(|id| Task::Token(Token::key(id))),
+            );
+        }
+        let name = changed.after.as_ref().and_then(|machine| machine.node_name());
+        tasks.extend(name.into_iter().flat_map(|name| requests(snapshot, Index::NodeName(name.to_owned()))));
+        tasks
+    }
+}
+
+impl Wakes for Node {
+    fn concerned(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+        let mut tasks = Vec::new();
+        for node in changed.versions() {
+            tasks.extend(requests(snapshot, Index::NodeName(node.meta.name().to_owned())));
+            for machine in snapshot.machines_near(node) {
+                tasks.extend(machine_and_pool(snapshot, machine));
+                // A request may have been waiting for a stale Node to go.
+                let token = machine.token_id().filter(|_| changed.after.is_none() && machine.awaits_join());
+                tasks.extend(token.into_iter().flat_map(|id| token_and_requests(snapshot, id)));
+            }
+        }
+        tasks
+    }
+}
+
+impl Wakes for Record {
+    fn concerned(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+        let mut tasks = Vec::new();
+        for record in changed.versions() {
+            tasks.push(Task::Launcher(record.owner_uid().to_owned()));
+            for launch in &record.launches {
+                tasks.extend(token_and_requests(snapshot, &launch.token_id));
+                let machines = launch.machines.iter().filter_map(|claim| snapshot.machines.get(&claim.key));
+                for machine in machines.filter(|machine| machine.instance_id().is_none()) {
+                    tasks.extend(machine.is_leaving().then(|| Task::Machine(machine.meta.key.clone())));
+                    tasks.push(Task::Launcher(machine.launch_owner().to_owned()));
+                }
+            }
+        }
+        tasks
+    }
+}
+
+impl Wakes for Token {
+    fn concerned(_: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+        changed.after.iter().map(|token| Task::Token(token.meta.key.clone())).collect()
+    }
+}
+
+impl Wakes for CertificateRequest {
+    fn concerned(_: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+        changed.after.iter().filter(|it| it.pending.is_some()).map(|it| Task::Request(it.meta.key.clone())).collect()
+    }
+}
