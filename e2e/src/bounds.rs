@@ -116,8 +116,15 @@ impl Meter {
 
     /// While the API server is away there is nothing to measure.
     async fn measure_availability(&self) {
-        let staying = &self.live_instances() - &*self.leaving.lock();
-        let Ok(nodes) = self.nodes.list(&Default::default()).await else { return };
+        let staying = || &self.live_instances() - &*self.leaving.lock();
+        // Both readings must be of one moment, so read again if the instances changed meanwhile.
+        let (staying, nodes) = loop {
+            let before = staying();
+            let Ok(nodes) = self.nodes.list(&Default::default()).await else { return };
+            if before == staying() {
+                break (before, nodes);
+            }
+        };
         let available = |node: &Node| {
             let state = serde_json::to_value(node).unwrap_or_default();
             let tainted = state.items("/spec/taints").iter().any(|taint| taint["key"] == UNINITIALIZED);

@@ -1,5 +1,6 @@
 //! Changes to instances. Each goes to moto first, and into the front's table if moto accepts it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -13,7 +14,8 @@ impl Ec2 {
         if !(1..=1000).contains(&ids.len()) {
             return Err(AwsError::new("InvalidParameterCombination", "Name from 1 to 1000 instances."));
         }
-        let named = |instance: &Instance| ids.contains(&instance.id.as_str());
+        let ids: HashSet<_> = ids.iter().copied().collect();
+        let named = |instance: &Instance| ids.contains(instance.id.as_str());
 
         // moto cannot terminate an instance twice.
         let live: Vec<_> =
@@ -22,7 +24,7 @@ impl Ec2 {
             let mut params = Params::default();
             params.set_list("InstanceId", &live);
             let action = if last == State::Stopped { "StopInstances" } else { "TerminateInstances" };
-            self.moto.ec2(region, action, &params).await?;
+            self.tell_moto(region, action, &params).await?;
         }
 
         let takes = self.timing.lock().shutting_down;
@@ -45,7 +47,7 @@ impl Ec2 {
         let mut ids = params.list("ResourceId");
         ids.retain(|id| id.starts_with("i-"));
         self.require_visible(region, &ids)?;
-        let reply = self.moto.ec2(region, action, params).await?;
+        let reply = self.tell_moto(region, action, params).await?;
         let named = params.structs("Tag");
         for instance in self.instances.lock().iter_mut().filter(|instance| ids.contains(&instance.id.as_str())) {
             if action == "CreateTags" {
@@ -64,7 +66,7 @@ impl Ec2 {
     pub(super) async fn modify_attribute(&self, region: &str, params: &Params) -> Reply {
         let id = params.get("InstanceId").unwrap_or_default();
         self.require_visible(region, &[id])?;
-        let reply = self.moto.ec2(region, "ModifyInstanceAttribute", params).await?;
+        let reply = self.tell_moto(region, "ModifyInstanceAttribute", params).await?;
         if let Some(check) = params.get("SourceDestCheck.Value")
             && let Some(instance) = self.instances.lock().iter_mut().find(|instance| instance.id == id)
         {

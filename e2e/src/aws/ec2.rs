@@ -1,13 +1,14 @@
 //! The front's EC2: its state, and which actions it answers itself.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use serde_json::json;
 
 use super::faults::{Offering, Script, Shortage};
 use super::instance::{Instance, State};
@@ -41,6 +42,8 @@ pub(super) struct Ec2 {
     pub timing: Mutex<Timing>,
     pub shortages: Script<Offering, Shortage>,
     pub next_images_published: AtomicBool,
+    /// Whether instances are made in moto too.
+    pub in_moto: AtomicBool,
     pub hooks: Mutex<Vec<Hook>>,
     pub logs: PathBuf,
 }
@@ -55,6 +58,7 @@ impl Ec2 {
             timing: Mutex::new(Timing { pending: moment, shutting_down: moment, read_lag: Duration::ZERO }),
             shortages: Script::new(),
             next_images_published: AtomicBool::new(false),
+            in_moto: AtomicBool::new(true),
             hooks: Mutex::default(),
             logs,
         }
@@ -84,6 +88,15 @@ impl Ec2 {
         }
     }
 
+    /// Passes a change to instances on to moto, if it knows of them.
+    pub async fn tell_moto(&self, region: &str, action: &str, params: &Params) -> Reply {
+        if self.in_moto.load(Ordering::Relaxed) {
+            self.moto.ec2(region, action, params).await
+        } else {
+            Ok(json!({"return": true}))
+        }
+    }
+
     pub async fn announce(&self, change: Change) {
         let hooks = self.hooks.lock().clone();
         for hook in hooks {
@@ -99,8 +112,9 @@ impl Ec2 {
     pub fn require_visible(&self, region: &str, ids: &[&str]) -> Result<(), AwsError> {
         let (time, instances) = (self.read_time(), self.instances.lock());
         let visible =
-            |id: &str| instances.iter().any(|i| i.id == id && i.region == region && i.state_at(time).is_some());
-        match ids.iter().find(|id| !visible(id)) {
+            instances.iter().filter(|instance| instance.region == region && instance.state_at(time).is_some());
+        let visible: HashSet<_> = visible.map(|instance| instance.id.as_str()).collect();
+        match ids.iter().find(|id| !visible.contains(*id)) {
             Some(id) => {
                 Err(AwsError::new("InvalidInstanceID.NotFound", format!("The instance ID '{id}' does not exist")))
             }

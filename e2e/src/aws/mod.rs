@@ -93,6 +93,11 @@ impl Aws {
         Ok(())
     }
 
+    /// Keeps instances in the front alone, because moto is too slow for thousands. Call it before the first launch.
+    pub fn bypass_moto(&self) {
+        self.front.ec2.in_moto.store(false, Ordering::Relaxed);
+    }
+
     /// Every system gets a newer image.
     pub fn publish_next_images(&self) {
         self.front.ec2.next_images_published.store(true, Ordering::Relaxed);

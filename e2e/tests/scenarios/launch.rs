@@ -60,6 +60,25 @@ async fn every_field_reaches_ec2_and_the_node() -> Result<()> {
     lab.finish()
 }
 
+#[tokio::test]
+async fn a_large_pool_takes_few_calls_and_is_never_throttled() -> Result<()> {
+    let lab = Lab::start().await?;
+    lab.aws.bypass_moto();
+    let _drover = lab.drover().start().await?;
+    lab.create(&Pool::new("large", 120)).await?;
+    lab.until("the pool is complete", async || lab.complete("large").await).await?;
+    lab.settled("large").await?;
+    lab.delete_everything().await?;
+
+    assert_eq!(lab.aws.instances().len(), 120);
+    let refused: Vec<_> = lab.aws.calls().into_iter().filter_map(|call| Some((call.action, call.error?))).collect();
+    assert_eq!(refused, []);
+    for action in ["RunInstances", "TerminateInstances"] {
+        assert!(lab.aws.count(action) <= 30, "{} calls of {action}", lab.aws.count(action));
+    }
+    lab.finish()
+}
+
 async fn in_moto(lab: &Lab, instance: &str) -> Result<Value> {
     let mut reply = lab.aws.moto("DescribeInstances", &[("InstanceId.1", instance)]).await?;
     Ok(reply["reservationSet"][0]["instancesSet"][0].take())

@@ -7,6 +7,7 @@ mod boot_diagnosis;
 mod common;
 mod demo;
 mod drain;
+mod faults;
 mod joining;
 mod launch;
 mod life_cycle;

@@ -35,8 +35,8 @@ async fn it_reports_on_itself_and_stops_cleanly() -> Result<()> {
     let machines = lab.settled("web").await?;
 
     lab.until("the metrics count the pool and the launch", async || {
-        ensure!(drover.metric("machine_deployment_available_replicas", r#"name="web""#).await? == 2.0);
-        let launches = drover.metric("drover_aws_requests_total", r#""RunInstances""#).await?;
+        ensure!(drover.metric("drover_deployment_replicas", r#"state="available""#).await? == 2.0);
+        let launches = drover.metric("drover_aws_calls_total", r#""RunInstances""#).await?;
         ensure!(launches == lab.aws.count("RunInstances") as f64, "{launches}");
         Ok(())
     })
