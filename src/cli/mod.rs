@@ -5,6 +5,8 @@ mod manifest;
 mod node_flags;
 mod render;
 mod run;
+#[allow(dead_code)]
+mod target;
 
 use clap::Parser;
 

@@ -1,0 +1,61 @@
+//! The flags with which kubectl chooses a cluster and a namespace.
+
+use std::path::PathBuf;
+
+use kube::Client;
+
+use crate::{
+    cluster::http::{self, Http},
+    process::fence::Fence,
+};
+
+/// For a command that concerns a whole cluster.
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Cluster {
+    /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config]
+    #[arg(long, value_name = "FILE", global = true)]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME", global = true)]
+    pub context: Option<String>,
+}
+
+impl Cluster {
+    pub async fn client(&self) -> anyhow::Result<Client> {
+        http::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
+}
+
+/// For a command that concerns one namespace.
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Target {
+    #[command(flatten)]
+    pub cluster: Cluster,
+    /// The namespace [default: the context's]
+    #[arg(short, long, value_name = "NAME", global = true, value_parser = object_name)]
+    pub namespace: Option<String>,
+}
+
+impl Target {
+    /// A connection, and the namespace to work in.
+    pub async fn connect(&self) -> anyhow::Result<(Http, String)> {
+        let client = self.cluster.client().await?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned());
+        Ok((Http::new(client, Fence::unlimited()), namespace))
+    }
+}
+
+/// A name goes into a URL's path, where `/` or `?` would address something else.
+pub fn object_name(text: &str) -> Result<String, String> {
+    let is_valid = text.len() <= 253
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c));
+    if is_valid { Ok(text.to_owned()) } else { Err("a name has only lower-case letters, digits, - and .".to_owned()) }
+}
+
+/// Runs a command's work to its end.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(Box::pin(work))
+}
