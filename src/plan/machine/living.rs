@@ -176,7 +176,12 @@ impl Pass<'_> {
         }
         let is_starting = status.phase == phase::PROVISIONING;
         if is_starting && !self.is_late() {
-            return self.report(Cause::new(reason::NODE_STARTING, "waiting for the Node to become Ready"));
+            let awaited = if node.is_ready() {
+                "the cloud controller to initialize the Node"
+            } else {
+                "the Node to become Ready"
+            };
+            return self.report(Cause::new(reason::NODE_STARTING, format!("waiting for {awaited}")));
         }
         self.report(stopped(instance).unwrap_or_else(|| unreadiness(node)));
     }
