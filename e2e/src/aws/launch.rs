@@ -35,6 +35,7 @@ struct Launch<'a> {
 impl Ec2 {
     pub(super) async fn run_instances(&self, region: &str, request: &Params) -> Reply {
         check_tags(request)?;
+        check_iops(request)?;
         let (least, most) = counts(request)?;
         let zone = self.zone_of(region, request).await?;
         let launch =
@@ -192,6 +193,18 @@ fn check_tags(request: &Params) -> Result<(), AwsError> {
         if tags.iter().any(|(key, value)| key.chars().count() > 128 || value.chars().count() > 256) {
             return Err(invalid("A tag's key or value is too long."));
         }
+    }
+    Ok(())
+}
+
+fn check_iops(request: &Params) -> Result<(), AwsError> {
+    for volume in request.structs("BlockDeviceMapping") {
+        let fault = match (volume.get("Ebs.VolumeType").unwrap_or_default(), volume.get("Ebs.Iops")) {
+            ("io1" | "io2", None) => "This volume type needs IOPS.",
+            ("gp2" | "st1" | "sc1" | "standard", Some(_)) => "This volume type takes no IOPS.",
+            _ => continue,
+        };
+        return Err(AwsError::new("InvalidParameterCombination", fault));
     }
     Ok(())
 }

@@ -21,10 +21,13 @@ def main(port: int, account: dict[str, Any]) -> None:
     os.environ["MOTO_AMIS_PATH"] = "images.json"
     os.environ["MOTO_ENABLE_AMI_VALIDATION"] = "true"
     os.environ["MOTO_EC2_ENABLE_INSTANCE_TYPE_VALIDATION"] = "true"
-    from moto.ec2.models import ec2_backends
+    from moto.ec2.models import ec2_backends, elastic_block_store
     from moto.iam.models import iam_backends
     from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
     from werkzeug.serving import make_server
+
+    # moto's RunInstances drops a volume's IOPS and then misses them. The front checks them instead.
+    elastic_block_store.IOPS_REQUIRED_VOLUME_TYPES.clear()
 
     ec2 = ec2_backends[account["id"]][account["region"]]
     with patch("moto.ec2.models.vpcs.random_vpc_id", return_value=account["vpc"]):

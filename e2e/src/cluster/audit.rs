@@ -23,7 +23,7 @@ pub struct ApiCall {
     pub resource: String,
     pub uri: String,
     pub status: u16,
-    /// RBAC refused it. Admission and a terminating namespace also answer 403, but do not count.
+    /// RBAC refused it. An API server that is still starting refuses everyone, which does not count.
     pub forbidden: bool,
 }
 
@@ -48,8 +48,15 @@ impl ApiCall {
 impl Cluster {
     /// Every finished request of drover's ServiceAccount, oldest first.
     pub fn drover_calls(&self) -> Result<Vec<ApiCall>> {
-        let log = std::fs::read_to_string(self.sandbox.logs().join(LOG))?;
-        Ok(log.lines().filter_map(ApiCall::parse).collect())
+        let log = std::fs::read_to_string(self.sandbox.logs().join(LOG)).or_else(|error| match error.kind() {
+            std::io::ErrorKind::NotFound => Ok(String::new()),
+            _ => Err(error),
+        })?;
+        let mut calls: Vec<_> = log.lines().filter_map(ApiCall::parse).collect();
+        for startup in self.startups.lock().iter() {
+            calls[startup.clone()].iter_mut().for_each(|call| call.forbidden = false);
+        }
+        Ok(calls)
     }
 
     pub fn drover_writes(&self) -> Result<Vec<ApiCall>> {

@@ -6,6 +6,7 @@ mod objects;
 pub(crate) mod pki;
 
 use std::net::Ipv4Addr;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -38,6 +39,8 @@ pub struct Cluster {
     etcd_peer_port: Port,
     api_server: Mutex<Option<Arc<Process>>>,
     others: Mutex<Vec<Arc<Process>>>,
+    /// The parts of the audit log that were written while the API server started.
+    startups: Mutex<Vec<Range<usize>>>,
 }
 
 impl Cluster {
@@ -58,6 +61,7 @@ impl Cluster {
             etcd_peer_port: Port::reserve()?,
             api_server: Mutex::default(),
             others: Mutex::default(),
+            startups: Mutex::default(),
         };
         cluster.start_etcd().await?;
         cluster.start_api_server().await?;
@@ -106,12 +110,15 @@ impl Cluster {
                 "--kubelet-certificate-authority=ca.crt",
                 "--kubelet-preferred-address-types=InternalIP",
             ]);
+        let calls_before = self.drover_calls()?.len();
         *self.api_server.lock() = Some(self.sandbox.spawn("kube-apiserver", &mut server)?);
         let ready = async || {
             self.client.request_text(Request::get("/readyz").body(vec![])?).await?;
             self.get(Kind("/api/v1/namespaces"), "kube-public").await
         };
         self.sandbox.until("the API server is ready", ready).await?;
+        let startup = calls_before..self.drover_calls()?.len();
+        self.startups.lock().push(startup);
         Ok(())
     }
 

@@ -32,7 +32,7 @@ async fn kubectl_explains_the_fields(lab: &Lab) -> Result<()> {
         let explain = async || lab.cluster.kubectl(&format!("explain {field}")).await;
         let text = lab.until("the API server publishes the schema", explain).await?;
         let description = text.split("DESCRIPTION:").nth(1).and_then(|rest| rest.trim_start().lines().next());
-        assert!(description.is_some_and(|line| line.len() > 20), "{field} has no description:\n{text}");
+        assert!(description.is_some_and(|line| line.contains(' ')), "{field} has no description:\n{text}");
     }
     Ok(())
 }

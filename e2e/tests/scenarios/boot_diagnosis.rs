@@ -12,8 +12,8 @@ use crate::real_nodes::{BOOT_PATIENCE, real_pool};
 #[ignore = "needs root and hack/node-image"]
 async fn the_cause_of_a_failed_boot_reaches_the_pool_and_outlives_the_machine() -> Result<()> {
     let lab = Lab::builder().real_nodes().start().await?;
-    // Launches need a running drover, and how long a boot takes depends on the host. So a first drover
-    // launches with no deadline in sight, and a second, impatient one takes over once every node has failed.
+    // How long a boot takes depends on the host. So a patient drover launches the nodes,
+    // and an impatient one takes over once each has failed.
     let patient = lab.drover().start().await?;
     let nodes = lab.real_nodes();
     nodes.corrupt_download(&format!("v{NEW}/"));

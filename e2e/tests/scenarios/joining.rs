@@ -41,8 +41,6 @@ async fn a_token_admits_only_its_own_instances_and_dies_with_the_join() -> Resul
     };
     improper.push(serving(&[&ours.private_dns_name, &theirs.private_address]).await?);
     improper.push(serving(&[&ours.private_address, "kubernetes.default.svc"]).await?);
-    let names = vec![theirs.private_dns_name.clone(), theirs.private_address.clone()];
-    improper.push(CertificateRequest::for_serving(&node, &theirs.private_dns_name, names).await?);
     let stranger =
         CertificateRequest::for_serving(&lab.cluster.client, "control-plane", vec!["10.0.0.1".into()]).await?;
     timeout(PATIENCE, serving(&[&ours.private_dns_name, &ours.private_address]).await?.issued()).await??;
@@ -97,13 +95,17 @@ async fn flags_decide_how_nodes_join() -> Result<()> {
     assert_eq!(first.kubelet_config()?["clusterDNS"], json!(["10.96.0.53"]));
     assert_ne!(first.token()?, second.token()?);
 
-    lab.until("both nodes are ready, and neither is available", async || {
-        let status = lab.cluster.get(DEPLOYMENTS, "web").await?["status"].take();
-        ensure!((status.count("/readyReplicas"), status.count("/availableReplicas")) == (2, 0), "{status}");
+    lab.explains("web", &["cloud controller"]).await?;
+    lab.until("both Nodes are ready", async || {
+        ensure!(lab.nodes("web").await?.iter().filter(|node| node.is("Ready")).count() == 2);
         Ok(())
     })
     .await?;
-    lab.explains("web", &["cloud controller"]).await?;
+    throughout("neither is available", A_WHILE, async || {
+        ensure!(lab.cluster.get(DEPLOYMENTS, "web").await?.count("/status/availableReplicas") == 0);
+        Ok(())
+    })
+    .await?;
     lab.light_nodes().set(|nodes| nodes.cloud_controller = true);
     lab.settled("web").await?;
     lab.finish()

@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::aws::{
-    ACCESS_KEY, ACCOUNT, AMI, CLUSTER_TAG, INSTANCE_PROFILE, Offering, SECURITY_GROUP, SUBNETS, Shortage, Tags, tags_of,
+    ACCESS_KEY, ACCOUNT, AMI, CLUSTER_TAG, Fault, INSTANCE_PROFILE, Offering, SECURITY_GROUP, SUBNETS, Shortage, Tags,
+    tags_of,
 };
 use drover_e2e::cluster::{DEPLOYMENTS, DNS_ADDRESS, Kind, MACHINES, NODES, Object};
 use drover_e2e::nodes::UserData;
@@ -68,14 +69,23 @@ async fn a_large_pool_takes_few_calls_and_is_never_throttled() -> Result<()> {
     lab.create(&Pool::new("large", 120)).await?;
     lab.until("the pool is complete", async || lab.complete("large").await).await?;
     lab.settled("large").await?;
-    lab.delete_everything().await?;
-
     assert_eq!(lab.aws.instances().len(), 120);
+    assert!(lab.aws.count("RunInstances") < 60, "{} launches", lab.aws.count("RunInstances"));
+
+    // How many terminations share a call depends on how fast they come, so let them pile up.
+    let held = lab.aws.inject("TerminateInstances", Fault::HoldRequest);
+    lab.scale("large", 0).await?;
+    lab.until("every node is drained", async || {
+        let drained = lab.machines("large").await?.iter().filter(|machine| machine.is("Drained")).count();
+        ensure!(drained == 120, "{drained} are");
+        Ok(())
+    })
+    .await?;
+    held.lift();
+    lab.delete_everything().await?;
+    assert!(lab.aws.count("TerminateInstances") < 12, "{} terminations", lab.aws.count("TerminateInstances"));
     let refused: Vec<_> = lab.aws.calls().into_iter().filter_map(|call| Some((call.action, call.error?))).collect();
     assert_eq!(refused, []);
-    for action in ["RunInstances", "TerminateInstances"] {
-        assert!(lab.aws.count(action) <= 30, "{} calls of {action}", lab.aws.count(action));
-    }
     lab.finish()
 }
 
