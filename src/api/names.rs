@@ -31,6 +31,9 @@ pub mod label {
     pub const SECRET_ROLE: &str = "drover/secret";
 
     pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+    /// cluster-autoscaler finds a rollout by this and by `AUTOSCALER_REVISION`, whatever its CAPI_GROUP.
+    pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+
     pub const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
     pub const INSTANCE_TYPE: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
     pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
@@ -55,6 +58,7 @@ pub mod annotation {
     pub const MAX_AGE: &str = "drover/max-age";
     pub const MAINTENANCE_WINDOW: &str = "drover/maintenance-window";
     pub const ALLOW_NEWER_KUBELET: &str = "drover/allow-newer-kubelet";
+    pub const AUTOSCALER_MAX_SIZE: &str = "cluster.k8s.io/cluster-api-autoscaler-node-group-max-size";
     pub const AUTOSCALER_MIN_SIZE: &str = "cluster.k8s.io/cluster-api-autoscaler-node-group-min-size";
 
     // On a Machine, set by admins and other controllers.
@@ -80,6 +84,10 @@ pub mod annotation {
     pub const REVISION_HISTORY: &str = "machinedeployment.clusters.k8s.io/revision-history";
     pub const DESIRED_REPLICAS: &str = "machinedeployment.clusters.k8s.io/desired-replicas";
     pub const MAX_REPLICAS: &str = "machinedeployment.clusters.k8s.io/max-replicas";
+    pub const AUTOSCALER_REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
+    pub const CAPACITY_PREFIX: &str = "capacity.cluster-autoscaler.kubernetes.io/";
+    /// The capacity annotations that drover set, as opposed to the admin.
+    pub const FILLED_CAPACITY: &str = "drover/filled-capacity";
     pub const NAMES_USED: &str = "drover/names-used";
     pub const PINNED: &str = "drover/pinned";
 

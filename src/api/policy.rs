@@ -45,12 +45,15 @@ pub struct Policy {
     pub max_age: Option<Duration>,
     pub maintenance_window: Option<Window>,
     pub allow_newer_kubelet: bool,
+    /// Whether cluster-autoscaler manages the pool.
+    pub is_autoscaled: bool,
 }
 
 /// The annotations that a pool hands down to its Machines.
-const FOR_MACHINES: [&str; 3] = [name::DRAIN_TIMEOUT, name::NODE_METADATA, name::ALLOW_NEWER_KUBELET];
+const FOR_MACHINES: [&str; 4] =
+    [name::AUTOSCALER_MAX_SIZE, name::DRAIN_TIMEOUT, name::NODE_METADATA, name::ALLOW_NEWER_KUBELET];
 
-const KNOWN: [&str; 11] = [
+const KNOWN: [&str; 12] = [
     name::DELETE_POLICY,
     name::DRAIN_TIMEOUT,
     name::PROTECT,
@@ -62,12 +65,15 @@ const KNOWN: [&str; 11] = [
     name::ALLOW_NEWER_KUBELET,
     name::NAMES_USED,
     name::PINNED,
+    name::FILLED_CAPACITY,
 ];
 
 impl Policy {
     /// A value that cannot be read is reported and gives the setting that destroys least.
     pub fn read(annotations: &TextMap, problems: &mut Problems) -> Self {
-        let mut policy = Self::default();
+        let is_autoscaled =
+            annotations.get(name::AUTOSCALER_MAX_SIZE).is_some_and(|size| !["", "0"].contains(&size.as_str()));
+        let mut policy = Self { is_autoscaled, ..Self::default() };
         for (key, text) in annotations.iter().filter(|(key, text)| key.starts_with(PREFIX) && !text.is_empty()) {
             if let Err(why) = policy.set(key, text) {
                 problems.add(format!("metadata.annotations[{key}]"), why);

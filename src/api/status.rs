@@ -214,7 +214,7 @@ pub struct MachineStatus {
     /// A stable code for why the Machine has failed for good.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_reason: Option<String>,
-    /// Why the Machine has failed for good.
+    /// Why the Machine has failed. In a pool that the autoscaler manages, also why its launch is being refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_message: Option<String>,
     /// CreateError while a launch is being refused. drover keeps trying.
@@ -223,7 +223,7 @@ pub struct MachineStatus {
     /// Why the launch is being refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_message: Option<String>,
-    /// Not used by drover.
+    /// When the Machine failed for good.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_updated: Option<Time>,
     /// Not used by drover.

@@ -1,10 +1,11 @@
 //! From the SDK's types to drover's.
 
-use aws_sdk_ec2::types::{self as sdk, InstanceLifecycleType, InstanceState, InstanceStateName, Tag};
+use aws_sdk_ec2::types::{self as sdk, ArchitectureType, InstanceLifecycleType, InstanceState, InstanceStateName, Tag};
 
 use crate::{
-    api::{object::TextMap, status::Address, time::Time},
+    api::{host::Architecture, instance_spec::InstanceSpec, object::TextMap, status::Address, time::Time},
     plan::{
+        capacity::Shape,
         images::Image,
         instance::{Instance, State},
         site::{SecurityGroup, Subnet},
@@ -105,6 +106,28 @@ pub fn subnet(found: &sdk::Subnet) -> Subnet {
 
 pub fn security_group(found: &sdk::SecurityGroup) -> SecurityGroup {
     SecurityGroup { id: text(found.group_id()), name: text(found.group_name()), tags: tags(found.tags()) }
+}
+
+pub fn shape(found: &sdk::InstanceTypeInfo, spec: &InstanceSpec) -> Shape {
+    let is_arm =
+        found.processor_info().is_some_and(|it| it.supported_architectures().contains(&ArchitectureType::Arm64));
+    let gpus = found
+        .gpu_info()
+        .iter()
+        .flat_map(|info| info.gpus())
+        .filter(|gpu| gpu.manufacturer() == Some("NVIDIA"))
+        .filter_map(|gpu| gpu.count())
+        .sum();
+    Shape {
+        instance_type: text(found.instance_type().map(|kind| kind.as_str())),
+        architecture: if is_arm { Architecture::Arm64 } else { Architecture::Amd64 },
+        cpus: found.v_cpu_info().and_then(|info| info.default_v_cpus()).unwrap_or(0),
+        memory_mib: found.memory_info().and_then(|info| info.size_in_mib()).unwrap_or(0),
+        nvidia_gpus: gpus,
+        region: spec.region.clone(),
+        zone: spec.zone.clone(),
+        disk_gib: spec.root_volume.gib,
+    }
 }
 
 pub fn image(found: &sdk::Image) -> Image {

@@ -7,7 +7,10 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 use crate::{
     api::{problem::shortened, status::Cause},
-    plan::failure::{AwsFailure, Class},
+    plan::{
+        failure::{AwsFailure, Class},
+        reason,
+    },
     process::error_chain,
     userdata::diagnosis::redact,
 };
@@ -72,9 +75,9 @@ fn failure(class: Class, code: &str, message: String) -> AwsFailure {
         Class::Quota => "QuotaExceeded",
         Class::Configuration | Class::NotFound => "AWSRefused",
         Class::Auth => "AWSUnauthorized",
-        Class::Throttled => "AWSThrottled",
-        Class::NotSent | Class::Unknown => "AWSUnreachable",
-        Class::TokenUsed => "LaunchUncertain",
+        Class::Throttled => reason::AWS_THROTTLED,
+        Class::NotSent | Class::Unknown => reason::AWS_UNREACHABLE,
+        Class::TokenUsed => reason::LAUNCH_UNCERTAIN,
     };
     AwsFailure { class, code: code.to_owned(), cause: Cause::new(reason, shortened(&redact(&message), 700)) }
 }

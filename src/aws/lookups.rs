@@ -1,6 +1,6 @@
 //! Asks EC2 what `plan::site` needs in order to choose.
 
-use aws_sdk_ec2::types::{ArchitectureType, Filter};
+use aws_sdk_ec2::types::Filter;
 
 use super::{Ec2, client::exactly, convert};
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
         status::Cause, system::OperatingSystem,
     },
     plan::{
+        capacity::Shape,
         failure::AwsFailure,
         images::{self, Image},
         pins::{Pin, Pins, answer},
@@ -120,7 +121,7 @@ impl Ec2 {
 
     async fn find_image(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
         let spec = &query.provider.instance;
-        let architecture = self.architecture(spec).await?;
+        let architecture = self.preferred_type(spec).await?.architecture;
         if let Some(id) = &spec.image {
             let message = format!(
                 "image {id} does not exist in {}, or this account may not use it; correct cloudProviderSpec.ami",
@@ -196,20 +197,24 @@ impl Ec2 {
         }
     }
 
-    async fn architecture(&self, spec: &InstanceSpec) -> Result<Architecture, Cause> {
+    /// The spec's preferred type, once all its types are known to exist and to have one architecture.
+    async fn preferred_type(&self, spec: &InstanceSpec) -> Result<Shape, Cause> {
         let filter = exactly("instance-type", &spec.instance_types);
         let page = |token| self.sdk.describe_instance_types().filters(filter.clone()).set_next_token(token).send();
         let offered = self.pages("DescribeInstanceTypes", page, |page| {
-            let types = page.instance_types().iter().filter_map(|info| {
-                let is_arm = info.processor_info()?.supported_architectures().contains(&ArchitectureType::Arm64);
-                Some((
-                    info.instance_type()?.as_str().to_owned(),
-                    if is_arm { Architecture::Arm64 } else { Architecture::Amd64 },
-                ))
-            });
-            (types.collect(), page.next_token)
+            (page.instance_types().iter().map(|info| convert::shape(info, spec)).collect(), page.next_token)
         });
-        site::architecture(spec, &offered.await?)
+        site::preferred_type(spec, &offered.await?)
+    }
+
+    pub async fn shape(&self, spec: &InstanceSpec) -> Result<Shape, Cause> {
+        let mut shape = self.preferred_type(spec).await?;
+        if shape.zone.is_none() && !spec.subnets.is_empty() {
+            let subnets = self.subnets(vec![exactly("subnet-id", &spec.subnets)]).await?;
+            let zone = subnets.first().map(|first| &first.zone);
+            shape.zone = zone.filter(|zone| subnets.iter().all(|subnet| subnet.zone == **zone)).cloned();
+        }
+        Ok(shape)
     }
 
     async fn subnets(&self, filters: Vec<Filter>) -> Result<Vec<Subnet>, AwsFailure> {

@@ -11,7 +11,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Settings, Shared, certificates, interruptions, launcher, machine, orphans, pool, queue, server::Health,
+    Settings, Shared, capacity, certificates, interruptions, launcher, machine, orphans, pool, queue, server::Health,
     stale_images, token,
 };
 use crate::{
@@ -44,7 +44,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     let wake: Arc<dyn Fn(Task) + Send + Sync> = Arc::new(move |task| match task {
         Task::Deployment(_) | Task::LoneSet(_) => pools.wake(task),
         Task::Machine(_) => machines.wake(task),
-        Task::Launcher(_) => launchers.wake(task),
+        Task::Launcher(_) | Task::Capacity(_) => launchers.wake(task),
         Task::Token(_) | Task::Request(_) => joins.wake(task),
     });
     let cache = Arc::new(Cache::new(http.clone(), Arc::clone(&wake)));
@@ -71,6 +71,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
         context: Context { now: now(), watching_since: now(), server, cluster_uid, join_timeout, drain_timeout },
         references: References::default(),
         launchers: launcher::Launchers::default(),
+        shapes: capacity::Shapes::default(),
         cache,
         contact,
         events,
@@ -99,6 +100,7 @@ async fn reconcile(shared: Arc<Shared>, task: Task) -> queue::Outcome {
     match &task {
         Task::Deployment(key) => pool::reconcile(&shared, key, crate::plan::pool::deployment::plan).await,
         Task::LoneSet(key) => pool::reconcile(&shared, key, crate::plan::pool::lone_set::plan).await,
+        Task::Capacity(key) => Box::pin(capacity::reconcile(&shared, key)).await,
         Task::Machine(key) => machine::reconcile(&shared, key).await,
         Task::Launcher(owner) => Box::pin(launcher::reconcile(&shared, owner)).await,
         Task::Token(key) => token::reconcile(&shared, key).await,

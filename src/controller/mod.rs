@@ -1,5 +1,6 @@
 //! The controller: one thin loop for each kind, which observes, lets `plan` decide, and applies.
 
+mod capacity;
 mod certificates;
 mod interruptions;
 mod launcher;
@@ -62,6 +63,7 @@ struct Shared {
     references: References,
     events: Events,
     launchers: launcher::Launchers,
+    shapes: capacity::Shapes,
     wake: Arc<dyn Fn(Task) + Send + Sync>,
     /// Its times and the server's version are replaced on each use.
     context: Context,

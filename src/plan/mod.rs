@@ -1,6 +1,7 @@
 //! Every decision. A decision takes a snapshot and the time, and returns actions with reasons.
 //! Nothing here has a client, a clock or a source of randomness.
 
+pub mod capacity;
 pub mod certificates;
 pub mod failure;
 pub mod images;

@@ -15,6 +15,15 @@ pub const DRAINING: &str = "Draining";
 pub const WAITING_FOR_VOLUMES: &str = "WaitingForVolumes";
 pub const TERMINATING: &str = "Terminating";
 
+pub const AWS_THROTTLED: &str = "AWSThrottled";
+pub const AWS_UNREACHABLE: &str = "AWSUnreachable";
+pub const LAUNCH_UNCERTAIN: &str = "LaunchUncertain";
+
+/// Whether a launch that waits for this reason has been turned down, rather than delayed.
+pub fn is_refusal(reason: &str) -> bool {
+    !is_routine(reason) && ![AWS_THROTTLED, AWS_UNREACHABLE, LAUNCH_UNCERTAIN].contains(&reason)
+}
+
 /// Whether a state passes by itself, so that no admin need look.
 pub fn is_routine(reason: &str) -> bool {
     [

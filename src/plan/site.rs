@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{images::Image, instance::Instance, listed, pins::Pins};
+use super::{capacity::Shape, images::Image, instance::Instance, listed, pins::Pins};
 use crate::api::{host::Architecture, instance_spec::InstanceSpec, names::tag, object::TextMap, status::Cause};
 
 /// Everything about a launch that had to be asked of EC2.
@@ -174,18 +174,18 @@ pub fn choose_groups(
     }
 }
 
-/// The one architecture of the spec's instance types. `offered` has those that the region knows.
-pub fn architecture(spec: &InstanceSpec, offered: &[(String, Architecture)]) -> Result<Architecture, Cause> {
+/// The first of the spec's instance types, if all are `offered` and have one architecture.
+pub fn preferred_type(spec: &InstanceSpec, offered: &[Shape]) -> Result<Shape, Cause> {
     let of = |name: &String| {
-        offered.iter().find(|(known, _)| known == name).map(|(_, architecture)| *architecture).ok_or_else(|| {
+        offered.iter().find(|shape| shape.instance_type == *name).ok_or_else(|| {
             let message =
                 format!("{} has no instance type {name}; correct cloudProviderSpec.instanceType", spec.region);
             Cause::new("InstanceTypeNotFound", message)
         })
     };
-    let architectures = spec.instance_types.iter().map(of).collect::<Result<Vec<_>, _>>()?;
-    match architectures.first() {
-        Some(first) if architectures.iter().all(|other| other == first) => Ok(*first),
+    let shapes = spec.instance_types.iter().map(of).collect::<Result<Vec<_>, _>>()?;
+    match shapes.first() {
+        Some(first) if shapes.iter().all(|other| other.architecture == first.architecture) => Ok((*first).clone()),
         _ => {
             let message = "the instance types differ in architecture, so no image suits them all; \
                            correct cloudProviderSpec.fallbackInstanceTypes";

@@ -19,6 +19,8 @@ use crate::api::{
 pub enum Task {
     Deployment(Key),
     LoneSet(Key),
+    /// A deployment's annotations for the autoscaler.
+    Capacity(Key),
     Machine(Key),
     /// By the UID of a set or lone Machine.
     Launcher(String),
@@ -62,7 +64,9 @@ fn adopters<T: Object>(snapshot: &Snapshot, changed: &Changed<T>) -> Vec<Task> {
 
 impl Wakes for MachineDeployment {
     fn concerned(_: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
-        changed.versions().map(|deployment| Task::Deployment(deployment.meta.key.clone())).collect()
+        let autoscaled =
+            changed.versions().filter(|it| it.spec.policy.is_autoscaled).map(|it| Task::Capacity(it.meta.key.clone()));
+        changed.versions().map(|deployment| Task::Deployment(deployment.meta.key.clone())).chain(autoscaled).collect()
     }
 }
 

@@ -62,6 +62,7 @@ fn bind(machine: &mut Machine, instance: &Instance, described: InstanceStatus, n
     status.instance = Some(described);
     status.addresses = instance.addresses.clone();
     (status.error_reason, status.error_message) = (None, None);
+    status.failure_message.take_if(|_| status.failure_reason.is_none());
     status.conditions.set(condition::LAUNCHED, true, Cause::new("Launched", ""), now);
     if !is_deleting {
         status.phase = if has_joined { phase::RUNNING } else { phase::PROVISIONING }.to_owned();

@@ -84,7 +84,7 @@ impl Pass<'_> {
         }
         self.add_finalizers();
         self.machine.meta.annotate(annotation::MANAGED, true);
-        self.machine.status.phase = phase::PENDING.to_owned();
+
         // After a restart the launcher knows nothing yet, and the cause that it last gave still stands.
         if let Some(cause) = self.outside.launch_problem {
             let status = &mut self.machine.status;
@@ -93,6 +93,13 @@ impl Pass<'_> {
         } else if self.machine.status.conditions.get(condition::LAUNCHED).is_none() {
             self.report(binding::waiting_for_launch());
         }
+        // The autoscaler turns to another pool only if a Machine looks failed. drover keeps trying meanwhile.
+        let shows_as_failed = self.machine.policy().is_autoscaled;
+        let status = &mut self.machine.status;
+        let refusal =
+            status.conditions.get(condition::LAUNCHED).filter(|it| shows_as_failed && reason::is_refusal(&it.reason));
+        status.failure_message = refusal.map(|refusal| refusal.message.clone());
+        status.phase = if refusal.is_some() { phase::FAILED } else { phase::PENDING }.to_owned();
     }
 
     /// A failed Machine that no set deletes must not keep a dead Node's name, or a request that launches again.

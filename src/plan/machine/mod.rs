@@ -196,6 +196,7 @@ impl<'a> Pass<'a> {
     fn fail(&mut self, cause: Cause) {
         let status = &mut self.machine.status;
         status.phase = phase::FAILED.to_owned();
+        status.last_updated = Some(self.context.now);
         (status.failure_reason, status.failure_message) = (Some(cause.reason.clone()), Some(cause.message.clone()));
         self.set(condition::READY, false, cause.clone());
         self.report(cause);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Course, Pool, PoolPlan, children, invalid, is_on_its_way,
+    Course, Pool, PoolPlan, children, healing, invalid, is_on_its_way,
     report::{self, Counts, Report},
 };
 use crate::{
@@ -61,6 +61,7 @@ pub fn plan(
         }
         edited.meta.annotate(annotation::REVISION, set.revision());
         edited.meta.add_finalizer(finalizer::FOREGROUND);
+        pool.edited.iter_mut().for_each(|set| show_to_autoscaler(set, deployment));
     }
     for index in 0..pool.sets.len() {
         pool.report_on_set(index, None);
@@ -142,6 +143,15 @@ fn promote(pool: &mut Pool, deployment: &MachineDeployment, target: usize) {
     }
 }
 
+/// The autoscaler holds its scale-downs back while it sees Machines in a set that is not the latest.
+fn show_to_autoscaler(set: &mut MachineSet, deployment: &MachineDeployment) {
+    // A longer name cannot be a label's value.
+    if deployment.meta.name().len() <= 63 {
+        set.meta.labels.insert(label::DEPLOYMENT_NAME.to_owned(), deployment.meta.name().to_owned());
+        set.meta.annotate(annotation::AUTOSCALER_REVISION, set.revision());
+    }
+}
+
 /// The oldest empty sets that the history has no room for.
 fn beyond_history(pool: &Pool, deployment: &MachineDeployment, current: Option<usize>) -> BTreeSet<usize> {
     let old = (0..pool.sets.len()).filter(|index| Some(*index) != current && pool.sets[*index].meta.deleted.is_none());
@@ -178,9 +188,11 @@ fn report_on_deployment(
         summary = format!("{} of {replicas} updated, {} available", updated.present, counts.available);
     }
     let last_failure = current.and_then(|current| pool.edited[current].status.last_failure.as_ref());
-    // A zone's last node is only worth a word when no new node is on its way to relieve it.
-    let hindrance =
-        pool.hindrance.take().filter(|it| it.reason != "LastNodeInZone" || !pool.members.iter().any(is_on_its_way));
+    // A Machine that is held back is only worth a word when no new node is on its way to relieve it.
+    let hindrance = pool
+        .hindrance
+        .take()
+        .filter(|it| it.reason == healing::REPAIR_STOPPED || !pool.members.iter().any(is_on_its_way));
     let waiting = report::gravest([hindrance, report::waiting_for(pool.members.iter(), last_failure)]);
     let mut progress = match obstacle {
         Some(cause) => cause,

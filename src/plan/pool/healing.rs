@@ -13,6 +13,8 @@ use crate::{
     plan::{Context, Recheck, doubling, snapshot::Snapshot},
 };
 
+pub const REPAIR_STOPPED: &str = "RepairStopped";
+
 /// More than one node and more than this share at once suggests a fault that new nodes would have too.
 const MOST_UNHEALTHY_PERCENT: usize = 40;
 
@@ -57,7 +59,7 @@ pub fn repairs(
                 "repair has stopped: {unhealthy} of {total} nodes in {place} are unhealthy, which suggests a wider \
                  fault; mend that, or delete Machines by hand"
             );
-            is_widespread(unhealthy, total).then(|| Cause::new("RepairStopped", message))
+            is_widespread(unhealthy, total).then(|| Cause::new(REPAIR_STOPPED, message))
         };
         if let Some(cause) = stop("the pool", in_pool) {
             return Repairs { due: Vec::new(), stopped: Some(cause) };
@@ -95,7 +97,8 @@ pub fn last_failure<'a>(
 ) -> Option<Failure> {
     let noted = set.status.last_failure.as_ref();
     let is_later = |member: &&Member| noted.is_none_or(|noted| member.machine.meta.created > noted.time);
-    let mut stillborn = members.clone().filter(|it| it.standing == Standing::Dead && !it.machine.has_joined());
+    let mut stillborn =
+        members.clone().filter(|it| it.machine.has_failed() && !it.machine.is_leaving() && !it.machine.has_joined());
     if let Some((member, cause)) = stillborn.clone().filter(is_later).find_map(|it| Some((it, it.machine.failure()?))) {
         return Some(Failure {
             machine: member.machine.meta.name().to_owned(),

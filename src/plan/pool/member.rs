@@ -3,9 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    api::{machine::Machine, machine_set::MachineSet, names::annotation, node::Node, status::Predecessor, time::Time},
+    api::{
+        machine::Machine,
+        machine_set::{MachineSet, PoolSpec},
+        names::annotation,
+        node::Node,
+        status::Predecessor,
+        time::{Time, minutes},
+    },
     plan::{Recheck, snapshot::Snapshot},
 };
+
+/// How long a Machine that failed before joining stays for the autoscaler to see.
+const FAILURE_SHOWN_FOR: Duration = minutes(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -23,6 +33,7 @@ pub enum Standing {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
+    /// EC2 refuses its launch, or it has failed for good.
     LaunchRefused,
     /// Its Node has registered, and is not working.
     Unhealthy,
@@ -49,16 +60,18 @@ impl<'a> Member<'a> {
     pub fn all(
         snapshot: &'a Snapshot,
         sets: &[&Arc<MachineSet>],
-        min_ready: Duration,
+        spec: &PoolSpec,
         now: Time,
         recheck: &mut Recheck,
     ) -> Vec<Self> {
         let mut members = Vec::new();
+        let min_ready = spec.min_ready();
         for (index, set) in sets.iter().enumerate() {
             for machine in snapshot.machines_owned_by(&set.meta.uid) {
                 let node = snapshot.node_of(machine);
                 let health =
                     match node.filter(|node| machine.has_joined() && node.is_ready() && !node.is_uninitialized()) {
+                        _ if machine.has_failed() => Health::LaunchRefused,
                         Some(node) if min_ready.is_zero() || recheck.reached(node.since + min_ready, now) => {
                             Health::Available
                         }
@@ -68,17 +81,25 @@ impl<'a> Member<'a> {
                         None if machine.status.error_reason.is_some() => Health::LaunchRefused,
                         None => Health::Unlaunched,
                     };
-                members.push(Self {
-                    machine,
-                    node,
-                    set: index,
-                    standing: standing(machine, set),
-                    health,
-                    is_expired: false,
-                });
+                let mut member =
+                    Self { machine, node, set: index, standing: standing(machine, set), health, is_expired: false };
+                if spec.policy.is_autoscaled
+                    && matches!(member.standing, Standing::Dead | Standing::Doomed)
+                    && member.awaits_autoscaler(now, recheck)
+                {
+                    member.standing = Standing::Live;
+                }
+                members.push(member);
             }
         }
         members
+    }
+
+    /// Removing it now would hide a failed launch, or make the autoscaler's next scale-down take another Machine.
+    fn awaits_autoscaler(&self, now: Time, recheck: &mut Recheck) -> bool {
+        let failed_at =
+            self.machine.status.last_updated.filter(|_| self.machine.has_failed() && !self.machine.has_joined());
+        self.is_marked() || failed_at.is_some_and(|time| !recheck.reached(time + FAILURE_SHOWN_FOR, now))
     }
 
     pub fn is_available(&self) -> bool {

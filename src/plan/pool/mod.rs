@@ -91,7 +91,7 @@ impl<'a> Pool<'a> {
         sets: Vec<&'a Arc<MachineSet>>,
     ) -> Self {
         let mut plan = PoolPlan::default();
-        let members = Member::all(snapshot, &sets, spec.min_ready(), context.now, &mut plan.recheck);
+        let members = Member::all(snapshot, &sets, spec, context.now, &mut plan.recheck);
         let edited = sets.iter().map(|set| MachineSet::clone(set)).collect();
         Self { snapshot, context, meta, spec, sets, edited, members, hindrance: None, plan }
     }
@@ -140,13 +140,15 @@ impl<'a> Pool<'a> {
             is_rolling: course.is_rolling,
             is_renewing,
             delete_policy: policy.delete_policy.or(self.sets[course.target].delete_policy).unwrap_or_default(),
+            is_autoscaled: policy.is_autoscaled,
             sets: &states,
         };
         let sizing = sizing::size(&goal, &self.members);
         for (set, replicas) in self.edited.iter_mut().zip(&sizing.replicas) {
             set.spec.replicas = (*replicas).try_into().ok();
         }
-        self.hindrance = sizing.held_for_zone.map(|index| zone_hold(&self.members[index]));
+        let for_autoscaler = sizing.held_for_autoscaler.map(|index| autoscaler_hold(&self.members[index]));
+        self.hindrance = sizing.held_for_zone.map(|index| zone_hold(&self.members[index])).or(for_autoscaler);
 
         let mut touched = BTreeSet::new();
         let mut removals = self.remove(&sizing, &mut touched);
@@ -361,6 +363,14 @@ fn zone_hold(member: &Member) -> Cause {
          in that zone, or delete the Machine by hand"
     );
     Cause::new("LastNodeInZone", message)
+}
+
+fn autoscaler_hold(member: &Member) -> Cause {
+    let (name, mark) = (member.machine.meta.name(), annotation::DELETE_MACHINE);
+    Cause::new(
+        "MarkedByAutoscaler",
+        format!("Machine {name} stays until replicas is lowered, or its annotation {mark} is removed"),
+    )
 }
 
 fn invalid(spec: &PoolSpec) -> Option<Cause> {

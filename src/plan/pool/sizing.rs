@@ -21,6 +21,8 @@ pub struct Goal<'a> {
     /// Whether expired Machines are to be replaced now.
     pub is_renewing: bool,
     pub delete_policy: DeletePolicy,
+    /// A marked Machine then goes only when `replicas` is lowered.
+    pub is_autoscaled: bool,
     /// Oldest first.
     pub sets: &'a [SetState],
 }
@@ -52,6 +54,8 @@ pub struct Sizing {
     pub outdated: Vec<usize>,
     /// A member that a rollout would remove, were it not the last in its zone and holding volumes.
     pub held_for_zone: Option<usize>,
+    /// A member that a rollout would remove, had the autoscaler not marked it.
+    pub held_for_autoscaler: Option<usize>,
 }
 
 /// A place for one replica: a live member, or a vacancy in an old set.
@@ -192,6 +196,10 @@ impl Sizer<'_> {
                 // Whoever marked it and lowered replicas, as the autoscaler does, counts on that very Machine going.
                 let is_demanded = why == Removal::ScaleDown && member.is_marked();
                 if member.is_available() && self.available <= self.floor() && !is_demanded {
+                    continue;
+                }
+                if why == Removal::Rollout && self.goal.is_autoscaled && member.is_marked() {
+                    self.result.held_for_autoscaler.get_or_insert(index);
                     continue;
                 }
                 if why == Removal::Rollout && self.would_strand_volumes(member) {

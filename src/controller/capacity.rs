@@ -1,0 +1,59 @@
+//! The loop that fills in a MachineDeployment's scale-from-zero annotations.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+
+use super::{Shared, queue::Outcome};
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        node_spec::NodeSpec,
+        object::Key,
+        status::Cause,
+        time::{Time, minutes},
+    },
+    cluster::http::ApiError,
+    plan::{
+        Note, Recheck,
+        capacity::{self, Shape},
+        reason,
+    },
+    process::now,
+};
+
+/// The spec that was asked about, and its shape or else when to ask again.
+type Answer = (Arc<NodeSpec>, Result<Shape, Time>);
+
+/// By deployment, so that EC2 is asked once for each template.
+#[derive(Default)]
+pub struct Shapes(Mutex<HashMap<Key, Answer>>);
+
+pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
+    let known = shared.shapes.0.lock().remove(key);
+    let Some(deployment) = shared.cache.get::<MachineDeployment>(key).filter(|it| capacity::is_wanted(it)) else {
+        return Ok(Recheck::default());
+    };
+    let spec = &deployment.spec.template.spec;
+    let shape = match known.filter(|(asked, shape)| asked == spec && !shape.as_ref().is_err_and(|at| *at <= now())) {
+        Some((_, shape)) => shape,
+        None => look_up(shared, spec).await?.map_err(|cause| {
+            let message = format!("the autoscaler cannot scale this pool from zero yet: {cause}");
+            shared.events.tell(&*deployment, [Note::Warning(Cause::new(&cause.reason, message))]);
+            now() + minutes(1)
+        }),
+    };
+    shared.shapes.0.lock().insert(key.clone(), (Arc::clone(spec), shape.clone()));
+    let write = shape.as_ref().ok().and_then(|shape| capacity::fill(&deployment, shape));
+    shared.cache.apply_all(Vec::from_iter(write)).await?;
+    Ok(Recheck(shape.err()))
+}
+
+async fn look_up(shared: &Shared, spec: &NodeSpec) -> Result<Result<Shape, Cause>, ApiError> {
+    let referenced = shared.references.read(&shared.cache.http, spec.references.iter().cloned().collect()).await?;
+    Ok(match (spec.resolve(&referenced), shared.account(&spec.provider.account, None).await?) {
+        (Ok(provider), Ok(account)) => account.ec2.shape(&provider.instance).await,
+        (Err(problems), _) => Err(Cause::new(reason::INVALID_SPEC, problems)),
+        (_, Err(cause)) => Err(cause),
+    })
+}
