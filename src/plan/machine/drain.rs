@@ -30,10 +30,13 @@ pub fn treatment(pod: &Pod, node_is_unreachable: bool, drain_began: Time, now: T
     // Evicting such a pod's successors would never end.
     let came_back = pod.tolerates_cordon && pod.created > drain_began;
     match pod.deleted {
-        _ if pod.belongs_to_node || pod.is_finished || came_back => Treatment::Ignore,
+        _ if pod.belongs_to_node || came_back => Treatment::Ignore,
         // No kubelet will ever confirm it.
         Some(grace_ends) if node_is_unreachable && now >= grace_ends => Treatment::Ignore,
+        // An evicted pod finishes a moment before its kubelet removes it. Without the kubelet, that takes a minute.
+        Some(grace_ends) if pod.is_finished && now >= grace_ends => Treatment::Ignore,
         Some(_) => Treatment::Await,
+        None if pod.is_finished => Treatment::Ignore,
         None => Treatment::Evict,
     }
 }
