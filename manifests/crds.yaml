@@ -1495,7 +1495,9 @@ spec:
                 nullable: true
                 type: string
               failureMessage:
-                description: Why the Machine has failed for good.
+                description: >-
+                  Why the Machine has failed. In a pool that the autoscaler manages, also why its
+                  launch is being refused.
                 nullable: true
                 type: string
               failureReason:
@@ -1551,7 +1553,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               lastUpdated:
-                description: Not used by drover.
+                description: When the Machine failed for good.
                 format: date-time
                 nullable: true
                 type: string
