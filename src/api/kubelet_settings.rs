@@ -8,6 +8,7 @@ use super::{
     fields::go_bool,
     names::{KUBELET_CONFIG_PREFIX, KUBELET_FEATURE_GATE_PREFIX},
     problem::{Problems, nearest, quoted},
+    time::{minutes, parse_duration},
 };
 
 /// It serialises with the field names of a KubeletConfiguration.
@@ -81,6 +82,13 @@ impl KubeletSettings {
         if low >= high {
             let field = annotation(&format!("{KUBELET_CONFIG_PREFIX}ImageGCLowThresholdPercent"));
             problems.add(field, format!("is {low}; set it below ImageGCHighThresholdPercent, which is {high}"));
+        }
+        let length = |text: &Option<String>| parse_duration(text.as_deref()?).ok().filter(|length| !length.is_zero());
+        if length(&settings.image_maximum_gc_age)
+            .is_some_and(|most| most <= length(&settings.image_minimum_gc_age).unwrap_or(minutes(2)))
+        {
+            let field = annotation(&format!("{KUBELET_CONFIG_PREFIX}ImageMaximumGCAge"));
+            problems.add(field, "must be longer than ImageMinimumGCAge, which is 2m unless set");
         }
         problems.or_value(settings)
     }
@@ -165,7 +173,9 @@ fn reserved(text: &str) -> Result<BTreeMap<String, String>, String> {
 
 fn thresholds(text: &str) -> Result<BTreeMap<String, String>, String> {
     let is_amount = |text: &str| {
-        is_quantity(text) || leading_number(text).is_some_and(|(share, unit)| unit == "%" && share <= 100.0)
+        // The kubelet refuses a quantity of zero, and takes 0% to turn a signal off.
+        (is_quantity(text) && leading_number(text).is_some_and(|(amount, _)| amount > 0.0))
+            || leading_number(text).is_some_and(|(share, unit)| unit == "%" && share <= 100.0)
     };
     pairs(text, '<', &SIGNALS, is_amount, "memory.available<100Mi,nodefs.available<10%")
 }
@@ -217,6 +227,8 @@ mod tests {
             ("EvictionHard", "memory.available=100Mi", "as in memory.available<"),
             ("EvictionHard", "nodefs.available<110%", "malformed"),
             ("ImageMaximumGCAge", "7d", "use h, m and s"),
+            ("ImageMaximumGCAge", "1m", "longer than ImageMinimumGCAge"),
+            ("EvictionHard", "nodefs.available<0", "malformed"),
             ("ImageGCHighThresholdPercent", "70", "is 80; set it below"),
         ];
         for (key, value, cure) in cases {

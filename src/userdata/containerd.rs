@@ -49,7 +49,7 @@ pub fn files(environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
     if !credentials.is_empty() {
         let auths: BTreeMap<_, _> = credentials.iter().map(|it| (&it.pattern, json!({"auth": it.auth}))).collect();
         let content = format!("{}\n", json!({"auths": auths}));
-        files.push(File::new("/var/lib/kubelet/config.json", content).private().origin("registryCredentials"));
+        files.push(File::new("/etc/drover/registry.json", content).private().origin("registryCredentials"));
     }
     Ok(files)
 }

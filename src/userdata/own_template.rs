@@ -31,6 +31,13 @@ pub fn render(template: &Sensitive, boot: &Boot, files: &[File], built_in: &User
     if text.is_empty() {
         return Err(Problem::new(FIELD, "gives no output; write a document, or remove the field"));
     }
+    // cloud-init keeps only the last of two equal keys, which would silently drop the bootstrap.
+    let is_repeated = |key: &&str| text.lines().filter(|line| line.starts_with(*key)).count() > 1;
+    let keys = ["runcmd:", "write_files:", "ssh_authorized_keys:"];
+    if let Some(key) = keys.into_iter().find(is_repeated).filter(|_| text.starts_with("#cloud-config")) {
+        let cure = "add commands and files by preJoinCommands, and keys by sshPublicKeys";
+        return Err(Problem::new(FIELD, format!("gives `{key}` twice, and cloud-init would drop the first; {cure}")));
+    }
     let bytes = match (boot.system, serde_json::from_str::<Value>(&text)) {
         (OperatingSystem::Flatcar, Ok(ignition)) if text.len() > MOST_BYTES => {
             compressed(&ignition).to_string().into_bytes()

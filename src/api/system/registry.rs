@@ -53,6 +53,9 @@ impl RegistryMirror {
         if url.contains('@') {
             return Err("holds a login; put that in the registry credentials".to_owned());
         }
+        if url.contains(['"', '\'']) {
+            return Err("holds a quotation mark; write it as %22 or %27".to_owned());
+        }
         let registry = if registry.trim() == ANY_REGISTRY { Ok(ANY_REGISTRY.to_owned()) } else { host(registry) };
         match (registry, base_url(&url)) {
             (Ok(registry), Some(_)) => Ok(Self { registry, url }),

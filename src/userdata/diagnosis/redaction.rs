@@ -4,7 +4,8 @@ const HIDDEN: &str = "***";
 
 /// One line without terminal codes, control characters, bootstrap tokens or the logins in URLs.
 pub fn redact(text: &str) -> String {
-    let words: Vec<_> = printable(text).split_whitespace().map(|word| hide_tokens(&hide_logins(word))).collect();
+    let words: Vec<_> =
+        printable(text).split_whitespace().map(|word| hide_tokens(&hide_logins(&hide_data(word)))).collect();
     words.join(" ")
 }
 
@@ -23,6 +24,15 @@ fn printable(text: &str) -> String {
         }
     }
     kept
+}
+
+/// When Ignition fails it prints its config, where each file is a data URL.
+fn hide_data(word: &str) -> String {
+    match word.split_once("data:").filter(|(before, rest)| !before.ends_with(char::is_alphabetic) && rest.contains(','))
+    {
+        Some((before, _)) => format!("{before}data:{HIDDEN}"),
+        None => word.to_owned(),
+    }
 }
 
 fn hide_logins(word: &str) -> String {

@@ -54,6 +54,7 @@ fn an_unknown_failure_shows_the_last_relevant_lines() {
 #[test]
 fn redaction_hides_secrets_and_nothing_else() {
     let cases = [
+        (r#"{"source":"data:;base64,dG9rZW4="}"#, r#"{"source":"data:***"#),
         ("token=\"abc123.0123456789abcdef\"", "token=\"abc123.***\""),
         ("abc123.01234567\x1b[0m89abc\0def", "abc123.***"),
         ("via http://me:p@s/s@proxy:3128,https://key@b", "via http://***@proxy:3128,https://***@b"),

@@ -49,6 +49,8 @@ trust_ssh_ca() {
 system() {
   [[ ! -e $etc/ssh-ca.pub || ! -e /etc/ssh/sshd_config ]] || trust_ssh_ca
   [[ ! -e $etc/extra-ca.pem ]] || trust "$etc/extra-ca.pem"
+  # It started before its drop-in was written, except under Ignition.
+  [[ $SYSTEM == flatcar ]] || systemctl try-restart systemd-networkd.service || true
   prepare_system
 }
 
@@ -103,7 +105,8 @@ containerd_suits() {
 }
 
 runtime() {
-  if ! containerd_suits; then
+  # An archive that is still there was not unpacked to its end.
+  if [[ -e $state/containerd.tgz ]] || ! containerd_suits; then
     local runc=github.com/opencontainers/runc/releases/download/v$RUNC_VERSION
     local release=github.com/containerd/containerd/releases/download/v$CONTAINERD_VERSION
     release+=/containerd-static-$CONTAINERD_VERSION-linux-$arch.tar.gz
@@ -142,6 +145,8 @@ kubelet() {
   # Pods cannot reach systemd-resolved's stub on the node's loopback.
   ! grep -qs '^nameserver 127\.0\.0\.53' $resolvers || resolvers=/run/systemd/resolve/resolv.conf
   ln -sfn $resolvers /etc/kubernetes/resolv.conf
+  # Only now, since a command may have mounted a volume there.
+  [[ ! -e $etc/registry.json ]] || install -Dm600 "$etc/registry.json" /var/lib/kubelet/config.json
   mkdir -p /etc/kubernetes/manifests /etc/cni/net.d
   systemctl enable kubelet.service kubelet-healthcheck.service
   systemctl start --no-block kubelet.service kubelet-healthcheck.service

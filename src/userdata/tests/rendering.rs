@@ -142,6 +142,7 @@ fn a_bad_template_is_explained_without_the_token() {
         (Ubuntu, "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "runs too long"),
         (Ubuntu, "{{ token * 99999 }}", "writes too much"),
         (Ubuntu, "{# nothing #}", "no output"),
+        (Ubuntu, "{{ defaultUserdata }}\nruncmd: [date]", "`runcmd:` twice"),
         (Flatcar, "{\"token\": {{ token }}}", "no valid JSON"),
     ];
     for (system, template, complaint) in cases {

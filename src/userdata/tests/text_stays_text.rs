@@ -84,7 +84,7 @@ fn assert_unchanged(document: &Value, text: &str) {
 
     let kubeconfig: Value = serde_saphyr::from_str(disk.read(kubelet::BOOTSTRAP_KUBECONFIG_PATH)).unwrap();
     assert_eq!(kubeconfig["users"][0]["user"]["token"], text);
-    let docker: Value = serde_json::from_str(disk.read("/var/lib/kubelet/config.json")).unwrap();
+    let docker: Value = serde_json::from_str(disk.read("/etc/drover/registry.json")).unwrap();
     assert_eq!(docker["auths"][text]["auth"], text);
     let containerd: toml::Table = disk.read("/etc/containerd/config.toml").parse().unwrap();
     let logins = &containerd["plugins"]["io.containerd.grpc.v1.cri"]["registry"]["configs"];
