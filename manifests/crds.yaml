@@ -530,7 +530,7 @@ spec:
                 format: int32
                 type: integer
               readyReplicas:
-                description: Machines whose Node is Ready.
+                description: Machines whose Node is Ready and initialized.
                 format: int32
                 type: integer
               replicas:
@@ -1070,8 +1070,13 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              proven:
+                description: >-
+                  Whether a Machine of this set has ever joined. If so, the set replaces its
+                  losses even during a rollout.
+                type: boolean
               readyReplicas:
-                description: Machines whose Node is Ready.
+                description: Machines whose Node is Ready and initialized.
                 format: int32
                 type: integer
               replicas:
@@ -1439,7 +1444,7 @@ spec:
             - message: >-
                 versions.kubelet cannot change after the launch; change it on the
                 MachineDeployment, or make a new Machine
-              rule: "!has(oldSelf.providerID) || oldSelf.providerID == '' || self.versions.kubelet == oldSelf.versions.kubelet"
+              rule: "!has(oldSelf.providerID) || oldSelf.providerID == '' || self.versions.kubelet.replace('v', '') == oldSelf.versions.kubelet.replace('v', '')"
           status:
             description: The state of the Machine.
             properties:

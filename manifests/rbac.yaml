@@ -42,7 +42,7 @@ rules:
     verbs: [get]
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests/approval]
     verbs: [patch]

@@ -42,7 +42,7 @@ fn machines() -> Value {
     );
     add_rule(
         &mut schema["properties"]["spec"],
-        &format!("{unbound} || self.versions.kubelet == oldSelf.versions.kubelet"),
+        &format!("{unbound} || self.versions.kubelet.replace('v', '') == oldSelf.versions.kubelet.replace('v', '')"),
         "versions.kubelet cannot change after the launch; change it on the MachineDeployment, or make a new Machine",
     );
     let columns = vec![

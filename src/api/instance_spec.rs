@@ -122,6 +122,10 @@ impl InstanceSpec {
             fields.problem("subnetIds", "is used in place of subnetId; remove one of them");
         }
 
+        // It is applied after the launch, when references are no longer read.
+        if fields.var("sourceDestCheck").is_some_and(|var| var.reference().is_some()) {
+            fields.problem("sourceDestCheck", "cannot be a reference; write true or false");
+        }
         let metadata = fields.object("instanceMetadataOptions");
         let spot = fields.object("spotInstanceConfig");
         let root_volume = volume::read_root(fields);

@@ -112,6 +112,11 @@ impl Machine {
         self.meta.deleted.is_some() || self.status.pool.retired.is_some()
     }
 
+    /// Whether it is being deleted and its instance has been dealt with.
+    pub fn is_released(&self) -> bool {
+        self.meta.deleted.is_some() && !self.meta.has_finalizer(names::finalizer::INSTANCE)
+    }
+
     /// Whether it belongs to another controller, or waits for one.
     pub fn is_ignored(&self) -> bool {
         self.meta.annotation(annotation::INITIALIZERS).is_some()

@@ -37,6 +37,7 @@ pub struct PoolSpec {
     pub policy: Policy,
     /// Everything that is wrong with the object. While there is any, no rollout starts or goes on.
     pub problems: Problems,
+    pub has_valid_template: bool,
     /// Whether even `replicas` cannot be trusted, so that the pool must be left as it is.
     pub is_unreadable: bool,
 }
@@ -50,6 +51,7 @@ impl PoolSpec {
         let is_unreadable = !problems.0.is_empty();
         let mut found = Problems::default();
         let template = Template::read(&wire.template, &meta.key.namespace, &mut found);
+        let has_valid_template = found.0.is_empty() && KubeletSettings::read(&template.annotations).is_ok();
         if !labels::selects(&wire.selector, &template.labels) {
             found.add("spec.selector", "does not match spec.template.metadata.labels; select labels that it has");
         }
@@ -64,6 +66,7 @@ impl PoolSpec {
             template,
             policy,
             problems: if is_unreadable { problems } else { found },
+            has_valid_template,
             is_unreadable,
         }
     }

@@ -24,6 +24,8 @@ mod schema;
 pub mod ssh;
 pub mod status;
 pub mod system;
+#[cfg(test)]
+pub mod tests;
 pub mod time;
 pub mod version;
 pub mod volume;

@@ -16,6 +16,8 @@ pub const KUBELET_FEATURE_GATE_PREFIX: &str = "v1.kubelet-featuregates.machine-c
 pub mod finalizer {
     pub const INSTANCE: &str = "machine-delete-finalizer";
     pub const NODE: &str = "machine-node-delete-finalizer";
+    /// Upstream's, on RHEL Machines. Nothing else would ever remove it.
+    pub const SUBSCRIPTION: &str = "kubermatic.io/red-hat-subscription";
     pub const FOREGROUND: &str = "foregroundDeletion";
 }
 

@@ -121,7 +121,7 @@ pub struct DeploymentStatus {
     pub updated_replicas: i32,
     /// Machines that a rollout has yet to remove, those that are draining included.
     pub outdated_replicas: i32,
-    /// Machines whose Node is Ready.
+    /// Machines whose Node is Ready and initialized.
     pub ready_replicas: i32,
     /// Machines whose Node has been Ready for minReadySeconds and is initialized.
     pub available_replicas: i32,
@@ -144,13 +144,16 @@ pub struct SetStatus {
     pub replicas: i32,
     /// Machines that have all of the template's labels.
     pub fully_labeled_replicas: i32,
-    /// Machines whose Node is Ready.
+    /// Machines whose Node is Ready and initialized.
     pub ready_replicas: i32,
     /// Machines whose Node has been Ready for minReadySeconds and is initialized.
     pub available_replicas: i32,
     /// Why the last Machine that failed before joining did so. Cleared when a later one joins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_failure: Option<Failure>,
+    /// Whether a Machine of this set has ever joined. If so, the set replaces its losses even during a rollout.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub proven: bool,
     /// Machines that have left and whose replacements are still to be made.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub vacated: Vec<Predecessor>,

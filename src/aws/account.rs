@@ -48,7 +48,8 @@ impl Account {
         }
     }
 
-    fn update(&self, change: impl FnOnce(&mut Inventory) -> BTreeSet<Key>) {
+    /// Changes the inventory, and wakes the Machines that the change has news for.
+    pub fn update(&self, change: impl FnOnce(&mut Inventory) -> BTreeSet<Key>) {
         let woken = change(&mut self.inventory.lock());
         woken.into_iter().for_each(|machine| (self.wake)(machine));
     }
@@ -120,7 +121,7 @@ pub struct Accounts {
 }
 
 impl Accounts {
-    /// `wake` is called for each Machine that an inventory has news for.
+    /// `wake` is called for each Machine that an inventory has news for. `stop` ends the tasks, and is cancelled if one panics.
     pub fn new(cluster_uid: String, fence: Fence, stop: CancellationToken, wake: Wake) -> Self {
         Self {
             by_identity: tokio::sync::Mutex::default(),
@@ -148,10 +149,12 @@ impl Accounts {
             retired: self.stop.child_token(),
         });
         let (shared, cluster_uid) = (Arc::clone(&account), self.cluster_uid.clone());
-        tokio::spawn(account.retired.clone().run_until_cancelled_owned(async move {
+        let tasks = tokio::spawn(account.retired.clone().run_until_cancelled_owned(async move {
             let adjusters = join_all((0..PARALLEL_ADJUSTMENTS).map(|_| shared.adjust_forever()));
             tokio::join!(shared.poll_forever(&cluster_uid), shared.terminate_forever(), adjusters)
         }));
+        let stop = self.stop.clone();
+        tokio::spawn(async move { tasks.await.map_err(|_| stop.cancel()) });
         accounts.insert(identity.clone(), Arc::clone(&account));
         account
     }

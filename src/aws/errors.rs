@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use aws_credential_types::provider::error::CredentialsError;
-use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_ec2::error::{ErrorMetadata, ProvideErrorMetadata, SdkError};
 
 use crate::{
     api::{problem::shortened, status::Cause},
@@ -57,7 +57,9 @@ fn class_of(code: &str, status: u16) -> Class {
         _ if CAPACITY.contains(&code) => Class::Capacity,
         _ if QUOTA.contains(&code) => Class::Quota,
         _ if AUTH.contains(&code) => Class::Auth,
-        "RequestLimitExceeded" | "Throttling" | "ThrottlingException" => Class::Throttled,
+        "RequestLimitExceeded" | "RequestResourceCountExceeded" | "Throttling" | "ThrottlingException" => {
+            Class::Throttled
+        }
         "IdempotentParameterMismatch" | "IdempotentInstanceTerminated" => Class::TokenUsed,
         "InvalidInstanceID.NotFound" | "InvalidSpotInstanceRequestID.NotFound" => Class::NotFound,
         // With no code the answer may be a proxy's, which says nothing about what EC2 did.
@@ -82,6 +84,13 @@ fn failure(class: Class, code: &str, message: String) -> AwsFailure {
     AwsFailure { class, code: code.to_owned(), cause: Cause::new(reason, shortened(&redact(&message), 700)) }
 }
 
+/// Drops what differs on every call. The canonical string also repeats a session token.
+fn steady_part(words: &str) -> &str {
+    let end =
+        ["Encoded authorization failure", "The Canonical String"].iter().filter_map(|mark| words.find(mark)).min();
+    words[..end.unwrap_or(words.len())].trim_end().trim_end_matches('.')
+}
+
 pub fn not_leader(action: &str) -> AwsFailure {
     failure(Class::NotSent, "", format!("{action} was not sent, because this process has lost touch with its Lease"))
 }
@@ -90,25 +99,36 @@ pub fn classify<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: 
     if let SdkError::ServiceError(answer) = error {
         let (code, status) = (answer.err().code().unwrap_or_default(), answer.raw().status().as_u16());
         let words = answer.err().message().unwrap_or_default();
-        // The encoded part is long, and differs on every call.
-        let words = words.split(" Encoded authorization failure").next().unwrap_or(words).trim_end_matches('.');
+        let words = steady_part(words);
         let message =
             if code.is_empty() { format!("{action}: HTTP {status}") } else { format!("{action}: {code}: {words}") };
         return failure(class_of(code, status), code, message);
     }
     let causes = || std::iter::successors(error.source(), |cause: &&(dyn Error + 'static)| (*cause).source());
     if let Some(credentials) = causes().find(|cause| cause.is::<CredentialsError>()) {
-        return failure(Class::Auth, "", format!("cannot get AWS credentials: {}", error_chain(credentials)));
+        // An error of STS's prints with its request id, which would make every failure look new.
+        let why = match causes().find_map(|cause| cause.downcast_ref::<ErrorMetadata>()) {
+            Some(said) => format!("{}: {}", said.code().unwrap_or_default(), said.message().unwrap_or_default()),
+            None => error_chain(credentials),
+        };
+        return failure(Class::Auth, "", format!("cannot get AWS credentials: {}", steady_part(&why)));
     }
     let chain = error_chain(error);
-    // The HTTP client's error type is not exported. Should its words change, the outcome only counts as unknown.
-    let never_left = matches!(error, SdkError::ConstructionFailure(_)) || chain.contains("client error (Connect)");
+    // These errors' types are not exported. Should their words change, the outcome only counts as unknown.
+    let never_left = matches!(error, SdkError::ConstructionFailure(_))
+        || ["client error (Connect)", "resolution timed out"].iter().any(|words| chain.contains(words));
     failure(if never_left { Class::NotSent } else { Class::Unknown }, "", format!("{action}: {chain}"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_message_loses_what_changes_or_is_secret() {
+        assert_eq!(steady_part("Not authorized. Encoded authorization failure message: AbC"), "Not authorized");
+        assert_eq!(steady_part("Bad signature.\n\nThe Canonical String was x-amz-security-token:t"), "Bad signature");
+    }
 
     #[test]
     fn only_an_answer_from_ec2_counts_as_a_refusal() {

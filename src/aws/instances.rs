@@ -5,12 +5,13 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{Ec2, client::exactly, convert};
 use crate::{
-    api::{names::tag, object::TextMap},
+    api::{names::tag, object::TextMap, time::Time},
     plan::{
         failure::{AwsFailure, Class},
         instance::{Instance, State},
-        inventory::{Adjustment, Poll},
+        inventory::{Adjustment, Poll, VISIBILITY_LAG},
     },
+    process::now,
 };
 
 impl Ec2 {
@@ -49,7 +50,9 @@ impl Ec2 {
     /// The outcome for each id. One bad id fails a whole call, so a refused batch is halved until it is alone.
     pub async fn terminate(&self, ids: &[String]) -> Vec<(String, Result<State, AwsFailure>)> {
         let mut outcomes = Vec::new();
-        let mut batches = vec![ids];
+        let mut batches = Vec::from_iter(Some(ids).filter(|ids| !ids.is_empty()));
+        // Enough to find two bad ids. If every id is refused, halving would only spend the rate limit.
+        let mut splits_left = 16;
         while let Some(batch) = batches.pop() {
             match self
                 .call(
@@ -62,7 +65,8 @@ impl Ec2 {
                     let change = reply.terminating_instances().iter().find(|change| change.instance_id() == Some(id));
                     (id.clone(), Ok(convert::state(change.and_then(|change| change.current_state()))))
                 })),
-                Err(failure) if batch.len() > 1 && may_concern_one_instance(&failure) => {
+                Err(failure) if batch.len() > 1 && splits_left > 0 && may_concern_one_instance(&failure) => {
+                    splits_left -= 1;
                     let (first, second) = batch.split_at(batch.len() / 2);
                     batches.extend([first, second]);
                 }
@@ -72,12 +76,38 @@ impl Ec2 {
         outcomes
     }
 
-    pub async fn cancel_spot_request(&self, id: &str) -> Result<(), AwsFailure> {
+    /// Terminates instances that have no Machine to cancel their spot requests for them.
+    pub async fn discard(&self, instances: &[Instance]) -> Vec<(String, Result<State, AwsFailure>)> {
+        let (mut ids, mut outcomes) = (Vec::new(), Vec::new());
+        for instance in instances {
+            let cancelled = match &instance.spot_request {
+                Some(request) => self.cancel_spot_request(request, &instance.id, instance.launched_at).await,
+                None => Ok(()),
+            };
+            match cancelled {
+                Ok(()) => ids.push(instance.id.clone()),
+                Err(failure) => outcomes.push((instance.id.clone(), Err(failure))),
+            }
+        }
+        outcomes.extend(self.terminate(&ids).await);
+        outcomes
+    }
+
+    /// Also terminates whatever the request has launched in place of `instance`.
+    pub async fn cancel_spot_request(&self, id: &str, instance: &str, launched_at: Time) -> Result<(), AwsFailure> {
         let request = self.sdk.cancel_spot_instance_requests().spot_instance_request_ids(id);
         match self.call("CancelSpotInstanceRequests", request.send()).await {
-            Err(failure) if failure.class != Class::NotFound => Err(failure),
-            _ => Ok(()),
+            // A new request may simply not be visible yet.
+            Err(failure) if failure.class != Class::NotFound || now() < launched_at + VISIBILITY_LAG => {
+                return Err(failure);
+            }
+            _ => {}
         }
+        let launched = self.describe(exactly("spot-instance-request-id", [id])).await?.into_iter();
+        let is_successor =
+            |it: &Instance| it.spot_request.as_deref() == Some(id) && it.id != instance && !it.state.is_ending();
+        let successors: Vec<_> = launched.filter(is_successor).map(|it| it.id).collect();
+        self.terminate(&successors).await.into_iter().try_for_each(|(_, outcome)| outcome.map(drop))
     }
 
     async fn create_tags(&self, resources: Vec<String>, tags: &TextMap) -> Result<(), AwsFailure> {
@@ -89,10 +119,12 @@ impl Ec2 {
     }
 
     pub(super) async fn adjust(&self, instance: &Instance, adjustment: &Adjustment) -> Result<(), AwsFailure> {
+        let mut outcome = Ok(());
         if adjustment.disable_source_dest_check {
             let off = AttributeBooleanValue::builder().value(false).build();
             let request = self.sdk.modify_instance_attribute().instance_id(&instance.id).source_dest_check(off);
-            self.call("ModifyInstanceAttribute", request.send()).await?;
+            // EC2 refuses this for an instance with a second interface, which must not keep its tags from it.
+            outcome = self.call("ModifyInstanceAttribute", request.send()).await.map(drop);
         }
         self.create_tags(vec![instance.id.clone()], &adjustment.identity_tags).await?;
         let with_parts: Vec<_> = [&instance.id].into_iter().chain(&instance.parts).cloned().collect();
@@ -105,7 +137,7 @@ impl Ec2 {
             )
             .await?;
         }
-        self.create_tags(with_parts, &adjustment.set_tags).await
+        self.create_tags(with_parts, &adjustment.set_tags).await.and(outcome)
     }
 
     pub async fn console(&self, id: &str) -> Result<String, AwsFailure> {

@@ -30,11 +30,18 @@ pub struct Cache {
     wake: Arc<dyn Fn(Task) + Send + Sync>,
     /// Machines for which a write went unanswered, so that the cache may be behind us.
     pub(super) in_doubt: Mutex<BTreeSet<Key>>,
+    settling: tokio::sync::Mutex<()>,
 }
 
 impl Cache {
     pub fn new(http: Http, wake: Arc<dyn Fn(Task) + Send + Sync>) -> Self {
-        Self { http, snapshot: RwLock::default(), wake, in_doubt: Mutex::default() }
+        Self {
+            http,
+            snapshot: RwLock::default(),
+            wake,
+            in_doubt: Mutex::default(),
+            settling: tokio::sync::Mutex::default(),
+        }
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&Snapshot) -> T) -> T {
@@ -82,9 +89,14 @@ impl Cache {
 
     /// Finds out what became of unanswered writes. A pool must not count its Machines before that.
     pub async fn settle_doubts(&self) -> Result<(), ApiError> {
-        let keys: Vec<_> = self.in_doubt.lock().iter().cloned().collect();
-        self.refresh_machines(keys.clone()).await?;
-        self.in_doubt.lock().retain(|key| !keys.contains(key));
-        Ok(())
+        let _turn = self.settling.lock().await;
+        loop {
+            let keys: Vec<_> =
+                std::iter::from_fn(|| self.in_doubt.lock().pop_first()).take(4 * PARALLEL_REQUESTS).collect();
+            if keys.is_empty() {
+                return Ok(());
+            }
+            self.refresh_machines(keys.clone()).await.inspect_err(|_| self.in_doubt.lock().extend(keys))?;
+        }
     }
 }

@@ -10,7 +10,7 @@ use super::http::{ApiError, Http, core_kind, path};
 use crate::{
     api::{
         names::{annotation, taint},
-        node::{Node, Readiness},
+        node::Node,
         object::{Key, Kind, Meta, Wire},
         time::Time,
     },
@@ -68,9 +68,10 @@ pub async fn drain(http: &Http, node: &Node, began: Time) -> Result<DrainReport,
     let mut report = DrainReport::default();
     let mut to_evict = Vec::new();
     for pod in list.items.into_iter().map(decode) {
-        match treatment(&pod, node.readiness == Readiness::Unreachable, began, now()) {
+        match treatment(&pod, &node.readiness, began, now()) {
             Treatment::Evict => to_evict.push(pod),
             Treatment::Await => report.terminating.push(pod.key),
+            Treatment::Overdue => report.overdue.push(pod.key),
             Treatment::Ignore => {}
         }
     }

@@ -26,6 +26,8 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
+/// A watch is renewed this often, which bounds how long a dead one goes unnoticed.
+pub(super) const WATCH_SECONDS: u32 = 60;
 const MOST_IN_FLIGHT: usize = 32;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -49,6 +51,11 @@ impl ApiError {
     /// The object is not as the cache had it. That is routine, and a fresh look settles it.
     pub fn is_stale(&self) -> bool {
         matches!(self.code(), Some(404 | 409))
+    }
+
+    /// Whether the write may have been made all the same.
+    pub fn leaves_doubt(&self) -> bool {
+        matches!(self, Self::Unanswered(_)) || self.code().is_some_and(|code| code >= 500)
     }
 
     /// What to tell the admin, if trying again will not help.
@@ -91,6 +98,8 @@ pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow
     };
     // The library would repeat any request, an eviction that a budget refused too.
     config.default_retry = false;
+    // Longer than a watch lasts, so that only a dead connection meets it.
+    config.read_timeout = Some(Duration::from_secs(u64::from(WATCH_SECONDS) + 15));
     Ok(Client::try_from(config)?)
 }
 

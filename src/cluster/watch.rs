@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 use super::{
     cache::{Cache, WireOf},
     contact::Contact,
-    http::ApiError,
+    http::{ApiError, WATCH_SECONDS},
 };
 use crate::{
     api::{
@@ -90,7 +90,9 @@ impl Cache {
     /// Watches every `K`, or drover's Secrets of one role. `synced` fires when the first listing is whole.
     pub async fn watch<K: Wakes>(&self, secret_role: Option<&str>, contact: &Contact, synced: oneshot::Sender<()>) {
         let (api, label_selector) = self.api::<K>(secret_role);
-        let config = watcher::Config { label_selector, ..watcher::Config::default() }.page_size(PAGE_SIZE);
+        let config = watcher::Config { label_selector, ..watcher::Config::default() }
+            .page_size(PAGE_SIZE)
+            .timeout(WATCH_SECONDS);
         let mut events = pin!(watcher(api, config).default_backoff());
         let mut synced = Some(synced);
         // A listing is the truth about an object unless we have written that object since the listing began.
@@ -170,6 +172,10 @@ fn report<K: Object>(error: &watcher::Error, contact: &Contact) {
         Some(403) => "; apply manifests/rbac.yaml",
         _ => "",
     };
+    // A watch that is merely cut resumes where it was, and misses nothing.
+    if matches!(error, watcher::Error::WatchFailed(_)) {
+        return tracing::debug!(kind = K::KIND.name, "a watch was cut");
+    }
     contact.interrupt();
     let why = status.map_or_else(|| error.to_string(), |status| status.message.trim().to_owned());
     tracing::warn!(error = why, "cannot watch {} of {}{cure}", K::KIND.plural, K::KIND.api_version);

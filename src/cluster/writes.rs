@@ -30,7 +30,7 @@ impl Cache {
             Write::Machine(change) => {
                 let key = change.subject().meta.key.clone();
                 let outcome = self.make(change).await;
-                if outcome.as_ref().is_err_and(|error| error.code().is_none_or(|code| code >= 500)) {
+                if outcome.as_ref().is_err_and(ApiError::leaves_doubt) {
                     self.in_doubt.lock().insert(key);
                 }
                 outcome

@@ -31,7 +31,7 @@ use crate::{
 /// How long work in progress may take to finish at shutdown. A launch that is cut short is settled by the next leader.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// Returns after `shutdown`. Dropping it stops everything that it started.
+/// Returns after `shutdown`, or when the term cannot go on. Dropping it stops everything that it started.
 pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &Health, shutdown: &CancellationToken) {
     let term = CancellationToken::new();
     let _end_of_term = term.drop_guard_ref();
@@ -72,6 +72,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
         references: References::default(),
         launchers: launcher::Launchers::default(),
         shapes: capacity::Shapes::default(),
+        obstacles: pool::Obstacles::default(),
         cache,
         contact,
         events,
@@ -90,7 +91,12 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
         let shared = Arc::clone(&shared);
         loops.spawn(queue.work(move |task| reconcile(Arc::clone(&shared), task), shutdown.clone()));
     }
-    shutdown.cancelled().await;
+    tokio::select! {
+    () = shutdown.cancelled() => {}
+    // Each of these runs for the whole term, so one that ends has panicked. A new term starts them all afresh.
+    _ = background.join_next() => return tracing::error!("a background task has ended; starting over"),
+    () = term.cancelled() => return tracing::error!("an inventory's task has ended; starting over"),
+    }
     if timeout(GRACE, loops.join_all()).await.is_err() {
         tracing::warn!("stopping with work in progress; the next leader takes it up");
     }

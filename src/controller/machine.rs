@@ -6,6 +6,7 @@ use super::{Shared, queue::Outcome};
 use crate::{
     api::{
         machine::Machine,
+        node::Node,
         object::Key,
         status::Cause,
         time::{minutes, seconds},
@@ -29,6 +30,7 @@ const RETRY_ACCOUNT: Duration = seconds(10);
 enum News {
     None,
     Console,
+    Node,
     Drain(DrainReport),
     Obstacle(Cause, Option<ApiError>),
 }
@@ -50,7 +52,9 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
     let launch_problem = shared.launchers.problem(&first_seen);
 
     let mut news = News::None;
+    let mut has_read_node = false;
     loop {
+        has_read_node |= matches!(news, News::Node);
         let context = shared.context();
         let decided = shared.cache.read(|snapshot| {
             // If it now needs something else of the inventory, that change has queued it again.
@@ -62,6 +66,7 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
             let outside = Outside {
                 inventory: inventory.as_deref().map_err(|cause| *cause),
                 launch_problem: launch_problem.as_ref(),
+                has_read_node,
                 drain: if let News::Drain(report) = &news { Some(report) } else { None },
                 obstacle: if let News::Obstacle(cause, _) = &news { Some(cause) } else { None },
             };
@@ -107,10 +112,11 @@ async fn take(shared: &Shared, account: Option<&Arc<Account>>, steps: Vec<Step>)
         match (step, account) {
             (Step::Write(write), _) => shared.cache.apply(write).await?,
             (Step::Drain { node, began }, _) => news = News::Drain(drain(&shared.cache.http, &node, began).await?),
+            (Step::ReadNode(key), _) => news = shared.cache.refresh::<Node>(&key).await.map(|()| News::Node)?,
             // A decision asks nothing of EC2 without an inventory.
             (_, None) => break,
-            (Step::CancelSpotRequest(id), Some(account)) => {
-                if let Err(failure) = account.ec2.cancel_spot_request(&id).await {
+            (Step::CancelSpotRequest { request, instance, launched_at }, Some(account)) => {
+                if let Err(failure) = account.ec2.cancel_spot_request(&request, &instance, launched_at).await {
                     return Ok(News::Obstacle(failure.cause, None));
                 }
             }

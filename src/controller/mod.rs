@@ -64,6 +64,7 @@ struct Shared {
     events: Events,
     launchers: launcher::Launchers,
     shapes: capacity::Shapes,
+    obstacles: pool::Obstacles,
     wake: Arc<dyn Fn(Task) + Send + Sync>,
     /// Its times and the server's version are replaced on each use.
     context: Context,
@@ -99,14 +100,17 @@ pub async fn run(client: Client, settings: Settings, health: Arc<server::Health>
     let probe_http = Http::new(client.clone(), Fence::default());
     let terms = async {
         let Some(namespace) = &settings.lease_namespace else {
-            return leader::lead(
-                Http::new(client.clone(), Fence::unlimited()),
-                Fence::unlimited(),
-                &settings,
-                &health,
-                &shutdown,
-            )
-            .await;
+            while !shutdown.is_cancelled() {
+                leader::lead(
+                    Http::new(client.clone(), Fence::unlimited()),
+                    Fence::unlimited(),
+                    &settings,
+                    &health,
+                    &shutdown,
+                )
+                .await;
+            }
+            return;
         };
         let election = Election::new(client.clone(), namespace);
         while !shutdown.is_cancelled() {
@@ -116,7 +120,7 @@ pub async fn run(client: Client, settings: Settings, health: Arc<server::Health>
                 health.is_standing_by.store(false, Ordering::Relaxed);
                 tokio::select! {
                     () = leader::lead(Http::new(client.clone(), fence.clone()), fence.clone(), &settings, &health, &shutdown) => {}
-                    () = election.hold(&fence) => tracing::warn!("another process has taken the Lease"),
+                    () = election.hold(&fence) => tracing::warn!("lost the Lease"),
                 }
             }
             fence.revoke();

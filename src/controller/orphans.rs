@@ -11,7 +11,7 @@ use crate::{
         launch::record::{self, Record},
         orphans,
     },
-    process::metrics::METRICS,
+    process::{metrics::METRICS, now},
 };
 
 const PASS_EVERY: Duration = Duration::from_secs(15);
@@ -21,6 +21,7 @@ pub async fn watch(shared: Arc<Shared>) {
     loop {
         tokio::time::sleep(PASS_EVERY).await;
         let earlier: BTreeSet<String> = std::mem::take(&mut suspected);
+        open_accounts(&shared).await;
         let mut allowance = orphans::MOST_PER_PASS;
         for account in shared.accounts.sweep().await {
             let unwatched = account.inventory.lock().unwatched().cloned().collect();
@@ -28,7 +29,15 @@ pub async fn watch(shared: Arc<Shared>) {
                 shared.cache.read(|snapshot| orphans::find(snapshot, unwatched, &shared.context.cluster_uid));
             // Two accounts may see one instance. And one pass may catch an instance between its launch and its Machine.
             found.retain(|instance| suspected.insert(instance.id.clone()) && earlier.contains(&instance.id));
-            for instance in found.iter().filter(|instance| reported.insert(instance.id.clone())) {
+            // An idle account lists seldom, so what it has may be old.
+            let fresh: Vec<_> =
+                found.iter().map(|it| it.id.clone()).filter(|id| !reported.contains(id)).take(200).collect();
+            for instance in account.ec2.instances_by_id(&fresh).await.unwrap_or_default() {
+                if instance.state.is_ending() {
+                    account.update(|inventory| inventory.record(instance, now()));
+                    continue;
+                }
+                reported.insert(instance.id.clone());
                 let owner = instance.tag(tag::OWNER);
                 tracing::warn!(instance = instance.id, zone = instance.zone, owner, "no Machine claims this instance");
             }
@@ -41,6 +50,22 @@ pub async fn watch(shared: Arc<Shared>) {
         }
         reported.retain(|id| suspected.contains(id));
         METRICS.orphans.set(reported.len().try_into().unwrap_or(i64::MAX));
+    }
+}
+
+/// A pool that has no Machine at the moment may still have left an instance behind.
+async fn open_accounts(shared: &Shared) {
+    let mut specs = Vec::new();
+    shared.cache.read(|snapshot| {
+        // Reading referenced keys on every pass would cost more than it finds.
+        for spec in snapshot.sets.all().map(|set| &set.spec.template.spec.provider.account) {
+            if spec.references().next().is_none() && !specs.contains(spec) {
+                specs.push(spec.clone());
+            }
+        }
+    });
+    for spec in specs {
+        let _ = shared.account(&spec, None).await;
     }
 }
 
@@ -58,7 +83,7 @@ async fn terminate(
     if ids.is_empty() {
         return Ok(0);
     }
-    let live = account.ec2.instances_by_id(&ids).await?.into_iter().map(Arc::new).collect();
+    let mut live = account.ec2.instances_by_id(&ids).await?;
     // Records before Machines: an instance moves from the one to the other.
     let catch_up = async {
         cache.catch_up::<Record>(Some(record::ROLE)).await?;
@@ -67,17 +92,16 @@ async fn terminate(
     };
     catch_up.await.map_err(|error| Cause::new("", error))?;
     let ids = cache.read(|snapshot| {
-        orphans::to_terminate(snapshot, &orphans::find(snapshot, live, &context.cluster_uid), min_age, &context)
+        let still = orphans::find(snapshot, live.iter().cloned().map(Arc::new).collect(), &context.cluster_uid);
+        orphans::to_terminate(snapshot, &still, min_age, &context)
     });
-    if ids.is_empty() {
-        return Ok(0);
-    }
-    for (id, outcome) in account.ec2.terminate(&ids).await {
+    live.retain(|instance| ids.contains(&instance.id));
+    for (id, outcome) in account.ec2.discard(&live).await {
         match &outcome {
             Ok(_) => tracing::warn!(instance = id, "terminated an orphan"),
             Err(failure) => tracing::warn!(instance = id, error = %failure.cause, "cannot terminate an orphan"),
         }
-        account.inventory.lock().note_termination(&id, outcome.map_err(Into::into), context.now);
+        account.update(|inventory| inventory.note_termination(&id, outcome.map_err(Into::into), context.now));
     }
     Ok(ids.len().min(most))
 }

@@ -1,18 +1,30 @@
 //! The loop for MachineDeployments and lone MachineSets.
 
 use std::{
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 use super::{Shared, queue::Outcome};
 use crate::{
     api::{object::Key, status::Cause, time::seconds},
     cluster::http::ApiError,
-    plan::{Context, Recheck, pool::PoolPlan, snapshot::Snapshot, wake::Wakes},
+    plan::{
+        Context, Recheck,
+        pool::{Obstacle, PoolPlan},
+        snapshot::Snapshot,
+        wake::Wakes,
+    },
 };
 
-type Planner<K> = fn(&Snapshot, &Arc<K>, Option<&Cause>, &Context) -> PoolPlan;
+/// Remembered between passes, or a pool's status would flip between clean and refused, waking it each time.
+#[derive(Default)]
+pub struct Obstacles(Mutex<HashMap<(&'static str, Key), Cause>>);
+
+type Planner<K> = fn(&Snapshot, &Arc<K>, Option<&Obstacle>, &Context) -> PoolPlan;
 
 /// A change of the API server's version sends no event.
 const RESYNC: Duration = seconds(30);
@@ -20,23 +32,32 @@ const RESYNC: Duration = seconds(30);
 pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>) -> Outcome {
     shared.cache.settle_doubts().await?;
     let context = shared.context();
-    let decide = |obstacle: Option<&Cause>| {
+    let decide = |obstacle: Option<&Obstacle>| {
         shared.cache.read(|snapshot| {
             K::store(snapshot).get(key).map(|pool| (Arc::clone(pool), planner(snapshot, pool, obstacle, &context)))
         })
     };
     let began = Instant::now();
-    let Some((pool, plan)) = decide(None) else { return Ok(Recheck::default()) };
+    let id = (K::KIND.name, key.clone());
+    let standing = shared.obstacles.0.lock().remove(&id).map(|cause| Obstacle { cause, is_fresh: false });
+    let Some((pool, plan)) = decide(standing.as_ref()) else { return Ok(Recheck::default()) };
     // A plan costs in proportion to the pool, and each of its Machines wakes it. Resting keeps the total linear.
     let rest = (began.elapsed() * 20).clamp(Duration::from_millis(50), seconds(1));
 
     let mut recheck = plan.recheck;
     recheck.at(context.now + RESYNC);
     let outcome = carry_out(shared, &pool, plan).await;
-    if let Some(cause) = outcome.as_ref().err().and_then(ApiError::lasting_cause)
-        && let Some((pool, report)) = decide(Some(&cause))
-    {
-        carry_out(shared, &pool, report).await?;
+    match (&outcome, standing) {
+        (Ok(()), None) => {}
+        (Ok(()), Some(_)) => recheck.at(context.now),
+        (Err(error), standing) => {
+            if let Some(cause) = error.lasting_cause().or(standing.map(|it| it.cause)) {
+                shared.obstacles.0.lock().insert(id, cause.clone());
+                if let Some((pool, report)) = decide(Some(&Obstacle { cause, is_fresh: true })) {
+                    carry_out(shared, &pool, report).await?;
+                }
+            }
+        }
     }
     tokio::time::sleep(rest).await;
     outcome.map(|()| recheck)

@@ -60,6 +60,7 @@ pub struct Entry {
     pub adjustment_failure: Option<Cause>,
     /// No adjustment is made before this: after one that failed, or while reads may not show one that worked.
     pub adjust_after: Time,
+    termination_attempts: u32,
     watchers: BTreeSet<Key>,
     /// When its state last changed, or it was first asked about.
     moved_at: Time,
@@ -211,7 +212,7 @@ impl Inventory {
             return Err(self.poll_after);
         }
         let is_first_search = self.searches.values().any(|search| search.found.is_none() && search.fruitless.is_none());
-        let interval = match (is_first_search, self.entries.is_empty() && self.is_idle()) {
+        let interval = match (is_first_search, self.is_idle()) {
             (true, _) => seconds(1),
             (_, true) => IDLE_LISTING_INTERVAL,
             _ => LISTING_INTERVAL,
@@ -296,6 +297,7 @@ impl Inventory {
     }
 
     /// Takes in one sighting, from a poll or from the reply to a launch.
+    #[must_use = "these Machines must be woken"]
     pub fn record(&mut self, mut instance: Instance, at: Time) -> BTreeSet<Key> {
         let entry = self.entry_mut(&instance.id, at);
         // Reads lag, but an instance that has begun to end does not come back.
@@ -349,14 +351,16 @@ impl Inventory {
         self.terminations.remove(id);
         self.adjustments.remove(id);
         let Some(entry) = self.entries.get_mut(id) else { return BTreeSet::new() };
-        entry.termination_failure = outcome.clone().err().map(|cause| (cause, now + seconds(10)));
+        entry.termination_attempts += 1;
+        let pause = doubling(seconds(5), minutes(2), entry.termination_attempts);
+        entry.termination_failure = outcome.clone().err().map(|cause| (cause, now + pause));
         let watchers = entry.watchers.clone();
         if let (Ok(state), Some(known)) = (outcome, entry.instance()) {
             let instance = Instance {
                 state: if state.is_ending() { state } else { State::ShuttingDown },
                 ..Instance::clone(known)
             };
-            self.record(instance, now);
+            _ = self.record(instance, now);
         }
         watchers
     }

@@ -27,14 +27,18 @@ impl Offering {
     }
 }
 
-/// The offerings that failed lately, for all the pools of an account.
-#[derive(Clone, Debug, Default)]
+/// The offerings that failed lately.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Avoided(BTreeMap<Offering, (Time, Cause)>);
 
 impl Avoided {
     pub fn add(&mut self, offering: Offering, cause: Cause, now: Time) {
         self.0.retain(|_, (failed_at, _)| now < *failed_at + AVOID_FOR);
         self.0.insert(offering, (now, cause));
+    }
+
+    pub fn with(&self, other: &Self) -> Self {
+        Self(self.0.clone().into_iter().chain(other.0.clone()).collect())
     }
 
     fn failure(&self, offering: &Offering, now: Time) -> Option<&(Time, Cause)> {

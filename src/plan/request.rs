@@ -49,6 +49,17 @@ pub struct LaunchRequest {
     pub userdata: Sensitive,
 }
 
+impl LaunchRequest {
+    /// The values that the spec's reader lets through whatever they are.
+    pub fn free_text(&self) -> impl Iterator<Item = &String> {
+        let of_volumes = self.volumes.iter().flat_map(|volume| match &volume.disk {
+            Disk::Ebs(ebs) => [Some(&volume.device), ebs.kms_key.as_ref()],
+            Disk::InstanceStore(name) => [Some(&volume.device), Some(name)],
+        });
+        self.profile.iter().chain(&self.key_name).chain(of_volumes.flatten())
+    }
+}
+
 /// One kind of node, with its references read.
 pub struct Blueprint<'a> {
     pub spec: &'a NodeSpec,

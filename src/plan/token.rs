@@ -84,7 +84,8 @@ impl Indexed for Token {}
 pub fn decide(snapshot: &Snapshot, token: &Arc<Token>, now: Time) -> (Option<Write>, Recheck) {
     let mut recheck = Recheck::default();
     let index = Index::Token(token.id().to_owned());
-    let is_needed = snapshot.records.by(&index).next().is_some()
+    let mut launches = snapshot.records.by(&index).flat_map(|record| &record.launches);
+    let is_needed = launches.any(|launch| launch.token_id == token.id() && launch.is_wanted(snapshot))
         || snapshot.machines.by(&index).any(|machine| machine.awaits_join());
     let write = if is_needed {
         let renew_at = Time(token.expires.0.saturating_sub_unsigned(LIFETIME.as_secs() / 2));

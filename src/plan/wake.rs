@@ -83,12 +83,22 @@ impl Wakes for MachineSet {
 impl Wakes for Machine {
     fn concerned(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
         let mut tasks = adopters(snapshot, changed);
+        // The launcher's own verdict, written to a thousand Machines, must not wake it a thousand times.
+        let is_status_only = changed.before.as_ref().zip(changed.after.as_ref()).is_some_and(|(before, after)| {
+            let meta = Meta { generation: before.meta.generation, ..after.meta.clone() };
+            before.instance_id().is_none()
+                && before.meta == meta
+                && before.spec == after.spec
+                && before.status.pool == after.status.pool
+                && before.awaits_launch() == after.awaits_launch()
+        });
         for machine in changed.versions() {
             tasks.extend(machine_and_pool(snapshot, machine));
             match machine.instance_id() {
                 Some(id) => {
                     tasks.extend(snapshot.machines_with_instance(id).map(|it| Task::Machine(it.meta.key.clone())))
                 }
+                None if is_status_only => {}
                 None => tasks.push(Task::Launcher(machine.launch_owner().to_owned())),
             }
         }

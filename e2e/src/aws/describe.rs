@@ -15,7 +15,7 @@ use crate::cluster::Object;
 const CONSOLE_BYTES: usize = 64 * 1024;
 
 /// Filters that compare one field of the description.
-const FIELDS: [(&str, &str); 9] = [
+const FIELDS: [(&str, &str); 10] = [
     ("instance-id", "/instanceId"),
     ("client-token", "/clientToken"),
     ("private-ip-address", "/privateIpAddress"),
@@ -25,6 +25,7 @@ const FIELDS: [(&str, &str); 9] = [
     ("image-id", "/imageId"),
     ("instance-type", "/instanceType"),
     ("instance-lifecycle", "/instanceLifecycle"),
+    ("spot-instance-request-id", "/spotInstanceRequestId"),
 ];
 
 type Reader = Box<dyn Fn(&Instance, State) -> Vec<&str>>;

@@ -114,7 +114,7 @@ async fn write_down(
             Demand { spec: &provider.instance, subnets: &site.subnets, waiting: &waiting, placed: &placed, final_size };
         let batch = placement::next_batch(
             &demand,
-            &account.inventory.lock().avoided,
+            &memory.launcher.avoided(&account.inventory.lock().avoided),
             shared.settings.launch_batch_size,
             context.now,
         )?;

@@ -83,7 +83,11 @@ async fn settle(
                 progress.announced();
             }
             Step::Send => {
-                let outcome = account.ec2.run_instances(&launch).await;
+                let outcome = account
+                    .ec2
+                    .run_instances(&launch)
+                    .await
+                    .map_err(|failure| cache.read(|it| launch.without_secrets(it, failure)));
                 match &outcome {
                     Ok(instances) => launched(shared, owner, account, &launch, instances),
                     Err(failure) => tracing::warn!(launch = client_token, error = %failure.cause, "launch failed"),
@@ -96,15 +100,16 @@ async fn settle(
                 context.now,
             ),
             Step::Write(writes) => cache.apply_all(writes).await?,
-            Step::Terminate(ids) => {
+            Step::Terminate(strays) => {
+                let ids = strays.iter().map(|instance| &instance.id);
                 tracing::info!(
                     launch = client_token,
-                    instances = listed(&ids),
+                    instances = listed(ids),
                     "terminating instances that no Machine takes"
                 );
-                for (id, outcome) in account.ec2.terminate(&ids).await {
+                for (id, outcome) in account.ec2.discard(&strays).await {
                     match outcome {
-                        Ok(_) => progress.terminated(vec![id]),
+                        Ok(_) => progress.terminated(id),
                         Err(failure) => progress.failed(failure.cause, now()),
                     }
                 }
@@ -124,11 +129,7 @@ async fn settle(
 }
 
 fn launched(shared: &Shared, owner: &str, account: &Account, launch: &Launch, instances: &[Instance]) {
-    let mut inventory = account.inventory.lock();
-    for instance in instances {
-        inventory.record(instance.clone(), now());
-    }
-    drop(inventory);
+    account.update(|inventory| instances.iter().flat_map(|it| inventory.record(it.clone(), now())).collect());
     let request = &launch.request;
     let (count, ids) = (counted(instances.len(), "instance"), listed(instances.iter().map(|instance| &instance.id)));
     let message = format!("launched {count} of type {} in {}: {ids}", request.instance_type, request.zone);

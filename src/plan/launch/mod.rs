@@ -2,6 +2,8 @@
 
 pub mod record;
 pub mod settle;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -101,6 +103,8 @@ pub struct Launcher {
     /// By client token.
     pub progress: BTreeMap<String, Progress>,
     holds: Vec<Hold>,
+    /// Offerings that failed for this owner's own request, as with a spot price that is too low.
+    avoided: Avoided,
 }
 
 impl Launcher {
@@ -159,6 +163,11 @@ impl Launcher {
         until
     }
 
+    /// What this owner should not try now, given what the whole account should not.
+    pub fn avoided(&self, by_account: &Avoided) -> Avoided {
+        by_account.with(&self.avoided)
+    }
+
     pub fn hold_for_capacity(&mut self, sample: &Arc<Machine>, exhausted: Exhausted) {
         self.replace_hold(Hold {
             sample: Arc::clone(sample),
@@ -186,6 +195,7 @@ impl Launcher {
         if matches!(refusal.class, Class::Capacity | Class::Quota) {
             let request = &launch.request;
             let (subnet, instance_type) = (request.subnet.clone(), request.instance_type.clone());
+            let avoided = if refusal.code.starts_with("Insufficient") { avoided } else { &mut self.avoided };
             avoided.add(Offering { subnet, instance_type, spot: request.spot.is_some() }, refusal.cause.clone(), now);
         } else {
             self.hold(sample, refusal.cause.clone(), now);

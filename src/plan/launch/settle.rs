@@ -8,6 +8,7 @@ use std::{
 use super::record::{Claim, Launch, Record};
 use crate::{
     api::{
+        config_var::SourceKind,
         machine::Machine,
         names::tag,
         status::Cause,
@@ -37,7 +38,7 @@ pub enum Step {
     /// Make these writes, in any order.
     Write(Vec<Write>),
     /// Terminate these instances, then call [`Progress::terminated`].
-    Terminate(Vec<String>),
+    Terminate(Vec<Instance>),
     /// Make these writes, in order. The launch is then over.
     Close(Vec<Write>),
     Wait(Time),
@@ -55,8 +56,9 @@ pub struct Progress {
     is_verified: bool,
     has_looked: bool,
     may_not_resend: bool,
-    /// By launch index.
-    found: BTreeMap<usize, Instance>,
+    unanswered: u32,
+    /// By id.
+    found: BTreeMap<String, Instance>,
     /// `found` has every instance that the launch made.
     is_complete: bool,
     terminated: BTreeSet<String>,
@@ -115,11 +117,16 @@ impl Progress {
         if !self.is_verified {
             return Step::Verify;
         }
-        if self.may_not_resend || launch.machines.iter().any(|claim| has_other_instance(snapshot, launch, claim)) {
+        // A repeat is the quickest way to learn the outcome, but one that goes unanswered starts the doubt afresh.
+        let is_wanted = launch.is_wanted(snapshot);
+        if self.may_not_resend
+            || (!is_wanted && self.unanswered > 1)
+            || launch.machines.iter().any(|claim| may_have_had_other_instance(snapshot, launch, claim))
+        {
             self.pause(context.now);
             return Step::Wait(self.next_try);
         }
-        if token.is_none() {
+        if token.is_none() && is_wanted {
             return Step::Write(vec![write::create(Token::for_launch(launch, context.now))]);
         }
         match record.announce_send(&launch.client_token).filter(|_| !self.is_announced) {
@@ -132,19 +139,28 @@ impl Progress {
     fn place_instances(&self, snapshot: &Snapshot, launch: &Launch, now: Time) -> Option<Step> {
         let mut binds = Vec::new();
         let mut strays = Vec::new();
-        for (index, instance) in &self.found {
+        let is_free = |machine: &&Arc<Machine>| machine.provider_id.is_none() && machine.instance_id().is_none();
+        let mut free: Vec<_> = launch.machines.iter().map(|claim| claimed(snapshot, claim).filter(is_free)).collect();
+        // EC2 numbers a launch's instances. Should it ever repeat a number, any free Machine will do.
+        let indexes: BTreeSet<_> = self.instances().map(|instance| instance.launch_index).collect();
+        let is_numbered = indexes.len() == self.found.len();
+        for instance in self.instances() {
             if snapshot.machines_with_instance(&instance.id).next().is_some() {
                 continue;
             }
-            let taker = launch.machines.get(*index).and_then(|claim| claimed(snapshot, claim));
-            match taker.filter(|machine| machine.provider_id.is_none() && machine.instance_id().is_none()) {
+            let taker = if is_numbered {
+                free.get_mut(instance.launch_index).and_then(Option::take)
+            } else {
+                free.iter_mut().find_map(Option::take)
+            };
+            match taker {
                 Some(machine) => {
                     binds.extend(write::update(machine, binding::launched(machine, instance, launch, now)))
                 }
                 None if instance.state.is_ending() || self.terminated.contains(&instance.id) => {}
                 // It has joined, so its Machine was lost, as in a restore. The orphan check reports it.
                 None if snapshot.nodes_with_instance(&instance.id).next().is_some() => {}
-                None => strays.push(instance.id.clone()),
+                None => strays.push(instance.clone()),
             }
         }
         match (binds.is_empty(), strays.is_empty()) {
@@ -170,13 +186,13 @@ impl Progress {
         let failure = match outcome {
             Ok(instances) => {
                 (self.is_certain, self.is_complete, self.cause) = (false, true, None);
-                return self.found.extend(instances.into_iter().map(|instance| (instance.launch_index, instance)));
+                return self.found.extend(instances.into_iter().map(|instance| (instance.id.clone(), instance)));
             }
             Err(failure) => failure,
         };
         self.cause = Some(failure.cause.clone());
         match failure.class {
-            Class::Unknown => (self.is_certain, self.looked) = (false, None),
+            Class::Unknown => (self.is_certain, self.looked, self.unanswered) = (false, None, self.unanswered + 1),
             Class::TokenUsed => (self.is_certain, self.may_not_resend) = (false, true),
             Class::Throttled => self.cause = self.cause.take().filter(|_| self.failures >= 3),
             _ if self.is_certain => return self.refusal = Some(failure),
@@ -193,7 +209,7 @@ impl Progress {
     pub fn looked_up(&mut self, outcome: Result<Vec<Instance>, AwsFailure>, wanted: usize, began: Time) {
         match outcome {
             Ok(instances) => {
-                self.found.extend(instances.into_iter().map(|instance| (instance.launch_index, instance)));
+                self.found.extend(instances.into_iter().map(|instance| (instance.id.clone(), instance)));
                 // Reads lag, so fewer instances than were asked for may not be all there are.
                 self.is_complete = self.found.len() >= wanted;
                 self.looked = Some((self.looked.map_or(began, |(first, _)| first), began));
@@ -203,8 +219,8 @@ impl Progress {
         }
     }
 
-    pub fn terminated(&mut self, ids: Vec<String>) {
-        self.terminated.extend(ids);
+    pub fn terminated(&mut self, id: String) {
+        self.terminated.insert(id);
     }
 
     /// A step failed in a way that changes nothing about the launch.
@@ -220,6 +236,27 @@ impl Progress {
     }
 }
 
+impl Launch {
+    /// EC2 quotes a value that it refuses, and a spec may have taken that value from a Secret.
+    pub fn without_secrets(&self, snapshot: &Snapshot, mut failure: AwsFailure) -> AwsFailure {
+        let machines = self.machines.iter().filter_map(|claim| claimed(snapshot, claim));
+        if machines.flat_map(|machine| &machine.spec.references).any(|it| it.kind == SourceKind::Secret) {
+            for text in self.request.free_text().filter(|text| !text.is_empty()) {
+                failure.cause.message = failure.cause.message.replace(text, "<hidden>");
+            }
+        }
+        failure
+    }
+
+    /// Whether any of its Machines would still use an instance.
+    pub fn is_wanted(&self, snapshot: &Snapshot) -> bool {
+        self.machines
+            .iter()
+            .filter_map(|claim| claimed(snapshot, claim))
+            .any(|it| it.awaits_launch() || it.awaits_join())
+    }
+}
+
 fn claimed<'a>(snapshot: &'a Snapshot, claim: &Claim) -> Option<&'a Arc<Machine>> {
     snapshot.machines.get(&claim.key).filter(|machine| machine.meta.uid == claim.uid)
 }
@@ -229,8 +266,9 @@ fn still_waits(snapshot: &Snapshot, record: &Record, claim: &Claim) -> bool {
         .is_some_and(|machine| machine.awaits_launch() && machine.launch_owner() == record.owner_uid())
 }
 
-fn has_other_instance(snapshot: &Snapshot, launch: &Launch, claim: &Claim) -> bool {
-    claimed(snapshot, claim).is_some_and(|machine| {
+/// A Machine that has gone may have had one.
+fn may_have_had_other_instance(snapshot: &Snapshot, launch: &Launch, claim: &Claim) -> bool {
+    claimed(snapshot, claim).is_none_or(|machine| {
         let bound_by = machine.status.instance.as_ref().and_then(|instance| instance.launch.as_ref());
         machine.instance_id().is_some() && bound_by != Some(&launch.client_token)
     })

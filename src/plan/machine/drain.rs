@@ -1,9 +1,16 @@
 //! Which pods a drain evicts and which it waits for.
 
 use crate::{
-    api::{object::Key, status::Cause, time::Time},
+    api::{
+        node::Readiness,
+        object::Key,
+        status::Cause,
+        time::{Time, minutes},
+    },
     plan::{counted, reason},
 };
+
+const OVERDUE_AFTER: std::time::Duration = minutes(3);
 
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
@@ -23,20 +30,24 @@ pub struct Pod {
 pub enum Treatment {
     Evict,
     Await,
+    /// Awaited, and worth an admin's look.
+    Overdue,
     Ignore,
 }
 
-pub fn treatment(pod: &Pod, node_is_unreachable: bool, drain_began: Time, now: Time) -> Treatment {
+pub fn treatment(pod: &Pod, node: &Readiness, drain_began: Time, now: Time) -> Treatment {
     // Evicting such a pod's successors would never end.
     let came_back = pod.tolerates_cordon && pod.created > drain_began;
     match pod.deleted {
-        _ if pod.belongs_to_node || came_back => Treatment::Ignore,
+        _ if pod.belongs_to_node || pod.is_finished || came_back => Treatment::Ignore,
         // No kubelet will ever confirm it.
-        Some(grace_ends) if node_is_unreachable && now >= grace_ends => Treatment::Ignore,
-        // An evicted pod finishes a moment before its kubelet removes it. Without the kubelet, that takes a minute.
-        Some(grace_ends) if pod.is_finished && now >= grace_ends => Treatment::Ignore,
+        Some(grace_ends) if *node == Readiness::Unreachable && now >= grace_ends => Treatment::Ignore,
+        Some(grace_ends) if now >= grace_ends + OVERDUE_AFTER => match node {
+            Readiness::Ready => Treatment::Overdue,
+            // The kubelet still reports, but its runtime may be dead.
+            _ => Treatment::Ignore,
+        },
         Some(_) => Treatment::Await,
-        None if pod.is_finished => Treatment::Ignore,
         None => Treatment::Evict,
     }
 }
@@ -45,6 +56,7 @@ pub fn treatment(pod: &Pod, node_is_unreachable: bool, drain_began: Time, now: T
 #[derive(Clone, Debug, Default)]
 pub struct DrainReport {
     pub terminating: Vec<Key>,
+    pub overdue: Vec<Key>,
     /// Each with the API server's reason.
     pub refused: Vec<(Key, String)>,
 }
@@ -58,6 +70,13 @@ impl DrainReport {
         if let Some((pod, why)) = self.refused.iter().min() {
             let message = format!("cannot evict pod {pod}{} from Node {node}: {why}", others(self.refused.len()));
             return Some(Cause::new("DrainBlocked", message));
+        }
+        if let Some(pod) = self.overdue.iter().min() {
+            let message = format!(
+                "pod {pod}{} on Node {node} has outlived its grace period; check its finalizers",
+                others(self.overdue.len())
+            );
+            return Some(Cause::new("PodStuck", message));
         }
         let pod = self.terminating.iter().min()?;
         let message = format!("waiting for pod {pod}{} to leave Node {node}", others(self.terminating.len()));

@@ -54,6 +54,9 @@ impl Pass<'_> {
         if read_at.is_none_or(is_stale) {
             return self.plan.steps.push(Step::ReadConsole(id.to_owned()));
         }
+        if passed_deadline.is_some() && !self.is_sure_of_node() {
+            return;
+        }
         let finding = known_cause.or_else(|| entry.console.as_ref()?.1.clone());
         let cause = finding.unwrap_or_else(|| {
             Cause::new("NodeLate", "its console shows nothing; check the image and the subnet's route out")

@@ -52,13 +52,19 @@ impl Pass<'_> {
     fn take_down(&mut self, id: &str) {
         let fate = self.fate(id);
         match &fate {
-            Fate::NotOurs(_) => return self.release(false),
+            Fate::NotOurs(cause) => {
+                self.plan.notes.push(Note::Warning(Cause::new(
+                    &cause.reason,
+                    format!("left instance {id} as it is, since it is not this Machine's"),
+                )));
+                return self.release(false);
+            }
             Fate::Exists(instance) if self.machine.status.instance.is_none() => {
                 return binding::adopt(&mut self.machine, instance, self.context.now);
             }
             _ => {}
         }
-        if self.is_held_by(&annotation::PRE_DRAIN_HOOKS) {
+        if self.is_held_by(&annotation::PRE_DRAIN_HOOKS) || !self.is_sure_of_node() {
             return;
         }
         if let Some(node) = self.node.filter(|_| !self.is_off(id, &fate))
@@ -148,7 +154,9 @@ impl Pass<'_> {
             DrainTimeout::Never => None,
             DrainTimeout::After(timeout) => Some(timeout),
         };
-        if let Some(timeout) = timeout.filter(|timeout| self.plan.recheck.reached(began + *timeout, now)) {
+        if let Some(timeout) =
+            timeout.filter(|timeout| self.plan.recheck.reached(began.max(self.context.watching_since) + *timeout, now))
+        {
             let cause = Cause::new("DrainTimedOut", format!("gave up after {}: {cause}", spelled(timeout)));
             self.plan.notes.push(Note::Warning(cause.clone()));
             self.set(condition::DRAINED, true, cause);
@@ -178,7 +186,10 @@ impl Pass<'_> {
 
     fn release(&mut self, delete_node: bool) {
         self.write(self.node.filter(|_| delete_node).map(write::delete));
-        self.machine.meta.finalizers.retain(|name| name != finalizer::INSTANCE && name != finalizer::NODE);
+        self.machine
+            .meta
+            .finalizers
+            .retain(|name| ![finalizer::INSTANCE, finalizer::NODE, finalizer::SUBSCRIPTION].contains(&name.as_str()));
         // Only seen if somebody else's finalizer keeps the Machine.
         self.set(condition::TERMINATED, true, Cause::new("Released", ""));
     }

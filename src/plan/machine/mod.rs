@@ -1,6 +1,8 @@
 //! The life of one Machine, from waiting for its instance to releasing its finalizers.
 
 pub mod binding;
+#[cfg(test)]
+mod doubt_tests;
 pub mod drain;
 mod joining;
 mod leaving;
@@ -15,7 +17,7 @@ use super::{
     Context, Note, Recheck,
     instance::{Instance, State},
     inventory::{Adjustment, Entry, Interest, Inventory, Sighting, VISIBILITY_LAG},
-    reason,
+    listed, reason,
     snapshot::Snapshot,
     write::{self, Write},
 };
@@ -23,6 +25,7 @@ use crate::api::{
     machine::Machine,
     names::{finalizer, tag},
     node::Node,
+    object::Key,
     status::{Cause, condition, phase},
     time::{Time, minutes},
 };
@@ -39,6 +42,8 @@ pub struct Outside<'a> {
     pub launch_problem: Option<&'a Cause>,
     /// The result of the [`Step::Drain`] that was just taken.
     pub drain: Option<&'a DrainReport>,
+    /// Whether a [`Step::ReadNode`] has just been taken.
+    pub has_read_node: bool,
     /// Why the step that was just taken failed. The decision then only reports that.
     pub obstacle: Option<&'a Cause>,
 }
@@ -51,7 +56,13 @@ pub enum Step {
         node: Arc<Node>,
         began: Time,
     },
-    CancelSpotRequest(String),
+    /// Read this Node from the API server into the snapshot, then decide again.
+    ReadNode(Key),
+    CancelSpotRequest {
+        request: String,
+        instance: String,
+        launched_at: Time,
+    },
     /// Read the instance's console into the inventory, then decide again.
     ReadConsole(String),
     // The rest are requests to the inventory, which batches and paces them.
@@ -128,6 +139,14 @@ pub fn decide(snapshot: &Snapshot, machine: &Arc<Machine>, outside: Outside, con
 
 /// What a Machine is waiting for, as its conditions tell it.
 pub fn waiting_for(machine: &Machine) -> Option<Cause> {
+    if machine.is_released() {
+        let others =
+            machine.meta.finalizers.iter().filter(|name| *name != finalizer::NODE && *name != finalizer::FOREGROUND);
+        let message = Some(listed(others))
+            .filter(|names| !names.is_empty())
+            .map(|names| format!("kept by the finalizer {names}"));
+        return message.map(|message| Cause::new("FinalizerPending", message));
+    }
     let kinds: &[&str] = match machine.meta.deleted {
         Some(_) => &[condition::TERMINATED],
         None => &[condition::LAUNCHED, condition::READY],
@@ -211,6 +230,15 @@ impl<'a> Pass<'a> {
         self.outside.inventory.map_or_else(|cause| Some(cause.clone()), |inventory| inventory.trouble.clone())
     }
 
+    /// Whether `node` can be relied on. The cache may lack a Node that has registered, so having none takes a live read.
+    fn is_sure_of_node(&mut self) -> bool {
+        let expected = self.machine.status.instance.as_ref().map(|instance| instance.node_name.as_str());
+        let name = self.machine.node_name().or(expected).filter(|name| !name.is_empty());
+        let unread = name.filter(|_| self.node.is_none() && !self.outside.has_read_node).map(|name| Key::new("", name));
+        self.plan.steps.extend(unread.clone().map(Step::ReadNode));
+        unread.is_none()
+    }
+
     fn has_ready_node(&self) -> bool {
         self.node.is_some_and(|node| node.is_ready())
     }
@@ -250,7 +278,8 @@ impl<'a> Pass<'a> {
             Some(uid) => uid == self.context.cluster_uid,
             None => {
                 let was_launched_here = self.machine.status.instance.as_ref().is_some_and(|it| it.launch.is_some());
-                was_launched_here || instance.tag(tag::MACHINE_UID) == Some(&self.machine.meta.uid)
+                was_launched_here
+                    || sought_uids(&self.machine).iter().any(|uid| instance.tag(tag::MACHINE_UID) == Some(uid))
             }
         };
         is_marked || self.has_ready_node()
@@ -287,8 +316,15 @@ impl<'a> Pass<'a> {
 
     /// Cancels a persistent spot request, which would otherwise launch another instance.
     fn cancel_spot_request(&mut self) {
-        let request = self.machine.status.instance.as_mut().and_then(|instance| instance.spot_request.take());
-        self.plan.steps.extend(request.map(Step::CancelSpotRequest));
+        if let Some(status) = &mut self.machine.status.instance
+            && let Some(request) = status.spot_request.take()
+        {
+            self.plan.steps.push(Step::CancelSpotRequest {
+                request,
+                instance: status.id.clone(),
+                launched_at: status.launched_at,
+            });
+        }
     }
 }
 

@@ -51,15 +51,18 @@ pub fn set_template(deployment: &MachineDeployment, hash: Option<&String>) -> Te
     Template { labels, annotations: template.annotations.clone(), spec: template.spec.for_child() }
 }
 
+/// The names that a set for the deployment's template may have, each with its hash label.
+pub fn set_keys(deployment: &MachineDeployment) -> impl Iterator<Item = (Key, String)> {
+    let fingerprint = deployment.spec.template.fingerprint();
+    (0..).map(move |number| {
+        let [a, b, c, d, rest @ ..] = digest(&fingerprint, number);
+        (child_key(&deployment.meta.key, &rest[..10]), u32::from_be_bytes([a, b, c, d]).to_string())
+    })
+}
+
 /// An empty set for the deployment's template. `newest` is the set that it follows.
 pub fn new_set(snapshot: &Snapshot, deployment: &MachineDeployment, newest: Option<&MachineSet>) -> Option<MachineSet> {
-    let fingerprint = deployment.spec.template.fingerprint();
-    let candidates = (0..).map(|number| digest(&fingerprint, number));
-    let (key, digest) = candidates
-        .map(|it| (child_key(&deployment.meta.key, &it[4..14]), it))
-        .find(|(key, _)| snapshot.sets.get(key).is_none())?;
-    let hash = u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]]).to_string();
-
+    let (key, hash) = set_keys(deployment).find(|(key, _)| snapshot.sets.get(key).is_none())?;
     let template = set_template(deployment, Some(&hash));
     let mut selector = deployment.spec.selector.clone();
     selector.match_labels.get_or_insert_default().insert(label::TEMPLATE_HASH.to_owned(), hash);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Course, Pool, PoolPlan, children, healing, invalid, is_on_its_way,
+    Course, Obstacle, Pool, PoolPlan, children, healing, invalid, is_on_its_way,
     report::{self, Counts, Report},
 };
 use crate::{
@@ -18,11 +18,10 @@ use crate::{
     plan::{Context, Note, reason, skew, snapshot::Snapshot, store::Index, write},
 };
 
-/// With an `obstacle`, which is why the last plan could not be carried out, the plan only reports.
 pub fn plan(
     snapshot: &Snapshot,
     deployment: &Arc<MachineDeployment>,
-    obstacle: Option<&Cause>,
+    obstacle: Option<&Obstacle>,
     context: &Context,
 ) -> PoolPlan {
     let spec = &deployment.spec;
@@ -33,12 +32,14 @@ pub fn plan(
     let current = sets.iter().rposition(|set| is_current(deployment, set));
 
     let too_new = || skew::obstacle(&spec.template.spec, spec.policy.allow_newer_kubelet, &context.server);
-    let hold = invalid(spec).or_else(too_new);
+    let hold =
+        invalid(spec).or_else(too_new).or_else(|| altered(deployment, sets[newest.filter(|_| current.is_none())?]));
     let is_rolling = hold.is_none() && !deployment.paused;
     // While a set is letting go of its Machines they are in no set, and would be made again.
     let is_orphaning = sets.iter().any(|set| set.meta.deleted.is_some() && set.meta.has_finalizer("orphan"));
     let is_unreadable = spec.is_unreadable || sets.iter().any(|set| set.spec.is_unreadable);
-    let may_act = obstacle.is_none() && deployment.meta.deleted.is_none() && !is_unreadable && !is_orphaning;
+    let may_act =
+        obstacle.is_none_or(|it| !it.is_fresh) && deployment.meta.deleted.is_none() && !is_unreadable && !is_orphaning;
     if may_act && let Some(plan) = prepare(snapshot, deployment, &sets, is_rolling && current.is_none()) {
         return plan;
     }
@@ -71,7 +72,7 @@ pub fn plan(
             Some(Cause::new(reason::INVALID_SPEC, format!("MachineSet {}: {}", set.meta.name(), invalid(&set.spec)?)))
         })
     };
-    let obstacle = obstacle.cloned().or(hold).or_else(of_set);
+    let obstacle = obstacle.map(|it| it.cause.clone()).or(hold).or_else(of_set);
     let is_complete = report_on_deployment(&mut pool, &mut edited, current, obstacle);
 
     let surplus =
@@ -85,6 +86,19 @@ fn is_current(deployment: &MachineDeployment, set: &MachineSet) -> bool {
     let (wanted, has) = (&deployment.spec.template, &set.spec.template);
     set.meta.deleted.is_none()
         && if deployment.spec.policy.in_place { wanted.launches_like(has) } else { wanted.means_the_same_as(has) }
+}
+
+/// Whether the set was made for this very template and stored as something else. Another would fare no better.
+fn altered(deployment: &MachineDeployment, newest: &MachineSet) -> Option<Cause> {
+    let was_made_for_it = children::set_keys(deployment).take(8).any(|(key, _)| key == newest.meta.key);
+    (was_made_for_it && newest.meta.generation <= 1).then(|| {
+        let message = format!(
+            "an admission webhook or policy changed the template of MachineSet {} as it was stored; make the same \
+             change in the deployment, or exempt MachineSets and delete that one",
+            newest.meta.name()
+        );
+        Cause::new("TemplateAltered", message)
+    })
 }
 
 /// What must be stored before the pool can be sized, if anything must.

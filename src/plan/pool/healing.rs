@@ -7,7 +7,7 @@ use crate::{
     api::{
         machine_set::MachineSet,
         policy::Policy,
-        status::{Cause, Failure, condition},
+        status::{Cause, Failure, condition, phase},
         time::{Time, minutes, seconds},
     },
     plan::{Context, Recheck, doubling, snapshot::Snapshot},
@@ -41,6 +41,11 @@ pub fn repairs(
     for (index, member) in
         members.iter().enumerate().filter(|(_, it)| it.standing == Standing::Live && is_unhealthy(it))
     {
+        // Replacing a replacement that never worked would only pile instances up.
+        let has_never_worked = member.machine.status.phase == phase::PROVISIONING;
+        if has_never_worked && members.iter().any(|other| other.standing == Standing::Doomed) {
+            continue;
+        }
         let since = member.machine.status.conditions.since(condition::READY, false);
         if !since.is_some_and(|since| recheck.reached(since.max(context.watching_since) + after, context.now)) {
             continue;

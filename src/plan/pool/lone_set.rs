@@ -2,21 +2,20 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Course, Pool, PoolPlan, children, invalid};
+use super::{Course, Obstacle, Pool, PoolPlan, children, invalid};
 use crate::{
-    api::{deployment::Bounds, machine_set::MachineSet, status::Cause},
+    api::{deployment::Bounds, machine_set::MachineSet},
     plan::{Context, skew, snapshot::Snapshot, write},
 };
 
-/// With an `obstacle`, which is why the last plan could not be carried out, the plan only reports.
-pub fn plan(snapshot: &Snapshot, set: &Arc<MachineSet>, obstacle: Option<&Cause>, context: &Context) -> PoolPlan {
+pub fn plan(snapshot: &Snapshot, set: &Arc<MachineSet>, obstacle: Option<&Obstacle>, context: &Context) -> PoolPlan {
     if set.deployment_key().is_some() {
         return PoolPlan::default();
     }
     let mut pool = Pool::new(snapshot, context, &set.meta, &set.spec, vec![set]);
     let skew = || skew::obstacle(&set.spec.template.spec, set.spec.policy.allow_newer_kubelet, &context.server);
     let invalid = invalid(&set.spec).or_else(skew);
-    if obstacle.is_none() && set.meta.deleted.is_none() && !set.spec.is_unreadable {
+    if obstacle.is_none_or(|it| !it.is_fresh) && set.meta.deleted.is_none() && !set.spec.is_unreadable {
         let adoptions = if invalid.is_none() { children::adopt_machines(snapshot, &pool.sets) } else { Vec::new() };
         if let Some(plan) = PoolPlan::adopting(adoptions) {
             return plan;
@@ -33,7 +32,7 @@ pub fn plan(snapshot: &Snapshot, set: &Arc<MachineSet>, obstacle: Option<&Cause>
         pool.edited[0].spec.replicas = set.spec.replicas;
     }
     let hindrance = pool.hindrance.take();
-    let notes = pool.report_on_set(0, obstacle.cloned().or(invalid).or(hindrance));
+    let notes = pool.report_on_set(0, obstacle.map(|it| it.cause.clone()).or(invalid).or(hindrance));
     pool.plan.notes.extend(notes);
     pool.finish([], &BTreeSet::new())
 }

@@ -27,7 +27,7 @@ pub enum Standing {
     Dead,
     /// Removed by the pool. It counts against maxSurge until it is gone.
     Retired,
-    /// Being deleted for any other reason. Its replacement need not wait for it.
+    /// Being deleted for any other reason, or kept only by somebody else's finalizer. Its replacement need not wait for it.
     Lost,
 }
 
@@ -106,9 +106,18 @@ impl<'a> Member<'a> {
         self.health == Health::Available
     }
 
+    /// Whether pods may be running there. After an outage of drover's, a Node may have served long without its labels.
+    pub fn may_be_serving(&self) -> bool {
+        self.is_available() || (!self.machine.has_joined() && self.node.is_some_and(|node| node.is_ready()))
+    }
+
     /// Whether it is neither leaving nor about to.
     pub fn is_present(&self) -> bool {
         matches!(self.standing, Standing::Live | Standing::Doomed)
+    }
+
+    pub fn was_rolled(&self) -> bool {
+        self.machine.status.pool.retired.as_deref() == Some(super::sizing::Removal::Rollout.name())
     }
 
     pub fn is_marked(&self) -> bool {
@@ -135,7 +144,9 @@ fn is_starting(machine: &Machine) -> bool {
 }
 
 fn standing(machine: &Machine, set: &MachineSet) -> Standing {
-    if machine.status.pool.retired.is_some() {
+    if machine.is_released() {
+        Standing::Lost
+    } else if machine.status.pool.retired.is_some() {
         Standing::Retired
     } else if machine.meta.deleted.is_some() || set.meta.deleted.is_some() {
         Standing::Lost

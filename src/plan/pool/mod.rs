@@ -7,6 +7,8 @@ pub mod lone_set;
 mod member;
 mod report;
 mod sizing;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -43,6 +45,14 @@ pub struct PoolPlan {
     pub adopts: bool,
     pub notes: Vec<Note>,
     pub recheck: Recheck,
+}
+
+/// Why the API server refused a write of an earlier plan. The pool's status shows it until a plan succeeds.
+#[derive(Clone, Debug)]
+pub struct Obstacle {
+    pub cause: Cause,
+    /// It has only just happened, so this plan reports it and attempts nothing.
+    pub is_fresh: bool,
 }
 
 impl PoolPlan {
@@ -106,6 +116,8 @@ impl<'a> Pool<'a> {
         for index in 0..self.sets.len() {
             let failure = healing::last_failure(self.sets[index], self.members_of(index), self.context.now);
             is_news |= failure.is_some() && failure != self.sets[index].status.last_failure;
+            let has_joined = self.members_of(index).any(|member| member.machine.has_joined());
+            self.edited[index].status.proven |= has_joined;
             self.edited[index].status.last_failure = failure;
         }
         is_news
@@ -126,10 +138,16 @@ impl<'a> Pool<'a> {
             let is_rested =
                 failure.is_none_or(|failure| self.plan.recheck.reached(healing::next_attempt(failure), now));
             let is_alive = set.meta.deleted.is_none();
+            // A deployment's set may carry old copies of its annotations, which no Machine gets.
+            let is_valid = if set.deployment_key().is_some() {
+                set.spec.has_valid_template
+            } else {
+                set.spec.problems.0.is_empty()
+            };
             states.push(SetState {
                 replicas: set.spec.replicas.filter(|_| is_alive).and_then(|count| count.try_into().ok()).unwrap_or(0),
-                is_failing: failure.is_some(),
-                may_create: is_alive && is_rested && has_valid_settings && set.spec.problems.0.is_empty(),
+                works: set.status.proven && failure.is_none(),
+                may_create: is_alive && is_rested && has_valid_settings && is_valid,
             });
         }
         let goal = Goal {
@@ -166,7 +184,8 @@ impl<'a> Pool<'a> {
 
     fn remove(&mut self, sizing: &Sizing, touched: &mut BTreeSet<usize>) -> Vec<Write> {
         let mut writes = Vec::new();
-        for (why, reason) in [(Removal::ScaleDown, "ScaleDown"), (Removal::Rollout, "Rollout")] {
+        for why in [Removal::ScaleDown, Removal::Rollout] {
+            let reason = why.name();
             let chosen: Vec<_> =
                 sizing.retire.iter().filter(|(_, other)| *other == why).map(|(index, _)| *index).collect();
             let retire = |machine: &mut Machine| machine.status.pool.retired = Some(reason.to_owned());
@@ -213,12 +232,12 @@ impl<'a> Pool<'a> {
             (predecessor.lost || member.zone().is_none_or(|zone| zone == predecessor.zone)).then_some(&predecessor.name)
         });
         let mut served: BTreeSet<String> = successors.cloned().collect();
-        let is_rolled = |member: &&Member| member.machine.status.pool.retired.as_deref() == Some("Rollout");
+
         let lost =
             self.members.iter().filter(|it| matches!(it.standing, Standing::Doomed | Standing::Dead | Standing::Lost));
         let rolled_now =
             sizing.retire.iter().filter(|(_, why)| *why == Removal::Rollout).map(|(index, _)| &self.members[*index]);
-        let rolled = self.members.iter().filter(is_rolled).chain(rolled_now);
+        let rolled = self.members.iter().filter(|member| member.was_rolled()).chain(rolled_now);
         let mut leaving = self.sets[target].status.vacated.clone();
         leaving.extend(
             lost.filter_map(|it| it.as_predecessor(true)).chain(rolled.filter_map(|it| it.as_predecessor(false))),

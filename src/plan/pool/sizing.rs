@@ -29,8 +29,8 @@ pub struct Goal<'a> {
 
 pub struct SetState {
     pub replicas: usize,
-    /// Its Machines have been failing to join.
-    pub is_failing: bool,
+    /// A Machine of it has joined, and none has failed to since.
+    pub works: bool,
     /// It may make Machines now.
     pub may_create: bool,
 }
@@ -77,6 +77,15 @@ impl Slot<'_> {
 
     fn is_available(&self) -> bool {
         self.is(|member| member.is_available())
+    }
+}
+
+impl Removal {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ScaleDown => "ScaleDown",
+            Self::Rollout => "Rollout",
+        }
     }
 }
 
@@ -185,17 +194,18 @@ impl Sizer<'_> {
         }
     }
 
-    /// Removes up to `most` slots that pass `test`, in order, and none that would break a bound.
-    fn remove(&mut self, mut most: usize, why: Removal, test: impl Fn(&Slot) -> bool) {
+    /// Removes up to `most` slots that pass `test`, in order, and none that would break a bound. Returns how many.
+    fn remove(&mut self, most: usize, why: Removal, test: impl Fn(&Slot) -> bool) -> usize {
+        let mut removed = 0;
         for position in 0..self.slots.len() {
             let slot = self.slots[position];
-            if most == 0 || slot.is_removed || !test(&slot) {
+            if removed == most || slot.is_removed || !test(&slot) {
                 continue;
             }
             if let Some((index, member)) = slot.member {
                 // Whoever marked it and lowered replicas, as the autoscaler does, counts on that very Machine going.
                 let is_demanded = why == Removal::ScaleDown && member.is_marked();
-                if member.is_available() && self.available <= self.floor() && !is_demanded {
+                if member.may_be_serving() && self.available <= self.floor() && !is_demanded {
                     continue;
                 }
                 if why == Removal::Rollout && self.goal.is_autoscaled && member.is_marked() {
@@ -210,8 +220,9 @@ impl Sizer<'_> {
                 self.result.retire.push((index, why));
             }
             self.slots[position].is_removed = true;
-            most -= 1;
+            removed += 1;
         }
+        removed
     }
 
     fn would_strand_volumes(&self, member: &Member) -> bool {
@@ -222,25 +233,25 @@ impl Sizer<'_> {
 
     /// Old Machines that never joined serve nobody. If their set does not work, they need not wait their turn.
     fn drop_stillborn(&mut self) {
-        let mut works = vec![false; self.goal.sets.len()];
-        for member in self.members.iter().filter(|member| member.machine.has_joined()) {
-            works[member.set] = !self.goal.sets[member.set].is_failing;
-        }
+        let sets = self.goal.sets;
         let is_stillborn = |slot: &Slot| {
-            let never_joined = !slot.is(|member| member.machine.has_joined());
-            slot.is_outdated
-                && never_joined
-                && (!works[slot.set] || slot.is(|member| member.health == Health::LaunchRefused))
+            let never_joined = !slot.is(|member| member.machine.has_joined() || member.node.is_some());
+            slot.is_outdated && never_joined && !sets[slot.set].works
         };
         self.remove(usize::MAX, Removal::Rollout, is_stillborn);
     }
 
     fn scale_down(&mut self) {
         let goal = self.goal;
+        let mut lowered_by = goal.former_replicas.saturating_sub(goal.replicas);
+        // Even in a pool that is short of Machines: the autoscaler has emptied these, and now counts them as gone.
+        let has_gone = |member: &&Member| member.standing == Standing::Retired && member.is_marked();
+        let demanded = lowered_by.saturating_sub(self.members.iter().filter(has_gone).count());
+        lowered_by -= self.remove(demanded, Removal::ScaleDown, |slot| slot.is(|member| member.is_marked()));
+
         let above = self.count(|_| true).saturating_sub(goal.replicas);
         let is_mid_rollout = self.count(|slot| slot.is_outdated || slot.set != goal.target) > 0;
         let surplus = above.saturating_sub(if is_mid_rollout { goal.bounds.surge } else { 0 });
-        let lowered_by = goal.former_replicas.saturating_sub(goal.replicas);
         self.remove(surplus.max(lowered_by.min(above)), Removal::ScaleDown, |_| true);
         if goal.is_rolling {
             let current = self.count(|slot| !slot.is_outdated);
@@ -263,7 +274,7 @@ impl Sizer<'_> {
         doomed.sort_by_key(|(_, member)| member.health);
         let spare = (self.count(|slot| slot.is_available()) + doomed.len()).saturating_sub(self.goal.replicas);
         for (index, member) in doomed.into_iter().take(spare) {
-            if !member.is_available() || self.available > self.floor() {
+            if !member.may_be_serving() || self.available > self.floor() {
                 self.note_departure(member);
                 self.result.replaced.push(index);
             }
@@ -273,8 +284,11 @@ impl Sizer<'_> {
     fn grow(&mut self) {
         let goal = self.goal;
         let ceiling = goal.replicas.saturating_add(goal.bounds.surge);
-        let retiring =
-            self.members.iter().filter(|it| it.standing == Standing::Retired).count() + self.result.retire.len();
+        let retired = || self.members.iter().filter(|member| member.standing == Standing::Retired);
+        // Only a rollout waits for drains. After a plain scale-down, new nodes may be just what a drain is waiting for.
+        let is_mid_rollout = self.slots.iter().any(|slot| slot.is_outdated || slot.set != goal.target)
+            || retired().any(|member| member.set != goal.target || member.was_rolled());
+        let retiring = if is_mid_rollout { retired().count() + self.result.retire.len() } else { 0 };
         let wanted = goal.replicas.saturating_sub(self.count(|slot| !slot.is_outdated));
         let growth = wanted.min(ceiling.saturating_sub(self.count(|_| true) + retiring));
 

@@ -1,0 +1,101 @@
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+
+use super::{settle::Step, *};
+use crate::{
+    api::{
+        names::finalizer,
+        tests::{decode, machine_spec},
+    },
+    plan::{
+        failure::AwsFailure,
+        instance::Instance,
+        write::{Change, Write},
+    },
+};
+
+/// Never edit this file: it stands for what earlier versions have stored.
+const FORMAT_1: &str = include_str!("format-1.json");
+
+fn record(format: &str) -> Arc<Record> {
+    let data = json!({"format": STANDARD.encode(format), "launches": STANDARD.encode(FORMAT_1)});
+    Arc::new(decode(&json!({"metadata": Record::key("one"), "data": data})))
+}
+
+fn waiting_machines() -> Snapshot {
+    let mut snapshot = Snapshot::default();
+    for name in ["one", "two"] {
+        let annotations = json!({annotation::MANAGED: "true"});
+        let metadata = json!({"namespace": "pools", "name": name, "uid": name, "finalizers": [finalizer::INSTANCE], "annotations": annotations});
+        let spec = machine_spec(json!({"instanceProfile": {"secretKeyRef": {"name": "aws", "key": "profile"}}}));
+        snapshot.machines.replace(decode(&json!({"metadata": metadata, "spec": spec})));
+    }
+    snapshot
+}
+
+fn context() -> Context {
+    let server = "1.34.0".parse().unwrap();
+    Context {
+        now: Time(0),
+        watching_since: Time(0),
+        server,
+        cluster_uid: "c".into(),
+        join_timeout: None,
+        drain_timeout: None,
+    }
+}
+
+fn refusal(class: Class, code: &str) -> AwsFailure {
+    AwsFailure { class, code: code.to_owned(), cause: Cause::new("AWSRefused", "Value (from-a-secret) is invalid") }
+}
+
+#[test]
+fn a_stored_record_opens_whole() {
+    assert_eq!(json!(record("1").launches), serde_json::from_str::<Value>(FORMAT_1).unwrap());
+}
+
+#[test]
+fn a_record_of_a_later_format_stops_its_owners_launches() {
+    let mut snapshot = waiting_machines();
+    let next = |snapshot: &Snapshot| {
+        Launcher::default().next_group(snapshot, "one", &context(), &mut Recheck::default()).len()
+    };
+    assert_eq!(next(&snapshot), 1);
+    snapshot.records.replace(Record::clone(&record("2")));
+    assert_eq!(next(&snapshot), 0);
+    assert_eq!(Launcher::default().causes(&snapshot, "one")["one"].reason, "LaunchRecordUnreadable");
+}
+
+#[test]
+fn instances_with_one_launch_index_still_get_a_machine_each() {
+    let (record, mut progress) = (record("1"), Progress::default());
+    progress.sent(Ok(["i-1", "i-2"].map(|id| Instance { id: id.into(), ..Instance::default() }).into()), Time(0));
+    let Step::Write(binds) = progress.next(&waiting_machines(), &record, &record.launches[0], &context()) else {
+        panic!("no binds")
+    };
+    let bound = binds.iter().map(|bind| match bind {
+        Write::Machine(Change::Update { after, .. }) => (after.meta.name(), after.instance_id().unwrap()),
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(bound.collect::<Vec<_>>(), [("one", "i-1"), ("two", "i-2")]);
+}
+
+#[test]
+fn only_a_true_lack_of_capacity_is_held_against_other_pools() {
+    let launch = &record("1").launches[0];
+    for (code, is_shared) in [("InsufficientInstanceCapacity", true), ("SpotMaxPriceTooLow", false)] {
+        let (mut launcher, mut progress, mut of_account) =
+            (Launcher::default(), Progress::authored(launch), Avoided::default());
+        progress.sent(Err(refusal(Class::Capacity, code)), Time(0));
+        launcher.progress.insert(launch.client_token.clone(), progress);
+        launcher.closed(&waiting_machines(), launch, &mut of_account, Time(0));
+        assert_eq!(of_account != Avoided::default(), is_shared, "{code}");
+        assert_ne!(launcher.avoided(&of_account), Avoided::default());
+    }
+}
+
+#[test]
+fn a_refusal_does_not_quote_a_value_from_a_secret() {
+    let failure = record("1").launches[0].without_secrets(&waiting_machines(), refusal(Class::Configuration, ""));
+    assert_eq!(failure.cause.message, "Value (<hidden>) is invalid");
+}

@@ -1,0 +1,125 @@
+//! What a Machine does when EC2, the cache or a kubelet cannot be trusted.
+
+use serde_json::json;
+
+use super::{drain::*, *};
+use crate::{
+    api::{
+        node::Readiness,
+        tests::{decode, machine_spec, overlaid},
+        time::seconds,
+    },
+    plan::{inventory::Poll, write::Change},
+};
+
+const LAUNCHED: Time = Time(1_000_000);
+
+struct Case {
+    snapshot: Snapshot,
+    inventory: Inventory,
+    context: Context,
+    machine: Arc<Machine>,
+}
+
+impl Case {
+    /// A Machine whose instance has run for an hour without registering.
+    fn new() -> Self {
+        let instance = json!({"id": "i-1", "nodeName": "ip-1", "launchedAt": LAUNCHED, "launch": "launch"});
+        let machine: Machine = decode(&json!({
+            "metadata": {"namespace": "pools", "name": "one", "uid": "one", "finalizers": [finalizer::INSTANCE, finalizer::NODE]},
+            "spec": overlaid(machine_spec(json!({})), json!({"providerID": "aws:///eu-central-1a/i-1"})),
+            "status": {"instance": instance},
+        }));
+        let (now, server) = (LAUNCHED + minutes(60), "1.34.0".parse().unwrap());
+        let context = Context {
+            now,
+            watching_since: Time(0),
+            server,
+            cluster_uid: "c".into(),
+            join_timeout: Some(minutes(20)),
+            drain_timeout: None,
+        };
+        let mut case =
+            Self { snapshot: Snapshot::default(), inventory: Inventory::new("c"), context, machine: Arc::new(machine) };
+        case.inventory.watch(&case.machine.meta.key, interest(&case.snapshot, &case.machine), now);
+        case
+    }
+
+    fn poll(&mut self, state: Option<State>) {
+        let instance =
+            state.map(|state| Instance { id: "i-1".into(), state, launched_at: LAUNCHED, ..Instance::default() });
+        self.inventory.absorb(&Poll::Ids(vec!["i-1".into()]), Vec::from_iter(instance), self.context.now);
+        self.inventory.note_console("i-1", Some(Cause::new("TokenRejected", "the line")), self.context.now);
+    }
+
+    fn steps(&self, has_read_node: bool) -> Vec<Step> {
+        let outside = Outside {
+            inventory: Ok(&self.inventory),
+            launch_problem: None,
+            drain: None,
+            has_read_node,
+            obstacle: None,
+        };
+        decide(&self.snapshot, &self.machine, outside, &self.context).steps
+    }
+
+    fn failure(&self) -> Option<Cause> {
+        self.steps(true).into_iter().find_map(|step| match step {
+            Step::Write(Write::Machine(Change::Update { after, .. })) => after.failure(),
+            _ => None,
+        })
+    }
+}
+
+#[test]
+fn the_join_timeout_needs_ec2_the_console_the_api_server_and_time_on_watch() {
+    let mut case = Case::new();
+    assert_eq!(case.failure(), None, "EC2 has said nothing");
+    case.poll(Some(State::Running));
+    assert_eq!(case.failure(), Some(Cause::new("TokenRejected", "instance i-1 did not join within 20m: the line")));
+    assert!(matches!(case.steps(false)[0], Step::ReadNode(_)), "the cache may lack the Node");
+
+    case.context.watching_since = Time(case.context.now.0 - 60);
+    assert_eq!(case.failure(), None, "drover has only just come back");
+    case.context.watching_since = Time(0);
+    case.inventory.poll_failed(Cause::new("AWSUnreachable", ""), case.context.now);
+    assert_eq!(case.failure(), None, "EC2 is away");
+}
+
+#[test]
+fn an_instance_that_ec2_does_not_list_is_gone_only_when_old_and_without_a_ready_node() {
+    let mut case = Case::new();
+    case.context.now = LAUNCHED + seconds(500);
+    case.poll(None);
+    assert_eq!(case.failure(), None, "reads lag");
+    case.context.now = LAUNCHED + minutes(11);
+    case.poll(None);
+    assert_eq!(case.failure().unwrap().reason, "InstanceTerminated");
+
+    let node: Node = decode(&json!({"metadata": {"name": "ip-1"}, "spec": {"providerID": "aws:///eu-central-1a/i-1"}}));
+    case.snapshot.nodes.replace(Node { readiness: Readiness::Ready, ..node });
+    assert_eq!(case.failure(), None, "the keys may be another account's");
+}
+
+#[test]
+fn deletion_terminates_only_after_a_live_look_for_the_node() {
+    let mut case = Case::new();
+    case.poll(Some(State::Running));
+    Arc::make_mut(&mut case.machine).meta.deleted = Some(case.context.now);
+    let terminates = |has_read_node| case.steps(has_read_node).iter().any(|step| matches!(step, Step::Terminate(_)));
+    assert_eq!([terminates(false), terminates(true)], [false, true]);
+}
+
+#[test]
+fn a_pod_that_no_kubelet_will_confirm_does_not_hold_a_drain_for_ever() {
+    let evicted = Pod { deleted: Some(LAUNCHED), ..Pod::default() };
+    let after = |node: Readiness, wait| treatment(&evicted, &node, LAUNCHED, LAUNCHED + seconds(wait));
+    assert_eq!(
+        [after(Readiness::Unreachable, 0), after(Readiness::NotReady(String::new()), 0)],
+        [Treatment::Ignore, Treatment::Await]
+    );
+    assert_eq!(
+        [after(Readiness::NotReady(String::new()), 180), after(Readiness::Ready, 180)],
+        [Treatment::Ignore, Treatment::Overdue]
+    );
+}
