@@ -71,3 +71,13 @@ pub async fn workload_is_whole(lab: &Lab, name: &str, replicas: u64) -> Result<(
     })
     .await
 }
+
+/// A `value` of `null` removes the annotation.
+pub async fn annotate(lab: &Lab, kind: Kind, name: &str, key: &str, value: impl Into<Value>) -> Result<()> {
+    lab.cluster.patch(kind, name, json!({"metadata": {"annotations": {key: value.into()}}})).await.map(drop)
+}
+
+/// How many instances the pool has had, terminated ones included.
+pub fn ever_launched(lab: &Lab, pool: &str) -> usize {
+    lab.aws.instances().iter().filter(|instance| instance.tag("pool") == Some(pool)).count()
+}

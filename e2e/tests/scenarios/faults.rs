@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::aws::{Fault, Rule};
-use drover_e2e::cluster::{LEASES, Object};
+use drover_e2e::bounds::Bounds;
+use drover_e2e::cluster::{LEASES, Object, SECRETS};
+use drover_e2e::drover::Drover;
 use drover_e2e::pool::Pool;
+use serde_json::Value;
 
-use crate::common::{launched, names};
+use crate::common::{NEW, OLD, launched, names};
 
 #[tokio::test]
 async fn lost_replies_crashes_and_outages_launch_nothing_twice() -> Result<()> {
@@ -83,5 +86,89 @@ async fn a_leader_that_freezes_in_mid_launch_is_succeeded_and_steps_down() -> Re
     lab.scale("web", 3).await?;
     lab.settled("web").await?;
     assert_eq!((lab.aws.instances().len(), holder().await?), (3, second));
+    lab.finish()
+}
+
+#[tokio::test]
+async fn a_rollout_survives_a_kill_at_every_launch_and_at_random_moments() -> Result<()> {
+    let lab = Lab::start().await?;
+    let start = async || lab.drover().flag("--enable-leader-election=false").start().await;
+    let mut drover = start().await?;
+    lab.aws.set_timing(|timing| timing.read_lag = Duration::from_secs(1));
+    lab.create(&Pool::new("web", 3)).await?;
+    lab.settled("web").await?;
+    let bounds = Bounds::watch(&lab, "web");
+
+    let mut held = lab.aws.inject("RunInstances", Fault::HoldReply);
+    lab.set_kubelet("web", NEW).await?;
+    for count in 4..=6 {
+        lab.until("the next instance is launched", async || {
+            ensure!(lab.aws.instances().len() == count);
+            Ok(())
+        })
+        .await?;
+        drover.kill().await?;
+        let newest = lab.aws.instances()[count - 1].id.clone();
+        lab.light_nodes().set(|nodes| nodes.not_ready = [newest].into());
+        held.lift();
+        // With its node not ready, the rollout cannot reach its next launch before the next reply is held.
+        drover = start().await?;
+        lab.until("the launch is settled", async || {
+            let secrets = lab.cluster.list(SECRETS, "drover/secret=launches").await?;
+            ensure!(secrets.is_empty(), "a launch is open");
+            Ok(())
+        })
+        .await?;
+        held = lab.aws.inject("RunInstances", Fault::HoldReply);
+        lab.light_nodes().set(|nodes| nodes.not_ready.clear());
+    }
+    held.lift();
+    lab.settled("web").await?;
+    bounds.take().within(4, 3)?;
+
+    lab.set_kubelet("web", OLD).await?;
+    for _ in 0..12 {
+        // The pause is the fault's timing, not a wait for anything.
+        tokio::time::sleep(Duration::from_millis(rand::random_range(50..1500))).await;
+        drover.kill().await?;
+        drover = start().await?;
+    }
+    lab.settled("web").await?;
+    bounds.take().within(4, 3)?;
+    assert_eq!(lab.aws.instances().len(), 9);
+    lab.delete_everything().await?;
+    lab.finish()
+}
+
+#[tokio::test]
+async fn a_standby_follows_a_killed_leader_and_a_stopped_one() -> Result<()> {
+    let lab = Lab::start().await?;
+    let leads = async |drover: &Drover| {
+        let check = async || (drover.metric("drover_leader", "").await? == 1.0).then_some(()).context("it does not");
+        lab.until("it leads", check).await
+    };
+    let lease = async || anyhow::Ok(lab.cluster.get(LEASES, "machine-controller").await?["spec"].take());
+    let time = |lease: &Value, field| lease.text(field).parse::<jiff::Timestamp>();
+    let first = lab.drover().start().await?;
+    leads(&first).await?;
+    let second = lab.drover().start().await?;
+    lab.until("the standby is ready", async || second.probe("/readyz").await).await?;
+
+    first.kill().await?;
+    let last_renewal = time(&lease().await?, "/renewTime")?;
+    lab.create(&Pool::new("web", 1)).await?;
+    leads(&second).await?;
+    let gap = time(&lease().await?, "/acquireTime")?.duration_since(last_renewal);
+    println!("took over {gap:#} after a killed leader's last renewal");
+    assert!(gap.as_secs() >= 15, "it did not wait for the Lease to expire");
+    lab.settled("web").await?;
+
+    let third = lab.drover().start().await?;
+    lab.until("the standby is ready", async || third.probe("/readyz").await).await?;
+    let stopping = jiff::Timestamp::now();
+    second.stop().await?;
+    leads(&third).await?;
+    println!("took over {:#} after a clean stop", time(&lease().await?, "/acquireTime")?.duration_since(stopping));
+    assert_eq!(lab.aws.instances().len(), 1);
     lab.finish()
 }

@@ -4,15 +4,19 @@
 
 mod api;
 mod boot_diagnosis;
+mod capacity;
 mod common;
 mod demo;
 mod drain;
 mod faults;
+mod healing;
 mod joining;
 mod launch;
 mod life_cycle;
 mod look_ups;
 mod operation;
+mod ownership;
 mod packaging;
 mod real_nodes;
 mod rollout;
+mod safe_rollouts;

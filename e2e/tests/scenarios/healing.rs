@@ -1,0 +1,159 @@
+//! Nodes that die, sicken, grow old or get notice.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use drover_e2e::Lab;
+use drover_e2e::aws::{REGION, State};
+use drover_e2e::cluster::{DEPLOYMENTS, MACHINES, Object};
+use drover_e2e::nodes::Hold;
+use drover_e2e::pool::Pool;
+use drover_e2e::wait::throughout;
+use serde_json::{Value, json};
+
+use crate::common::{A_WHILE, annotate, ever_launched, launched, names};
+
+const SQS: (&str, &str) = ("Version", "2012-11-05");
+
+#[tokio::test]
+async fn dead_and_doomed_nodes_are_replaced_once() -> Result<()> {
+    let lab = Lab::start().await?;
+    let queue = lab.aws.other("sqs", "CreateQueue", &[SQS, ("QueueName", "interruptions")]).await?;
+    let queue = queue.text("/CreateQueueResult/QueueUrl");
+    let _drover = lab.drover().flag(format!("--interruption-queue={queue}")).env("AWS_REGION", REGION).start().await?;
+    tokio::try_join!(
+        ec2_ends_an_instance(&lab, "terminated", State::Terminated, "Server.InternalError: the host failed"),
+        ec2_ends_an_instance(&lab, "reclaimed", State::Stopped, "Server.SpotInstanceShutdown: no capacity"),
+        old_nodes_are_renewed_inside_the_window(&lab),
+    )?;
+    notices_start_a_drain_and_a_replacement_together(&lab, queue).await?;
+    lab.finish()
+}
+
+/// Waits until the pool has settled without any of `gone`.
+async fn replaced(lab: &Lab, pool: &str, gone: &[Value]) -> Result<()> {
+    lab.until(&format!("{pool} has let go of {:?}", names(gone)), async || {
+        ensure!(names(&lab.machines(pool).await?).is_disjoint(&names(gone)));
+        Ok(())
+    })
+    .await?;
+    lab.settled(pool).await.map(drop)
+}
+
+async fn ec2_ends_an_instance(lab: &Lab, pool: &str, state: State, reason: &str) -> Result<()> {
+    let spot = json!({"isSpotInstance": state == State::Stopped, "spotInstanceConfig": {"persistentRequest": true}});
+    lab.create(&Pool::new(pool, 2).aws(spot)).await?;
+    let machines = lab.settled(pool).await?;
+    lab.aws.end_instance(machines[0].instance_id(), state, reason).await?;
+    replaced(lab, pool, &machines[..1]).await?;
+    assert_eq!(ever_launched(lab, pool), 3);
+    let ended = lab.aws.instance(machines[0].instance_id())?;
+    assert!(ended.state() == State::Terminated && ended.spot_request.is_none_or(|request| request.cancelled));
+    Ok(())
+}
+
+async fn old_nodes_are_renewed_inside_the_window(lab: &Lab) -> Result<()> {
+    lab.create(&Pool::new("aging", 2)).await?;
+    let originals = lab.settled("aging").await?;
+    let hour = jiff::Timestamp::now().as_second() / 3600;
+    let closed = format!("{:02}:00-{:02}:30", (hour + 6) % 24, (hour + 6) % 24);
+    annotate(lab, DEPLOYMENTS, "aging", "drover/maintenance-window", closed).await?;
+    annotate(lab, DEPLOYMENTS, "aging", "drover/max-age", "1s").await?;
+    throughout("nothing is renewed outside the window", A_WHILE, async || {
+        ensure!(ever_launched(lab, "aging") == 2);
+        Ok(())
+    })
+    .await?;
+
+    let bounds = drover_e2e::bounds::Bounds::watch(lab, "aging");
+    annotate(lab, DEPLOYMENTS, "aging", "drover/maintenance-window", "00:00-24:00").await?;
+    lab.until("both are renewed", async || {
+        ensure!(names(&lab.machines("aging").await?).is_disjoint(&names(&originals)));
+        Ok(())
+    })
+    .await?;
+    bounds.take().within(3, 2)?;
+    annotate(lab, DEPLOYMENTS, "aging", "drover/max-age", Value::Null).await?;
+    lab.settled("aging").await.map(drop)
+}
+
+async fn notices_start_a_drain_and_a_replacement_together(lab: &Lab, queue: &str) -> Result<()> {
+    lab.create(&Pool::new("warned", 3)).await?;
+    let machines = lab.settled("warned").await?;
+    // Neither may wait for the other: the replacements cannot join, and the old instances cannot go.
+    lab.light_nodes().set(|nodes| nodes.hold = Hold::All);
+    let hook = "pre-terminate.hook.drover/test";
+    for machine in &machines[..2] {
+        annotate(lab, MACHINES, machine.name(), hook, "").await?;
+    }
+    let ec2 = |kind: &str, id: &str| {
+        json!({"source": "aws.ec2", "detail-type": kind, "detail": {"instance-id": id}}).to_string()
+    };
+    let entities = json!([{"entityValue": machines[1].instance_id()}]);
+    let health = json!({"service": "EC2", "eventTypeCategory": "scheduledChange", "affectedEntities": entities});
+    let warning = ec2("EC2 Spot Instance Interruption Warning", machines[0].instance_id());
+    for body in [
+        "not JSON".to_owned(),
+        ec2("EC2 Spot Instance Interruption Warning", "i-0123456789abcdef0"),
+        ec2("EC2 Instance Rebalance Recommendation", machines[2].instance_id()),
+        warning.clone(),
+        warning,
+        json!({"source": "aws.health", "detail-type": "AWS Health Event", "detail": health}).to_string(),
+    ] {
+        lab.aws.other("sqs", "SendMessage", &[SQS, ("QueueUrl", queue), ("MessageBody", &body)]).await?;
+    }
+    launched(lab, "warned", 5).await?;
+    for machine in &machines[..2] {
+        lab.until("it is drained", async || {
+            ensure!(lab.cluster.get(MACHINES, machine.name()).await?.is("Drained"));
+            Ok(())
+        })
+        .await?;
+        annotate(lab, MACHINES, machine.name(), hook, Value::Null).await?;
+    }
+    lab.light_nodes().set(|nodes| nodes.hold = Hold::None);
+    replaced(lab, "warned", &machines[..2]).await?;
+    assert_eq!(ever_launched(lab, "warned"), 5);
+    Ok(())
+}
+
+#[tokio::test]
+async fn repair_replaces_one_sick_node_and_stops_for_many() -> Result<()> {
+    let lab = Lab::start().await?;
+    let _drover = lab.drover().start().await?;
+    lab.create(&Pool::new("web", 3)).await?;
+    let machines = lab.settled("web").await?;
+    let sicken = |sick: &[Value]| {
+        let ids: BTreeSet<_> = sick.iter().map(|machine| machine.instance_id().to_owned()).collect();
+        lab.light_nodes().set(|nodes| nodes.not_ready = ids);
+    };
+    let nothing_is_launched = async |what| {
+        let check = async || (ever_launched(&lab, "web") == 3).then_some(()).ok_or(anyhow::anyhow!("it launched"));
+        throughout(what, A_WHILE, check).await
+    };
+
+    sicken(&machines[..2]);
+    lab.explains("web", &["1 of 3 available", "and 1 other"]).await?;
+    nothing_is_launched("repair is off by default").await?;
+    annotate(&lab, DEPLOYMENTS, "web", "drover/repair-after", "1s").await?;
+    lab.explains("web", &["RepairStopped", "2 of 3 nodes"]).await?;
+    nothing_is_launched("repair has stopped").await?;
+
+    lab.light_nodes().set(|nodes| nodes.hold = Hold::All);
+    sicken(&machines[..1]);
+    launched(&lab, "web", 4).await?;
+    throughout("the replacement comes first", A_WHILE, async || {
+        ensure!(!lab.cluster.get(MACHINES, machines[0].name()).await?.is_deleting());
+        Ok(())
+    })
+    .await?;
+    lab.light_nodes().set(|nodes| nodes.hold = Hold::None);
+    replaced(&lab, "web", &machines[..1]).await?;
+    assert_eq!(ever_launched(&lab, "web"), 4);
+
+    let missing = machines[1].text("/status/nodeRef/name");
+    lab.aws.end_instance(machines[1].instance_id(), State::Stopped, "Client.UserInitiatedShutdown: stopped").await?;
+    lab.cluster.delete(drover_e2e::cluster::NODES, missing).await?;
+    replaced(&lab, "web", &machines[1..2]).await?;
+    lab.finish()
+}
