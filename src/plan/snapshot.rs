@@ -126,11 +126,12 @@ impl Snapshot {
             self.machines_with_node_name(node.meta.name()).any(|other| other.instance_id() != id && !other.is_leaving())
         };
         let by_id = id.and_then(|id| self.nodes_with_instance(id).find(|node| !is_anothers(node)));
-        // Upstream's Nodes may have no AWS provider id.
+        // Upstream's Nodes may have no AWS provider id, and its Machines have none until they are adopted.
         let is_inherited = instance.is_none_or(|instance| instance.launch.is_none());
         let is_ours = |node: &&Arc<Node>| {
-            node.instance_id().is_none()
-                && node.meta.labels.get(label::OWNED_BY).map_or(is_inherited, |uid| *uid == machine.meta.uid)
+            let owner = node.meta.labels.get(label::OWNED_BY);
+            let has_no_rival = node.instance_id().is_none() || (id.is_none() && owner.is_some());
+            has_no_rival && owner.map_or(is_inherited, |uid| *uid == machine.meta.uid)
         };
         by_id.or(named.filter(is_ours))
     }
