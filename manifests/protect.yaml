@@ -11,6 +11,7 @@ spec:
         apiVersions: ["*"]
         resources: [machinedeployments]
         operations: [DELETE]
+        scope: "*"
   validations:
     - expression: oldObject.metadata.?annotations['drover/protect'].orValue('') != 'true'
       reason: Forbidden

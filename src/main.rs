@@ -23,7 +23,7 @@ use clap::Parser;
 fn main() -> ExitCode {
     // Fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    match cli::Command::parse().execute() {
+    match cli::Command::parse_from(cli::with_two_dashes(std::env::args_os())).execute() {
         Ok(()) => ExitCode::SUCCESS,
         // The reader, such as `head`, has seen enough.
         Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe) => {

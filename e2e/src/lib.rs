@@ -13,6 +13,7 @@ mod ports;
 mod process;
 mod sandbox;
 pub mod tools;
+pub mod upstream;
 pub mod wait;
 
 pub use lab::{Lab, LabBuilder};

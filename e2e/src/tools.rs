@@ -16,7 +16,7 @@ pub fn checkout() -> &'static Path {
 }
 
 /// A file or folder in the cache, which `maker` puts there.
-pub(crate) fn cached(name: &str, maker: &str) -> Result<PathBuf> {
+pub fn cached(name: &str, maker: &str) -> Result<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let cache = variable("DROVER_CACHE")
         .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("drover")))

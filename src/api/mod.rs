@@ -1,5 +1,6 @@
 //! The three kinds, the provider spec, validation, and every label, annotation and tag name.
 
+pub mod builtin;
 pub mod config_var;
 pub mod crd;
 pub mod deployment;
@@ -27,6 +28,7 @@ pub mod system;
 #[cfg(test)]
 pub mod tests;
 pub mod time;
+pub mod upstream;
 pub mod version;
 pub mod volume;
 pub mod window;

@@ -8,6 +8,9 @@ pub const API_VERSION: &str = "cluster.k8s.io/v1alpha1";
 pub const SYSTEM_NAMESPACE: &str = "kube-system";
 /// Upstream's Lease, so that the two controllers never act together.
 pub const LEASE: &str = "machine-controller";
+pub const DEPLOYMENT: &str = "drover";
+/// Holds the files and passwords that `drover migrate` has carried over.
+pub const MIGRATED_SECRET: &str = "drover-migrated";
 pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:drover";
 
 pub const KUBELET_CONFIG_PREFIX: &str = "v1.kubelet-config.machine-controller.kubermatic.io/";
@@ -19,6 +22,8 @@ pub mod finalizer {
     /// Upstream's, on RHEL Machines. Nothing else would ever remove it.
     pub const SUBSCRIPTION: &str = "kubermatic.io/red-hat-subscription";
     pub const FOREGROUND: &str = "foregroundDeletion";
+    pub const SYSTEM_MANAGER: &str = "kubermatic.io/cleanup-operating-system-configs";
+    pub const RED_HAT: &str = "kubermatic.io/red-hat-subscription";
 }
 
 pub mod label {
@@ -31,6 +36,9 @@ pub mod label {
     pub const SPOT_VALUE: &str = "aws-node-termination-handler";
     /// On drover's Secrets: `launches` or `token`.
     pub const SECRET_ROLE: &str = "drover/secret";
+    /// Nothing has it. A webhook that selects it is switched off.
+    pub const WEBHOOK_OFF: &str = "drover/webhook-off";
+    pub const KUBEONE_ADDON: &str = "kubeone.io/addon";
 
     pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
     /// cluster-autoscaler finds a rollout by this and by `AUTOSCALER_REVISION`, whatever its CAPI_GROUP.
@@ -97,6 +105,13 @@ pub mod annotation {
     pub const MACHINE: &str = "cluster.k8s.io/machine";
     pub const SKIP_EVICTION: &str = "kubermatic.io/skip-eviction";
     pub const APPLIED_METADATA: &str = "drover/applied-metadata";
+
+    // On the objects of the install, and on upstream's.
+    /// The object as drover last shipped it, by which an upgrade tells an admin's edits.
+    pub const INSTALLED: &str = "drover/installed";
+    /// The replicas of a Deployment that drover has scaled to zero.
+    pub const STOPPED_REPLICAS: &str = "drover/stopped-replicas";
+    pub const SYSTEM_PROFILE: &str = "k8c.io/operating-system-profile";
 
     pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 }

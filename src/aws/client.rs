@@ -44,6 +44,7 @@ pub(super) fn count_call(action: &str, failure: Option<&AwsFailure>) {
         _ => "refused",
     });
     METRICS.aws_calls.get_or_create(&labels([("action", action), ("result", result)])).inc();
+    METRICS.upstream.errors.inc_by(failure.is_some().into());
 }
 
 /// A filter that matches exactly these values: their wildcards are escaped.
@@ -85,7 +86,10 @@ impl Ec2 {
         if !self.fence.allows() {
             return Err(errors::not_leader(action));
         }
-        let outcome = Box::pin(request).await.map_err(|error| errors::classify(action, &error));
+        let outcome = match Box::pin(request).await.map_err(|error| errors::classify(action, &error)) {
+            Ok(reply) => Ok(reply),
+            Err(failure) => Err(super::hop_limit::explain(failure).await),
+        };
         let failure = outcome.as_ref().err();
         pacer.note(failure.is_some_and(|failure| failure.class == Class::Throttled));
         count_call(action, failure);

@@ -4,6 +4,8 @@ pub mod account;
 mod client;
 mod convert;
 mod errors;
+mod handover;
+mod hop_limit;
 mod instances;
 mod launch;
 pub mod lookups;

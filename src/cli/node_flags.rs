@@ -71,6 +71,10 @@ impl std::fmt::Debug for NodeFlags {
 type Parser<T> = fn(&str) -> Result<T, String>;
 
 impl NodeFlags {
+    pub fn without_files(self) -> Self {
+        Self { node_registry_credentials_file: None, node_extra_ca_file: None, ..self }
+    }
+
     pub fn defaults(&self) -> anyhow::Result<NodeDefaults> {
         let mut registry_mirrors = each("node-registry-mirrors", &self.node_registry_mirrors, RegistryMirror::parse)?;
         let others = &self.node_containerd_registry_mirrors;

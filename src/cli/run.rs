@@ -4,22 +4,26 @@ use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::Router;
-use clap::{ArgAction, Args, ValueEnum};
+use clap::{ArgAction, Args, FromArgMatches, ValueEnum};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::node_flags::NodeFlags;
+use super::{
+    node_flags::NodeFlags,
+    upstream_flags::{self, IdleFlags, boolean},
+};
 use crate::{
-    api::time::parse_duration,
+    api::{time::parse_duration, upstream::api_server},
     cluster::{discovery::Overrides, http},
     controller::{self, Settings, server},
     process::logs,
 };
 
 #[derive(Args)]
+#[command(args_override_self = true)]
 pub struct Run {
     /// The kubeconfig file [default: $KUBECONFIG, else the Pod's ServiceAccount, else ~/.kube/config]
     #[arg(long, value_name = "FILE")]
@@ -38,7 +42,7 @@ pub struct Run {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8085")]
     health_probe_address: String,
     /// Act only while holding the Lease machine-controller
-    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "true", default_missing_value = "true")]
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "true", default_missing_value = "true", value_parser = boolean)]
     enable_leader_election: bool,
     /// The Lease's namespace
     #[arg(long, value_name = "NAME", default_value = "kube-system")]
@@ -47,7 +51,7 @@ pub struct Run {
     #[arg(long, value_name = "FORMAT", default_value = "json", ignore_case = true)]
     log_format: LogFormat,
     /// Also log each AWS call and each conflict
-    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = boolean)]
     log_debug: bool,
 
     /// The most Machines in one launch; they share a bootstrap token, so 1 gives each its own
@@ -63,17 +67,17 @@ pub struct Run {
     #[arg(long, value_name = "URL")]
     interruption_queue: Option<String>,
     /// Terminate this cluster's instances that have neither a Machine nor a Node
-    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = boolean)]
     terminate_orphans: bool,
     /// How old an orphan must be, and how long drover must have been running, before it is terminated
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = duration)]
     orphan_min_age: Duration,
 
     /// Whether kubelets use an external cloud provider [default: as the cluster's Nodes do]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = boolean)]
     node_external_cloud_provider: Option<bool>,
     /// The API server's URL for nodes [default: from ConfigMap kube-public/cluster-info]
-    #[arg(long, value_name = "URL", value_parser = https_url)]
+    #[arg(long, value_name = "URL", alias = "override-bootstrap-kubelet-apiserver", value_parser = api_server)]
     node_api_server: Option<String>,
     /// The cluster's CA certificate for nodes, in PEM [default: from ConfigMap kube-public/cluster-info]
     #[arg(long, value_name = "FILE")]
@@ -81,6 +85,8 @@ pub struct Run {
     /// The cluster DNS addresses for nodes [default: from Service kube-system/kube-dns]
     #[arg(long, value_name = "IP,...", value_delimiter = ',')]
     node_cluster_dns: Vec<IpAddr>,
+    #[command(flatten)]
+    idle: IdleFlags,
     #[command(flatten)]
     node: NodeFlags,
 }
@@ -92,11 +98,11 @@ enum LogFormat {
     Text,
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     parse_duration(text).map_err(|why| format!("it {why}"))
 }
 
-fn cluster_id(text: &str) -> Result<String, String> {
+pub fn cluster_id(text: &str) -> Result<String, String> {
     // The tag's key has room for 128 characters, 22 of them the prefix.
     let is_valid =
         (1..=106).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:@+=".contains(c));
@@ -107,16 +113,25 @@ fn cluster_id(text: &str) -> Result<String, String> {
     }
 }
 
-fn https_url(text: &str) -> Result<String, String> {
-    let is_valid =
-        text.parse::<::http::Uri>().is_ok_and(|url| url.scheme_str() == Some("https") && url.host().is_some());
-    if is_valid { Ok(text.to_owned()) } else { Err("give a URL such as https://api.example.com:6443".to_owned()) }
+/// Refuses flags with which `drover run` would not start. Files are left to the Pod, where they are.
+pub fn check_flags(flags: &[String]) -> anyhow::Result<()> {
+    let line = ["drover", "run"].into_iter().chain(flags.iter().map(String::as_str)).map(Into::into);
+    let matches = Run::augment_args(clap::Command::new("drover run"))
+        .try_get_matches_from(upstream_flags::with_two_dashes(line).into_iter().skip(1));
+    let run = matches.and_then(|matches| Run::from_arg_matches(&matches)).map_err(|error| {
+        let first_line = error.to_string().lines().next().unwrap_or_default().replace("error: ", "");
+        anyhow::anyhow!("the flags after -- are for `drover run`: {first_line}")
+    })?;
+    run.node.without_files().defaults().map(drop)
 }
 
 impl Run {
     pub fn execute(self) -> anyhow::Result<()> {
         let settings = self.settings()?;
         logs::init(self.log_format == LogFormat::Json, self.log_debug);
+        for (flag, why) in &self.idle.0 {
+            tracing::warn!("-{flag} has no effect: {why}");
+        }
         // The work is mostly waiting, and each thread costs memory.
         let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
         tokio::runtime::Builder::new_multi_thread()
@@ -179,11 +194,55 @@ async fn listen(flag: &str, address: &str, routes: Router) -> anyhow::Result<()>
     if address == "0" {
         return Ok(());
     }
-    // Go's ":8080" means every interface.
-    let full = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
-    let listener =
-        TcpListener::bind(&full).await.with_context(|| format!("cannot listen on {address}; change {flag}"))?;
+    // Go's ":8080" means every interface, by IPv6 too where the host has that.
+    let bound = match address.starts_with(':') {
+        true => match TcpListener::bind(format!("[::]{address}")).await {
+            Err(_) => TcpListener::bind(format!("0.0.0.0{address}")).await,
+            both => both,
+        },
+        false => TcpListener::bind(address).await,
+    };
+    let listener = bound.with_context(|| format!("cannot listen on {address}; change {flag}"))?;
     tracing::info!(flag, address = %listener.local_addr()?, "listening");
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::{api::time::minutes, cli::Command};
+
+    fn parse(line: &str) -> Run {
+        let arguments = upstream_flags::with_two_dashes(line.split_whitespace().map(Into::into));
+        let Command::Run(run) = Command::try_parse_from(arguments).unwrap() else { panic!("another command") };
+        *run
+    }
+
+    #[test]
+    fn takes_upstreams_flags_as_its_manifests_spell_them() {
+        let run = parse(
+            "drover run -log-debug=0 -log-format=json -worker-count=5 -node-csr-approver -cluster-dns=10.10.10.10 \
+             -join-cluster-timeout=5m -join-cluster-timeout=25m -skip-eviction-after 1.5h -kubeconfig= -use-osm -v 3 \
+             -node-external-cloud-provider -override-bootstrap-kubelet-apiserver=api.example.com:6443",
+        );
+        let settings = run.settings().unwrap();
+        assert_eq!((settings.join_timeout, settings.drain_timeout), (Some(minutes(25)), Some(minutes(90))));
+        assert_eq!(settings.external_cloud_provider, Some(true));
+        assert_eq!(settings.overrides.api_server.as_deref(), Some("https://api.example.com:6443"));
+        assert!(settings.overrides.dns.is_empty());
+        let idle = |run: Run| run.idle.0.iter().map(|(name, _)| *name).collect::<Vec<_>>();
+        assert_eq!(idle(run), ["worker-count", "cluster-dns", "use-osm", "v"]);
+        assert_eq!(idle(parse("drover run -node-csr-approver=false")), ["node-csr-approver"]);
+    }
+
+    #[test]
+    fn flags_for_the_pod_are_checked_but_for_their_files() {
+        let check = |flag: &str| check_flags(&[flag.to_owned()]).map_err(|error| error.to_string());
+        assert_eq!(check("--node-extra-ca-file=/only/in/the/pod"), Ok(()));
+        assert!(check("--launch-batch=5").unwrap_err().contains("--launch-batch"));
+        assert!(check("--node-pause-image=a b").unwrap_err().contains("--node-pause-image"));
+    }
 }

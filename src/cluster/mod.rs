@@ -1,5 +1,6 @@
 //! Kubernetes effects: caches, writes, drains, references, the Lease and Events.
 
+pub mod admin;
 pub mod cache;
 pub mod contact;
 pub mod discovery;

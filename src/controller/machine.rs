@@ -100,6 +100,9 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
         {
             METRICS.join_seconds.observe(context.now.since(first_seen.meta.created).as_secs_f64());
         }
+        if let Some(deleted) = current.meta.deleted.filter(|_| shared.cache.get::<Machine>(key).is_none()) {
+            METRICS.upstream.leave_seconds.observe(context.now.since(deleted).as_secs_f64());
+        }
         let is_stuck = was_obstructed || (needs_account && account.is_err());
         recheck.at(context.now + if is_stuck { RETRY_ACCOUNT } else { RESYNC });
         return Ok(recheck);

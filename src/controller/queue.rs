@@ -116,6 +116,7 @@ fn note(queue: &str, task: &Task, outcome: Option<Outcome>, took: Duration) -> O
         }
     };
     METRICS.reconciles.get_or_create(&labels([("controller", queue), ("result", result)])).inc();
+    METRICS.upstream.errors.inc_by((result == "error").into());
     METRICS.reconcile_seconds.get_or_create(&labels([("controller", queue)])).observe(took.as_secs_f64());
     outcome?.ok()
 }

@@ -32,20 +32,60 @@ pub struct Metrics {
     pub deployment_stuck: Family<Labels, Gauge>,
     pub open_launches: Gauge,
     pub orphans: Gauge,
+    pub upstream: Upstream,
     registry: Registry,
 }
 
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
-    fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-        registry.register(name, help, metric.clone());
-        metric
+/// machine-controller's metrics, so that alerts written for it keep working.
+pub struct Upstream {
+    pub errors: Counter,
+    pub leave_seconds: Histogram,
+    pub machines_total: Gauge,
+    pub machines: Family<Labels, Gauge>,
+    pub created: Family<Labels, Gauge>,
+    pub deleted: Family<Labels, Gauge>,
+    pub instances: Family<Labels, Gauge>,
+    /// In all, available, ready and updated.
+    pub replicas: [Family<Labels, Gauge>; 4],
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn long_times() -> Histogram {
+    Histogram::new(exponential_buckets(10.0, 2.0, 8))
+}
+
+impl Upstream {
+    fn register(registry: &mut Registry, leader: &Gauge, join_seconds: &Histogram) -> Self {
+        let replicas = ["replicas", "available_replicas", "ready_replicas", "updated_replicas"]
+            .map(|count| add(registry, &format!("machine_deployment_{count}"), "From the status", Family::default()));
+        let r = registry.sub_registry_with_prefix("machine_controller");
+        add(r, "workers", "The same as drover_leader", leader.clone());
+        add(r, "provisioning_time_seconds", "The same as drover_machine_join_seconds", join_seconds.clone());
+        Self {
+            errors: add(r, "errors", "Failed reconciles and AWS calls", Counter::default()),
+            leave_seconds: add(r, "deprovisioning_time_seconds", "Time to delete a Machine", long_times()),
+            machines_total: add(r, "machines_total", "Machines", Gauge::default()),
+            machines: add(r, "machines", "Machines by what they run and where", Family::default()),
+            created: add(r, "machine_created", "When a Machine was created", Family::default()),
+            deleted: add(r, "machine_deleted", "When a Machine's deletion began", Family::default()),
+            instances: add(r, "aws_instances_for_machine", "1 if a Machine has an instance", Family::default()),
+            replicas,
+        }
     }
-    let mut registry = Registry::with_prefix("drover");
-    let r = &mut registry;
+}
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
+    let mut registry = Registry::default();
+    let (leader, long) = (Gauge::default(), long_times());
+    let upstream = Upstream::register(&mut registry, &leader, &long);
+    let r = registry.sub_registry_with_prefix("drover");
     let short: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 9));
-    let long = Histogram::new(exponential_buckets(10.0, 2.0, 8));
     Metrics {
-        leader: add(r, "leader", "1 while this process is the one that acts", Gauge::default()),
+        leader: add(r, "leader", "1 while this process is the one that acts", leader),
         reconciles: add(r, "reconciles", "Reconciles by controller and result", Family::default()),
         reconcile_seconds: add(
             r,
@@ -67,6 +107,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         deployment_stuck: add(r, "deployment_stuck", "1 while a MachineDeployment needs an admin", Family::default()),
         open_launches: add(r, "open_launches", "Launches whose outcome is not yet settled", Gauge::default()),
         orphans: add(r, "orphaned_instances", "This cluster's instances that no Machine claims", Gauge::default()),
+        upstream,
         registry,
     }
 });

@@ -85,11 +85,16 @@ impl Cluster {
 
     /// Starts the API server, always on the same port, and waits until it is ready.
     pub async fn start_api_server(&self) -> Result<()> {
+        self.start_api_server_with(&[]).await
+    }
+
+    pub async fn start_api_server_with(&self, flags: &[&str]) -> Result<()> {
         let mut server = self.sandbox.command(tools::program("kube-apiserver")?);
         server
             .arg(format!("--etcd-servers=http://{}", self.etcd_port.address()))
             .args([format!("--bind-address={}", self.address), format!("--advertise-address={}", self.address)])
             .arg(format!("--secure-port={}", self.api_port.number))
+            .args(flags)
             .arg(format!("--audit-log-path={}", self.sandbox.logs().join(audit::LOG).display()))
             .args([
                 "--audit-policy-file=audit-policy.json",

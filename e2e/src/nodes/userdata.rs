@@ -36,6 +36,10 @@ impl UserData {
         self.files.get(path).map(String::as_str).with_context(|| format!("the userdata writes no {path}"))
     }
 
+    pub fn mentions(&self, text: &str) -> bool {
+        self.files.values().any(|content| content.contains(text))
+    }
+
     fn yaml(&self, path: &str) -> Result<Value> {
         serde_saphyr::from_str(self.file(path)?).with_context(|| path.to_owned())
     }

@@ -86,7 +86,7 @@ fn is_inherited_and_unfound(machine: &Machine) -> bool {
 }
 
 /// After a restore the Machine has a new UID, and the old one is in upstream's provider id.
-fn sought_uids(machine: &Machine) -> Vec<String> {
+pub fn sought_uids(machine: &Machine) -> Vec<String> {
     let former = machine.provider_id.as_deref().and_then(|id| id.strip_prefix("kubermatic://aws/"));
     [Some(machine.meta.uid.as_str()), former.filter(|uid| *uid != machine.meta.uid)]
         .into_iter()

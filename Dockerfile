@@ -1,0 +1,10 @@
+# The same files as hack/image puts in its image, for those who have a container engine.
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN hack/image --root /image
+
+FROM scratch
+COPY --from=build /image /
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/drover"]

@@ -1,0 +1,189 @@
+//! What kubermatic/machine-controller leaves behind: its objects, instances and Nodes. It does not run here.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use kube::api::{Patch, PatchParams};
+use kube::core::Request;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::Lab;
+use crate::aws::{AMI, Instance, SECURITY_GROUP, SUBNETS};
+use crate::cluster::{DEPLOYMENTS, MACHINES, NODES, Object, SETS};
+use crate::pool::{POOL, Pool};
+
+/// Where the provider ids are, which depends on how upstream and the kubelet were configured.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ids {
+    /// With an external cloud provider: none on the Machine, AWS's on the Node.
+    External,
+    /// Upstream's own form on the Machine, AWS's on the Node.
+    Mixed,
+    /// Upstream's own form on both.
+    Own,
+}
+
+pub struct Upstream<'a> {
+    lab: &'a Lab,
+    heartbeats: Mutex<Vec<AbortOnDropHandle<()>>>,
+}
+
+/// The pool as upstream's webhook rewrites it.
+pub fn defaulted(pool: &Pool) -> Pool {
+    let mut pool = pool.clone().rolling_update(1, 0).spec(json!({"minReadySeconds": 0, "revisionHistoryLimit": 1}));
+    pool = pool.provider_spec(json!({"caPublicKey": "", "operatingSystemSpec": {"distUpgradeOnBoot": false}}));
+    pool.aws(json!({"accessKeyId": "", "secretAccessKey": "", "assumeRoleARN": "", "assignPublicIP": true}))
+}
+
+fn controlled_by(owner: &Value) -> Value {
+    json!([{
+        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner.name(),
+        "uid": owner["metadata"]["uid"], "controller": true, "blockOwnerDeletion": true,
+    }])
+}
+
+fn own_id(machine: &Value) -> String {
+    format!("kubermatic://aws/{}", machine.text("/metadata/uid"))
+}
+
+impl<'a> Upstream<'a> {
+    pub fn new(lab: &'a Lab) -> Self {
+        Self { lab, heartbeats: Mutex::default() }
+    }
+
+    pub async fn deployment(&self, pool: &Pool) -> Result<Value> {
+        let mut deployment = pool.deployment();
+        deployment["metadata"]["annotations"]["machinedeployment.clusters.k8s.io/revision"] = "1".into();
+        let mut finalizers = deployment.items("/metadata/finalizers").to_vec();
+        finalizers.push("foregroundDeletion".into());
+        deployment["metadata"]["finalizers"] = finalizers.into();
+        self.lab.cluster.create(DEPLOYMENTS, &deployment).await
+    }
+
+    /// A set of `deployment` with the template and replicas of `pool`.
+    pub async fn set(&self, deployment: &Value, pool: &Pool, revision: u32) -> Result<Value> {
+        let wanted = deployment.count("/spec/replicas");
+        let labels = json!({POOL: deployment.name(), "machine-template-hash": format!("90{revision}")});
+        let mut template = pool.deployment()["spec"]["template"].take();
+        template["metadata"]["labels"] = labels.clone();
+        // Go writes what is unset as null.
+        template["metadata"]["creationTimestamp"] = Value::Null;
+        template["spec"]["providerSpec"]["value"]["sshPublicKeys"] = Value::Null;
+        template["spec"]["providerSpec"]["value"]["cloudProviderSpec"]["ebsVolumeEncrypted"] = Value::Null;
+        let replicas = pool.deployment().count("/spec/replicas");
+        let set = json!({
+            "apiVersion": deployment["apiVersion"], "kind": "MachineSet",
+            "metadata": {
+                "name": format!("{}-{revision}", deployment.name()), "labels": labels,
+                "ownerReferences": controlled_by(deployment), "finalizers": ["foregroundDeletion"],
+                "annotations": {
+                    "machinedeployment.clusters.k8s.io/revision": revision.to_string(),
+                    "machinedeployment.clusters.k8s.io/desired-replicas": wanted.to_string(),
+                    "machinedeployment.clusters.k8s.io/max-replicas": (wanted + 1).to_string(),
+                },
+            },
+            "spec": {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template},
+        });
+        self.lab.cluster.create(SETS, &set).await
+    }
+
+    /// A Machine whose instance has just been launched. The instance has no cluster tag.
+    pub async fn launch(&self, set: &Value) -> Result<(Value, Instance)> {
+        let mut spec = set["spec"]["template"]["spec"].clone();
+        spec["metadata"]["labels"]["v1.machine-controller.kubermatic.io/operating-system"] = "ubuntu".into();
+        let machine = json!({
+            "apiVersion": set["apiVersion"], "kind": "Machine", "spec": spec,
+            "metadata": {
+                "generateName": format!("{}-", set.name()), "labels": set["metadata"]["labels"],
+                "ownerReferences": controlled_by(set),
+                "finalizers": ["machine-delete-finalizer", "machine-node-delete-finalizer"],
+                "annotations": {"v1.kubelet-flags.machine-controller.kubermatic.io/ExternalCloudProvider": "false"},
+            },
+        });
+        let machine = self.lab.cluster.create(MACHINES, &machine).await?;
+        let instance = self.instance_for(&machine).await?;
+        Ok((machine, instance))
+    }
+
+    pub async fn instance_for(&self, machine: &Value) -> Result<Instance> {
+        let request = [
+            ("ImageId", AMI),
+            ("InstanceType", "t3.medium"),
+            ("MinCount", "1"),
+            ("MaxCount", "1"),
+            ("NetworkInterface.1.DeviceIndex", "0"),
+            ("NetworkInterface.1.DeleteOnTermination", "true"),
+            ("NetworkInterface.1.SubnetId", SUBNETS[0]),
+            ("NetworkInterface.1.SecurityGroupId.1", SECURITY_GROUP),
+            ("TagSpecification.1.ResourceType", "instance"),
+            ("TagSpecification.1.Tag.1.Key", "Name"),
+            ("TagSpecification.1.Tag.1.Value", machine.name()),
+            ("TagSpecification.1.Tag.2.Key", "Machine-UID"),
+            ("TagSpecification.1.Tag.2.Value", machine.text("/metadata/uid")),
+            ("TagSpecification.1.Tag.3.Key", POOL),
+            ("TagSpecification.1.Tag.3.Value", machine.text("/metadata/labels/pool")),
+        ];
+        let reply = self.lab.aws.ec2("RunInstances", &request).await?;
+        self.lab.aws.instance(reply.text("/instancesSet/0/instanceId"))
+    }
+
+    /// The instance's kubelet registers, and stays Ready.
+    pub async fn boot(&self, machine: &Value, instance: &Instance, ids: Ids) -> Result<Value> {
+        let name = instance.private_dns_name.clone();
+        let now = format!("{:.0}", jiff::Timestamp::now());
+        let node = json!({
+            "metadata": {"name": name},
+            "spec": {"providerID": if ids == Ids::Own { own_id(machine) } else { instance.provider_id() }},
+            "status": {
+                "nodeInfo": {"kubeletVersion": format!("v{}", machine.text("/spec/versions/kubelet"))},
+                "conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": now, "lastTransitionTime": now}],
+            },
+        });
+        let node = self.lab.cluster.create(NODES, &node).await?;
+        let client = self.lab.cluster.client.clone();
+        let beat = async move {
+            loop {
+                let renewed = json!({"renewTime": format!("{:.6}", jiff::Timestamp::now())});
+                let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": renewed});
+                let leases = Request::new("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases");
+                if let Ok(request) = leases.patch(&name, &PatchParams::apply("kubelet"), &Patch::Apply(lease)) {
+                    client.request_text(request).await.ok();
+                }
+                tokio::time::sleep(Duration::from_secs(10)).await;
+            }
+        };
+        self.heartbeats.lock().push(AbortOnDropHandle::new(tokio::spawn(beat)));
+        Ok(node)
+    }
+
+    /// A Machine whose Node has joined.
+    pub async fn worker(&self, set: &Value, ids: Ids) -> Result<(Value, Instance)> {
+        let (machine, instance) = self.launch(set).await?;
+        let node = self.boot(&machine, &instance, ids).await?;
+        let marks = json!({
+            "labels": {"machine-controller/owned-by": machine["metadata"]["uid"]},
+            "annotations": {"cluster.k8s.io/machine": format!("kube-system/{}", machine.name())},
+        });
+        self.lab.cluster.patch(NODES, node.name(), json!({"metadata": marks})).await?;
+        let provider_id = (ids != Ids::External).then(|| own_id(&machine));
+        let joined = json!({
+            "spec": {"providerID": provider_id, "metadata": {"name": machine.name()}},
+            "status": {
+                "nodeRef": {"apiVersion": "v1", "kind": "Node", "name": node.name(), "uid": node["metadata"]["uid"]},
+                "conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": null, "lastTransitionTime": null}],
+            },
+        });
+        Ok((self.lab.cluster.patch(MACHINES, machine.name(), joined).await?, instance))
+    }
+
+    /// A settled pool, whose deployment is stored as `pool` and whose set as `stored`. Returns the set.
+    pub async fn pool(&self, pool: &Pool, stored: &Pool, ids: Ids) -> Result<Value> {
+        let set = self.set(&self.deployment(pool).await?, stored, 1).await?;
+        for _ in 0..set.count("/spec/replicas") {
+            self.worker(&set, ids).await?;
+        }
+        Ok(set)
+    }
+}

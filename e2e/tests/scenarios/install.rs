@@ -1,0 +1,239 @@
+//! `drover install` and `drover uninstall`, the kustomize base, the alerts and the image.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use axum::Router;
+use axum::body::Bytes;
+use axum::routing::get;
+use drover_e2e::aws::ACCESS_KEY;
+use drover_e2e::cluster::{DEPLOYMENTS, Kind, LEASES, NODES, Object, SECRETS};
+use drover_e2e::nodes::BRIDGE;
+use drover_e2e::pool::Pool;
+use drover_e2e::{Lab, tools};
+use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::real_nodes::{BOOT_PATIENCE, real_pool};
+
+pub const CONTROLLERS: Kind = Kind("/apis/apps/v1/namespaces/kube-system/deployments");
+pub const CRDS: Kind = Kind("/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
+
+pub async fn drover(lab: &Lab, line: &str) -> Result<String> {
+    lab.run_drover(&line.split_whitespace().collect::<Vec<_>>()).await
+}
+
+/// What a command that must fail has printed.
+pub async fn refusal(lab: &Lab, line: &str) -> Result<String> {
+    let error = drover(lab, line).await.err().with_context(|| format!("drover {line} succeeded"))?.to_string();
+    Ok(error.split_once(" failed: ").context(error.clone())?.1.to_owned())
+}
+
+async fn create_keys(lab: &Lab) -> Result<Value> {
+    let keys = json!({"AWS_ACCESS_KEY_ID": "from-the-secret", "AWS_SECRET_ACCESS_KEY": "not-a-secret"});
+    lab.cluster.create(SECRETS, &json!({"metadata": {"name": "aws"}, "stringData": keys})).await
+}
+
+/// The objects of the kustomize base that exist.
+async fn present(lab: &Lab) -> Result<Vec<String>> {
+    let get = format!("get --ignore-not-found -o name -k {}", tools::checkout().join("manifests").display());
+    Ok(lab.cluster.kubectl(&get).await?.lines().map(String::from).collect())
+}
+
+#[tokio::test]
+async fn it_installs_upgrades_and_uninstalls() -> Result<()> {
+    const INSTALL: &str = "install --image drover:1 --cluster-id demo --credentials-secret aws --no-wait";
+    let lab = Lab::builder().scheduler().start().await?;
+    drover(&lab, "uninstall").await?;
+    lab.until("the lab's own CRDs and RBAC are gone", async || Ok(ensure!(present(&lab).await?.is_empty()))).await?;
+
+    assert!(refusal(&lab, "install").await?.contains("--image"));
+    assert!(refusal(&lab, INSTALL).await?.contains("Secret kube-system/aws does not exist"));
+    create_keys(&lab).await?;
+    assert!(refusal(&lab, &format!("{INSTALL} -- --launch-batch-size=0")).await?.contains("--launch-batch-size"));
+    assert!(drover(&lab, &format!("{INSTALL} --dry-run")).await?.contains("would create Deployment"));
+    assert_eq!(present(&lab).await?, [""; 0]);
+
+    let created = drover(&lab, INSTALL).await?.matches("created ").count();
+    let base = format!("kustomize {}", tools::checkout().join("manifests").display());
+    let in_base = lab.cluster.kubectl(&base).await?.lines().filter(|line| line.starts_with("kind:")).count();
+    assert_eq!([created, present(&lab).await?.len()], [in_base; 2]);
+    assert_eq!(drover(&lab, INSTALL).await?.matches("unchanged ").count(), in_base);
+    lab.until("a wait says why the pods do not start", async || {
+        let said = refusal(&lab, "install --timeout 0s").await?;
+        Ok(ensure!(said.contains("Unschedulable"), "{said}"))
+    })
+    .await?;
+
+    an_upgrade_keeps_the_admins_edits(&lab).await?;
+    uninstalling_spares_machines(&lab).await?;
+
+    lab.cluster.kubectl(&base.replace("kustomize", "apply -k")).await?;
+    assert_eq!(present(&lab).await?.len(), in_base);
+    assert!(!drover(&lab, "install --no-wait").await?.contains("created"));
+
+    let policies = "--runtime-config=admissionregistration.k8s.io/v1/validatingadmissionpolicies=false";
+    lab.cluster.stop_api_server().await?;
+    lab.cluster.start_api_server_with(&[policies, "--disable-admission-plugins=ValidatingAdmissionPolicy"]).await?;
+    assert!(drover(&lab, INSTALL).await?.contains("skipped ValidatingAdmissionPolicy drover-protect"));
+    lab.cluster.stop_api_server().await?;
+    lab.cluster.start_api_server_with(&["--runtime-config=policy/v1=false"]).await?;
+    assert!(refusal(&lab, INSTALL).await?.contains("does not offer PodDisruptionBudget in policy/v1"));
+    lab.finish()
+}
+
+async fn an_upgrade_keeps_the_admins_edits(lab: &Lab) -> Result<()> {
+    // As if an earlier version had shipped another DNS policy and memory limit.
+    let installed = lab.cluster.get(CONTROLLERS, "drover").await?;
+    let record = installed.text("/metadata/annotations/drover~1installed");
+    let earlier = record.replace(r#""Default""#, r#""ClusterFirst""#).replace("512Mi", "256Mi");
+    let edits = json!({
+        "metadata": {"annotations": {"drover/installed": earlier}},
+        "spec": {"replicas": 3, "template": {"spec": {"dnsPolicy": "ClusterFirst"}}},
+    });
+    lab.cluster.patch(CONTROLLERS, "drover", edits).await?;
+    lab.cluster.kubectl("set resources deployment/drover --limits=memory=1Gi").await?;
+
+    let said = drover(lab, "install --image drover:2 --no-wait -- --launch-batch-size=7").await?;
+    assert!(said.contains("kept your spec.template.spec.containers[drover].resources.limits.memory"), "{said}");
+    let upgraded = lab.cluster.get(CONTROLLERS, "drover").await?;
+    let pod = &upgraded["spec"]["template"]["spec"];
+    let container = &pod["containers"][0];
+    assert_eq!([pod.text("/dnsPolicy"), container.text("/image")], ["Default", "drover:2"]);
+    assert_eq!((upgraded.count("/spec/replicas"), container.text("/resources/limits/memory")), (3, "1Gi"));
+    assert!(container.items("/args").ends_with(&[json!("--cluster-id=demo"), json!("--launch-batch-size=7")]));
+    assert_eq!(container.text("/env/0/valueFrom/secretKeyRef/name"), "aws");
+
+    drover(lab, "install --no-wait --role-arn arn:aws:iam::123456789012:role/drover").await?;
+    let pod = lab.cluster.get(CONTROLLERS, "drover").await?["spec"]["template"]["spec"].take();
+    assert_eq!(pod.text("/containers/0/env/0/name"), "AWS_ROLE_ARN");
+    assert_eq!(pod.text("/volumes/0/projected/sources/0/serviceAccountToken/audience"), "sts.amazonaws.com");
+    Ok(())
+}
+
+async fn uninstalling_spares_machines(lab: &Lab) -> Result<()> {
+    let before = present(lab).await?;
+    lab.cluster.apply(&Pool::new("lone", 1).lone_machine().to_string()).await?;
+    assert!(refusal(lab, "uninstall").await?.contains("1 Machine (kube-system/lone)"));
+    drover(lab, "uninstall --leave-machines --dry-run").await?;
+    assert_eq!(present(lab).await?, before);
+
+    drover(lab, "uninstall --leave-machines").await?;
+    let left = present(lab).await?;
+    let is_needed = |name: &String| name.ends_with(".cluster.k8s.io") || name.ends_with("node-certificate-renewal");
+    assert!(left.len() == 4 && left.iter().all(is_needed), "{left:?}");
+    lab.cluster.kubectl("delete machine lone").await.map(drop)
+}
+
+#[test]
+fn each_alert_fires_on_metrics_that_drover_has() -> Result<()> {
+    let rules = tools::checkout().join("manifests/alerts.yaml");
+    let pool = r#"namespace="a",name="b""#;
+    let series = [
+        ("drover_leader".to_owned(), "1x60 0x60"),
+        (format!(r#"drover_deployment_stuck{{{pool},reason="QuotaExceeded"}}"#), "_x61 1x60"),
+        (format!(r#"drover_deployment_replicas{{{pool},state="desired"}}"#), "3x121"),
+        (format!(r#"drover_deployment_replicas{{{pool},state="available"}}"#), "3x60 2x60"),
+        (r#"drover_aws_calls_total{result="success"}"#.to_owned(), "0+2x60 120x60"),
+        (r#"drover_aws_calls_total{result="refused"}"#.to_owned(), "0x60 0+2x60"),
+        ("drover_open_launches".to_owned(), "0x60 1x60"),
+        ("drover_orphaned_instances".to_owned(), "0x60 1x60"),
+    ];
+    let source = std::fs::read_to_string(tools::checkout().join("src/process/metrics.rs"))?;
+    for (name, _) in &series {
+        let name = name.split('{').next().unwrap_or(name).trim_start_matches("drover_").trim_end_matches("_total");
+        assert!(source.contains(&format!("\"{name}\"")), "drover has no metric {name}");
+    }
+    let alerts = std::fs::read_to_string(&rules)?.matches("- alert:").count();
+    let firing = r#"count(ALERTS{alertstate="firing"})"#;
+    let test = json!({"rule_files": [rules], "tests": [{
+        "interval": "1m",
+        "input_series": series.map(|(series, values)| json!({"series": series, "values": values})),
+        "promql_expr_test": [
+            {"expr": firing, "eval_time": "60m", "exp_samples": []},
+            {"expr": firing, "eval_time": "120m", "exp_samples": [{"labels": "{}", "value": alerts}]},
+        ],
+    }]});
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, test.to_string())?;
+    let promtool = tools::cached("validators/promtool/usr/bin/promtool", "hack/validators")?;
+    succeed(Command::new(promtool).args(["test", "rules"]).arg(file.path()))
+}
+
+fn succeed(command: &mut Command) -> Result<()> {
+    let output = command.output()?;
+    let said = [output.stdout, output.stderr].concat();
+    ensure!(output.status.success(), "{command:?} failed:\n{}", String::from_utf8_lossy(&said));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root and hack/node-image"]
+async fn it_runs_from_its_image_as_a_pod_and_launches_a_node() -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let archive = scratch.path().join("image.tar");
+    let mut build = Command::new(tools::checkout().join("hack/image"));
+    succeed(build.args(["--tag=drover:test", "--binary"]).arg(tools::drover_binary()?).arg("--output").arg(&archive))?;
+
+    let lab = Lab::builder().real_nodes().scheduler().start().await?;
+    let midwife = lab.drover().start().await?;
+    lab.create(&real_pool(&lab, "first", 1)).await?;
+    lab.until_within("the first node has booted", BOOT_PATIENCE, async || lab.complete("first").await).await?;
+    midwife.stop().await?;
+    let host = lab.instances("first").remove(0);
+    let (image_url, aws_url) = serve_on_bridge(&lab, std::fs::read(archive)?.into()).await?;
+    let prepare = format!(
+        r#"curl -fsS {image_url} | ctr -n k8s.io images import -
+           sed -i 's/"type":"bridge"/&,"isDefaultGateway":true/' /etc/cni/net.d/10-lab.conflist"#
+    );
+    lab.real_nodes().run(&host.id, &prepare).await?;
+    succeed(Command::new("ip").args(["route", "add", "10.244.0.0/24", "via", &host.private_address]))?;
+
+    create_keys(&lab).await?;
+    let mirror = format!("--node-download-mirror={}", lab.real_nodes().mirror_url());
+    let install = "install --image drover:test --cluster-id demo --credentials-secret aws --no-wait --";
+    drover(&lab, &format!("{install} {mirror}")).await?;
+    // The lab has no kube-proxy and its own AWS. No pod starts before this, as no Node has the role yet.
+    let port = lab.cluster.endpoint.server.rsplit(':').next().context("no port")?;
+    let server = format!("KUBERNETES_SERVICE_HOST={BRIDGE} KUBERNETES_SERVICE_PORT={port}");
+    let aws = format!("AWS_ENDPOINT_URL={aws_url} AWS_EC2_METADATA_DISABLED=true");
+    lab.cluster.kubectl("scale deployment/drover --replicas=0").await?;
+    lab.cluster.kubectl(&format!("set env deployment/drover {server} {aws}")).await?;
+    lab.until("the first pods are gone", async || {
+        Ok(ensure!(lab.cluster.kubectl("get pods -o name").await?.is_empty()))
+    })
+    .await?;
+    lab.cluster.kubectl("scale deployment/drover --replicas=2").await?;
+    let role = "node-role.kubernetes.io/control-plane";
+    let control_plane =
+        json!({"metadata": {"labels": {role: ""}}, "spec": {"taints": [{"key": role, "effect": "NoSchedule"}]}});
+    lab.cluster.patch(NODES, &host.private_dns_name, control_plane).await?;
+    lab.until_within("the pods are ready", BOOT_PATIENCE, async || drover(&lab, "install --timeout 20s").await).await?;
+
+    lab.create(&real_pool(&lab, "second", 1)).await?;
+    lab.until_within("the second node has booted", BOOT_PATIENCE, async || lab.complete("second").await).await?;
+    lab.settled("second").await?;
+    let launches = lab.aws.calls().into_iter().filter(|call| call.action == "RunInstances");
+    assert_eq!(launches.map(|call| call.access_key).collect::<Vec<_>>(), [ACCESS_KEY, "from-the-secret"]);
+    let leader = lab.cluster.get(LEASES, "machine-controller").await?;
+    assert!(leader.text("/spec/holderIdentity").starts_with("drover_drover-"), "{leader}");
+    assert!(lab.cluster.drover_writes()?.iter().any(|call| call.uri.contains("machinedeployments/second/status")));
+
+    lab.cluster.patch(DEPLOYMENTS, "second", json!({"metadata": {"annotations": {"drover/protect": "true"}}})).await?;
+    assert!(lab.cluster.delete(DEPLOYMENTS, "second").await.is_err(), "the install protects no pool");
+    lab.finish()
+}
+
+/// Lets a node fetch the image, and a pod reach the mock AWS. Returns both URLs.
+async fn serve_on_bridge(lab: &Lab, image: Bytes) -> Result<(String, String)> {
+    let (files, relay) = (TcpListener::bind((BRIDGE, 0)).await?, TcpListener::bind((BRIDGE, 0)).await?);
+    let urls = (format!("http://{}/", files.local_addr()?), format!("http://{}", relay.local_addr()?));
+    tokio::spawn(axum::serve(files, Router::new().route("/", get(image))).into_future());
+    let aws = lab.aws.url().trim_start_matches("http://").to_owned();
+    tokio::spawn(async move {
+        while let (Ok((mut pod, _)), Ok(mut mock)) = (relay.accept().await, TcpStream::connect(&aws).await) {
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut pod, &mut mock).await });
+        }
+    });
+    Ok(urls)
+}

@@ -1,0 +1,221 @@
+//! `drover migrate`, there and back, in a cluster as KubeOne sets it up.
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use drover_e2e::Lab;
+use drover_e2e::aws::{CLUSTER_TAG, Fault};
+use drover_e2e::cluster::{DEPLOYMENTS, Kind, MACHINES, NODES, Object, SECRETS};
+use drover_e2e::drover::Drover;
+use drover_e2e::nodes::UserData;
+use drover_e2e::pool::Pool;
+use drover_e2e::upstream::{Ids, Upstream, defaulted};
+use serde_json::{Value, json};
+
+use crate::common::{launched, names};
+use crate::install::{CONTROLLERS, CRDS, drover, refusal};
+
+const WEBHOOKS: Kind = Kind("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations");
+const PROXY: &str = "http://me:hunter2@proxy.invalid:3128";
+const APPLY: &str = "migrate --apply --no-wait --accept kubeone,os-profile,initial-taints";
+
+#[tokio::test]
+async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()> {
+    let lab = Lab::start().await?;
+    let upstream = Upstream::new(&lab);
+    use_upstreams_crds(&lab).await?;
+    let metadata = json!({
+        "finalizers": ["kubermatic.io/cleanup-operating-system-configs"],
+        "annotations": {"k8c.io/operating-system-profile": "hardened"},
+    });
+    let pool = defaulted(&Pool::new("web", 2)).with(json!({"metadata": metadata}));
+    upstream.pool(&pool, &pool, Ids::External).await?;
+    let inherited = names(&lab.machines("web").await?);
+    install_upstream(&lab).await?;
+
+    assert!(refusal(&lab, APPLY).await?.contains("drover is not installed"));
+    assert!(drover(&lab, "install --image drover:test --cluster-id demo").await?.contains("installed and stopped"));
+    let report = refusal(&lab, "migrate --apply").await?;
+    let expected = [
+        "adopts 2 instances",
+        "machine-controller is still running",
+        "--accept kubeone",
+        "custom OS profile hardened",
+        "-initial-taints of operating-system-manager cannot be carried over",
+        "switch the webhook",
+        "cleanup-operating-system-configs",
+        "add the cluster tag to 2 instances",
+    ];
+    assert!(expected.iter().all(|phrase| report.contains(phrase)) && !report.contains("hunter2"), "{report}");
+    drover(&lab, &APPLY.replace("--apply", "")).await?;
+    assert_eq!(replicas(&lab).await?, [0, 1, 1]);
+    assert_eq!(lab.aws.count("CreateTags"), 0);
+
+    assert!(!drover(&lab, APPLY).await?.contains("hunter2"));
+    assert_eq!(replicas(&lab).await?, [2, 0, 0]);
+    assert_eq!(lab.cluster.get(DEPLOYMENTS, "web").await?["metadata"]["finalizers"], json!(["foregroundDeletion"]));
+    assert!(lab.instances("web").iter().all(|instance| instance.tag(CLUSTER_TAG) == Some("owned")));
+    assert!(lab.aws.calls().iter().all(|call| call.access_key == "upstreams"), "it asked another account");
+    assert!(drover(&lab, APPLY).await?.contains("Nothing is left to do"));
+
+    let controller = run_as_deployed(&lab).await?;
+    assert_eq!(names(&lab.settled("web").await?), inherited);
+    assert_eq!(lab.aws.count("RunInstances"), 0);
+
+    // The launch stays open, and drover's own tagging fails throughout.
+    let (reply, tagging) =
+        (lab.aws.inject("RunInstances", Fault::HoldReply), lab.aws.inject("CreateTags", Fault::Disconnect));
+    lab.scale("web", 3).await?;
+    let newest = launched(&lab, "web", 3).await?.remove(2);
+    the_node_has_upstreams_settings(&lab, &UserData::parse(&newest.user_data)?)?;
+    assert!(lab.aws.calls().iter().all(|call| call.access_key == "upstreams"));
+    assert!(refusal(&lab, "migrate --back --apply --timeout 1s").await?.contains("open launches"));
+    assert_eq!(replicas(&lab).await?, [2, 0, 0]);
+    reply.lift();
+    let machines = lab.settled("web").await?;
+    controller.stop().await?;
+    let outdated = json!({"spec": {"taints": [{"key": "drover/outdated", "effect": "PreferNoSchedule"}]}});
+    lab.cluster.patch(NODES, &newest.private_dns_name, outdated).await?;
+    assert!(refusal(&lab, "migrate --back --apply").await?.contains("cannot set the tag Machine-UID on 1 instance"));
+    assert_eq!(replicas(&lab).await?, [0, 0, 0], "upstream would launch a second instance for that Machine");
+    tagging.lift();
+
+    drover(&lab, "migrate --back --apply").await?;
+    assert_eq!(replicas(&lab).await?, [0, 1, 1]);
+    upstream_finds_what_it_needs(&lab).await?;
+    lab.until("the webhook is on again", async || {
+        let edit = lab.cluster.kubectl("annotate md web --overwrite --dry-run=server touched=yes").await;
+        edit.err().context("it lets a write through")
+    })
+    .await?;
+
+    drover(&lab, APPLY).await?;
+    let _controller = run_as_deployed(&lab).await?;
+    lab.until("the Machines are adopted again", async || {
+        let machines = lab.machines("web").await?;
+        ensure!(machines.iter().all(|machine| machine.text("/status/instance/id") == machine.instance_id()));
+        Ok(())
+    })
+    .await?;
+    assert_eq!(names(&lab.settled("web").await?), names(&machines));
+    assert_eq!(lab.aws.instances().len(), 3);
+    drop(upstream);
+    lab.finish()
+}
+
+/// Of drover, machine-controller and operating-system-manager.
+async fn replicas(lab: &Lab) -> Result<Vec<u64>> {
+    Ok(lab.cluster.list(CONTROLLERS, "").await?.iter().map(|it| it.count("/spec/replicas")).collect())
+}
+
+async fn use_upstreams_crds(lab: &Lab) -> Result<()> {
+    for definition in lab.cluster.list(CRDS, "").await? {
+        let mut version = definition["spec"]["versions"][0].clone();
+        version["schema"] =
+            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        lab.cluster.patch(CRDS, definition.name(), json!({"spec": {"versions": [version]}})).await?;
+    }
+    Ok(())
+}
+
+async fn install_upstream(lab: &Lab) -> Result<()> {
+    let cluster = &lab.cluster;
+    let keys = json!({"AWS_ACCESS_KEY_ID": "upstreams", "AWS_SECRET_ACCESS_KEY": "hunter2"});
+    cluster.create(SECRETS, &json!({"metadata": {"name": "aws"}, "stringData": keys})).await?;
+    let logins = json!({"registry.invalid": r#"{"username": "me", "password": "hunter2"}"#});
+    cluster.create(SECRETS, &json!({"metadata": {"name": "logins"}, "stringData": logins})).await?;
+    let bundle = json!({"metadata": {"name": "ca-bundle"}, "data": {"ca.pem": cluster.endpoint.ca}});
+    cluster.create(Kind("/api/v1/namespaces/kube-system/configmaps"), &bundle).await?;
+
+    let key = |name| json!({"name": name, "valueFrom": {"secretKeyRef": {"name": "aws", "key": name}}});
+    let proxy = [json!({"name": "HTTPS_PROXY", "value": PROXY}), json!({"name": "NO_PROXY", "value": "127.0.0.1"})];
+    let env = json!([key("AWS_ACCESS_KEY_ID"), key("AWS_SECRET_ACCESS_KEY"), proxy[0], proxy[1]]);
+    let controller = json!(["-worker-count=5", "-cluster-dns=10.10.10.10", "-join-cluster-timeout=15m"]);
+    let manager = json!([
+        "-namespace=kube-system",
+        "-cluster-dns=169.254.20.10",
+        "-pause-image=registry.invalid/pause:3.10",
+        "-node-containerd-registry-mirrors=docker.io=https://hub.invalid",
+        "-node-containerd-registry-mirrors=quay.io=https://quay.invalid",
+        "-node-registry-credentials-secret=kube-system/logins",
+        format!("-node-http-proxy={PROXY}"),
+        "-host-ca-bundle=/etc/bundle/ca.pem",
+        "-initial-taints=new=yes:NoSchedule",
+    ]);
+    for (name, args) in [("machine-controller", controller), ("operating-system-manager", manager)] {
+        let mounts = [json!({"name": "ca", "mountPath": "/etc/bundle"})];
+        let container = json!({"name": name, "image": name, "args": args, "env": env, "volumeMounts": mounts});
+        let pod = json!({"containers": [container], "volumes": [{"name": "ca", "configMap": {"name": "ca-bundle"}}]});
+        let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod});
+        let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template});
+        let metadata = json!({"name": name, "labels": {"kubeone.io/addon": name}});
+        cluster.create(CONTROLLERS, &json!({"metadata": metadata, "spec": spec})).await?;
+    }
+
+    // Its Service does not exist, so it fails every write that it is asked about.
+    let name = "machinedeployments.machine-controller.kubermatic.io";
+    let webhook = json!({
+        "name": name, "failurePolicy": "Fail", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "clientConfig": {"service": {"namespace": "kube-system", "name": "machine-controller-webhook"}},
+        "rules": [{
+            "apiGroups": ["cluster.k8s.io"], "apiVersions": ["v1alpha1"], "operations": ["CREATE", "UPDATE"],
+            "resources": ["machinedeployments"],
+        }],
+    });
+    cluster.create(WEBHOOKS, &json!({"metadata": {"name": name}, "webhooks": [webhook]})).await?;
+    lab.until("the webhook is in force", async || {
+        cluster.kubectl("annotate md web --dry-run=server touched=yes").await.err().context("it lets a write through")
+    })
+    .await
+    .map(drop)
+}
+
+/// Runs drover with the flags, variables and files that its Deployment would give a Pod.
+async fn run_as_deployed(lab: &Lab) -> Result<Drover> {
+    let deployment = lab.cluster.get(CONTROLLERS, "drover").await?;
+    assert!(!deployment.to_string().contains("hunter2"), "the Deployment holds a password");
+    let pod = &deployment["spec"]["template"]["spec"];
+    let entry = async |secret: &str, key: &str| -> Result<String> {
+        let secret = lab.cluster.get(SECRETS, secret).await?;
+        Ok(String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str().context("no such key")?)?)?)
+    };
+    let mut drover = lab.drover().cluster_id(None);
+    for variable in pod.items("/containers/0/env") {
+        let reference = &variable["valueFrom"]["secretKeyRef"];
+        drover = drover.env(variable.text("/name"), &entry(reference.text("/name"), reference.text("/key")).await?);
+    }
+    let folder = format!("{}/", pod.text("/containers/0/volumeMounts/0/mountPath"));
+    for flag in pod.items("/containers/0/args").iter().filter_map(Value::as_str) {
+        if let Some((flag, file)) = flag.split_once(&folder) {
+            let content = entry(pod.text("/volumes/0/secret/secretName"), file).await?;
+            drover = drover.flag(format!("{flag}{}", lab.write(file, content)?.display()));
+        } else if flag != "run" && !flag.contains("-address=") {
+            drover = drover.flag(flag);
+        }
+    }
+    drover.start().await
+}
+
+fn the_node_has_upstreams_settings(lab: &Lab, user_data: &UserData) -> Result<()> {
+    assert_eq!(user_data.kubelet_config()?["clusterDNS"], json!(["169.254.20.10"]));
+    assert!(user_data.file("/etc/drover/proxy.env")?.contains(PROXY));
+    assert_eq!(user_data.file("/etc/drover/extra-ca.pem")?, lab.cluster.endpoint.ca);
+    let login = BASE64_STANDARD.encode("me:hunter2");
+    for text in ["registry.invalid/pause:3.10", "https://hub.invalid", "https://quay.invalid", &login] {
+        assert!(user_data.mentions(text), "no file has {text}");
+    }
+    Ok(())
+}
+
+async fn upstream_finds_what_it_needs(lab: &Lab) -> Result<()> {
+    for machine in lab.cluster.list(MACHINES, "").await? {
+        let metadata = &machine["metadata"];
+        assert_eq!(lab.aws.instance(machine.instance_id())?.tag("Machine-UID"), metadata["uid"].as_str());
+        assert_eq!(metadata["finalizers"], json!(["machine-delete-finalizer", "machine-node-delete-finalizer"]));
+        assert!(metadata["labels"]["machine-template-hash"].is_string());
+        assert!(metadata["annotations"]["drover/managed"].is_null());
+        let node = lab.cluster.get(NODES, machine.text("/status/nodeRef/name")).await?;
+        assert_eq!(node["metadata"]["labels"]["machine-controller/owned-by"], metadata["uid"]);
+        assert!(!node["spec"]["taints"].to_string().contains("drover/outdated"));
+    }
+    Ok(())
+}

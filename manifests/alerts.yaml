@@ -1,0 +1,46 @@
+# A Prometheus rule file. For the Prometheus Operator, put its content under `spec` in a PrometheusRule.
+groups:
+  - name: drover
+    rules:
+      - alert: DroverHasNoLeader
+        expr: absent(drover_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No drover is acting, so no node is launched, joined or removed.
+          description: Read `kubectl -n kube-system logs deployment/drover`.
+      - alert: DroverPoolStuck
+        expr: max by (namespace, name) (drover_deployment_stuck) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: MachineDeployment {{ $labels.namespace }}/{{ $labels.name }} needs an admin.
+          description: Its Progressing condition says why.
+      - alert: DroverPoolShort
+        expr: >-
+          max by (namespace, name) (drover_deployment_replicas{state="available"})
+          < max by (namespace, name) (drover_deployment_replicas{state="desired"})
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: MachineDeployment {{ $labels.namespace }}/{{ $labels.name }} has fewer available nodes than it asks for.
+      - alert: DroverAWSCallsFailing
+        expr: sum(rate(drover_aws_calls_total{result!="success"}[10m])) / sum(rate(drover_aws_calls_total[10m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Most of drover's AWS calls fail.
+          description: Check its credentials, its IAM policy and its route to EC2.
+      - alert: DroverLaunchUnsettled
+        expr: max(drover_open_launches) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: EC2 has not said what became of a launch.
+      - alert: DroverOrphanedInstances
+        expr: max(drover_orphaned_instances) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Instances that no Machine claims are running.
+          description: drover's log names them.

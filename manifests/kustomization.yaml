@@ -1,0 +1,8 @@
+# What `drover install` applies. An overlay names the image: see docs/install.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - crds.yaml
+  - rbac.yaml
+  - protect.yaml
+  - deployment.yaml

@@ -1,0 +1,23 @@
+//! What `drover migrate` asks of EC2.
+
+use super::Ec2;
+use crate::{
+    api::object::TextMap,
+    plan::{
+        failure::AwsFailure,
+        instance::Instance,
+        inventory::{Adjustment, Poll},
+    },
+};
+
+impl Ec2 {
+    /// Every instance that drover or upstream launched, for any cluster.
+    pub async fn machine_instances(&self) -> Result<Vec<Instance>, AwsFailure> {
+        self.poll(&Poll::Listing { inherited: true }, "").await
+    }
+
+    pub async fn tag_instance(&self, id: &str, tags: &TextMap) -> Result<(), AwsFailure> {
+        let instance = Instance { id: id.to_owned(), ..Instance::default() };
+        self.adjust(&instance, &Adjustment { identity_tags: tags.clone(), ..Adjustment::default() }).await
+    }
+}

@@ -1,0 +1,55 @@
+//! Tells when the instance profile is out of a Pod's reach, which the SDK reports as having no credentials.
+
+use aws_config::imds::Client;
+
+use crate::{api::status::Cause, plan::failure::AwsFailure, process::error_chain};
+
+const ADVICE: &str = "cannot get the instance profile's credentials: the metadata service accepts a connection but \
+    its answer never arrives, so the hop limit is too low for a Pod. For each control-plane instance run `aws ec2 \
+    modify-instance-metadata-options --instance-id ID --http-put-response-hop-limit 3`, or install drover with \
+    --credentials-secret or --role-arn";
+
+/// Puts the true cause in a failure to get credentials, if that is the hop limit.
+pub async fn explain(failure: AwsFailure) -> AwsFailure {
+    let is_set =
+        |name| std::env::var(name).is_ok_and(|value| !value.is_empty() && !value.eq_ignore_ascii_case("false"));
+    let uses_profile = !["AWS_EC2_METADATA_DISABLED", "AWS_ACCESS_KEY_ID", "AWS_ROLE_ARN"].into_iter().any(is_set);
+    if uses_profile { explain_by(Client::builder().max_attempts(1).build(), failure).await } else { failure }
+}
+
+async fn explain_by(metadata: Client, mut failure: AwsFailure) -> AwsFailure {
+    let signs = ["cannot get AWS credentials", "identity resolver timed out"];
+    if failure.code.is_empty() && signs.iter().any(|sign| failure.cause.message.contains(sign)) {
+        // The limit applies to the token's reply alone, so the connection is made and the read times out.
+        let probe = Box::pin(metadata.get("/latest/meta-data/instance-id")).await;
+        if probe.is_err_and(|error| error_chain(&error).contains("read timeout")) {
+            failure.cause = Cause::new("MetadataHopLimit", ADVICE);
+        }
+    }
+    failure
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+    use crate::{api::time::seconds, plan::failure::Class};
+
+    #[tokio::test]
+    async fn only_a_service_that_connects_and_stays_silent_is_blamed_on_the_hop_limit() {
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        let closing = TcpListener::bind("127.0.0.1:0").unwrap();
+        let [silent_url, closing_url] = [&silent, &closing].map(|it| format!("http://{}", it.local_addr().unwrap()));
+        std::thread::spawn(move || closing.incoming().for_each(drop));
+        let reason = async |url: &str, message: &str, patience| {
+            let client = Client::builder().endpoint(url).unwrap().max_attempts(1);
+            let client = client.connect_timeout(seconds(20)).read_timeout(seconds(patience)).build();
+            let failure = AwsFailure { class: Class::Auth, code: String::new(), cause: Cause::new("Other", message) };
+            explain_by(client, failure).await.cause.reason
+        };
+        assert_eq!(reason(&silent_url, "cannot get AWS credentials: none", 1).await, "MetadataHopLimit");
+        assert_eq!(reason(&closing_url, "cannot get AWS credentials: none", 20).await, "Other");
+        assert_eq!(reason(&silent_url, "RunInstances: timed out", 1).await, "Other");
+    }
+}

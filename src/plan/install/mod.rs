@@ -1,0 +1,212 @@
+//! What `drover install` writes, and what `drover uninstall` removes.
+
+mod merge;
+
+use serde_json::{Value, json};
+
+use super::{
+    certificates::CertificateRequest,
+    counted, listed,
+    snapshot::Snapshot,
+    workload::{Workload, from_secret, key_of},
+};
+use crate::api::{
+    builtin::{self, CRD, DEPLOYMENT, POLICY, POLICY_BINDING},
+    crd,
+    names::annotation,
+    object::{Key, Kind, Object},
+};
+
+const MANIFESTS: [&str; 3] = [
+    include_str!("../../../manifests/rbac.yaml"),
+    include_str!("../../../manifests/protect.yaml"),
+    include_str!("../../../manifests/deployment.yaml"),
+];
+
+const SHIPPED_KINDS: [Kind; 10] = [
+    CRD,
+    builtin::SERVICE_ACCOUNT,
+    builtin::CLUSTER_ROLE,
+    builtin::CLUSTER_ROLE_BINDING,
+    builtin::ROLE,
+    builtin::ROLE_BINDING,
+    POLICY,
+    POLICY_BINDING,
+    builtin::BUDGET,
+    DEPLOYMENT,
+];
+
+pub const KEY_VARIABLES: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+pub const ROLE_VARIABLES: [&str; 2] = ["AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE"];
+const TOKEN_VOLUME: &str = "aws-token";
+const TOKEN_FOLDER: &str = "/var/run/secrets/aws";
+
+/// One object of the install.
+pub struct Part {
+    pub kind: Kind,
+    pub key: Key,
+    shipped: Value,
+}
+
+/// Every part, in the order of installing.
+pub fn parts() -> Result<Vec<Part>, String> {
+    let mut objects = Vec::from(crd::definitions());
+    for manifest in MANIFESTS {
+        objects.extend(serde_saphyr::from_multiple::<Value>(manifest).map_err(|error| error.to_string())?);
+    }
+    let part = |shipped: Value| match SHIPPED_KINDS.into_iter().find(|kind| shipped["kind"] == kind.name) {
+        Some(kind) => Ok(Part { kind, key: key_of(&shipped), shipped }),
+        None => Err(format!("the manifests hold the unknown kind {}", shipped["kind"])),
+    };
+    objects.into_iter().map(part).collect()
+}
+
+/// What the install and the running controller ask of the API server.
+pub fn kinds_in_use() -> impl Iterator<Item = Kind> {
+    SHIPPED_KINDS.into_iter().chain([builtin::LEASE, CertificateRequest::KIND])
+}
+
+/// Whether drover works on a server that lacks this kind.
+pub fn is_optional(kind: Kind) -> bool {
+    [POLICY.name, POLICY_BINDING.name].contains(&kind.name)
+}
+
+pub enum Credentials {
+    /// The keys of the Secret, in the order of [`KEY_VARIABLES`].
+    Secret {
+        name: String,
+        keys: Vec<&'static str>,
+    },
+    Role(String),
+    InstanceProfile,
+}
+
+impl Credentials {
+    /// From a Secret with the AWS variables as its keys, or with the keys of upstream's examples.
+    pub fn in_secret(name: &str, has_key: impl Fn(&str) -> bool) -> Result<Self, String> {
+        let spellings = [KEY_VARIABLES, ["accessKeyId", "secretAccessKey", "sessionToken"]];
+        let keys = spellings.into_iter().find(|keys| has_key(keys[0]) && has_key(keys[1]));
+        let keys = keys.ok_or_else(|| format!("needs the keys {} and {}", KEY_VARIABLES[0], KEY_VARIABLES[1]))?;
+        Ok(Self::Secret { name: name.to_owned(), keys: keys.into_iter().filter(|key| has_key(key)).collect() })
+    }
+
+    fn give_to(&self, workload: &mut Workload) {
+        let plain = |name: &str, value: &str| json!({ "name": name, "value": value });
+        let (definitions, volume) = match self {
+            Self::Secret { name, keys } => {
+                (KEY_VARIABLES.iter().zip(keys).map(|(variable, key)| from_secret(variable, name, key)).collect(), None)
+            }
+            // Projected here, because a cluster outside EKS seldom has the webhook that would do it.
+            Self::Role(arn) => {
+                let token = json!({ "serviceAccountToken": { "audience": "sts.amazonaws.com", "path": "token" } });
+                let file = format!("{TOKEN_FOLDER}/token");
+                let definitions = vec![plain(ROLE_VARIABLES[0], arn), plain(ROLE_VARIABLES[1], &file)];
+                (definitions, Some((json!({ "projected": { "sources": [token] } }), TOKEN_FOLDER)))
+            }
+            Self::InstanceProfile => (Vec::new(), None),
+        };
+        for name in KEY_VARIABLES.into_iter().chain(ROLE_VARIABLES) {
+            workload.set_variable(name, definitions.iter().find(|definition| definition["name"] == name).cloned());
+        }
+        workload.set_volume(TOKEN_VOLUME, volume);
+    }
+}
+
+/// What the command line says. Like an admin's edit, each stays until a later install says otherwise.
+#[derive(Default)]
+pub struct Choices {
+    pub image: Option<String>,
+    pub credentials: Option<Credentials>,
+    pub flags: Vec<String>,
+    /// Upstream is in charge, so a new drover waits for `drover migrate` to start it.
+    pub start_stopped: bool,
+}
+
+impl Part {
+    /// The object as it should be, and the fields in which an admin's edit overrides a change of drover's.
+    pub fn wanted(&self, live: Option<&Value>, choices: &Choices) -> (Value, Vec<String>) {
+        let mut kept = Vec::new();
+        let mut object = live.unwrap_or(&self.shipped).clone();
+        let annotations = &self.shipped["metadata"]["annotations"];
+        if self.kind.name == CRD.name {
+            // The schema must be the controller's own, whoever wrote the one before.
+            object["spec"] = self.shipped["spec"].clone();
+            for (name, value) in annotations.as_object().into_iter().flatten() {
+                object["metadata"]["annotations"][name] = value.clone();
+            }
+            return (object, kept);
+        }
+        let record = object["metadata"]["annotations"][annotation::INSTALLED].as_str();
+        let previous = record.and_then(|record| serde_json::from_str(record).ok()).unwrap_or_default();
+        object = merge::merge(&previous, &self.shipped, &object, "", &mut kept);
+        object["metadata"]["annotations"][annotation::INSTALLED] = self.shipped.to_string().into();
+        if self.kind.name != DEPLOYMENT.name {
+            return (object, kept);
+        }
+        let mut workload = Workload(object);
+        workload.set_flags(&choices.flags);
+        if let Some(image) = &choices.image {
+            workload.container_mut()["image"] = image.as_str().into();
+        }
+        if let Some(credentials) = &choices.credentials {
+            credentials.give_to(&mut workload);
+        }
+        if choices.start_stopped && live.is_none() {
+            workload.stop();
+        }
+        (workload.0, kept)
+    }
+
+    /// Why uninstalling leaves this part, if it does.
+    pub fn reason_to_keep(&self, snapshot: &Snapshot, has_upstream: bool) -> Option<&'static str> {
+        let has_machines = snapshot.machines.all().next().is_some();
+        let has_pools = snapshot.deployments.all().next().is_some() || snapshot.sets.all().next().is_some();
+        if self.kind.name == CRD.name && (has_machines || has_pools) {
+            Some("deleting it would delete your objects")
+        } else if self.kind.name == CRD.name && has_upstream {
+            Some("machine-controller uses it")
+        } else if is_optional(self.kind) && has_pools {
+            Some("it protects your MachineDeployments")
+        } else if self.key.name == "drover:node-certificate-renewal" && has_machines {
+            Some("the nodes renew their certificates by it")
+        } else {
+            None
+        }
+    }
+}
+
+/// What would be left without a controller if drover went now.
+pub fn dependants(snapshot: &Snapshot) -> Option<String> {
+    let machines: Vec<_> = snapshot.machines.all().map(|machine| machine.meta.key.to_string()).collect();
+    if !machines.is_empty() {
+        return Some(format!("{} ({})", counted(machines.len(), "Machine"), listed(machines)));
+    }
+    snapshot.records.all().next().map(|record| format!("an unsettled launch (Secret {})", record.meta.key))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::workload::Sources;
+
+    #[test]
+    fn a_new_source_of_credentials_replaces_the_old_and_other_choices_stay() {
+        let part = parts().unwrap().pop().unwrap();
+        let install = |live: Option<&Workload>, choices| Workload(part.wanted(live.map(|it| &it.0), &choices).0);
+        let with = |credentials| Choices { credentials: Some(credentials), ..Choices::default() };
+        let variables = |workload: &Workload| workload.variables(&Sources::new()).into_keys().collect::<Vec<_>>();
+
+        let secret = Credentials::in_secret("keys", |key| ["accessKeyId", "secretAccessKey"].contains(&key)).unwrap();
+        let first = install(None, Choices { image: Some("i:1".to_owned()), ..with(secret) });
+        assert_eq!(first.container()["env"][1], from_secret(KEY_VARIABLES[1], "keys", "secretAccessKey"));
+        assert!(install(Some(&first), Choices::default()) == first);
+
+        let second = install(Some(&first), with(Credentials::Role("arn".to_owned())));
+        assert_eq!(variables(&second), ROLE_VARIABLES);
+        assert_eq!(second.container()["volumeMounts"][0]["mountPath"], TOKEN_FOLDER);
+        let third = install(Some(&second), with(Credentials::InstanceProfile));
+        assert!(variables(&third).is_empty() && third.container()["volumeMounts"] == json!([]));
+        assert_eq!(third.container()["image"], "i:1");
+        assert!(Credentials::in_secret("keys", |key| key == "accessKeyId").is_err());
+    }
+}

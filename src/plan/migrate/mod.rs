@@ -1,0 +1,232 @@
+//! Handing a cluster from upstream to drover, and back. Each plan follows from the cluster as it is,
+//! so a migration that was cut short goes on where it stopped.
+
+pub mod back;
+mod carry;
+pub mod forward;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{
+    instance::Instance,
+    snapshot::Snapshot,
+    workload::{Sources, Workload, items, key_of, text},
+};
+use crate::api::{
+    builtin::{DEPLOYMENT, MUTATING_WEBHOOKS},
+    config_var::SourceKind,
+    instance_spec::Identity,
+    machine::Machine,
+    names::{self, SYSTEM_NAMESPACE, label, tag},
+    object::{Key, Kind, TextMap, merge_patch},
+    time::{Time, seconds},
+};
+
+/// The controllers' Deployments in `kube-system`.
+#[derive(Clone, Default)]
+pub struct Controllers {
+    pub drover: Option<Workload>,
+    pub machine_controller: Option<Workload>,
+    pub system_manager: Option<Workload>,
+}
+
+impl Controllers {
+    pub fn among(deployments: Vec<Value>) -> Self {
+        let workloads: Vec<_> = deployments.into_iter().map(Workload).collect();
+        let find = |name: &str, program: &str| {
+            let runs_it = |it: &&Workload| text(&it.container()["command"][0]).rsplit('/').next() == Some(program);
+            workloads.iter().find(|it| it.name() == name).or_else(|| workloads.iter().find(runs_it)).cloned()
+        };
+        Self {
+            drover: find(names::DEPLOYMENT, "drover"),
+            machine_controller: find("machine-controller", "machine-controller"),
+            system_manager: find("operating-system-manager", "osm-controller"),
+        }
+    }
+
+    pub fn upstream(&self) -> impl Iterator<Item = &Workload> {
+        self.machine_controller.iter().chain(&self.system_manager)
+    }
+
+    pub fn upstream_is_running(&self) -> bool {
+        self.machine_controller.as_ref().is_some_and(|controller| controller.replicas() > 0)
+    }
+
+    /// The Secrets and ConfigMaps that a plan may read.
+    pub fn sources(&self) -> Vec<(SourceKind, Key)> {
+        let logins = self.upstream().filter_map(|it| carry::login_source(&it.flag(carry::REGISTRY_LOGINS)?));
+        let own = (SourceKind::Secret, Key::new(SYSTEM_NAMESPACE, names::MIGRATED_SECRET));
+        self.upstream().chain(&self.drover).flat_map(Workload::sources).chain(logins).chain([own]).collect()
+    }
+
+    /// Fills in the keys and role that the controllers use, so that EC2 shows us what it shows them.
+    pub fn complete(&self, identity: &mut Identity, sources: &Sources) {
+        for workload in self.drover.iter().chain(&self.machine_controller) {
+            let variables = workload.variables(sources);
+            let get = |name: &str| variables.get(name)?.value.clone().filter(|value| !value.expose().is_empty());
+            if identity.keys.is_none() && get("AWS_SESSION_TOKEN").is_none() {
+                identity.keys = get("AWS_ACCESS_KEY_ID").zip(get("AWS_SECRET_ACCESS_KEY"));
+            }
+            if identity.role_arn.is_none() {
+                identity.role_arn = get("AWS_ASSUME_ROLE_ARN").map(|arn| arn.expose().to_owned());
+                identity.external_id = identity.external_id.take().or_else(|| get("AWS_ASSUME_ROLE_EXTERNAL_ID"));
+            }
+        }
+    }
+}
+
+/// Everything that a migration is decided from.
+#[derive(Default)]
+pub struct Survey {
+    pub now: Time,
+    pub controllers: Controllers,
+    pub pods: Vec<Value>,
+    pub webhooks: Vec<Value>,
+    /// `null` if there is none.
+    pub lease: Value,
+    pub sources: Sources,
+    pub snapshot: Snapshot,
+    /// For each Machine that drover would manage: its account, or why EC2 could not be asked.
+    pub accounts: BTreeMap<Key, Result<Identity, String>>,
+    /// Live instances with a `Machine-UID` tag or drover's own, by id.
+    instances: BTreeMap<String, Instance>,
+    ids_by_machine_uid: BTreeMap<String, Vec<String>>,
+}
+
+impl Survey {
+    pub fn add_instance(&mut self, instance: Instance) {
+        if !instance.state.is_ending() && !self.instances.contains_key(&instance.id) {
+            let uid = instance.tag(tag::MACHINE_UID).unwrap_or_default().to_owned();
+            self.ids_by_machine_uid.entry(uid).or_default().push(instance.id.clone());
+            self.instances.insert(instance.id.clone(), instance);
+        }
+    }
+
+    fn tagged_for(&self, machine_uid: &str) -> impl Iterator<Item = &Instance> + use<'_> {
+        self.ids_by_machine_uid.get(machine_uid).into_iter().flatten().filter_map(|id| self.instances.get(id))
+    }
+
+    /// The Machines for which EC2 has answered. Each other account becomes an obstacle.
+    fn reachable_machines(&self, plan: &mut Plan) -> Vec<(&Machine, &Identity)> {
+        let mut machines = Vec::new();
+        for machine in self.snapshot.machines.all() {
+            match self.accounts.get(&machine.meta.key) {
+                Some(Ok(identity)) => machines.push((&**machine, identity)),
+                Some(Err(why)) => plan.obstruct(Some("ec2"), format!("EC2 cannot be asked about some Machines: {why}")),
+                None => {}
+            }
+        }
+        machines
+    }
+
+    fn lease_holder(&self) -> Option<&str> {
+        let spec = &self.lease["spec"];
+        let renewed: Time = serde_json::from_value(spec["renewTime"].clone()).ok()?;
+        // Twice the duration, as the holder's clock is not ours.
+        let lasts = seconds(spec["leaseDurationSeconds"].as_u64().unwrap_or(15) * 2);
+        Some(text(&spec["holderIdentity"])).filter(|holder| !holder.is_empty() && self.now < renewed + lasts)
+    }
+
+    fn await_stop(&self, workload: &Workload) -> Option<Step> {
+        let is_running = self.pods.iter().any(|pod| workload.runs(pod));
+        is_running.then(|| Step::wait(format!("the pods of Deployment {} to end", workload.name())))
+    }
+
+    /// Switches upstream's webhooks for drover's kinds off or on. Off, they select a label that nothing has.
+    fn switch_webhooks(&self, on: bool) -> Vec<Step> {
+        let nothing = json!({ "key": label::WEBHOOK_OFF, "operator": "Exists" });
+        let switch = |before: &Value| {
+            let mut after = before.clone();
+            let webhooks = after["webhooks"].as_array_mut()?;
+            for webhook in webhooks.iter_mut().filter(|webhook| is_upstreams(webhook)) {
+                let mut rules = items(&webhook["objectSelector"]["matchExpressions"]).to_vec();
+                if rules.contains(&nothing) == on {
+                    rules.retain(|rule| *rule != nothing);
+                    rules.extend((!on).then(|| nothing.clone()));
+                    webhook["objectSelector"]["matchExpressions"] = rules.into();
+                }
+            }
+            let name = key_of(before).name;
+            let why = if on { "on" } else { "off: it refuses every write once upstream is gone" };
+            Step::edit(format!("switch the webhook {name} {why}"), MUTATING_WEBHOOKS, before, &after)
+        };
+        self.webhooks.iter().filter_map(switch).collect()
+    }
+}
+
+fn is_upstreams(webhook: &Value) -> bool {
+    let covers_us = |rule: &Value| items(&rule["apiGroups"]).iter().any(|group| group == names::GROUP);
+    let name = text(&webhook["name"]);
+    let is_named_so = name.contains("machine-controller") || name.contains("operating-system-manager");
+    is_named_so && items(&webhook["rules"]).iter().any(covers_us)
+}
+
+pub enum Effect {
+    Create(Kind, Value),
+    /// A JSON merge patch.
+    Patch(Kind, Key, Value),
+    Tag(Identity, String, TextMap),
+}
+
+/// A step with no effects is a wait.
+pub struct Step {
+    pub says: String,
+    pub effects: Vec<Effect>,
+}
+
+impl Step {
+    fn wait(what: String) -> Self {
+        Self { says: format!("wait for {what}"), effects: Vec::new() }
+    }
+
+    fn unless_empty(says: String, effects: Vec<Effect>) -> Option<Self> {
+        (!effects.is_empty()).then_some(Self { says, effects })
+    }
+
+    fn edit(says: String, kind: Kind, before: &Value, after: &Value) -> Option<Self> {
+        let mut patch = merge_patch(before, after)?;
+        patch["metadata"]["resourceVersion"] = before["metadata"]["resourceVersion"].clone();
+        Some(Self { says, effects: vec![Effect::Patch(kind, key_of(before), patch)] })
+    }
+
+    fn scale(workload: &Workload, on: bool) -> Option<Self> {
+        let mut after = workload.clone();
+        if on {
+            after.start()
+        } else {
+            after.stop()
+        }
+        let says = format!("{} Deployment {}", if on { "start" } else { "stop" }, workload.name());
+        Self::edit(says, DEPLOYMENT, &workload.0, &after.0)
+    }
+}
+
+/// Something that only the admin can clear.
+#[derive(Debug, PartialEq)]
+pub struct Obstacle {
+    /// The name by which `--accept` passes over it, if it may be passed over.
+    pub name: Option<String>,
+    pub says: String,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// What is there, and what will be different afterwards.
+    pub findings: Vec<String>,
+    pub obstacles: Vec<Obstacle>,
+    /// Only the first is to be taken: the rest are decided again afterwards.
+    pub steps: Vec<Step>,
+}
+
+impl Plan {
+    fn obstruct(&mut self, name: Option<&str>, says: String) {
+        let obstacle = Obstacle { name: name.map(str::to_owned), says };
+        if !self.obstacles.contains(&obstacle) {
+            self.obstacles.push(obstacle);
+        }
+    }
+}
