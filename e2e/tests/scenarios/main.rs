@@ -3,6 +3,7 @@
 //! A lab takes seconds to start, so a test often walks through several related steps.
 
 mod api;
+mod autoscaler;
 mod boot_diagnosis;
 mod capacity;
 mod common;
