@@ -45,11 +45,17 @@ impl Io {
             self.refresh::<Machine>(&key).await?;
             self.memory.borrow_mut().in_doubt.remove(&key);
         }
-        let (plan, belief) = {
+        let (pool, plan, belief) = {
             let (context, memory) = (self.context(), self.memory.borrow());
             let Some(pool) = K::store(&memory.cache).get(key) else { return Ok(Recheck::default()) };
-            (planner(&memory.cache, pool, None, &context), Belief::of(&memory.cache, context.now))
+            (Arc::clone(pool), planner(&memory.cache, pool, None, &context), Belief::of(&memory.cache, context.now))
         };
+        if plan.needs_live_pool {
+            self.refresh::<K>(key).await?;
+            if K::store(&self.memory.borrow().cache).get(key) != Some(&pool) {
+                return Ok(Recheck::default());
+            }
+        }
         for stage in plan.stages {
             self.apply_all(stage, &belief).await?;
         }

@@ -23,9 +23,9 @@ fn every_schedule_keeps_the_promises() {
         {
             let outcome = drover_simulation::run(seed);
             if let Some(report) = outcome.failure {
- eprintln!("{}", report.lines().last().unwrap_or_default());
- failures.lock().push(report);
- }
+                eprintln!("{}", report.lines().last().unwrap_or_default());
+                failures.lock().push(report);
+            }
             outcome.counts.into_iter().for_each(|(what, count)| *counts.lock().entry(what).or_default() += count);
         }
     };
@@ -36,7 +36,6 @@ fn every_schedule_keeps_the_promises() {
     });
     let (counts, failures) = (counts.into_inner(), failures.into_inner());
     if let Some(shortest) = failures.iter().min_by_key(|report| report.len()) {
-        
         panic!("{shortest}\nTo trace another: SEED=n cargo test --workspace --test schedules");
     }
     println!("{counts:#?}");

@@ -64,8 +64,7 @@ pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>
 }
 
 async fn carry_out<K: Wakes>(shared: &Shared, pool: &Arc<K>, plan: PoolPlan) -> Result<(), ApiError> {
-    if plan.adopts {
-        // Adopting what `--cascade=orphan` has just released would hand it to the garbage collector.
+    if plan.needs_live_pool {
         let key = &pool.meta().key;
         shared.cache.refresh::<K>(key).await?;
         if shared.cache.get::<K>(key).as_ref() != Some(pool) {

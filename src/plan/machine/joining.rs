@@ -10,7 +10,7 @@ use crate::{
     },
     plan::{
         instance::{Instance, State},
-        inventory::Sighting,
+        inventory::{Sighting, VISIBILITY_LAG},
         write,
     },
 };
@@ -82,7 +82,8 @@ impl Pass<'_> {
         let sighting = holder.instance_id().and_then(|id| self.entry(id)).map(|entry| &entry.sighting);
         let is_stale = match sighting {
             Some(Sighting::Present { instance, .. }) => instance.state == State::Terminated,
-            Some(Sighting::Absent { .. }) => !holder.is_ready(),
+            // A young Node may be that of a new instance which took the name over from this Machine's.
+            Some(Sighting::Absent { at }) => !holder.is_ready() && *at >= holder.meta.created + VISIBILITY_LAG,
             Some(Sighting::Unseen) => return None,
             None => false,
         };

@@ -229,7 +229,7 @@ fn unreadiness(node: &Node) -> Cause {
             Cause::new("NodeUnreachable", format!("the kubelet of Node {name} has stopped reporting"))
         }
         _ if node.is_uninitialized() => Cause::new(
-            "NoCloudController",
+            "CloudControllerMissing",
             format!(
                 "Node {name} still has the taint {}; run the AWS cloud controller, or start drover with \
                  --node-external-cloud-provider=false",

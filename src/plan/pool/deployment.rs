@@ -130,7 +130,7 @@ fn prepare(
         "NewRevision",
         format!("revision {} is MachineSet {}", set.revision(), set.meta.name()),
     ));
-    Some(PoolPlan { notes: vec![note], ..PoolPlan::only([write::create(set)]) })
+    Some(PoolPlan { notes: vec![note], needs_live_pool: true, ..PoolPlan::only([write::create(set)]) })
 }
 
 /// Makes `target` the latest revision, as after going back to its template, and brings it up to date.

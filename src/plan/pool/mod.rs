@@ -41,8 +41,9 @@ const MOST_WRITES_PER_STAGE: usize = 500;
 pub struct PoolPlan {
     /// The writes of a stage may be made in any order. A stage starts only when all before it have succeeded.
     pub stages: Vec<Vec<Write>>,
-    /// The plan adopts objects. That is safe only if a live read shows that the pool is not being deleted.
-    pub adopts: bool,
+    /// The plan adopts objects or makes a set. The cache may show the children going before it shows that the pool
+    /// is, so the plan is safe only if a live read finds the pool unchanged.
+    pub needs_live_pool: bool,
     pub notes: Vec<Note>,
     pub recheck: Recheck,
 }
@@ -61,7 +62,7 @@ impl PoolPlan {
     }
 
     fn adopting(writes: Vec<Write>) -> Option<Self> {
-        (!writes.is_empty()).then(|| Self { adopts: true, ..Self::only(writes) })
+        (!writes.is_empty()).then(|| Self { needs_live_pool: true, ..Self::only(writes) })
     }
 }
 
