@@ -1,6 +1,5 @@
 //! What `hack/demo` runs: five workers join, the pool grows, and its kubelet is upgraded.
 
-use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -92,7 +91,7 @@ async fn kubectl(lab: &Lab, arguments: &str) -> Result<()> {
 async fn follow(lab: &Lab) -> Result<()> {
     let style = ProgressStyle::with_template("  {elapsed:>3} {bar:20.green} {pos}/{len} {wide_msg}")?;
     let (bar, start) = (ProgressBar::new(0).with_style(style), Instant::now());
-    let mut shown = String::new();
+    let mut shown = None;
     let complete = async || {
         let pool = lab.cluster.get(DEPLOYMENTS, POOL).await?;
         let current = pool["status"]["observedGeneration"] == pool["metadata"]["generation"];
@@ -103,10 +102,11 @@ async fn follow(lab: &Lab) -> Result<()> {
         let (done, wanted) = (done.count() as u64, pool.count("/spec/replicas"));
         let message = pool.condition("Progressing")?.text("/message").to_owned();
 
-        let line = format!("{done}/{wanted} {message}");
-        if !std::io::stderr().is_terminal() && line != shown {
-            println!("  {:>3}s {line}", start.elapsed().as_secs());
-            shown = line;
+        // Without a terminal there is no bar, so print a line for each step.
+        let step = Some((done, pool.condition("Progressing")?["reason"].clone()));
+        if bar.is_hidden() && step != shown {
+            println!("  {:>3}s {done}/{wanted} {message}", start.elapsed().as_secs());
+            shown = step;
         }
         bar.set_length(wanted);
         bar.set_position(done);

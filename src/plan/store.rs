@@ -118,3 +118,29 @@ impl<T: Indexed> Store<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::{node::Node, tests::decode};
+
+    fn node(version: u64, instance: &str) -> Node {
+        let metadata = json!({"name": "node", "uid": "uid", "resourceVersion": version.to_string()});
+        decode(&json!({"metadata": metadata, "spec": {"providerID": instance}}))
+    }
+
+    #[test]
+    fn late_news_neither_undoes_a_write_nor_revives_an_object() {
+        let mut store = Store::default();
+        let holds = |store: &Store<Node>, id: &str| store.by(&Index::Instance(id.to_owned())).count() == 1;
+        store.observe(node(1, "i-old"));
+        store.observe(node(3, "i-new"));
+        assert!(store.observe(node(2, "i-old")).is_none() && holds(&store, "i-new") && !holds(&store, "i-old"));
+        assert!(store.observe(node(4, "i-new")).is_none(), "a heartbeat is no change");
+
+        store.remove(&Key::new("", "node"), "uid", Time(0));
+        assert!(store.observe(node(5, "i-new")).is_none() && !holds(&store, "i-new"));
+    }
+}

@@ -106,17 +106,17 @@ impl Kubelet {
             taints.push(json!({"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}));
         }
         let architecture = if instance.details["architecture"] == "arm64" { "arm64" } else { "amd64" };
+        let mut labels = json!({"kubernetes.io/hostname": self.name(), "kubernetes.io/os": "linux", "kubernetes.io/arch": architecture});
+        // Only a cloud provider knows these.
+        if user_data.setting("CLOUD_PROVIDER")? != "none" {
+            labels["node.kubernetes.io/instance-type"] = instance.details["instanceType"].clone();
+            labels["topology.kubernetes.io/region"] = instance.region.as_str().into();
+            labels["topology.kubernetes.io/zone"] = instance.zone.as_str().into();
+        }
         let pods = config["maxPods"].as_u64().unwrap_or(110).to_string();
         let resources = json!({"cpu": "2", "memory": "4Gi", "pods": pods});
         Ok(json!({
-            "metadata": {"name": self.name(), "labels": {
-                "kubernetes.io/hostname": self.name(),
-                "kubernetes.io/os": "linux",
-                "kubernetes.io/arch": architecture,
-                "node.kubernetes.io/instance-type": instance.details["instanceType"],
-                "topology.kubernetes.io/region": instance.region,
-                "topology.kubernetes.io/zone": instance.zone,
-            }},
+            "metadata": {"name": self.name(), "labels": labels},
             "spec": {"providerID": instance.provider_id(), "taints": taints},
             "status": {
                 "capacity": resources,

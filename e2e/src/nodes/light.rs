@@ -85,7 +85,7 @@ impl LightNodes {
                     }
                 }
                 Change::Ended(instances) => {
-                    instances.iter().for_each(|instance| drop(fleet.lock().remove(&instance.private_dns_name)));
+                    fleet.lock().retain(|_, node| instances.iter().all(|instance| instance.id != node.instance_id));
                 }
             }
             async {}

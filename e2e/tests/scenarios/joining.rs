@@ -77,10 +77,11 @@ async fn flags_decide_how_nodes_join() -> Result<()> {
     let server = lab.cluster.endpoint.server.replace("127.0.0.1", "localhost");
     let ca = lab.write("node-ca.pem", &lab.cluster.endpoint.ca)?;
     lab.cluster.kubectl("delete configmap cluster-info --namespace=kube-public").await?;
-    let _drover = lab
+    let (address, trust) = (format!("--node-api-server={server}"), format!("--node-ca-file={}", ca.display()));
+    let drover = lab
         .drover()
-        .flag(format!("--node-api-server={server}"))
-        .flag(format!("--node-ca-file={}", ca.display()))
+        .flag(&address)
+        .flag(&trust)
         .flag("--node-cluster-dns=10.96.0.53")
         .flag("--node-external-cloud-provider")
         .flag("--launch-batch-size=1")
@@ -108,5 +109,15 @@ async fn flags_decide_how_nodes_join() -> Result<()> {
     .await?;
     lab.light_nodes().set(|nodes| nodes.cloud_controller = true);
     lab.settled("web").await?;
+
+    // Without the flag, new nodes do as the cluster's Nodes do.
+    drover.stop().await?;
+    let _drover = lab.drover().flag(&address).flag(&trust).start().await?;
+    for (pool, provider) in [("follower", "external"), ("pioneer", "none")] {
+        lab.create(&Pool::new(pool, 1)).await?;
+        let instance = launched(&lab, pool, 1).await?.remove(0);
+        assert_eq!(UserData::parse(&instance.user_data)?.setting("CLOUD_PROVIDER")?, provider);
+        lab.delete_everything().await?;
+    }
     lab.finish()
 }

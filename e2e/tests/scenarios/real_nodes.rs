@@ -52,7 +52,9 @@ async fn a_kubelet_upgrade_replaces_every_node_and_keeps_the_budget() -> Result<
     assert!(names(&new).is_disjoint(&names(&old)));
     bounds.take().within(4, 3)?;
 
-    for pod in lab.cluster.list(PODS, "app=shop").await? {
+    let pods = lab.cluster.list(PODS, "app=shop").await?;
+    assert_eq!(pods.len(), 3, "an instance was terminated before its kubelet had removed the evicted pod");
+    for pod in pods {
         let logs = async || lab.cluster.kubectl(&format!("logs --namespace=default {}", pod.name())).await;
         assert_eq!(lab.until("kubectl logs works", logs).await?, "shop is serving\n");
     }

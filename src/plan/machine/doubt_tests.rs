@@ -123,3 +123,11 @@ fn a_pod_that_no_kubelet_will_confirm_does_not_hold_a_drain_for_ever() {
         [Treatment::Ignore, Treatment::Overdue]
     );
 }
+
+#[test]
+fn a_finished_pod_is_awaited_only_if_it_is_being_removed() {
+    let of = |deleted| {
+        treatment(&Pod { is_finished: true, deleted, ..Pod::default() }, &Readiness::Ready, LAUNCHED, LAUNCHED)
+    };
+    assert_eq!([of(None), of(Some(LAUNCHED))], [Treatment::Ignore, Treatment::Await]);
+}

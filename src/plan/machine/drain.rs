@@ -39,7 +39,9 @@ pub fn treatment(pod: &Pod, node: &Readiness, drain_began: Time, now: Time) -> T
     // Evicting such a pod's successors would never end.
     let came_back = pod.tolerates_cordon && pod.created > drain_began;
     match pod.deleted {
-        _ if pod.belongs_to_node || pod.is_finished || came_back => Treatment::Ignore,
+        _ if pod.belongs_to_node || came_back => Treatment::Ignore,
+        // An evicted pod finishes before its kubelet removes it, and one that is left behind lingers for a minute.
+        None if pod.is_finished => Treatment::Ignore,
         // No kubelet will ever confirm it.
         Some(grace_ends) if *node == Readiness::Unreachable && now >= grace_ends => Treatment::Ignore,
         Some(grace_ends) if now >= grace_ends + OVERDUE_AFTER => match node {
