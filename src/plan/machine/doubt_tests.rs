@@ -129,5 +129,5 @@ fn a_finished_pod_is_awaited_only_if_it_is_being_removed() {
     let of = |deleted| {
         treatment(&Pod { is_finished: true, deleted, ..Pod::default() }, &Readiness::Ready, LAUNCHED, LAUNCHED)
     };
-    assert_eq!([of(None), of(Some(LAUNCHED))], [Treatment::Ignore, Treatment::Await]);
+    assert_eq!([of(None), of(Some(LAUNCHED + seconds(30)))], [Treatment::Ignore, Treatment::Await]);
 }

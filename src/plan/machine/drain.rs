@@ -44,6 +44,7 @@ pub fn treatment(pod: &Pod, node: &Readiness, drain_began: Time, now: Time) -> T
         None if pod.is_finished => Treatment::Ignore,
         // No kubelet will ever confirm it.
         Some(grace_ends) if *node == Readiness::Unreachable && now >= grace_ends => Treatment::Ignore,
+        Some(grace_ends) if pod.is_finished && now >= grace_ends => Treatment::Ignore,
         Some(grace_ends) if now >= grace_ends + OVERDUE_AFTER => match node {
             Readiness::Ready => Treatment::Overdue,
             // The kubelet still reports, but its runtime may be dead.
