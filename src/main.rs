@@ -18,17 +18,16 @@ mod api;
 
 use std::{io::ErrorKind, process::ExitCode};
 
-use clap::Parser;
-
 fn main() -> ExitCode {
     // Fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    match cli::Command::parse_from(cli::with_two_dashes(std::env::args_os())).execute() {
+    match cli::main() {
         Ok(()) => ExitCode::SUCCESS,
         // The reader, such as `head`, has seen enough.
         Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe) => {
             ExitCode::SUCCESS
         }
+        Err(error) if error.is::<cli::Reported>() => ExitCode::FAILURE,
         Err(error) => {
             eprintln!("error: {}", process::error_chain(error.as_ref()));
             ExitCode::FAILURE

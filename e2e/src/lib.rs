@@ -12,6 +12,7 @@ pub mod pool;
 mod ports;
 mod process;
 mod sandbox;
+pub mod shell;
 pub mod tools;
 pub mod upstream;
 pub mod wait;

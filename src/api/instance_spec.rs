@@ -221,7 +221,7 @@ fn word(text: &str, punctuation: &str, what: &str) -> Result<String, String> {
     if fits { Ok(text.to_owned()) } else { Err(format!("is not {what}")) }
 }
 
-fn region(text: &str) -> Result<String, String> {
+pub fn region(text: &str) -> Result<String, String> {
     let what = "a region; name one, such as eu-central-1";
     word(text, "-", what)
         .ok()
@@ -233,7 +233,7 @@ fn zone(text: &str) -> Result<String, String> {
     word(text, "-", "an availability zone; name one, such as eu-central-1a")
 }
 
-fn instance_type(text: &str) -> Result<String, String> {
+pub fn instance_type(text: &str) -> Result<String, String> {
     word(text, "-.", "an instance type; name one, such as t3.medium")
 }
 

@@ -1,5 +1,6 @@
 //! RunInstances. The mapping from a frozen request must stay as it is: a later version may have to repeat the call.
 
+use aws_sdk_ec2::operation::run_instances::builders::RunInstancesFluentBuilder;
 use aws_sdk_ec2::types::{
     BlockDeviceMapping, EbsBlockDevice, HostnameType as SdkHostnameType, HttpTokensState,
     IamInstanceProfileSpecification, InstanceMarketOptionsRequest, InstanceMetadataOptionsRequest,
@@ -14,12 +15,24 @@ use crate::{
         instance_spec::Spot,
         volume::{Disk, ExtraVolume},
     },
-    plan::{failure::AwsFailure, instance::Instance, launch::record::Launch},
+    plan::{failure::AwsFailure, instance::Instance, launch::record::Launch, request::LaunchRequest},
 };
 
 impl Ec2 {
     pub async fn run_instances(&self, launch: &Launch) -> Result<Vec<Instance>, AwsFailure> {
         let request = &launch.request;
+        let count = launch.machines.len().try_into().unwrap_or(1);
+        let call = self.launch_call(request).client_token(&launch.client_token).max_count(count);
+        let reply = self.call("RunInstances", call.send()).await?;
+        // The reply may lack the tags, which the instance has all the same.
+        let with_tags = |mut instance: Instance| {
+            instance.tags.extend(request.tags.clone());
+            instance
+        };
+        Ok(reply.instances().iter().map(convert::instance).map(with_tags).collect())
+    }
+
+    pub(super) fn launch_call(&self, request: &LaunchRequest) -> RunInstancesFluentBuilder {
         let is_ipv6_only = request.hostname_type == HostnameType::ResourceName;
         let interface = InstanceNetworkInterfaceSpecification::builder()
             .device_index(0)
@@ -45,10 +58,8 @@ impl Ec2 {
             TagSpecification::builder().resource_type(kind).set_tags(Some(convert::sdk_tags(&request.tags))).build()
         };
 
-        let call = (self.sdk.run_instances())
-            .client_token(&launch.client_token)
+        (self.sdk.run_instances())
             .min_count(1)
-            .max_count(launch.machines.len().try_into().unwrap_or(1))
             .image_id(&request.image)
             .instance_type(request.instance_type.as_str().into())
             .placement(Placement::builder().availability_zone(&request.zone).build())
@@ -60,14 +71,7 @@ impl Ec2 {
             .set_block_device_mappings(Some(request.volumes.iter().map(mapping).collect()))
             .set_instance_market_options(request.spot.as_ref().map(market))
             .set_tag_specifications(Some(tagged.map(tags).collect()))
-            .user_data(request.userdata.expose());
-        let reply = self.call("RunInstances", call.send()).await?;
-        // The reply may lack the tags, which the instance has all the same.
-        let with_tags = |mut instance: Instance| {
-            instance.tags.extend(request.tags.clone());
-            instance
-        };
-        Ok(reply.instances().iter().map(convert::instance).map(with_tags).collect())
+            .user_data(request.userdata.expose())
     }
 }
 

@@ -44,7 +44,7 @@ impl Ec2 {
         Ok(site)
     }
 
-    async fn find_subnets(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
+    pub async fn find_subnets(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
         let spec = &query.provider.instance;
         let stated_id = site::stated_cluster_id(query.cluster_id_flag, spec)?;
         let place =
@@ -100,7 +100,7 @@ impl Ec2 {
         site::discovered_cluster_id(subnets, &vpc_tags)
     }
 
-    async fn find_groups(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
+    pub async fn find_groups(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
         let named = &query.provider.instance.security_groups;
         let vpc = site.subnets.first().map(|subnet| subnet.vpc.clone()).unwrap_or_default();
         let in_vpc = self.security_groups(&vpc).await?;
@@ -119,7 +119,7 @@ impl Ec2 {
         Ok(())
     }
 
-    async fn find_image(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
+    pub async fn find_image(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
         let spec = &query.provider.instance;
         let architecture = self.preferred_type(spec).await?.architecture;
         if let Some(id) = &spec.image {
@@ -226,7 +226,7 @@ impl Ec2 {
         .await
     }
 
-    async fn security_groups(&self, vpc: &str) -> Result<Vec<SecurityGroup>, AwsFailure> {
+    pub async fn security_groups(&self, vpc: &str) -> Result<Vec<SecurityGroup>, AwsFailure> {
         let page =
             |token| self.sdk.describe_security_groups().filters(exactly("vpc-id", [vpc])).set_next_token(token).send();
         self.pages("DescribeSecurityGroups", page, |page| {

@@ -1,6 +1,7 @@
 //! The only code that imports the AWS SDK.
 
 pub mod account;
+pub mod admin;
 mod client;
 mod convert;
 mod errors;
@@ -11,5 +12,6 @@ mod launch;
 pub mod lookups;
 mod pacer;
 pub mod queue;
+mod rehearsal;
 
 pub use client::Ec2;

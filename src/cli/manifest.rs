@@ -1,25 +1,61 @@
 //! Reads Kubernetes objects from a file, in any form that `kubectl apply -f` takes.
 
 use std::{
+    collections::BTreeSet,
     fs,
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, anyhow, bail};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
+use super::outline::Outline;
 use crate::api::{
     config_var::{Reference, Sensitive, SourceKind},
+    names,
     object::{Object, Wire, typed},
+    problem::Problem,
 };
+use crate::plan::listed;
 
 /// The objects in one file, with lists opened. It has no `Debug`, as there may be Secrets among them.
 pub struct Manifest {
     /// What messages call the file.
     pub source: String,
-    objects: Vec<Value>,
+    pub objects: Vec<Value>,
+    text: String,
+}
+
+/// The files that `-f` flags name. A folder stands for the manifests directly in it.
+pub fn files(given: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
+    let is_manifest = |path: &PathBuf| path.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json");
+    let mut files = Vec::new();
+    for path in given {
+        if path == Path::new("-") || !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut inside: Vec<_> = entries.with_context(|| format!("cannot read {}", path.display()))?;
+        inside.retain(is_manifest);
+        inside.sort();
+        anyhow::ensure!(!inside.is_empty(), "{} has no .yaml, .yml or .json file", path.display());
+        files.extend(inside);
+    }
+    Ok(files)
+}
+
+pub fn is_kind<K: Object>(object: &Value) -> bool {
+    object["kind"] == K::KIND.name && object["apiVersion"] == K::KIND.api_version
+}
+
+/// An object with no namespace is in `default`.
+pub fn decode<K: Object>(object: &Value) -> Result<K, Problem> {
+    let mut wire: Wire<K::Spec, K::Status> = typed(object)?;
+    wire.metadata.namespace = Some(namespace(object).to_owned());
+    Ok(K::decode(wire))
 }
 
 impl Manifest {
@@ -37,34 +73,63 @@ impl Manifest {
 
     pub fn parse(source: String, bytes: &[u8]) -> anyhow::Result<Self> {
         let read = || {
-            let mut objects = Vec::new();
-            for (index, document) in documents(&text(bytes)?)?.into_iter().enumerate() {
+            let (text, mut objects) = (text(bytes)?, Vec::new());
+            for (index, document) in documents(&text)?.into_iter().enumerate() {
                 collect(document, &mut objects).with_context(|| format!("document {}", index + 1))?;
             }
-            anyhow::Ok(objects)
+            anyhow::Ok((objects, text))
         };
-        Ok(Self { objects: read().with_context(|| source.clone())?, source })
+        let (objects, text) = read().with_context(|| source.clone())?;
+        Ok(Self { source, objects, text })
     }
 
-    /// The objects of one kind, in the file's order. One with no namespace is in `default`.
+    /// Puts the objects that name no namespace in this one.
+    pub fn default_to(&mut self, namespace: &str) {
+        for metadata in self.objects.iter_mut().filter_map(|object| object.get_mut("metadata")?.as_object_mut()) {
+            if metadata.get("namespace").is_none_or(|given| given.is_null() || given == "") {
+                metadata.insert("namespace".to_owned(), namespace.into());
+            }
+        }
+    }
+
+    /// The objects of one kind, in the file's order.
     pub fn all<K: Object>(&self) -> anyhow::Result<Vec<K>> {
-        let is_kind = |object: &&Value| object["kind"] == K::KIND.name && object["apiVersion"] == K::KIND.api_version;
         let decode = |object: &Value| {
-            let mut wire: Wire<K::Spec, K::Status> = typed(object).map_err(|problem| {
+            decode(object).map_err(|problem| {
                 anyhow!("{}: {} {}: {problem}", self.source, K::KIND.name, object["metadata"]["name"])
-            })?;
-            wire.metadata.namespace = Some(namespace(object).to_owned());
-            Ok(K::decode(wire))
+            })
         };
-        self.objects.iter().filter(is_kind).map(decode).collect()
+        self.objects.iter().filter(|object| is_kind::<K>(object)).map(decode).collect()
     }
 
-    /// `apiVersion` and `kind` of each object, without repeats.
-    pub fn kinds(&self) -> Vec<String> {
+    /// One for each object, or none at all if they cannot be paired up.
+    pub fn outlines(&self) -> Vec<Outline> {
+        let mut outlines = Vec::new();
+        match serde_json::Deserializer::from_str(&self.text).into_iter().collect::<Result<Vec<&RawValue>, _>>() {
+            Ok(documents) => {
+                let (mut rest, mut lines_before) = (self.text.as_str(), 0);
+                for json in documents.iter().map(|document| document.get()) {
+                    let (gap, after) = rest.split_once(json).unwrap_or_default();
+                    lines_before += gap.matches('\n').count();
+                    outlines.extend(Outline::of_objects(json, lines_before));
+                    (rest, lines_before) = (after, lines_before + json.matches('\n').count());
+                }
+            }
+            Err(_) => outlines = Outline::of_objects(&self.text, 0),
+        }
+        if outlines.len() == self.objects.len() { outlines } else { Vec::new() }
+    }
+
+    /// Says that the file has none of the `wanted` kinds, and what it has instead.
+    pub fn lacks(&self, wanted: &str) -> String {
         let part = |object: &Value, key: &str| object[key].as_str().unwrap_or_default().escape_debug().to_string();
-        let kinds =
-            self.objects.iter().map(|object| format!("{} {}", part(object, "apiVersion"), part(object, "kind")));
-        kinds.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        let kinds: BTreeSet<_> = self
+            .objects
+            .iter()
+            .map(|object| format!("{} {}", part(object, "apiVersion"), part(object, "kind")))
+            .collect();
+        let found = if kinds.is_empty() { "it is empty".to_owned() } else { format!("it has {}", listed(kinds)) };
+        format!("{} has no {wanted} of {}; {found}", self.source, names::API_VERSION)
     }
 
     /// What a reference points to, if its Secret or ConfigMap is in the file.

@@ -3,32 +3,17 @@
 use std::{
     collections::BTreeSet,
     io::{self, Write},
-    net::Ipv4Addr,
     path::PathBuf,
-    sync::Arc,
 };
 
 use anyhow::{Context, bail};
 
-use super::{manifest::Manifest, node_flags::NodeFlags};
-use crate::{
-    api::{
-        config_var::{Referenced, Sensitive},
-        deployment::MachineDeployment,
-        host::{HostnameType, IpFamily},
-        machine::Machine,
-        machine_set::{MachineSet, PoolSpec},
-        names,
-        node_spec::NodeSpec,
-        object::{Meta, Object, TextMap},
-        problem::Problems,
-    },
-    plan::{
-        request::{Blueprint, cloud_provider},
-        snapshot::Snapshot,
-    },
-    userdata::{self, ClusterAccess, MOST_BYTES, NodeDefaults, versions},
+use super::{
+    manifest::Manifest,
+    node_flags::NodeFlags,
+    subject::{self, Subject},
 };
+use crate::api::config_var::Sensitive;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -46,16 +31,6 @@ pub struct Args {
 
     #[command(flatten)]
     node: NodeFlags,
-}
-
-/// An object that nodes are made from.
-struct Subject {
-    kind: &'static str,
-    meta: Meta,
-    spec: Arc<NodeSpec>,
-    /// Those that its Machines get.
-    annotations: TextMap,
-    problems: Problems,
 }
 
 #[derive(Debug)]
@@ -95,14 +70,10 @@ fn render(args: &Args, manifest: &Manifest) -> anyhow::Result<Output> {
 fn subjects(manifest: &Manifest, name: Option<&str>) -> anyhow::Result<Vec<Subject>> {
     let mut all = Vec::new();
     all.extend(manifest.all()?.into_iter().map(Subject::of_deployment));
-    all.extend(
-        manifest.all()?.into_iter().map(|it: MachineSet| Subject::of_pool(MachineSet::KIND.name, it.meta, it.spec)),
-    );
+    all.extend(manifest.all()?.into_iter().map(Subject::of_set));
     all.extend(manifest.all()?.into_iter().map(Subject::of_machine));
     if all.is_empty() {
-        let kinds = manifest.kinds();
-        let found = if kinds.is_empty() { "it is empty".to_owned() } else { format!("it has {}", kinds.join(", ")) };
-        bail!("{} has no MachineDeployment, MachineSet or Machine of {}; {found}", manifest.source, names::API_VERSION);
+        bail!(manifest.lacks(subject::KINDS));
     }
 
     let present: BTreeSet<_> = all.iter().map(|it| (it.kind, it.meta.key.namespace.as_str(), it.meta.name())).collect();
@@ -120,81 +91,12 @@ fn subjects(manifest: &Manifest, name: Option<&str>) -> anyhow::Result<Vec<Subje
     Ok(all)
 }
 
-impl Subject {
-    fn of_deployment(deployment: MachineDeployment) -> Self {
-        Self::of_pool(MachineDeployment::KIND.name, deployment.meta, deployment.spec)
-    }
-
-    fn of_pool(kind: &'static str, meta: Meta, pool: PoolSpec) -> Self {
-        let mut annotations = meta.annotations.clone();
-        annotations.extend(pool.template.annotations);
-        Self { kind, meta, spec: pool.template.spec, annotations, problems: pool.problems }
-    }
-
-    fn of_machine(machine: Machine) -> Self {
-        let (annotations, problems) = (machine.meta.annotations.clone(), machine.spec.problems.below("spec"));
-        Self { kind: Machine::KIND.name, meta: machine.meta, spec: machine.spec, annotations, problems }
-    }
-
-    /// The document, and what to know about it.
-    fn render(
-        &self,
-        manifest: &Manifest,
-        defaults: &NodeDefaults,
-        external: Option<bool>,
-    ) -> anyhow::Result<(Sensitive, Vec<String>)> {
-        self.problems.clone().or_value(())?;
-        let kubelet = self.spec.kubelet.as_ref().context("versions.kubelet is required")?;
-        let mut notes = Vec::new();
-        let mut referenced = Referenced::new();
-        for reference in &self.spec.references {
-            let value = manifest.referenced(reference).unwrap_or_else(|| {
-                notes.push(format!("{reference} is not in the file, so its field is left out"));
-                Ok(Sensitive::default())
-            });
-            referenced.insert(reference.clone(), value);
-        }
-        let mut provider = if notes.is_empty() {
-            self.spec.resolve(&referenced)?
-        } else {
-            // A field that was left out may be one that another needs, which is no fault of the spec.
-            self.spec.resolve(&referenced).unwrap_or_else(|problems| {
-                notes.push(format!("every referenced field is left out, because: {problems}"));
-                self.spec.provider.clone()
-            })
-        };
-        if provider.instance.region.is_empty() {
-            provider.instance.region = "REGION".to_owned();
-        }
-
-        let external = external.unwrap_or_else(|| !versions::has_in_tree_provider(kubelet));
-        let blueprint = Blueprint {
-            spec: &self.spec,
-            provider: &provider,
-            annotations: &self.annotations,
-            defaults,
-            cluster: &ClusterAccess {
-                api_server: "https://api-server.invalid:6443".to_owned(),
-                ca_pem: "CLUSTER-CA-CERTIFICATE\n".to_owned(),
-                dns: vec![Ipv4Addr::new(192, 0, 2, 10).into()],
-            },
-            cloud_provider: cloud_provider(&Snapshot::default(), kubelet, Some(external)),
-        };
-        // At a launch the subnet decides this.
-        let hostname_type =
-            if provider.ip_family == IpFamily::V6 { HostnameType::ResourceName } else { HostnameType::IpName };
-        let userdata = blueprint.userdata(hostname_type, &Sensitive::new("BOOTSTRAP-TOKEN"))?;
-        notes.extend(provider.system.into_iter().flat_map(|system| userdata::warnings(system, kubelet)));
-        notes.push(format!("{} of {MOST_BYTES} bytes", userdata.bytes.len()));
-        Ok((userdata.text, notes))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::api::names;
 
     #[derive(clap::Parser)]
     struct Command {

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use kube::Client;
+use kube::{Client, config::KubeconfigError};
 
 use crate::{
-    cluster::http::{self, Http},
+    cluster::http::{self, ApiError, Http},
     process::fence::Fence,
 };
 
@@ -23,7 +23,14 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn client(&self) -> anyhow::Result<Client> {
-        http::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
+        http::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await.map_err(|error| {
+            match error.downcast_ref() {
+                Some(KubeconfigError::LoadContext(name)) => {
+                    anyhow::anyhow!("the kubeconfig has no context {name}; `kubectl config get-contexts` lists them")
+                }
+                _ => error,
+            }
+        })
     }
 }
 
@@ -53,6 +60,14 @@ pub fn object_name(text: &str) -> Result<String, String> {
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c));
     if is_valid { Ok(text.to_owned()) } else { Err("a name has only lower-case letters, digits, - and .".to_owned()) }
+}
+
+/// For a failed listing of one of drover's kinds, where "not found" can only mean the kind itself.
+pub fn explained(error: ApiError) -> anyhow::Error {
+    match error.code() {
+        Some(404) => anyhow::anyhow!("the cluster does not have drover's CRDs; run `drover install`"),
+        _ => error.into(),
+    }
 }
 
 /// Runs a command's work to its end.

@@ -18,7 +18,7 @@ use crate::{
     process::now,
 };
 
-const POD: Kind = core_kind("Pod", "pods");
+pub(super) const POD: Kind = core_kind("Pod", "pods");
 const PARALLEL_EVICTIONS: usize = 8;
 
 #[derive(Deserialize)]
@@ -28,7 +28,7 @@ struct PodList {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct PodSpec {
+pub(super) struct PodSpec {
     tolerations: Vec<Toleration>,
 }
 
@@ -41,11 +41,11 @@ struct Toleration {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct PodStatus {
+pub(super) struct PodStatus {
     phase: String,
 }
 
-fn decode(wire: Wire<PodSpec, PodStatus>) -> Pod {
+pub(super) fn decode(wire: Wire<PodSpec, PodStatus>) -> Pod {
     let meta = Meta::from(wire.metadata);
     let tolerates = |it: &Toleration| {
         ["", taint::UNSCHEDULABLE].contains(&it.key.as_str()) && ["", "NoSchedule"].contains(&it.effect.as_str())

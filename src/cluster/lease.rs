@@ -21,7 +21,7 @@ use crate::{
     process::fence::Fence,
 };
 
-const KIND: Kind = Kind { api_version: "coordination.k8s.io/v1", name: "Lease", plural: "leases" };
+pub const KIND: Kind = Kind { api_version: "coordination.k8s.io/v1", name: "Lease", plural: "leases" };
 const DURATION_SECONDS: i32 = 15;
 /// A leader stops acting this long after its last renewal: five seconds before another may start.
 const ACT_FOR: Duration = Duration::from_secs(10);

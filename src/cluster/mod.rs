@@ -9,5 +9,7 @@ pub mod events;
 pub mod http;
 pub mod lease;
 pub mod references;
+pub mod reviews;
+pub mod survey;
 mod watch;
 mod writes;

@@ -31,7 +31,7 @@ use crate::{
 /// The wire form of `K`, as a resource that the library can watch.
 #[derive(Clone, Deserialize)]
 #[serde(transparent, bound = "")]
-struct Watched<K: Object>(WireOf<K>);
+pub(super) struct Watched<K: Object>(pub(super) WireOf<K>);
 
 impl<K: Object> std::fmt::Debug for Watched<K> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

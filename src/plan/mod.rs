@@ -4,6 +4,9 @@
 pub mod capacity;
 pub mod certificates;
 pub mod failure;
+pub mod findings;
+pub mod foundation;
+pub mod iam;
 pub mod images;
 pub mod install;
 pub mod instance;
@@ -16,6 +19,7 @@ pub mod orphans;
 pub mod pins;
 pub mod placement;
 pub mod pool;
+pub mod preview;
 pub mod reason;
 pub mod request;
 pub mod site;

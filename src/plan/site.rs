@@ -33,11 +33,11 @@ pub struct SecurityGroup {
     pub tags: TextMap,
 }
 
-fn cluster_ids(tags: &TextMap) -> impl Iterator<Item = &str> {
+pub fn cluster_ids(tags: &TextMap) -> impl Iterator<Item = &str> {
     tags.iter().filter_map(|(key, value)| tag::cluster_id(key, value))
 }
 
-fn is_tagged_for(tags: &TextMap, cluster_id: &str) -> bool {
+pub fn is_tagged_for(tags: &TextMap, cluster_id: &str) -> bool {
     cluster_ids(tags).any(|id| id == cluster_id)
 }
 

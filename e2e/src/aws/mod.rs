@@ -60,7 +60,20 @@ impl Aws {
 
     /// Calls EC2 as the account's owner: uncounted, unthrottled and untouched by faults.
     pub async fn ec2(&self, action: &str, params: &[(&str, &str)]) -> Result<Value, AwsError> {
-        self.front.ec2.answer(REGION, action, &Params::new(params)).await
+        self.ec2_in(REGION, action, params).await
+    }
+
+    pub async fn ec2_in(&self, region: &str, action: &str, params: &[(&str, &str)]) -> Result<Value, AwsError> {
+        self.front.ec2.answer(region, action, &Params::new(params)).await
+    }
+
+    /// Calls a service that speaks JSON. `target` is as in `AWSEvents.DescribeRule`.
+    pub async fn json(&self, service: &str, region: &str, target: &str, body: Value) -> Result<Value> {
+        let request = Moto::request(service, region).header("x-amz-target", target);
+        let request = request.header("content-type", "application/x-amz-json-1.0").body(body.to_string().into())?;
+        let reply = self.front.ec2.moto.forward(request).await?;
+        anyhow::ensure!(reply.status().is_success(), "{target}: {:?}", reply.body());
+        Ok(serde_json::from_slice(reply.body())?)
     }
 
     /// Calls moto's EC2 past the front, to see what somebody else's parser made of drover's requests.

@@ -44,12 +44,15 @@ impl Moto {
         let mut params = params.clone();
         params.set("Action", action);
         params.0.entry("Version".into()).or_insert("2016-11-15".into());
-        // moto takes the service and region from the signature, which it does not check.
-        let scope = format!("{ACCESS_KEY}/20260101/{region}/{service}/aws4_request");
-        let request = Request::post("/")
-            .header(header::AUTHORIZATION, format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=, Signature="))
-            .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
+        let request = Self::request(service, region).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
         self.forward(request.body(params.encode().into())?).await
+    }
+
+    /// moto takes the service and region from the signature, which it does not check.
+    pub fn request(service: &str, region: &str) -> axum::http::request::Builder {
+        let scope = format!("{ACCESS_KEY}/20260101/{region}/{service}/aws4_request");
+        Request::post("/")
+            .header(header::AUTHORIZATION, format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=, Signature="))
     }
 
     pub async fn forward(&self, mut request: Request<Body>) -> Result<Response<Bytes>> {

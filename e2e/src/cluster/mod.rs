@@ -88,6 +88,7 @@ impl Cluster {
         self.start_api_server_with(&[]).await
     }
 
+    /// `flags` override the usual ones.
     pub async fn start_api_server_with(&self, flags: &[&str]) -> Result<()> {
         let mut server = self.sandbox.command(tools::program("kube-apiserver")?);
         server
@@ -114,7 +115,8 @@ impl Cluster {
                 "--kubelet-client-key=admin.key",
                 "--kubelet-certificate-authority=ca.crt",
                 "--kubelet-preferred-address-types=InternalIP",
-            ]);
+            ])
+            .args(flags);
         let calls_before = self.drover_calls()?.len();
         *self.api_server.lock() = Some(self.sandbox.spawn("kube-apiserver", &mut server)?);
         let ready = async || {

@@ -2,15 +2,19 @@
 //!
 //! A lab takes seconds to start, so a test often walks through several related steps.
 
+mod account;
 mod api;
 mod autoscaler;
 mod boot_diagnosis;
 mod capacity;
+mod commands;
 mod common;
 mod demo;
+mod doctor;
 mod drain;
 mod faults;
 mod healing;
+mod iam_policy;
 mod install;
 mod joining;
 mod launch;

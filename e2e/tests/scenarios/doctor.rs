@@ -1,0 +1,172 @@
+//! doctor finds each fault that a cluster or an account can have, and none where there is none.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use drover_e2e::Lab;
+use drover_e2e::aws::{AwsError, CLUSTER_TAG, Fault, INSTANCE_PROFILE, SUBNETS, VPC};
+use drover_e2e::cluster::{LEASES, Object};
+use drover_e2e::pool::Pool;
+use drover_e2e::shell::Shell;
+use serde_json::{Value, json};
+
+/// Each finding that is not `ok`, as `subject level check: message`.
+async fn faults(shell: &Shell<'_>, arguments: &str) -> Result<Vec<String>> {
+    let ran = shell.run(&format!("drover doctor -o json {arguments}")).await?;
+    let report: Value = serde_json::from_str(&ran.stdout).map_err(|_| anyhow::anyhow!("{ran:?}"))?;
+    let mut faults = Vec::new();
+    for subject in report.items("/subjects") {
+        for it in subject.items("/findings").iter().filter(|finding| finding["level"] != "ok") {
+            ensure!(!it.text("/cure").is_empty(), "{it} has no cure");
+            let name = subject["name"].as_str().unwrap_or("cluster");
+            faults.push(format!("{name} {} {}: {}", it.text("/level"), it.text("/check"), it.text("/message")));
+        }
+    }
+    ensure!(ran.status == Some(faults.iter().any(|fault| fault.contains(" error ")).into()), "{ran:?}");
+    Ok(faults)
+}
+
+fn include(faults: &[String], expected: &[(&str, &str)]) -> Result<()> {
+    let is_found = |(start, words): &&(&str, &str)| faults.iter().any(|it| it.starts_with(start) && it.contains(words));
+    let missing: Vec<_> = expected.iter().filter(|it| !is_found(it)).collect();
+    ensure!(missing.is_empty(), "{missing:?} are not among {faults:#?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn doctor_names_each_fault_and_its_cure() -> Result<()> {
+    let lab = Lab::start().await?;
+    let shell = lab.shell()?;
+    let drover = lab.drover().start().await?;
+    lab.create(&Pool::new("web", 1).aws(json!({"sourceDestCheck": false}))).await?;
+    lab.settled("web").await?;
+    let expected = [("web warning identity", "not the controller's"), ("web error profile", "has no role")];
+    include(&faults(&shell, "").await?, &expected)?;
+
+    let iam = [
+        ("Version", "2010-05-08"),
+        ("RoleName", "node"),
+        ("InstanceProfileName", INSTANCE_PROFILE),
+        ("AssumeRolePolicyDocument", "{}"),
+    ];
+    lab.aws.other("iam", "CreateRole", &iam).await?;
+    lab.aws.other("iam", "AddRoleToInstanceProfile", &iam).await?;
+    let install = "kubectl create secret generic keys --from-literal=AWS_ACCESS_KEY_ID=controller --from-literal=AWS_SECRET_ACCESS_KEY=hunter2
+        kubectl create deployment drover --image=registry.invalid/drover --replicas=0 -- drover run --cluster-id demo
+        kubectl set env deployment/drover --from=secret/keys";
+    shell.expect(install, 0, &[]).await?;
+    assert_eq!(faults(&shell, "").await?, [""; 0]);
+    assert!(!shell.expect("drover doctor web", 0, &["0 errors, 0 warnings"]).await?.stdout.contains("hunter2"));
+    assert!(!shell.run("kubectl get secrets").await?.stdout.contains("bootstrap-token"));
+    drover.kill().await?;
+    lab.cluster
+        .patch(LEASES, "machine-controller", json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}))
+        .await?;
+
+    each_missing_permission_is_named(&lab, &shell).await?;
+    each_fault_of_a_pool_is_found(&lab, &shell).await?;
+    assert_eq!((lab.aws.instances().len(), lab.instances("web").len()), (1, 1));
+    each_fault_of_the_cluster_is_found(&lab, &shell).await?;
+    lab.finish()
+}
+
+async fn each_missing_permission_is_named(lab: &Lab, shell: &Shell<'_>) -> Result<()> {
+    let as_controller = lab.aws.calls().into_iter().filter(|call| call.access_key == "controller");
+    let (dry, real): (Vec<_>, Vec<_>) = as_controller.partition(|call| call.params.get("DryRun") == Some("true"));
+    assert!(real.iter().all(|call| call.action.starts_with("Describe")), "{real:?}");
+    let rehearsed: BTreeSet<_> = dry.into_iter().map(|call| call.action).collect();
+    let by_the_controller =
+        lab.aws.calls().into_iter().filter(|call| call.access_key == "lab" && call.service == "ec2");
+    let by_the_admin = ["DescribeVpcAttribute", "DescribeInstanceTypeOfferings"];
+    for call in by_the_controller.filter(|call| !by_the_admin.contains(&call.action.as_str())) {
+        assert!(rehearsed.contains(&call.action), "doctor does not try {}", call.action);
+    }
+
+    let deny = |action, message| lab.aws.inject(action, Fault::Refuse(AwsError::new("UnauthorizedOperation", message)));
+    let rules = [
+        deny("RunInstances", "User: u is not authorized to perform: iam:PassRole on resource: r"),
+        deny("TerminateInstances", "You are not authorized to perform this operation."),
+        deny("ModifyInstanceAttribute", "You are not authorized to perform this operation."),
+    ];
+    let names = ["allow iam:PassRole", "allow ec2:TerminateInstances", "allow ec2:ModifyInstanceAttribute"];
+    let found = faults(shell, "").await?;
+    include(&found, &names.map(|name| ("web error permissions", name)))?;
+    include(&found, &[("cluster error controller", "no controller is running")])?;
+    rules.iter().for_each(|rule| rule.lift());
+    lab.cluster.delete(LEASES, "machine-controller").await?;
+
+    let expired = lab.aws.expire_credentials();
+    include(&faults(shell, "").await?, &[("web error identity", "RequestExpired")])?;
+    expired.lift();
+    Ok(())
+}
+
+async fn each_fault_of_a_pool_is_found(lab: &Lab, shell: &Shell<'_>) -> Result<()> {
+    lab.aws.ec2("ModifyVpcAttribute", &[("VpcId", VPC), ("EnableDnsHostnames.Value", "false")]).await?;
+    let tiny = [("VpcId", VPC), ("CidrBlock", "10.77.1.0/28"), ("AvailabilityZone", "eu-central-1a")];
+    let tiny = lab.aws.ec2("CreateSubnet", &tiny).await?;
+    shell.expect("kubectl create configmap cilium-config --from-literal=routing-mode=native", 0, &[]).await?;
+    let pools = [
+        Pool::new("lost", 1).aws(json!({"subnetId": "subnet-0dead", "ami": "ami-0123456789abcdef0"})),
+        Pool::new("zone", 1).aws(json!({"subnetId": SUBNETS[1]})),
+        Pool::new("rest", 20).aws(json!({
+            "subnetId": tiny.text("/subnet/subnetId"), "securityGroupIDs": ["sg-0dead"], "instanceProfile": "nobody",
+            "kmsKeyId": "alias/none",
+        })),
+        Pool::new("other", 1).aws(json!({"tags": {"kubernetes.io/cluster/other": "owned"}})),
+        Pool::new("keys", 1).aws(json!({"region": {"secretKeyRef": {"name": "none", "key": "region"}}})),
+    ];
+    lab.write("pools.json", Value::from_iter(pools.iter().map(Pool::deployment)).to_string())?;
+    let expected = [
+        ("lost error subnets", "subnet-0dead does not exist"),
+        ("lost error image", "does not exist"),
+        ("zone error subnets", "is in eu-central-1b, not eu-central-1a"),
+        ("rest error groups", "sg-0dead does not exist"),
+        ("rest error profile", "no instance profile nobody"),
+        ("rest error disk-key", "alias/none does not exist"),
+        ("rest error source-check", "Cilium uses native routing"),
+        ("rest error addresses", "11 free, and the pool needs 21"),
+        ("rest warning dns-hostnames", VPC),
+        ("rest warning cluster-tag", "has no cluster tag"),
+        ("rest skipped permissions", "only on an instance"),
+        ("other error cluster-tag", "name different clusters"),
+        ("keys error spec", "Secret kube-system/none"),
+    ];
+    include(&faults(shell, "-f pools.json").await?, &expected)?;
+
+    lab.cluster.kubectl("delete deployment drover").await?;
+    let pools =
+        [pools[3].deployment(), Pool::new("demo", 1).aws(json!({"tags": {CLUSTER_TAG: "shared"}})).deployment()];
+    lab.write("pools.json", json!(pools).to_string())?;
+    let expected =
+        [("cluster error cluster-tag", "(demo, other)"), ("other warning cluster-tag", "tagged for cluster demo")];
+    include(&faults(shell, "-f pools.json").await?, &expected)
+}
+
+async fn each_fault_of_the_cluster_is_found(lab: &Lab, shell: &Shell<'_>) -> Result<()> {
+    let lease = json!({"holderIdentity": "upstream", "renewTime": format!("{:.6}", jiff::Timestamp::now()), "leaseDurationSeconds": 3600});
+    lab.cluster.create(LEASES, &json!({"metadata": {"name": "machine-controller"}, "spec": lease})).await?;
+    let harm = r#"kubectl create clusterrolebinding blanket --group=system:bootstrappers \
+            --clusterrole=system:certificates.k8s.io:certificatesigningrequests:nodeclient
+        kubectl delete rolebinding/drover clusterrolebinding/drover:node-{bootstrapper,certificate-renewal} service/kube-dns
+        kubectl patch crd machinesets.cluster.k8s.io --type=json -p '[{"op": "remove", "path": "/spec/versions/0/subresources"}]'"#;
+    shell.expect(harm, 0, &[]).await?;
+    lab.cluster.stop_api_server().await?;
+    lab.cluster
+        .start_api_server_with(&["--enable-bootstrap-token-auth=false", "--runtime-config=policy/v1=false"])
+        .await?;
+    let expected = [
+        ("cluster error apis", "policy/v1 is not served"),
+        ("cluster error crds", "does not serve machinesets/status"),
+        ("cluster error rbac", "list/watch/create/patch/delete secrets"),
+        ("cluster error rbac", "may not ask for certificates"),
+        ("cluster error rbac", "may not renew"),
+        ("cluster error controller", "another controller (upstream)"),
+        ("cluster error bootstrap-tokens", "does not accept"),
+        ("cluster warning approval", "\"blanket\""),
+        ("cluster error discovery", "kube-dns"),
+        ("cluster skipped pools", "no pool"),
+    ];
+    // The CRDs are served a moment after the API server is ready.
+    lab.until("doctor finds them all", async || include(&faults(shell, "-n default").await?, &expected)).await
+}

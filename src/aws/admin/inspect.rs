@@ -1,0 +1,39 @@
+//! What doctor wants to know and the controller's policy does not let it ask.
+
+use aws_sdk_ec2::types::VpcAttributeName;
+use aws_sdk_kms::types::{KeySpec, KeyState};
+
+use super::{Admin, Failed, send, unless_absent};
+use crate::plan::findings::account::{DiskKey, VpcDns};
+
+impl Admin {
+    pub async fn vpc_dns(&self, vpc: &str) -> Result<VpcDns, Failed> {
+        Ok(VpcDns {
+            hostnames: self.vpc_has(vpc, VpcAttributeName::EnableDnsHostnames).await?,
+            resolver: self.vpc_has(vpc, VpcAttributeName::EnableDnsSupport).await?,
+        })
+    }
+
+    /// The zones in which any of these types can be launched.
+    pub async fn zones_with_any(&self, instance_types: &[String]) -> Result<Vec<String>, Failed> {
+        let mut zones = Vec::new();
+        for instance_type in instance_types {
+            zones.extend(self.locations_offering(instance_type).await?);
+        }
+        Ok(zones)
+    }
+
+    /// The names of an instance profile's roles, if it exists. It may be given by its ARN.
+    pub async fn profile_roles(&self, profile: &str) -> Result<Option<Vec<String>>, Failed> {
+        let found = self.instance_profile(profile.rsplit('/').next().unwrap_or(profile)).await?;
+        Ok(found.map(|profile| profile.roles.into_iter().map(|role| role.role_name).collect()))
+    }
+
+    pub async fn disk_key(&self, key: &str) -> Result<Option<DiskKey>, Failed> {
+        let reply = unless_absent(send("DescribeKey", || self.kms.describe_key().key_id(key).send()).await)?;
+        Ok(reply.and_then(|reply| reply.key_metadata).map(|key| DiskKey {
+            state: key.key_state().map_or("unknown", KeyState::as_str).to_owned(),
+            is_symmetric: key.key_spec() == Some(&KeySpec::SymmetricDefault),
+        }))
+    }
+}

@@ -1,0 +1,89 @@
+//! Calls that an admin makes with their own credentials, and the controller never does.
+
+mod build;
+mod inspect;
+mod removal;
+mod survey;
+
+use std::{error::Error, time::Duration};
+
+use aws_config::Region;
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+
+use super::{client::loader, errors::classify};
+use crate::plan::{
+    doubling,
+    failure::{AwsFailure, Class},
+};
+
+/// The names of the node role's policy and of a rule's target.
+const PART_NAME: &str = "drover";
+const MOST_ATTEMPTS: u32 = 7;
+
+pub struct Admin {
+    ec2: aws_sdk_ec2::Client,
+    events: aws_sdk_eventbridge::Client,
+    iam: aws_sdk_iam::Client,
+    kms: aws_sdk_kms::Client,
+    sqs: aws_sdk_sqs::Client,
+    sts: aws_sdk_sts::Client,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.cause)]
+pub struct Failed(pub AwsFailure);
+
+impl Admin {
+    pub async fn connect(region: &str) -> Self {
+        let config = loader().region(Region::new(region.to_owned())).load().await;
+        Self {
+            ec2: aws_sdk_ec2::Client::new(&config),
+            events: aws_sdk_eventbridge::Client::new(&config),
+            iam: aws_sdk_iam::Client::new(&config),
+            kms: aws_sdk_kms::Client::new(&config),
+            sqs: aws_sdk_sqs::Client::new(&config),
+            sts: aws_sdk_sts::Client::new(&config),
+        }
+    }
+
+    /// The ARN of whoever is calling.
+    pub async fn caller(&self) -> Result<String, Failed> {
+        Ok(send("GetCallerIdentity", || self.sts.get_caller_identity().send()).await?.arn.unwrap_or_default())
+    }
+}
+
+fn is_absent(failure: &AwsFailure) -> bool {
+    ["NotFound", "NoSuchEntity", "NonExistentQueue", "QueueDoesNotExist"].iter().any(|sign| failure.code.contains(sign))
+}
+
+/// Sends a request again only after a refusal that passes. One that got no answer may have made something.
+async fn persist<T, E: ProvideErrorMetadata + Error + 'static, Sent: Future<Output = Result<T, SdkError<E>>>>(
+    action: &str,
+    passes: fn(&AwsFailure) -> bool,
+    request: impl Fn() -> Sent,
+) -> Result<T, Failed> {
+    let mut attempts = 0;
+    loop {
+        attempts += 1;
+        match Box::pin(request()).await.map_err(|error| classify(action, &error)) {
+            Err(failure) if attempts < MOST_ATTEMPTS && (failure.class == Class::Throttled || passes(&failure)) => {
+                tokio::time::sleep(doubling(Duration::from_secs(1), Duration::from_secs(8), attempts)).await;
+            }
+            outcome => return outcome.map_err(Failed),
+        }
+    }
+}
+
+async fn send<T, E: ProvideErrorMetadata + Error + 'static, Sent: Future<Output = Result<T, SdkError<E>>>>(
+    action: &str,
+    request: impl Fn() -> Sent,
+) -> Result<T, Failed> {
+    persist(action, |_| false, request).await
+}
+
+fn unless_absent<T>(outcome: Result<T, Failed>) -> Result<Option<T>, Failed> {
+    match outcome {
+        Err(Failed(failure)) if is_absent(&failure) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

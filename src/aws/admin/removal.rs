@@ -1,0 +1,73 @@
+//! Carries out teardown's steps.
+
+use super::{Admin, Failed, PART_NAME, build::from_group, persist, unless_absent};
+use crate::plan::{
+    failure::AwsFailure,
+    foundation::{Names, removal::Removal},
+};
+
+/// AWS may go on counting a thing as used for a moment after its last user has gone.
+fn is_still_used(failure: &AwsFailure) -> bool {
+    ["DependencyViolation", "DeleteConflict"].contains(&failure.code.as_str())
+}
+
+/// Sends a request. What is gone already is no failure.
+macro_rules! unmake {
+    ($action:literal, $request:expr) => {{
+        let request = $request;
+        unless_absent(persist($action, is_still_used, || request.clone().send()).await)?;
+    }};
+}
+
+impl Admin {
+    pub async fn remove(&self, names: &Names, removal: &Removal) -> Result<(), Failed> {
+        let (ec2, iam, name) = (&self.ec2, &self.iam, names.role());
+        match removal {
+            Removal::Rule { feed, has_target } => {
+                let rule = names.of(feed.name());
+                if *has_target {
+                    unmake!("RemoveTargets", self.events.remove_targets().rule(&rule).ids(PART_NAME));
+                }
+                unmake!("DeleteRule", self.events.delete_rule().name(rule));
+            }
+            Removal::Queue(url) => unmake!("DeleteQueue", self.sqs.delete_queue().queue_url(url)),
+            Removal::Key => unmake!("DeleteKeyPair", ec2.delete_key_pair().key_name(names.base())),
+            Removal::Profile { role } => {
+                if let Some(role) = role {
+                    let request = iam.remove_role_from_instance_profile().instance_profile_name(&name).role_name(role);
+                    unmake!("RemoveRoleFromInstanceProfile", request);
+                }
+                unmake!("DeleteInstanceProfile", iam.delete_instance_profile().instance_profile_name(name));
+            }
+            Removal::Role { has_policy } => {
+                if *has_policy {
+                    unmake!("DeleteRolePolicy", iam.delete_role_policy().role_name(&name).policy_name(PART_NAME));
+                }
+                unmake!("DeleteRole", iam.delete_role().role_name(name));
+            }
+            Removal::Ingress { group, from, .. } => {
+                let rules = from.iter().map(|id| from_group(id)).collect();
+                unmake!(
+                    "RevokeSecurityGroupIngress",
+                    ec2.revoke_security_group_ingress().group_id(group).set_ip_permissions(Some(rules))
+                );
+            }
+            Removal::Group(id, _) => unmake!("DeleteSecurityGroup", ec2.delete_security_group().group_id(id)),
+            Removal::Subnet { id, association } => {
+                if let Some(association) = association {
+                    unmake!("DisassociateRouteTable", ec2.disassociate_route_table().association_id(association));
+                }
+                unmake!("DeleteSubnet", ec2.delete_subnet().subnet_id(id));
+            }
+            Removal::RouteTable(id) => unmake!("DeleteRouteTable", ec2.delete_route_table().route_table_id(id)),
+            Removal::Gateway { id, attached_to } => {
+                if let Some(vpc) = attached_to {
+                    unmake!("DetachInternetGateway", ec2.detach_internet_gateway().internet_gateway_id(id).vpc_id(vpc));
+                }
+                unmake!("DeleteInternetGateway", ec2.delete_internet_gateway().internet_gateway_id(id));
+            }
+            Removal::Vpc(id) => unmake!("DeleteVpc", ec2.delete_vpc().vpc_id(id)),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! `drover console`: what a Machine's instance has written to its serial console.
+
+use anyhow::{Context, anyhow, bail};
+
+use super::{
+    output::{print, remark},
+    pool,
+    target::{Target, block_on},
+};
+use crate::{
+    api::{
+        machine::Machine,
+        object::{Key, Object},
+    },
+    aws::Ec2,
+    cluster::references::References,
+    plan::machine::waiting_for,
+    process::fence::Fence,
+    userdata::diagnosis::redact,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The Machine
+    #[arg(value_parser = pool::name)]
+    machine: String,
+    /// Print only this many lines, from the end
+    #[arg(long, value_name = "LINES")]
+    tail: Option<usize>,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let console = block_on(async {
+        let (http, namespace) = args.target.connect().await?;
+        let key = Key::new(namespace, &args.machine);
+        let Some(machine) = http.find(Machine::KIND, &key).await?.map(Machine::decode) else {
+            return Err(pool::not_found(&http, Machine::KIND, &key).await);
+        };
+        let Some(id) = machine.instance_id() else {
+            let why = machine.failure().or_else(|| waiting_for(&machine)).map(|cause| format!(": {cause}"));
+            bail!("Machine {key} has no instance{}", why.unwrap_or_default());
+        };
+        let account = &machine.spec.provider.account;
+        let referenced = References::default().read(&http, account.references().cloned().collect()).await?;
+        let identity = account.resolve(&referenced).map_err(|problem| anyhow!("{problem}"))?;
+        let whose = if identity.keys.is_some() { "the keys in the Machine's spec" } else { "your own AWS credentials" };
+        let console = Ec2::connect(&identity, Fence::unlimited()).await.console(id).await;
+        console
+            .map_err(|failure| anyhow!("{}", failure.cause))
+            .with_context(|| format!("cannot read the console of {id} with {whose}"))
+    })?;
+    let lines: Vec<_> = console.lines().map(safe_line).collect();
+    if lines.is_empty() {
+        remark("The console is empty. EC2 may take a few minutes after a launch to show it.");
+    }
+    print(&lines[lines.len().saturating_sub(args.tail.unwrap_or(usize::MAX))..])
+}
+
+/// Keeps the spacing, which cloud-init's tables need, of a line that has nothing to hide.
+fn safe_line(line: &str) -> String {
+    let redacted = redact(line);
+    let is_clean = redacted.split_whitespace().eq(line.split_whitespace());
+    if is_clean { line.trim_end().replace(char::is_control, " ") } else { redacted }
+}

@@ -1,0 +1,177 @@
+//! What commands print: colour only on a terminal, tables, JSON and questions.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::bail;
+use serde::Serialize;
+
+use crate::{
+    api::time::{Time, seconds, spelled},
+    process::now,
+};
+
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const FAINT: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+/// Ends a command with status 1 and no further word, because its output has said what is wrong.
+#[derive(Debug, thiserror::Error)]
+#[error("failed")]
+pub struct Reported;
+
+pub fn succeed_if(is_well: bool) -> anyhow::Result<()> {
+    if is_well { Ok(()) } else { Err(Reported.into()) }
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Form {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Form,
+}
+
+impl Format {
+    pub fn is_json(self) -> bool {
+        self.output == Form::Json
+    }
+
+    pub fn print(self, data: &impl Serialize, lines: impl FnOnce() -> Vec<String>) -> anyhow::Result<()> {
+        if self.is_json() { print([serde_json::to_string_pretty(data)?]) } else { print(lines()) }
+    }
+}
+
+pub fn print(lines: impl IntoIterator<Item = impl Display>) -> anyhow::Result<()> {
+    let mut out = anstream::stdout().lock();
+    Ok(lines.into_iter().try_for_each(|line| writeln!(out, "{line}"))?)
+}
+
+/// To standard error, for a command whose standard output is a document.
+pub fn remark(line: impl Display) {
+    // With nobody to read it, the work should still go on.
+    let _ = writeln!(anstream::stderr(), "{line}");
+}
+
+/// Text from a file or a cluster could otherwise steer the terminal.
+pub fn paint(style: Style, text: impl Display) -> String {
+    let text: String = text.to_string().chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+    format!("{style}{text}{style:#}")
+}
+
+fn width(painted: &str) -> usize {
+    anstream::adapter::strip_str(painted).map(|part| part.chars().count()).sum()
+}
+
+/// Aligns the cells of each row. A row's last cell may be as long as it likes.
+pub fn table(rows: &[Vec<String>]) -> Vec<String> {
+    let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
+    for row in rows {
+        for (most, cell) in widths.iter_mut().zip(&row[..row.len().saturating_sub(1)]) {
+            *most = width(cell).max(*most);
+        }
+    }
+    let line = |row: &Vec<String>| {
+        let pad = |(cell, most): (&String, &usize)| cell.clone() + &" ".repeat(most.saturating_sub(width(cell)) + 2);
+        row.iter().zip(&widths).map(pad).collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+pub fn headings(names: &[&str]) -> Vec<String> {
+    names.iter().map(|name| paint(BOLD, name)).collect()
+}
+
+/// In its largest unit alone.
+pub fn age(since: Time) -> String {
+    let total = now().since(since).as_secs();
+    let unit = [86_400, 3600, 60].into_iter().find(|unit| total >= *unit).unwrap_or(1);
+    spelled(seconds(total / unit * unit))
+}
+
+/// Fails unless the answer is yes.
+pub fn confirm(question: &str) -> anyhow::Result<()> {
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    let is_unanswered = io::stdin().read_line(&mut answer)? == 0;
+    if is_unanswered || !io::stdin().is_terminal() {
+        remark("");
+    }
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ if is_unanswered => bail!("nothing was changed, because nobody answered; pass --yes to go on without asking"),
+        _ => bail!("cancelled; nothing was changed"),
+    }
+}
+
+/// A view that changes. A terminal shows it in place, and anything else gets each version in turn.
+#[derive(Default)]
+pub struct Screen {
+    shown: Vec<String>,
+}
+
+impl Screen {
+    /// Columns and rows, if standard output is a terminal that can move its cursor.
+    pub fn size() -> Option<(usize, usize)> {
+        let is_capable = std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        let (columns, rows) = terminal_size::terminal_size_of(io::stdout()).filter(|_| is_capable)?;
+        Some((columns.0.into(), rows.0.into()))
+    }
+
+    pub fn show(&mut self, mut lines: Vec<String>) -> anyhow::Result<()> {
+        let mut erased = 0;
+        if let Some((columns, rows)) = Self::size() {
+            let height =
+                |lines: &[String]| lines.iter().map(|line| width(line).div_ceil(columns).max(1)).sum::<usize>();
+            // The cursor cannot go back to what has scrolled off.
+            let room = rows.saturating_sub(2).max(1);
+            let fitting = (1..=lines.len()).take_while(|count| height(&lines[..*count]) <= room).count();
+            if fitting < lines.len() {
+                let hidden = lines.split_off(fitting).len();
+                lines.push(paint(FAINT, format!("({hidden} more lines)")));
+            }
+            erased = height(&self.shown);
+        }
+        if lines != self.shown {
+            if erased > 0 {
+                write!(io::stdout(), "\r\x1b[{erased}A\x1b[J")?;
+            }
+            print(&lines)?;
+            self.shown = lines;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+pub fn unpainted(lines: &[String]) -> String {
+    anstream::adapter::strip_str(&lines.join("\n")).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn colour_and_long_notes_do_not_move_columns() {
+        let rows =
+            [vec![paint(BAD, "é"), "b".to_owned()], vec!["a long note".to_owned()], vec!["ccc".into(), "d".into()]];
+        assert_eq!(unpainted(&table(&rows)), "é    b\na long note\nccc  d");
+    }
+
+    #[test]
+    fn outside_text_cannot_steer_the_terminal() {
+        assert_eq!(paint(PLAIN, "a\x1b[2J\rb"), "a [2J b");
+    }
+}

@@ -1,0 +1,84 @@
+//! The one MachineDeployment that a command names.
+
+use anyhow::anyhow;
+use http::Method;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::target::{Target, explained, object_name};
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        object::{Key, Kind, Meta, Object, Wire, merge_patch},
+        problem::nearest,
+    },
+    cluster::{
+        http::{Http, path},
+        survey,
+    },
+};
+
+const KIND: Kind = MachineDeployment::KIND;
+
+/// Takes `workers`, or `md/workers` and the like, as `kubectl get -o name` prints it.
+pub fn name(text: &str) -> Result<String, String> {
+    let is_ours = |kind: &str| {
+        let kind = kind.to_lowercase();
+        let kind = kind.trim_end_matches(".cluster.k8s.io");
+        ["md", "ms", "ma"].contains(&kind) || kind.starts_with("machine")
+    };
+    object_name(text.split_once('/').filter(|(kind, _)| is_ours(kind)).map_or(text, |(_, name)| name))
+}
+
+/// Says where to find what the admin most likely meant.
+pub async fn not_found(http: &Http, kind: Kind, key: &Key) -> anyhow::Error {
+    let key_of = |wire: Wire<IgnoredAny, IgnoredAny>| Meta::from(wire.metadata).key;
+    let known = match survey::list(http, kind, "", "", key_of).await {
+        Err(error) if error.code() == Some(404) => return explained(error),
+        listing => listing.unwrap_or_default(),
+    };
+    let neighbours = known.iter().filter(|other| other.namespace == key.namespace).map(|other| other.name.as_str());
+    let cure = match (known.iter().find(|other| other.name == key.name), nearest(&key.name, neighbours)) {
+        (Some(other), _) => format!("{0} has one, so add -n {0}", other.namespace),
+        (None, Some(name)) => format!("did you mean {name}?"),
+        (None, None) => "`drover status -A` lists what there is".to_owned(),
+    };
+    anyhow!("namespace {} has no {} {}; {cure}", key.namespace, kind.name, key.name)
+}
+
+pub struct Pool {
+    pub http: Http,
+    pub key: Key,
+}
+
+impl Pool {
+    pub async fn connect(target: &Target, name: &str) -> anyhow::Result<Self> {
+        let (http, namespace) = target.connect().await?;
+        Ok(Self { http, key: Key::new(namespace, name) })
+    }
+
+    pub async fn read(&self) -> anyhow::Result<Value> {
+        match self.http.find(KIND, &self.key).await? {
+            Some(object) => Ok(object),
+            None => Err(not_found(&self.http, KIND, &self.key).await),
+        }
+    }
+
+    /// Stores `wanted`, unless somebody else has changed the spec since `live` was read.
+    pub async fn store(&self, live: &Value, wanted: &Value) -> anyhow::Result<()> {
+        let Some(mut patch) = merge_patch(live, wanted) else { return Ok(()) };
+        // The controller's writes of the status change the version too, and are no reason to give up.
+        for _ in 0..20 {
+            let latest = self.read().await?;
+            if latest["spec"] != live["spec"] {
+                break;
+            }
+            patch["metadata"]["resourceVersion"] = latest["metadata"]["resourceVersion"].clone();
+            match self.http.write::<IgnoredAny>(Method::PATCH, KIND, &path(KIND, &self.key), &patch).await {
+                Err(error) if error.code() == Some(409) => {}
+                outcome => return Ok(outcome.map(drop)?),
+            }
+        }
+        Err(anyhow!("{} was edited meanwhile, so nothing was changed; run the command again", self.key))
+    }
+}

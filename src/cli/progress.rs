@@ -1,0 +1,148 @@
+//! Following a rollout to its end.
+
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+
+use super::{
+    output::{DOUBTFUL, GOOD, PLAIN, Screen, paint},
+    plan::decoded,
+    pool::Pool,
+};
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        status::condition,
+        time::{Time, spelled},
+    },
+    cluster::http::ApiError,
+    plan::reason,
+    process::now,
+};
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+const BAR_CELLS: i32 = 20;
+pub const UNSEEN: &str = "the controller has not seen this spec yet; if that lasts, run `drover doctor`";
+
+#[derive(Debug, PartialEq)]
+enum State {
+    Complete,
+    Moving,
+    Hindered,
+    /// Waiting longer will not help.
+    Failed,
+}
+
+/// `waited` is how long this command has seen no progress.
+fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, String) {
+    let status = &pool.status;
+    let progress = status.conditions.get(condition::PROGRESSING);
+    let Some(progress) = progress.filter(|_| status.observed_generation >= pool.meta.generation) else {
+        return (if waited > pool.progress_deadline { State::Failed } else { State::Moving }, UNSEEN.to_owned());
+    };
+    // The controller applies the deadline only while there are nodes to replace.
+    let hindered = status.conditions.since(condition::PROGRESSING, false).map(|since| now.since(since));
+    let is_overdue = status.outdated_replicas == 0 && waited.max(hindered.unwrap_or_default()) > pool.progress_deadline;
+    let state = match progress.reason.as_str() {
+        reason::COMPLETE => State::Complete,
+        reason::PAUSED => {
+            let wanted = pool.spec.replicas.unwrap_or(0);
+            if [status.replicas, status.updated_replicas, status.available_replicas] != [wanted; 3] {
+                let cure = format!("go on with `drover rollout resume {}`", pool.meta.name());
+                return (State::Failed, format!("{}; {cure}", progress.message));
+            }
+            State::Complete
+        }
+        reason::INVALID_SPEC | reason::DELETING | "KubeletTooNew" | "ProgressDeadlineExceeded" => State::Failed,
+        _ if is_overdue => {
+            return (
+                State::Failed,
+                format!("no progress for {}; {}", spelled(pool.progress_deadline), progress.message),
+            );
+        }
+        _ if progress.holds() => State::Moving,
+        _ => State::Hindered,
+    };
+    (state, progress.message.clone())
+}
+
+/// Fills as new nodes become available and as old ones go.
+fn bar(pool: &MachineDeployment) -> String {
+    let (status, wanted) = (&pool.status, pool.spec.replicas.unwrap_or(0).max(1));
+    let done = status.updated_replicas.min(status.available_replicas).min(wanted - status.outdated_replicas);
+    let is_current = status.observed_generation >= pool.meta.generation;
+    let filled = if is_current { done.clamp(0, wanted).saturating_mul(BAR_CELLS) / wanted } else { 0 };
+    (0..BAR_CELLS).map(|cell| if cell < filled { '█' } else { '░' }).collect()
+}
+
+/// Succeeds when the rollout is complete. With no `timeout`, it waits for as long as there is hope.
+pub async fn follow(pool: &Pool, timeout: Option<Duration>) -> anyhow::Result<()> {
+    let (began, mut screen) = (Instant::now(), Screen::default());
+    let mut deployment = decoded(&pool.read().await?)?;
+    let (mut outage, mut standing, mut moved) = (None, None, began);
+    loop {
+        let status = &deployment.status;
+        let latest = Some((deployment.meta.generation, status.available_replicas, status.outdated_replicas));
+        if standing != latest || outage.is_some() {
+            (standing, moved) = (latest, Instant::now());
+        }
+        let (state, message) = match outage.take() {
+            Some(message) => (State::Hindered, message),
+            None => assess(&deployment, moved.elapsed(), now()),
+        };
+        match (&state, timeout.filter(|timeout| began.elapsed() >= *timeout)) {
+            (State::Complete, _) => {
+                return screen.show(vec![paint(GOOD, format!("{} is complete: {message}", pool.key))]);
+            }
+            (State::Failed, _) => bail!("{} cannot complete: {message}", pool.key),
+            (_, Some(Duration::ZERO)) => bail!("{} is not complete: {message}", pool.key),
+            (_, Some(timeout)) => bail!("{} is not complete after {}: {message}", pool.key, spelled(timeout)),
+            _ => {}
+        }
+        let bar = if Screen::size().is_some() { bar(&deployment) + " " } else { String::new() };
+        screen.show(vec![bar + &paint(if state == State::Moving { PLAIN } else { DOUBTFUL }, message)])?;
+        tokio::time::sleep(LOOK_EVERY).await;
+        match pool.read().await {
+            Ok(object) => deployment = decoded(&object)?,
+            // The API server may be restarting, as it does during an upgrade of the cluster.
+            Err(error)
+                if error.downcast_ref::<ApiError>().is_some_and(|it| it.code().is_none_or(|code| code >= 429)) =>
+            {
+                outage = Some(error.to_string());
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::time::minutes;
+
+    fn state(reason: &str, holds: &str, updated: i32, observed: i32, minutes_on: u64) -> State {
+        let progress = json!({"type": "Progressing", "status": holds, "reason": reason, "lastTransitionTime": Time(0)});
+        let status = json!({
+            "observedGeneration": observed, "replicas": 2, "availableReplicas": 2, "updatedReplicas": updated,
+            "conditions": [progress],
+        });
+        let pool = decoded(&json!({"metadata": {"generation": 2}, "spec": {"replicas": 2}, "status": status})).unwrap();
+        assess(&pool, minutes(minutes_on), Time(0) + minutes(minutes_on)).0
+    }
+
+    #[test]
+    fn the_wait_ends_when_there_is_no_hope() {
+        assert_eq!(state("Complete", "True", 2, 2, 0), State::Complete);
+        assert_eq!(state("Complete", "True", 2, 1, 0), State::Moving);
+        assert_eq!(state("Complete", "True", 2, 1, 11), State::Failed);
+        assert_eq!(state("Scaling", "True", 2, 2, 9), State::Moving);
+        assert_eq!(state("Scaling", "True", 2, 2, 11), State::Failed);
+        assert_eq!(state("Paused", "True", 2, 2, 0), State::Complete);
+        assert_eq!(state("Paused", "True", 1, 2, 0), State::Failed);
+        assert_eq!(state("InsufficientCapacity", "False", 2, 2, 9), State::Hindered);
+        assert_eq!(state("InsufficientCapacity", "False", 2, 2, 11), State::Failed);
+        assert_eq!(state("ProgressDeadlineExceeded", "False", 1, 2, 0), State::Failed);
+    }
+}

@@ -1,0 +1,187 @@
+//! `drover status`: the pools of one or more clusters, as a tree.
+
+mod tree;
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, bail};
+use futures::future::join_all;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use self::tree::Entry;
+use super::{
+    output::{BAD, BOLD, Format, PLAIN, Screen, paint, print, succeed_if},
+    pool,
+    target::{Cluster, Target, block_on, explained, object_name},
+};
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        object::{Key, Object},
+    },
+    cluster::{
+        http::Http,
+        survey::{self, Followed},
+    },
+    process::error_chain,
+};
+
+/// A cluster that does not answer must not hold up the view of the others for long.
+const FIRST_ANSWER: Duration = Duration::from_secs(10);
+const DRAW_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show only this MachineDeployment, MachineSet or Machine
+    #[arg(value_parser = pool::name)]
+    name: Option<String>,
+    /// Keep the view up to date until Ctrl-C
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    format: Format,
+    /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config]
+    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context; repeat it to see several clusters [default: its current one]
+    #[arg(long, value_name = "NAME", help_heading = "Cluster")]
+    context: Vec<String>,
+    /// The namespace [default: the context's]
+    #[arg(short, long, value_name = "NAME", help_heading = "Cluster", value_parser = object_name)]
+    namespace: Option<String>,
+    /// Show every namespace
+    #[arg(short = 'A', long, help_heading = "Cluster")]
+    all_namespaces: bool,
+}
+
+/// One cluster. An empty namespace is all of them.
+struct Source {
+    context: Option<String>,
+    connection: Option<(Http, String)>,
+    followed: Mutex<Followed>,
+}
+
+#[derive(Serialize)]
+struct View {
+    context: Option<String>,
+    error: Option<String>,
+    items: Vec<Entry>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    block_on(async {
+        let mut contexts: Vec<_> = args.context.iter().cloned().map(Some).collect();
+        contexts.extend(contexts.is_empty().then_some(None));
+        let sources = join_all(contexts.into_iter().map(|context| args.open(context))).await;
+        if let [only] = sources.as_slice() {
+            args.insist_on(only).await?;
+        }
+        if args.watch {
+            return args.watch(&sources).await;
+        }
+        let views = args.views(&sources);
+        args.format.print(&serde_json::json!({ "clusters": views }), || args.lines(&sources, &views, false))?;
+        succeed_if(views.iter().all(|view| view.error.is_none()))
+    })
+}
+
+impl Args {
+    async fn open(&self, context: Option<String>) -> Source {
+        let cluster = Cluster { kubeconfig: self.kubeconfig.clone(), context: context.clone() };
+        let mut connection = None;
+        let read = async {
+            let (http, namespace) = Target { cluster, namespace: self.namespace.clone() }.connect().await?;
+            let (http, namespace) =
+                connection.insert((http, if self.all_namespaces { String::new() } else { namespace }));
+            let answer = tokio::time::timeout(FIRST_ANSWER, survey::server_version(http)).await;
+            answer.ok().context("no answer from the API server: timed out")??;
+            survey::pools(http, namespace).await.map_err(explained)
+        };
+        let followed = match read.await {
+            Ok(snapshot) => Followed { snapshot, trouble: None },
+            Err(error) => Followed { trouble: Some(error_chain(error.as_ref())), ..Followed::default() },
+        };
+        Source { context, connection, followed: Mutex::new(followed) }
+    }
+
+    /// With one cluster there is nothing else to show, so its trouble is the command's.
+    async fn insist_on(&self, source: &Source) -> anyhow::Result<()> {
+        let view = self.view(source);
+        match (view.error, &self.name, &source.connection) {
+            (Some(error), ..) => bail!(error),
+            (None, Some(name), _) if view.items.is_empty() && self.all_namespaces => {
+                bail!("no namespace has a pool {name}")
+            }
+            (None, Some(name), Some((http, namespace))) if view.items.is_empty() => {
+                Err(pool::not_found(http, MachineDeployment::KIND, &Key::new(namespace, name)).await)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn view(&self, source: &Source) -> View {
+        let followed = source.followed.lock();
+        let items = tree::entries(&followed.snapshot, self.name.as_deref());
+        View { context: source.context.clone(), error: followed.trouble.clone(), items }
+    }
+
+    fn views(&self, sources: &[Source]) -> Vec<View> {
+        sources.iter().map(|source| self.view(source)).collect()
+    }
+
+    /// A `brief` view counts the Machines that are well instead of listing them.
+    fn lines(&self, sources: &[Source], views: &[View], brief: bool) -> Vec<String> {
+        // Ages would make every look differ from the last, and fill a log.
+        let with_age = !self.watch || Screen::size().is_some();
+        let style = tree::Style { with_namespace: self.all_namespaces, with_age, brief };
+        let section = |(source, view): (&Source, &View)| {
+            let title =
+                view.context.as_ref().filter(|_| views.len() > 1).map(|it| paint(BOLD, format!("Context {it}")));
+            let mut lines = Vec::from_iter(title);
+            lines.extend(
+                view.error.iter().map(|error| format!("{} {}", paint(BAD, "unreachable:"), paint(PLAIN, error))),
+            );
+            match source.connection.as_ref().map(|(_, namespace)| namespace.as_str()) {
+                _ if !view.items.is_empty() => lines.extend(style.draw(&view.items)),
+                _ if view.error.is_some() => {}
+                _ if self.name.is_some() => lines.push("No pool has that name.".to_owned()),
+                Some("") | None => lines.push("No pools.".to_owned()),
+                Some(namespace) => lines.push(format!("No pools in namespace {namespace}. -A shows every namespace.")),
+            }
+            lines
+        };
+        sources.iter().zip(views).map(section).collect::<Vec<_>>().join(&String::new())
+    }
+
+    async fn watch(&self, sources: &[Source]) -> anyhow::Result<()> {
+        let watches = sources.iter().filter_map(|source| {
+            let (http, namespace) = source.connection.as_ref()?;
+            Some(survey::follow(http, namespace, &source.followed))
+        });
+        let draw = async {
+            let (mut screen, mut printed) = (Screen::default(), String::new());
+            loop {
+                let views = self.views(sources);
+                if self.format.is_json() {
+                    let line = serde_json::json!({ "clusters": views }).to_string();
+                    print((line != printed).then_some(&line))?;
+                    printed = line;
+                } else {
+                    let mut lines = self.lines(sources, &views, false);
+                    match Screen::size() {
+                        Some((_, rows)) if lines.len() + 2 > rows => lines = self.lines(sources, &views, true),
+                        Some(_) => {}
+                        None => lines.push(String::new()),
+                    }
+                    screen.show(lines)?;
+                }
+                tokio::time::sleep(DRAW_EVERY).await;
+            }
+        };
+        tokio::select! {
+            failure = draw => failure,
+            _ = join_all(watches) => bail!("none of the contexts can be used"),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! An object that nodes are made from, whichever of the three kinds it is.
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use anyhow::Context;
+
+use super::manifest::Manifest;
+use crate::{
+    api::{
+        config_var::{Referenced, Sensitive},
+        deployment::MachineDeployment,
+        host::{HostnameType, IpFamily},
+        machine::Machine,
+        machine_set::{MachineSet, PoolSpec},
+        node_spec::NodeSpec,
+        object::{Meta, Object, TextMap},
+        problem::Problems,
+    },
+    plan::{
+        request::{Blueprint, cloud_provider},
+        snapshot::Snapshot,
+    },
+    userdata::{self, ClusterAccess, MOST_BYTES, NodeDefaults, versions},
+};
+
+pub const KINDS: &str = "MachineDeployment, MachineSet or Machine";
+pub const PLACEHOLDER_TOKEN: &str = "BOOTSTRAP-TOKEN";
+
+pub struct Subject {
+    pub kind: &'static str,
+    pub meta: Meta,
+    pub spec: Arc<NodeSpec>,
+    /// Those that its Machines get.
+    pub annotations: TextMap,
+    pub problems: Problems,
+}
+
+pub fn placeholder_cluster() -> ClusterAccess {
+    ClusterAccess {
+        api_server: "https://api-server.invalid:6443".to_owned(),
+        ca_pem: "CLUSTER-CA-CERTIFICATE\n".to_owned(),
+        dns: vec![Ipv4Addr::new(192, 0, 2, 10).into()],
+    }
+}
+
+impl Subject {
+    pub fn of_deployment(deployment: MachineDeployment) -> Self {
+        Self::of_pool(MachineDeployment::KIND.name, deployment.meta, deployment.spec)
+    }
+
+    pub fn of_set(set: MachineSet) -> Self {
+        Self::of_pool(MachineSet::KIND.name, set.meta, set.spec)
+    }
+
+    fn of_pool(kind: &'static str, meta: Meta, pool: PoolSpec) -> Self {
+        let mut annotations = meta.annotations.clone();
+        annotations.extend(pool.template.annotations);
+        Self { kind, meta, spec: pool.template.spec, annotations, problems: pool.problems }
+    }
+
+    pub fn of_machine(machine: Machine) -> Self {
+        let (annotations, problems) = (machine.meta.annotations.clone(), machine.spec.problems.below("spec"));
+        Self { kind: Machine::KIND.name, meta: machine.meta, spec: machine.spec, annotations, problems }
+    }
+
+    /// The document, and what to know about it.
+    pub fn render(
+        &self,
+        manifest: &Manifest,
+        defaults: &NodeDefaults,
+        external: Option<bool>,
+    ) -> anyhow::Result<(Sensitive, Vec<String>)> {
+        self.problems.clone().or_value(())?;
+        let kubelet = self.spec.kubelet.as_ref().context("versions.kubelet is required")?;
+        let mut notes = Vec::new();
+        let mut referenced = Referenced::new();
+        for reference in &self.spec.references {
+            let value = manifest.referenced(reference).unwrap_or_else(|| {
+                notes.push(format!("{reference} is not in the file, so its field is left out"));
+                Ok(Sensitive::default())
+            });
+            referenced.insert(reference.clone(), value);
+        }
+        let mut provider = if notes.is_empty() {
+            self.spec.resolve(&referenced)?
+        } else {
+            // A field that was left out may be one that another needs, which is no fault of the spec.
+            self.spec.resolve(&referenced).unwrap_or_else(|problems| {
+                notes.push(format!("every referenced field is left out, because: {problems}"));
+                self.spec.provider.clone()
+            })
+        };
+        if provider.instance.region.is_empty() {
+            provider.instance.region = "REGION".to_owned();
+        }
+
+        let external = external.unwrap_or_else(|| !versions::has_in_tree_provider(kubelet));
+        let blueprint = Blueprint {
+            spec: &self.spec,
+            provider: &provider,
+            annotations: &self.annotations,
+            defaults,
+            cluster: &placeholder_cluster(),
+            cloud_provider: cloud_provider(&Snapshot::default(), kubelet, Some(external)),
+        };
+        // At a launch the subnet decides this.
+        let hostname_type =
+            if provider.ip_family == IpFamily::V6 { HostnameType::ResourceName } else { HostnameType::IpName };
+        let userdata = blueprint.userdata(hostname_type, &Sensitive::new(PLACEHOLDER_TOKEN))?;
+        notes.extend(provider.system.into_iter().flat_map(|system| userdata::warnings(system, kubelet)));
+        notes.push(format!("{} of {MOST_BYTES} bytes", userdata.bytes.len()));
+        Ok((userdata.text, notes))
+    }
+}

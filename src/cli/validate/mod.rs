@@ -1,0 +1,132 @@
+//! `drover validate`: every problem in some files, with no cluster and no AWS.
+
+mod rules;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::{
+    manifest::{self, Manifest},
+    output::{BAD, BOLD, DOUBTFUL, Format, GOOD, PLAIN, paint, succeed_if},
+    subject,
+};
+use crate::{api::version::KubeVersion, plan::counted, process::error_chain};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files or folders with MachineDeployments, MachineSets or Machines; - is standard input
+    #[arg(short, long, value_name = "FILE", required = true, num_args = 1..)]
+    filename: Vec<PathBuf>,
+    /// The API server's version, such as 1.34, to check each kubelet against
+    #[arg(long, value_name = "VERSION", value_parser = server_version)]
+    kubernetes_version: Option<KubeVersion>,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn server_version(text: &str) -> Result<KubeVersion, String> {
+    text.parse().or_else(|_| format!("{text}.0").parse()).map_err(|_| "give a version such as 1.34".to_owned())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// What concerns a whole file has no line, object or field.
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    file: String,
+    line: Option<usize>,
+    object: Option<String>,
+    field: Option<String>,
+    message: String,
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    objects: usize,
+    pub findings: Vec<Finding>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let mut report = Report::default();
+    let mut unrelated = Vec::new();
+    for path in manifest::files(&args.filename)? {
+        match Manifest::read(&path) {
+            Ok(manifest) => {
+                report.check(&manifest, args.kubernetes_version.as_ref());
+                unrelated.push((manifest.lacks(subject::KINDS), manifest.source));
+            }
+            Err(error) => report.refuse_file(path.display().to_string(), error_chain(error.as_ref())),
+        }
+    }
+    // Passing would hide a wrong path or apiVersion.
+    if report.objects == 0 && report.findings.is_empty() {
+        unrelated.into_iter().for_each(|(message, file)| report.refuse_file(file, message));
+    }
+    let failures = if args.strict { report.findings.len() } else { report.count(Severity::Error) };
+    args.format.print(&report, || {
+        let (errors, warnings) = (report.count(Severity::Error), report.count(Severity::Warning));
+        let tally =
+            [(report.objects, "object"), (errors, "error"), (warnings, "warning")].map(|(n, it)| counted(n, it));
+        let summary = format!("Checked {}: {}, {}.", tally[0], tally[1], tally[2]);
+        report.lines().into_iter().chain([paint(if failures == 0 { GOOD } else { BAD }, summary)]).collect()
+    })?;
+    succeed_if(failures == 0)
+}
+
+impl Report {
+    pub fn check(&mut self, manifest: &Manifest, server: Option<&KubeVersion>) {
+        let outlines = manifest.outlines();
+        let first = self.findings.len();
+        for (index, object) in manifest.objects.iter().enumerate() {
+            let Some(problems) = rules::check(object, manifest, server) else { continue };
+            self.objects += 1;
+            let title = [&object["kind"], &object["metadata"]["name"]].map(|part| part.as_str().unwrap_or_default());
+            self.findings.extend(problems.into_iter().map(|(severity, problem)| Finding {
+                severity,
+                file: manifest.source.clone(),
+                line: outlines.get(index).map(|outline| outline.line_of(&problem)),
+                object: Some(title.join("/")),
+                field: Some(problem.field),
+                message: problem.message,
+            }));
+        }
+        self.findings[first..].sort_by_key(|finding| finding.line);
+    }
+
+    fn refuse_file(&mut self, file: String, message: String) {
+        self.findings.push(Finding { severity: Severity::Error, file, line: None, object: None, field: None, message });
+    }
+
+    pub fn count(&self, severity: Severity) -> usize {
+        self.findings.iter().filter(|finding| finding.severity == severity).count()
+    }
+
+    /// Each finding starts with `file:line:`, which editors and CI systems turn into a link.
+    pub fn lines(&self) -> Vec<String> {
+        let describe = |finding: &Finding| {
+            let severity = match finding.severity {
+                Severity::Error => paint(BAD, "error:"),
+                Severity::Warning => paint(DOUBTFUL, "warning:"),
+            };
+            let message = paint(PLAIN, &finding.message);
+            let Some(field) = &finding.field else { return vec![format!("{severity} {message}")] };
+            let line = finding.line.map(|line| format!("{line}:")).unwrap_or_default();
+            let place = paint(BOLD, format!("{}:{line}", finding.file));
+            vec![format!("{place} {severity} {}", paint(PLAIN, field)), format!("    {message}")]
+        };
+        self.findings.iter().flat_map(describe).collect()
+    }
+}

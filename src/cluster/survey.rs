@@ -1,0 +1,161 @@
+//! Reading a cluster as an admin does: once, or for as long as a command watches.
+
+use std::pin::pin;
+
+use futures::StreamExt;
+use k8s_openapi::{api::policy::v1::PodDisruptionBudget, apimachinery::pkg::version::Info};
+use kube::{Api, core::ListMeta};
+use kube_runtime::{WatchStreamExt, watcher};
+use parking_lot::Mutex;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::{
+    drain,
+    http::{ApiError, Http, path},
+    watch::Watched,
+};
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        machine::Machine,
+        machine_set::MachineSet,
+        object::{Key, Kind, Object, Wire},
+        status::{Conditions, condition},
+        version::KubeVersion,
+    },
+    plan::{
+        preview::budgets::PlacedPod,
+        snapshot::{Cached, Snapshot},
+        store::Store,
+    },
+    process::{error_chain, now},
+};
+
+const BUDGET: Kind = Kind { api_version: "policy/v1", name: "PodDisruptionBudget", plural: "poddisruptionbudgets" };
+const PAGE_SIZE: &str = "500";
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: ListMeta,
+    items: Vec<T>,
+}
+
+/// Reads every page, and keeps only what `convert` makes of each item. An empty namespace is all of them.
+pub async fn list<T: DeserializeOwned, Kept>(
+    http: &Http,
+    kind: Kind,
+    namespace: &str,
+    fields: &str,
+    convert: impl Fn(T) -> Kept,
+) -> Result<Vec<Kept>, ApiError> {
+    let (mut kept, mut next) = (Vec::new(), String::new());
+    loop {
+        let pairs = [("limit", PAGE_SIZE), ("fieldSelector", fields), ("continue", &next)];
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        let page: Page<T> = http.get(&format!("{}?{query}", path(kind, &Key::new(namespace, "")))).await?;
+        kept.extend(page.items.into_iter().map(&convert));
+        next = page.metadata.continue_.unwrap_or_default();
+        if next.is_empty() {
+            return Ok(kept);
+        }
+    }
+}
+
+pub async fn store<K: Cached>(http: &Http, namespace: &str) -> Result<Store<K>, ApiError> {
+    let mut store = Store::default();
+    for object in list(http, K::KIND, namespace, "", K::decode).await? {
+        store.replace(object);
+    }
+    Ok(store)
+}
+
+/// The deployments, sets and Machines.
+pub async fn pools(http: &Http, namespace: &str) -> Result<Snapshot, ApiError> {
+    let (deployments, sets, machines) =
+        tokio::try_join!(store(http, namespace), store(http, namespace), store(http, namespace))?;
+    Ok(Snapshot { deployments, sets, machines, ..Snapshot::default() })
+}
+
+pub async fn server_version(http: &Http) -> Result<KubeVersion, ApiError> {
+    let info: Info = http.get("/version").await?;
+    info.git_version.parse().map_err(|why| ApiError::Unanswered(format!("its version {:?} {why}", info.git_version)))
+}
+
+/// The disruption budgets, and the pods in their namespaces.
+pub async fn budgeted_pods(http: &Http) -> Result<(Vec<PodDisruptionBudget>, Vec<PlacedPod>), ApiError> {
+    let budgets = list(http, BUDGET, "", "", |budget: PodDisruptionBudget| budget).await?;
+    let mut namespaces: Vec<_> = budgets.iter().filter_map(|budget| budget.metadata.namespace.as_deref()).collect();
+    namespaces.dedup();
+    let place = |pod: Value| {
+        let wire = Wire::deserialize(&pod).ok()?;
+        Some(PlacedPod {
+            node: pod["spec"]["nodeName"].as_str()?.to_owned(),
+            is_ready: Conditions::deserialize(&pod["status"]["conditions"]).is_ok_and(|it| it.holds(condition::READY)),
+            labels: wire.metadata.labels.clone().unwrap_or_default(),
+            pod: drain::decode(wire),
+        })
+    };
+    let mut pods = Vec::new();
+    for namespace in namespaces {
+        // The Eviction API asks no budget about a pod that is not running.
+        pods.extend(list(http, drain::POD, namespace, "status.phase=Running", place).await?.into_iter().flatten());
+    }
+    Ok((budgets, pods))
+}
+
+/// What the watches of one cluster have seen.
+#[derive(Default)]
+pub struct Followed {
+    pub snapshot: Snapshot,
+    /// Why the snapshot may be out of date.
+    pub trouble: Option<String>,
+}
+
+/// Keeps the deployments, sets and Machines up to date, for ever.
+pub async fn follow(http: &Http, namespace: &str, followed: &Mutex<Followed>) {
+    // A watch that resumes is silent until something changes, so it cannot say that the trouble is over.
+    let probe = async {
+        loop {
+            tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+            let trouble = list_one(http, namespace).await.err().map(|error| error.to_string());
+            followed.lock().trouble = trouble;
+        }
+    };
+    tokio::join!(
+        follow_kind::<MachineDeployment>(http, namespace, followed),
+        follow_kind::<MachineSet>(http, namespace, followed),
+        follow_kind::<Machine>(http, namespace, followed),
+        probe,
+    );
+}
+
+async fn list_one(http: &Http, namespace: &str) -> Result<serde::de::IgnoredAny, ApiError> {
+    http.get(&format!("{}?limit=1", path(MachineDeployment::KIND, &Key::new(namespace, "")))).await
+}
+
+async fn follow_kind<K: Cached>(http: &Http, namespace: &str, followed: &Mutex<Followed>) {
+    let client = http.client.clone();
+    let api: Api<Watched<K>> =
+        if namespace.is_empty() { Api::all(client) } else { Api::namespaced_with(client, namespace, &()) };
+    let mut events = pin!(watcher(api, watcher::Config::default()).default_backoff());
+    let mut listing = Store::default();
+    while let Some(event) = events.next().await {
+        let mut followed = followed.lock();
+        match event {
+            Ok(watcher::Event::Init) => listing = Store::default(),
+            Ok(watcher::Event::InitApply(object)) => drop(listing.replace(K::decode(object.0))),
+            Ok(watcher::Event::InitDone) => *K::store_mut(&mut followed.snapshot) = std::mem::take(&mut listing),
+            Ok(watcher::Event::Apply(object)) => {
+                drop(K::store_mut(&mut followed.snapshot).replace(K::decode(object.0)))
+            }
+            Ok(watcher::Event::Delete(object)) => {
+                let gone = K::decode(object.0);
+                K::store_mut(&mut followed.snapshot).remove(&gone.meta().key, &gone.meta().uid, now());
+            }
+            // The history has been compacted, and a new listing follows.
+            Err(watcher::Error::WatchError(_)) => {}
+            Err(error) => followed.trouble = Some(error_chain(&error)),
+        }
+    }
+}

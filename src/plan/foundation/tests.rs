@@ -1,0 +1,77 @@
+use super::{
+    build::{Step, Wanted, steps},
+    removal::{Tenant, objection, removals},
+    *,
+};
+
+fn names(cluster_id: &str) -> Names {
+    Names { cluster_id: cluster_id.to_owned(), region: "eu-central-1".to_owned() }
+}
+
+fn foreign(subnets: &[(&str, bool)]) -> Found {
+    let subnet = |(cidr, has_cluster_tag): &(&str, bool)| Subnet {
+        id: (*cidr).to_owned(),
+        cidr: cidr.parse().ok(),
+        has_cluster_tag: *has_cluster_tag,
+        ..Subnet::default()
+    };
+    Found {
+        vpc: Some(Vpc { id: "vpc-1".to_owned(), cidr: "10.0.0.0/16".parse().unwrap(), ..Vpc::default() }),
+        subnets: subnets.iter().map(subnet).collect(),
+        gateway: Some(Gateway { is_attached: true, ..Gateway::default() }),
+        role: Some(Role::default()),
+        profile: Some(Profile::default()),
+        key: Some(KeyPair { is_ours: false, public_key: Some("ssh-ed25519 AAAA theirs".to_owned()) }),
+        queue: Some(Queue::default()),
+        ..Found::default()
+    }
+}
+
+#[test]
+fn cluster_ids_that_differ_get_names_that_differ_and_fit() {
+    let long = "a".repeat(106);
+    let roles: BTreeSet<_> = ["a.b", "a:b", "ab", &long, &long[1..]].map(|id| names(id).role()).into();
+    assert_eq!(roles.len(), 5);
+    assert!(roles.iter().all(|role| role.len() <= 64 && !role.contains(['.', ':'])), "{roles:?}");
+}
+
+#[test]
+fn new_subnets_go_where_there_is_room() {
+    let wanted = Wanted { zones: vec!["a".to_owned(), "b".to_owned()], ..Wanted::default() };
+    let ranges = |found: &Found| {
+        let range = |step: &Step| if let Step::Subnet { cidr, .. } = step { Some(cidr.to_string()) } else { None };
+        steps(&names("c"), &wanted, found).map(|steps| steps.iter().filter_map(range).collect::<Vec<_>>())
+    };
+    assert_eq!(
+        ranges(&foreign(&[("10.0.0.0/17", false), ("10.0.128.0/24", false)])).unwrap(),
+        ["10.0.160.0/19", "10.0.192.0/19"]
+    );
+    assert!(ranges(&foreign(&[("10.0.0.0/16", false)])).unwrap_err().contains("no room"));
+    assert!(ranges(&foreign(&[("10.0.0.0/24", true)])).unwrap().is_empty());
+}
+
+#[test]
+fn what_others_made_is_neither_changed_nor_removed() {
+    let found = foreign(&[("10.0.0.0/24", true)]);
+    let with_key = |key: &str| Wanted { public_key: Some(key.to_owned()), queue: true, ..Wanted::default() };
+    let planned = steps(&names("c"), &with_key("ssh-ed25519 AAAA mine"), &found).unwrap();
+    let is_own = |step: &Step| matches!(step, Step::Group(_) | Step::Admit(..) | Step::Rule(_) | Step::RuleTarget(_));
+    assert!(planned.iter().all(is_own), "{planned:?}");
+    assert!(steps(&names("c"), &with_key("ssh-ed25519 BBBB"), &found).unwrap_err().contains("another key"));
+    assert_eq!(removals(&found), []);
+}
+
+#[test]
+fn teardown_waits_only_for_what_it_would_harm() {
+    let mut found = foreign(&[("10.0.0.0/24", true)]);
+    found.groups.push(Group { id: "sg-1".to_owned(), tier: Tier::Workers, ingress: BTreeSet::new() });
+    let tenant = |uses: &str, is_worker| [Tenant { name: "t".to_owned(), uses: vec![uses.to_owned()], is_worker }];
+    let names = names("c");
+    assert_eq!(objection(&names, &found, &tenant("vpc-1", false), &tenant("vpc-1", false)), None);
+    assert!(objection(&names, &found, &tenant("vpc-1", true), &[]).unwrap().starts_with("instances still run (t)"));
+    assert!(objection(&names, &found, &[], &tenant("sg-1", false)).unwrap().starts_with("network interfaces"));
+    found.role = Some(Role { is_ours: true, has_policy: true, other_policies: vec!["ssm".to_owned()] });
+    assert!(objection(&names, &found, &[], &[]).unwrap().contains("policies that bootstrap did not add (ssm)"));
+    found.vpc.as_mut().unwrap().is_ours = true;
+    assert!(objection(&names, &found, &[], &[]).unwrap().contains("subnets that bootstrap did not make"));
+}
