@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
-use drover_e2e::aws::{ACCOUNT, Fault, SECURITY_GROUP, SUBNETS, VPC, tags_of};
+use drover_e2e::aws::{ACCOUNT, AwsError, Fault, SECURITY_GROUP, SUBNETS, VPC, tags_of};
 use drover_e2e::cluster::Object;
 use drover_e2e::shell::Shell;
 use serde_json::{Value, json};
@@ -49,6 +49,7 @@ async fn an_empty_account_gets_workers_and_is_left_empty() -> Result<()> {
     shell.expect("drover validate --strict -f workers.yaml", 0, &[]).await?;
     the_manifest_and_the_policy_work(&lab, &shell).await?;
 
+    teardown_spares_what_others_built(&lab, &shell).await?;
     let lost = lab.aws.inject("DeleteRouteTable", Fault::LoseReply).times(1);
     shell.expect(&format!("drover aws teardown {PLACE} --yes"), 1, &["goes on from here"]).await?;
     assert_eq!(lost.hits(), 1);
@@ -78,12 +79,16 @@ async fn bootstrap_survives_interruptions(lab: &Lab, shell: &Shell<'_>) -> Resul
     shell.expect(&format!("echo n | {bootstrap}"), 1, &["cancelled"]).await?;
     assert_eq!(writes(lab), 0);
 
+    let lag =
+        AwsError::new("InvalidParameterValue", "route table r and network gateway g belong to different networks");
+    let lagging = lab.aws.inject("CreateRoute", Fault::Refuse(lag)).times(1);
     for action in
         ["CreateVpc", "CreateInternetGateway", "CreateSubnet", "AuthorizeSecurityGroupIngress", "ImportKeyPair"]
     {
         lab.aws.inject(action, Fault::LoseReply).times(1);
         shell.expect(&format!("{bootstrap} --yes"), 1, &[action, "goes on from here"]).await?;
     }
+    assert_eq!(lagging.hits(), 1);
     let manifest = shell.expect(&format!("echo y | {bootstrap}"), 0, &["The account is ready"]).await?.stdout;
     let before = writes(lab);
     assert_eq!(shell.expect(&bootstrap, 0, &[]).await?.stdout, manifest);
@@ -164,6 +169,34 @@ async fn the_manifest_and_the_policy_work(lab: &Lab, shell: &Shell<'_>) -> Resul
     for place in [PLACE, "--cluster-id fresh"] {
         iam_policy::check(lab, &shell.json(&format!("drover aws policy {place} {flags}"), 0).await?, &calls()).await?;
     }
+    Ok(())
+}
+
+async fn teardown_spares_what_others_built(lab: &Lab, shell: &Shell<'_>) -> Result<()> {
+    let ec2 = async |action, params: &[(&str, &str)]| lab.aws.ec2_in(REGION, action, params).await;
+    let ours = [("Filter.1.Name", "tag:drover/bootstrap"), ("Filter.1.Value.1", "fresh")];
+    let vpcs = ec2("DescribeVpcs", &ours).await?;
+    let vpc = ("VpcId", vpcs.text("/vpcSet/0/vpcId"));
+
+    // What a rerun leaves if EC2 did not list an earlier run's work yet.
+    for (action, kind, params) in [
+        ("CreateVpc", "vpc", vec![("CidrBlock", "172.20.0.0/16")]),
+        ("CreateInternetGateway", "internet-gateway", vec![]),
+        ("CreateRouteTable", "route-table", vec![vpc]),
+    ] {
+        let tag = vec![
+            ("TagSpecification.1.ResourceType", kind),
+            ("TagSpecification.1.Tag.1.Key", "drover/bootstrap"),
+            ("TagSpecification.1.Tag.1.Value", "fresh"),
+        ];
+        ec2(action, &[params, tag].concat()).await?;
+    }
+    let group = ec2("CreateSecurityGroup", &[vpc, ("GroupName", "k8s-elb-1"), ("GroupDescription", "left")]).await?;
+    let before = writes(lab);
+    shell.expect(&format!("drover aws bootstrap {PLACE} {EXTRAS}"), 0, &[vpc.1]).await?;
+    shell.expect(&format!("drover aws teardown {PLACE} --yes"), 1, &["nothing was removed", "k8s-elb-1"]).await?;
+    assert_eq!(writes(lab), before);
+    ec2("DeleteSecurityGroup", &[("GroupId", group.text("/groupId"))]).await?;
     Ok(())
 }
 

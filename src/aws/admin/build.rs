@@ -15,14 +15,25 @@ use super::{Admin, PART_NAME, is_absent, persist};
 use crate::{
     api::object::TextMap,
     aws::convert,
-    plan::foundation::{Found, Gateway, Group, Ingress, KeyPair, Names, Routes, Subnet, Vpc, build::Step, documents},
+    plan::{
+        failure::AwsFailure,
+        foundation::{
+            Found, Gateway, Group, Ingress, KeyPair, Names, Queue, Routes, Subnet, Vpc, build::Step, documents,
+        },
+    },
 };
 
-/// Sends a request, and again while AWS does not yet know of what an earlier step made.
+/// Whether the refusal only shows that part of AWS has yet to hear of an earlier step.
+fn is_lagging(failure: &AwsFailure) -> bool {
+    let signs = ["belong to different networks", "Invalid IAM Instance Profile name", "QueueDeletedRecently"];
+    is_absent(failure) || signs.iter().any(|sign| failure.cause.message.contains(sign))
+}
+
+/// Sends a request, and again while AWS lags.
 macro_rules! make {
     ($action:literal, $request:expr) => {{
         let request = $request;
-        persist($action, is_absent, || request.clone().send()).await?
+        persist($action, is_lagging, || request.clone().send()).await?
     }};
 }
 
@@ -177,9 +188,10 @@ impl Admin {
                 let url = make!("CreateQueue", request.attributes(QueueAttributeName::SqsManagedSseEnabled, "true"))
                     .queue_url;
                 let url = url.context(NO_ID)?;
-                // This waits until SQS shows the new queue.
-                make!("GetQueueAttributes", self.sqs.get_queue_attributes().queue_url(&url));
-                found.queue = Some(self.queue(names, &url).await?);
+                let request = self.sqs.get_queue_attributes().queue_url(&url);
+                let reply = make!("GetQueueAttributes", request.attribute_names(QueueAttributeName::QueueArn));
+                let arn = reply.attributes.and_then(|mut it| it.remove(&QueueAttributeName::QueueArn));
+                found.queue = Some(Queue { url, arn: arn.context(NO_ID)?, is_ours: true, has_policy: false });
             }
             Step::QueuePolicy => {
                 let policy = documents::queue_policy(names, &queue.arn).to_string();

@@ -1,9 +1,18 @@
 //! Calls that an admin makes with their own credentials, and the controller never does.
 
+/// Reads every page of a listing.
+macro_rules! every {
+    ($action:literal, $request:expr) => {{
+        let request = $request;
+        $crate::aws::admin::send($action, || request.clone().into_paginator().items().send().try_collect()).await?
+    }};
+}
+
 mod build;
 mod inspect;
 mod removal;
 mod survey;
+mod tenants;
 
 use std::{error::Error, time::Duration};
 
@@ -18,7 +27,8 @@ use crate::plan::{
 
 /// The names of the node role's policy and of a rule's target.
 const PART_NAME: &str = "drover";
-const MOST_ATTEMPTS: u32 = 7;
+/// Their pauses add up to more than the minute for which SQS withholds a deleted queue's name.
+const MOST_ATTEMPTS: u32 = 12;
 
 pub struct Admin {
     ec2: aws_sdk_ec2::Client,

@@ -8,12 +8,11 @@ use aws_sdk_sqs::types::QueueAttributeName;
 
 use super::{Admin, Failed, PART_NAME, send, unless_absent};
 use crate::{
-    api::names::tag,
     aws::{client::exactly, convert},
     plan::{
         foundation::{
             Feed, Found, Gateway, Group, Ingress, KeyPair, MADE_FOR, Names, Profile, Queue, Role, Routes, Rule, Subnet,
-            Tier, Vpc, removal::Tenant,
+            Tier, Vpc, removal::Removal,
         },
         listed,
     },
@@ -23,7 +22,7 @@ fn marks(names: &Names, key: &str, value: &str) -> bool {
     key == MADE_FOR && value == names.cluster_id
 }
 
-fn is_ours(names: &Names, tags: &[Tag]) -> bool {
+pub(super) fn is_ours(names: &Names, tags: &[Tag]) -> bool {
     convert::tags(tags).get(MADE_FOR) == Some(&names.cluster_id)
 }
 
@@ -31,7 +30,7 @@ fn ours(names: &Names) -> Filter {
     exactly(&format!("tag:{MADE_FOR}"), [&names.cluster_id])
 }
 
-fn text(value: Option<&str>) -> String {
+pub(super) fn text(value: Option<&str>) -> String {
     value.unwrap_or_default().to_owned()
 }
 
@@ -46,9 +45,8 @@ impl Admin {
     pub(super) async fn locations_offering(&self, instance_type: &str) -> Result<Vec<String>, Failed> {
         let request = self.ec2.describe_instance_type_offerings().location_type(LocationType::AvailabilityZone);
         let request = request.filters(exactly("instance-type", [instance_type]));
-        let offerings =
-            send("DescribeInstanceTypeOfferings", || request.clone().into_paginator().items().send().try_collect());
-        let mut zones: Vec<_> = offerings.await?.into_iter().filter_map(|offering| offering.location).collect();
+        let offerings = every!("DescribeInstanceTypeOfferings", request);
+        let mut zones: Vec<_> = offerings.into_iter().filter_map(|offering| offering.location).collect();
         zones.sort();
         Ok(zones)
     }
@@ -67,25 +65,26 @@ impl Admin {
     /// The VPC that bootstrap has built in; else `named`; else, with `adopt`, the one with the cluster tag.
     pub async fn survey_network(&self, names: &Names, named: Option<&str>, adopt: bool) -> anyhow::Result<Found> {
         let ec2 = &self.ec2;
-        let groups =
-            send("DescribeSecurityGroups", || ec2.describe_security_groups().filters(ours(names)).send()).await?;
-        let tables = send("DescribeRouteTables", || ec2.describe_route_tables().filters(ours(names)).send()).await?;
-        let vpcs = send("DescribeVpcs", || ec2.describe_vpcs().send()).await?;
-        let gateways = send("DescribeInternetGateways", || ec2.describe_internet_gateways().send()).await?;
+        let groups = every!("DescribeSecurityGroups", ec2.describe_security_groups().filters(ours(names)));
+        let tables = every!("DescribeRouteTables", ec2.describe_route_tables().filters(ours(names)));
+        let vpcs = every!("DescribeVpcs", ec2.describe_vpcs());
+        let gateways = every!("DescribeInternetGateways", ec2.describe_internet_gateways());
 
-        let made = vpcs.vpcs().iter().filter(|vpc| is_ours(names, vpc.tags())).filter_map(|vpc| vpc.vpc_id());
-        let of_groups = groups.security_groups().iter().filter_map(|group| group.vpc_id());
-        let of_tables = tables.route_tables().iter().filter_map(|table| table.vpc_id());
-        let mut ids: BTreeSet<_> = made.chain(of_groups).chain(of_tables).chain(named).collect();
+        let made = || vpcs.iter().filter(|vpc| is_ours(names, vpc.tags())).filter_map(|vpc| vpc.vpc_id());
+        let of_groups = groups.iter().filter_map(|group| group.vpc_id());
+        let of_tables = tables.iter().filter_map(|table| table.vpc_id());
+        let attachments = gateways.iter().filter(|it| is_ours(names, it.tags())).flat_map(|it| it.attachments());
+        let of_gateways = attachments.filter_map(|attachment| attachment.vpc_id());
+        let mut ids: BTreeSet<_> = of_groups.chain(of_tables).chain(of_gateways).chain(named).collect();
         if ids.len() > 1 {
-            bail!(
-                "cluster {} would be in several VPCs ({}); bootstrap has built in one of them already",
-                names.cluster_id,
-                listed(ids)
-            );
+            let cure = if named.is_some() { "drop --vpc-id, or tear it down first" } else { "empty all but one" };
+            bail!("cluster {} would be in several VPCs ({}); {cure}", names.cluster_id, listed(ids));
+        }
+        if ids.is_empty() {
+            ids.extend(made().min());
         }
         if ids.is_empty() && adopt {
-            let tagged = vpcs.vpcs().iter().filter(|vpc| convert::tags(vpc.tags()).contains_key(&names.cluster_tag()));
+            let tagged = vpcs.iter().filter(|vpc| convert::tags(vpc.tags()).contains_key(&names.cluster_tag()));
             ids.extend(tagged.filter_map(|vpc| vpc.vpc_id()));
             anyhow::ensure!(
                 ids.len() <= 1,
@@ -100,15 +99,22 @@ impl Admin {
             is_ours: is_ours(names, found.tags()),
             is_attached: found.attachments().iter().any(|attachment| id.is_some() && attachment.vpc_id() == id),
         };
-        let gateways = gateways.internet_gateways().iter().map(gateway).filter(|it| it.is_attached || it.is_ours);
+        let mut gateways: Vec<_> = gateways.iter().map(gateway).filter(|it| it.is_attached || it.is_ours).collect();
+        gateways.sort_by_key(|gateway| gateway.is_attached);
+        let mut tables: Vec<_> = tables.iter().map(routes).collect();
+        tables.sort_by_key(|table| (table.subnets.len(), table.has_default));
         let mut found = Found {
-            gateway: gateways.max_by_key(|gateway| gateway.is_attached),
-            routes: tables.route_tables().first().map(routes),
-            groups: own_groups(names, groups.security_groups()),
+            gateway: gateways.pop(),
+            routes: tables.pop(),
+            groups: own_groups(names, &groups),
             ..Found::default()
         };
+        found.spares.extend(tables.into_iter().map(|table| Removal::RouteTable(table.id)));
+        found.spares.extend(gateways.into_iter().map(|it| Removal::Gateway { id: it.id, attached_to: None }));
+        found.spares.extend(made().filter(|vpc| Some(*vpc) != id).map(|vpc| Removal::Vpc(vpc.to_owned())));
+
         let Some(id) = id else { return Ok(found) };
-        let Some(vpc) = vpcs.vpcs().iter().find(|vpc| vpc.vpc_id() == Some(id)) else {
+        let Some(vpc) = vpcs.iter().find(|vpc| vpc.vpc_id() == Some(id)) else {
             bail!("{} has no VPC {id}; correct --vpc-id or --region", names.region);
         };
         found.vpc = Some(Vpc {
@@ -117,9 +123,8 @@ impl Admin {
             cidr: vpc.cidr_block().unwrap_or_default().parse()?,
             has_dns_hostnames: self.vpc_has(id, VpcAttributeName::EnableDnsHostnames).await?,
         });
-        let subnets =
-            send("DescribeSubnets", || ec2.describe_subnets().filters(exactly("vpc-id", [id])).send()).await?;
-        found.subnets = subnets.subnets().iter().map(|it| subnet(names, it)).collect();
+        let subnets = every!("DescribeSubnets", ec2.describe_subnets().filters(exactly("vpc-id", [id])));
+        found.subnets = subnets.iter().map(|it| subnet(names, it)).collect();
         Ok(found)
     }
 
@@ -185,7 +190,7 @@ impl Admin {
         Ok(())
     }
 
-    pub(super) async fn queue(&self, names: &Names, url: &str) -> Result<Queue, Failed> {
+    async fn queue(&self, names: &Names, url: &str) -> Result<Queue, Failed> {
         let request = self.sqs.get_queue_attributes().queue_url(url).attribute_names(QueueAttributeName::All);
         let mut attributes =
             send("GetQueueAttributes", || request.clone().send()).await?.attributes.unwrap_or_default();
@@ -196,40 +201,6 @@ impl Admin {
             is_ours: tags.iter().flatten().any(|(key, value)| marks(names, key, value)),
             has_policy: attributes.contains_key(&QueueAttributeName::Policy),
         })
-    }
-
-    /// The region's instances, and the network interfaces in a VPC.
-    pub async fn tenants(&self, names: &Names, vpc: Option<&str>) -> Result<(Vec<Tenant>, Vec<Tenant>), Failed> {
-        let states = ["pending", "running", "stopping", "stopped", "shutting-down"];
-        let request = self.ec2.describe_instances().filters(exactly("instance-state-name", states)).max_results(1000);
-        let reservations =
-            send("DescribeInstances", || request.clone().into_paginator().items().send().try_collect()).await?;
-        let instance = |found: &sdk::Instance| {
-            let it = convert::instance(found);
-            let profile = found.iam_instance_profile().and_then(|profile| profile.arn()?.rsplit('/').next());
-            let is_worker = it.tags.contains_key(tag::CLUSTER_UID) && it.tags.contains_key(&names.cluster_tag());
-            Tenant {
-                name: it.id,
-                uses: [vec![it.vpc, it.subnet, text(profile)], it.security_groups].concat(),
-                is_worker,
-            }
-        };
-        let instances = reservations.iter().flat_map(sdk::Reservation::instances).map(instance).collect();
-
-        let Some(vpc) = vpc else { return Ok((instances, Vec::new())) };
-        let request = self.ec2.describe_network_interfaces().filters(exactly("vpc-id", [vpc]));
-        let interfaces =
-            send("DescribeNetworkInterfaces", || request.clone().into_paginator().items().send().try_collect());
-        let interface = |it: &sdk::NetworkInterface| {
-            let groups = it.groups().iter().map(|group| group.group_id());
-            let name = format!("{} {}", text(it.network_interface_id()), text(it.description())).trim().to_owned();
-            Tenant {
-                name,
-                uses: [it.vpc_id(), it.subnet_id()].into_iter().chain(groups).map(text).collect(),
-                is_worker: false,
-            }
-        };
-        Ok((instances, interfaces.await?.iter().map(interface).collect()))
     }
 }
 

@@ -18,12 +18,9 @@ pub async fn run(place: &Place) -> anyhow::Result<()> {
         remark("There is nothing here that bootstrap made for this cluster.");
         return Ok(());
     }
-    let refuse_while_used = async || {
-        let (instances, interfaces) = admin.tenants(&names, found.vpc.as_ref().map(|vpc| vpc.id.as_str())).await?;
-        match objection(&names, &found, &instances, &interfaces) {
-            Some(objection) => bail!("nothing was removed, because {objection}"),
-            None => Ok(()),
-        }
+    let refuse_while_used = async || match objection(&names, &found, &admin.tenants(&names, &found).await?) {
+        Some(objection) => bail!("nothing was removed, because {objection}"),
+        None => Ok(()),
     };
     refuse_while_used().await?;
     let described: Vec<_> = steps.iter().map(|step| step.describe(&names)).collect();

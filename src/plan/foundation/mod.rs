@@ -118,6 +118,8 @@ pub struct Found {
     pub key: Option<KeyPair>,
     pub queue: Option<Queue>,
     pub rules: Vec<Rule>,
+    /// What a rerun made a second time, because EC2 did not list the first yet.
+    pub spares: Vec<removal::Removal>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -37,12 +37,32 @@ pub enum Removal {
     Vpc(String),
 }
 
-/// An instance or network interface, and the ids and names of what it uses.
+/// Something that bootstrap did not make, and the ids and names of what it uses.
 pub struct Tenant {
     pub name: String,
     pub uses: Vec<String>,
     /// drover launched it for this cluster.
     pub is_worker: bool,
+}
+
+impl Tenant {
+    pub fn new(name: String, uses: impl IntoIterator<Item = String>) -> Self {
+        Self { name, uses: uses.into_iter().collect(), is_worker: false }
+    }
+}
+
+#[derive(Default)]
+pub struct Tenants {
+    /// All of the region's.
+    pub instances: Vec<Tenant>,
+    pub interfaces: Vec<Tenant>,
+    /// Security groups, route tables and instance profiles.
+    pub others: Vec<Tenant>,
+}
+
+/// What a [`Tenant`] calls the node role, since the plain name is its profile's.
+pub fn role_resource(names: &Names) -> String {
+    format!("role/{}", names.role())
 }
 
 /// Whatever marks the VPC as the cluster's goes last, so that a rerun finds what is left.
@@ -62,6 +82,7 @@ pub fn removals(found: &Found) -> Vec<Removal> {
         id: subnet.id.clone(),
         association: found.routes.as_ref().and_then(|routes| routes.subnets.get(&subnet.id).cloned()),
     }));
+    steps.extend(found.spares.iter().cloned());
     steps.extend(found.routes.iter().map(|routes| Removal::RouteTable(routes.id.clone())));
     steps.extend(found.gateway.iter().filter(|it| it.is_ours).map(|gateway| Removal::Gateway {
         id: gateway.id.clone(),
@@ -73,10 +94,12 @@ pub fn removals(found: &Found) -> Vec<Removal> {
 }
 
 /// Why nothing may be removed yet, if so.
-pub fn objection(names: &Names, found: &Found, instances: &[Tenant], interfaces: &[Tenant]) -> Option<String> {
+pub fn objection(names: &Names, found: &Found, tenants: &Tenants) -> Option<String> {
     let in_use = |removal: Removal| match removal {
         Removal::Group(id, _) | Removal::Subnet { id, .. } | Removal::Vpc(id) => Some(id),
+        Removal::Gateway { id, .. } => Some(id),
         Removal::Profile { .. } => Some(names.role()),
+        Removal::Role { .. } => Some(role_resource(names)),
         _ => None,
     };
     let going: Vec<_> = removals(found).into_iter().filter_map(in_use).collect();
@@ -85,12 +108,30 @@ pub fn objection(names: &Names, found: &Found, instances: &[Tenant], interfaces:
         listed(affected.map(|tenant| &tenant.name))
     };
     let own_vpc = found.vpc.as_ref().is_some_and(|vpc| vpc.is_ours);
-    let foreign_subnets = found.subnets.iter().filter(|subnet| own_vpc && !subnet.is_ours);
+    let is_routed = |id| found.routes.as_ref().is_some_and(|routes| routes.subnets.contains_key(id));
+    let foreign_subnets = found.subnets.iter().filter(|subnet| !subnet.is_ours && (own_vpc || is_routed(&subnet.id)));
     let added_policies = found.role.iter().filter(|role| role.is_ours).flat_map(|role| &role.other_policies);
     let objections = [
-        ("instances still run", affected(instances), "delete the MachineDeployments, and terminate the others"),
-        ("network interfaces are in use", affected(interfaces), "delete the load balancers or gateways that have them"),
-        ("the VPC has subnets that bootstrap did not make", listed(foreign_subnets.map(|it| &it.id)), "delete them"),
+        (
+            "instances still run",
+            affected(&tenants.instances),
+            "delete the MachineDeployments, and terminate the others",
+        ),
+        (
+            "network interfaces are in use",
+            affected(&tenants.interfaces),
+            "delete the load balancers or gateways that have them",
+        ),
+        (
+            "subnets that bootstrap did not make use its VPC or routes",
+            listed(foreign_subnets.map(|it| &it.id)),
+            "delete or reroute them",
+        ),
+        (
+            "other things depend on what would go",
+            affected(&tenants.others),
+            "delete them, or their rules and routes to it",
+        ),
         ("the node role has policies that bootstrap did not add", listed(added_policies), "take them off it"),
     ];
     objections

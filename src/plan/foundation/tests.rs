@@ -1,6 +1,6 @@
 use super::{
     build::{Step, Wanted, steps},
-    removal::{Tenant, objection, removals},
+    removal::{Tenant, Tenants, objection, removals},
     *,
 };
 
@@ -18,7 +18,7 @@ fn foreign(subnets: &[(&str, bool)]) -> Found {
     Found {
         vpc: Some(Vpc { id: "vpc-1".to_owned(), cidr: "10.0.0.0/16".parse().unwrap(), ..Vpc::default() }),
         subnets: subnets.iter().map(subnet).collect(),
-        gateway: Some(Gateway { is_attached: true, ..Gateway::default() }),
+        gateway: Some(Gateway { id: "igw-1".to_owned(), is_ours: false, is_attached: true }),
         role: Some(Role::default()),
         profile: Some(Profile::default()),
         key: Some(KeyPair { is_ours: false, public_key: Some("ssh-ed25519 AAAA theirs".to_owned()) }),
@@ -65,13 +65,24 @@ fn what_others_made_is_neither_changed_nor_removed() {
 fn teardown_waits_only_for_what_it_would_harm() {
     let mut found = foreign(&[("10.0.0.0/24", true)]);
     found.groups.push(Group { id: "sg-1".to_owned(), tier: Tier::Workers, ingress: BTreeSet::new() });
-    let tenant = |uses: &str, is_worker| [Tenant { name: "t".to_owned(), uses: vec![uses.to_owned()], is_worker }];
-    let names = names("c");
-    assert_eq!(objection(&names, &found, &tenant("vpc-1", false), &tenant("vpc-1", false)), None);
-    assert!(objection(&names, &found, &tenant("vpc-1", true), &[]).unwrap().starts_with("instances still run (t)"));
-    assert!(objection(&names, &found, &[], &tenant("sg-1", false)).unwrap().starts_with("network interfaces"));
+    let tenant = |uses: &str, is_worker| vec![Tenant { is_worker, ..Tenant::new("t".to_owned(), [uses.to_owned()]) }];
+    let object = |found: &Found, instances, interfaces, others| {
+        objection(&names("c"), found, &Tenants { instances, interfaces, others }).unwrap_or_default()
+    };
+    let in_vpc = || tenant("vpc-1", false);
+    assert_eq!(object(&found, in_vpc(), in_vpc(), tenant("igw-1", false)), "");
+    assert!(object(&found, tenant("vpc-1", true), vec![], vec![]).starts_with("instances still run (t)"));
+    assert!(object(&found, vec![], tenant("sg-1", false), vec![]).starts_with("network interfaces"));
+
+    found.gateway = Some(Gateway { id: "igw-1".to_owned(), is_ours: true, is_attached: true });
     found.role = Some(Role { is_ours: true, has_policy: true, other_policies: vec!["ssm".to_owned()] });
-    assert!(objection(&names, &found, &[], &[]).unwrap().contains("policies that bootstrap did not add (ssm)"));
+    for used in ["sg-1", "igw-1", "role/drover-c-eu-central-1"] {
+        assert!(object(&found, vec![], vec![], tenant(used, false)).starts_with("other things depend"), "{used}");
+    }
+    let alone = |found: &Found| object(found, vec![], vec![], vec![]);
+    assert!(alone(&found).contains("policies that bootstrap did not add (ssm)"));
+    let mut routed = found.clone();
+    routed.routes = Some(Routes { subnets: [("10.0.0.0/24".to_owned(), String::new())].into(), ..Routes::default() });
     found.vpc.as_mut().unwrap().is_ours = true;
-    assert!(objection(&names, &found, &[], &[]).unwrap().contains("subnets that bootstrap did not make"));
+    assert!([routed, found].iter().all(|found| alone(found).starts_with("subnets that bootstrap did not make")));
 }
