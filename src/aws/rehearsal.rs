@@ -17,9 +17,12 @@ macro_rules! rehearse {
 }
 
 impl Ec2 {
+    pub async fn rehearse_listing(&self) -> Rehearsal {
+        rehearse!(self, "DescribeInstances", self.sdk.describe_instances().max_results(5))
+    }
+
     pub async fn rehearse_look_ups(&self) -> Vec<Rehearsal> {
         vec![
-            rehearse!(self, "DescribeInstances", self.sdk.describe_instances().max_results(5)),
             rehearse!(self, "DescribeImages", self.sdk.describe_images().owners("self")),
             rehearse!(self, "DescribeInstanceTypes", self.sdk.describe_instance_types().max_results(5)),
             rehearse!(self, "DescribeSecurityGroups", self.sdk.describe_security_groups()),

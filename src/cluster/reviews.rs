@@ -41,7 +41,7 @@ pub async fn allowance(
     Ok((status["allowed"] == true).then(|| status["reason"].as_str().unwrap_or_default().to_owned()))
 }
 
-/// Tries a token that goes nowhere but to the API server. If this process dies, Kubernetes deletes it in a minute.
+/// Tries a token that goes nowhere but to the API server. If this process dies, it expires in a minute.
 pub async fn accepts_bootstrap_tokens(http: &Http) -> Result<bool, ApiError> {
     let secrets = Secrets::draw(|below| rand::random_range(0..below));
     let key = Token::key(&secrets.token_id);

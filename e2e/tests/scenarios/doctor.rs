@@ -51,13 +51,22 @@ async fn doctor_names_each_fault_and_its_cure() -> Result<()> {
     ];
     lab.aws.other("iam", "CreateRole", &iam).await?;
     lab.aws.other("iam", "AddRoleToInstanceProfile", &iam).await?;
-    let install = "kubectl create secret generic keys --from-literal=AWS_ACCESS_KEY_ID=controller --from-literal=AWS_SECRET_ACCESS_KEY=hunter2
-        kubectl create deployment drover --image=registry.invalid/drover --replicas=0 -- drover run --cluster-id demo
-        kubectl set env deployment/drover --from=secret/keys";
+    let install = "kubectl annotate md web drover/protect=true
+        kubectl create secret generic keys --from-literal=accessKeyId=controller --from-literal=secretAccessKey=hunter2
+        drover install --image registry.invalid/drover:1 --cluster-id demo --credentials-secret keys --no-wait";
     shell.expect(install, 0, &[]).await?;
-    assert_eq!(faults(&shell, "").await?, [""; 0]);
+    // Nothing schedules its pods, so the process that leads is the lab's own.
+    include(&faults(&shell, "").await?, &[("cluster warning controller", "0 of 2 pods are ready")])?;
+    shell.expect("kubectl scale deployment/drover --replicas=0", 0, &[]).await?;
+    lab.until("doctor finds nothing", async || {
+        let found = faults(&shell, "").await?;
+        ensure!(found.is_empty(), "{found:#?}");
+        Ok(())
+    })
+    .await?;
     assert!(!shell.expect("drover doctor web", 0, &["0 errors, 0 warnings"]).await?.stdout.contains("hunter2"));
-    assert!(!shell.run("kubectl get secrets").await?.stdout.contains("bootstrap-token"));
+    let trials = "kubectl get secrets -l '!drover/secret' --field-selector type=bootstrap.kubernetes.io/token -o name";
+    assert_eq!(shell.expect(trials, 0, &[]).await?.stdout, "");
     drover.kill().await?;
     lab.cluster
         .patch(LEASES, "machine-controller", json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}))
@@ -87,13 +96,20 @@ async fn each_missing_permission_is_named(lab: &Lab, shell: &Shell<'_>) -> Resul
         deny("RunInstances", "User: u is not authorized to perform: iam:PassRole on resource: r"),
         deny("TerminateInstances", "You are not authorized to perform this operation."),
         deny("ModifyInstanceAttribute", "You are not authorized to perform this operation."),
+        deny("DescribeVpcAttribute", "You are not authorized to perform this operation."),
     ];
     let names = ["allow iam:PassRole", "allow ec2:TerminateInstances", "allow ec2:ModifyInstanceAttribute"];
     let found = faults(shell, "").await?;
     include(&found, &names.map(|name| ("web error permissions", name)))?;
-    include(&found, &[("cluster error controller", "no controller is running")])?;
+    include(&found, &[("cluster error controller", "no controller is running: its Deployment has no replicas")])?;
+    include(&found, &[("web skipped dns-hostnames", "UnauthorizedOperation"), ("web skipped profile", "cannot read")])?;
     rules.iter().for_each(|rule| rule.lift());
     lab.cluster.delete(LEASES, "machine-controller").await?;
+
+    let role = "arn:aws:iam::123456789012:role/controller";
+    let install = format!("drover install --role-arn {role} --no-wait && kubectl scale deployment/drover --replicas=1");
+    shell.expect(&install, 0, &[]).await?;
+    shell.expect("drover doctor", 1, &[&format!("assumes {role}"), "is running: 0 of 1 pods are ready"]).await?;
 
     let expired = lab.aws.expire_credentials();
     include(&faults(shell, "").await?, &[("web error identity", "RequestExpired")])?;
@@ -105,6 +121,11 @@ async fn each_fault_of_a_pool_is_found(lab: &Lab, shell: &Shell<'_>) -> Result<(
     lab.aws.ec2("ModifyVpcAttribute", &[("VpcId", VPC), ("EnableDnsHostnames.Value", "false")]).await?;
     let tiny = [("VpcId", VPC), ("CidrBlock", "10.77.1.0/28"), ("AvailabilityZone", "eu-central-1a")];
     let tiny = lab.aws.ec2("CreateSubnet", &tiny).await?;
+    let untagged = lab.aws.ec2("CreateVpc", &[("CidrBlock", "10.78.0.0/16")]).await?;
+    let vpc = untagged.text("/vpc/vpcId");
+    let subnet = [("VpcId", vpc), ("CidrBlock", "10.78.0.0/24"), ("AvailabilityZone", "eu-central-1a")];
+    lab.aws.ec2("CreateSubnet", &subnet).await?;
+    let bare = Pool::new("bare", 1).aws(json!({"vpcId": vpc, "subnetId": null, "securityGroupIDs": null}));
     shell.expect("kubectl create configmap cilium-config --from-literal=routing-mode=native", 0, &[]).await?;
     let pools = [
         Pool::new("lost", 1).aws(json!({"subnetId": "subnet-0dead", "ami": "ami-0123456789abcdef0"})),
@@ -114,6 +135,9 @@ async fn each_fault_of_a_pool_is_found(lab: &Lab, shell: &Shell<'_>) -> Result<(
             "kmsKeyId": "alias/none",
         })),
         Pool::new("other", 1).aws(json!({"tags": {"kubernetes.io/cluster/other": "owned"}})),
+        Pool::new("new", 1).kubelet("1.35.0").aws(json!({"instanceProfile": null})),
+        Pool::new("role", 1).aws(json!({"assumeRoleARN": "arn:aws:iam::123456789012:role/pool"})),
+        bare.clone(),
         Pool::new("keys", 1).aws(json!({"region": {"secretKeyRef": {"name": "none", "key": "region"}}})),
     ];
     lab.write("pools.json", Value::from_iter(pools.iter().map(Pool::deployment)).to_string())?;
@@ -130,16 +154,26 @@ async fn each_fault_of_a_pool_is_found(lab: &Lab, shell: &Shell<'_>) -> Result<(
         ("rest warning cluster-tag", "has no cluster tag"),
         ("rest skipped permissions", "only on an instance"),
         ("other error cluster-tag", "name different clusters"),
+        ("new error spec", "newer than the API server"),
+        ("new warning spec", "no instanceProfile"),
+        ("role warning identity", "role/pool, assumed with your credentials"),
+        ("bare warning groups", "default"),
         ("keys error spec", "Secret kube-system/none"),
     ];
     include(&faults(shell, "-f pools.json").await?, &expected)?;
 
     lab.cluster.kubectl("delete deployment drover").await?;
-    let pools =
-        [pools[3].deployment(), Pool::new("demo", 1).aws(json!({"tags": {CLUSTER_TAG: "shared"}})).deployment()];
+    lab.cluster.kubectl("delete validatingadmissionpolicybinding drover-protect").await?;
+    let protected = Pool::new("demo", 1).with(json!({"metadata": {"annotations": {"drover/protect": "true"}}}));
+    let pools = [&pools[3], &protected.aws(json!({"tags": {CLUSTER_TAG: "shared"}})), &bare].map(Pool::deployment);
     lab.write("pools.json", json!(pools).to_string())?;
-    let expected =
-        [("cluster error cluster-tag", "(demo, other)"), ("other warning cluster-tag", "tagged for cluster demo")];
+    let expected = [
+        ("cluster error cluster-tag", "(demo, other)"),
+        ("other warning cluster-tag", "tagged for cluster demo"),
+        ("cluster error controller", "nobody renews Lease"),
+        ("bare error cluster-tag", "no cluster id is known"),
+        ("cluster warning protect", "nothing protects demo"),
+    ];
     include(&faults(shell, "-f pools.json").await?, &expected)
 }
 
@@ -149,7 +183,8 @@ async fn each_fault_of_the_cluster_is_found(lab: &Lab, shell: &Shell<'_>) -> Res
     let harm = r#"kubectl create clusterrolebinding blanket --group=system:bootstrappers \
             --clusterrole=system:certificates.k8s.io:certificatesigningrequests:nodeclient
         kubectl delete rolebinding/drover clusterrolebinding/drover:node-{bootstrapper,certificate-renewal} service/kube-dns
-        kubectl patch crd machinesets.cluster.k8s.io --type=json -p '[{"op": "remove", "path": "/spec/versions/0/subresources"}]'"#;
+        kubectl patch crd machinesets.cluster.k8s.io --type=json -p '[{"op": "remove", "path": "/spec/versions/0/subresources"},
+            {"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/conditions"}]'"#;
     shell.expect(harm, 0, &[]).await?;
     lab.cluster.stop_api_server().await?;
     lab.cluster
@@ -158,6 +193,7 @@ async fn each_fault_of_the_cluster_is_found(lab: &Lab, shell: &Shell<'_>) -> Res
     let expected = [
         ("cluster error apis", "policy/v1 is not served"),
         ("cluster error crds", "does not serve machinesets/status"),
+        ("cluster error crds", "would drop MachineSet.status.conditions"),
         ("cluster error rbac", "list/watch/create/patch/delete secrets"),
         ("cluster error rbac", "may not ask for certificates"),
         ("cluster error rbac", "may not renew"),

@@ -6,27 +6,32 @@ use futures::future::try_join_all;
 use k8s_openapi::api::{coordination::v1::Lease, rbac::v1::PolicyRule};
 use serde_json::{Value, json};
 
-use super::installation::Installation;
+use super::{installation::Installation, pool::Pool};
 use crate::{
     api::{
-        names::{self, BOOTSTRAP_GROUP, SYSTEM_NAMESPACE},
+        builtin::CRD,
+        crd,
+        names::{self, BOOTSTRAP_GROUP, SYSTEM_NAMESPACE, annotation},
         object::Key,
         time::{Time, seconds},
     },
     cli::manifest::Manifest,
     cluster::{
+        admin::Admin,
         discovery::{self, Overrides},
         http::{ApiError, Http},
         lease, reviews,
     },
     plan::{
-        findings::{Finding, Level, or_ok},
-        listed,
+        findings::{Finding, Level, definitions::pruned_fields, or_ok},
+        install, listed,
+        workload::{items, key_of},
     },
     process::now,
 };
 
 const RBAC: &str = include_str!("../../../manifests/rbac.yaml");
+pub const ASK_AS_ADMIN: &str = "run doctor as a cluster administrator";
 const CERTIFICATES: &str = "certificates.k8s.io";
 const BOOTSTRAPPER: (&str, &[&str]) = ("system:bootstrap:doctor", &["system:bootstrappers", BOOTSTRAP_GROUP]);
 /// A leader renews its Lease every two seconds.
@@ -46,7 +51,7 @@ pub async fn examine(http: &Http, installation: &Installation) -> Vec<Finding> {
     );
     let checks = ["apis", "crds", "rbac", "controller", "bootstrap-tokens", "approval", "discovery"];
     let outcomes: [Findings; 7] = outcomes.into();
-    let skipped = |check, error| vec![Finding::skipped(check, error, "run doctor as a cluster administrator")];
+    let skipped = |check, error| vec![Finding::skipped(check, error, ASK_AS_ADMIN)];
     checks.into_iter().zip(outcomes).flat_map(|(check, it)| it.unwrap_or_else(|error| skipped(check, error))).collect()
 }
 
@@ -56,12 +61,7 @@ async fn served(http: &Http, api_version: &str) -> Result<Vec<String>, ApiError>
         Err(error) if error.code() == Some(404) => Value::Null,
         list => list?,
     };
-    Ok(list["resources"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|it| Some(it["name"].as_str()?.to_owned()))
-        .collect())
+    Ok(items(&list["resources"]).iter().filter_map(|it| Some(it["name"].as_str()?.to_owned())).collect())
 }
 
 async fn apis(http: &Http) -> Findings {
@@ -73,7 +73,7 @@ async fn apis(http: &Http) -> Findings {
     let mut faults = Vec::new();
     for (api_version, harm) in needed {
         if served(http, api_version).await?.is_empty() {
-            let cure = "use Kubernetes 1.22 or later, and do not turn it off in kube-apiserver's --runtime-config";
+            let cure = "use Kubernetes 1.25 or later, and do not turn it off in kube-apiserver's --runtime-config";
             faults.push(Finding::error("apis", format!("{api_version} is not served, so {harm}"), cure));
         }
     }
@@ -94,8 +94,37 @@ async fn crds(http: &Http) -> Findings {
     let missing =
         listed(needed.into_iter().filter(|name| !has(name) && name.split_once('/').is_none_or(|(kind, _)| has(kind))));
     let message = format!("{} does not serve {missing}", names::API_VERSION);
-    let fault = (!missing.is_empty()).then(|| Finding::error("crds", message, "run `drover install`"));
-    Ok(or_ok(fault, "crds", names::API_VERSION))
+    let mut faults =
+        Vec::from_iter((!missing.is_empty()).then(|| Finding::error("crds", message, "run `drover install`")));
+
+    let mut pruned = Vec::new();
+    for shipped in crd::definitions() {
+        let live = http.find(CRD, &key_of(&shipped)).await?;
+        pruned.extend(live.iter().flat_map(|live| pruned_fields(&shipped, live)));
+    }
+    if !pruned.is_empty() {
+        let message = format!("the CRDs are another version's, and would drop {}", listed(pruned));
+        faults.push(Finding::error("crds", message, "run this version's `drover install`"));
+    }
+    Ok(or_ok(faults, "crds", names::API_VERSION))
+}
+
+/// Whether the API server enforces `drover/protect`, if any pool counts on that.
+pub async fn protection(http: &Http, pools: &[Pool<'_>]) -> Option<Finding> {
+    const CHECK: &str = "protect";
+    let protected = pools.iter().filter(|pool| pool.meta.annotation(annotation::PROTECT) == Some("true"));
+    let protected = Some(listed(protected.map(|pool| pool.meta.name()))).filter(|names| !names.is_empty())?;
+    for part in install::parts().ok()?.iter().filter(|part| install::is_optional(part.kind)) {
+        match Admin(http.clone()).find(part.kind, &part.key).await {
+            Ok(Some(_)) => {}
+            Ok(None) => {
+                let message = format!("{} {} is missing, so nothing protects {protected}", part.kind.name, part.key);
+                return Some(Finding::warning(CHECK, message, "run `drover install`, on Kubernetes 1.30 or later"));
+            }
+            Err(error) => return Some(Finding::skipped(CHECK, format!("{error:#}"), ASK_AS_ADMIN)),
+        }
+    }
+    Some(Finding::ok(CHECK, protected))
 }
 
 /// Each request that the shipped roles allow, as a review's attributes.
@@ -131,7 +160,12 @@ async fn rbac(http: &Http, installation: &Installation) -> Findings {
     let account = format!("{SYSTEM_NAMESPACE}/{}", installation.service_account());
     let user = format!("system:serviceaccount:{}", account.replace('/', ":"));
     let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{SYSTEM_NAMESPACE}")];
-    let permissions = shipped_permissions()?;
+    let mut permissions = shipped_permissions()?;
+    let lease_namespace = installation.lease_namespace();
+    permissions.retain(|it| it["resource"] != "leases" || lease_namespace.is_some());
+    for permission in permissions.iter_mut().filter(|it| it["resource"] == "leases") {
+        permission["namespace"] = json!(lease_namespace);
+    }
     let verdicts = try_join_all(permissions.iter().map(|it| reviews::allowance(http, &user, &groups, it))).await?;
 
     let mut missing: BTreeMap<String, Vec<&str>> = BTreeMap::new();
@@ -167,10 +201,27 @@ async fn rbac(http: &Http, installation: &Installation) -> Findings {
 
 async fn controller(http: &Http, installation: &Installation) -> Findings {
     const CHECK: &str = "controller";
-    if installation.flag("--enable-leader-election") == Some("false") && installation.is_available() {
-        return Ok(vec![Finding::ok(CHECK, "running, without leader election")]);
-    }
-    let key = Key::new(installation.flag("--leader-election-namespace").unwrap_or(SYSTEM_NAMESPACE), names::LEASE);
+    const SEE_WHY: &str = "see why with `kubectl -n kube-system describe pods -l app.kubernetes.io/name=drover`";
+    const READ_LOG: &str = "read `kubectl -n kube-system logs deployment/drover`";
+    let not_running = |sign: String| {
+        let (why, cure) = match (&installation.workload, &installation.unreadiness) {
+            (None, _) => (sign, "run `drover install`"),
+            (Some(workload), _) if workload.replicas() == 0 => (
+                "its Deployment has no replicas".to_owned(),
+                "scale it up or, if machine-controller had these nodes, run `drover migrate`",
+            ),
+            (_, Some(unreadiness)) => (unreadiness.clone(), SEE_WHY),
+            (_, None) => (sign, READ_LOG),
+        };
+        Finding::error(CHECK, format!("no controller is running: {why}"), cure)
+    };
+    let Some(namespace) = installation.lease_namespace() else {
+        let is_running =
+            installation.workload.as_ref().is_some_and(|it| it.0["status"]["availableReplicas"].as_u64() > Some(0));
+        let running = is_running.then(|| Finding::ok(CHECK, "running, without leader election"));
+        return Ok(vec![running.unwrap_or_else(|| not_running("no pod is ready".to_owned()))]);
+    };
+    let key = Key::new(namespace, names::LEASE);
     let read = async || {
         Ok::<_, ApiError>(http.find::<Lease>(lease::KIND, &key).await?.and_then(|it| it.spec).unwrap_or_default())
     };
@@ -184,20 +235,17 @@ async fn controller(http: &Http, installation: &Installation) -> Findings {
         Ok::<_, ApiError>(read().await?.renew_time != lease.renew_time)
     };
     let is_held = !holder.is_empty() && (looks_fresh || is_renewed().await?);
-    let cure = match installation.exists() {
-        true => {
-            "see why with `kubectl -n kube-system describe deployment/drover` and `kubectl -n kube-system logs deployment/drover`"
-        }
-        false => "run `drover install`",
-    };
     Ok(vec![match (is_held, holder.starts_with("drover_")) {
-        (true, true) => Finding::ok(CHECK, format!("{holder} leads")),
+        (true, true) => match &installation.unreadiness {
+            Some(why) => Finding::warning(CHECK, format!("{holder} leads, but not every replica runs: {why}"), SEE_WHY),
+            None => Finding::ok(CHECK, format!("{holder} leads")),
+        },
         (true, false) => Finding::error(
             CHECK,
             format!("another controller ({holder}) holds Lease {key}, so drover stands by"),
             "stop machine-controller; `drover migrate` hands over from it",
         ),
-        (false, _) => Finding::error(CHECK, format!("no controller is running: nobody renews Lease {key}"), cure),
+        (false, _) => not_running(format!("nobody renews Lease {key}")),
     }])
 }
 
@@ -220,12 +268,14 @@ async fn approval(http: &Http) -> Findings {
 }
 
 async fn node_access(http: &Http, installation: &Installation) -> Findings {
-    let dns = installation.flag("--node-cluster-dns").unwrap_or_default().split(',');
+    let dns = installation.flag("node-cluster-dns").unwrap_or_default();
     let overrides = Overrides {
-        api_server: installation.flag("--node-api-server").map(str::to_owned),
+        api_server: ["node-api-server", "override-bootstrap-kubelet-apiserver"]
+            .iter()
+            .find_map(|it| installation.flag(it)),
         // Only the controller can read the file.
-        ca_pem: installation.flag("--node-ca-file").map(|_| String::new()),
-        dns: dns.filter_map(|address| address.parse().ok()).collect(),
+        ca_pem: installation.flag("node-ca-file").map(|_| String::new()),
+        dns: dns.split(',').filter_map(|address| address.parse().ok()).collect(),
     };
     Ok(vec![match discovery::access(http, &overrides).await {
         Ok(access) => Finding::ok("discovery", format!("nodes join at {}", access.api_server)),

@@ -113,6 +113,7 @@ async fn examine(args: &Args) -> anyhow::Result<Vec<Section>> {
     let of_pools =
         stream::iter(&pools).map(|it| pool::examine(&scene, it)).buffered(PARALLEL_POOLS).try_collect::<Vec<_>>();
     let (mut findings, of_pools) = tokio::join!(cluster::examine(&scene.http, &scene.installation), of_pools);
+    findings.extend(cluster::protection(&scene.http, &pools).await);
     let (of_pools, ids): (Vec<_>, BTreeSet<_>) = of_pools?.into_iter().unzip();
     let ids: Vec<_> = ids.into_iter().flatten().collect();
     if ids.len() > 1 {
@@ -163,7 +164,7 @@ impl Scene {
         let pools = or_none(survey::pools(&http, args.target.namespace.as_deref().unwrap_or_default()).await)?;
         let snapshot = Snapshot { nodes: survey::store(&http, "").await?, ..pools };
         let installation = Installation::find(&http).await;
-        let cluster_id = args.cluster_id.as_deref().or(installation.flag("--cluster-id")).map(str::to_owned);
+        let cluster_id = args.cluster_id.clone().or_else(|| installation.flag("cluster-id"));
         Ok(Self { plugins: plugins(&http).await, http, server, installation, cluster_id, snapshot })
     }
 

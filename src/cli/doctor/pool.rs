@@ -10,8 +10,9 @@ use crate::{
     },
     aws::{Ec2, admin::Admin, lookups::SiteQuery},
     cli::subject::{PLACEHOLDER_TOKEN, placeholder_cluster},
-    cluster::{http::Http, references::References},
+    cluster::references::References,
     plan::{
+        failure::{AwsFailure, Class},
         findings::{
             Finding, Level,
             account::{self, Tagged},
@@ -71,14 +72,15 @@ pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Find
     let mut findings = or_ok(doubts, "spec", "valid");
     findings.push(match &scene.plugins {
         Ok(plugins) => plugins.judge(provider.instance.source_dest_check),
-        Err(error) => Finding::skipped("source-check", error, "run doctor as a cluster administrator"),
+        Err(error) => Finding::skipped("source-check", error, super::cluster::ASK_AS_ADMIN),
     });
 
-    let whose = borrow_credentials(&scene.http, &scene.installation, &mut identity).await;
+    let whose = borrow_credentials(&scene.installation, &mut identity);
     let ec2 = Ec2::connect(&identity, Fence::unlimited()).await;
-    let mut rehearsals = ec2.rehearse_look_ups().await;
+    let first = ec2.rehearse_listing().await;
     // If EC2 will not even say what is allowed, every later check would only repeat that.
-    if let Some(refusal) = rehearsals[0].refusal.as_ref().filter(|refusal| refusal.code != "UnauthorizedOperation") {
+    let is_fatal = |refusal: &&AwsFailure| refusal.code != "UnauthorizedOperation" && refusal.class != Class::Throttled;
+    if let Some(refusal) = first.refusal.as_ref().filter(is_fatal) {
         let cure = match whose.level {
             Level::Ok => "correct the controller's keys or role, or the region",
             _ => "sign in to AWS, as by setting AWS_PROFILE, or correct the region",
@@ -87,6 +89,8 @@ pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Find
         return Ok((findings, None));
     }
     findings.push(whose);
+    let mut rehearsals = vec![first];
+    rehearsals.extend(ec2.rehearse_look_ups().await);
 
     let mut it = Examination { scene, pool, provider: &provider, ec2, site: Site::default(), findings };
     if it.look_up().await {
@@ -104,21 +108,23 @@ pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Find
 }
 
 /// Takes on the controller's credentials where they are keys that can be read. Says whose are used.
-async fn borrow_credentials(http: &Http, installation: &Installation, identity: &mut Identity) -> Finding {
+fn borrow_credentials(installation: &Installation, identity: &mut Identity) -> Finding {
     const CHECK: &str = "identity";
-    let variable = async |name| installation.variable(http, name).await.filter(|value| !value.expose().is_empty());
+    let variable = |name| installation.variable(name);
     if identity.role_arn.is_none() {
-        identity.role_arn = variable("AWS_ASSUME_ROLE_ARN").await.map(|arn| arn.expose().to_owned());
+        identity.role_arn = variable("AWS_ASSUME_ROLE_ARN").map(|arn| arn.expose().to_owned());
     }
     if identity.external_id.is_none() {
-        identity.external_id = variable("AWS_ASSUME_ROLE_EXTERNAL_ID").await;
+        identity.external_id = variable("AWS_ASSUME_ROLE_EXTERNAL_ID");
     }
     if identity.keys.is_some() {
         return Finding::ok(CHECK, "the controller's: the keys in the pool's spec");
     }
-    if variable("AWS_SESSION_TOKEN").await.is_none() {
-        identity.keys = variable("AWS_ACCESS_KEY_ID").await.zip(variable("AWS_SECRET_ACCESS_KEY").await);
+    if variable("AWS_SESSION_TOKEN").is_none() {
+        identity.keys = variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY"));
     }
+    let own_role =
+        variable("AWS_ROLE_ARN").map_or_else(|| "the controller's role".to_owned(), |it| it.expose().to_owned());
     match (&identity.keys, &identity.role_arn) {
         (Some(_), _) => Finding::ok(CHECK, "the controller's: the keys in its Deployment"),
         (None, Some(role)) => Finding::warning(
@@ -129,7 +135,7 @@ async fn borrow_credentials(http: &Http, installation: &Installation, identity: 
         (None, None) => Finding::warning(
             CHECK,
             "checking with your AWS credentials, not the controller's, so its permissions may differ",
-            "to check those, run doctor with an AWS_PROFILE that assumes the controller's role",
+            format!("to check those, run doctor with an AWS_PROFILE that assumes {own_role}"),
         ),
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod cni;
+pub mod definitions;
 pub mod permissions;
 #[cfg(test)]
 mod tests;

@@ -1,9 +1,10 @@
 //! Missing IAM permissions, from EC2's answers to dry runs.
 
-use std::collections::BTreeSet;
-
 use super::{Finding, or_ok};
-use crate::plan::{counted, failure::AwsFailure};
+use crate::plan::{
+    counted,
+    failure::{AwsFailure, Class},
+};
 
 const CHECK: &str = "permissions";
 
@@ -13,33 +14,37 @@ pub struct Rehearsal {
 }
 
 impl Rehearsal {
-    /// A launch needs several permissions, and EC2's message names the first that it misses.
-    fn missing(&self) -> Option<String> {
-        let refusal = self.refusal.as_ref().filter(|refusal| refusal.code == "UnauthorizedOperation")?;
-        let named =
-            refusal.cause.message.split("not authorized to perform: ").nth(1).and_then(|rest| rest.split(' ').next());
-        Some(match (named, self.action) {
-            (Some(name), _) => name.to_owned(),
+    /// A launch needs several permissions. EC2 names the first that it misses, with the resource and the kind of policy.
+    fn denial(&self, refusal: &AwsFailure, policy: &str) -> Finding {
+        let denied = match (refusal.cause.message.split_once("not authorized to perform: "), self.action) {
+            (Some((_, named)), _) => named.split(" because no identity-based").next().unwrap_or(named).to_owned(),
             (None, "RunInstances") => "ec2:RunInstances, or ec2:CreateTags or iam:PassRole for it".to_owned(),
             (None, action) => format!("ec2:{action}"),
+        };
+        let cure = if denied.contains("explicit deny") || denied.contains(" because no ") {
+            "change the policy that it names, which no grant to the controller overrides".to_owned()
+        } else {
+            let role = if denied.contains("iam:PassRole") { " --node-role ARN" } else { "" };
+            format!("grant it; `{policy}{role}` prints all that is needed")
+        };
+        Finding::error(CHECK, format!("IAM does not allow {denied}"), cure)
+    }
+
+    fn fault(&self, policy: &str) -> Option<Finding> {
+        let refusal = self.refusal.as_ref()?;
+        Some(match refusal.class {
+            _ if refusal.code == "UnauthorizedOperation" => self.denial(refusal, policy),
+            // These say nothing about the policy. An instance may have gone since it was chosen.
+            Class::Throttled | Class::NotSent | Class::Unknown | Class::NotFound => {
+                Finding::skipped(CHECK, &refusal.cause, "run doctor again")
+            }
+            _ => Finding::error(CHECK, format!("EC2 refuses a dry run of {}", refusal.cause), "correct what it names"),
         })
     }
 }
 
 pub fn judge(rehearsals: &[Rehearsal], cluster_id: &str) -> Vec<Finding> {
     let policy = format!("drover aws policy --cluster-id {}", if cluster_id.is_empty() { "ID" } else { cluster_id });
-    let missing: BTreeSet<_> = rehearsals.iter().filter_map(Rehearsal::missing).collect();
-    let denied = missing.iter().map(|name| {
-        let role = if name.contains("iam:PassRole") { " --node-role ARN" } else { "" };
-        Finding::error(
-            CHECK,
-            format!("IAM does not allow {name}"),
-            format!("grant it; `{policy}{role}` prints all that is needed"),
-        )
-    });
-    let refused = rehearsals.iter().filter(|it| it.missing().is_none()).filter_map(|it| it.refusal.as_ref());
-    let refused = refused
-        .map(|it| Finding::error(CHECK, format!("EC2 refuses a dry run of {}", it.cause), "correct what it names"));
-    let actions: BTreeSet<_> = rehearsals.iter().map(|it| it.action).collect();
-    or_ok(denied.chain(refused), CHECK, format!("dry runs of {} are allowed", counted(actions.len(), "EC2 action")))
+    let faults = rehearsals.iter().filter_map(|rehearsal| rehearsal.fault(&policy));
+    or_ok(faults, CHECK, format!("dry runs of {} are allowed", counted(rehearsals.len(), "EC2 action")))
 }

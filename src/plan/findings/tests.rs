@@ -45,6 +45,14 @@ fn a_disk_key_must_be_enabled_and_symmetric() {
 }
 
 #[test]
+fn both_of_a_vpcs_dns_settings_are_needed() {
+    let judge = |hostnames, resolver| dns("vpc-1", &VpcDns { hostnames, resolver }).remove(0);
+    assert_says(&judge(true, true), Level::Ok, "on");
+    assert_says(&judge(false, true), Level::Warning, "DNS hostnames off");
+    assert_says(&judge(true, false), Level::Warning, "DNS support off");
+}
+
+#[test]
 fn cluster_tags_must_be_there_and_agree() {
     let judge = |subnet_tags: TextMap, control_plane: TextMap, group_tags: [TextMap; 2]| {
         let ids = ["sg-1".to_owned(), "sg-2".to_owned()];
@@ -92,12 +100,38 @@ fn only_routed_pod_networks_need_the_source_check_off() {
 
 #[test]
 fn a_refused_dry_run_names_what_is_missing() {
-    let judge = |action, code: &str, message: &str| {
-        let refusal = AwsFailure { class: Class::Auth, code: code.to_owned(), cause: Cause::new("", message) };
+    let judge = |action, class, code: &str, message: &str| {
+        let refusal = AwsFailure { class, code: code.to_owned(), cause: Cause::new("", message) };
         permissions::judge(&[Rehearsal { action, refusal: Some(refusal) }], "c").remove(0)
     };
+    let denied = |action, message: &str| judge(action, Class::Auth, "UnauthorizedOperation", message);
     let named = "User: u is not authorized to perform: iam:PassRole on resource: r";
-    assert_says(&judge("RunInstances", "UnauthorizedOperation", named), Level::Error, "does not allow iam:PassRole");
-    assert_says(&judge("DeleteTags", "UnauthorizedOperation", "no"), Level::Error, "does not allow ec2:DeleteTags");
-    assert_says(&judge("RunInstances", "InvalidKeyPair.NotFound", "no such key"), Level::Error, "no such key");
+    let ungranted = denied("RunInstances", &format!("{named} because no identity-based policy allows it"));
+    assert_eq!(ungranted.message, "IAM does not allow iam:PassRole on resource: r");
+    assert!(ungranted.cure.unwrap().contains("--cluster-id c --node-role"));
+    for why in ["with an explicit deny in a service control policy", "because no permissions boundary allows it"] {
+        let forbidden = denied("RunInstances", &format!("{named} {why}"));
+        assert_says(&forbidden, Level::Error, why);
+        assert!(forbidden.cure.unwrap().starts_with("change the policy"));
+    }
+    assert_says(&denied("DeleteTags", "no"), Level::Error, "does not allow ec2:DeleteTags");
+    let wrong_key = judge("RunInstances", Class::Configuration, "InvalidKeyPair.NotFound", "no such key");
+    assert_says(&wrong_key, Level::Error, "no such key");
+    assert_says(&judge("RunInstances", Class::Throttled, "RequestLimitExceeded", "slow"), Level::Skipped, "slow");
+}
+
+#[test]
+fn only_a_crd_that_would_drop_a_field_is_out_of_date() {
+    let [shipped, ..] = crate::api::crd::definitions();
+    let with_status = |change: fn(&mut Value)| {
+        let mut live = shipped.clone();
+        change(&mut live["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]);
+        definitions::pruned_fields(&shipped, &live)
+    };
+    assert!(with_status(|_| {}).is_empty());
+    assert!(with_status(|status| *status = json!({"x-kubernetes-preserve-unknown-fields": true})).is_empty());
+    let lacking = with_status(|status| {
+        status["properties"]["conditions"]["items"]["properties"].as_object_mut().unwrap().remove("reason");
+    });
+    assert_eq!(lacking, ["MachineDeployment.status.conditions.reason"]);
 }
