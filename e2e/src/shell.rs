@@ -72,6 +72,13 @@ impl Shell<'_> {
         Ok(ran)
     }
 
+    /// Like [`Self::expect`], on a terminal at which `typed` is entered. An escape code shows as `^[`.
+    pub async fn on_terminal(&self, command: &str, typed: &str, status: i32, phrases: &[&str]) -> Result<Ran> {
+        let (command, typed) = (shlex::try_quote(command)?, shlex::try_quote(typed)?);
+        let script = format!("TERM=xterm script --quiet --return --command {command} /dev/null <<< {typed} | cat -v");
+        self.expect(&script, status, phrases).await
+    }
+
     pub async fn json(&self, script: &str, status: i32) -> Result<Value> {
         let ran = self.expect(script, status, &[]).await?;
         serde_json::from_str(&ran.stdout).with_context(|| format!("{script}: {ran:?}"))

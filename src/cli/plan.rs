@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{
     manifest::{self, Manifest, decode, is_kind},
     output::{BAD, BOLD, DOUBTFUL, FAINT, Format, GOOD, PLAIN, headings, paint, remark, succeed_if, table},
+    pool::resume_command,
     target::{Target, block_on, explained},
     validate::{Report, Severity},
 };
@@ -145,10 +146,7 @@ impl Preview {
         let obstacle = match end.reason.as_str() {
             reason::INVALID_SPEC | reason::DELETING | "KubeletTooNew" | "LastNodeInZone" => Some(end.message.clone()),
             reason::PAUSED => {
-                warnings.push(format!(
-                    "the pool is paused, so no node is replaced until: drover rollout resume {}",
-                    key.name
-                ));
+                warnings.push(format!("the pool is paused, so no node is replaced until {}", resume_command(&key)));
                 None
             }
             other => {

@@ -30,6 +30,10 @@ pub fn name(text: &str) -> Result<String, String> {
     object_name(text.split_once('/').filter(|(kind, _)| is_ours(kind)).map_or(text, |(_, name)| name))
 }
 
+pub fn resume_command(key: &Key) -> String {
+    format!("`drover rollout resume {} -n {}`", key.name, key.namespace)
+}
+
 /// Says where to find what the admin most likely meant.
 pub async fn not_found(http: &Http, kind: Kind, key: &Key) -> anyhow::Error {
     let key_of = |wire: Wire<IgnoredAny, IgnoredAny>| Meta::from(wire.metadata).key;

@@ -7,7 +7,7 @@ use anyhow::bail;
 use super::{
     output::{DOUBTFUL, GOOD, PLAIN, Screen, paint},
     plan::decoded,
-    pool::Pool,
+    pool::{Pool, resume_command},
 };
 use crate::{
     api::{
@@ -48,7 +48,7 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
         reason::PAUSED => {
             let wanted = pool.spec.replicas.unwrap_or(0);
             if [status.replicas, status.updated_replicas, status.available_replicas] != [wanted; 3] {
-                let cure = format!("go on with `drover rollout resume {}`", pool.meta.name());
+                let cure = format!("go on with {}", resume_command(&pool.meta.key));
                 return (State::Failed, format!("{}; {cure}", progress.message));
             }
             State::Complete

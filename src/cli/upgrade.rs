@@ -82,6 +82,6 @@ async fn check(pool: &Pool, wanted: &serde_json::Value) -> anyhow::Result<()> {
     if let Some(cause) = skew::obstacle(spec, deployment.spec.policy.allow_newer_kubelet, &server).or_else(too_old) {
         bail!("{cause}");
     }
-    ensure!(!deployment.paused, "{} is paused; first run `drover rollout resume {}`", pool.key, pool.key.name);
+    ensure!(!deployment.paused, "{} is paused; first run {}", pool.key, pool::resume_command(&pool.key));
     Ok(())
 }

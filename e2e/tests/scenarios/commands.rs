@@ -75,6 +75,8 @@ async fn status_shows_every_cluster(lab: &Lab, shell: &Shell<'_>) -> Result<()> 
     let row = tree.lines().find(|line| line.contains(machine.name())).unwrap_or_default();
     let cells = ["Running", OLD, "eu-central-1a", machine.instance_id()];
     assert!(cells.iter().all(|cell| row.contains(cell)), "{tree}");
+    shell.on_terminal("drover status", "", 0, &["^[[32mRunning"]).await?;
+    assert!(!shell.on_terminal("NO_COLOR=1 drover status", "", 0, &["Running"]).await?.stdout.contains("^["));
     shell.expect("drover -n default status web", 1, &["add -n kube-system"]).await?;
     shell.expect("drover status --context nope", 1, &["has no context nope"]).await?;
     shell.expect("drover status -n default -A", 0, &["kube-system/web"]).await?;
@@ -181,6 +183,7 @@ async fn upgrade_and_undo(lab: &Lab, shell: &Shell<'_>) -> Result<()> {
     shell.expect("drover upgrade web --kubelet 1.35.0", 1, &["upgrade the control plane first"]).await?;
     shell.expect("drover upgrade web --kubelet 1.29.0", 1, &["too old"]).await?;
     shell.expect(&format!("drover upgrade web --kubelet {NEW} --dry-run"), 0, &["replaces 1 node"]).await?;
+    shell.on_terminal(&format!("drover upgrade web --kubelet {NEW}"), "n", 1, &["[y/N]", "cancelled"]).await?;
     assert_eq!(kubelet().await?, before);
     shell.expect(&format!("drover upgrade web --kubelet v{NEW}"), 0, &["1.33.4 -> 1.34.3", "is complete"]).await?;
     lab.complete("web").await?;
@@ -201,7 +204,7 @@ async fn upgrade_and_undo(lab: &Lab, shell: &Shell<'_>) -> Result<()> {
 async fn a_stuck_rollout_says_why(lab: &Lab, shell: &Shell<'_>) -> Result<()> {
     let before = names(&lab.machines("web").await?);
     shell.expect("drover rollout pause web && drover rollout restart web", 0, &["it is paused"]).await?;
-    shell.expect("drover rollout status web", 1, &["paused", "drover rollout resume web"]).await?;
+    shell.expect("drover rollout status web", 1, &["paused", "drover rollout resume web -n kube-system"]).await?;
     assert_eq!(names(&lab.machines("web").await?), before);
 
     let watch = shell.start("watch", "drover status web --watch")?;
