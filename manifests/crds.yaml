@@ -195,7 +195,9 @@ spec:
                         nullable: true
                         type: object
                       name:
-                        description: "In a Machine's spec, the instance's Name tag. Default: the Machine's name."
+                        description: >-
+                          In a Machine's spec, the instance's Name tag, by default the Machine's name.
+                          Elsewhere not used.
                         nullable: true
                         type: string
                     type: object
@@ -225,7 +227,9 @@ spec:
                             nullable: true
                             type: object
                           name:
-                            description: "In a Machine's spec, the instance's Name tag. Default: the Machine's name."
+                            description: >-
+                              In a Machine's spec, the instance's Name tag, by default the Machine's name.
+                              Elsewhere not used.
                             nullable: true
                             type: string
                         type: object
@@ -252,7 +256,7 @@ spec:
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               cloudProvider:
-                                description: Must be aws.
+                                description: Must be aws. Required.
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               cloudProviderSpec:
@@ -363,7 +367,10 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceConfig:
-                                    description: maxPrice, persistentRequest, interruptionBehavior and fallbackToOnDemand.
+                                    description: >-
+                                      maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default
+                                      false), persistentRequest (default false) and, with that, interruptionBehavior
+                                      (stop, the default, or hibernate).
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceInterruptionBehavior:
@@ -397,7 +404,9 @@ spec:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                               network:
-                                description: Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4.
+                                description: >-
+                                  Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4. Its cidr,
+                                  gateway and dns are not used.
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               operatingSystem:
@@ -407,6 +416,109 @@ spec:
                               operatingSystemSpec:
                                 description: "Settings for the node's software: upgrades, proxy, registries, your own commands."
                                 nullable: true
+                                properties:
+                                  attachSubscription:
+                                    description: "RHEL: whether to attach one of that account's subscriptions. Default false."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  caCertificates:
+                                    description: "PEM certificates for the system's trust store. Default: --node-extra-ca-file."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  disableAutoUpdate:
+                                    description: "Flatcar: the same as disableUpdateEngine."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  disableLocksmithD:
+                                    description: "Flatcar: no reboots into updates, even with unattendedUpgrades."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  disableUpdateEngine:
+                                    description: "Flatcar: no updates, even with unattendedUpgrades."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  distUpgradeOnBoot:
+                                    description: Whether to upgrade all packages before the join. Default false. Not on Flatcar.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  downloadMirror:
+                                    description: "Nodes fetch `https://HOST/PATH` from `MIRROR/HOST/PATH`. Default: --node-download-mirror."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  httpProxy:
+                                    description: "The proxy for the setup, containerd and the kubelet. Default: --node-http-proxy."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  insecureRegistries:
+                                    description: "A list of `HOST[:PORT]` to reach without verifying the certificate, or else by plain HTTP. Default: --node-insecure-registries."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  noProxy:
+                                    description: "Hosts, domains and ranges to reach directly, separated by commas. Loopback, the metadata service, the API server, .svc and .cluster.local are always added. Default: --node-no-proxy."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  pauseImage:
+                                    description: "The sandbox image. containerd pulls it itself, so one in private ECR does not work. Default: --node-pause-image, else containerd's own."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  postJoinCommands:
+                                    description: >-
+                                      A list of bash scripts, run once the Node has registered. It may not be Ready
+                                      yet.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  preJoinCommands:
+                                    description: A list of bash scripts, run before any package is installed.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  provisioningUtility:
+                                    description: "Flatcar: ignition or cloud-init. Both give Ignition, for release 3185 or later."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  registryCredentials:
+                                    description: "A Docker config.json, for pods' images, mirrors and the pause image. Default: --node-registry-credentials-file."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  registryMirrors:
+                                    description: "A list of `[REGISTRY=]URL`. Without REGISTRY it is docker.io; `*` means all others, from containerd 1.7. Default: --node-registry-mirrors and --node-containerd-registry-mirrors."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhelActivationKey:
+                                    description: "RHEL: the activation key to register with, in place of an account."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhelOrganizationName:
+                                    description: "RHEL: the organization. Required with rhelActivationKey."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhelSatelliteServer:
+                                    description: "RHEL: that server's host. Put its CA in caCertificates."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhelSubscriptionManagerPassword:
+                                    description: "RHEL: that account's password."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhelSubscriptionManagerUser:
+                                    description: "RHEL: the account to register with. Pay-as-you-go images need no registration."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhelUseSatelliteServer:
+                                    description: "RHEL: whether to register with Satellite. Default false."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhsmOfflineToken:
+                                    description: "RHEL: not used. drover does not unregister a terminated instance."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  unattendedUpgrades:
+                                    description: Whether the system updates itself while it runs. Default false.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  userdataTemplate:
+                                    description: A MiniJinja template whose output replaces drover's userdata.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                 x-kubernetes-preserve-unknown-fields: true
                               overwriteCloudConfig:
                                 description: The cloud config file of a kubelet that uses the in-tree provider.
@@ -707,7 +819,9 @@ spec:
                         nullable: true
                         type: object
                       name:
-                        description: "In a Machine's spec, the instance's Name tag. Default: the Machine's name."
+                        description: >-
+                          In a Machine's spec, the instance's Name tag, by default the Machine's name.
+                          Elsewhere not used.
                         nullable: true
                         type: string
                     type: object
@@ -737,7 +851,9 @@ spec:
                             nullable: true
                             type: object
                           name:
-                            description: "In a Machine's spec, the instance's Name tag. Default: the Machine's name."
+                            description: >-
+                              In a Machine's spec, the instance's Name tag, by default the Machine's name.
+                              Elsewhere not used.
                             nullable: true
                             type: string
                         type: object
@@ -764,7 +880,7 @@ spec:
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               cloudProvider:
-                                description: Must be aws.
+                                description: Must be aws. Required.
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               cloudProviderSpec:
@@ -875,7 +991,10 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceConfig:
-                                    description: maxPrice, persistentRequest, interruptionBehavior and fallbackToOnDemand.
+                                    description: >-
+                                      maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default
+                                      false), persistentRequest (default false) and, with that, interruptionBehavior
+                                      (stop, the default, or hibernate).
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceInterruptionBehavior:
@@ -909,7 +1028,9 @@ spec:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                               network:
-                                description: Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4.
+                                description: >-
+                                  Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4. Its cidr,
+                                  gateway and dns are not used.
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               operatingSystem:
@@ -919,6 +1040,109 @@ spec:
                               operatingSystemSpec:
                                 description: "Settings for the node's software: upgrades, proxy, registries, your own commands."
                                 nullable: true
+                                properties:
+                                  attachSubscription:
+                                    description: "RHEL: whether to attach one of that account's subscriptions. Default false."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  caCertificates:
+                                    description: "PEM certificates for the system's trust store. Default: --node-extra-ca-file."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  disableAutoUpdate:
+                                    description: "Flatcar: the same as disableUpdateEngine."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  disableLocksmithD:
+                                    description: "Flatcar: no reboots into updates, even with unattendedUpgrades."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  disableUpdateEngine:
+                                    description: "Flatcar: no updates, even with unattendedUpgrades."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  distUpgradeOnBoot:
+                                    description: Whether to upgrade all packages before the join. Default false. Not on Flatcar.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  downloadMirror:
+                                    description: "Nodes fetch `https://HOST/PATH` from `MIRROR/HOST/PATH`. Default: --node-download-mirror."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  httpProxy:
+                                    description: "The proxy for the setup, containerd and the kubelet. Default: --node-http-proxy."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  insecureRegistries:
+                                    description: "A list of `HOST[:PORT]` to reach without verifying the certificate, or else by plain HTTP. Default: --node-insecure-registries."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  noProxy:
+                                    description: "Hosts, domains and ranges to reach directly, separated by commas. Loopback, the metadata service, the API server, .svc and .cluster.local are always added. Default: --node-no-proxy."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  pauseImage:
+                                    description: "The sandbox image. containerd pulls it itself, so one in private ECR does not work. Default: --node-pause-image, else containerd's own."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  postJoinCommands:
+                                    description: >-
+                                      A list of bash scripts, run once the Node has registered. It may not be Ready
+                                      yet.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  preJoinCommands:
+                                    description: A list of bash scripts, run before any package is installed.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  provisioningUtility:
+                                    description: "Flatcar: ignition or cloud-init. Both give Ignition, for release 3185 or later."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  registryCredentials:
+                                    description: "A Docker config.json, for pods' images, mirrors and the pause image. Default: --node-registry-credentials-file."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  registryMirrors:
+                                    description: "A list of `[REGISTRY=]URL`. Without REGISTRY it is docker.io; `*` means all others, from containerd 1.7. Default: --node-registry-mirrors and --node-containerd-registry-mirrors."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhelActivationKey:
+                                    description: "RHEL: the activation key to register with, in place of an account."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhelOrganizationName:
+                                    description: "RHEL: the organization. Required with rhelActivationKey."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhelSatelliteServer:
+                                    description: "RHEL: that server's host. Put its CA in caCertificates."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhelSubscriptionManagerPassword:
+                                    description: "RHEL: that account's password."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhelSubscriptionManagerUser:
+                                    description: "RHEL: the account to register with. Pay-as-you-go images need no registration."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhelUseSatelliteServer:
+                                    description: "RHEL: whether to register with Satellite. Default false."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  rhsmOfflineToken:
+                                    description: "RHEL: not used. drover does not unregister a terminated instance."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  unattendedUpgrades:
+                                    description: Whether the system updates itself while it runs. Default false.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  userdataTemplate:
+                                    description: A MiniJinja template whose output replaces drover's userdata.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                 x-kubernetes-preserve-unknown-fields: true
                               overwriteCloudConfig:
                                 description: The cloud config file of a kubelet that uses the in-tree provider.
@@ -1194,7 +1418,9 @@ spec:
                     nullable: true
                     type: object
                   name:
-                    description: "In a Machine's spec, the instance's Name tag. Default: the Machine's name."
+                    description: >-
+                      In a Machine's spec, the instance's Name tag, by default the Machine's name.
+                      Elsewhere not used.
                     nullable: true
                     type: string
                 type: object
@@ -1221,7 +1447,7 @@ spec:
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       cloudProvider:
-                        description: Must be aws.
+                        description: Must be aws. Required.
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       cloudProviderSpec:
@@ -1332,7 +1558,10 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           spotInstanceConfig:
-                            description: maxPrice, persistentRequest, interruptionBehavior and fallbackToOnDemand.
+                            description: >-
+                              maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default
+                              false), persistentRequest (default false) and, with that, interruptionBehavior
+                              (stop, the default, or hibernate).
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           spotInstanceInterruptionBehavior:
@@ -1366,7 +1595,9 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       network:
-                        description: Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4.
+                        description: >-
+                          Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4. Its cidr,
+                          gateway and dns are not used.
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       operatingSystem:
@@ -1376,6 +1607,109 @@ spec:
                       operatingSystemSpec:
                         description: "Settings for the node's software: upgrades, proxy, registries, your own commands."
                         nullable: true
+                        properties:
+                          attachSubscription:
+                            description: "RHEL: whether to attach one of that account's subscriptions. Default false."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          caCertificates:
+                            description: "PEM certificates for the system's trust store. Default: --node-extra-ca-file."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          disableAutoUpdate:
+                            description: "Flatcar: the same as disableUpdateEngine."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          disableLocksmithD:
+                            description: "Flatcar: no reboots into updates, even with unattendedUpgrades."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          disableUpdateEngine:
+                            description: "Flatcar: no updates, even with unattendedUpgrades."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          distUpgradeOnBoot:
+                            description: Whether to upgrade all packages before the join. Default false. Not on Flatcar.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          downloadMirror:
+                            description: "Nodes fetch `https://HOST/PATH` from `MIRROR/HOST/PATH`. Default: --node-download-mirror."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          httpProxy:
+                            description: "The proxy for the setup, containerd and the kubelet. Default: --node-http-proxy."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          insecureRegistries:
+                            description: "A list of `HOST[:PORT]` to reach without verifying the certificate, or else by plain HTTP. Default: --node-insecure-registries."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          noProxy:
+                            description: "Hosts, domains and ranges to reach directly, separated by commas. Loopback, the metadata service, the API server, .svc and .cluster.local are always added. Default: --node-no-proxy."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          pauseImage:
+                            description: "The sandbox image. containerd pulls it itself, so one in private ECR does not work. Default: --node-pause-image, else containerd's own."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          postJoinCommands:
+                            description: >-
+                              A list of bash scripts, run once the Node has registered. It may not be Ready
+                              yet.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          preJoinCommands:
+                            description: A list of bash scripts, run before any package is installed.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          provisioningUtility:
+                            description: "Flatcar: ignition or cloud-init. Both give Ignition, for release 3185 or later."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          registryCredentials:
+                            description: "A Docker config.json, for pods' images, mirrors and the pause image. Default: --node-registry-credentials-file."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          registryMirrors:
+                            description: "A list of `[REGISTRY=]URL`. Without REGISTRY it is docker.io; `*` means all others, from containerd 1.7. Default: --node-registry-mirrors and --node-containerd-registry-mirrors."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          rhelActivationKey:
+                            description: "RHEL: the activation key to register with, in place of an account."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          rhelOrganizationName:
+                            description: "RHEL: the organization. Required with rhelActivationKey."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          rhelSatelliteServer:
+                            description: "RHEL: that server's host. Put its CA in caCertificates."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          rhelSubscriptionManagerPassword:
+                            description: "RHEL: that account's password."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          rhelSubscriptionManagerUser:
+                            description: "RHEL: the account to register with. Pay-as-you-go images need no registration."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          rhelUseSatelliteServer:
+                            description: "RHEL: whether to register with Satellite. Default false."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          rhsmOfflineToken:
+                            description: "RHEL: not used. drover does not unregister a terminated instance."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          unattendedUpgrades:
+                            description: Whether the system updates itself while it runs. Default false.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          userdataTemplate:
+                            description: A MiniJinja template whose output replaces drover's userdata.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-preserve-unknown-fields: true
                       overwriteCloudConfig:
                         description: The cloud config file of a kubelet that uses the in-tree provider.

@@ -4,13 +4,17 @@
 //! A spec is read twice. The first reading has no referenced values: it checks what is written in
 //! place and lists the references. The second, just before a launch, has them and checks the rest.
 
-use std::{cell::RefCell, collections::BTreeMap, collections::BTreeSet, ops::RangeInclusive};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+};
 
 use serde_json::{Map, Value};
 
 use super::{
     config_var::{ConfigVar, Reference, Referenced, Sensitive, SourceKind},
-    problem::{Problems, nearest, quoted},
+    problem::{Problems, nearest, quoted, shortened},
 };
 
 /// One pass over a spec, and what it has found so far.
@@ -19,12 +23,22 @@ pub struct Reading<'a> {
     referenced: Option<&'a Referenced>,
     problems: RefCell<Problems>,
     references: RefCell<BTreeSet<Reference>>,
+    /// The path of every key that would have been accepted.
+    #[cfg(test)]
+    pub accepted: RefCell<BTreeSet<String>>,
 }
 
 impl<'a> Reading<'a> {
     /// `namespace` is that of the object. Without `referenced`, a referenced field reads as absent.
     pub fn new(namespace: &'a str, referenced: Option<&'a Referenced>) -> Self {
-        Self { namespace, referenced, problems: RefCell::default(), references: RefCell::default() }
+        Self {
+            namespace,
+            referenced,
+            problems: RefCell::default(),
+            references: RefCell::default(),
+            #[cfg(test)]
+            accepted: RefCell::default(),
+        }
     }
 
     pub fn object(&'a self, path: impl Into<String>, value: Option<&'a Value>) -> Fields<'a> {
@@ -97,6 +111,12 @@ impl<'a> Fields<'a> {
     /// Whether the field is set, in place or by a reference that may not have been read yet.
     pub fn has(&self, key: &'static str) -> bool {
         self.spellings(key).any(|value| value.as_array().is_none_or(|items| !items.is_empty()))
+    }
+
+    pub fn require(&self, key: &'static str, cure: &str) {
+        if !self.has(key) {
+            self.problem(key, format!("is required; {cure}"));
+        }
     }
 
     /// Accepts keys that mean nothing here.
@@ -196,6 +216,8 @@ impl<'a> Fields<'a> {
     fn parse_at<T>(&self, name: &str, var: &ConfigVar, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
         let text = self.resolve(name, var)?;
         let complain = |why: String| match var {
+            // Pasted in place of its public half, say.
+            ConfigVar::Value(_) if text.contains("PRIVATE KEY") => self.problem(name, why),
             ConfigVar::Value(_) => self.problem(name, format!("{} {why}", quoted(&text))),
             ConfigVar::Reference(reference) => self.problem(name, format!("the value in {reference} {why}")),
         };
@@ -208,8 +230,29 @@ impl<'a> Fields<'a> {
         self.parse_at(key, &self.var(key)?, parse)
     }
 
+    /// Like [`Self::parsed`], for a secret: the message never shows the value.
+    pub fn parsed_secret<T>(&self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        parse(&self.text(key)?).map_err(|why| self.problem(key, why)).ok()
+    }
+
     pub fn parsed_list<T>(&self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
         self.items(key).filter_map(|(name, item)| self.parse_at(&name, &self.var_at(&name, item)?, &parse)).collect()
+    }
+
+    /// A list of at most `limit` items, without repeats.
+    pub fn distinct_list(
+        &self,
+        key: &'static str,
+        limit: usize,
+        parse: impl Fn(&str) -> Result<String, String>,
+    ) -> Vec<String> {
+        let mut items = self.parsed_list(key, parse);
+        if items.len() > limit {
+            self.problem(key, format!("has {} entries; keep at most {limit}", items.len()));
+        }
+        let mut seen = BTreeSet::new();
+        items.retain(|item| seen.insert(item.clone()));
+        items
     }
 
     /// Each item exactly as given, in place or by reference.
@@ -251,11 +294,13 @@ impl<'a> Fields<'a> {
     /// Reports every key that no getter has asked for. Call it last.
     pub fn refuse_unknown(&self) {
         let known = self.known.borrow();
+        #[cfg(test)]
+        self.reading.accepted.borrow_mut().extend(known.iter().map(|key| self.path_of(key)));
         for name in self.map.into_iter().flat_map(Map::keys) {
             if !known.iter().any(|key| key.eq_ignore_ascii_case(name)) {
                 let cure = nearest(name, known.iter().copied())
                     .map_or_else(|| "remove it".to_owned(), |key| format!("did you mean {key}?"));
-                self.problem(&super::problem::shortened(name, 64), format!("unknown field; {cure}"));
+                self.problem(&shortened(name, 64), format!("unknown field; {cure}"));
             }
         }
     }

@@ -9,7 +9,6 @@ use super::{
     names::tag,
     object::TextMap,
     problem::{Problem, quoted},
-    provider::{at_most, require},
     volume::{self, Ebs, ExtraVolume},
 };
 
@@ -35,7 +34,7 @@ pub struct Identity {
 
 impl AccountSpec {
     pub fn read(fields: &Fields) -> Self {
-        require(fields, "region", "name one, such as eu-central-1");
+        fields.require("region", "name one, such as eu-central-1");
         if fields.has("accessKeyId") != fields.has("secretAccessKey") {
             fields
                 .problem("accessKeyId", "goes with secretAccessKey; set both, or neither to use the controller's own");
@@ -112,11 +111,11 @@ pub struct Spot {
 
 impl InstanceSpec {
     pub fn read(fields: &Fields) -> Self {
-        require(fields, "instanceType", "name one, such as t3.medium");
+        fields.require("instanceType", "name one, such as t3.medium");
         let mut instance_types = Vec::from_iter(fields.parsed("instanceType", instance_type));
-        instance_types.extend(at_most(fields, "fallbackInstanceTypes", limits::INSTANCE_TYPES, instance_type));
+        instance_types.extend(fields.distinct_list("fallbackInstanceTypes", limits::INSTANCE_TYPES, instance_type));
 
-        let mut subnets = at_most(fields, "subnetIds", limits::SUBNETS, id("subnet"));
+        let mut subnets = fields.distinct_list("subnetIds", limits::SUBNETS, id("subnet"));
         subnets.extend(fields.parsed("subnetId", id("subnet")));
         if fields.has("subnetId") && fields.has("subnetIds") {
             fields.problem("subnetIds", "is used in place of subnetId; remove one of them");
@@ -134,7 +133,7 @@ impl InstanceSpec {
             zone: fields.parsed("availabilityZone", zone),
             vpc: fields.parsed("vpcId", id("vpc")),
             subnets,
-            security_groups: at_most(fields, "securityGroupIDs", limits::SECURITY_GROUPS, id("sg")),
+            security_groups: fields.distinct_list("securityGroupIDs", limits::SECURITY_GROUPS, id("sg")),
             profile: fields.parsed("instanceProfile", any_text),
             has_profile: fields.has("instanceProfile"),
             instance_types,

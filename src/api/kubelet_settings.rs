@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{
     fields::go_bool,
     names::{KUBELET_CONFIG_PREFIX, KUBELET_FEATURE_GATE_PREFIX},
-    problem::{Problems, nearest, quoted},
+    problem::{Problems, annotation_field, nearest, quoted},
     time::{minutes, parse_duration},
 };
 
@@ -32,17 +32,22 @@ pub struct KubeletSettings {
     pub feature_gates: BTreeMap<String, bool>,
 }
 
-const KEYS: [&str; 10] = [
-    "SystemReserved",
-    "KubeReserved",
-    "EvictionHard",
-    "MaxPods",
-    "ContainerLogMaxSize",
-    "ContainerLogMaxFiles",
-    "ImageGCHighThresholdPercent",
-    "ImageGCLowThresholdPercent",
-    "ImageMinimumGCAge",
-    "ImageMaximumGCAge",
+/// What may follow [`KUBELET_CONFIG_PREFIX`], each with an example and the default.
+pub const SETTINGS: [(&str, &str, &str); 10] = [
+    ("SystemReserved", "cpu=500m,memory=1Gi", "`cpu=200m,memory=200Mi,ephemeral-storage=1Gi`, for those not named"),
+    ("KubeReserved", "cpu=500m,memory=1Gi", "The same"),
+    (
+        "EvictionHard",
+        "memory.available<5%",
+        "`memory.available<100Mi,nodefs.available<10%,nodefs.inodesFree<5%,imagefs.available<15%`, for those not named",
+    ),
+    ("MaxPods", "90", "110"),
+    ("ContainerLogMaxSize", "20Mi", "`100Mi`"),
+    ("ContainerLogMaxFiles", "3", "5"),
+    ("ImageGCHighThresholdPercent", "90", "85"),
+    ("ImageGCLowThresholdPercent", "60", "80"),
+    ("ImageMinimumGCAge", "5m", "`2m`"),
+    ("ImageMaximumGCAge", "48h", "None. It needs kubelet 1.30 or later"),
 ];
 const RESOURCES: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pid"];
 const SIGNALS: [&str; 8] = [
@@ -72,7 +77,7 @@ impl KubeletSettings {
                 Ok(())
             };
             if let Err(why) = outcome {
-                problems.add(annotation(name), why);
+                problems.add(annotation_field(name), why);
             }
         }
 
@@ -80,14 +85,14 @@ impl KubeletSettings {
         let high = settings.image_gc_high_threshold_percent.unwrap_or(85);
         let low = settings.image_gc_low_threshold_percent.unwrap_or(80);
         if low >= high {
-            let field = annotation(&format!("{KUBELET_CONFIG_PREFIX}ImageGCLowThresholdPercent"));
+            let field = annotation_field(&format!("{KUBELET_CONFIG_PREFIX}ImageGCLowThresholdPercent"));
             problems.add(field, format!("is {low}; set it below ImageGCHighThresholdPercent, which is {high}"));
         }
         let length = |text: &Option<String>| parse_duration(text.as_deref()?).ok().filter(|length| !length.is_zero());
         if length(&settings.image_maximum_gc_age)
             .is_some_and(|most| most <= length(&settings.image_minimum_gc_age).unwrap_or(minutes(2)))
         {
-            let field = annotation(&format!("{KUBELET_CONFIG_PREFIX}ImageMaximumGCAge"));
+            let field = annotation_field(&format!("{KUBELET_CONFIG_PREFIX}ImageMaximumGCAge"));
             problems.add(field, "must be longer than ImageMinimumGCAge, which is 2m unless set");
         }
         problems.or_value(settings)
@@ -106,19 +111,15 @@ impl KubeletSettings {
             "ImageMinimumGCAge" => self.image_minimum_gc_age = Some(duration(value)?),
             "ImageMaximumGCAge" => self.image_maximum_gc_age = Some(duration(value)?),
             _ => {
-                return Err(match nearest(key, KEYS) {
+                let keys = SETTINGS.map(|(key, ..)| key);
+                return Err(match nearest(key, keys) {
                     Some(key) => format!("unknown kubelet setting; did you mean {key}?"),
-                    None => format!("unknown kubelet setting; use one of {}", KEYS.join(", ")),
+                    None => format!("unknown kubelet setting; use one of {}", keys.join(", ")),
                 });
             }
         }
         Ok(())
     }
-}
-
-/// How a problem names an annotation.
-pub fn annotation(name: &str) -> String {
-    format!("metadata.annotations[{name}]")
 }
 
 pub fn feature_gate(name: &str, value: &str) -> Result<(String, bool), String> {
@@ -214,6 +215,13 @@ mod tests {
         assert_eq!(read("MaxPods", ""), Ok(KubeletSettings::default()));
         let gate = [(format!("{KUBELET_FEATURE_GATE_PREFIX}NodeSwap"), "false".to_owned())];
         assert!(!KubeletSettings::read(&gate.into()).unwrap().feature_gates["NodeSwap"]);
+    }
+
+    #[test]
+    fn every_documented_example_sets_something() {
+        for (key, example, _) in SETTINGS {
+            assert_ne!(read(key, example).unwrap(), KubeletSettings::default(), "{key}");
+        }
     }
 
     #[test]

@@ -30,11 +30,19 @@ fn is_key(text: &str) -> bool {
     }
 }
 
+fn is_value(text: &str) -> bool {
+    text.is_empty() || is_name(text)
+}
+
+pub fn is_label(key: &str, value: &str) -> bool {
+    is_key(key) && is_value(value)
+}
+
 fn check_pair(field: &str, key: &str, value: &str, problems: &mut Problems) {
     if !is_key(key) {
         problems.add(field, format!("{} {KEY_RULE}", quoted(key)));
     }
-    if !value.is_empty() && !is_name(value) {
+    if !is_value(value) {
         problems.add(field, format!("{} {VALUE_RULE}", quoted(value)));
     }
 }

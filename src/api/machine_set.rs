@@ -51,14 +51,14 @@ impl PoolSpec {
         let is_unreadable = !problems.0.is_empty();
         let mut found = Problems::default();
         let template = Template::read(&wire.template, &meta.key.namespace, &mut found);
-        let has_valid_template = found.0.is_empty() && KubeletSettings::read(&template.annotations).is_ok();
+        let of_kubelet = |annotations| KubeletSettings::read(annotations).err().unwrap_or_default();
+        found.0.extend(of_kubelet(&template.annotations).below("spec.template").0);
+        let has_valid_template = found.0.is_empty();
         if !labels::selects(&wire.selector, &template.labels) {
             found.add("spec.selector", "does not match spec.template.metadata.labels; select labels that it has");
         }
         let policy = Policy::read(&meta.annotations, &mut found);
-        for annotations in [&meta.annotations, &template.annotations] {
-            found.0.extend(KubeletSettings::read(annotations).err().unwrap_or_default().0);
-        }
+        found.0.extend(of_kubelet(&meta.annotations).0);
         Self {
             replicas: wire.replicas,
             min_ready_seconds: wire.min_ready_seconds.unwrap_or(0),

@@ -1,4 +1,6 @@
 //! Every label, annotation, finalizer and tag name. All are part of drover's interface.
+//!
+//! `docs/reference.md` is made from the modules below: a plain comment is a heading there, and a constant a row.
 
 pub const GROUP: &str = "cluster.k8s.io";
 pub const VERSION: &str = "v1alpha1";
@@ -16,117 +18,177 @@ pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:drover";
 pub const KUBELET_CONFIG_PREFIX: &str = "v1.kubelet-config.machine-controller.kubermatic.io/";
 pub const KUBELET_FEATURE_GATE_PREFIX: &str = "v1.kubelet-featuregates.machine-controller.kubermatic.io/";
 
-pub mod finalizer {
-    pub const INSTANCE: &str = "machine-delete-finalizer";
-    pub const NODE: &str = "machine-node-delete-finalizer";
-    /// Upstream's, on RHEL Machines. Nothing else would ever remove it.
-    pub const SUBSCRIPTION: &str = "kubermatic.io/red-hat-subscription";
-    pub const FOREGROUND: &str = "foregroundDeletion";
-    pub const SYSTEM_MANAGER: &str = "kubermatic.io/cleanup-operating-system-configs";
-    pub const RED_HAT: &str = "kubermatic.io/red-hat-subscription";
+pub mod annotation {
+    pub const PREFIX: &str = "drover/";
+
+    // Annotations for a pool
+    /// Which healthy Machines a scale-down takes: `Random` (the default), `Newest` or `Oldest`.
+    pub const DELETE_POLICY: &str = "drover/delete-policy";
+    /// How long a drain may take before the instance is terminated anyway. Default: `--skip-eviction-after`, else
+    /// never. It also works on a Machine.
+    pub const DRAIN_TIMEOUT: &str = "drover/drain-timeout";
+    /// `"true"` makes the API server refuse to delete the pool, but not its sets or Machines. It needs
+    /// `manifests/protect.yaml`, which the install applies from Kubernetes 1.30.
+    pub const PROTECT: &str = "drover/protect";
+    /// `"true"` applies changes of Node labels, annotations, taints and EC2 tags to the running nodes.
+    pub const IN_PLACE: &str = "drover/in-place";
+    /// `EnsureExists` (the default) keeps your edits of a Node's labels, annotations and taints; `Reconcile` undoes
+    /// them. It also works on a Machine.
+    pub const NODE_METADATA: &str = "drover/node-metadata";
+    /// How long a node may be unhealthy before it is replaced. Default: never.
+    pub const REPAIR_AFTER: &str = "drover/repair-after";
+    /// How old a node may get before it is replaced. Default: never.
+    pub const MAX_AGE: &str = "drover/max-age";
+    /// When `drover/max-age` may start replacements, in UTC: `Sat,Sun 02:00-06:00`, `Mon-Fri 22:00-04:00`.
+    /// Default: always.
+    pub const MAINTENANCE_WINDOW: &str = "drover/maintenance-window";
+    /// `"true"` allows a kubelet newer than the API server. It also works on a Machine.
+    pub const ALLOW_NEWER_KUBELET: &str = "drover/allow-newer-kubelet";
+    /// cluster-autoscaler's lower bound, and the first size of a pool without `replicas`.
+    pub const AUTOSCALER_MIN_SIZE: &str = "cluster.k8s.io/cluster-api-autoscaler-node-group-min-size";
+    /// Its upper bound. Above 0, the pool counts as autoscaled.
+    pub const AUTOSCALER_MAX_SIZE: &str = "cluster.k8s.io/cluster-api-autoscaler-node-group-max-size";
+    /// In `spec.template.metadata`: a new value replaces every node.
+    pub const FORCE_RESTART: &str = "forceRestart";
+
+    // Annotations for a Machine or Node
+    /// The next scale-down takes this Machine.
+    pub const DELETE_MACHINE: &str = "cluster.k8s.io/delete-machine";
+    /// Any value but `false` makes the pool replace this Machine, the replacement first. Repair sets it too.
+    pub const REPLACE: &str = "drover/replace";
+    /// `"true"` lets a Machine that is being deleted go, and leaves its instance and Node as they are.
+    pub const ABANDON_INSTANCE: &str = "drover/abandon-instance";
+    /// Holds the Machine's deletion before the drain, until you remove it.
+    pub const PRE_DRAIN_HOOKS: [&str; 2] =
+        ["pre-drain.hook.drover/", "pre-drain.delete.hook.machine.cluster.x-k8s.io/"];
+    /// Holds the Machine's deletion after the drain, until you remove it.
+    pub const PRE_TERMINATE_HOOKS: [&str; 2] =
+        ["pre-terminate.hook.drover/", "pre-terminate.delete.hook.machine.cluster.x-k8s.io/"];
+    /// While it has a value, drover ignores the Machine.
+    pub const INITIALIZERS: &str = "machine-controller.kubermatic.io/initializers";
+    /// On a Node: it is not drained.
+    pub const SKIP_EVICTION: &str = "kubermatic.io/skip-eviction";
+
+    // Annotations that drover sets
+    /// On a Machine: no other controller has launched anything for it that drover does not know of.
+    pub const MANAGED: &str = "drover/managed";
+    /// On a Machine: its instance, if `spec.providerID` is taken by upstream's `kubermatic://` form.
+    pub const PROVIDER_ID: &str = "drover/provider-id";
+    /// On a Machine: EC2's notice that it will take the instance.
+    pub const INTERRUPTED: &str = "drover/interrupted";
+    /// On a deployment and its sets: the revision.
+    pub const REVISION: &str = "machinedeployment.clusters.k8s.io/revision";
+    /// On a set: the same, for cluster-autoscaler.
+    pub const AUTOSCALER_REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
+    /// On a set: its earlier revisions.
+    pub const REVISION_HISTORY: &str = "machinedeployment.clusters.k8s.io/revision-history";
+    /// On a set: the deployment's `replicas` when it was last sized.
+    pub const DESIRED_REPLICAS: &str = "machinedeployment.clusters.k8s.io/desired-replicas";
+    /// On a set: that number plus `maxSurge`.
+    pub const MAX_REPLICAS: &str = "machinedeployment.clusters.k8s.io/max-replicas";
+    /// On a set: the counter from which its Machines' names are derived.
+    pub const NAMES_USED: &str = "drover/names-used";
+    /// On a set: the image, subnet, security groups and cluster id that were looked up. Remove it to look again.
+    pub const PINNED: &str = "drover/pinned";
+    /// On an autoscaled deployment: what a node would be like, for scaling from zero.
+    pub const CAPACITY_PREFIX: &str = "capacity.cluster-autoscaler.kubernetes.io/";
+    /// On an autoscaled deployment: those of the above that drover set, as opposed to you.
+    pub const FILLED_CAPACITY: &str = "drover/filled-capacity";
+    /// On a Node: its Machine.
+    pub const MACHINE: &str = "cluster.k8s.io/machine";
+    /// On a Node: the labels, annotations and taints that were last applied.
+    pub const APPLIED_METADATA: &str = "drover/applied-metadata";
+    /// On an installed object: how drover last shipped it, by which an upgrade tells your edits.
+    pub const INSTALLED: &str = "drover/installed";
+    /// On a Deployment that drover has scaled to zero: its former replicas.
+    pub const STOPPED_REPLICAS: &str = "drover/stopped-replicas";
+
+    // Names that drover only reads
+    /// Annotation on a deployment: `drover migrate` stops at a custom profile.
+    pub const SYSTEM_PROFILE: &str = "k8c.io/operating-system-profile";
+    /// Annotation on a Pod: a drain leaves it.
+    pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 }
 
 pub mod label {
+    // Labels and taints that drover sets
+    /// Label on a set and its Machines: tells them from those of the deployment's other sets.
     pub const TEMPLATE_HASH: &str = "machine-template-hash";
-    /// Hands a Machine to another controller.
-    pub const CONTROLLER: &str = "machine.k8s.io/controller";
+    /// Label on a set: cluster-autoscaler finds a rollout by it, whatever its `CAPI_GROUP`.
+    pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+    /// Label on a Node: its Machine's UID.
     pub const OWNED_BY: &str = "machine-controller/owned-by";
+    /// Label on a Node: the spec's `operatingSystem`.
     pub const OPERATING_SYSTEM: &str = "v1.machine-controller.kubermatic.io/operating-system";
+    /// Label on a spot instance's Node, with the value `aws-node-termination-handler`.
     pub const SPOT: &str = "k8c.io/aws-spot";
     pub const SPOT_VALUE: &str = "aws-node-termination-handler";
-    /// On drover's Secrets: `launches` or `token`.
-    pub const SECRET_ROLE: &str = "drover/secret";
-    /// Nothing has it. A webhook that selects it is switched off.
-    pub const WEBHOOK_OFF: &str = "drover/webhook-off";
-    pub const KUBEONE_ADDON: &str = "kubeone.io/addon";
-
+    /// Label on a Node that is being drained.
     pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-    /// cluster-autoscaler finds a rollout by this and by `AUTOSCALER_REVISION`, whatever its CAPI_GROUP.
-    pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+    /// Label on drover's Secrets: `launches` or `token`.
+    pub const SECRET_ROLE: &str = "drover/secret";
+    /// A label that nothing has. `drover migrate` switches a webhook off by making it select this.
+    pub const WEBHOOK_OFF: &str = "drover/webhook-off";
 
+    // Names that drover only reads
+    /// Label on a Machine: it belongs to another controller, and drover ignores it.
+    pub const CONTROLLER: &str = "machine.k8s.io/controller";
+    /// Label on upstream's Deployments: KubeOne manages them.
+    pub const KUBEONE_ADDON: &str = "kubeone.io/addon";
+    /// Label on a Node: new workers do not copy its security groups.
     pub const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+    /// Label on a Node: a cloud provider has initialised it.
     pub const INSTANCE_TYPE: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
+    /// Label on a Node: the cluster has an external cloud provider.
     pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
 }
 
 pub mod taint {
+    // Labels and taints that drover sets
+    /// Taint (`PreferNoSchedule`) on a Node that is due to be replaced.
     pub const OUTDATED: &str = "drover/outdated";
+
+    // Names that drover only reads
+    /// Taint on a Node: it is not available yet.
     pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+    /// Taint on a cordoned Node: a drain does not evict the successor of a pod that tolerates it.
     pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 }
 
-pub mod annotation {
-    pub const PREFIX: &str = "drover/";
-
-    // Pool policy, set by admins.
-    pub const DELETE_POLICY: &str = "drover/delete-policy";
-    pub const DRAIN_TIMEOUT: &str = "drover/drain-timeout";
-    pub const PROTECT: &str = "drover/protect";
-    pub const IN_PLACE: &str = "drover/in-place";
-    pub const NODE_METADATA: &str = "drover/node-metadata";
-    pub const REPAIR_AFTER: &str = "drover/repair-after";
-    pub const MAX_AGE: &str = "drover/max-age";
-    pub const MAINTENANCE_WINDOW: &str = "drover/maintenance-window";
-    pub const ALLOW_NEWER_KUBELET: &str = "drover/allow-newer-kubelet";
-    pub const AUTOSCALER_MAX_SIZE: &str = "cluster.k8s.io/cluster-api-autoscaler-node-group-max-size";
-    pub const AUTOSCALER_MIN_SIZE: &str = "cluster.k8s.io/cluster-api-autoscaler-node-group-min-size";
-
-    // On a Machine, set by admins and other controllers.
-    pub const DELETE_MACHINE: &str = "cluster.k8s.io/delete-machine";
-    pub const INITIALIZERS: &str = "machine-controller.kubermatic.io/initializers";
-    /// Replace this Machine, the replacement first. Repair sets it too.
-    pub const REPLACE: &str = "drover/replace";
-    pub const ABANDON_INSTANCE: &str = "drover/abandon-instance";
-    pub const PRE_DRAIN_HOOKS: [&str; 2] =
-        ["pre-drain.hook.drover/", "pre-drain.delete.hook.machine.cluster.x-k8s.io/"];
-    pub const PRE_TERMINATE_HOOKS: [&str; 2] =
-        ["pre-terminate.hook.drover/", "pre-terminate.delete.hook.machine.cluster.x-k8s.io/"];
-
-    // On a Machine, set by drover.
-    /// No other controller has launched anything for this Machine that drover does not know of.
-    pub const MANAGED: &str = "drover/managed";
-    /// The instance of a Machine whose `spec.providerID` is taken by upstream's `kubermatic://` form.
-    pub const PROVIDER_ID: &str = "drover/provider-id";
-    pub const INTERRUPTED: &str = "drover/interrupted";
-
-    // On a MachineDeployment or MachineSet, set by drover.
-    pub const REVISION: &str = "machinedeployment.clusters.k8s.io/revision";
-    pub const REVISION_HISTORY: &str = "machinedeployment.clusters.k8s.io/revision-history";
-    pub const DESIRED_REPLICAS: &str = "machinedeployment.clusters.k8s.io/desired-replicas";
-    pub const MAX_REPLICAS: &str = "machinedeployment.clusters.k8s.io/max-replicas";
-    pub const AUTOSCALER_REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
-    pub const CAPACITY_PREFIX: &str = "capacity.cluster-autoscaler.kubernetes.io/";
-    /// The capacity annotations that drover set, as opposed to the admin.
-    pub const FILLED_CAPACITY: &str = "drover/filled-capacity";
-    pub const NAMES_USED: &str = "drover/names-used";
-    pub const PINNED: &str = "drover/pinned";
-
-    // On a Node.
-    pub const MACHINE: &str = "cluster.k8s.io/machine";
-    pub const SKIP_EVICTION: &str = "kubermatic.io/skip-eviction";
-    pub const APPLIED_METADATA: &str = "drover/applied-metadata";
-
-    // On the objects of the install, and on upstream's.
-    /// The object as drover last shipped it, by which an upgrade tells an admin's edits.
-    pub const INSTALLED: &str = "drover/installed";
-    /// The replicas of a Deployment that drover has scaled to zero.
-    pub const STOPPED_REPLICAS: &str = "drover/stopped-replicas";
-    pub const SYSTEM_PROFILE: &str = "k8c.io/operating-system-profile";
-
-    pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
+pub mod finalizer {
+    // Finalizers
+    /// On a Machine, until its instance is terminated.
+    pub const INSTANCE: &str = "machine-delete-finalizer";
+    /// On a Machine, until its Node is deleted.
+    pub const NODE: &str = "machine-node-delete-finalizer";
+    /// On a deployment or set, so that it stays until its Machines have gone.
+    pub const FOREGROUND: &str = "foregroundDeletion";
+    /// Upstream's, on RHEL Machines. drover removes it, as nothing else would.
+    pub const RED_HAT: &str = "kubermatic.io/red-hat-subscription";
+    /// operating-system-manager's, on deployments. `drover migrate` removes it.
+    pub const SYSTEM_MANAGER: &str = "kubermatic.io/cleanup-operating-system-configs";
 }
 
 pub mod tag {
-    pub const NAME: &str = "Name";
-    pub const MACHINE_UID: &str = "Machine-UID";
-    pub const CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
-    pub const LEGACY_CLUSTER: &str = "KubernetesCluster";
     /// Reserved: a spec cannot set a tag that starts with it.
     pub const PREFIX: &str = "drover/";
-    /// The UID of the cluster's `kube-system` namespace. Unlike a cluster id, two clusters cannot share it.
+
+    // EC2 tags
+    /// The cluster tag, with the cluster's id as `NAME`. Its value is `owned`, unless the spec gives another.
+    pub const CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
+    /// The UID of the cluster's `kube-system` namespace. drover knows its instances by it, since two clusters can
+    /// share an id.
     pub const CLUSTER_UID: &str = "drover/cluster-uid";
     /// The MachineSet or lone Machine that the launch was for.
     pub const OWNER: &str = "drover/owner";
+    /// The Machine's UID. Only on the instance, from shortly after its launch.
+    pub const MACHINE_UID: &str = "Machine-UID";
+    /// The Machine's name, likewise, unless the spec gives a `Name`.
+    pub const NAME: &str = "Name";
+    /// The older cluster tag, whose value is the id. drover reads it and does not add it.
+    pub const LEGACY_CLUSTER: &str = "KubernetesCluster";
+    /// On what `drover aws bootstrap` made: the cluster's id. `teardown` removes nothing without it.
+    pub const MADE_FOR: &str = "drover/bootstrap";
 
     /// The cluster id that a tag names, if it is a cluster tag.
     pub fn cluster_id<'a>(key: &'a str, value: &'a str) -> Option<&'a str> {

@@ -17,7 +17,7 @@ use super::{
     names::{annotation, label},
     normalise,
     object::{TextMap, typed},
-    problem::{Problems, quoted},
+    problem::{Problems, annotation_field, quoted},
     provider::ProviderSpec,
     schema,
     version::KubeVersion,
@@ -185,8 +185,7 @@ impl Template {
         labels::check_metadata(&template.labels, &template.annotations, &mut found);
         for key in [annotation::REPLACE, annotation::INTERRUPTED, annotation::PROVIDER_ID] {
             if template.annotations.contains_key(key) {
-                found
-                    .add(format!("metadata.annotations[{key}]"), "is for single Machines; remove it from the template");
+                found.add(annotation_field(key), "is for single Machines; remove it from the template");
             }
         }
         found.0.extend(template.spec.problems.below("spec").0);

@@ -6,7 +6,7 @@ use super::{
     fields::choose,
     names::annotation::{self as name, PREFIX},
     object::TextMap,
-    problem::{Problems, nearest, quoted},
+    problem::{Problems, annotation_field, nearest, quoted},
     time::parse_duration,
     window::Window,
 };
@@ -76,7 +76,7 @@ impl Policy {
         let mut policy = Self { is_autoscaled, ..Self::default() };
         for (key, text) in annotations.iter().filter(|(key, text)| key.starts_with(PREFIX) && !text.is_empty()) {
             if let Err(why) = policy.set(key, text) {
-                problems.add(format!("metadata.annotations[{key}]"), why);
+                problems.add(annotation_field(key), why);
             }
         }
         if policy.maintenance_window.is_none()

@@ -63,6 +63,11 @@ impl fmt::Display for Problems {
 
 impl std::error::Error for Problems {}
 
+/// How a problem names an annotation.
+pub fn annotation_field(name: &str) -> String {
+    format!("metadata.annotations[{name}]")
+}
+
 /// The known word that `given` is most likely a misspelling of.
 pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let given: String = given.chars().take(64).flat_map(char::to_lowercase).collect();

@@ -24,10 +24,10 @@ pub struct ProviderSpec {
 
 impl ProviderSpec {
     pub fn read(fields: &Fields) -> Self {
-        require(fields, "cloudProvider", "set it to aws");
+        fields.require("cloudProvider", "set it to aws");
         fields.choice("cloudProvider", &[("aws", ())]);
 
-        require(fields, "operatingSystem", "name the system, such as ubuntu");
+        fields.require("operatingSystem", "name the system, such as ubuntu");
         let system = fields.parsed("operatingSystem", OperatingSystem::parse);
         let system_fields = fields.object("operatingSystemSpec");
 
@@ -40,7 +40,7 @@ impl ProviderSpec {
             instance,
             system,
             system_spec: SystemSpec::read(&system_fields, system.unwrap_or(OperatingSystem::Ubuntu)),
-            ssh_public_keys: at_most(fields, "sshPublicKeys", limits::SSH_KEYS, ssh::public_key),
+            ssh_public_keys: fields.distinct_list("sshPublicKeys", limits::SSH_KEYS, ssh::public_key),
             ca_public_key: fields.parsed("caPublicKey", ssh::public_key),
             ip_family: read_network(&fields.object("network")),
             cloud_config: fields.sensitive("overwriteCloudConfig"),
@@ -62,26 +62,4 @@ fn read_network(network: &Fields) -> IpFamily {
     network.ignore(&["cidr", "gateway", "dns"]);
     network.refuse_unknown();
     family
-}
-
-pub(super) fn require(fields: &Fields, key: &'static str, cure: &str) {
-    if !fields.has(key) {
-        fields.problem(key, format!("is required; {cure}"));
-    }
-}
-
-/// A list of at most `limit` items, without repeats.
-pub(super) fn at_most(
-    fields: &Fields,
-    key: &'static str,
-    limit: usize,
-    parse: impl Fn(&str) -> Result<String, String>,
-) -> Vec<String> {
-    let mut items = fields.parsed_list(key, parse);
-    if items.len() > limit {
-        fields.problem(key, format!("has {} entries; keep at most {limit}", items.len()));
-    }
-    let mut seen = std::collections::HashSet::new();
-    items.retain(|item| seen.insert(item.clone()));
-    items
 }

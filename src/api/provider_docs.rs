@@ -1,17 +1,20 @@
-//! The provider spec's fields, for `kubectl explain`. They have no types in the schema, because keys match
-//! without regard to case and most values may be references; `provider` does the checking.
+//! The provider spec's fields, for `kubectl explain` and the reference. They have no types in the schema, because keys
+//! match without regard to case and most values may be references; `provider` does the checking.
 
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
 pub const TOP_LEVEL: &[(&str, &str)] = &[
-    ("cloudProvider", "Must be aws."),
+    ("cloudProvider", "Must be aws. Required."),
     ("cloudProviderSpec", "The EC2 instance."),
     ("operatingSystem", "ubuntu, debian, amzn2023, amzn2, rockylinux, rhel or flatcar. Required."),
     ("operatingSystemSpec", "Settings for the node's software: upgrades, proxy, registries, your own commands."),
     ("sshPublicKeys", "A list of authorized_keys lines for the image's default user."),
     ("caPublicKey", "The key of an SSH certificate authority whose users may log in."),
-    ("network", "Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4."),
+    (
+        "network",
+        "Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4. Its cidr, gateway and dns are not used.",
+    ),
     ("overwriteCloudConfig", "The cloud config file of a kubelet that uses the in-tree provider."),
 ];
 
@@ -46,7 +49,11 @@ pub const CLOUD_PROVIDER_SPEC: &[(&str, &str)] = &[
     ),
     ("tags", "Tags for the instance, its volumes, its network interface and its spot request."),
     ("isSpotInstance", "Whether to launch spot instances. Default false."),
-    ("spotInstanceConfig", "maxPrice, persistentRequest, interruptionBehavior and fallbackToOnDemand."),
+    (
+        "spotInstanceConfig",
+        "maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default false), persistentRequest \
+         (default false) and, with that, interruptionBehavior (stop, the default, or hibernate).",
+    ),
     ("spotInstanceMaxPrice", "The same as spotInstanceConfig.maxPrice."),
     ("spotInstancePersistentRequest", "The same as spotInstanceConfig.persistentRequest."),
     ("spotInstanceInterruptionBehavior", "The same as spotInstanceConfig.interruptionBehavior."),
@@ -61,6 +68,54 @@ pub const CLOUD_PROVIDER_SPEC: &[(&str, &str)] = &[
     ("assumeRoleExternalID", "The external id that the role asks for."),
 ];
 
+pub const OPERATING_SYSTEM_SPEC: &[(&str, &str)] = &[
+    ("distUpgradeOnBoot", "Whether to upgrade all packages before the join. Default false. Not on Flatcar."),
+    ("unattendedUpgrades", "Whether the system updates itself while it runs. Default false."),
+    ("preJoinCommands", "A list of bash scripts, run before any package is installed."),
+    ("postJoinCommands", "A list of bash scripts, run once the Node has registered. It may not be Ready yet."),
+    ("userdataTemplate", "A MiniJinja template whose output replaces drover's userdata."),
+    ("httpProxy", "The proxy for the setup, containerd and the kubelet. Default: --node-http-proxy."),
+    (
+        "noProxy",
+        "Hosts, domains and ranges to reach directly, separated by commas. Loopback, the metadata service, the API \
+         server, .svc and .cluster.local are always added. Default: --node-no-proxy.",
+    ),
+    ("caCertificates", "PEM certificates for the system's trust store. Default: --node-extra-ca-file."),
+    (
+        "registryMirrors",
+        "A list of `[REGISTRY=]URL`. Without REGISTRY it is docker.io; `*` means all others, from containerd 1.7. \
+         Default: --node-registry-mirrors and --node-containerd-registry-mirrors.",
+    ),
+    (
+        "insecureRegistries",
+        "A list of `HOST[:PORT]` to reach without verifying the certificate, or else by plain HTTP. \
+         Default: --node-insecure-registries.",
+    ),
+    (
+        "registryCredentials",
+        "A Docker config.json, for pods' images, mirrors and the pause image. \
+         Default: --node-registry-credentials-file.",
+    ),
+    (
+        "pauseImage",
+        "The sandbox image. containerd pulls it itself, so one in private ECR does not work. \
+         Default: --node-pause-image, else containerd's own.",
+    ),
+    ("downloadMirror", "Nodes fetch `https://HOST/PATH` from `MIRROR/HOST/PATH`. Default: --node-download-mirror."),
+    ("disableUpdateEngine", "Flatcar: no updates, even with unattendedUpgrades."),
+    ("disableAutoUpdate", "Flatcar: the same as disableUpdateEngine."),
+    ("disableLocksmithD", "Flatcar: no reboots into updates, even with unattendedUpgrades."),
+    ("provisioningUtility", "Flatcar: ignition or cloud-init. Both give Ignition, for release 3185 or later."),
+    ("rhelSubscriptionManagerUser", "RHEL: the account to register with. Pay-as-you-go images need no registration."),
+    ("rhelSubscriptionManagerPassword", "RHEL: that account's password."),
+    ("attachSubscription", "RHEL: whether to attach one of that account's subscriptions. Default false."),
+    ("rhelActivationKey", "RHEL: the activation key to register with, in place of an account."),
+    ("rhelOrganizationName", "RHEL: the organization. Required with rhelActivationKey."),
+    ("rhelUseSatelliteServer", "RHEL: whether to register with Satellite. Default false."),
+    ("rhelSatelliteServer", "RHEL: that server's host. Put its CA in caCertificates."),
+    ("rhsmOfflineToken", "RHEL: not used. drover does not unregister a terminated instance."),
+];
+
 fn properties(fields: &[(&str, &str)]) -> Map<String, Value> {
     let property =
         |about| json!({ "description": about, "nullable": true, "x-kubernetes-preserve-unknown-fields": true });
@@ -71,6 +126,7 @@ pub fn schema(_: &mut SchemaGenerator) -> Schema {
     let mut top_level = Value::Object(properties(TOP_LEVEL));
     top_level["cloudProviderSpec"]["type"] = "object".into();
     top_level["cloudProviderSpec"]["properties"] = properties(CLOUD_PROVIDER_SPEC).into();
+    top_level["operatingSystemSpec"]["properties"] = properties(OPERATING_SYSTEM_SPEC).into();
     json_schema!({
         "type": "object",
         "nullable": true,

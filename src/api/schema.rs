@@ -122,7 +122,7 @@ pub struct Template {
 #[serde(default)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct Metadata {
-    /// In a Machine's spec, the instance's Name tag. Default: the Machine's name.
+    /// In a Machine's spec, the instance's Name tag, by default the Machine's name. Elsewhere not used.
     pub name: Option<String>,
     /// The labels.
     pub labels: Option<TextMap>,

@@ -124,11 +124,6 @@ fn commands(fields: &Fields, key: &'static str) -> Vec<Sensitive> {
     commands.into_iter().map(Sensitive::new).collect()
 }
 
-/// Like [`Fields::parsed`], for a secret: the message never shows the value.
-fn parsed_secret<T>(fields: &Fields, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-    parse(&fields.text(key)?).map_err(|why| fields.problem(key, why)).ok()
-}
-
 impl Subscription {
     fn read(fields: &Fields) -> Option<Self> {
         let use_satellite = fields.flag("rhelUseSatelliteServer").unwrap_or(false);
@@ -158,7 +153,7 @@ impl Subscription {
             text if text.contains(char::is_control) => Err("must be one line of text".to_owned()),
             text => Ok(text.to_owned()),
         };
-        let secret = |key| parsed_secret(fields, key, line).map(Sensitive::new);
+        let secret = |key| fields.parsed_secret(key, line).map(Sensitive::new);
         let auto_attach = fields.flag("attachSubscription").unwrap_or(false);
         let account = secret("rhelSubscriptionManagerUser").zip(secret("rhelSubscriptionManagerPassword"));
         let organization = fields.parsed("rhelOrganizationName", line);

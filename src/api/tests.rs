@@ -7,12 +7,14 @@ use serde_json::{Value, json};
 use super::{
     config_var::Sensitive,
     deployment::{Bounds, MachineDeployment},
+    fields::Reading,
     limits,
     machine::{Machine, instance_id_in},
-    names::label,
+    names::{KUBELET_CONFIG_PREFIX, label},
     node_spec::NodeSpec,
     object::Object,
     policy::DrainTimeout,
+    provider::ProviderSpec,
     provider_docs,
 };
 
@@ -132,16 +134,46 @@ fn a_referenced_value_is_checked_and_never_quoted() {
 }
 
 #[test]
-fn every_documented_field_is_read() {
-    let nulls = |fields: &[(&str, &str)]| {
-        Value::Object(fields.iter().map(|(name, _)| ((*name).to_owned(), Value::Null)).collect())
-    };
-    let provider = overlaid(
-        nulls(provider_docs::TOP_LEVEL),
-        json!({"cloudProviderSpec": nulls(provider_docs::CLOUD_PROVIDER_SPEC)}),
-    );
-    let all = overlaid(json!({"providerSpec": {"value": provider}}), machine_spec(json!({})));
-    assert_eq!(NodeSpec::read(all, "pools").problems.to_string(), "");
+fn the_fields_that_are_read_are_those_that_are_documented() {
+    let value = json!({"cloudProviderSpec": {"extraVolumes": [{}]}});
+    let reading = Reading::new("pools", None);
+    ProviderSpec::read(&reading.object("", Some(&value)));
+    let mut accepted = reading.accepted.take();
+    for (parent, fields) in [
+        ("", provider_docs::TOP_LEVEL),
+        ("cloudProviderSpec.", provider_docs::CLOUD_PROVIDER_SPEC),
+        ("operatingSystemSpec.", provider_docs::OPERATING_SYSTEM_SPEC),
+    ] {
+        for (name, about) in fields {
+            let path = format!("{parent}{name}");
+            assert!(accepted.remove(&path), "{path} is documented and not read");
+            // The keys of a small map are told of in its own description.
+            let inner_keys = about.split(|c: char| !c.is_ascii_alphanumeric()).filter(|_| !name.ends_with("Spec"));
+            for key in inner_keys {
+                accepted.retain(|known| known.replace("[0]", "") != format!("{path}.{key}"));
+            }
+        }
+    }
+    assert!(accepted.is_empty(), "describe these in provider_docs.rs: {accepted:?}");
+}
+
+#[test]
+fn a_pasted_private_key_is_never_quoted() {
+    let keys = json!({"providerSpec": {"value": {"sshPublicKeys": ["-----BEGIN PRIVATE KEY-----\nhunter2"]}}});
+    let problems = NodeSpec::read(overlaid(machine_spec(json!({})), keys), "pools").problems.to_string();
+    assert!(problems.contains("sshPublicKeys[0]: is a private key") && !problems.contains("hunter2"), "{problems}");
+}
+
+#[test]
+fn a_bad_kubelet_annotation_is_named_where_it_stands() {
+    let name = format!("{KUBELET_CONFIG_PREFIX}MaxPods");
+    let annotated = json!({"metadata": {"annotations": {&name: "many"}}});
+    for (patch, parent) in [(annotated.clone(), ""), (json!({"spec": {"template": annotated}}), "spec.template.")] {
+        let pool: MachineDeployment = decode(&deployment(patch));
+        let fields: Vec<_> = pool.spec.problems.0.iter().map(|problem| problem.field.clone()).collect();
+        assert_eq!(fields, [format!("{parent}metadata.annotations[{name}]")]);
+        assert_eq!(pool.spec.has_valid_template, parent.is_empty());
+    }
 }
 
 #[test]

@@ -67,7 +67,7 @@ pub fn read_extra(fields: &Fields, root: &Ebs) -> Vec<ExtraVolume> {
     }
     let mut volumes: Vec<ExtraVolume> = Vec::new();
     for entry in entries {
-        super::provider::require(&entry, "deviceName", "name one, such as /dev/sdf");
+        entry.require("deviceName", "name one, such as /dev/sdf");
         let device = entry.parsed("deviceName", any_text).unwrap_or_default();
         if !device.is_empty() && volumes.iter().any(|volume| volume.device == device) {
             entry.problem("deviceName", "is used by an earlier volume; give each its own");

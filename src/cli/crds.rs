@@ -21,7 +21,6 @@ pub fn execute() -> anyhow::Result<()> {
 mod tests {
     #[test]
     fn the_shipped_crds_are_current() {
-        let is_current = super::yaml().unwrap() == include_str!("../../manifests/crds.yaml");
-        assert!(is_current, "run: cargo run -- crds > manifests/crds.yaml");
+        crate::cli::generated::keep_current("manifests/crds.yaml", &super::yaml().unwrap());
     }
 }

@@ -5,6 +5,8 @@ mod completions;
 mod console;
 mod crds;
 mod doctor;
+#[cfg(test)]
+mod generated;
 mod install;
 mod manifest;
 mod migrate;
@@ -14,6 +16,8 @@ mod output;
 mod plan;
 mod pool;
 mod progress;
+#[cfg(test)]
+mod reference;
 mod render;
 mod rollout;
 mod run;

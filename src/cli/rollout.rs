@@ -31,8 +31,6 @@ use crate::{
 };
 
 /// Upstream's documentation has admins change this annotation of the template to replace every node.
-const RESTART_ANNOTATION: &str = "forceRestart";
-
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -101,7 +99,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Action::Pause(_) => set_paused(&pool, true).await,
             Action::Resume(_) => set_paused(&pool, false).await,
             Action::Restart(_) => {
-                let path = ["spec", "template", "metadata", "annotations", RESTART_ANNOTATION];
+                let path = ["spec", "template", "metadata", "annotations", annotation::FORCE_RESTART];
                 let time = jiff::Timestamp::now().to_string();
                 change_template(&pool, &pool.read().await?, &path, time.into(), "restarted").await
             }

@@ -44,7 +44,7 @@ pub struct Run {
     /// Act only while holding the Lease machine-controller
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "true", default_missing_value = "true", value_parser = boolean)]
     enable_leader_election: bool,
-    /// The Lease's namespace
+    /// The Lease's namespace; the shipped RBAC covers only kube-system
     #[arg(long, value_name = "NAME", default_value = "kube-system")]
     leader_election_namespace: String,
     /// The form of log lines
@@ -64,7 +64,7 @@ pub struct Run {
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     skip_eviction_after: Option<Duration>,
     /// The URL of an SQS queue that receives EC2's spot warnings and scheduled maintenance
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", value_parser = queue_url)]
     interruption_queue: Option<String>,
     /// Terminate this cluster's instances that have neither a Machine nor a Node
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = boolean)]
@@ -111,6 +111,13 @@ pub fn cluster_id(text: &str) -> Result<String, String> {
     } else {
         Err("give the <id> of kubernetes.io/cluster/<id>: up to 106 letters, digits and -_.:@+=".to_owned())
     }
+}
+
+fn queue_url(text: &str) -> Result<String, String> {
+    let is_url = text.parse::<::http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("https" | "http")));
+    is_url.then(|| text.to_owned()).ok_or_else(|| {
+        "give the queue's URL, not its ARN or name: https://sqs.REGION.amazonaws.com/ACCOUNT/NAME".to_owned()
+    })
 }
 
 /// Refuses flags with which `drover run` would not start. Files are left to the Pod, where they are.
@@ -243,6 +250,8 @@ mod tests {
         let check = |flag: &str| check_flags(&[flag.to_owned()]).map_err(|error| error.to_string());
         assert_eq!(check("--node-extra-ca-file=/only/in/the/pod"), Ok(()));
         assert!(check("--launch-batch=5").unwrap_err().contains("--launch-batch"));
+        assert_eq!(check("--interruption-queue=https://sqs.eu-central-1.amazonaws.com/1/drover"), Ok(()));
+        assert!(check("--interruption-queue=arn:aws:sqs:eu-central-1:1:drover").unwrap_err().contains("not its ARN"));
         assert!(check("--node-pause-image=a b").unwrap_err().contains("--node-pause-image"));
     }
 }

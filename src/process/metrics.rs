@@ -33,7 +33,7 @@ pub struct Metrics {
     pub open_launches: Gauge,
     pub orphans: Gauge,
     pub upstream: Upstream,
-    registry: Registry,
+    catalogue: Catalogue,
 }
 
 /// machine-controller's metrics, so that alerts written for it keep working.
@@ -49,9 +49,26 @@ pub struct Upstream {
     pub replicas: [Family<Labels, Gauge>; 4],
 }
 
-fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-    registry.register(name, help, metric.clone());
-    metric
+#[derive(Default)]
+struct Catalogue {
+    registry: Registry,
+    /// Name, type and help. The registry itself shows no family until that has a value.
+    #[cfg(test)]
+    entries: Vec<[String; 3]>,
+}
+
+impl Catalogue {
+    /// The help names the labels. A counter's name gets `_total`.
+    fn add<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
+        #[cfg(test)]
+        self.entries.push([name, metric.metric_type().as_str(), help].map(str::to_owned));
+        self.registry.register(name, help, metric.clone());
+        metric
+    }
+
+    fn plain<M: Metric + Clone + Default>(&mut self, name: &str, help: &str) -> M {
+        self.add(name, help, M::default())
+    }
 }
 
 fn long_times() -> Histogram {
@@ -59,63 +76,80 @@ fn long_times() -> Histogram {
 }
 
 impl Upstream {
-    fn register(registry: &mut Registry, leader: &Gauge, join_seconds: &Histogram) -> Self {
-        let replicas = ["replicas", "available_replicas", "ready_replicas", "updated_replicas"]
-            .map(|count| add(registry, &format!("machine_deployment_{count}"), "From the status", Family::default()));
-        let r = registry.sub_registry_with_prefix("machine_controller");
-        add(r, "workers", "The same as drover_leader", leader.clone());
-        add(r, "provisioning_time_seconds", "The same as drover_machine_join_seconds", join_seconds.clone());
+    fn register(all: &mut Catalogue, leader: &Gauge, join_seconds: &Histogram) -> Self {
+        all.add("machine_controller_workers", "The same as drover_leader", leader.clone());
+        all.add(
+            "machine_controller_provisioning_time_seconds",
+            "The same as drover_machine_join_seconds",
+            join_seconds.clone(),
+        );
         Self {
-            errors: add(r, "errors", "Failed reconciles and AWS calls", Counter::default()),
-            leave_seconds: add(r, "deprovisioning_time_seconds", "Time to delete a Machine", long_times()),
-            machines_total: add(r, "machines_total", "Machines", Gauge::default()),
-            machines: add(r, "machines", "Machines by what they run and where", Family::default()),
-            created: add(r, "machine_created", "When a Machine was created", Family::default()),
-            deleted: add(r, "machine_deleted", "When a Machine's deletion began", Family::default()),
-            instances: add(r, "aws_instances_for_machine", "1 if a Machine has an instance", Family::default()),
-            replicas,
+            leave_seconds: all.add(
+                "machine_controller_deprovisioning_time_seconds",
+                "Time to delete a Machine",
+                long_times(),
+            ),
+            errors: all.plain("machine_controller_errors", "Failed reconciles and AWS calls"),
+            machines_total: all.plain("machine_controller_machines_total", "All Machines"),
+            machines: all.plain(
+                "machine_controller_machines",
+                "Machines, by kubelet_version, provider, os, size, region, az and ami",
+            ),
+            created: all.plain("machine_controller_machine_created", "When a Machine was created, by machine"),
+            deleted: all.plain("machine_controller_machine_deleted", "When a Machine's deletion began, by machine"),
+            instances: all
+                .plain("machine_controller_aws_instances_for_machine", "1 if a Machine has an instance, by machine"),
+            replicas: ["replicas", "available_replicas", "ready_replicas", "updated_replicas"].map(|count| {
+                all.plain(&format!("machine_deployment_{count}"), "From the status, by namespace and name")
+            }),
         }
     }
 }
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
-    let mut registry = Registry::default();
-    let (leader, long) = (Gauge::default(), long_times());
-    let upstream = Upstream::register(&mut registry, &leader, &long);
-    let r = registry.sub_registry_with_prefix("drover");
-    let short: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 9));
+    let mut all = Catalogue::default();
+    let leader = all.plain("drover_leader", "1 in the process that acts. Only that one reports on the fleet");
+    let join_seconds =
+        all.add("drover_machine_join_seconds", "Time from a Machine's creation to its Node", long_times());
+    let short_times: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 9));
     Metrics {
-        leader: add(r, "leader", "1 while this process is the one that acts", leader),
-        reconciles: add(r, "reconciles", "Reconciles by controller and result", Family::default()),
-        reconcile_seconds: add(
-            r,
-            "reconcile_duration_seconds",
-            "Time per reconcile",
-            Family::new_with_constructor(short),
+        machines: all.plain("drover_machines", "Machines, by phase"),
+        deployment_replicas: all.plain(
+            "drover_deployment_replicas",
+            "A deployment's Machines, by namespace, name and state (desired, current, updated, ready or available)",
         ),
-        aws_calls: add(r, "aws_calls", "AWS calls by action and result", Family::default()),
-        api_writes: add(r, "api_writes", "Writes to the API server by kind and method", Family::default()),
-        certificates: add(r, "certificate_requests", "Certificate requests by verdict", Family::default()),
-        join_seconds: add(r, "machine_join_seconds", "Time from a Machine's creation to its Node", long),
-        machines: add(r, "machines", "Machines by phase", Family::default()),
-        deployment_replicas: add(
-            r,
-            "deployment_replicas",
-            "A MachineDeployment's Machines by state",
-            Family::default(),
+        deployment_stuck: all.plain(
+            "drover_deployment_stuck",
+            "1 while a deployment's Progressing condition is False, by namespace, name and reason",
         ),
-        deployment_stuck: add(r, "deployment_stuck", "1 while a MachineDeployment needs an admin", Family::default()),
-        open_launches: add(r, "open_launches", "Launches whose outcome is not yet settled", Gauge::default()),
-        orphans: add(r, "orphaned_instances", "This cluster's instances that no Machine claims", Gauge::default()),
-        upstream,
-        registry,
+        open_launches: all.plain("drover_open_launches", "Launches whose outcome is not yet settled"),
+        orphans: all.plain("drover_orphaned_instances", "This cluster's instances that no Machine claims"),
+        aws_calls: all
+            .plain("drover_aws_calls", "AWS calls, by action and result (success, refused, throttled or unanswered)"),
+        api_writes: all.plain("drover_api_writes", "Writes to the API server, by kind and method"),
+        certificates: all.plain("drover_certificate_requests", "Certificate requests, by verdict (approved or denied)"),
+        reconciles: all.plain("drover_reconciles", "Reconciles, by controller and result (success, conflict or error)"),
+        reconcile_seconds: all.add(
+            "drover_reconcile_duration_seconds",
+            "Time per reconcile, by controller",
+            Family::new_with_constructor(short_times),
+        ),
+        upstream: Upstream::register(&mut all, &leader, &join_seconds),
+        leader,
+        join_seconds,
+        catalogue: all,
     }
 });
 
 impl Metrics {
     pub fn render(&self) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
-        encode(&mut text, &self.registry)?;
+        encode(&mut text, &self.catalogue.registry)?;
         Ok(text)
+    }
+
+    #[cfg(test)]
+    pub fn entries(&self) -> &[[String; 3]] {
+        &self.catalogue.entries
     }
 }

@@ -6,10 +6,9 @@ use serde_json::{Value, json};
 use super::{Boot, VERSION_FIELD, files::File, templates, versions};
 use crate::api::{
     host::{CloudProvider, IpFamily, Taint},
-    kubelet_settings::annotation,
     labels,
     names::KUBELET_CONFIG_PREFIX,
-    problem::{Problem, Problems},
+    problem::{Problem, Problems, annotation_field},
     system::{NodeEnvironment, OperatingSystem},
 };
 
@@ -58,7 +57,7 @@ fn check(boot: &Boot) -> Result<(), Problem> {
     }
     if boot.kubelet_settings.image_maximum_gc_age.is_some() && kubelet.minor < versions::IMAGE_MAXIMUM_GC_AGE {
         return Err(Problem::new(
-            annotation(&format!("{KUBELET_CONFIG_PREFIX}ImageMaximumGCAge")),
+            annotation_field(&format!("{KUBELET_CONFIG_PREFIX}ImageMaximumGCAge")),
             format!("needs kubelet 1.{} or later; remove it for {kubelet}", versions::IMAGE_MAXIMUM_GC_AGE),
         ));
     }
@@ -110,7 +109,7 @@ pub fn flags(boot: &Boot, environment: &NodeEnvironment) -> Vec<String> {
         }
     }
 
-    let labels = boot.labels.iter().filter(|(key, value)| is_label(key, value) && kubelet_may_set(key));
+    let labels = boot.labels.iter().filter(|(key, value)| labels::is_label(key, value) && kubelet_may_set(key));
     let labels: Vec<_> = labels.map(|(key, value)| format!("{key}={value}")).collect();
     if !labels.is_empty() {
         flag("node-labels", &labels.join(","));
@@ -203,12 +202,6 @@ fn overlay(base: &mut Value, settings: Value) {
         }
         value => *base = value,
     }
-}
-
-fn is_label(key: &str, value: &str) -> bool {
-    let mut problems = Problems::default();
-    labels::check_metadata(&[(key.to_owned(), value.to_owned())].into(), &[].into(), &mut problems);
-    problems.0.is_empty()
 }
 
 /// Any other label stops the kubelet or its registration, so the controller sets it after the join.

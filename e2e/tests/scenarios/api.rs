@@ -26,6 +26,7 @@ async fn kubectl_explains_the_fields(lab: &Lab) -> Result<()> {
     for field in [
         "md.spec.strategy.rollingUpdate.maxSurge",
         "md.spec.template.spec.providerSpec.value.cloudProviderSpec",
+        "md.spec.template.spec.providerSpec.value.operatingSystemSpec.httpProxy",
         "ms.spec.deletePolicy",
         "ma.status.phase",
     ] {

@@ -6,10 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use http::Uri;
 use x509_parser::pem::Pem;
 
-use super::{
-    parsed_secret,
-    registry::{self, RegistryLogin, RegistryMirror},
-};
+use super::registry::{self, RegistryLogin, RegistryMirror};
 use crate::api::{config_var::Sensitive, fields::Fields};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,14 +28,14 @@ impl NodeEnvironment {
             RegistryMirror::parse(&text).map_err(|why| fields.problem(&format!("registryMirrors[{index}]"), why)).ok()
         });
         Self {
-            http_proxy: parsed_secret(fields, "httpProxy", proxy_url),
+            http_proxy: fields.parsed_secret("httpProxy", proxy_url),
             no_proxy: fields.parsed("noProxy", no_proxy).unwrap_or_default(),
-            ca_certificates: parsed_secret(fields, "caCertificates", certificates).unwrap_or_default(),
+            ca_certificates: fields.parsed_secret("caCertificates", certificates).unwrap_or_default(),
             registry_mirrors: mirrors.collect(),
             insecure_registries: fields.parsed_list("insecureRegistries", registry::host),
-            registry_credentials: parsed_secret(fields, "registryCredentials", registry::logins).unwrap_or_default(),
+            registry_credentials: fields.parsed_secret("registryCredentials", registry::logins).unwrap_or_default(),
             pause_image: fields.parsed("pauseImage", registry::image),
-            download_mirror: parsed_secret(fields, "downloadMirror", mirror_url),
+            download_mirror: fields.parsed_secret("downloadMirror", mirror_url),
         }
     }
 

@@ -70,9 +70,8 @@ mod tests {
     #[test]
     fn the_shipped_policy_is_current() {
         let policy = controller_policy(&Needs { cluster_id: "CLUSTER_ID".to_owned(), ..Needs::default() });
-        let is_current =
-            serde_json::to_string_pretty(&policy).unwrap() + "\n" == include_str!("../../../manifests/iam-policy.json");
-        assert!(is_current, "run: cargo run -- aws policy --cluster-id CLUSTER_ID > manifests/iam-policy.json");
+        let text = serde_json::to_string_pretty(&policy).unwrap() + "\n";
+        crate::cli::generated::keep_current("manifests/iam-policy.json", &text);
     }
 
     #[test]

@@ -11,10 +11,8 @@ use std::collections::BTreeSet;
 use ipnet::{IpNet, Ipv4Net};
 use sha2::{Digest, Sha256};
 
+pub use crate::api::names::tag::MADE_FOR;
 use crate::api::{names::tag, object::TextMap};
-
-/// On everything that bootstrap makes, with the cluster id for a value. Teardown removes nothing without it.
-pub const MADE_FOR: &str = "drover/bootstrap";
 
 pub struct Names {
     pub cluster_id: String,

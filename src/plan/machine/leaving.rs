@@ -189,7 +189,7 @@ impl Pass<'_> {
         self.machine
             .meta
             .finalizers
-            .retain(|name| ![finalizer::INSTANCE, finalizer::NODE, finalizer::SUBSCRIPTION].contains(&name.as_str()));
+            .retain(|name| ![finalizer::INSTANCE, finalizer::NODE, finalizer::RED_HAT].contains(&name.as_str()));
         // Only seen if somebody else's finalizer keeps the Machine.
         self.set(condition::TERMINATED, true, Cause::new("Released", ""));
     }
