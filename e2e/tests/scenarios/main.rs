@@ -12,6 +12,7 @@ mod common;
 mod demo;
 mod doctor;
 mod drain;
+mod examples;
 mod faults;
 mod healing;
 mod iam_policy;
