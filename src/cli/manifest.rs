@@ -11,7 +11,10 @@ use anyhow::{Context, anyhow, bail};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, value::RawValue};
 
-use super::outline::Outline;
+use super::{
+    outline::Outline,
+    syntax::{documents, text},
+};
 use crate::api::{
     config_var::{Reference, Sensitive, SourceKind},
     names,
@@ -47,6 +50,11 @@ pub fn files(given: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// What messages call a file.
+pub fn source_name(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() }
+}
+
 pub fn is_kind<K: Object>(object: &Value) -> bool {
     object["kind"] == K::KIND.name && object["apiVersion"] == K::KIND.api_version
 }
@@ -61,12 +69,12 @@ pub fn decode<K: Object>(object: &Value) -> Result<K, Problem> {
 impl Manifest {
     /// `-` is standard input.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let (source, bytes) = if path == Path::new("-") {
-            let mut bytes = Vec::new();
-            ("standard input".to_owned(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
-        } else {
-            (path.display().to_string(), fs::read(path))
-        };
+        if path.starts_with("https:") || path.starts_with("http:") {
+            bail!("-f takes no URL; download the file, or pipe it to -f -");
+        }
+        let (source, mut piped) = (source_name(path), Vec::new());
+        let bytes =
+            if path == Path::new("-") { io::stdin().read_to_end(&mut piped).map(|_| piped) } else { fs::read(path) };
         let bytes = bytes.with_context(|| format!("cannot read {source}"))?;
         Self::parse(source, &bytes)
     }
@@ -154,43 +162,8 @@ impl Manifest {
     }
 }
 
-fn namespace(object: &Value) -> &str {
+pub fn namespace(object: &Value) -> &str {
     object["metadata"]["namespace"].as_str().filter(|name| !name.is_empty()).unwrap_or("default")
-}
-
-/// UTF-8, or the UTF-16 that Windows PowerShell writes for `kubectl get -o yaml > file`.
-fn text(bytes: &[u8]) -> anyhow::Result<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| anyhow!("is not valid UTF-16; save it as UTF-8"))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).map(str::to_owned).map_err(|error| {
-            let line = rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-            anyhow!("line {line} is not UTF-8; save the file as UTF-8")
-        }),
-    }
-}
-
-fn documents(text: &str) -> anyhow::Result<Vec<Value>> {
-    // Objects one after another, as `jq` prints them, are JSON but not YAML.
-    if let Ok(documents) = serde_json::Deserializer::from_str(text).into_iter().collect() {
-        return Ok(documents);
-    }
-    // A snippet could show a Secret. The budget would refuse a large cluster's list of Machines;
-    // aliases have limits of their own.
-    let budget = serde_saphyr::budget! { max_nodes: 50_000_000, max_events: 100_000_000, max_documents: 100_000 };
-    let options = serde_saphyr::options! { with_snippet: false, budget: budget };
-    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        // Text copied from a web page has these, and no editor shows them.
-        let hint = match text.lines().position(|line| line.contains('\u{a0}')) {
-            Some(index) => format!("; line {} has a no-break space, so retype its spaces", index + 1),
-            None => String::new(),
-        };
-        anyhow!("is not valid YAML or JSON: {error}{hint}")
-    })
 }
 
 fn collect(mut document: Value, objects: &mut Vec<Value>) -> anyhow::Result<()> {
@@ -200,7 +173,7 @@ fn collect(mut document: Value, objects: &mut Vec<Value>) -> anyhow::Result<()> 
         Value::Null => {}
         Value::Array(items) => items.into_iter().try_for_each(|item| collect(item, objects))?,
         _ if kind.is_empty() || !api_version.is_string() => {
-            bail!("is not a Kubernetes object; give it apiVersion and kind")
+            bail!("it is not a Kubernetes object; give it apiVersion and kind")
         }
         _ => match kind.strip_suffix("List").zip(document.get_mut("items").and_then(Value::as_array_mut)) {
             Some((item_kind, items)) => {
@@ -252,9 +225,17 @@ mod tests {
     fn a_bad_file_gets_its_place_named_and_is_not_quoted() {
         for (bytes, place) in [
             (&b"a: b\npassword: [hunter2\n"[..], "line "),
-            (b"a: b\nc: \xe9\n", "line 2 is not UTF-8"),
-            (b"a: b\nc:\xc2\xa0d\ne: f\n", "line 2 has a no-break space"),
-            (b"hunter2\n", "document 1: is not a Kubernetes object"),
+            (b"a: b\nc: \xe9\n", "line 2: it is not UTF-8"),
+            (b"a: b\nc:\xc2\xa0d\ne: f\n", "line 2: it has a no-break space"),
+            (b"```yaml\na: b\n```\n", "line 1: it is a Markdown fence"),
+            (b"a:\n\tb: hunter2\n", "line 2: it is indented with a tab"),
+            (b"a: b\nc: {{ .Values.c }}\n", "line 2: it has a template"),
+            (b"// a note\n{\n  \"a\": \"b\"\n}\n", "line 1: neither YAML nor JSON"),
+            (
+                b"a: b\na: hunter2\n",
+                "line 2: it is not valid YAML or JSON (duplicate mapping key `a` is not allowed here); remove one",
+            ),
+            (b"hunter2\n", "document 1: it is not a Kubernetes object"),
         ] {
             let error = machines(bytes).unwrap_err();
             assert!(error.contains(place) && !error.contains("hunter2"), "{error}");

@@ -23,11 +23,11 @@ mod rollout;
 mod run;
 mod status;
 mod subject;
+mod syntax;
 mod target;
 mod uninstall;
-mod upstream_flags;
-
 mod upgrade;
+mod upstream_flags;
 mod validate;
 
 use std::{ffi::OsString, path::Path};

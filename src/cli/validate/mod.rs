@@ -5,7 +5,7 @@ mod schema;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use serde::Serialize;
 
@@ -13,8 +13,13 @@ use super::{
     manifest::{self, Manifest},
     output::{BAD, BOLD, DOUBTFUL, Format, GOOD, PLAIN, paint, succeed_if},
     subject,
+    syntax::Misprint,
 };
-use crate::{api::version::KubeVersion, plan::counted, process::error_chain};
+use crate::{
+    api::{problem::Problem, version::KubeVersion},
+    plan::counted,
+    process::error_chain,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +47,7 @@ pub enum Severity {
     Warning,
 }
 
-/// What concerns a whole file has no line, object or field.
+/// What concerns a whole file has no object or field.
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub severity: Severity,
@@ -68,12 +73,17 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                 report.check(&manifest, args.kubernetes_version.as_ref());
                 unrelated.push((manifest.lacks(subject::KINDS), manifest.source));
             }
-            Err(error) => report.refuse_file(path.display().to_string(), error_chain(error.as_ref())),
+            Err(error) => match error.downcast_ref() {
+                Some(Misprint { line, message }) => {
+                    report.refuse_file(manifest::source_name(&path), Some(*line), message.clone())
+                }
+                None => report.refuse_file(manifest::source_name(&path), None, error_chain(error.as_ref())),
+            },
         }
     }
     // Passing would hide a wrong path or apiVersion.
     if report.objects == 0 && report.findings.is_empty() {
-        unrelated.into_iter().for_each(|(message, file)| report.refuse_file(file, message));
+        unrelated.into_iter().for_each(|(message, file)| report.refuse_file(file, None, message));
     }
     let failures = if args.strict { report.findings.len() } else { report.count(Severity::Error) };
     args.format.print(&report, || {
@@ -90,10 +100,15 @@ impl Report {
     pub fn check(&mut self, manifest: &Manifest, server: Option<&KubeVersion>) {
         let outlines = manifest.outlines();
         let first = self.findings.len();
+        let mut seen = BTreeSet::new();
         for (index, object) in manifest.objects.iter().enumerate() {
-            let Some(problems) = rules::check(object, manifest, server) else { continue };
+            let Some(mut problems) = rules::check(object, manifest, server) else { continue };
             self.objects += 1;
             let title = [&object["kind"], &object["metadata"]["name"]].map(|part| part.as_str().unwrap_or_default());
+            if !title[1].is_empty() && !seen.insert((title, manifest::namespace(object))) {
+                let message = "an earlier object in this file has it too, and would be overwritten; rename one";
+                problems.push((Severity::Warning, Problem::new("metadata.name", message)));
+            }
             self.findings.extend(problems.into_iter().map(|(severity, problem)| Finding {
                 severity,
                 file: manifest.source.clone(),
@@ -106,8 +121,8 @@ impl Report {
         self.findings[first..].sort_by_key(|finding| finding.line);
     }
 
-    fn refuse_file(&mut self, file: String, message: String) {
-        self.findings.push(Finding { severity: Severity::Error, file, line: None, object: None, field: None, message });
+    fn refuse_file(&mut self, file: String, line: Option<usize>, message: String) {
+        self.findings.push(Finding { severity: Severity::Error, file, line, object: None, field: None, message });
     }
 
     pub fn count(&self, severity: Severity) -> usize {
@@ -122,10 +137,15 @@ impl Report {
                 Severity::Warning => paint(DOUBTFUL, "warning:"),
             };
             let message = paint(PLAIN, &finding.message);
-            let Some(field) = &finding.field else { return vec![format!("{severity} {message}")] };
             let line = finding.line.map(|line| format!("{line}:")).unwrap_or_default();
             let place = paint(BOLD, format!("{}:{line}", finding.file));
-            vec![format!("{place} {severity} {}", paint(PLAIN, field)), format!("    {message}")]
+            match (&finding.field, finding.line) {
+                (Some(field), _) => {
+                    vec![format!("{place} {severity} {}", paint(PLAIN, field)), format!("    {message}")]
+                }
+                (None, Some(_)) => vec![format!("{place} {severity} {message}")],
+                (None, None) => vec![format!("{severity} {message}")],
+            }
         };
         self.findings.iter().flat_map(describe).collect()
     }

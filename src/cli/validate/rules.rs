@@ -31,7 +31,10 @@ struct Verdict {
 
 /// `None` for an object of another API group.
 pub fn check(object: &Value, manifest: &Manifest, server: Option<&KubeVersion>) -> Option<Vec<(Severity, Problem)>> {
-    object["apiVersion"].as_str()?.split('/').next().filter(|group| *group == names::GROUP)?;
+    let group = object["apiVersion"].as_str()?.split('/').next()?;
+    if group != names::GROUP && !is_mistyped(group, object) {
+        return None;
+    }
     let mut verdict = Verdict::default();
     let mut object = object.clone();
     if object["apiVersion"] != names::API_VERSION {
@@ -55,16 +58,26 @@ pub fn check(object: &Value, manifest: &Manifest, server: Option<&KubeVersion>) 
     Some(errors.chain(verdict.warnings.0.into_iter().map(|problem| (Severity::Warning, problem))).collect())
 }
 
+/// Skipping one of drover's objects for a slip in its apiVersion would pass the file unchecked.
+fn is_mistyped(group: &str, object: &Value) -> bool {
+    let is_slip = !group.contains('.') || strsim::damerau_levenshtein(group, names::GROUP) == 1;
+    is_slip && schema::kinds().any(|kind| object["kind"] == kind)
+}
+
 impl Verdict {
     fn check_names(&mut self, metadata: &Value) {
         let text = |key: &str| metadata[key].as_str().filter(|text| !text.is_empty());
         if text("name").or(text("generateName")).is_none() {
             self.errors.add("metadata.name", "is required; add it");
         }
-        for key in ["name", "namespace"] {
-            if let Some(Err(why)) = text(key).map(object_name) {
-                self.errors.add(format!("metadata.{key}"), format!("is not valid; {why}"));
-            }
+        let is_part = |part: &str| object_name(part).is_ok() && !part.ends_with('-');
+        if text("name").is_some_and(|name| name.len() > 253 || !name.split('.').all(is_part)) {
+            let rule = "use up to 253 lower-case letters, digits, - and ., with a letter or digit at either end";
+            self.errors.add("metadata.name", format!("is not valid; {rule}"));
+        }
+        if text("namespace").is_some_and(|name| name.len() > 63 || name.contains('.') || !is_part(name)) {
+            let rule = "use up to 63 lower-case letters, digits and -, with a letter or digit at either end";
+            self.errors.add("metadata.namespace", format!("is not valid; {rule}"));
         }
     }
 

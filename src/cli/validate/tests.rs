@@ -117,11 +117,28 @@ fn what_the_controller_would_hold_back_is_an_error() {
         ("v1alpha1", "v1", "is not served"),
         ("kind: MachineDeployment", "kind: Machinedeployment", "is not served"),
         ("name: workers", "name: Workers", "lower-case"),
+        ("name: workers", "name: workers-", "at either end"),
+        ("kube-system", "kube.system", "up to 63"),
+        ("cluster.k8s.io/", "cluster.k8s.oi/", "is not served"),
+        ("cluster.k8s.io/", "", "is not served"),
         ("pool: workers", "pool: other", "does not match"),
     ] {
         let found = findings(&edited(&[(old, new)]), None);
         assert!(found.len() == 1 && found[0].starts_with("Error") && found[0].contains(complaint), "{found:?}");
     }
+}
+
+#[test]
+fn whole_numbers_may_have_a_decimal_point() {
+    assert_starts(&findings(&edited(&[("replicas: 5", "replicas: 5.0"), ("Size: 50", "Size: 50.0")]), None), &[]);
+    assert_starts(&findings(&edited(&[("replicas: 5", "replicas: 5.5")]), None), &["Error | replicas: 5.5"]);
+}
+
+#[test]
+fn a_copied_pool_needs_a_name_or_namespace_of_its_own() {
+    let with_copy = |edits| findings(&format!("{EXAMPLE}---\n{}", edited(edits)), None);
+    assert_starts(&with_copy(&[]), &["Warning | name: workers | an earlier object"]);
+    assert_starts(&with_copy(&[("kube-system", "other")]), &[]);
 }
 
 #[test]

@@ -1,0 +1,87 @@
+//! From a file's bytes to its YAML or JSON documents, or to the line that is wrong and its cure.
+
+use serde_json::Value;
+use serde_saphyr::UserMessageFormatter;
+
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: {message}")]
+pub struct Misprint {
+    pub line: usize,
+    pub message: String,
+}
+
+/// UTF-8, or the UTF-16 that Windows PowerShell writes for `kubectl get -o yaml > file`.
+pub fn text(bytes: &[u8]) -> Result<String, Misprint> {
+    let misprint = |line, form: &str| Misprint { line, message: format!("it is not {form}; save the file as UTF-8") };
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| misprint(1, "valid UTF-16"))
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)
+            .map(str::to_owned)
+            .map_err(|error| misprint(rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count(), "UTF-8")),
+    }
+}
+
+pub fn documents(text: &str) -> Result<Vec<Value>, Misprint> {
+    // Objects one after another, as `jq` prints them, are JSON but not YAML.
+    let json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
+    let mut documents = json.or_else(|_| {
+        // A snippet could show a Secret. The budget would refuse a large cluster's list of Machines;
+        // aliases have limits of their own.
+        let budget = serde_saphyr::budget! { max_nodes: 50_000_000, max_events: 100_000_000, max_documents: 100_000 };
+        let options = serde_saphyr::options! { with_snippet: false, budget: budget };
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| explain(text, &error))
+    })?;
+    documents.iter_mut().for_each(drop_decimal_points);
+    Ok(documents)
+}
+
+/// kubectl sends `5.0` as `5`.
+fn drop_decimal_points(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_decimal_points),
+        Value::Object(fields) => fields.values_mut().for_each(drop_decimal_points),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().and_then(|float| float.to_string().parse::<i64>().ok()) {
+                *value = whole.into();
+            }
+        }
+        _ => {}
+    }
+}
+
+fn explain(text: &str, error: &serde_saphyr::Error) -> Misprint {
+    let line = error.location().and_then(|place| usize::try_from(place.line()).ok()).unwrap_or(1).max(1);
+    // The parser notices these a line or so late, and has no word for them.
+    let nearby = text.lines().zip(1..).take(line).skip(line.saturating_sub(3));
+    if let Some(misprint) =
+        nearby.filter_map(|(text, line)| Some(Misprint { line, message: slip(text)?.into() })).last()
+    {
+        return misprint;
+    }
+    let said = error.render_with_formatter(&UserMessageFormatter);
+    let said = said.rsplit_once(" at line ").map_or(said.as_str(), |(said, _)| said);
+    let cure = match error {
+        serde_saphyr::Error::DuplicateMappingKey { .. } => "remove one, or put --- between two objects",
+        _ => "check the indentation, quotes and brackets here and above",
+    };
+    Misprint { line, message: format!("it is not valid YAML or JSON ({said}); {cure}") }
+}
+
+/// What copying from a web page, a chat or a chart leaves in a line.
+fn slip(line: &str) -> Option<&'static str> {
+    let content = line.trim_start_matches([' ', '\t']);
+    let is_yaml = !content.starts_with(['"', '{', '}', '[', ']', '#']);
+    let slips = [
+        (content.starts_with("```"), "it is a Markdown fence; remove it"),
+        (content.starts_with("//"), "neither YAML nor JSON has // comments; remove it"),
+        (line.contains('\u{a0}'), "it has a no-break space; retype its spaces"),
+        (content.contains("{{"), "it has a template's {{ }}; render the template first"),
+        (is_yaml && line[..line.len() - content.len()].contains('\t'), "it is indented with a tab; use spaces"),
+    ];
+    slips.into_iter().find_map(|(applies, message)| applies.then_some(message))
+}
