@@ -3,7 +3,7 @@
 use anyhow::{Context, anyhow, bail};
 
 use super::{
-    output::{print, remark},
+    output::{aws_trouble, print, remark},
     pool,
     target::{Target, block_on},
 };
@@ -48,7 +48,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let whose = if identity.keys.is_some() { "the keys in the Machine's spec" } else { "your own AWS credentials" };
         let console = Ec2::connect(&identity, Fence::unlimited()).await.console(id).await;
         console
-            .map_err(|failure| anyhow!("{}", failure.cause))
+            .map_err(|failure| anyhow!("{}", aws_trouble(&failure.cause)))
             .with_context(|| format!("cannot read the console of {id} with {whose}"))
     })?;
     let lines: Vec<_> = console.lines().map(safe_line).collect();

@@ -10,7 +10,10 @@ use anyhow::bail;
 use serde::Serialize;
 
 use crate::{
-    api::time::{Time, seconds, spelled},
+    api::{
+        status::Cause,
+        time::{Time, seconds, spelled},
+    },
     process::now,
 };
 
@@ -70,8 +73,17 @@ pub fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
 }
 
-fn width(painted: &str) -> usize {
+pub fn width(painted: &str) -> usize {
     anstream::adapter::strip_str(painted).map(|part| part.chars().count()).sum()
+}
+
+fn height(lines: &[String], columns: usize) -> usize {
+    lines.iter().map(|line| width(line).div_ceil(columns).max(1)).sum()
+}
+
+/// With no credentials at all, the SDK lists every place where it looked.
+pub fn aws_trouble(cause: &Cause) -> &str {
+    if cause.message.contains("no credentials found in chain") { "found no AWS credentials" } else { &cause.message }
 }
 
 /// Aligns the cells of each row. A row's last cell may be as long as it likes.
@@ -129,19 +141,22 @@ impl Screen {
         Some((columns.0.into(), rows.0.into()))
     }
 
+    /// Whether the lines can be redrawn in place, all of them.
+    pub fn has_room_for(lines: &[String]) -> bool {
+        Self::size().is_none_or(|(columns, rows)| height(lines, columns) + 2 <= rows)
+    }
+
     pub fn show(&mut self, mut lines: Vec<String>) -> anyhow::Result<()> {
         let mut erased = 0;
         if let Some((columns, rows)) = Self::size() {
-            let height =
-                |lines: &[String]| lines.iter().map(|line| width(line).div_ceil(columns).max(1)).sum::<usize>();
             // The cursor cannot go back to what has scrolled off.
             let room = rows.saturating_sub(2).max(1);
-            let fitting = (1..=lines.len()).take_while(|count| height(&lines[..*count]) <= room).count();
+            let fitting = (1..=lines.len()).take_while(|count| height(&lines[..*count], columns) <= room).count();
             if fitting < lines.len() {
                 let hidden = lines.split_off(fitting).len();
                 lines.push(paint(FAINT, format!("({hidden} more lines)")));
             }
-            erased = height(&self.shown);
+            erased = height(&self.shown, columns);
         }
         if lines != self.shown {
             if erased > 0 {

@@ -40,7 +40,9 @@ def main(port: int, account: dict[str, Any]) -> None:
         subnet.add_tag(account["clusterTag"], "shared")
     with patch("moto.ec2.models.security_groups.random_security_group_id", return_value=account["group"]):
         ec2.create_security_group("workers", "Worker nodes", vpc.id)
-    iam_backends[account["id"]]["aws"].create_instance_profile(account["profile"], "/", [])
+    iam = iam_backends[account["id"]]["aws"]
+    iam.create_role(account["profile"], "{}", "/", None, "", [], None)
+    iam.create_instance_profile(account["profile"], "/", [account["profile"]])
 
     # The front logs every request.
     logging.getLogger("werkzeug").setLevel(logging.WARNING)

@@ -77,6 +77,7 @@ async fn bootstrap_survives_interruptions(lab: &Lab, shell: &Shell<'_>) -> Resul
     let bootstrap = format!("drover aws bootstrap {PLACE} {EXTRAS}");
     shell.expect(&bootstrap, 1, &["create VPC drover-fresh", "--yes"]).await?;
     shell.expect(&format!("echo n | {bootstrap}"), 1, &["cancelled"]).await?;
+    shell.expect(&format!("env -u AWS_ACCESS_KEY_ID {bootstrap}"), 1, &["found no AWS credentials; set"]).await?;
     assert_eq!(writes(lab), 0);
 
     let lag =
@@ -159,7 +160,9 @@ async fn the_manifest_and_the_policy_work(lab: &Lab, shell: &Shell<'_>) -> Resul
     sees("DeleteTags").await?;
     send_as_eventbridge(lab, &queue).await?;
     sees("DeleteMessage").await?;
-    shell.expect("AWS_ACCESS_KEY_ID=controller drover console $(kubectl get machines -o name)", 0, &[]).await?;
+    shell
+        .expect("AWS_ACCESS_KEY_ID=controller drover console $(kubectl get machines -o name | tail -1)", 0, &[])
+        .await?;
     // With no cluster tag in the spec, the VPC is asked for it.
     edit(json!({"tags": null, "isSpotInstance": false})).await?;
     lab.delete_everything().await?;

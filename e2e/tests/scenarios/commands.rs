@@ -75,7 +75,7 @@ async fn status_shows_every_cluster(lab: &Lab, shell: &Shell<'_>) -> Result<()> 
     let row = tree.lines().find(|line| line.contains(machine.name())).unwrap_or_default();
     let cells = ["Running", OLD, "eu-central-1a", machine.instance_id()];
     assert!(cells.iter().all(|cell| row.contains(cell)), "{tree}");
-    shell.on_terminal("drover status", "", 0, &["^[[32mRunning"]).await?;
+    shell.on_terminal("stty cols 80 rows 24; drover status", "", 0, &["^[[32mRunning", "AVAIL^["]).await?;
     assert!(!shell.on_terminal("NO_COLOR=1 drover status", "", 0, &["Running"]).await?.stdout.contains("^["));
     shell.expect("drover -n default status web", 1, &["add -n kube-system"]).await?;
     shell.expect("drover status --context nope", 1, &["has no context nope"]).await?;

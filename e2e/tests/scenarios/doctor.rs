@@ -40,16 +40,11 @@ async fn doctor_names_each_fault_and_its_cure() -> Result<()> {
     let drover = lab.drover().start().await?;
     lab.create(&Pool::new("web", 1).aws(json!({"sourceDestCheck": false}))).await?;
     lab.settled("web").await?;
+    let iam = [("Version", "2010-05-08"), ("RoleName", INSTANCE_PROFILE), ("InstanceProfileName", INSTANCE_PROFILE)];
+    lab.aws.other("iam", "RemoveRoleFromInstanceProfile", &iam).await?;
     let expected = [("web warning identity", "not the controller's"), ("web error profile", "has no role")];
     include(&faults(&shell, "").await?, &expected)?;
 
-    let iam = [
-        ("Version", "2010-05-08"),
-        ("RoleName", "node"),
-        ("InstanceProfileName", INSTANCE_PROFILE),
-        ("AssumeRolePolicyDocument", "{}"),
-    ];
-    lab.aws.other("iam", "CreateRole", &iam).await?;
     lab.aws.other("iam", "AddRoleToInstanceProfile", &iam).await?;
     let install = "kubectl annotate md web drover/protect=true
         kubectl create secret generic keys --from-literal=accessKeyId=controller --from-literal=secretAccessKey=hunter2

@@ -13,13 +13,10 @@ use crate::{
         output::{DOUBTFUL, GOOD, paint, print, remark, table},
         upgrade::kubelet_version,
     },
-    plan::{
-        foundation::{
-            Found, Names,
-            build::{self, Wanted},
-            documents,
-        },
-        listed,
+    plan::foundation::{
+        Found, Names,
+        build::{self, Wanted},
+        documents,
     },
 };
 
@@ -120,7 +117,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         }
     }
     found.profile.get_or_insert_default();
-    show(&paint(GOOD, "The account is ready:"), &names, &found);
+    show(&format!("\n{}", paint(GOOD, "The account is ready:")), &names, &found);
     advise(&names, &found);
     let manifest = documents::deployment(&names, &found, &args.instance_type, &args.kubelet);
     print([serde_saphyr::to_string(&manifest)?.trim_end()])
@@ -163,13 +160,20 @@ fn advise(names: &Names, found: &Found) {
             vpc.id
         ));
     }
-    let queue = found.queue.iter().map(|queue| format!(" --interruption-queue {}", queue.arn));
-    remark("\nNext:\n  1. Put the control plane's instances in their security group, and give them the cluster tag.");
+    let Names { cluster_id, region } = names;
+    let [arn, url] = match &found.queue {
+        Some(it) => [format!(" --interruption-queue {}", it.arn), format!(" -- --interruption-queue {}", it.url)],
+        None => Default::default(),
+    };
     remark(format!(
-        "  2. Give the controller this policy: drover aws policy --cluster-id {} --region {}{}",
-        names.cluster_id,
-        names.region,
-        listed(queue)
+        "
+Next:
+  1. Put the control plane in its security group, with the tag {}.
+  2. Give the controller its policy, and install it:
+       drover aws policy --cluster-id {cluster_id} --region {region}{arn}
+       drover install --cluster-id {cluster_id} --image IMAGE{url}
+  3. Check the manifest with `drover doctor -f FILE`, and apply it.
+",
+        names.cluster_tag()
     ));
-    remark("  3. Check the manifest with `drover doctor -f`, and apply it.\n");
 }

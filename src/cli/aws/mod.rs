@@ -4,10 +4,10 @@ mod bootstrap;
 mod policy;
 mod teardown;
 
-use anyhow::Context;
+use anyhow::anyhow;
 
 use super::{
-    output::{BOLD, FAINT, confirm, paint, remark},
+    output::{BOLD, FAINT, aws_trouble, confirm, paint, remark},
     run::cluster_id,
     target::block_on,
 };
@@ -55,7 +55,9 @@ impl Place {
     /// Says whose account it is, since the wrong profile is the commonest mistake.
     async fn connect(&self) -> anyhow::Result<(Admin, Names)> {
         let admin = Admin::connect(&self.region).await;
-        let caller = admin.caller().await.context("cannot sign in to AWS; set AWS_PROFILE, or run `aws configure`")?;
+        let caller = admin.caller().await.map_err(|failed| {
+            anyhow!("cannot sign in: {}; set AWS_PROFILE, or run `aws configure`", aws_trouble(&failed.0.cause))
+        })?;
         remark(paint(BOLD, format!("Cluster {} in {}, as {caller}", self.cluster_id, self.region)));
         Ok((admin, Names { cluster_id: self.cluster_id.clone(), region: self.region.clone() }))
     }
@@ -80,5 +82,5 @@ async fn take<E: Into<anyhow::Error>>(
 ) -> anyhow::Result<()> {
     let step = &steps[index];
     remark(format!("{} {step}", paint(FAINT, format!("[{}/{}]", index + 1, steps.len()))));
-    work.await.map_err(|error| anyhow::anyhow!("cannot {step}: {:#}; the same command goes on from here", error.into()))
+    work.await.map_err(|error| anyhow!("cannot {step}: {:#}; the same command goes on from here", error.into()))
 }

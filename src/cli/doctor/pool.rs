@@ -9,7 +9,10 @@ use crate::{
         provider::ProviderSpec, status::Cause, volume::Disk,
     },
     aws::{Ec2, admin::Admin, lookups::SiteQuery},
-    cli::subject::{PLACEHOLDER_TOKEN, placeholder_cluster},
+    cli::{
+        output::aws_trouble,
+        subject::{PLACEHOLDER_TOKEN, placeholder_cluster},
+    },
     cluster::references::References,
     plan::{
         failure::{AwsFailure, Class},
@@ -85,7 +88,7 @@ pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Find
             Level::Ok => "correct the controller's keys or role, or the region",
             _ => "sign in to AWS, as by setting AWS_PROFILE, or correct the region",
         };
-        findings.push(Finding::error("identity", &refusal.cause, cure));
+        findings.push(Finding::error("identity", aws_trouble(&refusal.cause), cure));
         return Ok((findings, None));
     }
     findings.push(whose);
@@ -242,7 +245,7 @@ impl Examination<'_> {
         match admin.vpc_dns(vpc).await {
             Ok(dns) => self.findings.extend(account::dns(vpc, &dns)),
             Err(error) => {
-                self.findings.push(Finding::skipped("dns-hostnames", error, ASK_AS_ADMIN));
+                self.findings.push(Finding::skipped("dns-hostnames", aws_trouble(&error.0.cause), ASK_AS_ADMIN));
                 let others =
                     [Some("zones"), spec.profile.as_ref().map(|_| "profile"), keys.first().map(|_| "disk-key")];
                 let skipped =

@@ -134,7 +134,7 @@ impl Args {
     fn lines(&self, sources: &[Source], views: &[View], brief: bool) -> Vec<String> {
         // Ages would make every look differ from the last, and fill a log.
         let with_age = !self.watch || Screen::size().is_some();
-        let style = tree::Style { with_namespace: self.all_namespaces, with_age, brief };
+        let style = tree::Style { with_namespace: self.all_namespaces, with_age, brief, narrow: false };
         let section = |(source, view): (&Source, &View)| {
             let title =
                 view.context.as_ref().filter(|_| views.len() > 1).map(|it| paint(BOLD, format!("Context {it}")));
@@ -143,7 +143,9 @@ impl Args {
                 view.error.iter().map(|error| format!("{} {}", paint(BAD, "unreachable:"), paint(PLAIN, error))),
             );
             match source.connection.as_ref().map(|(_, namespace)| namespace.as_str()) {
-                _ if !view.items.is_empty() => lines.extend(style.draw(&view.items)),
+                _ if !view.items.is_empty() => {
+                    lines.extend(style.draw_within(&view.items, Screen::size().map(|(columns, _)| columns)))
+                }
                 _ if view.error.is_some() => {}
                 _ if self.name.is_some() => lines.push("No pool has that name.".to_owned()),
                 Some("") | None => lines.push("No pools.".to_owned()),
@@ -169,11 +171,10 @@ impl Args {
                     printed = line;
                 } else {
                     let mut lines = self.lines(sources, &views, false);
-                    match Screen::size() {
-                        Some((_, rows)) if lines.len() + 2 > rows => lines = self.lines(sources, &views, true),
-                        Some(_) => {}
-                        None => lines.push(String::new()),
+                    if !Screen::has_room_for(&lines) {
+                        lines = self.lines(sources, &views, true);
                     }
+                    lines.extend(Screen::size().is_none().then(String::new));
                     screen.show(lines)?;
                 }
                 tokio::time::sleep(DRAW_EVERY).await;

@@ -14,7 +14,7 @@ use crate::{
         time::Time,
     },
     cli::{
-        output::{BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, age, headings, paint, table},
+        output::{BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, age, headings, paint, table, width},
         progress::UNSEEN,
     },
     plan::{machine::waiting_for, reason, snapshot::Snapshot, store::Index},
@@ -148,22 +148,35 @@ pub struct Style {
     pub with_namespace: bool,
     pub with_age: bool,
     pub brief: bool,
+    /// Leaves out ages, revisions, and the part of a name that repeats its owner's.
+    pub narrow: bool,
 }
 
 impl Style {
-    pub fn draw(self, roots: &[Entry]) -> Vec<String> {
-        let mut top = headings(&["NAME", "PHASE", "AVAILABLE", "KUBELET", "ZONE", "INSTANCE"]);
+    /// In the narrow form if a terminal of this width would wrap the table.
+    pub fn draw_within(self, roots: &[Entry], columns: Option<usize>) -> Vec<String> {
+        let lines = self.draw(roots);
+        let is_too_wide = lines.first().zip(columns).is_some_and(|(top, columns)| width(top) > columns);
+        if is_too_wide { Self { narrow: true, with_age: false, ..self }.draw(roots) } else { lines }
+    }
+
+    fn draw(self, roots: &[Entry]) -> Vec<String> {
+        let available = if self.narrow { "AVAIL" } else { "AVAILABLE" };
+        let mut top = headings(&["NAME", "PHASE", available, "KUBELET", "ZONE", "INSTANCE"]);
         top.extend(self.with_age.then(|| paint(BOLD, "AGE")));
         let mut rows = vec![top];
-        roots.iter().for_each(|root| self.add(root, "", "", &mut rows));
+        roots.iter().for_each(|root| self.add(root, "", "", "", &mut rows));
         table(&rows)
     }
 
     /// `branch` goes before the entry's own row, and `trunk` before those under it.
-    fn add(self, entry: &Entry, branch: &str, trunk: &str, rows: &mut Vec<Vec<String>>) {
+    fn add(self, entry: &Entry, owner: &str, branch: &str, trunk: &str, rows: &mut Vec<Vec<String>>) {
         let is_root = branch.is_empty();
         let name = match (is_root, entry.pool.as_ref().and_then(|pool| pool.revision)) {
             (true, _) => paint(BOLD, if self.with_namespace { entry.key.to_string() } else { entry.key.name.clone() }),
+            _ if self.narrow => {
+                entry.key.name.strip_prefix(owner).map_or_else(|| entry.key.name.clone(), |rest| format!("…{rest}"))
+            }
             (false, Some(revision)) => format!("{} {}", entry.key.name, paint(FAINT, format!("(revision {revision})"))),
             (false, None) => entry.key.name.clone(),
         };
@@ -192,7 +205,7 @@ impl Style {
         for (index, child) in listed.iter().enumerate() {
             let is_last = counted.is_empty() && index + 1 == listed.len();
             let (branch, below) = if is_last { ("└─", "  ") } else { ("├─", "│ ") };
-            self.add(child, &format!("{trunk}{branch}"), &format!("{trunk}{below}"), rows);
+            self.add(child, &entry.key.name, &format!("{trunk}{branch}"), &format!("{trunk}{below}"), rows);
         }
         if !counted.is_empty() {
             rows.push(vec![format!("{trunk}└─{}", paint(FAINT, format!("{} running", counted.len())))]);
@@ -230,7 +243,7 @@ mod tests {
         snapshot.machines.replace(object("web-a-2", of_set, bound, json!({"phase": "Running"})));
         snapshot.machines.replace(object("stray", Some(("MachineSet", "gone")), json!({}), json!({})));
 
-        let style = Style { with_namespace: false, with_age: false, brief: false };
+        let style = Style { with_namespace: false, with_age: false, brief: false, narrow: false };
         let expected = "\
 NAME         PHASE    AVAILABLE  KUBELET  ZONE    INSTANCE
 web          Scaling  1/2
@@ -241,6 +254,9 @@ web          Scaling  1/2
   └─web-a-2  Running             1.34.3   zone-a  i-1
 stray        Pending";
         assert_eq!(unpainted(&style.draw(&entries(&snapshot, None))), expected);
+        let within = |columns| unpainted(&style.draw_within(&entries(&snapshot, None), Some(columns)));
+        assert_eq!(within(58), expected);
+        assert!(within(57).contains("\n  └─…-2  Running         1.34.3   zone-a  i-1\n"), "{}", within(57));
         let brief = unpainted(&Style { brief: true, ..style }.draw(&entries(&snapshot, Some("web-a"))));
         assert!(brief.ends_with("│   no vCPUs left\n└─1 running") && !brief.contains("stray"), "{brief}");
     }
