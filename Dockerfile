@@ -6,5 +6,6 @@ RUN hack/image --root /image
 
 FROM scratch
 COPY --from=build /image /
+ENV PATH=/usr/local/bin
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/drover"]

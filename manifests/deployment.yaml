@@ -5,6 +5,8 @@ metadata:
   namespace: kube-system
 spec:
   maxUnavailable: 1
+  # A drover that cannot start must not block the drain of a control-plane node.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       app.kubernetes.io/name: drover

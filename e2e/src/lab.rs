@@ -135,13 +135,6 @@ impl Lab {
         Ok(folder)
     }
 
-    /// Runs a command other than `run`, as the administrator.
-    pub async fn run_drover(&self, arguments: &[&str]) -> Result<String> {
-        let mut command = self.sandbox.command(&self.binary);
-        command.env("KUBECONFIG", &self.cluster.kubeconfig).env("AWS_ENDPOINT_URL", self.aws.url()).args(arguments);
-        output(command, "").await
-    }
-
     pub fn logs(&self) -> PathBuf {
         self.sandbox.logs()
     }

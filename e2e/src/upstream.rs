@@ -1,18 +1,23 @@
 //! What kubermatic/machine-controller leaves behind: its objects, instances and Nodes. It does not run here.
 
+use std::net::TcpStream;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::api::{Patch, PatchParams};
 use kube::core::Request;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Lab;
 use crate::aws::{AMI, Instance, SECURITY_GROUP, SUBNETS};
-use crate::cluster::{DEPLOYMENTS, MACHINES, NODES, Object, SETS};
+use crate::cluster::{DEPLOYMENTS, Kind, MACHINES, NODES, Object, SETS};
 use crate::pool::{POOL, Pool};
+use crate::ports::Port;
+use crate::process::Process;
+use crate::{Lab, tools};
 
 /// Where the provider ids are, which depends on how upstream and the kubelet were configured.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,6 +33,44 @@ pub enum Ids {
 pub struct Upstream<'a> {
     lab: &'a Lab,
     heartbeats: Mutex<Vec<AbortOnDropHandle<()>>>,
+}
+
+/// Upstream's fail-closed webhook for MachineDeployments. Until it serves, it fails every write.
+pub struct Webhook<'a> {
+    lab: &'a Lab,
+    port: Port,
+    server: Option<Arc<Process>>,
+}
+
+impl<'a> Webhook<'a> {
+    /// Returns once it refuses writes to `pool`.
+    pub async fn register(lab: &'a Lab, pool: &str) -> Result<Self> {
+        let (cluster, port) = (&lab.cluster, Port::reserve()?);
+        let name = "machinedeployments.machine-controller.kubermatic.io";
+        let (url, ca) = (format!("https://{}", port.address()), BASE64_STANDARD.encode(&cluster.endpoint.ca));
+        let webhook = json!({
+            "name": name, "failurePolicy": "Fail", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+            "timeoutSeconds": 30, "clientConfig": {"url": url, "caBundle": ca},
+            "rules": [{
+                "apiGroups": ["cluster.k8s.io"], "apiVersions": ["v1alpha1"], "operations": ["CREATE", "UPDATE"],
+                "resources": ["machinedeployments"],
+            }],
+        });
+        let configurations = Kind("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations");
+        cluster.create(configurations, &json!({"metadata": {"name": name}, "webhooks": [webhook]})).await?;
+        let write = format!("annotate md {pool} --dry-run=server touched=yes");
+        let refuses = async || cluster.kubectl(&write).await.err().context("it lets a write through");
+        lab.until("the webhook is in force", refuses).await?;
+        Ok(Self { lab, port, server: None })
+    }
+
+    pub async fn serve(&mut self) -> Result<()> {
+        let sandbox = &self.lab.sandbox;
+        let mut python = sandbox.command(tools::cached("moto/bin/python", "hack/tools")?);
+        python.arg(sandbox.write("webhook.py", include_str!("upstream_webhook.py"))?).arg(self.port.number.to_string());
+        self.server = Some(sandbox.spawn("webhook", &mut python)?);
+        self.lab.until("the webhook listens", async || Ok(TcpStream::connect(self.port.address())?)).await.map(drop)
+    }
 }
 
 /// The pool as upstream's webhook rewrites it.

@@ -6,7 +6,7 @@ use serde_json::Value;
 pub const IDLE_FLAGS: [(&str, &str); 17] = [
     ("worker-count", "drover sets its own concurrency"),
     ("cluster-dns", "nodes use the address of Service kube-system/kube-dns, or --node-cluster-dns"),
-    ("ca-bundle", "set SSL_CERT_FILE for drover itself, and --node-extra-ca-file for nodes"),
+    ("ca-bundle", "set SSL_CERT_FILE and SSL_CERT_DIR for drover itself, and --node-extra-ca-file for nodes"),
     ("name", "drover manages the Machines that have no label machine.k8s.io/controller"),
     ("master", "the API server's address comes from the kubeconfig"),
     ("bootstrap-token-service-account-name", "each launch gets a bootstrap token"),

@@ -9,19 +9,30 @@ const ADVICE: &str = "cannot get the instance profile's credentials: the metadat
     modify-instance-metadata-options --instance-id ID --http-put-response-hop-limit 3`, or install drover with \
     --credentials-secret or --role-arn";
 
+/// With any of these, the credentials come from elsewhere.
+const OTHER_SOURCES: [&str; 5] = [
+    "AWS_EC2_METADATA_DISABLED",
+    "AWS_ACCESS_KEY_ID",
+    "AWS_ROLE_ARN",
+    "AWS_PROFILE",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+];
+
 /// Puts the true cause in a failure to get credentials, if that is the hop limit.
 pub async fn explain(failure: AwsFailure) -> AwsFailure {
     let is_set =
         |name| std::env::var(name).is_ok_and(|value| !value.is_empty() && !value.eq_ignore_ascii_case("false"));
-    let uses_profile = !["AWS_EC2_METADATA_DISABLED", "AWS_ACCESS_KEY_ID", "AWS_ROLE_ARN"].into_iter().any(is_set);
-    if uses_profile { explain_by(Client::builder().max_attempts(1).build(), failure).await } else { failure }
+    if OTHER_SOURCES.into_iter().any(is_set) {
+        return failure;
+    }
+    explain_by(|| Client::builder().max_attempts(1).build(), failure).await
 }
 
-async fn explain_by(metadata: Client, mut failure: AwsFailure) -> AwsFailure {
+async fn explain_by(metadata: impl FnOnce() -> Client, mut failure: AwsFailure) -> AwsFailure {
     let signs = ["cannot get AWS credentials", "identity resolver timed out"];
     if failure.code.is_empty() && signs.iter().any(|sign| failure.cause.message.contains(sign)) {
         // The limit applies to the token's reply alone, so the connection is made and the read times out.
-        let probe = Box::pin(metadata.get("/latest/meta-data/instance-id")).await;
+        let probe = Box::pin(metadata().get("/latest/meta-data/instance-id")).await;
         if probe.is_err_and(|error| error_chain(&error).contains("read timeout")) {
             failure.cause = Cause::new("MetadataHopLimit", ADVICE);
         }
@@ -46,7 +57,7 @@ mod tests {
             let client = Client::builder().endpoint(url).unwrap().max_attempts(1);
             let client = client.connect_timeout(seconds(20)).read_timeout(seconds(patience)).build();
             let failure = AwsFailure { class: Class::Auth, code: String::new(), cause: Cause::new("Other", message) };
-            explain_by(client, failure).await.cause.reason
+            explain_by(|| client, failure).await.cause.reason
         };
         assert_eq!(reason(&silent_url, "cannot get AWS credentials: none", 1).await, "MetadataHopLimit");
         assert_eq!(reason(&closing_url, "cannot get AWS credentials: none", 20).await, "Other");

@@ -1,11 +1,12 @@
 //! `drover install`
 
-use std::{io::Write, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 
 use super::{
-    run,
+    output::{BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, paint, say},
+    run::{check_flags, cluster_id, duration},
     target::{Cluster, block_on, object_name},
 };
 use crate::{
@@ -16,24 +17,21 @@ use crate::{
         object::{Key, Kind},
         system::registry,
     },
-    cluster::{
-        admin::{Admin, Outcome, wait_until},
-        http::Http,
-    },
+    cluster::admin::{Admin, Outcome, wait_until},
     plan::{
         install::{self, Choices, Credentials, Part},
-        workload::items,
+        migrate::Controllers,
+        workload::{items, text},
     },
-    process::fence::Fence,
 };
 
 #[derive(clap::Args)]
-pub struct Install {
+pub struct Args {
     /// The image to run, as hack/image builds it; needed the first time
     #[arg(long, value_parser = registry::image)]
     image: Option<String>,
     /// The id in the tag kubernetes.io/cluster/<id> [default: from each spec's tags, else the subnet's or VPC's]
-    #[arg(long, value_name = "ID", value_parser = run::cluster_id)]
+    #[arg(long, value_name = "ID", value_parser = cluster_id)]
     cluster_id: Option<String>,
     /// Take AWS keys from this Secret in kube-system: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
     #[arg(long, value_name = "NAME", group = "credentials", value_parser = object_name)]
@@ -49,7 +47,7 @@ pub struct Install {
     dry_run: bool,
     #[command(flatten)]
     waiting: Waiting,
-    /// Flags for `drover run`
+    /// Flags for `drover run`. Each replaces the installed one of its name
     #[arg(last = true, value_name = "RUN FLAGS")]
     run_flags: Vec<String>,
     #[command(flatten)]
@@ -62,28 +60,25 @@ pub struct Waiting {
     #[arg(long)]
     no_wait: bool,
     /// How long each wait may take
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = run::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     pub timeout: Duration,
 }
 
 impl Waiting {
     pub async fn for_drover(&self, admin: &Admin) -> anyhow::Result<()> {
         if !self.no_wait {
-            say("waiting for drover's pods");
+            say("Waiting for drover's pods to be ready.");
             admin.await_drover(self.timeout).await?;
-            say("drover is ready");
         }
         Ok(())
     }
 }
 
-/// Prints a line. A closed pipe must not end a change half way.
-pub fn say(line: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stdout(), "{line}");
-}
-
-pub async fn connect(cluster: &Cluster) -> anyhow::Result<Admin> {
-    Ok(Admin(Http::new(cluster.client().await?, Fence::unlimited())))
+/// One line of an install or an uninstall.
+pub fn tell(verb: &str, kind: Kind, key: &Key, note: &str) {
+    let style = if ["unchanged", "kept", "would keep"].contains(&verb) { FAINT } else { BOLD };
+    let note = if note.is_empty() { String::new() } else { format!(": {note}") };
+    say(format!("{} {} {key}{note}", paint(style, format!("{verb:12}")), kind.name));
 }
 
 fn role_arn(text: &str) -> Result<String, String> {
@@ -91,44 +86,57 @@ fn role_arn(text: &str) -> Result<String, String> {
     is_valid.then(|| text.to_owned()).ok_or_else(|| "give an ARN such as arn:aws:iam::123456789012:role/drover".into())
 }
 
-impl Install {
-    pub fn execute(&self) -> anyhow::Result<()> {
-        run::check_flags(&self.run_flags)?;
-        block_on(self.install())
-    }
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    check_flags(&args.run_flags)?;
+    install::check_for_passwords(&args.run_flags).map_err(anyhow::Error::msg)?;
+    block_on(args.install())
+}
 
+impl Args {
     async fn install(&self) -> anyhow::Result<()> {
-        let admin = connect(&self.cluster).await?;
+        let admin = Admin(self.cluster.connect().await?);
         let lacking = check_server(&admin).await?;
-        let controllers = admin.controllers().await?;
-        let is_first = controllers.drover.is_none();
+        let before = admin.controllers().await?;
+        let is_first = before.drover.is_none();
         ensure!(self.image.is_some() || !is_first, "--image is needed for a first install; hack/image builds one");
         let cluster_flag = self.cluster_id.iter().map(|id| format!("--cluster-id={id}"));
         let choices = Choices {
             image: self.image.clone(),
             credentials: self.credentials(&admin).await?,
             flags: cluster_flag.chain(self.run_flags.iter().cloned()).collect(),
-            start_stopped: controllers.upstream_is_running(),
+            start_stopped: before.machine_controller.is_some(),
         };
+        before.check_upgrade().map_err(anyhow::Error::msg)?;
+        say("The API server offers every API that drover needs.\n");
         for part in install::parts().map_err(anyhow::Error::msg)? {
-            if lacking.iter().any(|kind| kind.name == part.kind.name) {
-                let (kind, key) = (part.kind.name, &part.key);
-                say(format!("skipped {kind} {key}: the server lacks the kind, so drover/protect has no effect"));
+            if install::is_optional(part.kind) && !lacking.is_empty() {
+                tell("skipped", part.kind, &part.key, "the server lacks this API, so drover/protect has no effect");
             } else {
                 let written = self.write(&admin, &part, &choices).await;
                 written.with_context(|| format!("cannot install {} {}", part.kind.name, part.key))?;
             }
         }
-        if self.dry_run {
-            say("dry run: nothing was changed");
-        } else if controllers.drover.map_or(choices.start_stopped, |drover| drover.replicas() == 0) {
-            say("drover is installed and stopped; `drover migrate` hands machine-controller's nodes over to it");
-        } else {
-            if is_first && choices.credentials.is_none() {
-                say("drover will use the control plane's instance profile, which needs a metadata hop limit over 1");
-            }
-            self.waiting.for_drover(&admin).await?;
+        say("");
+        if is_first && choices.credentials.is_none() && !choices.start_stopped {
+            say("drover uses the control plane's instance profile, which needs a metadata hop limit of 2 or more.");
         }
+        if self.dry_run {
+            say("This was a dry run: nothing was changed.");
+            return Ok(());
+        }
+        self.conclude(&admin, admin.controllers().await?).await
+    }
+
+    async fn conclude(&self, admin: &Admin, controllers: Controllers) -> anyhow::Result<()> {
+        let drover = controllers.drover.context("drover's Deployment has been deleted")?;
+        let state = match (drover.replicas(), controllers.machine_controller) {
+            (0, Some(_)) => "installed, and stays stopped until `drover migrate` takes over from machine-controller",
+            (0, None) => "installed, and its Deployment has no replicas",
+            _ if self.waiting.no_wait => "installed",
+            _ => self.waiting.for_drover(admin).await.map(|()| "ready")?,
+        };
+        say(paint(GOOD, format!("drover is {state}.")));
+        say(paint(PLAIN, format!("Its image is {}.", text(&drover.container()["image"]))));
         Ok(())
     }
 
@@ -175,8 +183,10 @@ impl Install {
             (Outcome::Created, true) => "would create",
             (Outcome::Updated, true) => "would update",
         };
-        say(format!("{verb} {} {key}", kind.name));
-        kept.iter().for_each(|field| say(format!("  kept your {field}, though this version ships another")));
+        tell(verb, *kind, key, "");
+        for field in kept {
+            say(paint(DOUBTFUL, format!("{:12} kept your {field}, though this version ships another", "")));
+        }
         Ok(())
     }
 }
@@ -195,6 +205,5 @@ async fn check_server(admin: &Admin) -> anyhow::Result<Vec<Kind>> {
         let cure = "drover needs Kubernetes 1.25 or later, with none of these turned off by --runtime-config";
         bail!("the API server does not offer {}; {cure}", needed.join(", "));
     }
-    say("the API server offers every API that drover needs");
     Ok(lacking)
 }

@@ -2,26 +2,33 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    install::{Waiting, connect, say},
+    install::Waiting,
+    output::{BAD, BOLD, FAINT, GOOD, PLAIN, paint, say},
     target::{Cluster, block_on},
 };
 use crate::{
     api::{
         builtin::{LEASE, MUTATING_WEBHOOKS},
+        deployment::MachineDeployment,
         instance_spec::Identity,
+        machine_set::MachineSet,
         names::{self, SYSTEM_NAMESPACE},
-        object::Key,
+        object::{Key, Object},
         time::spelled,
     },
     aws::Ec2,
-    cluster::{admin::Admin, http::ApiError, references::References},
+    cluster::{admin::Admin, references::References},
     plan::{
         counted,
-        migrate::{Effect, Obstacle, Plan, Step, Survey, back, forward},
+        failure::Class,
+        migrate::{
+            Effect, Obstacle, Plan, Step, Survey, back, forward,
+            templates::{self, Documents},
+        },
         workload::key_of,
     },
     process::{fence::Fence, now},
@@ -30,7 +37,7 @@ use crate::{
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
-pub struct Migrate {
+pub struct Args {
     /// Take the steps; without this, only report
     #[arg(long)]
     apply: bool,
@@ -46,84 +53,109 @@ pub struct Migrate {
     cluster: Cluster,
 }
 
-impl Migrate {
-    pub fn execute(&self) -> anyhow::Result<()> {
-        block_on(self.migrate())
-    }
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    block_on(args.migrate())
+}
 
+impl Args {
     async fn migrate(&self) -> anyhow::Result<()> {
-        let mut hands = Hands { admin: connect(&self.cluster).await?, accounts: HashMap::new() };
-        let mut plan = self.plan(&hands.survey().await?);
+        let mut hands = Hands { admin: Admin(self.cluster.connect().await?), accounts: HashMap::new() };
+        let plan = self.plan(&mut hands).await?;
         self.report(&plan);
         self.check(&plan, "nothing was changed")?;
-        if plan.steps.is_empty() {
-            say("Nothing is left to do.");
-            return Ok(());
-        }
         if !self.apply {
-            say("Nothing is in the way. Run again with --apply to take these steps.");
+            let next = "Nothing is in the way. Run again with --apply to take these steps.";
+            say(if plan.steps.is_empty() { "Nothing is left to do." } else { next });
             return Ok(());
         }
-        let (mut current, mut since, mut setback) = (String::new(), Instant::now(), None);
-        while let Some(step) = plan.steps.first() {
-            if step.says == current {
-                let patience = self.waiting.timeout;
-                let why = setback.map(|error| format!(" ({error})")).unwrap_or_default();
-                ensure!(
-                    since.elapsed() < patience,
-                    "gave up after {}: {current}{why}; run again to go on",
-                    spelled(patience)
-                );
-                sleep(LOOK_EVERY).await;
-            } else {
-                (current, since) = (step.says.clone(), Instant::now());
-                say(format!("-> {current}"));
-            }
-            setback = hands.take(step).await.with_context(|| format!("cannot {current}; mend that and run again"))?;
-            plan = self.plan(&hands.survey().await?);
-            if plan.obstacles.iter().any(|obstacle| !self.accepts(obstacle)) {
-                self.report(&plan);
-            }
-            self.check(&plan, "the migration is half done, and goes on when you run it again")?;
-        }
+        self.carry_out(plan, &mut hands).await?;
         if self.back {
-            say("drover is stopped, and the Machines are upstream's again.");
+            say(paint(GOOD, "drover is stopped, and the Machines are machine-controller's again."));
             return Ok(());
         }
-        self.waiting.for_drover(&hands.admin).await?;
-        say("The Machines are drover's. `drover migrate --back --apply` undoes this.");
+        let waited = self.waiting.for_drover(&hands.admin).await;
+        waited.map_err(|error| anyhow!("{error:#}; mend that, or go back with `drover migrate --back --apply`"))?;
+        say(paint(GOOD, "The Machines are drover's. `drover migrate --back --apply` undoes this."));
         Ok(())
     }
 
-    fn plan(&self, survey: &Survey) -> Plan {
-        if self.back { back::plan(survey) } else { forward::plan(survey) }
+    /// Takes the first step and plans again, until none is left.
+    async fn carry_out(&self, mut plan: Plan, hands: &mut Hands) -> anyhow::Result<()> {
+        let (mut current, mut since, mut setback) = (String::new(), Instant::now(), None);
+        while let Some(step) = plan.steps.first() {
+            let state = half_done(&plan);
+            if step.says == current {
+                let patience = spelled(self.waiting.timeout);
+                let why = setback.map(|error| format!(" ({error})")).unwrap_or_default();
+                let is_in_time = since.elapsed() < self.waiting.timeout;
+                ensure!(is_in_time, "{patience} was not enough to {current}{why}; {state}");
+                sleep(LOOK_EVERY).await;
+            } else {
+                (current, since) = (step.says.clone(), Instant::now());
+                say(format!("{} {}", paint(FAINT, "->"), paint(PLAIN, &current)));
+            }
+            setback = hands.take(step).await.map_err(|error| anyhow!("cannot {current}: {error:#}; {state}"))?;
+            plan = self.plan(hands).await.map_err(|error| anyhow!("{error:#}; {state}"))?;
+            if self.blocking(&plan).next().is_some() {
+                say("");
+                self.report(&plan);
+            }
+            self.check(&plan, half_done(&plan))?;
+        }
+        say(if current.is_empty() { "Nothing is left to do." } else { "" });
+        Ok(())
+    }
+
+    async fn plan(&self, hands: &mut Hands) -> anyhow::Result<Plan> {
+        let mut survey = hands.survey().await?;
+        if !self.back {
+            return Ok(forward::plan(&survey));
+        }
+        if !survey.controllers.upstream_is_running() {
+            survey.documents = hands.documents().await?;
+        }
+        Ok(back::plan(&survey))
     }
 
     fn accepts(&self, obstacle: &Obstacle) -> bool {
         obstacle.name.as_ref().is_some_and(|name| self.accept.contains(name))
     }
 
+    fn blocking<'a>(&self, plan: &'a Plan) -> impl Iterator<Item = &'a Obstacle> {
+        plan.obstacles.iter().filter(|obstacle| !self.accepts(obstacle))
+    }
+
     fn check(&self, plan: &Plan, state: &str) -> anyhow::Result<()> {
-        match plan.obstacles.iter().filter(|obstacle| !self.accepts(obstacle)).count() {
+        match self.blocking(plan).count() {
             0 => Ok(()),
             count => bail!("{} in the way; {state}", counted(count, "obstacle")),
         }
     }
 
     fn report(&self, plan: &Plan) {
-        let obstacle = |obstacle: &Obstacle| match &obstacle.name {
-            Some(_) if self.accepts(obstacle) => format!("{} (accepted)", obstacle.says),
-            Some(name) => format!("{} (to go on: --accept {name})", obstacle.says),
-            None => obstacle.says.clone(),
+        let item = |style, text: &str| format!("  - {}", paint(style, text));
+        let obstacle = |obstacle: &Obstacle| {
+            let way_past = obstacle.name.as_ref().map(|name| paint(PLAIN, format!("To go on: --accept {name}")));
+            item(BAD, &obstacle.says) + &way_past.map(|text| format!("\n    {text}")).unwrap_or_default()
         };
-        let sections = [
-            ("Found", plan.findings.clone()),
-            ("In the way", plan.obstacles.iter().map(obstacle).collect()),
-            ("Steps", plan.steps.iter().map(|step| step.says.clone()).collect()),
+        let accepted = plan.obstacles.iter().filter(|obstacle| self.accepts(obstacle));
+        let sections: [(_, Vec<_>); 4] = [
+            ("Found:", plan.findings.iter().map(|finding| item(PLAIN, finding)).collect()),
+            ("Accepted:", accepted.map(|obstacle| item(FAINT, &obstacle.says)).collect()),
+            ("In the way:", self.blocking(plan).map(obstacle).collect()),
+            ("Steps:", plan.steps.iter().map(|step| item(PLAIN, &step.says)).collect()),
         ];
-        for (title, lines) in sections.iter().filter(|(_, lines)| !lines.is_empty()) {
-            say(format!("{title}:\n  - {}\n", lines.join("\n  - ")));
+        for (title, lines) in sections.into_iter().filter(|(_, lines)| !lines.is_empty()) {
+            say(format!("{}\n{}\n", paint(BOLD, title), lines.join("\n")));
         }
+    }
+}
+
+fn half_done(plan: &Plan) -> &'static str {
+    if plan.is_attended {
+        "the same command goes on from here"
+    } else {
+        "no controller runs now, and the same command goes on from here"
     }
 }
 
@@ -160,6 +192,15 @@ impl Hands {
         Ok(survey)
     }
 
+    async fn documents(&self) -> anyhow::Result<Documents> {
+        let mut deployments = Vec::new();
+        for stored in self.admin.list(MachineDeployment::KIND, "", "").await? {
+            let admitted = self.admin.rehearse(MachineDeployment::KIND, &key_of(&stored), &templates::probe()).await;
+            deployments.push((stored, admitted.map_err(|error| error.to_string())));
+        }
+        Ok(Documents { deployments, sets: self.admin.list(MachineSet::KIND, "", "").await? })
+    }
+
     async fn ask_ec2(&mut self, survey: &mut Survey) -> anyhow::Result<()> {
         let references = References::default();
         let mut answers: HashMap<Identity, Result<Identity, String>> = HashMap::new();
@@ -188,22 +229,27 @@ impl Hands {
     }
 
     /// Stops at an error that may pass, and returns it: the next plan has what is left.
-    async fn take(&mut self, step: &Step) -> anyhow::Result<Option<ApiError>> {
+    async fn take(&mut self, step: &Step) -> anyhow::Result<Option<String>> {
         for effect in &step.effects {
             let written = match effect {
                 Effect::Create(kind, object) => {
                     self.admin.put(*kind, &key_of(object), None, object, false).await.map(drop)
                 }
                 Effect::Patch(kind, key, patch) => self.admin.patch(*kind, key, patch).await,
-                Effect::Tag(identity, id, tags) => {
-                    let tagged = self.ec2(identity).await.tag_instance(id, tags).await;
-                    tagged.map_err(|failure| anyhow::Error::msg(failure.cause.message))?;
-                    continue;
+                Effect::Replace(kind, object) => {
+                    self.admin.put(*kind, &key_of(object), Some(object), object, false).await.map(drop)
                 }
+                Effect::Tag(identity, id, tags) => match self.ec2(identity).await.tag_instance(id, tags).await {
+                    Ok(()) => continue,
+                    Err(failure) if matches!(failure.class, Class::NotFound | Class::Throttled) => {
+                        return Ok(Some(failure.cause.message));
+                    }
+                    Err(failure) => bail!(failure.cause.message),
+                },
             };
             match written {
                 // The API server goes on calling a webhook for a moment after it is switched off.
-                Err(error) if error.is_stale() || error.code() == Some(500) => return Ok(Some(error)),
+                Err(error) if error.is_stale() || error.code() == Some(500) => return Ok(Some(error.to_string())),
                 other => other?,
             }
         }

@@ -59,11 +59,11 @@ enum Command {
     /// Run the controller
     Run(Box<run::Run>),
     /// Install drover in a cluster, or upgrade it
-    Install(Box<install::Install>),
+    Install(Box<install::Args>),
     /// Remove drover from a cluster
-    Uninstall(uninstall::Uninstall),
+    Uninstall(uninstall::Args),
     /// Take a cluster over from kubermatic/machine-controller, or hand it back
-    Migrate(migrate::Migrate),
+    Migrate(migrate::Args),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Print the userdata for a manifest, with no cluster and no AWS
@@ -85,9 +85,9 @@ impl Command {
             Self::Aws(args) => aws::run(&args),
             Self::Completions(args) => completions::run(&args),
             Self::Run(run) => run.execute(),
-            Self::Install(install) => install.execute(),
-            Self::Uninstall(uninstall) => uninstall.execute(),
-            Self::Migrate(migrate) => migrate.execute(),
+            Self::Install(args) => install::run(&args),
+            Self::Uninstall(args) => uninstall::run(&args),
+            Self::Migrate(args) => migrate::run(&args),
             Self::Crds => crds::execute(),
             Self::Render(args) => render::run(&args),
         }

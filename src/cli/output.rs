@@ -61,6 +61,11 @@ pub fn print(lines: impl IntoIterator<Item = impl Display>) -> anyhow::Result<()
     Ok(lines.into_iter().try_for_each(|line| writeln!(out, "{line}"))?)
 }
 
+/// For a command that is changing things, which a closed pipe must not end half way.
+pub fn say(line: impl Display) {
+    let _ = print([line]);
+}
+
 /// To standard error, for a command whose standard output is a document.
 pub fn remark(line: impl Display) {
     // With nobody to read it, the work should still go on.

@@ -32,6 +32,10 @@ impl Cluster {
             }
         })
     }
+
+    pub async fn connect(&self) -> anyhow::Result<Http> {
+        Ok(Http::new(self.client().await?, Fence::unlimited()))
+    }
 }
 
 /// For a command that concerns one namespace.

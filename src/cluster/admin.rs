@@ -4,33 +4,31 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, bail};
 use http::Method;
-use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    cache::WireOf,
     http::{ApiError, Http, path},
+    references, survey,
 };
 use crate::{
     api::{
-        builtin::{CONFIG_MAP, DEPLOYMENT, POD, SECRET},
+        builtin::{DEPLOYMENT, POD},
         config_var::{Sensitive, SourceKind},
-        deployment::MachineDeployment,
-        machine::Machine,
-        machine_set::MachineSet,
         names::{self, SYSTEM_NAMESPACE, label},
-        node::Node,
-        object::{Key, Kind},
+        object::{Key, Kind, Object},
         time::spelled,
     },
     plan::{
-        launch::record::{self, Record},
+        launch::record,
         migrate::Controllers,
         snapshot::{Cached, Snapshot},
+        store::Store,
         workload::{Workload, items},
     },
 };
+
+const DRY_RUN: &str = "?dryRun=All";
 
 pub struct Admin(pub Http);
 
@@ -54,27 +52,8 @@ impl Admin {
         self.0.find(kind, key).await.with_context(|| format!("cannot read {} {key}", kind.name))
     }
 
-    /// A kind that the server does not offer has no objects.
-    pub async fn list<T: DeserializeOwned>(&self, kind: Kind, namespace: &str, labels: &str) -> anyhow::Result<Vec<T>> {
-        #[derive(Deserialize)]
-        struct Page<T> {
-            metadata: kube::core::ListMeta,
-            items: Vec<T>,
-        }
-        let (mut objects, mut next) = (Vec::new(), String::new());
-        loop {
-            let parameters = [("limit", "500"), ("labelSelector", labels), ("continue", &next)];
-            let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
-            let page: Page<T> = match self.0.get(&format!("{}?{query}", path(kind, &Key::new(namespace, "")))).await {
-                Err(error) if error.code() == Some(404) => return Ok(objects),
-                page => page.with_context(|| format!("cannot list {}", kind.plural))?,
-            };
-            objects.extend(page.items);
-            next = page.metadata.continue_.unwrap_or_default();
-            if next.is_empty() {
-                return Ok(objects);
-            }
-        }
+    pub async fn list(&self, kind: Kind, namespace: &str, labels: &str) -> anyhow::Result<Vec<Value>> {
+        or_empty(kind, survey::list_by(&self.0, kind, namespace, ("labelSelector", labels), |it: Value| it).await)
     }
 
     /// Creates `wanted`, or replaces `live` with it.
@@ -86,7 +65,7 @@ impl Admin {
         wanted: &Value,
         dry_run: bool,
     ) -> Result<Outcome, ApiError> {
-        let query = if dry_run { "?dryRun=All" } else { "" };
+        let query = if dry_run { DRY_RUN } else { "" };
         let Some(live) = live else {
             let collection = path(kind, &Key::new(&key.namespace, "")) + query;
             return self.0.write::<Value>(Method::POST, kind, &collection, wanted).await.map(|_| Outcome::Created);
@@ -105,9 +84,15 @@ impl Admin {
         self.0.write::<Value>(Method::PATCH, kind, &path(kind, key), patch).await.map(drop)
     }
 
-    /// Returns whether it existed.
+    /// The object as the API server would store it after this patch. Nothing is stored.
+    pub async fn rehearse(&self, kind: Kind, key: &Key, patch: &Value) -> Result<Value, ApiError> {
+        self.0.write(Method::PATCH, kind, &(path(kind, key) + DRY_RUN), patch).await
+    }
+
+    /// Returns whether it existed. A Deployment stays until its pods have gone.
     pub async fn delete(&self, kind: Kind, key: &Key, dry_run: bool) -> anyhow::Result<bool> {
-        let options = json!({ "propagationPolicy": "Background", "dryRun": dry_run.then_some(["All"]) });
+        let policy = if kind.name == DEPLOYMENT.name { "Foreground" } else { "Background" };
+        let options = json!({ "propagationPolicy": policy, "dryRun": dry_run.then_some(["All"]) });
         match self.0.write::<Value>(Method::DELETE, kind, &path(kind, key), &options).await {
             Err(error) if error.code() == Some(404) => Ok(false),
             reply => reply.map(|_| true).with_context(|| format!("cannot delete {} {key}", kind.name)),
@@ -115,15 +100,7 @@ impl Admin {
     }
 
     pub async fn entries(&self, kind: SourceKind, key: &Key) -> anyhow::Result<Option<BTreeMap<String, Sensitive>>> {
-        let object = self.find(if kind == SourceKind::Secret { SECRET } else { CONFIG_MAP }, key).await?;
-        let entry = |(name, value): (&String, &Value)| {
-            let text = match kind {
-                SourceKind::Secret => String::from_utf8(k8s_openapi::ByteString::deserialize(value).ok()?.0).ok()?,
-                SourceKind::ConfigMap => value.as_str()?.to_owned(),
-            };
-            Some((name.clone(), Sensitive::new(text)))
-        };
-        Ok(object.map(|object| object["data"].as_object().into_iter().flatten().filter_map(entry).collect()))
+        references::entries(&self.0, kind, key).await.with_context(|| format!("cannot read {kind:?} {key}"))
     }
 
     pub async fn controllers(&self) -> anyhow::Result<Controllers> {
@@ -138,22 +115,21 @@ impl Admin {
     }
 
     pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
-        let mut snapshot = Snapshot::default();
         // Records before Machines: an instance moves from the one to the other.
-        let records = format!("{}={}", label::SECRET_ROLE, record::ROLE);
-        self.load::<Record>(&mut snapshot, SYSTEM_NAMESPACE, &records).await?;
-        self.load::<MachineDeployment>(&mut snapshot, "", "").await?;
-        self.load::<MachineSet>(&mut snapshot, "", "").await?;
-        self.load::<Machine>(&mut snapshot, "", "").await?;
-        self.load::<Node>(&mut snapshot, "", "").await?;
-        Ok(snapshot)
+        let mut records = Store::default();
+        let role = format!("{}={}", label::SECRET_ROLE, record::ROLE);
+        let (kind, decode) = (record::Record::KIND, record::Record::decode);
+        let listed = survey::list_by(&self.0, kind, SYSTEM_NAMESPACE, ("labelSelector", &role), decode).await;
+        for record in or_empty(kind, listed)? {
+            records.replace(record);
+        }
+        let (deployments, sets, machines, nodes) =
+            tokio::try_join!(self.store(), self.store(), self.store(), self.store())?;
+        Ok(Snapshot { deployments, sets, machines, nodes, records, ..Snapshot::default() })
     }
 
-    async fn load<K: Cached>(&self, snapshot: &mut Snapshot, namespace: &str, labels: &str) -> anyhow::Result<()> {
-        for wire in self.list::<WireOf<K>>(K::KIND, namespace, labels).await? {
-            K::store_mut(snapshot).replace(K::decode(wire));
-        }
-        Ok(())
+    async fn store<K: Cached>(&self) -> anyhow::Result<Store<K>> {
+        or_empty(K::KIND, survey::store(&self.0, "").await)
     }
 
     /// Waits until every replica of drover's Deployment is ready.
@@ -161,9 +137,18 @@ impl Admin {
         wait_until("drover is not ready", patience, async || {
             let found = self.find(DEPLOYMENT, &Key::new(SYSTEM_NAMESPACE, names::DEPLOYMENT)).await?;
             let drover = Workload(found.context("drover's Deployment has been deleted")?);
-            Ok(drover.unreadiness(&self.pods_of(&drover).await?))
+            let hint = |why| format!("{why}; see `kubectl -n kube-system logs deployment/drover`");
+            Ok(drover.unreadiness(&self.pods_of(&drover).await?).map(hint))
         })
         .await
+    }
+}
+
+/// A kind that the server does not offer has no objects.
+fn or_empty<T: Default>(kind: Kind, listing: Result<T, ApiError>) -> anyhow::Result<T> {
+    match listing {
+        Err(error) if error.code() == Some(404) => Ok(T::default()),
+        listing => listing.with_context(|| format!("cannot list {}", kind.plural)),
     }
 }
 

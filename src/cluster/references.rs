@@ -10,8 +10,9 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::http::{ApiError, Http, core_kind};
+use super::http::{ApiError, Http};
 use crate::api::{
+    builtin::{CONFIG_MAP, SECRET},
     config_var::{Reference, Referenced, Sensitive, SourceKind},
     object::Key,
 };
@@ -55,21 +56,27 @@ impl References {
     }
 }
 
-async fn fetch(http: &Http, kind: SourceKind, key: &Key) -> Result<Content, ApiError> {
-    let entries = match kind {
-        SourceKind::Secret => http.find::<Secret>(core_kind("Secret", "secrets"), key).await.map(|found| {
+/// `None` if the object does not exist.
+pub async fn entries(
+    http: &Http,
+    kind: SourceKind,
+    key: &Key,
+) -> Result<Option<BTreeMap<String, Sensitive>>, ApiError> {
+    let texts = match kind {
+        SourceKind::Secret => http.find::<Secret>(SECRET, key).await?.map(|secret| {
             let text = |(name, bytes): (String, k8s_openapi::ByteString)| {
                 (name, String::from_utf8_lossy(&bytes.0).into_owned())
             };
-            found.map(|secret| secret.data.unwrap_or_default().into_iter().map(text).collect())
+            secret.data.unwrap_or_default().into_iter().map(text).collect()
         }),
-        SourceKind::ConfigMap => http
-            .find::<ConfigMap>(core_kind("ConfigMap", "configmaps"), key)
-            .await
-            .map(|found| found.map(|it| it.data.unwrap_or_default())),
+        SourceKind::ConfigMap => http.find::<ConfigMap>(CONFIG_MAP, key).await?.map(|it| it.data.unwrap_or_default()),
     };
-    match entries {
-        Ok(Some(entries)) => Ok(Ok(entries.into_iter().map(|(name, text)| (name, Sensitive::new(text))).collect())),
+    Ok(texts.map(|texts| texts.into_iter().map(|(name, text)| (name, Sensitive::new(text))).collect()))
+}
+
+async fn fetch(http: &Http, kind: SourceKind, key: &Key) -> Result<Content, ApiError> {
+    match entries(http, kind, key).await {
+        Ok(Some(entries)) => Ok(Ok(entries)),
         Ok(None) => Ok(Err("it does not exist; create it".to_owned())),
         Err(error) if error.code() == Some(403) => {
             Ok(Err("drover may not read it; grant its ServiceAccount `get`".to_owned()))

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     api::{
+        builtin::BUDGET,
         deployment::MachineDeployment,
         machine::Machine,
         machine_set::MachineSet,
@@ -32,7 +33,6 @@ use crate::{
     process::{error_chain, now},
 };
 
-const BUDGET: Kind = Kind { api_version: "policy/v1", name: "PodDisruptionBudget", plural: "poddisruptionbudgets" };
 const PAGE_SIZE: &str = "500";
 
 #[derive(Deserialize)]
@@ -49,9 +49,19 @@ pub async fn list<T: DeserializeOwned, Kept>(
     fields: &str,
     convert: impl Fn(T) -> Kept,
 ) -> Result<Vec<Kept>, ApiError> {
+    list_by(http, kind, namespace, ("fieldSelector", fields), convert).await
+}
+
+pub(super) async fn list_by<T: DeserializeOwned, Kept>(
+    http: &Http,
+    kind: Kind,
+    namespace: &str,
+    selector: (&str, &str),
+    convert: impl Fn(T) -> Kept,
+) -> Result<Vec<Kept>, ApiError> {
     let (mut kept, mut next) = (Vec::new(), String::new());
     loop {
-        let pairs = [("limit", PAGE_SIZE), ("fieldSelector", fields), ("continue", &next)];
+        let pairs = [("limit", PAGE_SIZE), selector, ("continue", &next)];
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         let page: Page<T> = http.get(&format!("{}?{query}", path(kind, &Key::new(namespace, "")))).await?;
         kept.extend(page.items.into_iter().map(&convert));

@@ -228,7 +228,10 @@ impl Workload {
         let refusal = items(&status["conditions"]).iter().find(|condition| condition["type"] == "ReplicaFailure");
         let trouble = refusal.map(|condition| text(&condition["message"]).to_owned());
         let trouble = trouble.or_else(|| pods.iter().filter(|pod| self.runs(pod)).find_map(pod_trouble));
-        Some(trouble.unwrap_or_else(|| format!("{} of {wanted} pods are ready", count("availableReplicas"))))
+        let old = count("replicas").saturating_sub(count("updatedReplicas"));
+        let ready = count("availableReplicas").saturating_sub(old);
+        let which = if old > 0 { "new pods" } else { "pods" };
+        Some(trouble.unwrap_or_else(|| format!("{ready} of {wanted} {which} are ready")))
     }
 }
 
@@ -283,11 +286,13 @@ mod tests {
 
     #[test]
     fn a_pod_that_cannot_start_explains_the_wait() {
-        let workload = Workload(json!({"spec": {"replicas": 2, "selector": {"matchLabels": {"app": "a"}}}}));
+        let mut workload = Workload(json!({"spec": {"replicas": 2, "selector": {"matchLabels": {"app": "a"}}}}));
         let waiting = json!({"waiting": {"reason": "ErrImagePull", "message": "no such image"}});
         let status = json!({"containerStatuses": [{"state": waiting}]});
         let pod = |app| json!({"metadata": {"name": "p", "labels": {"app": app}}, "status": status});
         assert_eq!(workload.unreadiness(&[pod("a")]).unwrap(), "pod p: ErrImagePull: no such image");
         assert_eq!(workload.unreadiness(&[pod("b")]).unwrap(), "0 of 2 pods are ready");
+        workload.0["status"] = json!({"replicas": 3, "updatedReplicas": 1, "availableReplicas": 2});
+        assert_eq!(workload.unreadiness(&[]).unwrap(), "0 of 2 new pods are ready");
     }
 }

@@ -153,6 +153,10 @@ async fn it_scales_from_zero_sees_a_failure_and_removes_the_node_that_it_chose()
     arm.mark(failed[0].name()).await?;
     arm.resize(0).await?;
     arm.reaches(&[]).await?;
+    let larger = json!({"providerSpec": {"value": {"cloudProviderSpec": {"instanceType": "m6g.2xlarge"}}}});
+    lab.edit("arm", json!({"template": {"spec": larger}})).await?;
+    lab.until("the capacity follows the template", async || Ok(ensure!(arm.capacity("cpu").await? == "8"))).await?;
+    assert_eq!(arm.capacity("memory").await?, "7G");
 
     let mut kept = names(&web.is_in(&["running"; 3]).await?);
     let chosen = web.machine_of(&lab.nodes("web").await?[1]).await?;

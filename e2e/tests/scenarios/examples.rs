@@ -13,10 +13,10 @@ use drover_e2e::{Lab, tools};
 async fn every_example_gives_available_nodes() -> Result<()> {
     let lab = Lab::start().await?;
     let _drover = lab.drover().start().await?;
-    let mut pools = Vec::new();
+    let (shell, mut pools) = (lab.shell()?, Vec::new());
     for entry in fs::read_dir(tools::checkout().join("manifests/examples"))? {
         let file = entry?.path();
-        lab.run_drover(&["validate", "--strict", "--filename", &file.to_string_lossy()]).await?;
+        shell.expect(&format!("drover validate --strict --filename '{}'", file.display()), 0, &[]).await?;
         let applied = lab.cluster.apply(&fs::read_to_string(&file)?).await?;
         let created = |line: &str| {
             Some(line.strip_prefix("machinedeployment.cluster.k8s.io/")?.strip_suffix(" created")?.to_owned())

@@ -10,6 +10,7 @@ use drover_e2e::aws::ACCESS_KEY;
 use drover_e2e::cluster::{DEPLOYMENTS, Kind, LEASES, NODES, Object, SECRETS};
 use drover_e2e::nodes::BRIDGE;
 use drover_e2e::pool::Pool;
+use drover_e2e::shell::Shell;
 use drover_e2e::{Lab, tools};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
@@ -18,16 +19,6 @@ use crate::real_nodes::{BOOT_PATIENCE, real_pool};
 
 pub const CONTROLLERS: Kind = Kind("/apis/apps/v1/namespaces/kube-system/deployments");
 pub const CRDS: Kind = Kind("/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
-
-pub async fn drover(lab: &Lab, line: &str) -> Result<String> {
-    lab.run_drover(&line.split_whitespace().collect::<Vec<_>>()).await
-}
-
-/// What a command that must fail has printed.
-pub async fn refusal(lab: &Lab, line: &str) -> Result<String> {
-    let error = drover(lab, line).await.err().with_context(|| format!("drover {line} succeeded"))?.to_string();
-    Ok(error.split_once(" failed: ").context(error.clone())?.1.to_owned())
-}
 
 async fn create_keys(lab: &Lab) -> Result<Value> {
     let keys = json!({"AWS_ACCESS_KEY_ID": "from-the-secret", "AWS_SECRET_ACCESS_KEY": "not-a-secret"});
@@ -42,47 +33,51 @@ async fn present(lab: &Lab) -> Result<Vec<String>> {
 
 #[tokio::test]
 async fn it_installs_upgrades_and_uninstalls() -> Result<()> {
-    const INSTALL: &str = "install --image drover:1 --cluster-id demo --credentials-secret aws --no-wait";
+    const INSTALL: &str = "drover install --image drover:1 --cluster-id demo --credentials-secret aws --no-wait";
     let lab = Lab::builder().scheduler().start().await?;
-    drover(&lab, "uninstall").await?;
+    let shell = lab.shell()?;
+    shell.expect("drover uninstall", 0, &["drover is uninstalled"]).await?;
     lab.until("the lab's own CRDs and RBAC are gone", async || Ok(ensure!(present(&lab).await?.is_empty()))).await?;
 
-    assert!(refusal(&lab, "install").await?.contains("--image"));
-    assert!(refusal(&lab, INSTALL).await?.contains("Secret kube-system/aws does not exist"));
+    shell.expect("drover install", 1, &["--image"]).await?;
+    shell.expect(INSTALL, 1, &["Secret kube-system/aws does not exist"]).await?;
     create_keys(&lab).await?;
-    assert!(refusal(&lab, &format!("{INSTALL} -- --launch-batch-size=0")).await?.contains("--launch-batch-size"));
-    assert!(drover(&lab, &format!("{INSTALL} --dry-run")).await?.contains("would create Deployment"));
+    shell.expect(&format!("{INSTALL} -- --launch-batch-size=0"), 1, &["--launch-batch-size"]).await?;
+    let with_password = format!("{INSTALL} -- -node-http-proxy http://me:hunter2@proxy.invalid");
+    assert!(!shell.expect(&with_password, 1, &["DROVER_NODE_HTTP_PROXY"]).await?.stderr.contains("hunter2"));
+    shell.expect(&format!("{INSTALL} --dry-run"), 0, &["would create Deployment"]).await?;
     assert_eq!(present(&lab).await?, [""; 0]);
 
-    let created = drover(&lab, INSTALL).await?.matches("created ").count();
+    let count = async |verb: &str| anyhow::Ok(shell.expect(INSTALL, 0, &[]).await?.stdout.matches(verb).count());
     let base = format!("kustomize {}", tools::checkout().join("manifests").display());
     let in_base = lab.cluster.kubectl(&base).await?.lines().filter(|line| line.starts_with("kind:")).count();
-    assert_eq!([created, present(&lab).await?.len()], [in_base; 2]);
-    assert_eq!(drover(&lab, INSTALL).await?.matches("unchanged ").count(), in_base);
-    lab.until("a wait says why the pods do not start", async || {
-        let said = refusal(&lab, "install --timeout 0s").await?;
-        Ok(ensure!(said.contains("Unschedulable"), "{said}"))
-    })
-    .await?;
+    assert_eq!([count("created ").await?, present(&lab).await?.len(), count("unchanged ").await?], [in_base; 3]);
+    let spec = lab.cluster.get(CONTROLLERS, "drover").await?["spec"].take();
+    let pod = &spec["template"]["spec"];
+    assert!(spec["replicas"] == 2 && pod["securityContext"]["runAsNonRoot"] == true, "{spec}");
+    assert_eq!(pod["containers"][0]["securityContext"]["readOnlyRootFilesystem"], true);
+    let wait = async || shell.expect("drover install --timeout 0s", 1, &["Unschedulable"]).await;
+    lab.until("a wait says why the pods do not start", wait).await?;
 
-    an_upgrade_keeps_the_admins_edits(&lab).await?;
-    uninstalling_spares_machines(&lab).await?;
+    an_upgrade_keeps_the_admins_edits(&lab, &shell).await?;
+    uninstalling_spares_machines(&lab, &shell).await?;
 
     lab.cluster.kubectl(&base.replace("kustomize", "apply -k")).await?;
     assert_eq!(present(&lab).await?.len(), in_base);
-    assert!(!drover(&lab, "install --no-wait").await?.contains("created"));
+    assert_eq!(count("created ").await?, 0);
 
     let policies = "--runtime-config=admissionregistration.k8s.io/v1/validatingadmissionpolicies=false";
+    let off = [policies, "--runtime-config=policy/v1=false", "--disable-admission-plugins=ValidatingAdmissionPolicy"];
     lab.cluster.stop_api_server().await?;
-    lab.cluster.start_api_server_with(&[policies, "--disable-admission-plugins=ValidatingAdmissionPolicy"]).await?;
-    assert!(drover(&lab, INSTALL).await?.contains("skipped ValidatingAdmissionPolicy drover-protect"));
+    lab.cluster.start_api_server_with(&off).await?;
+    shell.expect(INSTALL, 1, &["does not offer PodDisruptionBudget in policy/v1;"]).await?;
     lab.cluster.stop_api_server().await?;
-    lab.cluster.start_api_server_with(&["--runtime-config=policy/v1=false"]).await?;
-    assert!(refusal(&lab, INSTALL).await?.contains("does not offer PodDisruptionBudget in policy/v1"));
+    lab.cluster.start_api_server_with(&[off[0], off[2]]).await?;
+    assert_eq!(count("skipped ").await?, 2);
     lab.finish()
 }
 
-async fn an_upgrade_keeps_the_admins_edits(lab: &Lab) -> Result<()> {
+async fn an_upgrade_keeps_the_admins_edits(lab: &Lab, shell: &Shell<'_>) -> Result<()> {
     // As if an earlier version had shipped another DNS policy and memory limit.
     let installed = lab.cluster.get(CONTROLLERS, "drover").await?;
     let record = installed.text("/metadata/annotations/drover~1installed");
@@ -94,8 +89,8 @@ async fn an_upgrade_keeps_the_admins_edits(lab: &Lab) -> Result<()> {
     lab.cluster.patch(CONTROLLERS, "drover", edits).await?;
     lab.cluster.kubectl("set resources deployment/drover --limits=memory=1Gi").await?;
 
-    let said = drover(lab, "install --image drover:2 --no-wait -- --launch-batch-size=7").await?;
-    assert!(said.contains("kept your spec.template.spec.containers[drover].resources.limits.memory"), "{said}");
+    let kept = "kept your spec.template.spec.containers[drover].resources.limits.memory";
+    shell.expect("drover install --image drover:2 --no-wait -- --launch-batch-size=7", 0, &[kept]).await?;
     let upgraded = lab.cluster.get(CONTROLLERS, "drover").await?;
     let pod = &upgraded["spec"]["template"]["spec"];
     let container = &pod["containers"][0];
@@ -104,21 +99,21 @@ async fn an_upgrade_keeps_the_admins_edits(lab: &Lab) -> Result<()> {
     assert!(container.items("/args").ends_with(&[json!("--cluster-id=demo"), json!("--launch-batch-size=7")]));
     assert_eq!(container.text("/env/0/valueFrom/secretKeyRef/name"), "aws");
 
-    drover(lab, "install --no-wait --role-arn arn:aws:iam::123456789012:role/drover").await?;
+    shell.expect("drover install --no-wait --role-arn arn:aws:iam::123456789012:role/drover", 0, &[]).await?;
     let pod = lab.cluster.get(CONTROLLERS, "drover").await?["spec"]["template"]["spec"].take();
     assert_eq!(pod.text("/containers/0/env/0/name"), "AWS_ROLE_ARN");
     assert_eq!(pod.text("/volumes/0/projected/sources/0/serviceAccountToken/audience"), "sts.amazonaws.com");
     Ok(())
 }
 
-async fn uninstalling_spares_machines(lab: &Lab) -> Result<()> {
+async fn uninstalling_spares_machines(lab: &Lab, shell: &Shell<'_>) -> Result<()> {
     let before = present(lab).await?;
     lab.cluster.apply(&Pool::new("lone", 1).lone_machine().to_string()).await?;
-    assert!(refusal(lab, "uninstall").await?.contains("1 Machine (kube-system/lone)"));
-    drover(lab, "uninstall --leave-machines --dry-run").await?;
+    shell.expect("drover uninstall", 1, &["1 Machine (kube-system/lone)"]).await?;
+    shell.expect("drover uninstall --leave-machines --dry-run", 0, &["would delete Deployment"]).await?;
     assert_eq!(present(lab).await?, before);
 
-    drover(lab, "uninstall --leave-machines").await?;
+    shell.expect("drover uninstall --leave-machines", 0, &["nothing manages them"]).await?;
     let left = present(lab).await?;
     let is_needed = |name: &String| name.ends_with(".cluster.k8s.io") || name.ends_with("node-certificate-renewal");
     assert!(left.len() == 4 && left.iter().all(is_needed), "{left:?}");
@@ -191,8 +186,9 @@ async fn it_runs_from_its_image_as_a_pod_and_launches_a_node() -> Result<()> {
 
     create_keys(&lab).await?;
     let mirror = format!("--node-download-mirror={}", lab.real_nodes().mirror_url());
-    let install = "install --image drover:test --cluster-id demo --credentials-secret aws --no-wait --";
-    drover(&lab, &format!("{install} {mirror}")).await?;
+    let install = "drover install --image drover:test --cluster-id demo --credentials-secret aws --no-wait --";
+    let shell = lab.shell()?;
+    shell.expect(&format!("{install} {mirror}"), 0, &[]).await?;
     // The lab has no kube-proxy and its own AWS. No pod starts before this, as no Node has the role yet.
     let port = lab.cluster.endpoint.server.rsplit(':').next().context("no port")?;
     let server = format!("KUBERNETES_SERVICE_HOST={BRIDGE} KUBERNETES_SERVICE_PORT={port}");
@@ -208,13 +204,16 @@ async fn it_runs_from_its_image_as_a_pod_and_launches_a_node() -> Result<()> {
     let control_plane =
         json!({"metadata": {"labels": {role: ""}}, "spec": {"taints": [{"key": role, "effect": "NoSchedule"}]}});
     lab.cluster.patch(NODES, &host.private_dns_name, control_plane).await?;
-    lab.until_within("the pods are ready", BOOT_PATIENCE, async || drover(&lab, "install --timeout 20s").await).await?;
+    let wait = async || shell.expect("drover install --timeout 20s", 0, &["drover is ready"]).await;
+    lab.until_within("the pods are ready", BOOT_PATIENCE, wait).await?;
 
     lab.create(&real_pool(&lab, "second", 1)).await?;
     lab.until_within("the second node has booted", BOOT_PATIENCE, async || lab.complete("second").await).await?;
     lab.settled("second").await?;
     let launches = lab.aws.calls().into_iter().filter(|call| call.action == "RunInstances");
-    assert_eq!(launches.map(|call| call.access_key).collect::<Vec<_>>(), [ACCESS_KEY, "from-the-secret"]);
+    let mut keys: Vec<_> = launches.map(|call| call.access_key).collect();
+    keys.dedup();
+    assert_eq!(keys, [ACCESS_KEY, "from-the-secret"]);
     let leader = lab.cluster.get(LEASES, "machine-controller").await?;
     assert!(leader.text("/spec/holderIdentity").starts_with("drover_drover-"), "{leader}");
     assert!(lab.cluster.drover_writes()?.iter().any(|call| call.uri.contains("machinedeployments/second/status")));

@@ -4,24 +4,29 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_e2e::Lab;
 use drover_e2e::aws::{CLUSTER_TAG, Fault};
-use drover_e2e::cluster::{DEPLOYMENTS, Kind, MACHINES, NODES, Object, SECRETS};
+use drover_e2e::cluster::{DEPLOYMENTS, Kind, MACHINES, NODES, Object, SECRETS, SETS};
 use drover_e2e::drover::Drover;
 use drover_e2e::nodes::UserData;
 use drover_e2e::pool::Pool;
-use drover_e2e::upstream::{Ids, Upstream, defaulted};
+use drover_e2e::upstream::{Ids, Upstream, Webhook, defaulted};
 use serde_json::{Value, json};
 
 use crate::common::{launched, names};
-use crate::install::{CONTROLLERS, CRDS, drover, refusal};
+use crate::install::{CONTROLLERS, CRDS};
 
-const WEBHOOKS: Kind = Kind("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations");
 const PROXY: &str = "http://me:hunter2@proxy.invalid:3128";
-const APPLY: &str = "migrate --apply --no-wait --accept kubeone,os-profile,initial-taints";
+const APPLY: &str = "drover migrate --apply --no-wait --accept kubeone,os-profile,initial-taints";
+const BACK: &str = "drover migrate --back --apply";
 
 #[tokio::test]
 async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()> {
     let lab = Lab::start().await?;
-    let upstream = Upstream::new(&lab);
+    let (shell, upstream) = (lab.shell()?, Upstream::new(&lab));
+    let admin = async |script: &str, status: i32, phrases: &[&str]| {
+        let ran = shell.expect(script, status, phrases).await?;
+        ensure!(!format!("{ran:?}").contains("hunter2"), "{script} shows a password");
+        anyhow::Ok(())
+    };
     use_upstreams_crds(&lab).await?;
     let metadata = json!({
         "finalizers": ["kubermatic.io/cleanup-operating-system-configs"],
@@ -31,35 +36,37 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     upstream.pool(&pool, &pool, Ids::External).await?;
     let inherited = names(&lab.machines("web").await?);
     install_upstream(&lab).await?;
+    let mut webhook = Webhook::register(&lab, "web").await?;
 
-    assert!(refusal(&lab, APPLY).await?.contains("drover is not installed"));
-    assert!(drover(&lab, "install --image drover:test --cluster-id demo").await?.contains("installed and stopped"));
-    let report = refusal(&lab, "migrate --apply").await?;
-    let expected = [
+    admin(APPLY, 1, &["drover is not installed"]).await?;
+    admin("drover install --image drover:test --cluster-id demo", 0, &["stays stopped"]).await?;
+    let report = [
         "adopts 2 instances",
         "machine-controller is still running",
         "--accept kubeone",
         "custom OS profile hardened",
         "-initial-taints of operating-system-manager cannot be carried over",
-        "switch the webhook",
+        "switch off the webhook",
         "cleanup-operating-system-configs",
         "add the cluster tag to 2 instances",
     ];
-    assert!(expected.iter().all(|phrase| report.contains(phrase)) && !report.contains("hunter2"), "{report}");
-    drover(&lab, &APPLY.replace("--apply", "")).await?;
+    admin("drover migrate --apply", 1, &report).await?;
+    admin(&APPLY.replace("--apply", ""), 0, &["Run again with --apply"]).await?;
     assert_eq!(replicas(&lab).await?, [0, 1, 1]);
     assert_eq!(lab.aws.count("CreateTags"), 0);
 
-    assert!(!drover(&lab, APPLY).await?.contains("hunter2"));
+    admin(APPLY, 0, &["The Machines are drover's"]).await?;
     assert_eq!(replicas(&lab).await?, [2, 0, 0]);
     assert_eq!(lab.cluster.get(DEPLOYMENTS, "web").await?["metadata"]["finalizers"], json!(["foregroundDeletion"]));
     assert!(lab.instances("web").iter().all(|instance| instance.tag(CLUSTER_TAG) == Some("owned")));
-    assert!(lab.aws.calls().iter().all(|call| call.access_key == "upstreams"), "it asked another account");
-    assert!(drover(&lab, APPLY).await?.contains("Nothing is left to do"));
+    admin(APPLY, 0, &["Nothing is left to do"]).await?;
 
     let controller = run_as_deployed(&lab).await?;
     assert_eq!(names(&lab.settled("web").await?), inherited);
     assert_eq!(lab.aws.count("RunInstances"), 0);
+    // A pool that the webhook has never seen, with a field of KubeOne's that drover's sets leave out.
+    lab.create(&Pool::new("later", 0).spec(json!({"template": {"metadata": {"namespace": "kube-system"}}}))).await?;
+    lab.settled("later").await?;
 
     // The launch stays open, and drover's own tagging fails throughout.
     let (reply, tagging) =
@@ -67,28 +74,27 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     lab.scale("web", 3).await?;
     let newest = launched(&lab, "web", 3).await?.remove(2);
     the_node_has_upstreams_settings(&lab, &UserData::parse(&newest.user_data)?)?;
-    assert!(lab.aws.calls().iter().all(|call| call.access_key == "upstreams"));
-    assert!(refusal(&lab, "migrate --back --apply --timeout 1s").await?.contains("open launches"));
-    assert_eq!(replicas(&lab).await?, [2, 0, 0]);
+    admin(&format!("{BACK} --timeout 1s"), 1, &["was not enough to wait for drover to settle its open launches"])
+        .await?;
     reply.lift();
     let machines = lab.settled("web").await?;
     controller.stop().await?;
     let outdated = json!({"spec": {"taints": [{"key": "drover/outdated", "effect": "PreferNoSchedule"}]}});
     lab.cluster.patch(NODES, &newest.private_dns_name, outdated).await?;
-    assert!(refusal(&lab, "migrate --back --apply").await?.contains("cannot set the tag Machine-UID on 1 instance"));
-    assert_eq!(replicas(&lab).await?, [0, 0, 0], "upstream would launch a second instance for that Machine");
+    admin(BACK, 1, &["cannot set the tag Machine-UID on 1 instance"]).await?;
+    assert_eq!(replicas(&lab).await?, [2, 0, 0], "upstream would launch a second instance for that Machine");
     tagging.lift();
+    admin(BACK, 1, &["--accept webhook", "no controller runs now"]).await?;
+    assert_eq!(replicas(&lab).await?, [0, 0, 0]);
 
-    drover(&lab, "migrate --back --apply").await?;
+    webhook.serve().await?;
+    admin(BACK, 0, &["machine-controller's again"]).await?;
     assert_eq!(replicas(&lab).await?, [0, 1, 1]);
     upstream_finds_what_it_needs(&lab).await?;
-    lab.until("the webhook is on again", async || {
-        let edit = lab.cluster.kubectl("annotate md web --overwrite --dry-run=server touched=yes").await;
-        edit.err().context("it lets a write through")
-    })
-    .await?;
+    upstream_sees_no_change_of_template(&lab).await?;
+    admin("drover uninstall", 1, &["leave them to machine-controller"]).await?;
 
-    drover(&lab, APPLY).await?;
+    admin(APPLY, 0, &[]).await?;
     let _controller = run_as_deployed(&lab).await?;
     lab.until("the Machines are adopted again", async || {
         let machines = lab.machines("web").await?;
@@ -97,8 +103,9 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     })
     .await?;
     assert_eq!(names(&lab.settled("web").await?), names(&machines));
-    assert_eq!(lab.aws.instances().len(), 3);
-    drop(upstream);
+    assert_eq!((lab.aws.instances().len(), lab.cluster.list(SETS, "").await?.len()), (3, 2));
+    assert!(lab.aws.calls().iter().all(|call| call.access_key == "upstreams"), "another account was asked");
+    drop((upstream, webhook));
     lab.finish()
 }
 
@@ -150,23 +157,7 @@ async fn install_upstream(lab: &Lab) -> Result<()> {
         let metadata = json!({"name": name, "labels": {"kubeone.io/addon": name}});
         cluster.create(CONTROLLERS, &json!({"metadata": metadata, "spec": spec})).await?;
     }
-
-    // Its Service does not exist, so it fails every write that it is asked about.
-    let name = "machinedeployments.machine-controller.kubermatic.io";
-    let webhook = json!({
-        "name": name, "failurePolicy": "Fail", "sideEffects": "None", "admissionReviewVersions": ["v1"],
-        "clientConfig": {"service": {"namespace": "kube-system", "name": "machine-controller-webhook"}},
-        "rules": [{
-            "apiGroups": ["cluster.k8s.io"], "apiVersions": ["v1alpha1"], "operations": ["CREATE", "UPDATE"],
-            "resources": ["machinedeployments"],
-        }],
-    });
-    cluster.create(WEBHOOKS, &json!({"metadata": {"name": name}, "webhooks": [webhook]})).await?;
-    lab.until("the webhook is in force", async || {
-        cluster.kubectl("annotate md web --dry-run=server touched=yes").await.err().context("it lets a write through")
-    })
-    .await
-    .map(drop)
+    Ok(())
 }
 
 /// Runs drover with the flags, variables and files that its Deployment would give a Pod.
@@ -216,6 +207,18 @@ async fn upstream_finds_what_it_needs(lab: &Lab) -> Result<()> {
         let node = lab.cluster.get(NODES, machine.text("/status/nodeRef/name")).await?;
         assert_eq!(node["metadata"]["labels"]["machine-controller/owned-by"], metadata["uid"]);
         assert!(!node["spec"]["taints"].to_string().contains("drover/outdated"));
+    }
+    Ok(())
+}
+
+/// By upstream's rule, and after the write with which operating-system-manager puts its finalizer back.
+async fn upstream_sees_no_change_of_template(lab: &Lab) -> Result<()> {
+    for pool in ["web", "later"] {
+        let deployment = lab.cluster.patch(DEPLOYMENTS, pool, json!({"metadata": {"labels": {"seen": "yes"}}})).await?;
+        let mut template = lab.sets(pool).await?[0]["spec"]["template"].take();
+        template["metadata"]["labels"].as_object_mut().context("no labels")?.remove("machine-template-hash");
+        assert_eq!(template, deployment["spec"]["template"]);
+        assert_eq!(template.pointer("/spec/providerSpec/value/sshPublicKeys"), Some(&Value::Null), "{pool}");
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use super::{
     certificates::CertificateRequest,
     counted, listed,
     snapshot::Snapshot,
-    workload::{Workload, from_secret, key_of},
+    workload::{Workload, flags, from_secret, key_of},
 };
 use crate::api::{
     builtin::{self, CRD, DEPLOYMENT, POLICY, POLICY_BINDING},
@@ -118,8 +118,23 @@ pub struct Choices {
     pub image: Option<String>,
     pub credentials: Option<Credentials>,
     pub flags: Vec<String>,
-    /// Upstream is in charge, so a new drover waits for `drover migrate` to start it.
+    /// Upstream is installed, so a new drover waits for `drover migrate` to give it upstream's settings.
     pub start_stopped: bool,
+}
+
+/// Refuses a flag that would put a password where anyone who may read pods can see it.
+pub fn check_for_passwords(words: &[String]) -> Result<(), String> {
+    let may_have_login = |name: &str| ["node-http-proxy", "node-download-mirror"].contains(&name);
+    let given = flags(words.iter().map(String::as_str));
+    let Some(flag) = given.iter().find(|flag| may_have_login(&flag.name) && flag.value.contains('@')) else {
+        return Ok(());
+    };
+    let variable = format!("DROVER_{}", flag.name.to_uppercase().replace('-', "_"));
+    Err(format!(
+        "--{} has a login, which the Deployment would show; put it in a Secret under the key {variable}, then run \
+         `kubectl -n kube-system set env deployment/drover --from=secret/NAME`",
+        flag.name
+    ))
 }
 
 impl Part {
@@ -137,7 +152,9 @@ impl Part {
             return (object, kept);
         }
         let record = object["metadata"]["annotations"][annotation::INSTALLED].as_str();
-        let previous = record.and_then(|record| serde_json::from_str(record).ok()).unwrap_or_default();
+        // With no record, as after kustomize, a missing permission is still needed. A missing part of a pod is an edit.
+        let unrecorded = || if self.kind.name == DEPLOYMENT.name { self.shipped.clone() } else { Value::Null };
+        let previous = record.and_then(|record| serde_json::from_str(record).ok()).unwrap_or_else(unrecorded);
         object = merge::merge(&previous, &self.shipped, &object, "", &mut kept);
         object["metadata"]["annotations"][annotation::INSTALLED] = self.shipped.to_string().into();
         if self.kind.name != DEPLOYMENT.name {
@@ -208,5 +225,18 @@ mod tests {
         assert!(variables(&third).is_empty() && third.container()["volumeMounts"] == json!([]));
         assert_eq!(third.container()["image"], "i:1");
         assert!(Credentials::in_secret("keys", |key| key == "accessKeyId").is_err());
+    }
+
+    #[test]
+    fn what_an_overlay_removed_from_the_deployment_stays_removed_and_a_missing_permission_is_added() {
+        let parts = parts().unwrap();
+        let upgraded_without = |kind: Kind, pointer: &str| {
+            let part = parts.iter().find(|part| part.kind.name == kind.name).unwrap();
+            let mut live = part.shipped.clone();
+            live.pointer_mut(pointer).unwrap().take();
+            part.wanted(Some(&live), &Choices::default()).0.pointer(pointer).is_some_and(|it| !it.is_null())
+        };
+        assert!(!upgraded_without(DEPLOYMENT, "/spec/template/spec/nodeSelector"));
+        assert!(upgraded_without(builtin::CLUSTER_ROLE, "/rules"));
     }
 }

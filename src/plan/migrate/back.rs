@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Effect, Plan, Step, Survey};
+use super::{Effect, Plan, Step, Survey, templates};
 use crate::{
     api::{
         machine::Machine,
@@ -15,8 +15,8 @@ use crate::{
 };
 
 pub fn plan(survey: &Survey) -> Plan {
-    let mut plan = Plan::default();
     let controllers = &survey.controllers;
+    let mut plan = Plan::new(controllers);
     check_specs(survey, &mut plan);
     let tagging = tag_instances(survey, &mut plan);
     let drover = controllers.drover.as_ref();
@@ -32,13 +32,14 @@ pub fn plan(survey: &Survey) -> Plan {
         plan.steps.extend(drover.and_then(|drover| Step::scale(drover, true)));
         plan.steps.push(Step::wait(work));
     }
-    plan.steps.extend(drover.and_then(|drover| Step::scale(drover, false)));
-    let leader = survey.lease_holder().filter(|holder| holder.starts_with("drover_"));
-    plan.steps.extend(leader.map(|_| Step::wait("drover to give up the Lease".to_owned())));
+    // Before drover stops, so that a lack of permission costs nothing.
     plan.steps.extend(tagging);
+    plan.steps.extend(drover.and_then(|drover| Step::scale(drover, false)));
+    plan.steps.extend(survey.drover_leads().then(|| Step::wait("drover to give up the Lease".to_owned())));
     plan.steps.extend(unmark_machines(survey));
     plan.steps.extend(untaint_nodes(survey));
     plan.steps.extend(survey.switch_webhooks(true));
+    templates::align(survey, &mut plan);
     plan.steps.extend(controllers.upstream().filter_map(|workload| Step::scale(workload, true)));
     if controllers.machine_controller.is_none() {
         let says = "kube-system has no machine-controller to start; nothing manages the Machines until you install it";
@@ -79,7 +80,7 @@ fn tag_instances(survey: &Survey, plan: &mut Plan) -> Option<Step> {
             None => {}
         }
     }
-    plan.findings.push(format!("upstream takes over {}", counted(found, "instance")));
+    plan.findings.push(format!("machine-controller takes over {}", counted(found, "instance")));
     Step::unless_empty(format!("set the tag {} on {}", tag::MACHINE_UID, counted(tags.len(), "instance")), tags)
 }
 
@@ -116,7 +117,10 @@ fn check_specs(survey: &Survey, plan: &mut Plan) {
         if !refused.is_empty() {
             let owner = machine.set_key().unwrap_or_else(|| machine.meta.key.clone());
             let cure = "change the template and let drover roll it out first";
-            plan.obstruct(Some("spec"), format!("upstream refuses the spec of {owner} ({}); {cure}", listed(refused)));
+            plan.obstruct(
+                Some("spec"),
+                format!("machine-controller refuses the spec of {owner} ({}); {cure}", listed(refused)),
+            );
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Gives drover's Deployment the credentials, proxy and node settings in upstream's.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use serde_json::{Map, Value, json};
 
@@ -29,6 +29,8 @@ use crate::{
 pub const REGISTRY_LOGINS: &str = "node-registry-credentials-secret";
 const FOLDER: &str = "/etc/drover/migrated";
 const TRUST_VARIABLE: &str = "SSL_CERT_FILE";
+/// Go reads this folder besides that file. Rust's TLS must be told to, or AWS's own certificates would be refused.
+const PUBLIC_TRUST: (&str, &str) = ("SSL_CERT_DIR", "/etc/ssl/certs");
 
 /// Flags that concern only upstream's own process.
 const OF_THE_PROCESS: [&str; 11] = [
@@ -61,8 +63,14 @@ enum Fate {
 /// Adds the steps that configure `drover`, and an obstacle for each setting that cannot be carried over.
 pub fn settings(survey: &Survey, drover: &Workload, plan: &mut Plan) {
     let (controllers, sources) = (&survey.controllers, &survey.sources);
-    let mut carrier =
-        Carrier { sources, before: drover, after: drover.clone(), secret: TextMap::new(), carried: Vec::new(), plan };
+    let mut carrier = Carrier {
+        sources,
+        before: drover,
+        after: drover.clone(),
+        secret: TextMap::new(),
+        carried: BTreeSet::new(),
+        plan,
+    };
     if let Some(manager) = &controllers.system_manager {
         carrier.flags(manager, |name, value| node_fate(manager, name, value, sources));
     }
@@ -71,7 +79,7 @@ pub fn settings(survey: &Survey, drover: &Workload, plan: &mut Plan) {
         carrier.flags(controller, |name, value| controller_fate(controller, name, value, writes_userdata, sources));
         carrier.variables(controller);
         if controller.flag("skip-eviction-after").or(carrier.after.flag("skip-eviction-after")).is_none() {
-            let change = "upstream gave up a blocked drain after 2h; drover waits, unless given --skip-eviction-after";
+            let change = "machine-controller gives up a blocked drain after 2h; drover does not, unless given --skip-eviction-after";
             carrier.plan.findings.push(change.to_owned());
         }
     }
@@ -179,7 +187,7 @@ struct Carrier<'a> {
     after: Workload,
     /// The entries for the Secret that holds files and passwords.
     secret: TextMap,
-    carried: Vec<String>,
+    carried: BTreeSet<String>,
     plan: &'a mut Plan,
 }
 
@@ -192,7 +200,10 @@ impl Carrier<'_> {
                 Ok(Fate::Flag(name, value)) => match self.after.flag(name) {
                     None => words.push(format!("--{name}={value}")),
                     Some(_) if self.after.flags().iter().any(|own| own.name == name && own.value == value) => {}
-                    Some(_) => self.plan.findings.push(format!("drover keeps its own --{name}; upstream's differs")),
+                    Some(_) => self
+                        .plan
+                        .findings
+                        .push(format!("drover keeps its own --{name}, though {}'s differs", owner.name())),
                 },
                 Ok(Fate::File(name, content)) if self.after.flag(name).is_none() => {
                     words.push(format!("--{name}={}", self.file(name, content)));
@@ -200,7 +211,7 @@ impl Carrier<'_> {
                 Ok(Fate::File(..)) => {}
                 Ok(Fate::Secret(name, value)) => self.secret_variable(name, value),
                 Ok(Fate::Trust(content)) => self.trust(content),
-                Err(why) => self.refuse(&flag.name, format!("-{} of {}", flag.name, owner.name()), &why),
+                Err(why) => self.refuse(&flag.name, format!("the flag -{} of {}", flag.name, owner.name()), &why),
             }
         }
         self.carried.extend(words.iter().filter_map(|word| word.split('=').next()).map(str::to_owned));
@@ -220,7 +231,7 @@ impl Carrier<'_> {
             if !is_wanted || self.has_variable(&name) {
                 continue;
             }
-            let what = format!("{name} of {}", owner.name());
+            let what = format!("the variable {name} of {}", owner.name());
             match variable.value.as_ref().map(Sensitive::expose) {
                 None => self.refuse(&name, what, "the Secret or ConfigMap that it refers to lacks it"),
                 Some("") => {}
@@ -247,7 +258,7 @@ impl Carrier<'_> {
 
     fn variable(&mut self, name: &str, definition: Value) {
         self.after.set_variable(name, Some(definition));
-        self.carried.push(name.to_owned());
+        self.carried.insert(name.to_owned());
     }
 
     fn secret_variable(&mut self, name: &str, value: String) {
@@ -261,6 +272,10 @@ impl Carrier<'_> {
         if !self.has_variable(TRUST_VARIABLE) {
             let path = self.file("ca-bundle", content);
             self.variable(TRUST_VARIABLE, json!({ "name": TRUST_VARIABLE, "value": path }));
+            let (name, folder) = PUBLIC_TRUST;
+            if !self.has_variable(name) {
+                self.after.set_variable(name, Some(json!({ "name": name, "value": folder })));
+            }
         }
     }
 
@@ -272,7 +287,7 @@ impl Carrier<'_> {
     }
 
     fn finish(self) {
-        let says = format!("give drover upstream's settings: {}", self.carried.join(", "));
+        let says = format!("carry these settings over to drover: {}", Vec::from_iter(self.carried).join(", "));
         let Some(mut step) = Step::edit(says, DEPLOYMENT, &self.before.0, &self.after.0) else { return };
         if !self.secret.is_empty() {
             let key = Key::new(SYSTEM_NAMESPACE, MIGRATED_SECRET);

@@ -8,9 +8,11 @@ use super::{Effect, Plan, Step, Survey, carry};
 use crate::{
     api::{
         deployment::MachineDeployment,
+        labels,
         machine::Machine,
+        machine_set::MachineSet,
         names::{annotation, finalizer, label, tag},
-        object::{Meta, Object},
+        object::Object,
     },
     plan::{counted, instance::Instance, listed, machine::sought_uids, site, workload::Workload},
 };
@@ -20,29 +22,38 @@ const STOCK_PROFILES: [&str; 7] =
     ["osp-ubuntu", "osp-amzn2", "osp-rhel", "osp-rockylinux", "osp-centos", "osp-flatcar", "osp-flatcar-cloud-init"];
 
 pub fn plan(survey: &Survey) -> Plan {
-    let mut plan = Plan::default();
     let controllers = &survey.controllers;
+    let mut plan = Plan::new(controllers);
+    // Before upstream stops, so that a lack of permission costs nothing.
     let tagging = adopt(survey, &mut plan);
+    plan.steps.extend(tagging);
     check_upstream(survey, &mut plan);
     check_pools(survey, &mut plan);
+    check_members(survey, &mut plan);
+    // The controller without the Lease stops first, or it would take that before the way is clear.
+    let stop_upstream = || controllers.upstream().filter_map(|workload| Step::scale(workload, false));
+    let await_upstream = || controllers.upstream().filter_map(|workload| survey.await_stop(workload));
+    if survey.drover_leads() {
+        plan.steps.extend(stop_upstream().chain(await_upstream()));
+    } else if controllers.upstream_is_running() {
+        plan.steps.extend(controllers.drover.as_ref().and_then(|drover| Step::scale(drover, false)));
+    }
     match &controllers.drover {
         Some(drover) => carry::settings(survey, drover, &mut plan),
         None => {
-            let cure = "run `drover install` first, which leaves it stopped while machine-controller runs";
+            let cure = "run `drover install` first; beside machine-controller it stays stopped";
             plan.obstruct(None, format!("drover is not installed; {cure}"));
             // Only so that the report shows what would be carried over.
             let blank = Workload(json!({ "spec": { "template": { "spec": { "containers": [{}] } } } }));
             carry::settings(survey, &blank, &mut plan);
         }
     }
-    // A drover that is standing by would take the Lease before the way is clear.
-    let standby = controllers.drover.iter().filter(|_| controllers.upstream_is_running());
-    plan.steps.extend(standby.chain(controllers.upstream()).filter_map(|workload| Step::scale(workload, false)));
-    plan.steps.extend(controllers.upstream().filter_map(|workload| survey.await_stop(workload)));
+    if !survey.drover_leads() {
+        plan.steps.extend(stop_upstream().chain(await_upstream()));
+    }
     plan.steps.extend(survey.switch_webhooks(false));
-    plan.steps.extend(release(survey.snapshot.deployments.all().map(|it| &**it), finalizer::SYSTEM_MANAGER));
-    plan.steps.extend(release(survey.snapshot.machines.all().map(|it| &**it), finalizer::RED_HAT));
-    plan.steps.extend(tagging);
+    plan.steps.extend(release_pools(survey));
+    plan.steps.extend(forget_managed(survey));
     plan.steps.extend(controllers.drover.as_ref().and_then(|drover| Step::scale(drover, true)));
     plan
 }
@@ -51,12 +62,15 @@ pub fn plan(survey: &Survey) -> Plan {
 fn adopt(survey: &Survey, plan: &mut Plan) -> Option<Step> {
     let cluster_flag = survey.controllers.drover.as_ref().and_then(|drover| drover.flag("cluster-id"));
     let mut by_owner: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    let (mut without_instance, mut tags) = (Vec::new(), Vec::new());
+    let (mut without_instance, mut without_node, mut tags) = (Vec::new(), Vec::new(), Vec::new());
     for (machine, identity) in survey.reachable_machines(plan) {
         let Some(instance) = instance_of(survey, machine, plan) else {
             without_instance.push(machine.meta.key.to_string());
             continue;
         };
+        if !machine.has_joined() && !machine.is_leaving() {
+            without_node.push(machine.meta.key.to_string());
+        }
         let owner = machine
             .set_key()
             .map_or_else(|| format!("Machine {}", machine.meta.key), |set| format!("MachineSet {set}"));
@@ -82,11 +96,15 @@ fn adopt(survey: &Survey, plan: &mut Plan) -> Option<Step> {
         by_owner.entry(owner).or_default().push(&instance.id);
     }
     for (owner, ids) in by_owner {
-        plan.findings.push(format!("{owner}: drover adopts {} ({})", counted(ids.len(), "instance"), listed(ids)));
+        plan.findings.push(format!("drover adopts {} of {owner}: {}", counted(ids.len(), "instance"), listed(ids)));
     }
     if !without_instance.is_empty() {
-        let fate = "drover looks for five minutes, then launches, replaces or releases";
-        plan.findings.push(format!("EC2 has no instance for {}: {fate}", listed(without_instance)));
+        let fate = "drover looks for five minutes more before it takes that as true";
+        plan.findings.push(format!("EC2 lists no instance for {}; {fate}", listed(without_instance)));
+    }
+    if !without_node.is_empty() {
+        let fate = "drover replaces an instance that does not join within --join-cluster-timeout";
+        plan.findings.push(format!("no Node has joined for {}; {fate}", listed(without_node)));
     }
     Step::unless_empty(format!("add the cluster tag to {}", counted(tags.len(), "instance")), tags)
 }
@@ -98,7 +116,7 @@ fn instance_of<'a>(survey: &'a Survey, machine: &Machine, plan: &mut Plan) -> Op
     let others: Vec<_> = tagged.iter().filter(|it| chosen != Some(**it)).map(|it| &it.id).collect();
     if !others.is_empty() {
         let (bound, others) = (chosen.map(|it| it.id.as_str()).or(machine.instance_id()), listed(others));
-        let cure = "delete the Machine while upstream runs, or terminate the instance that is not wanted";
+        let cure = "delete the Machine while machine-controller runs, or terminate the instance that is not wanted";
         let says = format!("Machine {key} gets {}, which leaves {others} unmanaged; {cure}", bound.unwrap_or_default());
         plan.obstruct(Some("extra-instance"), says);
     }
@@ -114,13 +132,22 @@ fn check_upstream(survey: &Survey, plan: &mut Plan) {
     let is_addon = |workload: &&Workload| !workload.0["metadata"]["labels"][label::KUBEONE_ADDON].is_null();
     if controllers.upstream().filter(is_addon).any(|workload| workload.stopped_replicas().is_none()) {
         let cure = "set machineController.deploy and operatingSystemManager.deploy to false in its manifest";
-        plan.obstruct(Some("kubeone"), format!("the next `kubeone apply` would start upstream again; {cure}"));
+        plan.obstruct(
+            Some("kubeone"),
+            format!("the next `kubeone apply` would start machine-controller again; {cure}"),
+        );
     }
-    let stranger = survey.lease_holder().filter(|holder| !holder.starts_with("drover_"));
+    let stranger = survey.lease_holder().filter(|_| !survey.drover_leads());
     if let Some(holder) = stranger.filter(|_| controllers.machine_controller.is_none()) {
         let cure = "stop it, and give `drover install` its credentials and node settings";
         let says = format!("a machine-controller outside kube-system is running ({holder} holds the Lease); {cure}");
         plan.obstruct(None, says);
+    }
+    let mut pools = survey.snapshot.deployments.all();
+    if controllers.system_manager.is_none() && pools.any(|it| it.meta.has_finalizer(finalizer::SYSTEM_MANAGER)) {
+        let cure = "give `drover install` the cluster DNS, proxy, mirrors and pause image that it had";
+        let says = format!("operating-system-manager is not in kube-system, so its node settings are unknown; {cure}");
+        plan.obstruct(Some("node-settings"), says);
     }
     if controllers.upstream_is_running() {
         plan.findings.push("machine-controller is still running".to_owned());
@@ -131,7 +158,7 @@ fn check_pools(survey: &Survey, plan: &mut Plan) {
     let snapshot = &survey.snapshot;
     for MachineDeployment { meta, .. } in snapshot.deployments.all().map(|it| &**it) {
         if let Some(profile) = meta.annotation(annotation::SYSTEM_PROFILE).filter(|it| !STOCK_PROFILES.contains(it)) {
-            let cure = "put what it adds in operatingSystemSpec once drover runs";
+            let cure = "once drover runs, put what it adds in operatingSystemSpec";
             let says = format!("new nodes of {} would not get the custom OS profile {profile}; {cure}", meta.key);
             plan.obstruct(Some("os-profile"), says);
         }
@@ -154,13 +181,57 @@ fn check_pools(survey: &Survey, plan: &mut Plan) {
     }
 }
 
-/// Removes a finalizer that nothing would remove any more.
-fn release<'a, K: Object>(objects: impl Iterator<Item = &'a K>, name: &str) -> Option<Step> {
-    let patch = |meta: &Meta| {
-        let others: Vec<_> = meta.finalizers.iter().filter(|other| *other != name).collect();
-        let metadata = json!({ "finalizers": others, "resourceVersion": meta.version.0.to_string() });
-        Effect::Patch(K::KIND, meta.key.clone(), json!({ "metadata": metadata }))
+/// Reports the nodes that drover would remove with no further edit.
+fn check_members(survey: &Survey, plan: &mut Plan) {
+    let snapshot = &survey.snapshot;
+    let staying = |set: &MachineSet| snapshot.machines_owned_by(&set.meta.uid).filter(|it| !it.is_leaving());
+    for MachineDeployment { meta, spec, paused, .. } in snapshot.deployments.all().map(|it| &**it) {
+        let current = survey.current_set(&meta.uid, &spec.template).map(|set| &set.meta.uid);
+        let outdated = survey.sets_of(&meta.uid).filter(|set| Some(&set.meta.uid) != current).flat_map(staying).count();
+        if outdated > 0 && !paused {
+            let count = counted(outdated, "Machine");
+            plan.findings.push(format!("drover finishes the rollout of {}, which has {count} to replace", meta.key));
+        }
+    }
+    // Upstream counts by selector, and so has replaced these. drover counts by owner, and would find too many.
+    for set in snapshot.sets.all() {
+        let strays = staying(set).filter(|machine| !labels::selects(&set.spec.selector, &machine.meta.labels));
+        let strays = listed(strays.map(|machine| machine.meta.name()));
+        if !strays.is_empty() {
+            let cure = "remove the owner reference to keep all, or delete the Machine";
+            let key = &set.meta.key;
+            let says =
+                format!("MachineSet {key} owns {strays} but does not select it, so drover would shrink it; {cure}");
+            plan.obstruct(Some("relabelled"), says);
+        }
+    }
+}
+
+/// Without operating-system-manager, its finalizer would keep a deleted pool for ever.
+fn release_pools(survey: &Survey) -> Option<Step> {
+    let name = finalizer::SYSTEM_MANAGER;
+    let held = survey.snapshot.deployments.all().filter(|pool| pool.meta.has_finalizer(name));
+    let patches = held.map(|pool| {
+        let others: Vec<_> = pool.meta.finalizers.iter().filter(|other| *other != name).collect();
+        let metadata = json!({ "finalizers": others, "resourceVersion": pool.meta.version.0.to_string() });
+        Effect::Patch(MachineDeployment::KIND, pool.meta.key.clone(), json!({ "metadata": metadata }))
+    });
+    let patches: Vec<_> = patches.collect();
+    let says = format!("remove the finalizer {name} from {}", counted(patches.len(), "MachineDeployment"));
+    Step::unless_empty(says, patches)
+}
+
+/// An upstream that was started by hand may have launched for drover's Machines. drover would not look, and launch again.
+fn forget_managed(survey: &Survey) -> Option<Step> {
+    let snapshot = &survey.snapshot;
+    let is_overtaken = |machine: &Machine| {
+        let is_unbound = machine.is_managed() && machine.instance_id().is_none();
+        is_unbound && !snapshot.is_in_open_launch(machine) && survey.tagged_for(&machine.meta.uid).next().is_some()
     };
-    let patches: Vec<_> = objects.map(K::meta).filter(|meta| meta.has_finalizer(name)).map(patch).collect();
-    Step::unless_empty(format!("remove the finalizer {name} from {}", counted(patches.len(), K::KIND.name)), patches)
+    let patch = json!({ "metadata": { "annotations": { annotation::MANAGED: null } } });
+    let overtaken = snapshot.machines.all().filter(|machine| is_overtaken(machine));
+    let patches: Vec<_> =
+        overtaken.map(|it| Effect::Patch(Machine::KIND, it.meta.key.clone(), patch.clone())).collect();
+    let says = format!("have drover look for the instances of {}", counted(patches.len(), "Machine"));
+    Step::unless_empty(says, patches)
 }

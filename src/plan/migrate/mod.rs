@@ -4,6 +4,7 @@
 pub mod back;
 mod carry;
 pub mod forward;
+pub mod templates;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 use super::{
     instance::Instance,
     snapshot::Snapshot,
+    store::Index,
     workload::{Sources, Workload, items, key_of, text},
 };
 use crate::api::{
@@ -21,7 +23,9 @@ use crate::api::{
     config_var::SourceKind,
     instance_spec::Identity,
     machine::Machine,
+    machine_set::MachineSet,
     names::{self, SYSTEM_NAMESPACE, label, tag},
+    node_spec::Template,
     object::{Key, Kind, TextMap, merge_patch},
     time::{Time, seconds},
 };
@@ -42,7 +46,7 @@ impl Controllers {
             workloads.iter().find(|it| it.name() == name).or_else(|| workloads.iter().find(runs_it)).cloned()
         };
         Self {
-            drover: find(names::DEPLOYMENT, "drover"),
+            drover: workloads.iter().find(|it| it.name() == names::DEPLOYMENT).cloned(),
             machine_controller: find("machine-controller", "machine-controller"),
             system_manager: find("operating-system-manager", "osm-controller"),
         }
@@ -54,6 +58,19 @@ impl Controllers {
 
     pub fn upstream_is_running(&self) -> bool {
         self.machine_controller.as_ref().is_some_and(|controller| controller.replicas() > 0)
+    }
+
+    fn drover_is_running(&self) -> bool {
+        self.drover.as_ref().is_some_and(|drover| drover.replicas() > 0)
+    }
+
+    /// Restarting drover would hand the Lease to an upstream that runs beside it, with nothing prepared.
+    pub fn check_upgrade(&self) -> Result<(), String> {
+        if self.upstream_is_running() && self.drover_is_running() {
+            let cure = "run `drover migrate --apply`, or scale one of them to zero";
+            return Err(format!("machine-controller runs beside drover, and could take over at a restart; {cure}"));
+        }
+        Ok(())
     }
 
     /// The Secrets and ConfigMaps that a plan may read.
@@ -92,6 +109,8 @@ pub struct Survey {
     pub snapshot: Snapshot,
     /// For each Machine that drover would manage: its account, or why EC2 could not be asked.
     pub accounts: BTreeMap<Key, Result<Identity, String>>,
+    /// Read only on the way back.
+    pub documents: templates::Documents,
     /// Live instances with a `Machine-UID` tag or drover's own, by id.
     instances: BTreeMap<String, Instance>,
     ids_by_machine_uid: BTreeMap<String, Vec<String>>,
@@ -116,7 +135,7 @@ impl Survey {
         for machine in self.snapshot.machines.all() {
             match self.accounts.get(&machine.meta.key) {
                 Some(Ok(identity)) => machines.push((&**machine, identity)),
-                Some(Err(why)) => plan.obstruct(Some("ec2"), format!("EC2 cannot be asked about some Machines: {why}")),
+                Some(Err(why)) => plan.obstruct(Some("ec2"), format!("cannot ask EC2 about some Machines: {why}")),
                 None => {}
             }
         }
@@ -129,6 +148,21 @@ impl Survey {
         // Twice the duration, as the holder's clock is not ours.
         let lasts = seconds(spec["leaseDurationSeconds"].as_u64().unwrap_or(15) * 2);
         Some(text(&spec["holderIdentity"])).filter(|holder| !holder.is_empty() && self.now < renewed + lasts)
+    }
+
+    fn drover_leads(&self) -> bool {
+        self.lease_holder().is_some_and(|holder| holder.starts_with("drover_"))
+    }
+
+    fn sets_of(&self, deployment_uid: &str) -> impl Iterator<Item = &MachineSet> + use<'_> {
+        let sets = self.snapshot.sets.by(&Index::Owner(deployment_uid.to_owned()));
+        sets.map(|set| &**set).filter(|set| set.meta.deleted.is_none())
+    }
+
+    /// The set that drover takes for the one with this template.
+    fn current_set(&self, deployment_uid: &str, template: &Template) -> Option<&MachineSet> {
+        let alike = self.sets_of(deployment_uid).filter(|set| set.spec.template.means_the_same_as(template));
+        alike.max_by_key(|set| (set.revision(), set.meta.created))
     }
 
     fn await_stop(&self, workload: &Workload) -> Option<Step> {
@@ -151,8 +185,8 @@ impl Survey {
                 }
             }
             let name = key_of(before).name;
-            let why = if on { "on" } else { "off: it refuses every write once upstream is gone" };
-            Step::edit(format!("switch the webhook {name} {why}"), MUTATING_WEBHOOKS, before, &after)
+            let says = format!("switch {} the webhook {name}", if on { "on" } else { "off" });
+            Step::edit(says, MUTATING_WEBHOOKS, before, &after)
         };
         self.webhooks.iter().filter_map(switch).collect()
     }
@@ -160,15 +194,20 @@ impl Survey {
 
 fn is_upstreams(webhook: &Value) -> bool {
     let covers_us = |rule: &Value| items(&rule["apiGroups"]).iter().any(|group| group == names::GROUP);
-    let name = text(&webhook["name"]);
-    let is_named_so = name.contains("machine-controller") || name.contains("operating-system-manager");
-    is_named_so && items(&webhook["rules"]).iter().any(covers_us)
+    let is_theirs = is_named(webhook, "machine-controller") || is_named(webhook, "operating-system-manager");
+    is_theirs && items(&webhook["rules"]).iter().any(covers_us)
+}
+
+fn is_named(webhook: &Value, program: &str) -> bool {
+    [&webhook["name"], &webhook["clientConfig"]["service"]["name"]].iter().any(|name| text(name).contains(program))
 }
 
 pub enum Effect {
     Create(Kind, Value),
     /// A JSON merge patch.
     Patch(Kind, Key, Value),
+    /// Unlike a patch, this can store a `null`.
+    Replace(Kind, Value),
     Tag(Identity, String, TextMap),
 }
 
@@ -215,6 +254,8 @@ pub struct Obstacle {
 
 #[derive(Default)]
 pub struct Plan {
+    /// Whether drover or upstream has replicas.
+    pub is_attended: bool,
     /// What is there, and what will be different afterwards.
     pub findings: Vec<String>,
     pub obstacles: Vec<Obstacle>,
@@ -223,6 +264,10 @@ pub struct Plan {
 }
 
 impl Plan {
+    fn new(controllers: &Controllers) -> Self {
+        Self { is_attended: controllers.drover_is_running() || controllers.upstream_is_running(), ..Self::default() }
+    }
+
     fn obstruct(&mut self, name: Option<&str>, says: String) {
         let obstacle = Obstacle { name: name.map(str::to_owned), says };
         if !self.obstacles.contains(&obstacle) {

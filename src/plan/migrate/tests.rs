@@ -4,7 +4,12 @@ use std::sync::Arc;
 
 use super::*;
 use crate::{
-    api::{node::Node, object::Object, status::phase, time::minutes},
+    api::{
+        node::Node,
+        status::phase,
+        tests::{decode, deployment},
+        time::minutes,
+    },
     plan::{
         Context,
         inventory::{Inventory, Poll},
@@ -13,16 +18,12 @@ use crate::{
     },
 };
 
-fn object<K: Object>(document: Value) -> K {
-    K::decode(serde_json::from_value(document).unwrap())
-}
-
 /// A Machine as upstream leaves it.
 fn inherited(cloud: Value, status: Value) -> Machine {
     let metadata = json!({"name": "m", "namespace": "n", "uid": "u", "finalizers": [names::finalizer::INSTANCE]});
     let provider = json!({"cloudProvider": "aws", "operatingSystem": "ubuntu", "cloudProviderSpec": cloud});
     let spec = json!({"versions": {"kubelet": "1.33.4"}, "providerSpec": {"value": provider}});
-    object(json!({"metadata": metadata, "spec": spec, "status": status}))
+    decode(&json!({"metadata": metadata, "spec": spec, "status": status}))
 }
 
 fn cloud() -> Value {
@@ -32,7 +33,7 @@ fn cloud() -> Value {
 fn ready_node() -> Node {
     let metadata = json!({"name": "node", "labels": {label::OWNED_BY: "u"}});
     let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-    object(json!({"metadata": metadata, "spec": {"providerID": "aws:///z/i-1"}, "status": status}))
+    decode(&json!({"metadata": metadata, "spec": {"providerID": "aws:///z/i-1"}, "status": status}))
 }
 
 fn workload(name: &str, replicas: u64, container: Value) -> Value {
@@ -52,6 +53,15 @@ fn survey(deployments: Vec<Value>, machine: Option<Machine>) -> Survey {
 
 fn obstacles(plan: &Plan) -> Vec<&str> {
     plan.obstacles.iter().map(|obstacle| obstacle.name.as_deref().unwrap_or("-")).collect()
+}
+
+fn steps(plan: &Plan) -> Vec<&str> {
+    plan.steps.iter().map(|step| step.says.as_str()).collect()
+}
+
+fn tagged_instance(id: &str) -> Instance {
+    let tags = [(tag::MACHINE_UID, "u"), (tag::LEGACY_CLUSTER, "c")].map(|(key, value)| (key.into(), value.into()));
+    Instance { id: id.to_owned(), tags: tags.into(), ..Instance::default() }
 }
 
 #[test]
@@ -86,8 +96,7 @@ fn doubt_about_a_machines_instance_stops_the_migration() {
     survey.snapshot.nodes.replace(ready_node());
     assert_eq!(obstacles(&forward::plan(&survey)), ["ec2"]);
     for (id, expected) in [("i-1", &[][..]), ("i-2", &["extra-instance"])] {
-        let tags = [(tag::MACHINE_UID.to_owned(), "u".to_owned())].into();
-        survey.add_instance(Instance { id: id.to_owned(), tags, ..Instance::default() });
+        survey.add_instance(tagged_instance(id));
         assert_eq!(obstacles(&forward::plan(&survey)), expected);
     }
 }
@@ -100,6 +109,76 @@ fn an_upstream_outside_the_cluster_shows_by_its_lease() {
         survey.now = Time(now);
         assert_eq!(obstacles(&forward::plan(&survey)), expected);
     }
+}
+
+#[test]
+fn a_private_bundle_does_not_displace_the_public_authorities() {
+    let mounts = json!([{"name": "ca", "mountPath": "/ca"}]);
+    let mut controller =
+        workload("machine-controller", 1, json!({"args": ["-ca-bundle=/ca/pem"], "volumeMounts": mounts}));
+    controller["spec"]["template"]["spec"]["volumes"] = json!([{"name": "ca", "configMap": {"name": "ca"}}]);
+    let mut survey = survey(vec![workload("drover", 0, json!({})), controller], None);
+    let pem = rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap().cert.pem();
+    let entries = [("pem".to_owned(), crate::api::config_var::Sensitive::new(&pem))];
+    survey.sources.insert((SourceKind::ConfigMap, Key::new(SYSTEM_NAMESPACE, "ca")), entries.into());
+    let plan = forward::plan(&survey);
+    let [Effect::Create(_, secret), Effect::Patch(.., patch)] = &plan.steps[0].effects[..] else { panic!("no Secret") };
+    assert_eq!(secret["stringData"]["ca-bundle"], pem);
+    let variables = Workload(patch.clone()).variables(&Sources::new());
+    assert_eq!(variables.into_keys().collect::<Vec<_>>(), ["SSL_CERT_DIR", "SSL_CERT_FILE"]);
+}
+
+#[test]
+fn when_both_run_the_one_without_the_lease_stops_first() {
+    let controller = workload("machine-controller", 1, json!({"args": ["-skip-eviction-after=1h"]}));
+    let mut survey = survey(vec![workload("drover", 2, json!({})), controller], None);
+    assert!(survey.controllers.check_upgrade().is_err());
+    for (holder, first) in [("upstream", "stop Deployment drover"), ("drover_1", "stop Deployment machine-controller")]
+    {
+        survey.lease = json!({"spec": {"holderIdentity": holder, "renewTime": Time(0)}});
+        assert_eq!(steps(&forward::plan(&survey))[0], first);
+    }
+    assert!(!steps(&forward::plan(&survey)).contains(&"stop Deployment drover"));
+}
+
+#[test]
+fn drover_looks_for_an_instance_that_upstream_launched_for_one_of_its_own_machines() {
+    let mut machine = inherited(cloud(), json!({}));
+    machine.meta.annotate(names::annotation::MANAGED, true);
+    let mut survey = survey(vec![workload("drover", 2, json!({}))], Some(machine));
+    assert_eq!(steps(&forward::plan(&survey)), [""; 0]);
+    survey.add_instance(tagged_instance("i-1"));
+    assert_eq!(steps(&forward::plan(&survey)), ["have drover look for the instances of 1 Machine"]);
+}
+
+#[test]
+fn a_machine_that_was_taken_out_of_its_set_and_unknown_node_settings_stop_the_migration() {
+    let owned_by = |kind: &str, uid: &str| json!([{"apiVersion": names::API_VERSION, "kind": kind, "name": uid, "uid": uid, "controller": true}]);
+    let mut machine = inherited(cloud(), json!({}));
+    machine.meta.owners = serde_json::from_value(owned_by("MachineSet", "set")).unwrap();
+    let mut survey = survey(vec![workload("drover", 0, json!({}))], Some(machine));
+    let set =
+        json!({"metadata": {"name": "set", "uid": "set", "ownerReferences": owned_by("MachineDeployment", "web")}});
+    survey.snapshot.sets.replace(decode(&deployment(set)));
+    let restarted = json!({"template": {"metadata": {"annotations": {"forceRestart": "1"}}}});
+    let pool = json!({"metadata": {"finalizers": [names::finalizer::SYSTEM_MANAGER]}, "spec": restarted});
+    survey.snapshot.deployments.replace(decode(&deployment(pool)));
+    let plan = forward::plan(&survey);
+    assert_eq!(obstacles(&plan), ["node-settings", "relabelled"]);
+    assert!(plan.findings.iter().any(|it| it.ends_with("rollout of pools/web, which has 1 Machine to replace")));
+}
+
+#[test]
+fn a_webhook_is_known_by_its_service_too_and_a_strangers_is_left_on() {
+    let mut survey = survey(vec![workload("drover", 2, json!({}))], None);
+    let configuration = |service: &str| {
+        let client = json!({"service": {"name": service}});
+        let webhook =
+            json!({"name": "pools.example", "clientConfig": client, "rules": [{"apiGroups": [names::GROUP]}]});
+        json!({"metadata": {"name": service}, "webhooks": [webhook]})
+    };
+    survey.webhooks = ["policy-engine", "operating-system-manager-webhook"].map(configuration).into();
+    assert_eq!(steps(&forward::plan(&survey)), ["switch off the webhook operating-system-manager-webhook"]);
 }
 
 #[test]
