@@ -186,15 +186,19 @@ impl<'a> Upstream<'a> {
         });
         let node = self.lab.cluster.create(NODES, &node).await?;
         let client = self.lab.cluster.client.clone();
+        let renew = move || {
+            let spec = json!({"renewTime": format!("{:.6}", jiff::Timestamp::now())});
+            let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}, "spec": spec});
+            let leases = Request::new("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases");
+            let (client, request) =
+                (client.clone(), leases.patch(&name, &PatchParams::apply("kubelet"), &Patch::Apply(lease)));
+            async move { anyhow::Ok(client.request_text(request?).await?) }
+        };
+        renew().await?;
         let beat = async move {
             loop {
-                let renewed = json!({"renewTime": format!("{:.6}", jiff::Timestamp::now())});
-                let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": renewed});
-                let leases = Request::new("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases");
-                if let Ok(request) = leases.patch(&name, &PatchParams::apply("kubelet"), &Patch::Apply(lease)) {
-                    client.request_text(request).await.ok();
-                }
                 tokio::time::sleep(Duration::from_secs(10)).await;
+                renew().await.ok();
             }
         };
         self.heartbeats.lock().push(AbortOnDropHandle::new(tokio::spawn(beat)));
