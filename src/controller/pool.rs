@@ -7,11 +7,18 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use serde::de::IgnoredAny;
 
 use super::{Shared, queue::Outcome};
 use crate::{
-    api::{object::Key, status::Cause, time::seconds},
-    cluster::http::ApiError,
+    api::{
+        machine::Machine,
+        names::annotation,
+        object::{Key, Meta, Object, Wire},
+        status::Cause,
+        time::seconds,
+    },
+    cluster::{http::ApiError, survey},
     plan::{
         Context, Recheck,
         pool::{Obstacle, PoolPlan},
@@ -40,9 +47,16 @@ pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>
     let began = Instant::now();
     let id = (K::KIND.name, key.clone());
     let standing = shared.obstacles.0.lock().remove(&id).map(|cause| Obstacle { cause, is_fresh: false });
-    let Some((pool, plan)) = decide(standing.as_ref()) else { return Ok(Recheck::default()) };
+    let Some((mut pool, mut plan)) = decide(standing.as_ref()) else { return Ok(Recheck::default()) };
     // A plan costs in proportion to the pool, and each of its Machines wakes it. Resting keeps the total linear.
     let rest = (began.elapsed() * 20).clamp(Duration::from_millis(50), seconds(1));
+
+    if plan.needs_live_marks {
+        learn_marks(shared, &key.namespace).await?;
+        let again = decide(standing.as_ref()).filter(|(same, _)| same.meta().generation == pool.meta().generation);
+        let Some(again) = again else { return Ok(Recheck(Some(context.now))) };
+        (pool, plan) = again;
+    }
 
     let mut recheck = plan.recheck;
     recheck.at(context.now + RESYNC);
@@ -61,6 +75,18 @@ pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>
     }
     tokio::time::sleep(rest).await;
     outcome.map(|()| recheck)
+}
+
+/// Brings into the cache the Machines whose mark for deletion it has yet to see.
+async fn learn_marks(shared: &Shared, namespace: &str) -> Result<(), ApiError> {
+    let is_marked = |meta: &Meta| meta.annotation(annotation::DELETE_MACHINE).is_some();
+    let if_new = |wire: Wire<IgnoredAny, IgnoredAny>| {
+        let live = Meta::from(wire.metadata);
+        let is_new = is_marked(&live) && shared.cache.get::<Machine>(&live.key).is_some_and(|it| !is_marked(&it.meta));
+        is_new.then_some(live.key)
+    };
+    let listed = survey::list(&shared.cache.http, Machine::KIND, namespace, "", if_new).await?;
+    shared.cache.refresh_machines(listed.into_iter().flatten().collect()).await
 }
 
 async fn carry_out<K: Wakes>(shared: &Shared, pool: &Arc<K>, plan: PoolPlan) -> Result<(), ApiError> {

@@ -44,6 +44,9 @@ pub struct PoolPlan {
     /// The plan adopts objects or makes a set. The cache may show the children going before it shows that the pool
     /// is, so the plan is safe only if a live read finds the pool unchanged.
     pub needs_live_pool: bool,
+    /// A scale-down has chosen Machines by itself. The cache may show `replicas` lowered before it shows the mark that
+    /// came first, so the plan must be made again after a live read of the marks.
+    pub needs_live_marks: bool,
     pub notes: Vec<Note>,
     pub recheck: Recheck,
 }
@@ -189,6 +192,8 @@ impl<'a> Pool<'a> {
             let reason = why.name();
             let chosen: Vec<_> =
                 sizing.retire.iter().filter(|(_, other)| *other == why).map(|(index, _)| *index).collect();
+            let is_a_choice = why == Removal::ScaleDown && sizing.replicas.iter().any(|count| *count > 0);
+            self.plan.needs_live_marks |= is_a_choice && chosen.iter().any(|index| !self.members[*index].is_marked());
             let retire = |machine: &mut Machine| machine.status.pool.retired = Some(reason.to_owned());
             writes.extend(chosen.iter().filter_map(|index| write::edit(self.members[*index].machine, retire)));
             if !chosen.is_empty() {

@@ -228,6 +228,19 @@ fn a_marked_machine_stays_until_the_autoscaler_lowers_replicas() {
 }
 
 #[test]
+fn a_scale_down_that_sees_no_mark_looks_for_one_first() {
+    let mut cluster = Cluster::settled(autoscaled());
+    let looks_first = |cluster: &Cluster, replicas: u32| {
+        let lowered = decode(&overlaid(cluster.manifest.clone(), json!({"spec": {"replicas": replicas}})));
+        deployment::plan(&cluster.snapshot, &Arc::new(lowered), None, &cluster.context).needs_live_marks
+    };
+    assert_eq!([0, 2, 3].map(|replicas| looks_first(&cluster, replicas)), [false, true, false]);
+    let marked = cluster.staying().remove(0);
+    cluster.edit(&marked, |it| it.meta.annotate(annotation::DELETE_MACHINE, "now"));
+    assert_eq!([1, 2].map(|replicas| looks_first(&cluster, replicas)), [true, false]);
+}
+
+#[test]
 fn a_marked_machine_goes_even_from_a_pool_that_is_short() {
     let mut cluster = Cluster::settled(json!({}));
     cluster.apply(json!({"spec": {"replicas": 4}}));
