@@ -125,6 +125,9 @@ async fn the_manifest_and_the_policy_work(lab: &Lab, shell: &Shell<'_>) -> Resul
     let queue = format!("{}/{ACCOUNT}/drover-fresh", lab.aws.url());
     let drover = lab.drover().cluster_id(None).env("AWS_ACCESS_KEY_ID", "controller").env("AWS_REGION", REGION);
     let drover = drover.flag(format!("--interruption-queue={queue}")).start().await?;
+    let is_ready =
+        async || shell.expect("drover doctor -f workers.yaml", 0, &["0 errors, 1 warning, 1 not checked"]).await;
+    lab.until("doctor sees the controller lead", is_ready).await?;
     shell.expect("kubectl apply -f workers.yaml && drover rollout status workers", 0, &["2 of 2 available"]).await?;
     shell.expect("drover doctor", 0, &["0 errors, 1 warning, 0 not checked"]).await?;
     shell.expect(&format!("drover aws teardown {PLACE} --yes"), 1, &["instances still run"]).await?;
@@ -165,7 +168,8 @@ async fn the_manifest_and_the_policy_work(lab: &Lab, shell: &Shell<'_>) -> Resul
         .await?;
     // With no cluster tag in the spec, the VPC is asked for it.
     edit(json!({"tags": null, "isSpotInstance": false})).await?;
-    lab.delete_everything().await?;
+    shell.expect("kubectl delete -f workers.yaml --cascade=foreground", 0, &[]).await?;
+    lab.nothing_is_left().await?;
     drover.stop().await?;
 
     let flags = format!("--kms-key {key} --interruption-queue arn:aws:sqs:{REGION}:{ACCOUNT}:drover-fresh");
