@@ -155,7 +155,11 @@ async fn it_scales_from_zero_sees_a_failure_and_removes_the_node_that_it_chose()
     arm.reaches(&[]).await?;
     let larger = json!({"providerSpec": {"value": {"cloudProviderSpec": {"instanceType": "m6g.2xlarge"}}}});
     lab.edit("arm", json!({"template": {"spec": larger}})).await?;
-    lab.until("the capacity follows the template", async || Ok(ensure!(arm.capacity("cpu").await? == "8"))).await?;
+    lab.until("the capacity follows the template", async || {
+        ensure!(arm.capacity("cpu").await? == "8");
+        Ok(())
+    })
+    .await?;
     assert_eq!(arm.capacity("memory").await?, "7G");
 
     let mut kept = names(&web.is_in(&["running"; 3]).await?);
@@ -173,7 +177,8 @@ async fn it_scales_from_zero_sees_a_failure_and_removes_the_node_that_it_chose()
     lab.explains("web", &["MarkedByAutoscaler", chosen.name()]).await?;
     assert!(web.is_rolling_out().await?);
     throughout("the marked Machine stays", A_WHILE, async || {
-        Ok(ensure!(state(&lab.cluster.get(MACHINES, chosen.name()).await?) == "running"))
+        ensure!(state(&lab.cluster.get(MACHINES, chosen.name()).await?) == "running");
+        Ok(())
     })
     .await?;
     web.resize(1).await?;

@@ -37,7 +37,11 @@ async fn it_installs_upgrades_and_uninstalls() -> Result<()> {
     let lab = Lab::builder().scheduler().start().await?;
     let shell = lab.shell()?;
     shell.expect("drover uninstall", 0, &["drover is uninstalled"]).await?;
-    lab.until("the lab's own CRDs and RBAC are gone", async || Ok(ensure!(present(&lab).await?.is_empty()))).await?;
+    lab.until("the lab's own CRDs and RBAC are gone", async || {
+        ensure!(present(&lab).await?.is_empty());
+        Ok(())
+    })
+    .await?;
 
     shell.expect("drover install", 1, &["--image"]).await?;
     shell.expect(INSTALL, 1, &["Secret kube-system/aws does not exist"]).await?;
@@ -196,7 +200,8 @@ async fn it_runs_from_its_image_as_a_pod_and_launches_a_node() -> Result<()> {
     lab.cluster.kubectl("scale deployment/drover --replicas=0").await?;
     lab.cluster.kubectl(&format!("set env deployment/drover {server} {aws}")).await?;
     lab.until("the first pods are gone", async || {
-        Ok(ensure!(lab.cluster.kubectl("get pods -o name").await?.is_empty()))
+        ensure!(lab.cluster.kubectl("get pods -o name").await?.is_empty());
+        Ok(())
     })
     .await?;
     lab.cluster.kubectl("scale deployment/drover --replicas=2").await?;

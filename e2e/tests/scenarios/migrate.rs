@@ -78,6 +78,11 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
         .await?;
     reply.lift();
     let machines = lab.settled("web").await?;
+    let is_closed = async || {
+        ensure!(lab.cluster.list(SECRETS, "drover/secret=launches").await?.is_empty());
+        Ok(())
+    };
+    lab.until("the launch is closed", is_closed).await?;
     controller.stop().await?;
     let outdated = json!({"spec": {"taints": [{"key": "drover/outdated", "effect": "PreferNoSchedule"}]}});
     lab.cluster.patch(NODES, &newest.private_dns_name, outdated).await?;
@@ -95,7 +100,7 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     admin("drover uninstall", 1, &["leave them to machine-controller"]).await?;
 
     admin(APPLY, 0, &[]).await?;
-    let _controller = run_as_deployed(&lab).await?;
+    let controller = run_as_deployed(&lab).await?;
     lab.until("the Machines are adopted again", async || {
         let machines = lab.machines("web").await?;
         ensure!(machines.iter().all(|machine| machine.text("/status/instance/id") == machine.instance_id()));
@@ -105,6 +110,12 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     assert_eq!(names(&lab.settled("web").await?), names(&machines));
     assert_eq!((lab.aws.instances().len(), lab.cluster.list(SETS, "").await?.len()), (3, 2));
     assert!(lab.aws.calls().iter().all(|call| call.access_key == "upstreams"), "another account was asked");
+    controller.stop().await?;
+
+    admin("drover uninstall --leave-machines", 0, &["Secret kube-system/drover-migrated: it may be the only copy"])
+        .await?;
+    admin("drover install --image drover:test", 0, &["stays stopped"]).await?;
+    assert_eq!(replicas(&lab).await?, [0, 0, 0], "it would launch nodes without upstream's settings");
     drop((upstream, webhook));
     lab.finish()
 }
