@@ -138,10 +138,11 @@ fn each_alert_fires_on_metrics_that_drover_has() -> Result<()> {
         ("drover_open_launches".to_owned(), "0x60 1x60"),
         ("drover_orphaned_instances".to_owned(), "0x60 1x60"),
     ];
-    let source = std::fs::read_to_string(tools::checkout().join("src/process/metrics.rs"))?;
+    // The reference is generated from the metrics that drover registers.
+    let reference = std::fs::read_to_string(tools::checkout().join("docs/reference.md"))?;
     for (name, _) in &series {
-        let name = name.split('{').next().unwrap_or(name).trim_start_matches("drover_").trim_end_matches("_total");
-        assert!(source.contains(&format!("\"{name}\"")), "drover has no metric {name}");
+        let name = name.split('{').next().unwrap_or(name);
+        assert!(reference.contains(&format!("| `{name}` |")), "drover has no metric {name}");
     }
     let alerts = std::fs::read_to_string(&rules)?.matches("- alert:").count();
     let firing = r#"count(ALERTS{alertstate="firing"})"#;
