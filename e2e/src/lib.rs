@@ -2,6 +2,7 @@
 //! `docs/lab.md` explains how to write a test with it.
 
 pub mod aws;
+pub mod bench;
 pub mod bounds;
 pub mod cluster;
 pub mod drover;

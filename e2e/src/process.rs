@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::wait::{self, PATIENCE};
 
 pub(crate) struct Process {
-    name: String,
+    pub name: String,
     log: PathBuf,
     child: Mutex<Child>,
     may_exit: AtomicBool,

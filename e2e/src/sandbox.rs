@@ -83,6 +83,16 @@ impl Sandbox {
         Ok(process)
     }
 
+    /// The name and id of each long-running process.
+    pub fn process_ids(&self) -> Vec<(String, u32)> {
+        self.processes
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .map(|process| (process.name.clone(), process.id()))
+            .collect()
+    }
+
     pub fn nothing_crashed(&self) -> Result<()> {
         self.processes.lock().iter().filter_map(Weak::upgrade).try_for_each(|process| process.has_not_crashed())
     }

@@ -1,5 +1,6 @@
 //! Reads. The front lists instances itself, because moto's filters are wrong in places and it has no lag.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -15,8 +16,7 @@ use crate::cluster::Object;
 const CONSOLE_BYTES: usize = 64 * 1024;
 
 /// Filters that compare one field of the description.
-const FIELDS: [(&str, &str); 10] = [
-    ("instance-id", "/instanceId"),
+const FIELDS: [(&str, &str); 9] = [
     ("client-token", "/clientToken"),
     ("private-ip-address", "/privateIpAddress"),
     ("availability-zone", "/placement/availabilityZone"),
@@ -32,6 +32,8 @@ type Reader = Box<dyn Fn(&Instance, State) -> Vec<&str>>;
 
 struct Filter {
     read: Reader,
+    /// Values with no wildcard, which a hash finds faster.
+    literals: HashSet<String>,
     patterns: Vec<WildMatch>,
 }
 
@@ -42,23 +44,32 @@ impl Filter {
         let read: Reader = match (name, name.strip_prefix("tag:").map(String::from), field) {
             (_, Some(key), _) => Box::new(move |instance, _| instance.tag(&key).into_iter().collect()),
             (_, _, Some((_, pointer))) => Box::new(|instance, _| vec![instance.details.text(pointer)]),
+            ("instance-id", ..) => Box::new(|instance, _| vec![&instance.id]),
             ("tag-key", ..) => Box::new(|instance, _| instance.tags.keys().map(String::as_str).collect()),
             ("instance-state-name", ..) => Box::new(|_, state| vec![state.name()]),
             ("private-dns-name", ..) => Box::new(|instance, _| vec![&instance.private_dns_name]),
             _ => return Err(AwsError::new("InvalidParameterValue", format!("The lab lacks the filter '{name}'"))),
         };
-        Ok(Self { read, patterns: filter.list("Value").into_iter().map(WildMatch::new).collect() })
+        let (patterns, literals): (Vec<_>, Vec<_>) =
+            filter.list("Value").into_iter().partition(|value| value.contains(['*', '?']));
+        Ok(Self {
+            read,
+            literals: literals.into_iter().map(String::from).collect(),
+            patterns: patterns.into_iter().map(WildMatch::new).collect(),
+        })
     }
 
     fn accepts(&self, instance: &Instance, state: State) -> bool {
-        (self.read)(instance, state).iter().any(|value| self.patterns.iter().any(|pattern| pattern.matches(value)))
+        let is_wanted =
+            |value: &str| self.literals.contains(value) || self.patterns.iter().any(|pattern| pattern.matches(value));
+        (self.read)(instance, state).into_iter().any(is_wanted)
     }
 }
 
 impl Ec2 {
     pub(super) fn describe_instances(&self, region: &str, params: &Params) -> Reply {
         let filters = params.structs("Filter").iter().map(Filter::parse).collect::<Result<Vec<_>, _>>()?;
-        if filters.iter().map(|filter| filter.patterns.len()).sum::<usize>() > 200 {
+        if filters.iter().map(|filter| filter.literals.len() + filter.patterns.len()).sum::<usize>() > 200 {
             return Err(AwsError::new("FilterLimitExceeded", "A call takes at most 200 filter values."));
         }
         let ids = params.list("InstanceId");

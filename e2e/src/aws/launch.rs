@@ -1,6 +1,5 @@
 //! RunInstances. moto reads the request and makes the resources; the front adds EC2's rules.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -8,11 +7,12 @@ use std::time::Instant;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::account::{ACCOUNT, VPC};
+use super::account::ACCOUNT;
 use super::ec2::{Change, Ec2};
 use super::faults::Shortage;
 use super::instance::{Instance, SpotRequest, State};
-use super::wire::{AwsError, Params, Reply, tag_set, tags_of};
+use super::invented;
+use super::wire::{AwsError, Params, Reply, tags_of};
 use crate::cluster::Object;
 
 const USER_DATA_LIMIT: usize = 16_384;
@@ -95,7 +95,7 @@ impl Ec2 {
         let created = if self.in_moto.load(Ordering::Relaxed) {
             self.moto.ec2(region, "RunInstances", &for_moto(request, count)?).await.map_err(as_ec2_says)?
         } else {
-            invented_reservation(launch, self.instances.lock().len(), count)
+            invented::reservation(region, zone, request, self.instances.lock().len(), count)
         };
         let described = created.items("/instancesSet");
         self.tag_interfaces(launch, described).await?;
@@ -158,7 +158,7 @@ fn invalid(message: impl Into<String>) -> AwsError {
     AwsError::new("InvalidParameterValue", message)
 }
 
-fn is_spot(request: &Params) -> bool {
+pub(super) fn is_spot(request: &Params) -> bool {
     request.get("InstanceMarketOptions.MarketType") == Some("spot")
 }
 
@@ -239,33 +239,6 @@ fn for_moto(request: &Params, count: usize) -> Result<Params, AwsError> {
         volume.0.iter().for_each(|(field, value)| params.set(format!("BlockDeviceMapping.{n}.{field}"), value));
     }
     Ok(params)
-}
-
-/// What moto would answer, with only the fields that a controller reads. `first` numbers the instances.
-fn invented_reservation(launch: &Launch, first: usize, count: usize) -> Value {
-    let request = &launch.request;
-    let groups = request.list("NetworkInterface.1.SecurityGroupId");
-    let instance = |index: usize| {
-        let address = Ipv4Addr::from_bits(Ipv4Addr::new(10, 77, 64, 4).to_bits() + (first + index) as u32).to_string();
-        json!({
-            "instanceId": format!("i-{:017x}", first + index),
-            "amiLaunchIndex": index,
-            "clientToken": request.get("ClientToken"),
-            "imageId": request.get("ImageId"),
-            "instanceType": request.get("InstanceType"),
-            "instanceLifecycle": is_spot(request).then_some("spot"),
-            "launchTime": format!("{:.3}", jiff::Timestamp::now()),
-            "placement": {"availabilityZone": launch.zone},
-            "vpcId": VPC,
-            "subnetId": request.get("NetworkInterface.1.SubnetId"),
-            "groupSet": groups.iter().map(|id| json!({"groupId": id})).collect::<Value>(),
-            "privateDnsName": format!("ip-{}.{}.compute.internal", address.replace('.', "-"), launch.region),
-            "privateIpAddress": address,
-            "sourceDestCheck": true,
-            "tagSet": tag_set(&request.tags_for("instance")),
-        })
-    };
-    json!({"reservationId": format!("r-{first:017x}"), "instancesSet": (0..count).map(instance).collect::<Value>()})
 }
 
 fn as_ec2_says(error: AwsError) -> AwsError {

@@ -7,6 +7,7 @@ mod ec2;
 mod faults;
 mod front;
 mod instance;
+mod invented;
 mod launch;
 mod limits;
 mod moto;
@@ -90,6 +91,10 @@ impl Aws {
     /// Every instance that was ever launched, oldest first, with no read lag.
     pub fn instances(&self) -> Vec<Instance> {
         self.front.ec2.instances.lock().clone()
+    }
+
+    pub fn count_instances(&self, wanted: impl Fn(&Instance) -> bool) -> usize {
+        self.front.ec2.instances.lock().iter().filter(|instance| wanted(instance)).count()
     }
 
     pub fn instance(&self, id: &str) -> Result<Instance> {

@@ -1,6 +1,7 @@
 //! What drover asked of the API server, from its audit log.
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -23,6 +24,7 @@ pub struct ApiCall {
     pub resource: String,
     pub uri: String,
     pub status: u16,
+    pub received: Timestamp,
     /// RBAC refused it. An API server that is still starting refuses everyone, which does not count.
     pub forbidden: bool,
 }
@@ -40,6 +42,7 @@ impl ApiCall {
             resource: text(&event["objectRef"]["resource"]),
             uri: text(&event["requestURI"]),
             status: u16::deserialize(&event["responseStatus"]["code"]).unwrap_or_default(),
+            received: Timestamp::deserialize(&event["requestReceivedTimestamp"]).ok()?,
             forbidden: event["annotations"]["authorization.k8s.io/decision"] == "forbid",
         })
     }

@@ -1,9 +1,10 @@
 //! Asking for certificates as a kubelet does.
 
 use anyhow::{Context, Result, bail};
+use futures::StreamExt;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::{ObjectMeta, PostParams, WatchEvent, WatchParams};
 use kube::{Api, Client, ResourceExt};
 use kube_runtime::wait::await_condition;
 use rcgen::KeyPair;
@@ -12,6 +13,7 @@ use crate::cluster::{Credential, pki};
 
 pub struct CertificateRequest {
     pub name: String,
+    version: String,
     api: Api<CertificateSigningRequest>,
     key: KeyPair,
 }
@@ -41,7 +43,8 @@ impl CertificateRequest {
             status: None,
         };
         let api = Api::all(requester.clone());
-        Ok(Self { name: api.create(&PostParams::default(), &request).await?.name_any(), api, key })
+        let created = api.create(&PostParams::default(), &request).await?;
+        Ok(Self { name: created.name_any(), version: created.resource_version().unwrap_or_default(), api, key })
     }
 
     /// Waits for the certificate, however long that takes. A refusal is an error.
@@ -49,10 +52,28 @@ impl CertificateRequest {
         let settled = |request: Option<&CertificateSigningRequest>| {
             request.is_none_or(|request| certificate(request).is_some() || refusal(request).is_some())
         };
-        let request = await_condition(self.api, &self.name, settled).await?.context("the request was deleted")?;
+        let request = match self.watch_once(settled).await {
+            Some(request) => request,
+            None => await_condition(self.api, &self.name, settled).await?.context("the request was deleted")?,
+        };
         match certificate(&request) {
             Some(certificate) => Ok(Credential::Certificate { certificate, key: self.key.serialize_pem() }),
             None => bail!("{} was refused: {}", self.name, refusal(&request).unwrap_or_default()),
+        }
+    }
+
+    /// Spares the API server the listing with which a lasting watch begins. `None` if the watch ends first.
+    async fn watch_once(
+        &self,
+        settled: impl Fn(Option<&CertificateSigningRequest>) -> bool,
+    ) -> Option<CertificateSigningRequest> {
+        let own = WatchParams::default().fields(&format!("metadata.name={}", self.name)).disable_bookmarks();
+        let mut events = self.api.watch(&own, &self.version).await.ok()?.boxed();
+        loop {
+            let WatchEvent::Modified(request) = events.next().await?.ok()? else { return None };
+            if settled(Some(&request)) {
+                return Some(request);
+            }
         }
     }
 }

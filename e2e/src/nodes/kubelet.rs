@@ -1,31 +1,36 @@
 //! The life of one light node: what the API server sees of a kubelet, and nothing else.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
-use serde_json::{Value, json};
-use tokio::sync::watch;
-use tokio::time::sleep;
+use serde_json::json;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::certificate::CertificateRequest;
 use super::light::Behaviour;
+use super::node::{self, UNINITIALIZED, now, readiness};
 use super::userdata::UserData;
 use crate::aws::Instance;
-use crate::cluster::{Credential, Object};
+use crate::cluster::Credential;
 use crate::sandbox::note;
 
 const RETRY: Duration = Duration::from_secs(1);
-const HEARTBEAT: Duration = Duration::from_secs(10);
-pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+/// The kubelet's defaults.
+const LEASE_PERIOD: Duration = Duration::from_secs(10);
+const STATUS_PERIOD: Duration = Duration::from_secs(300);
 
 pub(super) struct Kubelet {
     pub instance: Instance,
+    pub user_data: Arc<UserData>,
     pub behaviour: watch::Receiver<Behaviour>,
     /// For the part of the cloud controller.
     pub admin: Client,
@@ -63,25 +68,26 @@ impl Kubelet {
 
     async fn live(&self) -> Result<()> {
         let Some(running) = self.instance.boots_at() else { return Ok(()) };
-        let user_data = UserData::parse(&self.instance.user_data)?;
-        let version = user_data.kubelet_version()?;
+        let version = self.user_data.kubelet_version()?;
         let boot_time = self.behaviour.borrow().boot_time;
-        tokio::time::sleep_until((running + boot_time).into()).await;
+        sleep_until((running + boot_time).into()).await;
         self.behaviour.clone().wait_for(|behaviour| !behaviour.hold.covers(&version)).await?;
 
-        let client = persist!(self, self.bootstrap(&user_data));
-        let node = persist!(self, self.register(&client, &user_data));
+        let client = persist!(self, self.bootstrap());
+        let node = persist!(self, self.register(&client));
+        let was_away = Notify::new();
         let serve = async { persist!(self, self.obtain_serving_certificate(&client)) };
         let initialize = async { persist!(self, self.play_cloud_controller(&node)) };
-        let beat = async { persist!(self, self.keep_lease(&client, &node)) };
-        let report = async { persist!(self, self.report_readiness(&client)) };
+        let beat = async { persist!(self, self.keep_lease(&client, &node, &was_away)) };
+        let mut fresh = Some(node.clone());
+        let report = async { persist!(self, self.report_readiness(&client, fresh.take(), &was_away)) };
         tokio::join!(serve, initialize, beat, report);
         Ok(())
     }
 
-    async fn bootstrap(&self, user_data: &UserData) -> Result<Client> {
-        let endpoint = user_data.endpoint()?;
-        let newcomer = endpoint.client(&Credential::Token(user_data.token()?)).await?;
+    async fn bootstrap(&self) -> Result<Client> {
+        let endpoint = self.user_data.endpoint()?;
+        let newcomer = endpoint.client(&Credential::Token(self.user_data.token()?)).await?;
         let credential = CertificateRequest::for_client(&newcomer, self.name()).await?.issued().await?;
         endpoint.client(&credential).await
     }
@@ -91,49 +97,16 @@ impl Kubelet {
         CertificateRequest::for_serving(client, self.name(), names).await?.issued().await
     }
 
-    async fn register(&self, client: &Client, user_data: &UserData) -> Result<Node> {
+    async fn register(&self, client: &Client) -> Result<Node> {
+        let mut node = node::document(&self.instance, &self.user_data, self.is_ready())?;
+        if self.behaviour.borrow().lifelike {
+            node::fill_out(&mut node, &self.instance);
+        }
         let nodes = Api::<Node>::all(client.clone());
-        match nodes.create(&PostParams::default(), &serde_json::from_value(self.node(user_data)?)?).await {
+        match nodes.create(&PostParams::default(), &serde_json::from_value(node)?).await {
             Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(nodes.get(self.name()).await?),
             created => Ok(created?),
         }
-    }
-
-    fn node(&self, user_data: &UserData) -> Result<Value> {
-        let (instance, config) = (&self.instance, user_data.kubelet_config()?);
-        let mut taints = config.items("/registerWithTaints").to_vec();
-        if user_data.setting("CLOUD_PROVIDER")? == "external" {
-            taints.push(json!({"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}));
-        }
-        let architecture = if instance.details["architecture"] == "arm64" { "arm64" } else { "amd64" };
-        let mut labels = json!({"kubernetes.io/hostname": self.name(), "kubernetes.io/os": "linux", "kubernetes.io/arch": architecture});
-        // Only a cloud provider knows these.
-        if user_data.setting("CLOUD_PROVIDER")? != "none" {
-            labels["node.kubernetes.io/instance-type"] = instance.details["instanceType"].clone();
-            labels["topology.kubernetes.io/region"] = instance.region.as_str().into();
-            labels["topology.kubernetes.io/zone"] = instance.zone.as_str().into();
-        }
-        let pods = config["maxPods"].as_u64().unwrap_or(110).to_string();
-        let resources = json!({"cpu": "2", "memory": "4Gi", "pods": pods});
-        Ok(json!({
-            "metadata": {"name": self.name(), "labels": labels},
-            "spec": {"providerID": instance.provider_id(), "taints": taints},
-            "status": {
-                "capacity": resources,
-                "allocatable": resources,
-                "addresses": [
-                    {"type": "InternalIP", "address": instance.private_address},
-                    {"type": "Hostname", "address": self.name()},
-                ],
-                "nodeInfo": {
-                    "kubeletVersion": format!("v{}", user_data.kubelet_version()?),
-                    "architecture": architecture,
-                    "operatingSystem": "linux",
-                    "osImage": "light node",
-                },
-                "conditions": [readiness(self.is_ready())],
-            },
-        }))
     }
 
     fn is_ready(&self) -> bool {
@@ -152,41 +125,66 @@ impl Kubelet {
         Ok(())
     }
 
-    async fn keep_lease(&self, client: &Client, node: &Node) -> Result<()> {
+    /// Renews the Lease for ever. A late renewal is told to `was_away`.
+    async fn keep_lease(&self, client: &Client, node: &Node, was_away: &Notify) -> Result<()> {
         let leases = Api::<Lease>::namespaced(client.clone(), "kube-node-lease");
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": self.name(), "uid": node.uid()});
+        let first = json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {"name": self.name(), "ownerReferences": [owner]},
+            "spec": {"holderIdentity": self.name(), "leaseDurationSeconds": 40, "renewTime": MicroTime(Timestamp::now())},
+        });
+        let mut lease = leases.patch(self.name(), &PatchParams::apply("kubelet").force(), &Patch::Apply(first)).await?;
         loop {
-            let now = format!("{:.6}", Timestamp::now());
-            let lease = json!({
-                "apiVersion": "coordination.k8s.io/v1",
-                "kind": "Lease",
-                "metadata": {"name": self.name(), "ownerReferences": [owner]},
-                "spec": {"holderIdentity": self.name(), "leaseDurationSeconds": 40, "renewTime": now},
-            });
-            leases.patch(self.name(), &PatchParams::apply("kubelet").force(), &Patch::Apply(lease)).await?;
-            sleep(HEARTBEAT).await;
+            let renewed = Instant::now();
+            sleep(LEASE_PERIOD).await;
+            lease.metadata.managed_fields = None;
+            lease.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
+            let outcome = leases.replace(self.name(), &PostParams::default(), &lease).await;
+            if outcome.is_err() || renewed.elapsed() > 2 * LEASE_PERIOD {
+                was_away.notify_one();
+            }
+            lease = outcome?;
         }
     }
 
     /// Also undoes the `Unknown` that the controller manager writes after an outage.
-    async fn report_readiness(&self, client: &Client) -> Result<()> {
+    async fn report_readiness(&self, client: &Client, mut known: Option<Node>, was_away: &Notify) -> Result<()> {
         let nodes = Api::<Node>::all(client.clone());
         let mut behaviour = self.behaviour.clone();
+        let lifelike = behaviour.borrow().lifelike;
+        let mut heartbeat_at = Instant::now() + STATUS_PERIOD.mul_f64(rand::random());
+        let mut is_watchful = !lifelike;
         loop {
             let ready = self.is_ready();
-            let node = serde_json::to_value(nodes.get(self.name()).await?)?;
-            if node.condition("Ready")?["status"] != readiness(ready)["status"] {
-                let status = json!({"status": {"conditions": [readiness(ready)]}});
+            let node = match known.take() {
+                Some(node) => node,
+                None => nodes.get(self.name()).await?,
+            };
+            let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
+            let reported = conditions.iter().find(|condition| condition.type_ == "Ready");
+            let report = if reported.is_none_or(|reported| reported.status != readiness(ready)["status"]) {
+                Some(vec![readiness(ready)])
+            } else if lifelike && heartbeat_at <= Instant::now() {
+                heartbeat_at += STATUS_PERIOD;
+                Some(conditions.iter().map(|it| json!({"type": it.type_, "lastHeartbeatTime": now()})).collect())
+            } else {
+                None
+            };
+            if let Some(conditions) = report {
+                let status = json!({"status": {"conditions": conditions}});
                 nodes.patch_status(self.name(), &PatchParams::default(), &Patch::Strategic(status)).await?;
             }
-            let changed = behaviour.wait_for(|behaviour| behaviour.not_ready.contains(&self.instance.id) == ready);
-            tokio::time::timeout(HEARTBEAT, changed).await.ok();
+            let look_at = if is_watchful { Instant::now() + LEASE_PERIOD } else { heartbeat_at };
+            is_watchful = !lifelike;
+            let changed =
+                async { behaviour.wait_for(|it| it.not_ready.contains(&self.instance.id) == ready).await.is_ok() };
+            tokio::select! {
+                           () = sleep_until(look_at) => {}
+                           () = was_away.notified() => is_watchful = true,
+                           true = changed => {}
+            }
         }
     }
-}
-
-fn readiness(ready: bool) -> Value {
-    let (status, reason) = if ready { ("True", "KubeletReady") } else { ("False", "KubeletNotReady") };
-    let now = format!("{:.0}", Timestamp::now());
-    json!({"type": "Ready", "status": status, "reason": reason, "lastHeartbeatTime": now, "lastTransitionTime": now})
 }

@@ -1,7 +1,8 @@
 //! Light nodes: a task for each instance, and one that pretends to run their pods.
 
-use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::future::ready;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,8 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::kubelet::Kubelet;
-use crate::aws::{Aws, Change};
+use super::userdata::UserData;
+use crate::aws::{Aws, Change, Instance};
 use crate::sandbox::note;
 
 /// Which booting nodes wait before they join.
@@ -48,6 +50,8 @@ pub struct Behaviour {
     pub not_ready: BTreeSet<String>,
     /// Whether anything removes the taint of the external cloud provider.
     pub cloud_controller: bool,
+    /// Nodes that boot from now on have a real one's size, and report their status as seldom.
+    pub lifelike: bool,
 }
 
 struct Running {
@@ -70,25 +74,33 @@ impl LightNodes {
             hold: Hold::None,
             not_ready: BTreeSet::new(),
             cloud_controller: true,
+            lifelike: false,
         });
         let fleet = Fleet::default();
         let pods = tokio::spawn(run_pods(admin.clone(), fleet.clone(), receiver.clone(), log.clone()));
         aws.on_change(move |change| {
             match change {
                 Change::Launched(instances) => {
-                    for instance in instances.into_iter().filter(|instance| !instance.user_data.is_empty()) {
+                    let Some(user_data) = shared_user_data(&instances, &log) else { return ready(()) };
+                    for instance in instances {
                         let (name, instance_id) = (instance.private_dns_name.clone(), instance.id.clone());
-                        let kubelet =
-                            Kubelet { instance, behaviour: receiver.clone(), admin: admin.clone(), log: log.clone() };
+                        let kubelet = Kubelet {
+                            instance,
+                            user_data: user_data.clone(),
+                            behaviour: receiver.clone(),
+                            admin: admin.clone(),
+                            log: log.clone(),
+                        };
                         let _kubelet = AbortOnDropHandle::new(tokio::spawn(kubelet.run()));
                         fleet.lock().insert(name, Running { instance_id, _kubelet });
                     }
                 }
                 Change::Ended(instances) => {
-                    fleet.lock().retain(|_, node| instances.iter().all(|instance| instance.id != node.instance_id));
+                    let ended: HashSet<_> = instances.iter().map(|instance| &instance.id).collect();
+                    fleet.lock().retain(|_, node| !ended.contains(&node.instance_id));
                 }
             }
-            async {}
+            ready(())
         });
         Self { behaviour, _pods: AbortOnDropHandle::new(pods) }
     }
@@ -96,6 +108,13 @@ impl LightNodes {
     pub fn set(&self, change: impl FnOnce(&mut Behaviour)) {
         self.behaviour.send_modify(change);
     }
+}
+
+/// The userdata of one launch, unless there is none that could boot.
+fn shared_user_data(instances: &[Instance], log: &Path) -> Option<Arc<UserData>> {
+    let first = instances.first().filter(|instance| !instance.user_data.is_empty())?;
+    let parsed = UserData::parse(&first.user_data);
+    parsed.map(Arc::new).inspect_err(|error| note(log, &format!("{}: {error:#}", first.id))).ok()
 }
 
 async fn run_pods(admin: Client, fleet: Fleet, mut behaviour: watch::Receiver<Behaviour>, log: PathBuf) {

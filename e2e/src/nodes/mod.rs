@@ -3,12 +3,14 @@
 mod certificate;
 mod kubelet;
 mod light;
+mod node;
 mod real;
 mod userdata;
 
 pub use certificate::CertificateRequest;
-pub use kubelet::UNINITIALIZED;
+
 pub use light::{Behaviour, Hold, LightNodes};
+pub use node::UNINITIALIZED;
 pub(crate) use real::Network;
 pub use real::{BRIDGE, RealNodes};
 pub use userdata::UserData;

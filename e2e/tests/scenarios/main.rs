@@ -5,6 +5,7 @@
 mod account;
 mod api;
 mod autoscaler;
+mod bench;
 mod boot_diagnosis;
 mod capacity;
 mod commands;

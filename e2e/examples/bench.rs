@@ -1,0 +1,55 @@
+//! What `hack/bench` runs.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Parser;
+use drover_e2e::Lab;
+use drover_e2e::bench::{self, Phase, Plan};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Takes a fleet from zero to available, through a rolling upgrade, an idle minute and a restart, and back to zero.
+#[derive(Parser)]
+#[command(name = "hack/bench", bin_name = "hack/bench")]
+struct Options {
+    /// The sizes of the fleets
+    #[arg(long, value_delimiter = ',', default_value = "100,500,1000,5000")]
+    machines: Vec<u32>,
+    /// How many pools to spread each fleet over, down to one Machine each
+    #[arg(long, value_delimiter = ',', default_value = "1,200")]
+    pools: Vec<u32>,
+    #[arg(long, default_value_t = 60)]
+    idle_seconds: u64,
+    /// Leave the rolling upgrade out
+    #[arg(long)]
+    no_upgrade: bool,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    // Each node has connections of its own.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+
+    let mut runs = vec![];
+    for &pools in &options.pools {
+        for &machines in &options.machines {
+            let (idle, upgrade) = (Duration::from_secs(options.idle_seconds), !options.no_upgrade);
+            let plan = Plan { machines, pools: pools.min(machines), idle, upgrade };
+            let progress = |phase: &Phase| {
+                eprintln!(
+                    "{machines} in {}: {} took {:.0?}, peak {:.0} MiB",
+                    plan.pools, phase.name, phase.load.wall, phase.peak_mib
+                );
+            };
+            let lab = Lab::start().await?;
+            let run = bench::run(&lab, plan, progress).await?;
+            println!("\n{run}");
+            runs.push(run);
+            lab.finish()?;
+        }
+    }
+    bench::growth(&runs).inspect(|growth| println!("{growth}"));
+    Ok(())
+}

@@ -1,0 +1,239 @@
+//! The benchmark: one fleet's whole life in the lab, measured from outside. `docs/performance.md` has the method.
+
+mod baseline;
+mod meter;
+mod report;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use kube::api::ListParams;
+use kube::core::Request;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+pub use self::baseline::Baseline;
+use self::meter::Meter;
+pub use self::meter::{Load, Milestone, Phase};
+pub use self::report::growth;
+use crate::Lab;
+use crate::aws::{Change, Instance, Rate, Unit};
+use crate::cluster::{MACHINES, NODES, Object};
+use crate::drover::Drover;
+use crate::pool::{POOL, Pool};
+
+/// From the launch to a node's first request.
+const BOOT: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(3600);
+/// The size of EC2's published buckets for instances.
+const INSTANCE_BURST: u32 = 1000;
+const BYSTANDER: &str = "bystander";
+const UPGRADE: &str = "1.34.3";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub machines: u32,
+    pub pools: u32,
+    pub idle: Duration,
+    pub upgrade: bool,
+}
+
+pub struct Run {
+    pub plan: Plan,
+    pub baseline: Baseline,
+    /// `up` comes first and `to zero` last.
+    pub phases: Vec<Phase>,
+    /// How long a pool of one waited for its launch, when it was made just after the fleet's first.
+    pub bystander: Duration,
+}
+
+/// When each instance was launched, and when each was told to terminate.
+#[derive(Default)]
+struct History {
+    launched: Vec<Instant>,
+    ended: Vec<Instant>,
+    bystander_launched: Option<Instant>,
+}
+
+impl History {
+    fn note(&mut self, change: &Change) {
+        let is_bystander = |instances: &[Instance]| instances.iter().any(|it| it.tag(POOL) == Some(BYSTANDER));
+        match change {
+            Change::Launched(instances) if is_bystander(instances) => self.bystander_launched = Some(Instant::now()),
+            Change::Launched(instances) => self.launched.extend(instances.iter().map(|_| Instant::now())),
+            Change::Ended(instances) => {
+                let fleet = instances.iter().filter(|it| it.tag(POOL) != Some(BYSTANDER));
+                self.ended.extend(fleet.map(|_| Instant::now()));
+            }
+        }
+    }
+}
+
+struct Bench<'a> {
+    lab: &'a Lab,
+    plan: Plan,
+    /// Each pool's name and size.
+    pools: Vec<(String, u32)>,
+    history: Arc<Mutex<History>>,
+}
+
+/// Needs a new lab with light nodes. `progress` hears of each phase as it ends.
+pub async fn run(lab: &Lab, plan: Plan, progress: impl Fn(&Phase)) -> Result<Run> {
+    ensure!((1..=plan.machines).contains(&plan.pools), "there must be from one pool to as many as Machines");
+    let bench = Bench::prepare(lab, plan);
+    let baseline = Baseline::measure(lab, plan).await?;
+    let mut phases = vec![];
+    let mut done = |phase| {
+        progress(&phase);
+        phases.push(phase);
+    };
+
+    let mut drover = lab.drover().start().await?;
+    lab.until("drover leads", async || bench.leads(&drover).await).await?;
+    let (up, bystander) = bench.up(&drover).await?;
+    done(up);
+    if plan.upgrade {
+        done(bench.upgrade(&drover).await?);
+    }
+    done(bench.idle(&drover).await?);
+    done(bench.restart(&mut drover).await?);
+    done(bench.to_zero(&drover).await?);
+
+    let wanted = plan.machines as usize * if plan.upgrade { 2 } else { 1 };
+    let launched = bench.history.lock().launched.len();
+    ensure!(launched == wanted, "{launched} instances were launched, not {wanted}");
+    Ok(Run { plan, baseline, phases, bystander })
+}
+
+impl<'a> Bench<'a> {
+    fn prepare(lab: &'a Lab, plan: Plan) -> Self {
+        lab.aws.bypass_moto();
+        if plan.machines > INSTANCE_BURST {
+            let scale = f64::from(plan.machines) / f64::from(INSTANCE_BURST);
+            for (action, per_second) in [("RunInstances", 2.0), ("TerminateInstances", 20.0)] {
+                let rate = Rate { burst: plan.machines.into(), per_second: per_second * scale };
+                lab.aws.set_rate_limit(action, Unit::Instances, rate);
+            }
+        }
+        lab.aws.set_timing(|timing| timing.pending = BOOT / 4);
+        lab.light_nodes().set(|nodes| (nodes.boot_time, nodes.lifelike) = (BOOT - BOOT / 4, true));
+
+        let history = Arc::<Mutex<History>>::default();
+        let shared = history.clone();
+        lab.aws.on_change(move |change| {
+            shared.lock().note(&change);
+            async {}
+        });
+        let pools = plan.pool_sizes().enumerate().map(|(number, size)| (format!("pool-{number}"), size)).collect();
+        Self { lab, plan, pools, history }
+    }
+
+    async fn up(&self, drover: &Drover) -> Result<(Phase, Duration)> {
+        let mut meter = Meter::start("up", self.lab, drover).await?;
+        let create = async {
+            for (name, size) in &self.pools {
+                self.lab.create(&Pool::new(name, *size).rolling_update("25%", 0)).await?;
+            }
+            self.all_complete().await
+        };
+        let ((), bystander) = tokio::try_join!(create, self.launch_bystander())?;
+        meter.reached("launched", self.nth(1, |history| &history.launched).await?, self.plan.least_launch_time());
+        meter.finished("available", self.plan.least_launch_time() + BOOT, drover)?;
+        self.all_tagged(&mut meter).await?;
+        Ok((meter.close(drover).await?, bystander))
+    }
+
+    async fn launch_bystander(&self) -> Result<Duration> {
+        self.until("the fleet's first launch", async || Ok(!self.history.lock().launched.is_empty())).await?;
+        let began = Instant::now();
+        self.lab.create(&Pool::new(BYSTANDER, 1)).await?;
+        self.until("the bystander's launch", async || Ok(self.history.lock().bystander_launched.is_some())).await?;
+        Ok(self.history.lock().bystander_launched.map_or(Duration::ZERO, |launched| launched - began))
+    }
+
+    async fn upgrade(&self, drover: &Drover) -> Result<Phase> {
+        let mut meter = Meter::start("upgrade", self.lab, drover).await?;
+        for (name, _) in &self.pools {
+            self.lab.set_kubelet(name, UPGRADE).await?;
+        }
+        self.all_complete().await?;
+        meter.finished("complete", self.plan.least_upgrade_time(BOOT), drover)?;
+        self.all_tagged(&mut meter).await?;
+        meter.close(drover).await
+    }
+
+    async fn idle(&self, drover: &Drover) -> Result<Phase> {
+        let meter = Meter::start("idle", self.lab, drover).await?;
+        tokio::time::sleep(self.plan.idle).await;
+        meter.close(drover).await
+    }
+
+    async fn restart(&self, drover: &mut Drover) -> Result<Phase> {
+        drover.stop().await?;
+        let listings = self.lab.aws.count("DescribeInstances");
+        let mut meter = Meter::before_start("restart", self.lab)?;
+        *drover = self.lab.drover().start().await?;
+        let drover = &*drover;
+        let is_current = async || {
+            let looked_at = drover.metric("drover_reconciles_total", r#"controller="machine""#).await.unwrap_or(0.0);
+            Ok(looked_at >= self.plan.machines.into() && self.lab.aws.count("DescribeInstances") > listings)
+        };
+        self.until("drover has looked at every Machine", is_current).await?;
+        meter.finished("at work", Duration::ZERO, drover)?;
+        // EC2's answers, and anything that a restart would wrongly do, belong to this phase.
+        tokio::time::sleep(self.plan.idle / 6).await;
+        meter.close(drover).await
+    }
+
+    async fn to_zero(&self, drover: &Drover) -> Result<Phase> {
+        let mut meter = Meter::start("to zero", self.lab, drover).await?;
+        for name in self.pools.iter().map(|(name, _)| name.as_str()).chain([BYSTANDER]) {
+            self.lab.scale(name, 0).await?;
+        }
+        let generations = if self.plan.upgrade { 2 } else { 1 };
+        meter.reached("terminated", self.nth(generations, |history| &history.ended).await?, Duration::ZERO);
+        for kind in [MACHINES, NODES] {
+            let is_empty = async || {
+                let request = Request::new(kind.0).list(&ListParams::default().limit(1))?;
+                Ok(self.lab.cluster.client.request::<Value>(request).await?.items("/items").is_empty())
+            };
+            self.until("every Machine and Node is gone", is_empty).await?;
+        }
+        meter.finished("gone", Duration::ZERO, drover)?;
+        meter.close(drover).await
+    }
+
+    async fn until(&self, what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<()> {
+        let check = async || holds().await.and_then(|holds| holds.then_some(()).ok_or(anyhow::anyhow!("not yet")));
+        self.lab.until_within(what, PATIENCE, check).await
+    }
+
+    async fn leads(&self, drover: &Drover) -> Result<()> {
+        ensure!(drover.metric("drover_leader", "").await? == 1.0, "it stands by");
+        Ok(())
+    }
+
+    /// When the last of the fleet's first or second generation came into that part of the history.
+    async fn nth(&self, generation: usize, part: fn(&History) -> &Vec<Instant>) -> Result<Instant> {
+        let last = generation * self.plan.machines as usize - 1;
+        self.until("EC2 has had every call", async || Ok(part(&self.history.lock()).len() > last)).await?;
+        Ok(part(&self.history.lock())[last])
+    }
+
+    async fn all_complete(&self) -> Result<()> {
+        for (name, _) in &self.pools {
+            self.lab
+                .until_within(&format!("{name} is complete"), PATIENCE, async || self.lab.complete(name).await)
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn all_tagged(&self, meter: &mut Meter<'_>) -> Result<()> {
+        let is_untagged = |instance: &Instance| instance.is_live() && instance.tag("Machine-UID").is_none();
+        self.until("every instance has its tags", async || Ok(self.lab.aws.count_instances(is_untagged) == 0)).await?;
+        meter.reached("tagged", Instant::now(), self.plan.least_tagging_time());
+        Ok(())
+    }
+}

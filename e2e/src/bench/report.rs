@@ -1,0 +1,150 @@
+//! A run as text.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+use super::meter::Load;
+use super::{Milestone, Phase, Run};
+
+/// The share of the host's CPU from which the lab, or other work, holds drover back.
+const LAB_LIMITS_FROM: f64 = 0.6;
+const DISTURBED_FROM: f64 = 0.15;
+
+fn listed<T: Display>(counts: impl IntoIterator<Item = (impl Display, T)>) -> String {
+    counts.into_iter().map(|(name, count)| format!("{name} {count}")).collect::<Vec<_>>().join(", ")
+}
+
+fn seconds(time: Duration) -> String {
+    format!("{:.1} s", time.as_secs_f64())
+}
+
+fn total(counts: &BTreeMap<String, usize>) -> f64 {
+    counts.values().sum::<usize>() as f64
+}
+
+impl Load {
+    fn explain(&self, f: &mut Formatter) -> fmt::Result {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let share = |time: Duration| time.div_duration_f64(self.wall) / cores as f64;
+        let lab = self.lab.values().sum();
+        let parts = listed(self.lab.iter().map(|(name, cpu)| (name, seconds(*cpu))));
+        writeln!(f, "  lab's CPU   {:.0}% of {cores} cores: {parts}", 100.0 * share(lab))?;
+        if share(lab) > LAB_LIMITS_FROM && lab > 3 * self.drover {
+            writeln!(f, "              The lab, not drover, is the limit.")?;
+        }
+        let others = share(self.host.saturating_sub(lab + self.drover));
+        if others > DISTURBED_FROM {
+            writeln!(
+                f,
+                "              Other work took {:.0}% of the host, so these times are too long.",
+                100.0 * others
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl Run {
+    fn baseline_of(&self, milestone: &Milestone) -> Duration {
+        self.baseline.per_write.mul_f64(milestone.writes as f64) + milestone.least
+    }
+
+    fn ratio(&self, milestone: &Milestone) -> f64 {
+        milestone.after.div_duration_f64(self.baseline_of(milestone))
+    }
+
+    fn per_machine(&self, amount: f64) -> f64 {
+        amount / f64::from(self.plan.machines)
+    }
+
+    fn show(&self, phase: &Phase, f: &mut Formatter) -> fmt::Result {
+        writeln!(f, "\n{}", phase.name)?;
+        for milestone in &phase.milestones {
+            write!(f, "  {:<11} {}", milestone.name, seconds(milestone.after))?;
+            // A restart needs no writes, so there is nothing to compare it with.
+            if phase.name != "restart" {
+                let (least, writes) = (milestone.least, self.baseline_of(milestone) - milestone.least);
+                let parts = format!("{} for {} writes, {} for EC2", seconds(writes), milestone.writes, seconds(least));
+                write!(f, ", {:.1} times the baseline ({parts})", self.ratio(milestone))?;
+            }
+            writeln!(f)?;
+        }
+        let (cpu, calls, writes) = (phase.load.drover, total(&phase.aws_calls), total(&phase.writes));
+        let each = self.per_machine(cpu.as_secs_f64() * 1000.0);
+        writeln!(
+            f,
+            "  drover      CPU {:.2} s ({each:.1} ms per Machine), peak {:.0} MiB, {} reconciles",
+            cpu.as_secs_f64(),
+            phase.peak_mib,
+            phase.reconciles
+        )?;
+        let (each, throttled) = (self.per_machine(calls), phase.throttled);
+        writeln!(
+            f,
+            "  EC2 calls   {calls} ({each:.2} per Machine, {throttled} throttled): {}",
+            listed(&phase.aws_calls)
+        )?;
+        let (each, approvals) = (self.per_machine(writes), phase.approvals);
+        writeln!(
+            f,
+            "  API writes  {writes} ({each:.2} per Machine, {approvals} approvals aside): {}",
+            listed(&phase.writes)
+        )?;
+        phase.load.explain(f)
+    }
+
+    /// Each with its measure, its limit and their unit.
+    fn targets(&self) -> Option<Vec<(&'static str, f64, f64, &'static str)>> {
+        let (up, down) = (self.phases.first()?, self.phases.last()?);
+        let time = |phase: &Phase, name| phase.milestone(name).map(|milestone| milestone.after.as_secs_f64());
+        let peak = self.phases.iter().map(|phase| phase.peak_mib).fold(0.0, f64::max);
+        let mut targets = vec![("launch / baseline", self.ratio(up.milestone("launched")?), 2.0, "")];
+        match (self.plan.machines, self.plan.pools) {
+            (1000, 1) => targets.extend([
+                ("all launched", time(up, "launched")?, 15.0, " s"),
+                ("all available", time(up, "available")?, 30.0, " s"),
+                ("all terminated", time(down, "terminated")?, 20.0, " s"),
+                ("CPU until available", up.load.drover.as_secs_f64(), 8.0, " s"),
+                ("peak memory", peak, 60.0, " MiB"),
+                ("EC2 calls per Machine", self.per_machine(total(&up.aws_calls)), 1.2, ""),
+                ("API writes per Machine", self.per_machine(total(&up.writes)), 7.0, ""),
+            ]),
+            (5000, _) => targets.push(("peak memory", peak, 150.0, " MiB")),
+            _ => {}
+        }
+        Some(targets)
+    }
+}
+
+fn verdict(measure: f64, limit: f64) -> &'static str {
+    if measure <= limit { "met" } else { "MISSED" }
+}
+
+impl Display for Run {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        writeln!(f, "=== Machines: {}, pools: {}", self.plan.machines, self.plan.pools)?;
+        writeln!(f, "The API server takes {:.2} ms per plain write.", self.baseline.per_write.as_secs_f64() * 1000.0)?;
+        writeln!(
+            f,
+            "A pool of one, made after the fleet's first launch, was launched in {}.",
+            seconds(self.bystander)
+        )?;
+        self.phases.iter().try_for_each(|phase| self.show(phase, f))?;
+        writeln!(f, "\ntargets")?;
+        for (name, measure, limit, unit) in self.targets().unwrap_or_default() {
+            writeln!(f, "  {name:<23} {measure:.2}{unit}, at most {limit}{unit}: {}", verdict(measure, limit))?;
+        }
+        Ok(())
+    }
+}
+
+/// How CPU per Machine grows from 500 to 5,000 in one pool, if both were run.
+pub fn growth(runs: &[Run]) -> Option<String> {
+    let cost = |machines| {
+        let run = runs.iter().find(|run| (run.plan.machines, run.plan.pools) == (machines, 1))?;
+        Some(run.per_machine(run.phases.first()?.load.drover.as_secs_f64()))
+    };
+    let factor = cost(5000)? / cost(500)?;
+    Some(format!("CPU per Machine, 5,000 against 500: {factor:.2} times, at most 1.5: {}", verdict(factor, 1.5)))
+}

@@ -1,0 +1,26 @@
+//! The benchmark, too small to time anything, counts what happened.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use drover_e2e::Lab;
+use drover_e2e::bench::{self, Plan};
+
+#[tokio::test]
+async fn the_benchmark_counts_each_phase() -> Result<()> {
+    let lab = Lab::start().await?;
+    let run =
+        bench::run(&lab, Plan { machines: 6, pools: 2, idle: Duration::from_secs(3), upgrade: false }, |_| {}).await?;
+    let [up, idle, restart, to_zero] = run.phases.as_slice() else { panic!("{run}") };
+
+    // The pool of one beside the fleet makes seven.
+    assert_eq!(up.writes["create machines"], 7, "{run}");
+    assert!(up.aws_calls["CreateTags"] >= 7 && up.approvals >= 6 && up.peak_mib > 1.0, "{run}");
+    assert!(up.milestone("launched").unwrap().after < up.milestone("available").unwrap().after, "{run}");
+    for phase in [idle, restart] {
+        assert!(phase.aws_calls.keys().all(|action| action.starts_with("Describe")), "{run}");
+    }
+    assert_eq!(to_zero.writes["delete nodes"], 7, "{run}");
+    assert!(run.to_string().contains("times the baseline"), "{run}");
+    lab.finish()
+}
