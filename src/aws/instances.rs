@@ -14,10 +14,13 @@ use crate::{
     process::now,
 };
 
+/// A page takes about 15 kB for each instance while it is read.
+const PAGE_SIZE: i32 = 250;
+
 impl Ec2 {
     async fn describe(&self, filter: Filter) -> Result<Vec<Instance>, AwsFailure> {
         let page = |token| {
-            self.sdk.describe_instances().filters(filter.clone()).max_results(1000).set_next_token(token).send()
+            self.sdk.describe_instances().filters(filter.clone()).max_results(PAGE_SIZE).set_next_token(token).send()
         };
         self.pages("DescribeInstances", page, |page| {
             let instances = page.reservations().iter().flat_map(|reservation| reservation.instances());

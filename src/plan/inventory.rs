@@ -61,7 +61,8 @@ pub struct Entry {
     /// No adjustment is made before this: after one that failed, or while reads may not show one that worked.
     pub adjust_after: Time,
     termination_attempts: u32,
-    watchers: BTreeSet<Key>,
+    /// Seldom more than one.
+    watchers: Vec<Key>,
     /// When its state last changed, or it was first asked about.
     moved_at: Time,
     polled_at: Option<Time>,
@@ -74,6 +75,10 @@ impl Entry {
             Sighting::Present { instance, .. } => Some(instance),
             _ => None,
         }
+    }
+
+    fn audience(&self) -> BTreeSet<Key> {
+        self.watchers.iter().cloned().collect()
     }
 
     fn state(&self) -> Option<State> {
@@ -169,8 +174,9 @@ impl Inventory {
         }
         let former = self.interests.remove(machine).unwrap_or_default();
         for id in former.instances.iter().filter(|id| !interest.instances.contains(id)) {
-            if self.entries.get_mut(id).is_some_and(|entry| entry.watchers.remove(machine) && entry.watchers.is_empty())
-            {
+            let Some(entry) = self.entries.get_mut(id) else { continue };
+            entry.watchers.retain(|watcher| watcher != machine);
+            if entry.watchers.is_empty() {
                 self.entries.remove(id);
             }
         }
@@ -184,7 +190,11 @@ impl Inventory {
             }
         }
         for id in &interest.instances {
-            self.entry_mut(id, now).watchers.insert(machine.clone());
+            let watchers = &mut self.entry_mut(id, now).watchers;
+            if !watchers.contains(machine) {
+                watchers.reserve_exact(1);
+                watchers.push(machine.clone());
+            }
         }
         for uid in &interest.machine_uids {
             self.searches.entry(uid.clone()).or_default().watchers.insert(machine.clone());
@@ -308,13 +318,13 @@ impl Inventory {
         if has_moved {
             entry.moved_at = at;
         }
-        let is_news = entry.instance().is_none_or(|known| **known != instance);
-        let woken = if is_news || entry.needs_poll { entry.watchers.clone() } else { BTreeSet::new() };
+        let unchanged = entry.instance().filter(|known| ***known == instance).cloned();
+        let woken = if unchanged.is_none() || entry.needs_poll { entry.audience() } else { BTreeSet::new() };
         let lacked_capacity =
             instance.state_reason.clone().filter(|(code, _)| code.contains("InsufficientInstanceCapacity"));
         let offering = Offering::of(&instance);
         (entry.polled_at, entry.needs_poll) = (Some(at), false);
-        entry.sighting = Sighting::Present { instance: Arc::new(instance), at };
+        entry.sighting = Sighting::Present { instance: unchanged.unwrap_or_else(|| Arc::new(instance)), at };
         if let Some((_, message)) = lacked_capacity.filter(|_| has_moved) {
             self.avoided.add(offering, Cause::new("InsufficientCapacity", message), at);
         }
@@ -354,7 +364,7 @@ impl Inventory {
         entry.termination_attempts += 1;
         let pause = doubling(seconds(5), minutes(2), entry.termination_attempts);
         entry.termination_failure = outcome.clone().err().map(|cause| (cause, now + pause));
-        let watchers = entry.watchers.clone();
+        let watchers = entry.audience();
         if let (Ok(state), Some(known)) = (outcome, entry.instance()) {
             let instance = Instance {
                 state: if state.is_ending() { state } else { State::ShuttingDown },
@@ -400,6 +410,6 @@ impl Inventory {
                 instance.source_dest_check &= !done.disable_source_dest_check;
             }
         }
-        entry.watchers.clone()
+        entry.audience()
     }
 }

@@ -3,7 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 
-use super::{placement::Batch, reason, site::Site, snapshot::Snapshot};
+use super::{placement::Batch, reason, site::Site, snapshot::Snapshot, store::Index};
 use crate::{
     api::{
         config_var::Sensitive,
@@ -149,23 +149,26 @@ pub fn identity_tags(cluster_uid: &str, owner: &Key) -> TextMap {
 
 /// The provider that a new kubelet needs in order to be like the cluster's other Nodes, unless `external` says.
 pub fn cloud_provider(snapshot: &Snapshot, kubelet: &KubeVersion, external: Option<bool>) -> CloudProvider {
-    let has_label = |node: &Node, key: &str| node.meta.labels.contains_key(key);
-    // Only a cloud provider sets the instance type.
-    let is_initialized = |node: &Node| label::INSTANCE_TYPE.iter().any(|key| has_label(node, key));
-    let shows_external = |node: &Node| {
-        let lacks_in_tree = node.kubelet.parse().is_ok_and(|version| !versions::has_in_tree_provider(&version));
-        let was_told = node.meta.annotations.contains_key("alpha.kubernetes.io/provided-node-ip");
-        node.is_uninitialized()
-            || has_label(node, label::ZONE_ID)
-            || (is_initialized(node) && (lacks_in_tree || was_told))
-    };
     let has_in_tree = versions::has_in_tree_provider(kubelet);
-    let nodes = || snapshot.nodes.all();
+    let some_node_has = |sign| snapshot.nodes.by(&sign).next().is_some();
     match external {
         Some(true) => CloudProvider::External,
-        None if nodes().any(|node| shows_external(node)) => CloudProvider::External,
-        None if !has_in_tree && nodes().any(|node| is_initialized(node)) => CloudProvider::External,
+        None if some_node_has(Index::ExternalCloudProvider) => CloudProvider::External,
+        None if !has_in_tree && some_node_has(Index::SomeCloudProvider) => CloudProvider::External,
         _ if has_in_tree => CloudProvider::InTree,
         _ => CloudProvider::None,
     }
+}
+
+/// What a Node shows of the cluster's cloud provider.
+pub fn cloud_provider_sign(node: &Node) -> Option<Index> {
+    let has_label = |key: &str| node.meta.labels.contains_key(key);
+    // Only a cloud provider sets the instance type.
+    let is_initialized = label::INSTANCE_TYPE.iter().any(|key| has_label(key));
+    let lacks_in_tree = || node.kubelet.parse().is_ok_and(|version| !versions::has_in_tree_provider(&version));
+    let was_told = node.meta.annotations.contains_key("alpha.kubernetes.io/provided-node-ip");
+    if node.is_uninitialized() || has_label(label::ZONE_ID) || (is_initialized && (was_told || lacks_in_tree())) {
+        return Some(Index::ExternalCloudProvider);
+    }
+    is_initialized.then_some(Index::SomeCloudProvider)
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     certificates::CertificateRequest,
     launch::record::Record,
+    request::cloud_provider_sign,
     store::{Index, Indexed, Store},
     token::Token,
 };
@@ -82,7 +83,9 @@ impl Indexed for Machine {
 
 impl Indexed for Node {
     fn indexes(&self) -> Vec<Index> {
-        self.instance_id().map(|id| Index::Instance(id.to_owned())).into_iter().collect()
+        let instance = self.instance_id().map(|id| Index::Instance(id.to_owned()));
+        let zone = self.zone().map(|zone| Index::Zone(zone.to_owned()));
+        [instance, zone, cloud_provider_sign(self)].into_iter().flatten().collect()
     }
 }
 

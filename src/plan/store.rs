@@ -1,10 +1,7 @@
 //! An indexed cache of one kind. It takes both watch events and the replies to our own writes, in any
 //! order, and never goes back in time: a decision always sees what this process has written.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::api::{
     object::{Key, Object},
@@ -21,6 +18,11 @@ pub enum Index {
     Token(String),
     NodeName(String),
     MachineUid(String),
+    Zone(String),
+    /// A Node that only an external cloud provider could have left as it is.
+    ExternalCloudProvider,
+    /// A Node that either kind may have initialized.
+    SomeCloudProvider,
 }
 
 pub trait Indexed: Object {
@@ -44,7 +46,8 @@ impl<T> Changed<T> {
 #[derive(Clone)]
 pub struct Store<T> {
     objects: BTreeMap<Key, Arc<T>>,
-    index: BTreeMap<Index, BTreeSet<Key>>,
+    /// Sorted by key. Most lists hold one object, for which a tree would take a hundred times the memory.
+    index: BTreeMap<Index, Vec<Arc<T>>>,
     /// The UIDs of deleted objects, so that late news of one does not bring it back.
     deleted: BTreeMap<String, Time>,
     pruned: Time,
@@ -66,7 +69,7 @@ impl<T: Indexed> Store<T> {
     }
 
     pub fn by(&self, index: &Index) -> impl Iterator<Item = &Arc<T>> + use<'_, T> {
-        self.index.get(index).into_iter().flatten().filter_map(|key| self.objects.get(key))
+        self.index.get(index).into_iter().flatten()
     }
 
     /// Stores `object` unless a later version is known.
@@ -85,17 +88,19 @@ impl<T: Indexed> Store<T> {
         self.deleted.remove(&object.meta().uid);
         let after = Arc::new(object);
         let before = self.objects.insert(key.clone(), Arc::clone(&after));
-        if before.as_ref() == Some(&after) {
-            return None;
-        }
-        let (old, new) = (before.as_ref().map(|before| before.indexes()).unwrap_or_default(), after.indexes());
+        let (mut old, new) = (before.as_ref().map(|before| before.indexes()).unwrap_or_default(), after.indexes());
         if old != new {
+            old.retain(|index| !new.contains(index));
             self.unindex(old, &key);
-            for index in new {
-                self.index.entry(index).or_default().insert(key.clone());
+        }
+        for index in new {
+            let objects = self.index.entry(index).or_insert_with(|| Vec::with_capacity(1));
+            match position(objects, &key) {
+                Ok(place) => objects[place] = Arc::clone(&after),
+                Err(place) => objects.insert(place, Arc::clone(&after)),
             }
         }
-        Some(Changed { before, after: Some(after) })
+        (before.as_ref() != Some(&after)).then_some(Changed { before, after: Some(after) })
     }
 
     pub fn remove(&mut self, key: &Key, uid: &str, now: Time) -> Option<Changed<T>> {
@@ -112,11 +117,19 @@ impl<T: Indexed> Store<T> {
 
     fn unindex(&mut self, indexes: Vec<Index>, key: &Key) {
         for index in indexes {
-            if self.index.get_mut(&index).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+            let Some(objects) = self.index.get_mut(&index) else { continue };
+            if let Ok(place) = position(objects, key) {
+                objects.remove(place);
+            }
+            if objects.is_empty() {
                 self.index.remove(&index);
             }
         }
     }
+}
+
+fn position<T: Object>(sorted: &[Arc<T>], key: &Key) -> Result<usize, usize> {
+    sorted.binary_search_by(|object| object.meta().key.cmp(key))
 }
 
 #[cfg(test)]
@@ -139,6 +152,8 @@ mod tests {
         store.observe(node(3, "i-new"));
         assert!(store.observe(node(2, "i-old")).is_none() && holds(&store, "i-new") && !holds(&store, "i-old"));
         assert!(store.observe(node(4, "i-new")).is_none(), "a heartbeat is no change");
+        let indexed = store.by(&Index::Instance("i-new".to_owned())).map(|node| node.meta.version.0);
+        assert_eq!(indexed.collect::<Vec<_>>(), [4], "a write through the index must carry the latest version");
 
         store.remove(&Key::new("", "node"), "uid", Time(0));
         assert!(store.observe(node(5, "i-new")).is_none() && !holds(&store, "i-new"));

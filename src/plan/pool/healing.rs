@@ -1,6 +1,6 @@
 //! Policies that replace nodes by themselves: repair, renewal, and backing off from a set that keeps failing.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::member::{Health, Member, Standing};
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
         status::{Cause, Failure, condition, phase},
         time::{Time, minutes, seconds},
     },
-    plan::{Context, Recheck, doubling, snapshot::Snapshot},
+    plan::{Context, Recheck, doubling, snapshot::Snapshot, store::Index},
 };
 
 pub const REPAIR_STOPPED: &str = "RepairStopped";
@@ -37,28 +37,30 @@ pub fn repairs(
     recheck: &mut Recheck,
 ) -> Repairs {
     let is_unhealthy = |member: &Member| member.is_present() && member.health == Health::Unhealthy;
+    let is_replacing = members.iter().any(|member| member.standing == Standing::Doomed);
+    let in_pool = (
+        members.iter().filter(|it| is_unhealthy(it)).count(),
+        members.iter().filter(|it| it.is_present() && it.machine.has_joined()).count(),
+    );
+    let mut in_zones = BTreeMap::new();
     let mut repairs = Repairs::default();
     for (index, member) in
         members.iter().enumerate().filter(|(_, it)| it.standing == Standing::Live && is_unhealthy(it))
     {
         // Replacing a replacement that never worked would only pile instances up.
         let has_never_worked = member.machine.status.phase == phase::PROVISIONING;
-        if has_never_worked && members.iter().any(|other| other.standing == Standing::Doomed) {
+        if has_never_worked && is_replacing {
             continue;
         }
         let since = member.machine.status.conditions.since(condition::READY, false);
         if !since.is_some_and(|since| recheck.reached(since.max(context.watching_since) + after, context.now)) {
             continue;
         }
-        let in_pool = (
-            members.iter().filter(|it| is_unhealthy(it)).count(),
-            members.iter().filter(|it| it.is_present() && it.machine.has_joined()).count(),
-        );
         let zone = member.zone().unwrap_or_default();
-        let in_zone = || {
-            let nodes = snapshot.nodes.all().filter(|node| node.zone() == Some(zone));
+        let in_zone = *in_zones.entry(zone).or_insert_with(|| {
+            let nodes = snapshot.nodes.by(&Index::Zone(zone.to_owned()));
             nodes.fold((0, 0), |(unhealthy, total), node| (unhealthy + usize::from(!node.is_ready()), total + 1))
-        };
+        });
         let stop = |place: &str, (unhealthy, total)| {
             let message = format!(
                 "repair has stopped: {unhealthy} of {total} nodes in {place} are unhealthy, which suggests a wider \
@@ -69,7 +71,7 @@ pub fn repairs(
         if let Some(cause) = stop("the pool", in_pool) {
             return Repairs { due: Vec::new(), stopped: Some(cause) };
         }
-        match stop(zone, in_zone()) {
+        match stop(zone, in_zone) {
             None => repairs.due.push(index),
             stopped => {
                 // Other pools' Nodes do not wake this one.
