@@ -44,7 +44,7 @@ impl Io {
 
     async fn settle_all(&self, owner: &str, launcher: &mut Launcher, recheck: &mut Recheck) -> Result<(), Failed> {
         let record = self.memory.borrow().cache.records.get(&Record::key(owner)).cloned();
-        for launch in record.iter().flat_map(|record| &record.launches) {
+        for launch in record.iter().flat_map(|record| &record.launches).rev() {
             let progress = launcher.progress.entry(launch.client_token.clone()).or_default();
             if self.settle(owner, &launch.client_token, progress, recheck).await? {
                 let memory = &mut *self.memory.borrow_mut();

@@ -25,7 +25,8 @@ pub async fn open_launches(
     recheck: &mut Recheck,
 ) -> Result<(), ApiError> {
     let Some(record) = shared.cache.get::<Record>(&Record::key(owner)) else { return Ok(()) };
-    for launch in &record.launches {
+    // The newest may be unsent, and the others may only need binding.
+    for launch in record.launches.iter().rev() {
         let progress = memory.launcher.progress.entry(launch.client_token.clone()).or_default();
         let account = match shared.account(&launch.account, Some(&launch.request.region)).await? {
             Ok(account) => account,
