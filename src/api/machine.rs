@@ -11,6 +11,7 @@ use super::{
     object::{Key, Kind, Meta, Object, Wire, typed},
     policy::Policy,
     status::{Cause, MachineStatus},
+    time::Time,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +84,11 @@ impl Machine {
 
     pub fn zone(&self) -> Option<&str> {
         zone_in(self.aws_provider_id()?).or_else(|| Some(&self.status.instance.as_ref()?.zone))
+    }
+
+    /// When its instance was launched, or else when it was made.
+    pub fn born(&self) -> Time {
+        self.status.instance.as_ref().map_or(self.meta.created, |instance| instance.launched_at)
     }
 
     pub fn token_id(&self) -> Option<&str> {

@@ -139,10 +139,9 @@ impl Run {
         for (flag, why) in &self.idle.0 {
             tracing::warn!("-{flag} has no effect: {why}");
         }
-        // The work is mostly waiting, and each thread costs memory.
-        let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+        // One worker is enough, and a second would keep a heap of its own. This thread stays free for the Lease.
         tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(threads)
+            .worker_threads(1)
             .enable_all()
             .build()?
             .block_on(self.serve(settings))

@@ -3,7 +3,10 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use http::{Method, header::CONTENT_TYPE};
+use http::{
+    HeaderValue, Method,
+    header::{CONTENT_TYPE, USER_AGENT},
+};
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
@@ -98,6 +101,8 @@ pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow
     };
     // The library would repeat any request, an eviction that a budget refused too.
     config.default_retry = false;
+    // It names drover in audit logs and in `managedFields`.
+    config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("drover/", env!("CARGO_PKG_VERSION")))));
     // Longer than a watch lasts, so that only a dead connection meets it.
     config.read_timeout = Some(Duration::from_secs(u64::from(WATCH_SECONDS) + 15));
     Ok(Client::try_from(config)?)

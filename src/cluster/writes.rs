@@ -17,10 +17,14 @@ use crate::{
     },
     plan::{
         certificates::CertificateRequest,
+        snapshot::Snapshot,
         wake::Wakes,
         write::{Change, Write},
     },
 };
+
+/// A set's status is written often while it grows.
+const TRIES: u32 = 10;
 
 impl Cache {
     pub async fn apply(&self, write: Write) -> Result<(), ApiError> {
@@ -39,6 +43,19 @@ impl Cache {
             Write::Record(change) => self.make(change).await,
             Write::Token(change) => self.make(change).await,
         }
+    }
+
+    /// Makes the write that `decide` asks for, and asks again after a stale view. Returns whether there was one.
+    pub async fn apply_current(&self, decide: impl Fn(&Snapshot) -> Option<Write>) -> Result<bool, ApiError> {
+        let mut tries_left = TRIES;
+        while let Some(write) = self.read(&decide) {
+            tries_left -= 1;
+            match self.apply(write).await {
+                Err(error) if error.is_stale() && tries_left > 0 => {}
+                outcome => return outcome.map(|()| true),
+            }
+        }
+        Ok(false)
     }
 
     /// Makes the writes side by side, and starts no more after a failure other than a stale view.

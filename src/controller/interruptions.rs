@@ -55,14 +55,13 @@ fn machine_with(shared: &Shared, id: &str) -> Option<Arc<Machine>> {
 }
 
 async fn mark(shared: &Shared, id: &str, why: &str) -> Result<(), ApiError> {
-    while let Some(machine) = machine_with(shared, id)
-        && let Some(write) = write::edit(&machine, |machine| machine.meta.annotate(annotation::INTERRUPTED, why))
-    {
-        match shared.cache.apply(write).await {
-            Ok(()) => shared.events.tell(&*machine, [Note::Warning(Cause::new("Interrupted", why))]),
-            Err(error) if error.is_stale() => {}
-            Err(error) => return Err(error),
-        }
+    let Some(machine) = machine_with(shared, id) else { return Ok(()) };
+    let marked = shared.cache.apply_current(|snapshot| {
+        let current = snapshot.machines.get(&machine.meta.key).filter(|it| it.meta.uid == machine.meta.uid)?;
+        write::edit(current, |machine| machine.meta.annotate(annotation::INTERRUPTED, why))
+    });
+    if marked.await? {
+        shared.events.tell(&*machine, [Note::Warning(Cause::new("Interrupted", why))]);
     }
     Ok(())
 }

@@ -2,7 +2,9 @@
 
 mod capacity;
 mod certificates;
+mod gauges;
 mod interruptions;
+mod lanes;
 mod launcher;
 mod leader;
 mod machine;
@@ -34,7 +36,7 @@ use crate::{
         lease::Election,
         references::References,
     },
-    plan::{Context, wake::Task},
+    plan::{Context, site, wake::Task},
     process::{fence::Fence, now},
     userdata::NodeDefaults,
 };
@@ -77,19 +79,12 @@ impl Shared {
         Context { now: now(), watching_since, server, ..self.context.clone() }
     }
 
-    /// The account that a spec names, or why it cannot be had. `place` is a zone or region that it must hold.
+    /// The account that a spec names, or why it cannot be had.
     async fn account(&self, spec: &AccountSpec, place: Option<&str>) -> Result<Result<Arc<Account>, Cause>, ApiError> {
         let referenced = self.references.read(&self.cache.http, spec.references().cloned().collect()).await?;
-        Ok(match (spec.resolve(&referenced), place) {
-            (Err(problem), _) => Err(Cause::new("CredentialsMissing", problem)),
-            (Ok(identity), Some(place)) if !place.starts_with(&identity.region) => {
-                let message = format!(
-                    "cloudProviderSpec.region is {}, but the instance is in {place}; change it back",
-                    identity.region
-                );
-                Err(Cause::new("RegionChanged", message))
-            }
-            (Ok(identity), _) => Ok(self.accounts.get(&identity).await),
+        Ok(match site::identity(spec, &referenced, place) {
+            Ok(identity) => Ok(self.accounts.get(&identity).await),
+            Err(cause) => Err(cause),
         })
     }
 }

@@ -17,18 +17,17 @@ use crate::{
 const PASS_EVERY: Duration = Duration::from_secs(15);
 
 pub async fn watch(shared: Arc<Shared>) {
-    let (mut suspected, mut reported) = (BTreeSet::new(), BTreeSet::new());
+    let (mut suspects, mut reported) = (orphans::Suspects::default(), BTreeSet::new());
     loop {
         tokio::time::sleep(PASS_EVERY).await;
-        let earlier: BTreeSet<String> = std::mem::take(&mut suspected);
+        suspects.begin_pass();
         open_accounts(&shared).await;
         let mut allowance = orphans::MOST_PER_PASS;
         for account in shared.accounts.sweep().await {
             let unwatched = account.inventory.lock().unwatched().cloned().collect();
             let mut found =
                 shared.cache.read(|snapshot| orphans::find(snapshot, unwatched, &shared.context.cluster_uid));
-            // Two accounts may see one instance. And one pass may catch an instance between its launch and its Machine.
-            found.retain(|instance| suspected.insert(instance.id.clone()) && earlier.contains(&instance.id));
+            found.retain(|instance| suspects.confirm(&instance.id));
             // An idle account lists seldom, so what it has may be old.
             let fresh: Vec<_> =
                 found.iter().map(|it| it.id.clone()).filter(|id| !reported.contains(id)).take(200).collect();
@@ -48,7 +47,7 @@ pub async fn watch(shared: Arc<Shared>) {
                 }
             }
         }
-        reported.retain(|id| suspected.contains(id));
+        reported.retain(|id| suspects.include(id));
         METRICS.orphans.set(reported.len().try_into().unwrap_or(i64::MAX));
     }
 }

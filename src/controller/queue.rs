@@ -1,18 +1,13 @@
 //! A work queue: each task runs at most once at a time, and wake-ups that pile up run it once.
 
-use std::{
-    collections::{HashMap, HashSet},
-    panic::AssertUnwindSafe,
-    pin::pin,
-    time::Duration,
-};
+use std::{collections::HashMap, panic::AssertUnwindSafe, pin::pin, time::Duration};
 
 use futures::{FutureExt, StreamExt, channel::mpsc};
 use kube_runtime::scheduler::{ScheduleRequest, scheduler};
 use tokio::{task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use super::retry::Retry;
+use super::{lanes::Lanes, retry::Retry};
 use crate::{
     cluster::http::ApiError,
     plan::{Recheck, wake::Task},
@@ -58,21 +53,22 @@ impl Queue {
     {
         let mut due = pin!(scheduler(self.requests));
         let mut jobs = JoinSet::new();
-        let mut running = HashSet::new();
+        let mut lanes = Lanes::default();
         let mut retries: HashMap<Task, Retry> = HashMap::new();
         loop {
-            let has_worker = running.len() < self.workers;
-            let next = async {
-                match has_worker {
-                    true => due.as_mut().hold_unless(|task| !running.contains(task)).next().await,
-                    false => due.as_mut().hold().next().await,
-                }
-            };
+            while lanes.running() < self.workers
+                && let Some(task) = lanes.start()
+            {
+                // A bug that one pool triggers must not stop the others.
+                let job = AssertUnwindSafe(reconcile(task.clone())).catch_unwind();
+                let began = Instant::now();
+                jobs.spawn(job.map(move |outcome| (task, outcome.ok(), began.elapsed())));
+            }
             tokio::select! {
                 biased;
                 () = shutdown.cancelled() => break,
                 Some(Ok((task, outcome, took))) = jobs.join_next() => {
-                    running.remove(&task);
+                    lanes.finish(&task);
                     let delay = match note(self.name, &task, outcome, took) {
                         Some(recheck) => {
                             retries.remove(&task);
@@ -85,13 +81,7 @@ impl Queue {
                         self.waker.wake_after(task, delay);
                     }
                 }
-                Some(task) = next => {
-                    running.insert(task.clone());
-                    // A bug that one pool triggers must not stop the others.
-                    let job = AssertUnwindSafe(reconcile(task.clone())).catch_unwind();
-                    let began = Instant::now();
-                    jobs.spawn(job.map(move |outcome| (task, outcome.ok(), began.elapsed())));
-                }
+                Some(task) = due.next() => lanes.push(task),
             }
         }
         jobs.join_all().await;

@@ -34,14 +34,10 @@ async fn check(shared: &Shared, set: &MachineSet, answers: &mut HashMap<String, 
         answers.insert(pin.value.clone(), account.ec2.image_newer_than(&pin, system).await?);
     }
     let newer_image = answers.get(&pin.value).cloned().flatten();
-    loop {
-        let note = shared.cache.get::<MachineSet>(&set.meta.key).and_then(|set| {
-            let pins = Some(Pins::of(&set.meta)).filter(|pins| pins.image.as_ref() == Some(&pin))?;
-            write::edit(&set, |set| Pins { newer_image: newer_image.clone(), ..pins }.store(&mut set.meta))
-        });
-        match shared.cache.apply_all(Vec::from_iter(note)).await {
-            Err(error) if error.is_stale() => {}
-            outcome => return outcome.map_err(failed),
-        }
-    }
+    let noted = shared.cache.apply_current(|snapshot| {
+        let set = snapshot.sets.get(&set.meta.key)?;
+        let pins = Some(Pins::of(&set.meta)).filter(|pins| pins.image.as_ref() == Some(&pin))?;
+        write::edit(set, |set| Pins { newer_image: newer_image.clone(), ..pins }.store(&mut set.meta))
+    });
+    noted.await.map(drop).map_err(failed)
 }

@@ -8,6 +8,28 @@ use crate::api::names::tag;
 /// So that a mistake, such as a restore that is still running, costs few instances before an admin sees it.
 pub const MOST_PER_PASS: usize = 3;
 
+/// An instance counts as an orphan in its second pass: one may catch it between its launch and its Machine.
+#[derive(Default)]
+pub struct Suspects {
+    earlier: BTreeSet<String>,
+    current: BTreeSet<String>,
+}
+
+impl Suspects {
+    pub fn begin_pass(&mut self) {
+        self.earlier = std::mem::take(&mut self.current);
+    }
+
+    /// True once in a pass, though two accounts may see the instance.
+    pub fn confirm(&mut self, id: &str) -> bool {
+        self.current.insert(id.to_owned()) && self.earlier.contains(id)
+    }
+
+    pub fn include(&self, id: &str) -> bool {
+        self.current.contains(id)
+    }
+}
+
 pub fn find(snapshot: &Snapshot, candidates: Vec<Arc<Instance>>, cluster_uid: &str) -> Vec<Arc<Instance>> {
     // A record that cannot be read may hold any launch.
     if candidates.is_empty() || snapshot.records.all().any(|record| record.unreadable.is_some()) {

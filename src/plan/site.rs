@@ -3,7 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::{capacity::Shape, images::Image, instance::Instance, listed, pins::Pins};
-use crate::api::{host::Architecture, instance_spec::InstanceSpec, names::tag, object::TextMap, status::Cause};
+use crate::api::{
+    config_var::Referenced,
+    host::Architecture,
+    instance_spec::{AccountSpec, Identity, InstanceSpec},
+    names::tag,
+    object::TextMap,
+    status::Cause,
+};
 
 /// Everything about a launch that had to be asked of EC2.
 #[derive(Clone, Debug, Default)]
@@ -53,7 +60,16 @@ pub fn stated_cluster_id(flag: Option<&str>, spec: &InstanceSpec) -> Result<Opti
     Ok(ids.first().map(|id| (*id).to_owned()))
 }
 
-/// The only cluster id on the subnets, else the only one on the VPC.
+/// The identity that a spec names. `place` is a zone or region that it must hold.
+pub fn identity(spec: &AccountSpec, referenced: &Referenced, place: Option<&str>) -> Result<Identity, Cause> {
+    let identity = spec.resolve(referenced).map_err(|problem| Cause::new("CredentialsMissing", problem))?;
+    let Some(place) = place.filter(|place| !place.starts_with(&identity.region)) else { return Ok(identity) };
+    let message =
+        format!("cloudProviderSpec.region is {}, but the instance is in {place}; change it back", identity.region);
+    Err(Cause::new("RegionChanged", message))
+}
+
+/// The only cluster id on the subnets and the VPC.
 pub fn discovered_cluster_id(subnets: &[Subnet], vpc_tags: &TextMap) -> Result<String, Cause> {
     let on_subnets: BTreeSet<_> = subnets.iter().flat_map(|subnet| cluster_ids(&subnet.tags)).collect();
     let ids: BTreeSet<_> = on_subnets.into_iter().chain(cluster_ids(vpc_tags)).collect();

@@ -8,6 +8,7 @@ pub(crate) mod pki;
 use std::net::Ipv4Addr;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -69,10 +70,17 @@ impl Cluster {
         Ok(cluster)
     }
 
+    /// The control plane shares a few cores with everything else, so it spends memory to save CPU.
+    fn command(&self, program: &str) -> Result<Command> {
+        let mut command = self.sandbox.command(tools::program(program)?);
+        command.env("GOGC", "400").env("GOMEMLIMIT", "6GiB");
+        Ok(command)
+    }
+
     async fn start_etcd(&self) -> Result<()> {
         let clients = format!("http://{}", self.etcd_port.address());
         let peers = format!("http://{}", self.etcd_peer_port.address());
-        let mut etcd = self.sandbox.command(tools::program("etcd")?);
+        let mut etcd = self.command("etcd")?;
         etcd.env("ETCD_UNSAFE_NO_FSYNC", "true")
             .args(["--data-dir=etcd", "--listen-client-urls", &clients, "--advertise-client-urls", &clients])
             .args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers])
@@ -90,7 +98,7 @@ impl Cluster {
 
     /// `flags` override the usual ones.
     pub async fn start_api_server_with(&self, flags: &[&str]) -> Result<()> {
-        let mut server = self.sandbox.command(tools::program("kube-apiserver")?);
+        let mut server = self.command("kube-apiserver")?;
         server
             .arg(format!("--etcd-servers=http://{}", self.etcd_port.address()))
             .args([format!("--bind-address={}", self.address), format!("--advertise-address={}", self.address)])
@@ -155,7 +163,8 @@ impl Cluster {
         self.start_component(
             "kube-controller-manager",
             &[
-                "--controllers=*,bootstrapsigner,tokencleaner",
+                // The TTL controller patches each Node with a hint that nothing here reads.
+                "--controllers=*,bootstrapsigner,tokencleaner,-ttl-controller",
                 "--cluster-signing-cert-file=ca.crt",
                 "--cluster-signing-key-file=ca.key",
                 "--root-ca-file=ca.crt",
@@ -173,7 +182,7 @@ impl Cluster {
     }
 
     fn start_component(&self, name: &str, flags: &[&str]) -> Result<()> {
-        let mut command = self.sandbox.command(tools::program(name)?);
+        let mut command = self.command(name)?;
         command.arg("--kubeconfig").arg(&self.kubeconfig).args(flags);
         command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=2000"]);
         self.others.lock().push(self.sandbox.spawn(name, &mut command)?);

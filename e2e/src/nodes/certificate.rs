@@ -29,7 +29,7 @@ impl CertificateRequest {
     }
 
     async fn submit(requester: &Client, signer: &str, usage: &str, node: &str, names: Vec<String>) -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = pki::new_key()?;
         let pem =
             pki::subject("system:nodes", &format!("system:node:{node}"), names)?.serialize_request(&key)?.pem()?;
         let request = CertificateSigningRequest {

@@ -177,16 +177,10 @@ async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepa
     };
     let site = account.ec2.site(&query).await?;
 
-    // The set's status is written often while it grows, so the pins may take a few tries.
-    for tries_left in (0..5).rev() {
-        let pin =
-            shared.cache.read(|snapshot| write::edit(snapshot.set_of(sample)?, |set| site.pins.store(&mut set.meta)));
-        match shared.cache.apply_all(Vec::from_iter(pin)).await {
-            Err(error) if error.is_stale() && tries_left > 0 => {}
-            Err(error) => return Err(error.into()),
-            Ok(()) => break,
-        }
-    }
+    shared
+        .cache
+        .apply_current(|snapshot| write::edit(snapshot.set_of(sample)?, |set| site.pins.store(&mut set.meta)))
+        .await?;
     // A set has a condition for these.
     if pinned.is_none() {
         for warning in skew::warnings(&sample.spec, &shared.context().server).into_iter().chain(site.pins.warnings()) {

@@ -27,9 +27,6 @@ use crate::api::{
     time::{Time, minutes, seconds},
 };
 
-/// Keeps a record well below a Secret's size limit, and limits what is in doubt while EC2 does not answer.
-const MOST_OPEN_LAUNCHES: usize = 8;
-
 pub fn is_kubelet_setting(key: &str) -> bool {
     key.starts_with(KUBELET_CONFIG_PREFIX) || key.starts_with(KUBELET_FEATURE_GATE_PREFIX)
 }
@@ -50,6 +47,13 @@ fn waiting<'a>(snapshot: &'a Snapshot, owner: &str) -> impl Iterator<Item = &'a 
             || machine.set_key().is_none() || snapshot.set_of(machine).is_some_and(|set| set.meta.deleted.is_none());
         machine.awaits_launch() && is_wanted() && !snapshot.is_in_open_launch(machine)
     })
+}
+
+/// Whether an owner has Machines to launch, or is about to make some.
+fn has_more_to_launch(snapshot: &Snapshot, owner: &str) -> bool {
+    let set = snapshot.machines_owned_by(owner).next().and_then(|machine| snapshot.set_of(machine));
+    let wanted = set.and_then(|set| usize::try_from(set.spec.replicas?).ok()).unwrap_or(0);
+    wanted > snapshot.machines_owned_by(owner).count() || waiting(snapshot, owner).next().is_some()
 }
 
 /// The random parts of a launch.
@@ -130,7 +134,7 @@ impl Launcher {
         context: &Context,
         recheck: &mut Recheck,
     ) -> Vec<Arc<Machine>> {
-        if snapshot.records.get(&Record::key(owner)).is_some_and(|record| record.launches.len() >= MOST_OPEN_LAUNCHES) {
+        if snapshot.records.get(&Record::key(owner)).is_some_and(|record| record.is_full()) {
             return Vec::new();
         }
         for machine in waiting(snapshot, owner) {

@@ -24,6 +24,8 @@ use crate::{
 const FORMAT: &str = "1";
 const NAME_PREFIX: &str = "drover-launches-";
 pub const ROLE: &str = "launches";
+const MOST_LAUNCHES: usize = 12;
+const MOST_MACHINES: usize = 1000;
 
 /// The open launches of one MachineSet or lone Machine.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -66,6 +68,12 @@ impl Record {
 
     pub fn owner_uid(&self) -> &str {
         self.meta.name().trim_start_matches(NAME_PREFIX)
+    }
+
+    /// Keeps it well below a Secret's size limit, and limits what is in doubt while EC2 does not answer.
+    pub fn is_full(&self) -> bool {
+        self.launches.len() >= MOST_LAUNCHES
+            || self.launches.iter().map(|launch| launch.machines.len()).sum::<usize>() >= MOST_MACHINES
     }
 
     /// Adds a launch. The write fails if the record is not as `existing` has it.

@@ -7,9 +7,8 @@ use std::{
 };
 
 use super::{
-    MOST_OPEN_LAUNCHES,
+    has_more_to_launch,
     record::{Claim, Launch, Record},
-    waiting,
 };
 use crate::{
     api::{
@@ -155,8 +154,8 @@ impl Progress {
         let is_whole_and_large = self.found.len() >= launch.machines.len().max(LARGE_LAUNCH);
         is_whole_and_large
             && now < self.yields_until
-            && record.launches.len() < MOST_OPEN_LAUNCHES
-            && waiting(snapshot, record.owner_uid()).next().is_some()
+            && !record.is_full()
+            && has_more_to_launch(snapshot, record.owner_uid())
     }
 
     /// Binds each found instance to its Machine, and terminates those that no Machine takes.

@@ -19,16 +19,12 @@ use crate::{
 const LATE_AFTER: Duration = minutes(3);
 
 impl Pass<'_> {
-    fn launched_at(&self) -> Time {
-        self.machine.status.instance.as_ref().map_or(self.machine.meta.created, |instance| instance.launched_at)
-    }
-
     fn patience(&self) -> Duration {
         self.context.join_timeout.map_or(LATE_AFTER, |timeout| (timeout / 2).min(LATE_AFTER))
     }
 
     pub(super) fn is_late(&mut self) -> bool {
-        self.plan.recheck.reached(self.launched_at() + self.patience(), self.context.now)
+        self.plan.recheck.reached(self.machine.born() + self.patience(), self.context.now)
     }
 
     pub(super) fn await_node(&mut self, id: &str, instance: Option<&Arc<Instance>>) {
@@ -38,14 +34,14 @@ impl Pass<'_> {
         }
         let now = self.context.now;
         let deadline =
-            self.context.join_timeout.map(|timeout| self.launched_at().max(self.context.watching_since) + timeout);
+            self.context.join_timeout.map(|timeout| self.machine.born().max(self.context.watching_since) + timeout);
         let passed_deadline = deadline.filter(|deadline| self.plan.recheck.reached(*deadline, now));
 
         let Some(entry) = self.entry(id).filter(|_| instance.is_some()) else {
             // With no word from EC2 there is no console to read, and no ground for giving up.
             return self.report(self.trouble().unwrap_or_else(binding::waiting_for_node));
         };
-        let pause = (self.patience() / 3).max(seconds(2)).max(now.since(self.launched_at()) / 10);
+        let pause = (self.patience() / 3).max(seconds(2)).max(now.since(self.machine.born()) / 10);
         let read_at = entry.console.as_ref().map(|(at, _)| *at);
         // The last reading comes after the deadline, so that the cause on record is the final one.
         let is_stale = |at: Time| {

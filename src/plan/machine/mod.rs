@@ -249,7 +249,6 @@ impl<'a> Pass<'a> {
             let message = format!("instance {id} belongs to Machine {}; delete this copy", first.meta.key);
             return Fate::NotOurs(Cause::new("DuplicateInstance", message));
         }
-        let launched_at = self.machine.status.instance.as_ref().map_or(self.machine.meta.created, |it| it.launched_at);
         match self.entry(id).map(|entry| &entry.sighting) {
             Some(Sighting::Present { instance, .. }) if instance.state.is_ending() || self.owns(instance) => {
                 Fate::Exists(instance)
@@ -267,7 +266,7 @@ impl<'a> Pass<'a> {
                 );
                 Fate::Unknown(Some(Cause::new("InstanceNotVisible", message)))
             }
-            Some(Sighting::Absent { at }) if *at >= launched_at + VISIBILITY_LAG => Fate::Vanished,
+            Some(Sighting::Absent { at }) if *at >= self.machine.born() + VISIBILITY_LAG => Fate::Vanished,
             _ => Fate::Unknown(self.trouble()),
         }
     }

@@ -87,7 +87,7 @@ pub fn repairs(
 pub fn expire(members: &mut [Member], policy: &Policy, now: Time, recheck: &mut Recheck) -> bool {
     let Some(max_age) = policy.max_age else { return false };
     for member in members.iter_mut().filter(|member| member.machine.has_joined()) {
-        member.is_expired = recheck.reached(member.born() + max_age, now);
+        member.is_expired = recheck.reached(member.machine.born() + max_age, now);
     }
     let closed = policy.maintenance_window.filter(|window| !window.contains(now));
     if let Some(opening) = closed.and_then(|window| window.next_opening(now)) {

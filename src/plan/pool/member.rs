@@ -128,10 +128,6 @@ impl<'a> Member<'a> {
         self.machine.zone().or_else(|| self.node?.zone())
     }
 
-    pub fn born(&self) -> Time {
-        self.machine.status.instance.as_ref().map_or(self.machine.meta.created, |instance| instance.launched_at)
-    }
-
     /// `None` if it never ran anything, so that no volume can be tied to its zone.
     pub fn as_predecessor(&self, lost: bool) -> Option<Predecessor> {
         let zone = self.zone().filter(|_| self.machine.has_joined())?.to_owned();
