@@ -8,7 +8,7 @@ use super::{
     machine_set::MachineSet,
     names::{self, annotation, label},
     node_spec::NodeSpec,
-    object::{Key, Kind, Meta, Object, Wire, typed},
+    object::{Key, Kind, Meta, Object, Wire, trimmed, typed},
     policy::Policy,
     status::{Cause, MachineStatus},
     time::Time,
@@ -38,10 +38,11 @@ impl Object for Machine {
         let instance_name = take(wire.spec.get_mut("metadata"), "name");
         let meta = Meta::from(wire.metadata);
         // Whatever else is unreadable, a Machine that has joined must not look as if it never had.
-        let status = typed(&wire.status).unwrap_or_else(|_| MachineStatus {
+        let mut status: MachineStatus = typed(&wire.status).unwrap_or_else(|_| MachineStatus {
             node_ref: typed(&wire.status["nodeRef"]).unwrap_or_default(),
             ..MachineStatus::default()
         });
+        (status.conditions.0, status.addresses) = (trimmed(status.conditions.0), trimmed(status.addresses));
         Self { spec: NodeSpec::read(wire.spec, &meta.key.namespace), meta, instance_name, provider_id, status }
     }
 

@@ -72,10 +72,18 @@ impl From<ObjectMeta> for Meta {
             deleted: meta.deletion_timestamp.map(|time| time.0.into()),
             labels: meta.labels.unwrap_or_default(),
             annotations,
-            finalizers: meta.finalizers.unwrap_or_default(),
-            owners: meta.owner_references.unwrap_or_default(),
+            finalizers: trimmed(meta.finalizers.unwrap_or_default()),
+            owners: trimmed(meta.owner_references.unwrap_or_default()),
         }
     }
+}
+
+/// A parsed list has room for four items, and thousands are kept.
+pub(super) fn trimmed<T>(mut list: Vec<T>) -> Vec<T> {
+    // Moved, not shrunk in place, which would leave a gap that little else fits.
+    let mut exact = Vec::with_capacity(list.len());
+    exact.append(&mut list);
+    exact
 }
 
 impl Meta {

@@ -64,6 +64,9 @@ impl Cache {
 
     pub(super) fn observe<K: Wakes>(&self, wire: WireOf<K>) {
         let object = K::decode(wire);
+        if object.is_spent() {
+            return self.forget::<K>(&object.meta().key, &object.meta().uid);
+        }
         self.change(|store| store.observe(object));
     }
 

@@ -69,7 +69,7 @@ impl<K: Object> Resource for Watched<K> {
 }
 
 /// Small pages keep the memory that a listing needs small.
-const PAGE_SIZE: u32 = 250;
+const PAGE_SIZE: u32 = 100;
 
 fn version_in<K: Wakes>(store: &Store<K>, key: &Key) -> Option<u64> {
     store.get(key).map(|object| object.meta().version.0)
@@ -112,6 +112,9 @@ impl Cache {
                 }
                 Ok(watcher::Event::InitApply(object)) => {
                     let object = K::decode(object.0);
+                    if object.is_spent() {
+                        continue;
+                    }
                     let key = object.meta().key.clone();
                     let known = before_listing.get(&key).copied();
                     self.change(|store| {

@@ -108,6 +108,10 @@ impl Cache {
         for (subresource, patch) in parts {
             let Some(mut patch) = patch else { continue };
             patch["metadata"]["resourceVersion"] = version.into();
+            // Nobody applies a set's Machine, and tracking its fields is a third of its size and of each later write's cost.
+            if patch["spec"]["providerID"].is_string() && meta.controller_of_kind::<MachineSet>().is_some() {
+                patch["metadata"]["managedFields"] = json!([{}]);
+            }
             let target = path(K::KIND, &meta.key) + subresource;
             let reply: WireOf<K> = self.http.write(Method::PATCH, K::KIND, &target, &patch).await?;
             version = reply.metadata.resource_version.clone().unwrap_or_default();

@@ -38,7 +38,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     let mut background = JoinSet::new();
 
     let (pools, pool_queue) = queue::new("pool", 32);
-    let (machines, machine_queue) = queue::new("machine", 48);
+    let (machines, machine_queue) = queue::new("machine", 20);
     let (launchers, launcher_queue) = queue::new("launcher", 32);
     let (joins, join_queue) = queue::new("join", 16);
     let wake: Arc<dyn Fn(Task) + Send + Sync> = Arc::new(move |task| match task {

@@ -81,6 +81,10 @@ impl Indexed for CertificateRequest {
         let node = user.strip_prefix(NODE_USER_PREFIX).map(|name| Index::NodeName(name.to_owned()));
         token.into_iter().chain(node).collect()
     }
+
+    fn is_spent(&self) -> bool {
+        self.pending.is_none()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -29,6 +29,11 @@ pub trait Indexed: Object {
     fn indexes(&self) -> Vec<Index> {
         Vec::new()
     }
+
+    /// Whether no decision will ever read it again, so that it need not be kept.
+    fn is_spent(&self) -> bool {
+        false
+    }
 }
 
 /// What an update did to the content of an object.
