@@ -59,13 +59,15 @@ impl Account {
             let began = now();
             let due = self.inventory.lock().next_poll(began);
             match due {
-                Ok(poll) => match self.ec2.poll(&poll, cluster_uid).await {
-                    Ok(instances) => self.update(|inventory| inventory.absorb(&poll, instances, began)),
-                    Err(failure) => {
-                        tracing::warn!(region = self.region, error = %failure.cause, "cannot list instances");
-                        self.update(|inventory| inventory.poll_failed(failure.cause, now()));
+                Ok(poll) => {
+                    match self.ec2.poll(&poll, cluster_uid, |instance| self.inventory.lock().shared(instance)).await {
+                        Ok(instances) => self.update(|inventory| inventory.absorb(&poll, instances, began)),
+                        Err(failure) => {
+                            tracing::warn!(region = self.region, error = %failure.cause, "cannot list instances");
+                            self.update(|inventory| inventory.poll_failed(failure.cause, now()));
+                        }
                     }
-                },
+                }
                 Err(time) => {
                     if timeout(until(time), self.to_poll.notified()).await.is_ok() {
                         sleep(GATHER).await;

@@ -13,7 +13,7 @@ use crate::{
 impl Ec2 {
     /// Every instance that drover or upstream launched, for any cluster.
     pub async fn machine_instances(&self) -> Result<Vec<Instance>, AwsFailure> {
-        self.poll(&Poll::Listing { inherited: true }, "").await
+        self.poll(&Poll::Listing { inherited: true }, "", |instance| instance).await
     }
 
     pub async fn tag_instance(&self, id: &str, tags: &TextMap) -> Result<(), AwsFailure> {

@@ -19,12 +19,16 @@ const PAGE_SIZE: i32 = 250;
 
 impl Ec2 {
     async fn describe(&self, filter: Filter) -> Result<Vec<Instance>, AwsFailure> {
+        self.describe_as(filter, |instance| instance).await
+    }
+
+    async fn describe_as<T>(&self, filter: Filter, keep: impl Fn(Instance) -> T) -> Result<Vec<T>, AwsFailure> {
         let page = |token| {
             self.sdk.describe_instances().filters(filter.clone()).max_results(PAGE_SIZE).set_next_token(token).send()
         };
         self.pages("DescribeInstances", page, |page| {
             let instances = page.reservations().iter().flat_map(|reservation| reservation.instances());
-            (instances.map(convert::instance).collect(), page.next_token)
+            (instances.map(convert::instance).map(&keep).collect(), page.next_token)
         })
         .await
     }
@@ -38,16 +42,19 @@ impl Ec2 {
         self.describe(exactly("client-token", [client_token])).await
     }
 
-    pub(super) async fn poll(&self, poll: &Poll, cluster_uid: &str) -> Result<Vec<Instance>, AwsFailure> {
-        match poll {
-            Poll::Ids(ids) => self.instances_by_id(ids).await,
-            Poll::Listing { inherited: true } => {
-                self.describe(exactly("tag-key", [tag::CLUSTER_UID, tag::MACHINE_UID])).await
-            }
-            Poll::Listing { inherited: false } => {
-                self.describe(exactly(&format!("tag:{}", tag::CLUSTER_UID), [cluster_uid])).await
-            }
-        }
+    /// `keep` is applied page by page.
+    pub(super) async fn poll<T>(
+        &self,
+        poll: &Poll,
+        cluster_uid: &str,
+        keep: impl Fn(Instance) -> T,
+    ) -> Result<Vec<T>, AwsFailure> {
+        let filter = match poll {
+            Poll::Ids(ids) => exactly("instance-id", ids),
+            Poll::Listing { inherited: true } => exactly("tag-key", [tag::CLUSTER_UID, tag::MACHINE_UID]),
+            Poll::Listing { inherited: false } => exactly(&format!("tag:{}", tag::CLUSTER_UID), [cluster_uid]),
+        };
+        self.describe_as(filter, keep).await
     }
 
     /// The outcome for each id. One bad id fails a whole call, so a refused batch is halved until it is alone.

@@ -247,13 +247,19 @@ impl Inventory {
         Err(soonest.map_or(listing_due, |time| time.min(listing_due)))
     }
 
+    /// The known copy of the instance, if nothing has changed. A listing then needs no room for a second fleet.
+    pub fn shared(&self, instance: Instance) -> Arc<Instance> {
+        let known = self.entry(&instance.id).and_then(Entry::instance).filter(|known| ***known == instance);
+        known.cloned().unwrap_or_else(|| Arc::new(instance))
+    }
+
     /// Takes in a poll that began at `at`. Returns the Machines for which there is news.
-    pub fn absorb(&mut self, poll: &Poll, instances: Vec<Instance>, at: Time) -> BTreeSet<Key> {
+    pub fn absorb(&mut self, poll: &Poll, instances: Vec<impl Into<Arc<Instance>>>, at: Time) -> BTreeSet<Key> {
         let mut woken = if self.trouble.take().is_some() { self.all_watchers() } else { BTreeSet::new() };
         self.failures = 0;
         let mut seen = BTreeSet::new();
         let mut searched = BTreeSet::new();
-        for instance in instances {
+        for instance in instances.into_iter().map(Into::<Arc<Instance>>::into) {
             let uid = instance.tag(tag::MACHINE_UID).unwrap_or_default();
             let search = self.searches.get_mut(uid).filter(|_| !instance.state.is_ending());
             let is_sought = search.is_some();
@@ -308,23 +314,24 @@ impl Inventory {
 
     /// Takes in one sighting, from a poll or from the reply to a launch.
     #[must_use = "these Machines must be woken"]
-    pub fn record(&mut self, mut instance: Instance, at: Time) -> BTreeSet<Key> {
+    pub fn record(&mut self, instance: impl Into<Arc<Instance>>, at: Time) -> BTreeSet<Key> {
+        let mut instance: Arc<Instance> = instance.into();
         let entry = self.entry_mut(&instance.id, at);
         // Reads lag, but an instance that has begun to end does not come back.
         if let Some(known) = entry.state().filter(|known| known.is_ending() && instance.state != State::Terminated) {
-            instance.state = known;
+            Arc::make_mut(&mut instance).state = known;
         }
         let has_moved = entry.state() != Some(instance.state);
         if has_moved {
             entry.moved_at = at;
         }
-        let unchanged = entry.instance().filter(|known| ***known == instance).cloned();
-        let woken = if unchanged.is_none() || entry.needs_poll { entry.audience() } else { BTreeSet::new() };
+        let is_news = entry.instance() != Some(&instance);
+        let woken = if is_news || entry.needs_poll { entry.audience() } else { BTreeSet::new() };
         let lacked_capacity =
             instance.state_reason.clone().filter(|(code, _)| code.contains("InsufficientInstanceCapacity"));
         let offering = Offering::of(&instance);
         (entry.polled_at, entry.needs_poll) = (Some(at), false);
-        entry.sighting = Sighting::Present { instance: unchanged.unwrap_or_else(|| Arc::new(instance)), at };
+        entry.sighting = Sighting::Present { instance, at };
         if let Some((_, message)) = lacked_capacity.filter(|_| has_moved) {
             self.avoided.add(offering, Cause::new("InsufficientCapacity", message), at);
         }

@@ -43,6 +43,8 @@ pub struct Phase {
     pub load: Load,
     /// Since drover started.
     pub peak_mib: f64,
+    /// The part of that which is pages of the binary and its libraries.
+    pub file_mib: f64,
     pub reconciles: f64,
     /// By action.
     pub aws_calls: BTreeMap<String, usize>,
@@ -111,7 +113,8 @@ impl<'a> Meter<'a> {
             self.take_load(drover)?;
         }
         let mut phase = self.phase;
-        phase.peak_mib = peak_mib(drover.process_id())?;
+        phase.peak_mib = mib(drover.process_id(), "VmHWM:")?;
+        phase.file_mib = mib(drover.process_id(), "RssFile:")?;
         phase.reconciles = reconciles(drover).await - self.reconciles_before;
         for call in self.lab.aws.calls().into_iter().filter(|call| call.received >= self.began.0) {
             phase.throttled += usize::from(call.error.as_deref() == Some("RequestLimitExceeded"));
@@ -158,8 +161,12 @@ fn ticks(text: &str, positions: &[usize]) -> Result<Duration> {
     positions.iter().map(field).sum()
 }
 
-fn peak_mib(process: u32) -> Result<f64> {
+fn mib(process: u32, field: &str) -> Result<f64> {
     let status = read_to_string(format!("/proc/{process}/status"))?;
-    let kib = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next()).context("no VmHWM")?;
+    let kib = status
+        .split(field)
+        .nth(1)
+        .and_then(|rest| rest.split_whitespace().next())
+        .with_context(|| format!("no {field}"))?;
     Ok(kib.parse::<f64>()? / 1024.0)
 }

@@ -74,9 +74,10 @@ impl Run {
         let each = self.per_machine(cpu.as_secs_f64() * 1000.0);
         writeln!(
             f,
-            "  drover      CPU {:.2} s ({each:.1} ms per Machine), peak {:.0} MiB, {} reconciles",
+            "  drover      CPU {:.2} s ({each:.1} ms per Machine), peak {:.0} MiB ({:.0} of them code), {} reconciles",
             cpu.as_secs_f64(),
             phase.peak_mib,
+            phase.file_mib,
             phase.reconciles
         )?;
         let (each, throttled) = (self.per_machine(calls), phase.throttled);
@@ -99,7 +100,10 @@ impl Run {
         let (up, down) = (self.phases.first()?, self.phases.last()?);
         let time = |phase: &Phase, name| phase.milestone(name).map(|milestone| milestone.after.as_secs_f64());
         let peak = self.phases.iter().map(|phase| phase.peak_mib).fold(0.0, f64::max);
-        let mut targets = vec![("launch / baseline", self.ratio(up.milestone("launched")?), 2.0, "")];
+        let mut targets = vec![];
+        if self.plan.machines >= 1000 {
+            targets.push(("launch / baseline", self.ratio(up.milestone("launched")?), 2.0, ""));
+        }
         match (self.plan.machines, self.plan.pools) {
             (1000, 1) => targets.extend([
                 ("all launched", time(up, "launched")?, 15.0, " s"),
@@ -131,8 +135,11 @@ impl Display for Run {
             seconds(self.bystander)
         )?;
         self.phases.iter().try_for_each(|phase| self.show(phase, f))?;
-        writeln!(f, "\ntargets")?;
-        for (name, measure, limit, unit) in self.targets().unwrap_or_default() {
+        let targets = self.targets().unwrap_or_default();
+        if !targets.is_empty() {
+            writeln!(f, "\ntargets")?;
+        }
+        for (name, measure, limit, unit) in targets {
             writeln!(f, "  {name:<23} {measure:.2}{unit}, at most {limit}{unit}: {}", verdict(measure, limit))?;
         }
         Ok(())

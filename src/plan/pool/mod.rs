@@ -35,7 +35,7 @@ use crate::api::{
 };
 
 /// Bounds the work of one pass, so that a large pool notices an edit while it is growing.
-const MOST_WRITES_PER_STAGE: usize = 500;
+const MOST_WRITES_PER_STAGE: usize = 250;
 
 #[derive(Debug, Default)]
 pub struct PoolPlan {
