@@ -115,6 +115,8 @@ impl<'a> Bench<'a> {
                 let rate = Rate { burst: plan.machines.into(), per_second: per_second * scale };
                 lab.aws.set_rate_limit(action, Unit::Instances, rate);
             }
+            // At the kubelet's pace the Leases alone would fill two cores. drover does not read them.
+            lab.light_nodes().set(|nodes| nodes.lease_period = nodes.lease_period.mul_f64(scale.min(3.5)));
         }
         lab.aws.set_timing(|timing| timing.pending = BOOT / 4);
         lab.light_nodes().set(|nodes| (nodes.boot_time, nodes.lifelike) = (BOOT - BOOT / 4, true));

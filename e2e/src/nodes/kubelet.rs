@@ -24,8 +24,8 @@ use crate::cluster::Credential;
 use crate::sandbox::note;
 
 const RETRY: Duration = Duration::from_secs(1);
-/// The kubelet's defaults.
-const LEASE_PERIOD: Duration = Duration::from_secs(10);
+const LATE: Duration = Duration::from_secs(10);
+/// The kubelet's default.
 const STATUS_PERIOD: Duration = Duration::from_secs(300);
 
 pub(super) struct Kubelet {
@@ -137,12 +137,12 @@ impl Kubelet {
         });
         let mut lease = leases.patch(self.name(), &PatchParams::apply("kubelet").force(), &Patch::Apply(first)).await?;
         loop {
-            let renewed = Instant::now();
-            sleep(LEASE_PERIOD).await;
+            let due = Instant::now() + self.behaviour.borrow().lease_period;
+            sleep_until(due).await;
             lease.metadata.managed_fields = None;
             lease.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
             let outcome = leases.replace(self.name(), &PostParams::default(), &lease).await;
-            if outcome.is_err() || renewed.elapsed() > 2 * LEASE_PERIOD {
+            if outcome.is_err() || due.elapsed() > LATE {
                 was_away.notify_one();
             }
             lease = outcome?;
@@ -176,7 +176,7 @@ impl Kubelet {
                 let status = json!({"status": {"conditions": conditions}});
                 nodes.patch_status(self.name(), &PatchParams::default(), &Patch::Strategic(status)).await?;
             }
-            let look_at = if is_watchful { Instant::now() + LEASE_PERIOD } else { heartbeat_at };
+            let look_at = if is_watchful { Instant::now() + behaviour.borrow().lease_period } else { heartbeat_at };
             is_watchful = !lifelike;
             let changed =
                 async { behaviour.wait_for(|it| it.not_ready.contains(&self.instance.id) == ready).await.is_ok() };

@@ -52,6 +52,7 @@ pub struct Behaviour {
     pub cloud_controller: bool,
     /// Nodes that boot from now on have a real one's size, and report their status as seldom.
     pub lifelike: bool,
+    pub lease_period: Duration,
 }
 
 struct Running {
@@ -75,6 +76,7 @@ impl LightNodes {
             not_ready: BTreeSet::new(),
             cloud_controller: true,
             lifelike: false,
+            lease_period: Duration::from_secs(10),
         });
         let fleet = Fleet::default();
         let pods = tokio::spawn(run_pods(admin.clone(), fleet.clone(), receiver.clone(), log.clone()));

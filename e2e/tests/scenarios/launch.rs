@@ -68,7 +68,9 @@ async fn a_large_pool_takes_few_calls_and_is_never_throttled() -> Result<()> {
     let _drover = lab.drover().start().await?;
     lab.create(&Pool::new("large", 120)).await?;
     lab.until("the pool is complete", async || lab.complete("large").await).await?;
-    lab.settled("large").await?;
+    let machines = lab.settled("large").await?;
+    assert!(machines.iter().all(|machine| machine.items("/metadata/managedFields").is_empty()), "{}", machines[0]);
+    assert_eq!(lab.sets("large").await?[0].text("/metadata/managedFields/0/manager"), "drover");
     assert_eq!(lab.aws.instances().len(), 120);
     assert!(lab.aws.count("RunInstances") < 60, "{} launches", lab.aws.count("RunInstances"));
 
