@@ -7,5 +7,7 @@ RUN hack/image --root /image
 FROM scratch
 COPY --from=build /image /
 ENV PATH=/usr/local/bin
+# Large, short-lived buffers then go back to the system, and leave no holes in the heap.
+ENV MALLOC_MMAP_THRESHOLD_=32768
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/drover"]

@@ -89,7 +89,7 @@ pub async fn run(lab: &Lab, plan: Plan, progress: impl Fn(&Phase)) -> Result<Run
         phases.push(phase);
     };
 
-    let mut drover = lab.drover().start().await?;
+    let mut drover = bench.start_drover().await?;
     lab.until("drover leads", async || bench.leads(&drover).await).await?;
     let (up, bystander) = bench.up(&drover).await?;
     done(up);
@@ -129,6 +129,13 @@ impl<'a> Bench<'a> {
         });
         let pools = plan.pool_sizes().enumerate().map(|(number, size)| (format!("pool-{number}"), size)).collect();
         Self { lab, plan, pools, history }
+    }
+
+    /// In the environment that its image gives it.
+    async fn start_drover(&self) -> Result<Drover> {
+        let settings =
+            include_str!("../../../Dockerfile").lines().filter_map(|line| line.strip_prefix("ENV ")?.split_once('='));
+        settings.fold(self.lab.drover(), |drover, (name, value)| drover.env(name, value)).start().await
     }
 
     async fn up(&self, drover: &Drover) -> Result<(Phase, Duration)> {
@@ -175,7 +182,7 @@ impl<'a> Bench<'a> {
         drover.stop().await?;
         let listings = self.lab.aws.count("DescribeInstances");
         let mut meter = Meter::before_start("restart", self.lab)?;
-        *drover = self.lab.drover().start().await?;
+        *drover = self.start_drover().await?;
         let drover = &*drover;
         let is_current = async || {
             let looked_at = drover.metric("drover_reconciles_total", r#"controller="machine""#).await.unwrap_or(0.0);
