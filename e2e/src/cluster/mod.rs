@@ -107,6 +107,8 @@ impl Cluster {
             .arg(format!("--audit-log-path={}", self.sandbox.logs().join(audit::LOG).display()))
             .args([
                 "--audit-policy-file=audit-policy.json",
+                // In megabytes. A rotated log would lose calls that a test counts.
+                "--audit-log-maxsize=100000",
                 // Endpoints may not hold a loopback address.
                 "--endpoint-reconciler-type=none",
                 "--service-cluster-ip-range=10.96.0.0/16",
