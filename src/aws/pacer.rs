@@ -20,10 +20,12 @@ pub struct Pacer {
     burst: f64,
     full_rate: f64,
     bucket: Mutex<Bucket>,
+    /// One caller waits at a time. Waits that were reckoned at different rates would end together.
+    turn: tokio::sync::Mutex<()>,
 }
 
 struct Bucket {
-    /// Negative when callers are queued.
+    /// Negative while a caller waits.
     tokens: f64,
     rate: f64,
     filled_at: Instant,
@@ -31,10 +33,15 @@ struct Bucket {
 
 impl Pacer {
     pub fn new((burst, rate): (f64, f64)) -> Self {
-        Self { burst, full_rate: rate, bucket: Mutex::new(Bucket { tokens: burst, rate, filled_at: Instant::now() }) }
+        Self {
+            burst,
+            full_rate: rate,
+            bucket: Mutex::new(Bucket { tokens: burst, rate, filled_at: Instant::now() }),
+            turn: tokio::sync::Mutex::default(),
+        }
     }
 
-    /// Takes a token, and returns how long to wait before spending it. Callers are served in order.
+    /// Takes a token, and returns how long to wait before spending it.
     fn reserve(&self, now: Instant) -> Duration {
         let mut bucket = self.bucket.lock();
         let refill = now.duration_since(bucket.filled_at).as_secs_f64() * bucket.rate;
@@ -43,7 +50,9 @@ impl Pacer {
         Duration::from_secs_f64((-bucket.tokens).max(0.0) / bucket.rate)
     }
 
+    /// Callers are served in order.
     pub async fn wait(&self) {
+        let _turn = self.turn.lock().await;
         let pause = self.reserve(Instant::now());
         if !pause.is_zero() {
             sleep(pause).await;
@@ -76,5 +85,13 @@ mod tests {
         assert_eq!(pacer.reserve(later), Duration::ZERO);
         pacer.note(true);
         assert_eq!(pacer.reserve(later), Duration::from_secs(1));
+    }
+
+    #[tokio::test]
+    async fn only_the_first_in_line_has_its_wait_reckoned() {
+        let pacer = Pacer::new((0.0, 0.001));
+        let mut line = Box::pin(futures::future::join_all((0..3).map(|_| pacer.wait())));
+        assert!(futures::poll!(&mut line).is_pending());
+        assert_eq!(pacer.bucket.lock().tokens, -1.0);
     }
 }

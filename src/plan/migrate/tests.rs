@@ -200,7 +200,7 @@ fn after_searching(length: u64, machine: Machine, node: Option<Node>) -> Machine
     node.map(|node| snapshot.nodes.replace(node));
     inventory.watch(&machine.meta.key, machine::interest(&snapshot, &machine), Time(0));
     for at in [Time(0), now] {
-        inventory.absorb(&Poll::Listing { inherited: true }, Vec::new(), at);
+        inventory.absorb(&Poll::Listing { inherited: true }, Vec::<crate::plan::instance::Instance>::new(), at);
     }
     let (server, cluster_uid) = ("1.34.3".parse().unwrap(), "c".to_owned());
     let context =
