@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::api::{
     config_var::{Sensitive, SourceKind},
+    instance_spec::Identity,
     names::{SYSTEM_NAMESPACE, annotation},
     object::Key,
 };
@@ -183,6 +184,27 @@ impl Workload {
         variables
     }
 
+    /// A variable's value, unless that is missing or blank.
+    pub fn variable(&self, name: &str, sources: &Sources) -> Option<Sensitive> {
+        let value = self.variables(sources).remove(name)?.value?;
+        let value = value.expose().trim();
+        (!value.is_empty()).then(|| Sensitive::new(value))
+    }
+
+    /// Fills in what a spec leaves to the controller's environment. An `Identity` cannot hold temporary keys.
+    pub fn lend_credentials(&self, identity: &mut Identity, sources: &Sources) {
+        let variable = |name: &str| self.variable(name, sources);
+        if identity.keys.is_none() && variable("AWS_SESSION_TOKEN").is_none() {
+            identity.keys = variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY"));
+        }
+        if identity.role_arn.is_none() {
+            identity.role_arn = variable("AWS_ASSUME_ROLE_ARN").map(|arn| arn.expose().to_owned());
+        }
+        if identity.external_id.is_none() {
+            identity.external_id = variable("AWS_ASSUME_ROLE_EXTERNAL_ID");
+        }
+    }
+
     /// The content of a file in its container, if a Secret or ConfigMap supplies that.
     pub fn file<'a>(&self, path: &str, sources: &'a Sources) -> Option<&'a Sensitive> {
         items(&self.container()["volumeMounts"]).iter().find_map(|mount| {
@@ -271,6 +293,23 @@ mod tests {
         workload.set_flags(&["--c=3", "--m=z", "--a=2"].map(String::from));
         assert_eq!(workload.container()["args"], json!(["run", "--a=2", "--b", "--m=z", "--c=3"]));
         assert_eq!(workload.flag("b").as_deref(), Some("true"));
+    }
+
+    #[test]
+    fn only_what_a_spec_leaves_open_is_lent() {
+        let lent = |names: &[&str]| {
+            let env: Vec<_> = names.iter().map(|name| json!({"name": name, "value": "lent"})).collect();
+            let workload = Workload(json!({"spec": {"template": {"spec": {"containers": [{"env": env}]}}}}));
+            let role_arn = Some("own".to_owned());
+            let mut identity = Identity { region: String::new(), keys: None, role_arn, external_id: None };
+            workload.lend_credentials(&mut identity, &Sources::new());
+            identity
+        };
+        let identity = lent(&["AWS_ASSUME_ROLE_ARN", "AWS_ASSUME_ROLE_EXTERNAL_ID"]);
+        assert_eq!(identity.role_arn.as_deref(), Some("own"));
+        assert_eq!(identity.external_id, Some(Sensitive::new("lent")));
+        assert!(lent(&["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]).keys.is_some());
+        assert!(lent(&["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]).keys.is_none());
     }
 
     #[test]

@@ -1,11 +1,9 @@
 //! How the controller is set up, as far as its Deployment shows.
 
-use std::collections::BTreeMap;
-
 use crate::{
-    api::{config_var::Sensitive, fields::go_bool, names},
+    api::{config_var::Sensitive, fields::go_bool, instance_spec::Identity, names},
     cluster::{admin::Admin, http::Http},
-    plan::workload::{Sources, Variable, Workload, text},
+    plan::workload::{Sources, Workload, text},
 };
 
 /// It is empty if the controller runs in some other way, or if the admin may not read its Deployment.
@@ -14,7 +12,7 @@ pub struct Installation {
     pub workload: Option<Workload>,
     /// Why not all of its pods are ready.
     pub unreadiness: Option<String>,
-    variables: BTreeMap<String, Variable>,
+    sources: Sources,
 }
 
 impl Installation {
@@ -26,7 +24,7 @@ impl Installation {
             sources.extend(admin.entries(kind, &key).await.ok().flatten().map(|entries| ((kind, key), entries)));
         }
         let unreadiness = workload.unreadiness(&admin.pods_of(&workload).await.unwrap_or_default());
-        Self { unreadiness, variables: workload.variables(&sources), workload: Some(workload) }
+        Self { unreadiness, sources, workload: Some(workload) }
     }
 
     pub fn service_account(&self) -> &str {
@@ -47,7 +45,12 @@ impl Installation {
 
     /// An environment variable that the Deployment sets, in place or by a reference.
     pub fn variable(&self, name: &str) -> Option<Sensitive> {
-        let value = self.variables.get(name)?.value.as_ref()?.expose().trim();
-        (!value.is_empty()).then(|| Sensitive::new(value))
+        self.workload.as_ref()?.variable(name, &self.sources)
+    }
+
+    pub fn lend_credentials(&self, identity: &mut Identity) {
+        if let Some(workload) = &self.workload {
+            workload.lend_credentials(identity, &self.sources);
+        }
     }
 }

@@ -113,21 +113,13 @@ pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Find
 /// Takes on the controller's credentials where they are keys that can be read. Says whose are used.
 fn borrow_credentials(installation: &Installation, identity: &mut Identity) -> Finding {
     const CHECK: &str = "identity";
-    let variable = |name| installation.variable(name);
-    if identity.role_arn.is_none() {
-        identity.role_arn = variable("AWS_ASSUME_ROLE_ARN").map(|arn| arn.expose().to_owned());
-    }
-    if identity.external_id.is_none() {
-        identity.external_id = variable("AWS_ASSUME_ROLE_EXTERNAL_ID");
-    }
-    if identity.keys.is_some() {
+    let has_own_keys = identity.keys.is_some();
+    installation.lend_credentials(identity);
+    if has_own_keys {
         return Finding::ok(CHECK, "the controller's: the keys in the pool's spec");
     }
-    if variable("AWS_SESSION_TOKEN").is_none() {
-        identity.keys = variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY"));
-    }
-    let own_role =
-        variable("AWS_ROLE_ARN").map_or_else(|| "the controller's role".to_owned(), |it| it.expose().to_owned());
+    let own_role = installation.variable("AWS_ROLE_ARN");
+    let own_role = own_role.as_ref().map_or("the controller's role", Sensitive::expose);
     match (&identity.keys, &identity.role_arn) {
         (Some(_), _) => Finding::ok(CHECK, "the controller's: the keys in its Deployment"),
         (None, Some(role)) => Finding::warning(

@@ -83,15 +83,7 @@ impl Controllers {
     /// Fills in the keys and role that the controllers use, so that EC2 shows us what it shows them.
     pub fn complete(&self, identity: &mut Identity, sources: &Sources) {
         for workload in self.drover.iter().chain(&self.machine_controller) {
-            let variables = workload.variables(sources);
-            let get = |name: &str| variables.get(name)?.value.clone().filter(|value| !value.expose().is_empty());
-            if identity.keys.is_none() && get("AWS_SESSION_TOKEN").is_none() {
-                identity.keys = get("AWS_ACCESS_KEY_ID").zip(get("AWS_SECRET_ACCESS_KEY"));
-            }
-            if identity.role_arn.is_none() {
-                identity.role_arn = get("AWS_ASSUME_ROLE_ARN").map(|arn| arn.expose().to_owned());
-                identity.external_id = identity.external_id.take().or_else(|| get("AWS_ASSUME_ROLE_EXTERNAL_ID"));
-            }
+            workload.lend_credentials(identity, sources);
         }
     }
 }
