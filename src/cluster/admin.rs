@@ -24,7 +24,7 @@ use crate::{
         migrate::Controllers,
         snapshot::{Cached, Snapshot},
         store::Store,
-        workload::{Workload, items},
+        workload::Workload,
     },
 };
 
@@ -42,10 +42,7 @@ pub enum Outcome {
 
 impl Admin {
     pub async fn offers(&self, kind: Kind) -> Result<bool, ApiError> {
-        match self.0.get::<Value>(&path(Kind { plural: "", ..kind }, &Key::default())).await {
-            Err(error) if error.code() == Some(404) => Ok(false),
-            found => Ok(items(&found?["resources"]).iter().any(|resource| resource["name"] == kind.plural)),
-        }
+        Ok(survey::served(&self.0, kind.api_version).await?.iter().any(|name| name == kind.plural))
     }
 
     pub async fn find(&self, kind: Kind, key: &Key) -> anyhow::Result<Option<Value>> {
@@ -144,12 +141,8 @@ impl Admin {
     }
 }
 
-/// A kind that the server does not offer has no objects.
 fn or_empty<T: Default>(kind: Kind, listing: Result<T, ApiError>) -> anyhow::Result<T> {
-    match listing {
-        Err(error) if error.code() == Some(404) => Ok(T::default()),
-        listing => listing.with_context(|| format!("cannot list {}", kind.plural)),
-    }
+    survey::or_none(listing).with_context(|| format!("cannot list {}", kind.plural))
 }
 
 /// Repeats `hindrance` until it finds none.

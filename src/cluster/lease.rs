@@ -14,14 +14,10 @@ use tokio::time::{sleep, timeout};
 
 use super::http::{ApiError, Http, path};
 use crate::{
-    api::{
-        names,
-        object::{Key, Kind},
-    },
+    api::{builtin::LEASE, names, object::Key},
     process::fence::Fence,
 };
 
-pub const KIND: Kind = Kind { api_version: "coordination.k8s.io/v1", name: "Lease", plural: "leases" };
 const DURATION_SECONDS: i32 = 15;
 /// A leader stops acting this long after its last renewal: five seconds before another may start.
 const ACT_FOR: Duration = Duration::from_secs(10);
@@ -59,7 +55,7 @@ impl Election {
                 (Method::POST, Key::new(&self.key.namespace, ""), metadata)
             }
         };
-        self.http.write(method, KIND, &path(KIND, &key), &json!(Lease { metadata, spec: Some(spec) })).await
+        self.http.write(method, LEASE, &path(LEASE, &key), &json!(Lease { metadata, spec: Some(spec) })).await
     }
 
     async fn claim(&self, lease: Option<Lease>, fence: &Fence) -> Result<(), ApiError> {
@@ -81,7 +77,7 @@ impl Election {
         let mut observed: Option<(Option<LeaseSpec>, Instant)> = None;
         loop {
             let attempt = async {
-                let lease = self.http.find::<Lease>(KIND, &self.key).await?;
+                let lease = self.http.find::<Lease>(LEASE, &self.key).await?;
                 if let Some(lease) =
                     lease.as_ref().filter(|lease| ![self.identity.as_str(), ""].contains(&holder(lease)))
                 {
@@ -122,7 +118,7 @@ impl Election {
         loop {
             sleep(RENEW_EVERY).await;
             let attempt = async {
-                match self.http.find::<Lease>(KIND, &self.key).await? {
+                match self.http.find::<Lease>(LEASE, &self.key).await? {
                     // Versions go back when etcd is restored. A new term then drops caches that are ahead of it.
                     Some(lease) if holder(&lease) == self.identity && version(&lease) >= latest => {
                         latest = version(&lease);
@@ -144,7 +140,7 @@ impl Election {
     pub async fn resign(&self) {
         let attempt = async {
             loop {
-                let lease = self.http.find::<Lease>(KIND, &self.key).await?;
+                let lease = self.http.find::<Lease>(LEASE, &self.key).await?;
                 let Some(lease) = lease.filter(|lease| holder(lease) == self.identity) else { return Ok(()) };
                 let spec = LeaseSpec { holder_identity: Some(String::new()), ..lease.spec.clone().unwrap_or_default() };
                 // A renewal that was cut short may still land first.

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     api::{
-        builtin::BUDGET,
+        builtin::{BUDGET, POD},
         deployment::MachineDeployment,
         machine::Machine,
         machine_set::MachineSet,
@@ -29,6 +29,7 @@ use crate::{
         preview::budgets::PlacedPod,
         snapshot::{Cached, Snapshot},
         store::Store,
+        workload::items,
     },
     process::{error_chain, now},
 };
@@ -72,6 +73,18 @@ pub(super) async fn list_by<T: DeserializeOwned, Kept>(
     }
 }
 
+/// A kind that is not served has no objects.
+pub fn or_none<T: Default>(listing: Result<T, ApiError>) -> Result<T, ApiError> {
+    listing.or_else(|error| if error.code() == Some(404) { Ok(T::default()) } else { Err(error) })
+}
+
+/// The resources and subresources of an API version. None, if it is not served.
+pub async fn served(http: &Http, api_version: &'static str) -> Result<Vec<String>, ApiError> {
+    let root = path(Kind { api_version, name: "", plural: "" }, &Key::default());
+    let list = or_none(http.get::<Value>(&root).await)?;
+    Ok(items(&list["resources"]).iter().filter_map(|it| Some(it["name"].as_str()?.to_owned())).collect())
+}
+
 pub async fn store<K: Cached>(http: &Http, namespace: &str) -> Result<Store<K>, ApiError> {
     let mut store = Store::default();
     for object in list(http, K::KIND, namespace, "", K::decode).await? {
@@ -109,7 +122,7 @@ pub async fn budgeted_pods(http: &Http) -> Result<(Vec<PodDisruptionBudget>, Vec
     let mut pods = Vec::new();
     for namespace in namespaces {
         // The Eviction API asks no budget about a pod that is not running.
-        pods.extend(list(http, drain::POD, namespace, "status.phase=Running", place).await?.into_iter().flatten());
+        pods.extend(list(http, POD, namespace, "status.phase=Running", place).await?.into_iter().flatten());
     }
     Ok((budgets, pods))
 }

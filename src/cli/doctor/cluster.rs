@@ -9,28 +9,27 @@ use serde_json::{Value, json};
 use super::{installation::Installation, pool::Pool};
 use crate::{
     api::{
-        builtin::CRD,
+        builtin::{CRD, LEASE},
         crd,
         names::{self, BOOTSTRAP_GROUP, SYSTEM_NAMESPACE, annotation},
         object::Key,
         time::{Time, seconds},
     },
-    cli::manifest::Manifest,
     cluster::{
         admin::Admin,
         discovery::{self, Overrides},
         http::{ApiError, Http},
-        lease, reviews,
+        reviews,
+        survey::served,
     },
     plan::{
         findings::{Finding, Level, definitions::pruned_fields, or_ok},
         install, listed,
-        workload::{items, key_of},
+        workload::key_of,
     },
     process::now,
 };
 
-const RBAC: &str = include_str!("../../../manifests/rbac.yaml");
 pub const ASK_AS_ADMIN: &str = "run doctor as a cluster administrator";
 const CERTIFICATES: &str = "certificates.k8s.io";
 const BOOTSTRAPPER: (&str, &[&str]) = ("system:bootstrap:doctor", &["system:bootstrappers", BOOTSTRAP_GROUP]);
@@ -53,15 +52,6 @@ pub async fn examine(http: &Http, installation: &Installation) -> Vec<Finding> {
     let outcomes: [Findings; 7] = outcomes.into();
     let skipped = |check, error| vec![Finding::skipped(check, error, ASK_AS_ADMIN)];
     checks.into_iter().zip(outcomes).flat_map(|(check, it)| it.unwrap_or_else(|error| skipped(check, error))).collect()
-}
-
-/// The resources and subresources of an API version. None, if it is not served.
-async fn served(http: &Http, api_version: &str) -> Result<Vec<String>, ApiError> {
-    let list = match http.get::<Value>(&format!("/apis/{api_version}")).await {
-        Err(error) if error.code() == Some(404) => Value::Null,
-        list => list?,
-    };
-    Ok(items(&list["resources"]).iter().filter_map(|it| Some(it["name"].as_str()?.to_owned())).collect())
 }
 
 async fn apis(http: &Http) -> Findings {
@@ -130,9 +120,8 @@ pub async fn protection(http: &Http, pools: &[Pool<'_>]) -> Option<Finding> {
 /// Each request that the shipped roles allow, as a review's attributes.
 fn shipped_permissions() -> anyhow::Result<Vec<Value>> {
     let mut permissions = Vec::new();
-    for role in
-        Manifest::parse("rbac.yaml".to_owned(), RBAC.as_bytes())?.objects.iter().filter(|it| it["rules"].is_array())
-    {
+    let parts = install::parts().map_err(anyhow::Error::msg)?;
+    for role in parts.iter().map(|part| &part.shipped).filter(|it| it["rules"].is_array()) {
         for rule in serde_json::from_value::<Vec<PolicyRule>>(role["rules"].clone())? {
             let group = rule.api_groups.unwrap_or_default().concat();
             for name in rule.resource_names.unwrap_or_else(|| vec![String::new()]) {
@@ -222,9 +211,8 @@ async fn controller(http: &Http, installation: &Installation) -> Findings {
         return Ok(vec![running.unwrap_or_else(|| not_running("no pod is ready".to_owned()))]);
     };
     let key = Key::new(namespace, names::LEASE);
-    let read = async || {
-        Ok::<_, ApiError>(http.find::<Lease>(lease::KIND, &key).await?.and_then(|it| it.spec).unwrap_or_default())
-    };
+    let read =
+        async || Ok::<_, ApiError>(http.find::<Lease>(LEASE, &key).await?.and_then(|it| it.spec).unwrap_or_default());
     let lease = read().await?;
     let holder = lease.holder_identity.clone().unwrap_or_default();
     let term = seconds(lease.lease_duration_seconds.and_then(|count| count.try_into().ok()).unwrap_or(0));

@@ -19,14 +19,15 @@ use super::{
 };
 use crate::{
     api::{
+        builtin::CONFIG_MAP,
         deployment::MachineDeployment,
         machine_set::MachineSet,
         object::{Key, Kind, Object},
         version::KubeVersion,
     },
     cluster::{
-        http::{ApiError, Http, core_kind},
-        survey,
+        http::{ApiError, Http},
+        survey::{self, or_none},
     },
     plan::{
         counted,
@@ -139,11 +140,6 @@ async fn examine(args: &Args) -> anyhow::Result<Vec<Section>> {
     Ok([Section { kind: "Cluster", key: None, findings }].into_iter().chain(of_pools).collect())
 }
 
-/// A kind that is not served has no objects.
-fn or_none<T: Default>(listing: Result<T, ApiError>) -> Result<T, ApiError> {
-    listing.or_else(|error| if error.code() == Some(404) { Ok(T::default()) } else { Err(error) })
-}
-
 async fn plugins(http: &Http) -> Result<Plugins, ApiError> {
     let list = async |kind, fields: &str| or_none(survey::list(http, kind, "", fields, |object: Value| object).await);
     let calico = |name, plural| Kind { api_version: "crd.projectcalico.org/v1", name, plural };
@@ -153,7 +149,7 @@ async fn plugins(http: &Http) -> Result<Plugins, ApiError> {
         felix_configurations: list(calico("FelixConfiguration", "felixconfigurations"), "").await?,
     };
     for name in cni::CONFIG_MAPS {
-        plugins.config_maps.extend(list(core_kind("ConfigMap", "configmaps"), &format!("metadata.name={name}")).await?);
+        plugins.config_maps.extend(list(CONFIG_MAP, &format!("metadata.name={name}")).await?);
     }
     Ok(plugins)
 }

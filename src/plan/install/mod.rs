@@ -45,7 +45,7 @@ const TOKEN_FOLDER: &str = "/var/run/secrets/aws";
 pub struct Part {
     pub kind: Kind,
     pub key: Key,
-    shipped: Value,
+    pub shipped: Value,
 }
 
 /// Every part, in the order of installing.
