@@ -1,7 +1,5 @@
 //! Finds what an account has for a cluster.
 
-use std::collections::BTreeSet;
-
 use anyhow::bail;
 use aws_sdk_ec2::types::{self as sdk, Filter, LocationType, Tag, VpcAttributeName};
 use aws_sdk_sqs::types::QueueAttributeName;
@@ -9,12 +7,9 @@ use aws_sdk_sqs::types::QueueAttributeName;
 use super::{Admin, Failed, PART_NAME, send, unless_absent};
 use crate::{
     aws::{client::exactly, convert},
-    plan::{
-        foundation::{
-            Feed, Found, Gateway, Group, Ingress, KeyPair, MADE_FOR, Names, Profile, Queue, Role, Routes, Rule, Subnet,
-            Tier, Vpc, removal::Removal,
-        },
-        listed,
+    plan::foundation::{
+        Feed, Found, Gateway, Group, Ingress, KeyPair, MADE_FOR, Names, Profile, Queue, Role, Routes, Rule, Subnet,
+        Tier, Vpc, VpcCandidates, removal::Removal,
     },
 };
 
@@ -62,7 +57,7 @@ impl Admin {
         Ok(value.and_then(|value| value.value).unwrap_or(false))
     }
 
-    /// The VPC that bootstrap has built in; else `named`; else, with `adopt`, the one with the cluster tag.
+    /// Only with `adopt` does the cluster tag alone make a VPC the cluster's.
     pub async fn survey_network(&self, names: &Names, named: Option<&str>, adopt: bool) -> anyhow::Result<Found> {
         let ec2 = &self.ec2;
         let groups = every!("DescribeSecurityGroups", ec2.describe_security_groups().filters(ours(names)));
@@ -75,25 +70,15 @@ impl Admin {
         let of_tables = tables.iter().filter_map(|table| table.vpc_id());
         let attachments = gateways.iter().filter(|it| is_ours(names, it.tags())).flat_map(|it| it.attachments());
         let of_gateways = attachments.filter_map(|attachment| attachment.vpc_id());
-        let mut ids: BTreeSet<_> = of_groups.chain(of_tables).chain(of_gateways).chain(named).collect();
-        if ids.len() > 1 {
-            let cure = if named.is_some() { "drop --vpc-id, or tear it down first" } else { "empty all but one" };
-            bail!("cluster {} would be in several VPCs ({}); {cure}", names.cluster_id, listed(ids));
-        }
-        if ids.is_empty() {
-            ids.extend(made().min());
-        }
-        if ids.is_empty() && adopt {
-            let tagged = vpcs.iter().filter(|vpc| convert::tags(vpc.tags()).contains_key(&names.cluster_tag()));
-            ids.extend(tagged.filter_map(|vpc| vpc.vpc_id()));
-            anyhow::ensure!(
-                ids.len() <= 1,
-                "several VPCs have the cluster tag ({}); choose one with --vpc-id",
-                listed(&ids)
-            );
-        }
+        let tagged = vpcs.iter().filter(|vpc| adopt && convert::tags(vpc.tags()).contains_key(&names.cluster_tag()));
+        let candidates = VpcCandidates {
+            built_in: of_groups.chain(of_tables).chain(of_gateways).collect(),
+            named,
+            made: made().collect(),
+            tagged: tagged.filter_map(|vpc| vpc.vpc_id()).collect(),
+        };
+        let id = candidates.choose(names).map_err(anyhow::Error::msg)?;
 
-        let id = ids.first().copied();
         let gateway = |found: &sdk::InternetGateway| Gateway {
             id: text(found.internet_gateway_id()),
             is_ours: is_ours(names, found.tags()),

@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use ipnet::{IpNet, Ipv4Net};
 use sha2::{Digest, Sha256};
 
+use super::listed;
 pub use crate::api::names::tag::MADE_FOR;
 use crate::api::{names::tag, object::TextMap};
 
@@ -98,6 +99,35 @@ impl Feed {
             Self::Instances => "instance-events",
             Self::Health => "health-events",
         }
+    }
+}
+
+/// The ids of the VPCs that may be the cluster's, the strongest claim first.
+#[derive(Default)]
+pub struct VpcCandidates<'a> {
+    /// Those that hold bootstrap's groups, route tables or gateways.
+    pub built_in: BTreeSet<&'a str>,
+    pub named: Option<&'a str>,
+    /// Those that bootstrap made.
+    pub made: BTreeSet<&'a str>,
+    /// Those with the cluster tag.
+    pub tagged: BTreeSet<&'a str>,
+}
+
+impl<'a> VpcCandidates<'a> {
+    pub fn choose(self, names: &Names) -> Result<Option<&'a str>, String> {
+        let mut ids = self.built_in;
+        ids.extend(self.named);
+        if ids.len() > 1 {
+            let cure = if self.named.is_some() { "drop --vpc-id, or tear it down first" } else { "empty all but one" };
+            return Err(format!("cluster {} would be in several VPCs ({}); {cure}", names.cluster_id, listed(ids)));
+        }
+        let own = ids.first().or(self.made.first()).copied();
+        if own.is_none() && self.tagged.len() > 1 {
+            let ids = listed(self.tagged);
+            return Err(format!("several VPCs have the cluster tag ({ids}); choose one with --vpc-id"));
+        }
+        Ok(own.or(self.tagged.first().copied()))
     }
 }
 

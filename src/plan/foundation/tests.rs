@@ -36,6 +36,19 @@ fn cluster_ids_that_differ_get_names_that_differ_and_fit() {
 }
 
 #[test]
+fn the_vpc_with_the_strongest_claim_is_chosen_and_a_tie_is_refused() {
+    let choose = |candidates: VpcCandidates<'static>| candidates.choose(&names("c"));
+    let tagged = || VpcCandidates { tagged: ["a", "b"].into(), ..VpcCandidates::default() };
+    assert_eq!(choose(VpcCandidates::default()), Ok(None));
+    assert_eq!(choose(VpcCandidates { tagged: ["a"].into(), ..tagged() }), Ok(Some("a")));
+    assert!(choose(tagged()).unwrap_err().contains("cluster tag (a, b)"));
+    assert_eq!(choose(VpcCandidates { made: ["d", "c"].into(), ..tagged() }), Ok(Some("c")));
+    assert_eq!(choose(VpcCandidates { named: Some("e"), made: ["c"].into(), ..tagged() }), Ok(Some("e")));
+    let elsewhere = VpcCandidates { built_in: ["c"].into(), named: Some("e"), ..tagged() };
+    assert!(choose(elsewhere).unwrap_err().contains("drop --vpc-id"));
+}
+
+#[test]
 fn new_subnets_go_where_there_is_room() {
     let wanted = Wanted { zones: vec!["a".to_owned(), "b".to_owned()], ..Wanted::default() };
     let ranges = |found: &Found| {
