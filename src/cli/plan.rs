@@ -7,11 +7,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    manifest::{self, Manifest, decode, is_kind},
-    output::{BAD, BOLD, DOUBTFUL, FAINT, Format, GOOD, PLAIN, headings, paint, remark, succeed_if, table},
-    pool::resume_command,
+    manifest::is_kind,
+    output::{BAD, BOLD, DOUBTFUL, FAINT, Format, GOOD, PLAIN, headings, paint, succeed_if, table},
+    pool::{decoded, resume_command},
     target::{Target, block_on, explained},
-    validate::{Report, Severity},
+    validate::read_valid,
 };
 use crate::{
     api::{
@@ -90,24 +90,6 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let text = || previews.iter().map(Preview::lines).collect::<Vec<_>>().join(&String::new());
     args.format.print(&serde_json::json!({ "pools": previews }), text)?;
     succeed_if(previews.iter().all(|preview| preview.obstacle.is_none()))
-}
-
-/// The files, if they have a MachineDeployment and `validate` finds no error in them.
-pub fn read_valid(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
-    let manifests = manifest::files(paths)?.iter().map(|path| Manifest::read(path)).collect::<Result<Vec<_>, _>>()?;
-    let mut report = Report::default();
-    manifests.iter().for_each(|manifest| report.check(manifest, None));
-    report.findings.retain(|finding| finding.severity == Severity::Error);
-    report.lines().iter().for_each(remark);
-    succeed_if(report.findings.is_empty())?;
-    if !manifests.iter().flat_map(|manifest| &manifest.objects).any(is_kind::<MachineDeployment>) {
-        bail!(listed(manifests.iter().map(|manifest| manifest.lacks(MachineDeployment::KIND.name))));
-    }
-    Ok(manifests)
-}
-
-pub fn decoded(object: &Value) -> anyhow::Result<MachineDeployment> {
-    decode(object).map_err(|problem| anyhow::anyhow!("cannot read the MachineDeployment: {problem}"))
 }
 
 impl Preview {

@@ -5,7 +5,10 @@ use http::Method;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::target::{Target, explained, object_name};
+use super::{
+    manifest::decode,
+    target::{Target, explained, object_name},
+};
 use crate::{
     api::{
         deployment::MachineDeployment,
@@ -28,6 +31,10 @@ pub fn name(text: &str) -> Result<String, String> {
         ["md", "ms", "ma"].contains(&kind) || kind.starts_with("machine")
     };
     object_name(text.split_once('/').filter(|(kind, _)| is_ours(kind)).map_or(text, |(_, name)| name))
+}
+
+pub fn decoded(object: &Value) -> anyhow::Result<MachineDeployment> {
+    decode(object).map_err(|problem| anyhow!("cannot read the MachineDeployment: {problem}"))
 }
 
 pub fn resume_command(key: &Key) -> String {

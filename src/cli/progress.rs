@@ -6,8 +6,7 @@ use anyhow::bail;
 
 use super::{
     output::{DOUBTFUL, GOOD, PLAIN, Screen, paint},
-    plan::decoded,
-    pool::{Pool, resume_command},
+    pool::{Pool, decoded, resume_command},
 };
 use crate::{
     api::{

@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     output::{Format, PLAIN, age, headings, paint, print, table},
-    plan::decoded,
-    pool::{self, Pool},
+    pool::{self, Pool, decoded},
     progress,
     run::duration,
     target::{Target, block_on},
@@ -30,7 +29,6 @@ use crate::{
     },
 };
 
-/// Upstream's documentation has admins change this annotation of the template to replace every node.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]

@@ -9,8 +9,8 @@ use anyhow::{bail, ensure};
 
 use super::{
     output::{confirm, print, succeed_if},
-    plan::{Preview, decoded},
-    pool::{self, Pool},
+    plan::Preview,
+    pool::{self, Pool, decoded},
     progress,
     run::duration,
     target::{Target, block_on},

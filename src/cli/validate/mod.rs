@@ -7,17 +7,18 @@ mod tests;
 
 use std::{collections::BTreeSet, path::PathBuf};
 
+use anyhow::bail;
 use serde::Serialize;
 
 use super::{
-    manifest::{self, Manifest},
-    output::{BAD, BOLD, DOUBTFUL, Format, GOOD, PLAIN, paint, succeed_if},
+    manifest::{self, Manifest, is_kind},
+    output::{BAD, BOLD, DOUBTFUL, Format, GOOD, PLAIN, paint, remark, succeed_if},
     subject,
     syntax::Misprint,
 };
 use crate::{
-    api::{problem::Problem, version::KubeVersion},
-    plan::counted,
+    api::{deployment::MachineDeployment, object::Object, problem::Problem, version::KubeVersion},
+    plan::{counted, listed},
     process::error_chain,
 };
 
@@ -94,6 +95,20 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         report.lines().into_iter().chain([paint(if failures == 0 { GOOD } else { BAD }, summary)]).collect()
     })?;
     succeed_if(failures == 0)
+}
+
+/// The files, if they have a MachineDeployment and `validate` finds no error in them.
+pub fn read_valid(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
+    let manifests = manifest::files(paths)?.iter().map(|path| Manifest::read(path)).collect::<Result<Vec<_>, _>>()?;
+    let mut report = Report::default();
+    manifests.iter().for_each(|manifest| report.check(manifest, None));
+    report.findings.retain(|finding| finding.severity == Severity::Error);
+    report.lines().iter().for_each(remark);
+    succeed_if(report.findings.is_empty())?;
+    if !manifests.iter().flat_map(|manifest| &manifest.objects).any(is_kind::<MachineDeployment>) {
+        bail!(listed(manifests.iter().map(|manifest| manifest.lacks(MachineDeployment::KIND.name))));
+    }
+    Ok(manifests)
 }
 
 impl Report {
