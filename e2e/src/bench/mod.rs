@@ -135,7 +135,9 @@ impl<'a> Bench<'a> {
     async fn start_drover(&self) -> Result<Drover> {
         let settings =
             include_str!("../../../Dockerfile").lines().filter_map(|line| line.strip_prefix("ENV ")?.split_once('='));
-        settings.fold(self.lab.drover(), |drover, (name, value)| drover.env(name, value)).start().await
+        // Left to follow the Nodes, it would give a large fleet's later launches a cloud provider, and a small one's none.
+        let drover = self.lab.drover().flag("--node-external-cloud-provider=false");
+        settings.fold(drover, |drover, (name, value)| drover.env(name, value)).start().await
     }
 
     async fn up(&self, drover: &Drover) -> Result<(Phase, Duration)> {

@@ -135,7 +135,12 @@ impl Kubelet {
             "metadata": {"name": self.name(), "ownerReferences": [owner]},
             "spec": {"holderIdentity": self.name(), "leaseDurationSeconds": 40, "renewTime": MicroTime(Timestamp::now())},
         });
-        let mut lease = leases.patch(self.name(), &PatchParams::apply("kubelet").force(), &Patch::Apply(first)).await?;
+        let mut lease = match leases.create(&PostParams::default(), &serde_json::from_value(first.clone())?).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                leases.patch(self.name(), &PatchParams::default(), &Patch::Merge(first)).await?
+            }
+            created => created?,
+        };
         loop {
             let due = Instant::now() + self.behaviour.borrow().lease_period;
             sleep_until(due).await;
@@ -181,9 +186,9 @@ impl Kubelet {
             let changed =
                 async { behaviour.wait_for(|it| it.not_ready.contains(&self.instance.id) == ready).await.is_ok() };
             tokio::select! {
-                           () = sleep_until(look_at) => {}
-                           () = was_away.notified() => is_watchful = true,
-                           true = changed => {}
+                () = sleep_until(look_at) => {}
+                () = was_away.notified() => is_watchful = true,
+                true = changed => {}
             }
         }
     }
