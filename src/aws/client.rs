@@ -34,7 +34,22 @@ pub struct Ec2 {
 pub(super) fn loader() -> ConfigLoader {
     let timeouts =
         TimeoutConfig::builder().connect_timeout(Duration::from_secs(5)).operation_timeout(Duration::from_secs(60));
-    aws_config::from_env().retry_config(RetryConfig::disabled()).timeout_config(timeouts.build())
+    let loader = aws_config::from_env().retry_config(RetryConfig::disabled()).timeout_config(timeouts.build());
+    // The chain would take these keys too, but with the line break that a Secret made with `echo` ends in.
+    match variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY")) {
+        Some((id, secret)) => loader.credentials_provider(Credentials::new(
+            id,
+            secret,
+            variable("AWS_SESSION_TOKEN"),
+            None,
+            "environment",
+        )),
+        None => loader,
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 pub(super) fn count_call(action: &str, failure: Option<&AwsFailure>) {
@@ -62,11 +77,10 @@ impl Ec2 {
         let config = loader.load().await;
         let mut service = aws_sdk_ec2::config::Builder::from(&config);
         // Upstream reads these two variables, and existing installations set them.
-        let from_environment = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        if let Some(role) = identity.role_arn.clone().or_else(|| from_environment("AWS_ASSUME_ROLE_ARN")) {
+        if let Some(role) = identity.role_arn.clone().or_else(|| variable("AWS_ASSUME_ROLE_ARN")) {
             let mut assumed = AssumeRoleProvider::builder(role).session_name("drover").configure(&config);
             let external_id = identity.external_id.as_ref().map(|id| id.expose().to_owned());
-            if let Some(id) = external_id.or_else(|| from_environment("AWS_ASSUME_ROLE_EXTERNAL_ID")) {
+            if let Some(id) = external_id.or_else(|| variable("AWS_ASSUME_ROLE_EXTERNAL_ID")) {
                 assumed = assumed.external_id(id);
             }
             service = service.credentials_provider(assumed.build().await);

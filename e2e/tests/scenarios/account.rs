@@ -123,7 +123,8 @@ async fn the_network_is_closed_to_the_world(lab: &Lab) -> Result<()> {
 
 async fn the_manifest_and_the_policy_work(lab: &Lab, shell: &Shell<'_>) -> Result<()> {
     let queue = format!("{}/{ACCOUNT}/drover-fresh", lab.aws.url());
-    let drover = lab.drover().cluster_id(None).env("AWS_ACCESS_KEY_ID", "controller").env("AWS_REGION", REGION);
+    // With the line break of a Secret that was made with `echo`.
+    let drover = lab.drover().cluster_id(None).env("AWS_ACCESS_KEY_ID", "controller\n").env("AWS_REGION", REGION);
     let drover = drover.flag(format!("--interruption-queue={queue}")).start().await?;
     let is_ready =
         async || shell.expect("drover doctor -f workers.yaml", 0, &["0 errors, 1 warning, 1 not checked"]).await;
