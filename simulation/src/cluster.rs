@@ -142,6 +142,10 @@ impl Cluster {
         }
     }
 
+    pub fn list<K: Modelled>(&self) -> Vec<News> {
+        K::store(&self.objects).all().map(|object| present(K::clone(object))).collect()
+    }
+
     /// One step of the garbage collector. Returns the Machine that it deleted, if it deleted one.
     pub fn collect_garbage(&mut self, now: Time) -> Option<Option<Arc<Machine>>> {
         let objects = &self.objects;

@@ -5,12 +5,11 @@ use crate::{
     plan::{
         Recheck,
         launch::{
-            Launcher, Secrets,
+            Launcher, Secrets, Supply,
             record::{Launch, Record},
             settle::{Progress, Step},
-            zone_counts,
         },
-        placement::{self, Batch, Demand},
+        placement::Batch,
         request::{LaunchRequest, identity_tags},
         site::Subnet,
         wake::Task,
@@ -137,19 +136,16 @@ impl Io {
     fn write_down(
         &self,
         owner: &str,
-        mut waiting: Vec<std::sync::Arc<Machine>>,
+        waiting: Vec<std::sync::Arc<Machine>>,
         launcher: &mut Launcher,
     ) -> Option<(Write, Launch)> {
         let (memory, now) = (self.memory.borrow(), self.now());
-        waiting.retain(|machine| !memory.cache.is_in_open_launch(machine));
         let sample = waiting.first()?;
         let spec = &sample.spec.provider.instance;
         let subnet = |id: &String| Subnet { id: id.clone(), zone: id.replace("subnet-", ""), ..Subnet::default() };
         let subnets: Vec<_> = spec.subnets.iter().map(subnet).collect();
-        let (placed, final_size) = zone_counts(&memory.cache, owner);
-        let demand = Demand { spec, subnets: &subnets, waiting: &waiting, placed: &placed, final_size };
-        let batch = placement::next_batch(&demand, &launcher.avoided(&memory.inventory.avoided), BATCH_SIZE, now);
-        let batch = batch.map_err(|exhausted| launcher.hold_for_capacity(sample, exhausted)).ok()??;
+        let supply = Supply { spec, subnets: &subnets, avoided: &memory.inventory.avoided, batch_size: BATCH_SIZE };
+        let batch = launcher.next_batch(&memory.cache, &waiting, &supply, now)?;
         let mut secrets = Secrets::draw(|below| self.world.borrow_mut().dice.below(below));
         secrets.client_token = format!("launch-{}", secrets.token_id);
         let launch = secrets.into_launch(&batch, request(&batch, sample), now);

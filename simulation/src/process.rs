@@ -116,6 +116,13 @@ impl Io {
         Ok(())
     }
 
+    pub async fn catch_up<K: Modelled>(&self) -> Result<(), Failed> {
+        for news in self.api(|world| world.cluster.list::<K>()).await? {
+            self.memory.borrow_mut().hear(&news, self.now());
+        }
+        Ok(())
+    }
+
     pub async fn apply(&self, write: Write, belief: &Belief) -> Result<(), Failed> {
         let checked = write.clone();
         let check = move |world: &mut World| world.check_write(self.id, &checked, belief);

@@ -8,6 +8,7 @@ use crate::{
     plan::{
         Context, Recheck,
         inventory::Interest,
+        launch::record::Record,
         machine::{self, Outside, Step},
         pool::{self, Obstacle, PoolPlan},
         snapshot::Snapshot,
@@ -45,11 +46,18 @@ impl Io {
             self.refresh::<Machine>(&key).await?;
             self.memory.borrow_mut().in_doubt.remove(&key);
         }
-        let (pool, plan, belief) = {
-            let (context, memory) = (self.context(), self.memory.borrow());
-            let Some(pool) = K::store(&memory.cache).get(key) else { return Ok(Recheck::default()) };
-            (Arc::clone(pool), planner(&memory.cache, pool, None, &context), Belief::of(&memory.cache, context.now))
+        let decide = || {
+            let (context, cache) = (self.context(), &self.memory.borrow().cache);
+            let pool = K::store(cache).get(key)?;
+            Some((Arc::clone(pool), planner(cache, pool, None, &context), Belief::of(cache, context.now)))
         };
+        let Some((mut pool, mut plan, mut belief)) = decide() else { return Ok(Recheck::default()) };
+        if plan.needs_live_marks.is_some() {
+            self.learn_marks().await?;
+            let again = decide().filter(|(same, ..)| same.meta().generation == pool.meta().generation);
+            let Some(again) = again else { return Ok(Recheck(Some(self.now()))) };
+            (pool, plan, belief) = again;
+        }
         if plan.needs_live_pool {
             self.refresh::<K>(key).await?;
             if K::store(&self.memory.borrow().cache).get(key) != Some(&pool) {
@@ -60,6 +68,16 @@ impl Io {
             self.apply_all(stage, &belief).await?;
         }
         Ok(plan.recheck)
+    }
+
+    async fn learn_marks(&self) -> Result<(), Failed> {
+        let listed: Vec<_> = self.api(|world| world.cluster.objects.machines.all().cloned().collect()).await?;
+        for machine in listed {
+            if pool::has_unseen_mark(&self.memory.borrow().cache, &machine.meta) {
+                self.refresh::<Machine>(&machine.meta.key).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn machine(&self, key: &Key) -> Result<Recheck, Failed> {
@@ -111,11 +129,24 @@ impl Io {
     }
 
     async fn token(&self, key: &Key) -> Result<Recheck, Failed> {
-        let (write, recheck) = {
-            let cache = &self.memory.borrow().cache;
-            cache.tokens.get(key).map(|it| token::decide(cache, it, self.now())).unwrap_or_default()
-        };
-        self.apply_all(Vec::from_iter(write), &Belief::default()).await.map(|()| recheck)
+        let mut has_caught_up = false;
+        loop {
+            let (step, recheck) = {
+                let cache = &self.memory.borrow().cache;
+                cache.tokens.get(key).map(|it| token::decide(cache, it, has_caught_up, self.now())).unwrap_or_default()
+            };
+            match step {
+                None => return Ok(recheck),
+                Some(token::Step::Write(write)) => {
+                    return self.apply(write, &Belief::default()).await.map(|()| recheck);
+                }
+                Some(token::Step::CatchUp) => {
+                    self.catch_up::<Record>().await?;
+                    self.catch_up::<Machine>().await?;
+                }
+            }
+            has_caught_up = true;
+        }
     }
 
     async fn inventory(&self) -> Result<Recheck, Failed> {

@@ -1,4 +1,4 @@
-//! The kinds of Kubernetes' own that installing and migrating touch.
+//! The kinds of Kubernetes' own that drover touches and has no typed view of.
 
 use super::object::Kind;
 
@@ -10,6 +10,9 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
 pub const POD: Kind = kind("v1", "Pod", "pods");
+pub const EVENT: Kind = kind("v1", "Event", "events");
+pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
+pub const SERVICE: Kind = kind("v1", "Service", "services");
 pub const SECRET: Kind = kind("v1", "Secret", "secrets");
 pub const CONFIG_MAP: Kind = kind("v1", "ConfigMap", "configmaps");
 pub const SERVICE_ACCOUNT: Kind = kind("v1", "ServiceAccount", "serviceaccounts");

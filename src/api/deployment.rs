@@ -58,6 +58,7 @@ impl MachineDeployment {
 impl Object for MachineDeployment {
     const KIND: Kind =
         Kind { api_version: names::API_VERSION, name: "MachineDeployment", plural: "machinedeployments" };
+    const HAS_STATUS_SUBRESOURCE: bool = true;
     type Spec = Value;
     type Status = Value;
 

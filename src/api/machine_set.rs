@@ -78,6 +78,7 @@ impl PoolSpec {
 
 impl Object for MachineSet {
     const KIND: Kind = Kind { api_version: names::API_VERSION, name: "MachineSet", plural: "machinesets" };
+    const HAS_STATUS_SUBRESOURCE: bool = true;
     type Spec = Value;
     type Status = Value;
 

@@ -10,6 +10,8 @@ pub const API_VERSION: &str = "cluster.k8s.io/v1alpha1";
 pub const SYSTEM_NAMESPACE: &str = "kube-system";
 /// Upstream's Lease, so that the two controllers never act together.
 pub const LEASE: &str = "machine-controller";
+/// How the Lease shows that its holder is drover.
+pub const LEASE_HOLDER_PREFIX: &str = "drover_";
 pub const DEPLOYMENT: &str = "drover";
 /// Holds the files and passwords that `drover migrate` has carried over.
 pub const MIGRATED_SECRET: &str = "drover-migrated";
@@ -106,6 +108,8 @@ pub mod annotation {
     // Names that drover only reads
     /// Annotation on a deployment: `drover migrate` stops at a custom profile.
     pub const SYSTEM_PROFILE: &str = "k8c.io/operating-system-profile";
+    /// Annotation on a Node: its kubelet may use an external cloud provider.
+    pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
     /// Annotation on a Pod: a drain leaves it.
     pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 }
@@ -147,12 +151,12 @@ pub mod taint {
     // Labels and taints that drover sets
     /// Taint (`PreferNoSchedule`) on a Node that is due to be replaced.
     pub const OUTDATED: &str = "drover/outdated";
+    /// Taint on a Node that is being drained. The drain does not evict the successor of a pod that tolerates it.
+    pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 
     // Names that drover only reads
     /// Taint on a Node: it is not available yet.
     pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
-    /// Taint on a cordoned Node: a drain does not evict the successor of a pod that tolerates it.
-    pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 }
 
 pub mod finalizer {
@@ -163,6 +167,8 @@ pub mod finalizer {
     pub const NODE: &str = "machine-node-delete-finalizer";
     /// On a deployment or set, so that it stays until its Machines have gone.
     pub const FOREGROUND: &str = "foregroundDeletion";
+    /// Kubernetes', on a set that is letting go of its Machines. Its pool waits for that.
+    pub const ORPHAN: &str = "orphan";
     /// Upstream's, on RHEL Machines. drover removes it, as nothing else would.
     pub const RED_HAT: &str = "kubermatic.io/red-hat-subscription";
     /// operating-system-manager's, on deployments. `drover migrate` removes it.

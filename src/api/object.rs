@@ -195,6 +195,7 @@ fn without_managed_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
 /// drover's typed view of a kind. Decoding never fails, so one bad object cannot break a watch.
 pub trait Object: Clone + PartialEq + Send + Sync + 'static {
     const KIND: Kind;
+    const HAS_STATUS_SUBRESOURCE: bool = false;
     type Spec: Clone + Default + DeserializeOwned + Send + Sync + 'static;
     type Status: Clone + Default + DeserializeOwned + Send + Sync + 'static;
 
@@ -204,6 +205,11 @@ pub trait Object: Clone + PartialEq + Send + Sync + 'static {
     /// The top-level fields that drover may write, other than `metadata`.
     fn body(&self) -> Value {
         json!({})
+    }
+
+    /// Whether the update from `self` should also clear `managedFields`.
+    fn sheds_field_owners(&self, _after: &Self) -> bool {
+        false
     }
 
     fn document(&self) -> Value {

@@ -21,11 +21,10 @@ const CAPACITY: &[&str] = &[
     "InsufficientHostCapacity",
     "InsufficientVolumeCapacity",
     "InsufficientFreeAddressesInSubnet",
-    "UnfulfillableCapacity",
-    "ReservationCapacityExceeded",
-    "SpotMaxPriceTooLow",
-    "Unsupported",
 ];
+
+const UNSUITABLE: &[&str] =
+    &["UnfulfillableCapacity", "ReservationCapacityExceeded", "SpotMaxPriceTooLow", "Unsupported"];
 
 const QUOTA: &[&str] = &[
     "VcpuLimitExceeded",
@@ -55,6 +54,7 @@ const AUTH: &[&str] = &[
 fn class_of(code: &str, status: u16) -> Class {
     match code {
         _ if CAPACITY.contains(&code) => Class::Capacity,
+        _ if UNSUITABLE.contains(&code) => Class::Unsuitable,
         _ if QUOTA.contains(&code) => Class::Quota,
         _ if AUTH.contains(&code) => Class::Auth,
         "RequestLimitExceeded" | "RequestResourceCountExceeded" | "Throttling" | "ThrottlingException" => {
@@ -73,7 +73,7 @@ fn class_of(code: &str, status: u16) -> Class {
 
 fn failure(class: Class, code: &str, message: String) -> AwsFailure {
     let reason = match class {
-        Class::Capacity => "InsufficientCapacity",
+        Class::Capacity | Class::Unsuitable => "InsufficientCapacity",
         Class::Quota => "QuotaExceeded",
         Class::Configuration | Class::NotFound => "AWSRefused",
         Class::Auth => "AWSUnauthorized",
@@ -134,6 +134,7 @@ mod tests {
     fn only_an_answer_from_ec2_counts_as_a_refusal() {
         for (code, status, class) in [
             ("InsufficientInstanceCapacity", 500, Class::Capacity),
+            ("SpotMaxPriceTooLow", 400, Class::Unsuitable),
             ("VcpuLimitExceeded", 400, Class::Quota),
             ("RequestLimitExceeded", 503, Class::Throttled),
             ("RequestExpired", 400, Class::Auth),

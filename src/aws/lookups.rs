@@ -84,20 +84,24 @@ impl Ec2 {
         let only_vpc = subnets.first().map(|first| &first.vpc).filter(|vpc| subnets.iter().all(|it| it.vpc == **vpc));
         let vpc_tags = match spec.vpc.as_ref().or(only_vpc) {
             Some(vpc) => {
-                let reply = self
-                    .call("DescribeVpcs", self.sdk.describe_vpcs().filters(exactly("vpc-id", [vpc])).send())
-                    .await?;
                 let missing = || {
                     Cause::new(
                         "VPCNotFound",
                         format!("{vpc} does not exist in {}; correct cloudProviderSpec.vpcId", spec.region),
                     )
                 };
-                convert::tags(reply.vpcs().first().ok_or_else(missing)?.tags())
+                self.vpc_tags(vpc).await?.ok_or_else(missing)?
             }
             None => TextMap::new(),
         };
         site::discovered_cluster_id(subnets, &vpc_tags)
+    }
+
+    /// `None` if the VPC does not exist.
+    pub async fn vpc_tags(&self, vpc: &str) -> Result<Option<TextMap>, AwsFailure> {
+        let reply =
+            self.call("DescribeVpcs", self.sdk.describe_vpcs().filters(exactly("vpc-id", [vpc])).send()).await?;
+        Ok(reply.vpcs().first().map(|vpc| convert::tags(vpc.tags())))
     }
 
     pub async fn find_groups(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {

@@ -2,10 +2,10 @@
 
 use aws_sdk_ec2::types::{AttributeBooleanValue, Tag};
 
-use super::{Ec2, client::exactly, convert};
+use super::Ec2;
 use crate::{
-    api::{names::tag, object::TextMap},
-    plan::{failure::AwsFailure, findings::permissions::Rehearsal, request::LaunchRequest},
+    api::names::tag,
+    plan::{findings::permissions::Rehearsal, request::LaunchRequest},
 };
 
 /// The one place that sends these requests, so that none can go without its flag.
@@ -54,11 +54,5 @@ impl Ec2 {
             rehearsals.push(rehearse!(self, "CancelSpotInstanceRequests", request));
         }
         rehearsals
-    }
-
-    pub async fn vpc_tags(&self, vpc: &str) -> Result<TextMap, AwsFailure> {
-        let reply =
-            self.call("DescribeVpcs", self.sdk.describe_vpcs().filters(exactly("vpc-id", [vpc])).send()).await?;
-        Ok(reply.vpcs().first().map(|vpc| convert::tags(vpc.tags())).unwrap_or_default())
     }
 }

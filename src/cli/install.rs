@@ -6,8 +6,9 @@ use anyhow::{Context, anyhow, bail, ensure};
 
 use super::{
     output::{BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, paint, say},
-    run::{check_flags, cluster_id, duration},
+    run::check_flags,
     target::{Cluster, block_on, object_name},
+    values::{cluster_id, duration},
 };
 use crate::{
     api::{

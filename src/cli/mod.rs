@@ -29,6 +29,7 @@ mod uninstall;
 mod upgrade;
 mod upstream_flags;
 mod validate;
+mod values;
 
 use std::{ffi::OsString, path::Path};
 

@@ -126,7 +126,9 @@ impl Preview {
         }
         let end = &forecast.end;
         let obstacle = match end.reason.as_str() {
-            reason::INVALID_SPEC | reason::DELETING | "KubeletTooNew" | "LastNodeInZone" => Some(end.message.clone()),
+            reason::INVALID_SPEC | reason::DELETING | reason::KUBELET_TOO_NEW | reason::LAST_NODE_IN_ZONE => {
+                Some(end.message.clone())
+            }
             reason::PAUSED => {
                 warnings.push(format!("the pool is paused, so no node is replaced until {}", resume_command(&key)));
                 None

@@ -52,7 +52,9 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
             }
             State::Complete
         }
-        reason::INVALID_SPEC | reason::DELETING | "KubeletTooNew" | "ProgressDeadlineExceeded" => State::Failed,
+        reason::INVALID_SPEC | reason::DELETING | reason::KUBELET_TOO_NEW | reason::PROGRESS_DEADLINE_EXCEEDED => {
+            State::Failed
+        }
         _ if is_overdue => {
             return (
                 State::Failed,

@@ -11,8 +11,8 @@ use super::{
     output::{Format, PLAIN, age, headings, paint, print, table},
     pool::{self, Pool, decoded},
     progress,
-    run::duration,
     target::{Target, block_on},
+    values::duration,
 };
 use crate::{
     api::{

@@ -14,9 +14,10 @@ use tokio_util::sync::CancellationToken;
 use super::{
     node_flags::NodeFlags,
     upstream_flags::{self, IdleFlags, boolean},
+    values::{cluster_id, duration},
 };
 use crate::{
-    api::{time::parse_duration, upstream::api_server},
+    api::upstream::api_server,
     cluster::{discovery::Overrides, http},
     controller::{self, Settings, server},
     process::logs,
@@ -96,21 +97,6 @@ enum LogFormat {
     Json,
     #[value(alias = "console")]
     Text,
-}
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    parse_duration(text).map_err(|why| format!("it {why}"))
-}
-
-pub fn cluster_id(text: &str) -> Result<String, String> {
-    // The tag's key has room for 128 characters, 22 of them the prefix.
-    let is_valid =
-        (1..=106).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:@+=".contains(c));
-    if is_valid {
-        Ok(text.to_owned())
-    } else {
-        Err("give the <id> of kubernetes.io/cluster/<id>: up to 106 letters, digits and -_.:@+=".to_owned())
-    }
 }
 
 fn queue_url(text: &str) -> Result<String, String> {

@@ -7,8 +7,8 @@ use anyhow::bail;
 use super::{
     install::tell,
     output::{GOOD, paint, say},
-    run::duration,
     target::{Cluster, block_on},
+    values::duration,
 };
 use crate::{
     api::{

@@ -12,8 +12,8 @@ use super::{
     plan::Preview,
     pool::{self, Pool, decoded},
     progress,
-    run::duration,
     target::{Target, block_on},
+    values::duration,
 };
 use crate::{
     api::version::KubeVersion,

@@ -6,9 +6,14 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Service};
 use kube::config::Kubeconfig;
 
-use super::http::{ApiError, Http, core_kind, path};
+use super::http::{ApiError, Http, path};
 use crate::{
-    api::{names::SYSTEM_NAMESPACE, object::Key, status::Cause},
+    api::{
+        builtin::{CONFIG_MAP, NAMESPACE, SERVICE},
+        names::SYSTEM_NAMESPACE,
+        object::Key,
+        status::Cause,
+    },
     userdata::ClusterAccess,
 };
 
@@ -21,8 +26,7 @@ pub struct Overrides {
 }
 
 pub async fn cluster_uid(http: &Http) -> Result<String, ApiError> {
-    let namespace: Namespace =
-        http.get(&path(core_kind("Namespace", "namespaces"), &Key::new("", SYSTEM_NAMESPACE))).await?;
+    let namespace: Namespace = http.get(&path(NAMESPACE, &Key::new("", SYSTEM_NAMESPACE))).await?;
     Ok(namespace.metadata.uid.unwrap_or_default())
 }
 
@@ -54,8 +58,7 @@ pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess,
 }
 
 async fn cluster_info(http: &Http) -> Result<(String, String), String> {
-    let found =
-        http.find::<ConfigMap>(core_kind("ConfigMap", "configmaps"), &Key::new("kube-public", "cluster-info")).await;
+    let found = http.find::<ConfigMap>(CONFIG_MAP, &Key::new("kube-public", "cluster-info")).await;
     let config_map = found.map_err(|error| error.to_string())?.ok_or("it does not exist")?;
     let read = || {
         let cluster =
@@ -67,7 +70,7 @@ async fn cluster_info(http: &Http) -> Result<(String, String), String> {
 }
 
 async fn dns_addresses(http: &Http) -> Result<Vec<IpAddr>, String> {
-    let found = http.find::<Service>(core_kind("Service", "services"), &Key::new(SYSTEM_NAMESPACE, "kube-dns")).await;
+    let found = http.find::<Service>(SERVICE, &Key::new(SYSTEM_NAMESPACE, "kube-dns")).await;
     let spec = found.map_err(|error| error.to_string())?.ok_or("it does not exist")?.spec.unwrap_or_default();
     let addresses: Vec<_> =
         spec.cluster_ips.unwrap_or_default().iter().filter_map(|address| address.parse().ok()).collect();

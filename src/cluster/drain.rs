@@ -6,19 +6,19 @@ use kube::core::Status;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
-use super::http::{ApiError, Http, core_kind, path};
+use super::http::{ApiError, Http, path};
 use crate::{
     api::{
+        builtin::POD,
         names::{annotation, taint},
         node::Node,
-        object::{Key, Kind, Meta, Wire},
+        object::{Key, Meta, Wire},
         time::Time,
     },
     plan::machine::drain::{DrainReport, Pod, Treatment, treatment},
     process::now,
 };
 
-pub(super) const POD: Kind = core_kind("Pod", "pods");
 const PARALLEL_EVICTIONS: usize = 8;
 
 #[derive(Deserialize)]

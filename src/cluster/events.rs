@@ -7,10 +7,11 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::http::{Http, core_kind, path};
+use super::http::{Http, path};
 use crate::{
     api::{
-        object::{Key, Kind, Object},
+        builtin::EVENT,
+        object::{Key, Object},
         problem::shortened,
         time::{Time, minutes},
     },
@@ -18,7 +19,6 @@ use crate::{
     process::now,
 };
 
-const EVENT: Kind = core_kind("Event", "events");
 const BACKLOG: usize = 256;
 
 pub struct Events(mpsc::Sender<Value>);

@@ -82,10 +82,6 @@ pub fn path(kind: Kind, key: &Key) -> String {
     format!("/{root}/{}{scope}/{}/{}", kind.api_version, kind.plural, key.name).trim_end_matches('/').to_owned()
 }
 
-pub const fn core_kind(name: &'static str, plural: &'static str) -> Kind {
-    Kind { api_version: "v1", name, plural }
-}
-
 /// Finds the cluster as kubectl does, and otherwise from inside a Pod.
 pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Client> {
     let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };

@@ -43,7 +43,7 @@ fn version(lease: &Lease) -> u64 {
 impl Election {
     pub fn new(client: Client, namespace: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_default();
-        let identity = format!("drover_{host}_{:016x}", rand::random::<u64>());
+        let identity = format!("{}{host}_{:016x}", names::LEASE_HOLDER_PREFIX, rand::random::<u64>());
         Self { http: Http::new(client, Fence::unlimited()), key: Key::new(namespace, names::LEASE), identity }
     }
 

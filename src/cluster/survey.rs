@@ -53,7 +53,7 @@ pub async fn list<T: DeserializeOwned, Kept>(
     list_by(http, kind, namespace, ("fieldSelector", fields), convert).await
 }
 
-pub(super) async fn list_by<T: DeserializeOwned, Kept>(
+pub async fn list_by<T: DeserializeOwned, Kept>(
     http: &Http,
     kind: Kind,
     namespace: &str,

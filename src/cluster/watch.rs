@@ -22,10 +22,15 @@ use super::{
 };
 use crate::{
     api::{
+        machine::Machine,
         names::{self, label},
         object::{Key, Object},
     },
-    plan::{store::Store, wake::Wakes},
+    plan::{
+        launch::record::{self, Record},
+        store::Store,
+        wake::Wakes,
+    },
 };
 
 /// The wire form of `K`, as a resource that the library can watch.
@@ -143,6 +148,12 @@ impl Cache {
                 tracing::warn!(kind = K::KIND.name, object = %meta.key, %error, "cannot confirm that it exists");
             }
         }
+    }
+
+    /// Records before Machines: an instance moves from the one to the other.
+    pub async fn catch_up_on_launches(&self) -> Result<(), ApiError> {
+        self.catch_up::<Record>(Some(record::ROLE)).await?;
+        self.catch_up::<Machine>(None).await
     }
 
     /// Adds whatever the watch has not yet delivered, by a live listing.

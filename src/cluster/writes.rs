@@ -10,9 +10,7 @@ use super::{
 };
 use crate::{
     api::{
-        deployment::MachineDeployment,
         machine::Machine,
-        machine_set::MachineSet,
         object::{Key, Meta, Object, merge_patch},
     },
     plan::{
@@ -97,8 +95,7 @@ impl Cache {
     async fn update<K: Wakes>(&self, before: &K, after: &K) -> Result<(), ApiError> {
         let Some(Value::Object(mut patch)) = merge_patch(&before.document(), &after.document()) else { return Ok(()) };
         let meta = before.meta();
-        let has_status_subresource = [MachineDeployment::KIND.name, MachineSet::KIND.name].contains(&K::KIND.name);
-        let status = has_status_subresource.then(|| patch.remove("status")).flatten();
+        let status = K::HAS_STATUS_SUBRESOURCE.then(|| patch.remove("status")).flatten();
         let parts = [
             ("", (!patch.is_empty()).then_some(Value::Object(patch))),
             ("/status", status.map(|it| json!({ "status": it }))),
@@ -108,8 +105,7 @@ impl Cache {
         for (subresource, patch) in parts {
             let Some(mut patch) = patch else { continue };
             patch["metadata"]["resourceVersion"] = version.into();
-            // Nobody applies a set's Machine, and tracking its fields is a third of its size and of each later write's cost.
-            if patch["spec"]["providerID"].is_string() && meta.controller_of_kind::<MachineSet>().is_some() {
+            if before.sheds_field_owners(after) {
                 patch["metadata"]["managedFields"] = json!([{}]);
             }
             let target = path(K::KIND, &meta.key) + subresource;

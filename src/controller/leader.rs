@@ -73,6 +73,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
         launchers: launcher::Launchers::default(),
         shapes: capacity::Shapes::default(),
         obstacles: pool::Obstacles::default(),
+        shutdown: shutdown.clone(),
         cache,
         contact,
         events,
@@ -88,8 +89,9 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
 
     let mut loops = JoinSet::new();
     for queue in [pool_queue, machine_queue, launcher_queue, join_queue] {
-        let shared = Arc::clone(&shared);
-        loops.spawn(queue.work(move |task| reconcile(Arc::clone(&shared), task), shutdown.clone()));
+        let (shared, cache) = (Arc::clone(&shared), Arc::clone(&shared.cache));
+        let can_wait = move |task: &Task| cache.read(|snapshot| task.can_wait(snapshot));
+        loops.spawn(queue.work(move |task| reconcile(Arc::clone(&shared), task), can_wait, shutdown.clone()));
     }
     tokio::select! {
     () = shutdown.cancelled() => {}

@@ -4,13 +4,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::Shared;
 use crate::{
-    api::{machine::Machine, names::tag, node::Node, status::Cause},
+    api::{names::tag, node::Node, status::Cause},
     aws::account::Account,
-    plan::{
-        instance::Instance,
-        launch::record::{self, Record},
-        orphans,
-    },
+    plan::{instance::Instance, orphans},
     process::{metrics::METRICS, now},
 };
 
@@ -83,10 +79,8 @@ async fn terminate(
         return Ok(0);
     }
     let mut live = account.ec2.instances_by_id(&ids).await?;
-    // Records before Machines: an instance moves from the one to the other.
     let catch_up = async {
-        cache.catch_up::<Record>(Some(record::ROLE)).await?;
-        cache.catch_up::<Machine>(None).await?;
+        cache.catch_up_on_launches().await?;
         cache.catch_up::<Node>(None).await
     };
     catch_up.await.map_err(|error| Cause::new("", error))?;

@@ -1,10 +1,6 @@
 //! The loop for MachineDeployments and lone MachineSets.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
@@ -13,7 +9,6 @@ use super::{Shared, queue::Outcome};
 use crate::{
     api::{
         machine::Machine,
-        names::annotation,
         object::{Key, Meta, Object, Wire},
         status::Cause,
         time::seconds,
@@ -21,7 +16,7 @@ use crate::{
     cluster::{http::ApiError, survey},
     plan::{
         Context, Recheck,
-        pool::{Obstacle, PoolPlan},
+        pool::{Obstacle, PoolPlan, has_unseen_mark},
         snapshot::Snapshot,
         wake::Wakes,
     },
@@ -44,21 +39,18 @@ pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>
             K::store(snapshot).get(key).map(|pool| (Arc::clone(pool), planner(snapshot, pool, obstacle, &context)))
         })
     };
-    let began = Instant::now();
     let id = (K::KIND.name, key.clone());
     let standing = shared.obstacles.0.lock().remove(&id).map(|cause| Obstacle { cause, is_fresh: false });
     let Some((mut pool, mut plan)) = decide(standing.as_ref()) else { return Ok(Recheck::default()) };
-    // A plan costs in proportion to the pool, and each of its Machines wakes it. Resting keeps the total linear.
-    let rest = (began.elapsed() * 20).clamp(Duration::from_millis(50), seconds(1));
 
-    if plan.needs_live_marks {
-        learn_marks(shared, &key.namespace).await?;
+    if let Some(labels) = &plan.needs_live_marks {
+        learn_marks(shared, &key.namespace, labels).await?;
         let again = decide(standing.as_ref()).filter(|(same, _)| same.meta().generation == pool.meta().generation);
         let Some(again) = again else { return Ok(Recheck(Some(context.now))) };
         (pool, plan) = again;
     }
 
-    let mut recheck = plan.recheck;
+    let (mut recheck, rest) = (plan.recheck, plan.rest);
     recheck.at(context.now + RESYNC);
     let outcome = carry_out(shared, &pool, plan).await;
     match (&outcome, standing) {
@@ -73,19 +65,18 @@ pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>
             }
         }
     }
-    tokio::time::sleep(rest).await;
+    shared.shutdown.run_until_cancelled(tokio::time::sleep(rest)).await;
     outcome.map(|()| recheck)
 }
 
 /// Brings into the cache the Machines whose mark for deletion it has yet to see.
-async fn learn_marks(shared: &Shared, namespace: &str) -> Result<(), ApiError> {
-    let is_marked = |meta: &Meta| meta.annotation(annotation::DELETE_MACHINE).is_some();
+async fn learn_marks(shared: &Shared, namespace: &str, labels: &str) -> Result<(), ApiError> {
     let if_new = |wire: Wire<IgnoredAny, IgnoredAny>| {
         let live = Meta::from(wire.metadata);
-        let is_new = is_marked(&live) && shared.cache.get::<Machine>(&live.key).is_some_and(|it| !is_marked(&it.meta));
-        is_new.then_some(live.key)
+        shared.cache.read(|snapshot| has_unseen_mark(snapshot, &live)).then_some(live.key)
     };
-    let listed = survey::list(&shared.cache.http, Machine::KIND, namespace, "", if_new).await?;
+    let listed =
+        survey::list_by(&shared.cache.http, Machine::KIND, namespace, ("labelSelector", labels), if_new).await?;
     shared.cache.refresh_machines(listed.into_iter().flatten().collect()).await
 }
 

@@ -47,8 +47,12 @@ pub fn new(name: &'static str, workers: usize) -> (Waker, Queue) {
 
 impl Queue {
     /// Runs tasks until `shutdown`, then waits for those that have started.
-    pub async fn work<F>(self, reconcile: impl Fn(Task) -> F, shutdown: CancellationToken)
-    where
+    pub async fn work<F>(
+        self,
+        reconcile: impl Fn(Task) -> F,
+        can_wait: impl Fn(&Task) -> bool,
+        shutdown: CancellationToken,
+    ) where
         F: Future<Output = Outcome> + Send + 'static,
     {
         let mut due = pin!(scheduler(self.requests));
@@ -68,7 +72,9 @@ impl Queue {
                 biased;
                 () = shutdown.cancelled() => break,
                 Some(Ok((task, outcome, took))) = jobs.join_next() => {
-                    lanes.finish(&task);
+                    if lanes.finish(&task) {
+                        lanes.push(task.clone(), can_wait(&task));
+                    }
                     let delay = match note(self.name, &task, outcome, took) {
                         Some(recheck) => {
                             retries.remove(&task);
@@ -81,7 +87,10 @@ impl Queue {
                         self.waker.wake_after(task, delay);
                     }
                 }
-                Some(task) = due.next() => lanes.push(task),
+                Some(task) = due.next() => {
+                    let can_wait = can_wait(&task);
+                    lanes.push(task, can_wait);
+                }
             }
         }
         jobs.join_all().await;

@@ -119,15 +119,19 @@ fn judge_client(snapshot: &Snapshot, fields: &RequestFields, token_id: &str) -> 
     if fields.signer_name != CLIENT_SIGNER {
         return Err(format!("a bootstrap token may only ask for signer {CLIENT_SIGNER}"));
     }
+    let token = Index::Token(token_id.to_owned());
+    let is_still_binding = snapshot.records.by(&token).next().is_some();
+    // Spares checking the signature on each look.
+    if is_still_binding && snapshot.machines.by(&token).next().is_none() {
+        return Ok(Verdict::Wait);
+    }
     let subject = Subject::read(fields, "client auth")?;
     if !subject.dns_names.is_empty() || !subject.addresses.is_empty() {
         return Err("a client certificate has no alternative names".to_owned());
     }
-    let token = Index::Token(token_id.to_owned());
     let has_name =
         |machine: &&Arc<Machine>| machine.status.instance.as_ref().is_some_and(|it| it.node_name == subject.node);
     let Some(machine) = snapshot.machines.by(&token).find(has_name) else {
-        let is_still_binding = snapshot.records.by(&token).next().is_some();
         let why = format!("no instance of this token's launch is named {}", quoted(&subject.node));
         return if is_still_binding { Ok(Verdict::Wait) } else { Err(why) };
     };

@@ -4,8 +4,10 @@ use crate::api::status::Cause;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
-    /// Another zone, type or market may work.
+    /// Another zone, type or market may work. Any request for this one would fail.
     Capacity,
+    /// Likewise, but it may be only this request that cannot have it, as with a spot price that is too low.
+    Unsuitable,
     Quota,
     Configuration,
     Auth,

@@ -6,6 +6,9 @@ pub const ROLLING_OUT: &str = "RollingOut";
 pub const PAUSED: &str = "Paused";
 pub const DELETING: &str = "Deleting";
 pub const INVALID_SPEC: &str = "InvalidSpec";
+pub const KUBELET_TOO_NEW: &str = "KubeletTooNew";
+pub const LAST_NODE_IN_ZONE: &str = "LastNodeInZone";
+pub const PROGRESS_DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
 
 pub const WAITING_FOR_LAUNCH: &str = "WaitingForLaunch";
 pub const LOOKING_FOR_INSTANCE: &str = "LookingForInstance";

@@ -10,7 +10,7 @@ use crate::{
         host::{CloudProvider, HostnameType, IpFamily},
         instance_spec::Spot,
         kubelet_settings::KubeletSettings,
-        names::{label, tag},
+        names::{annotation, label, tag},
         node::Node,
         node_spec::NodeSpec,
         object::{Key, TextMap},
@@ -166,7 +166,7 @@ pub fn cloud_provider_sign(node: &Node) -> Option<Index> {
     // Only a cloud provider sets the instance type.
     let is_initialized = label::INSTANCE_TYPE.iter().any(|key| has_label(key));
     let lacks_in_tree = || node.kubelet.parse().is_ok_and(|version| !versions::has_in_tree_provider(&version));
-    let was_told = node.meta.annotations.contains_key("alpha.kubernetes.io/provided-node-ip");
+    let was_told = node.meta.annotations.contains_key(annotation::PROVIDED_NODE_IP);
     if node.is_uninitialized() || has_label(label::ZONE_ID) || (is_initialized && (was_told || lacks_in_tree())) {
         return Some(Index::ExternalCloudProvider);
     }

@@ -18,7 +18,7 @@ pub fn obstacle(spec: &NodeSpec, allow_newer: bool, server: &KubeVersion) -> Opt
             annotation::ALLOW_NEWER_KUBELET
         );
         Cause::new(
-            "KubeletTooNew",
+            reason::KUBELET_TOO_NEW,
             format!("kubelet {kubelet} is newer than the API server (1.{}); {cure}", server.minor),
         )
     })

@@ -14,6 +14,7 @@ use super::{
     write::{self, Write},
 };
 use crate::api::{
+    builtin,
     config_var::Sensitive,
     names::{self, label},
     object::{Key, Kind, Meta, Object, Wire},
@@ -49,7 +50,7 @@ impl Token {
 }
 
 impl Object for Token {
-    const KIND: Kind = Kind { api_version: "v1", name: "Secret", plural: "secrets" };
+    const KIND: Kind = builtin::SECRET;
     type Spec = IgnoredAny;
     type Status = IgnoredAny;
 
@@ -81,19 +82,55 @@ impl Object for Token {
 
 impl Indexed for Token {}
 
-pub fn decide(snapshot: &Snapshot, token: &Arc<Token>, now: Time) -> (Option<Write>, Recheck) {
+#[derive(Debug)]
+pub enum Step {
+    Write(Write),
+    /// List the records and then the Machines into the snapshot, and decide again.
+    CatchUp,
+}
+
+pub fn decide(snapshot: &Snapshot, token: &Arc<Token>, has_caught_up: bool, now: Time) -> (Option<Step>, Recheck) {
     let mut recheck = Recheck::default();
     let index = Index::Token(token.id().to_owned());
     let mut launches = snapshot.records.by(&index).flat_map(|record| &record.launches);
     let is_needed = launches.any(|launch| launch.token_id == token.id() && launch.is_wanted(snapshot))
         || snapshot.machines.by(&index).any(|machine| machine.awaits_join());
-    let write = if is_needed {
+    let step = if is_needed {
         let renew_at = Time(token.expires.0.saturating_sub_unsigned(LIFETIME.as_secs() / 2));
-        recheck.reached(renew_at, now).then(|| write::edit(token, |token| token.expires = now + LIFETIME)).flatten()
+        let renewal = || write::edit(token, |token| token.expires = now + LIFETIME).map(Step::Write);
+        recheck.reached(renew_at, now).then(renewal).flatten()
+    } else if has_caught_up || snapshot.machines.by(&index).next().is_some() {
+        Some(Step::Write(write::delete(token)))
     } else {
-        // With no trace of its launch, a new token may be another leader's whose record has not reached this cache.
-        let is_known = snapshot.machines.by(&index).next().is_some();
-        (is_known || recheck.reached(token.meta.created + minutes(1), now)).then(|| write::delete(token))
+        // With no trace of its launch, it may be another leader's. The watches get a minute to save the listing.
+        recheck.reached(token.meta.created + minutes(1), now).then_some(Step::CatchUp)
     };
-    (write, recheck)
+    (step, recheck)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        api::tests::{decode, machine_spec, overlaid},
+        plan::write::Change,
+    };
+
+    #[test]
+    fn a_token_of_an_unknown_launch_goes_only_if_a_live_listing_shows_no_use_for_it() {
+        let mut snapshot = Snapshot::default();
+        let token = Token { expires: Time(0) + LIFETIME, ..decode(&json!({"metadata": Token::key("abcdef")})) };
+        let token = Arc::new(token);
+        let step = |snapshot: &Snapshot, has_caught_up, now| decide(snapshot, &token, has_caught_up, Time(now)).0;
+        assert!(step(&snapshot, false, 59).is_none());
+        assert!(matches!(step(&snapshot, false, 60), Some(Step::CatchUp)));
+        assert!(matches!(step(&snapshot, true, 60), Some(Step::Write(Write::Token(Change::Delete(_))))));
+
+        snapshot.machines.replace(decode(&json!({
+            "metadata": {"namespace": "pools", "name": "one"},
+            "spec": overlaid(machine_spec(json!({})), json!({"providerID": "aws:///eu-central-1a/i-1"})),
+            "status": {"instance": {"tokenID": "abcdef"}},
+        })));
+        assert!(step(&snapshot, true, 60).is_none());
+    }
 }

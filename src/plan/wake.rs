@@ -2,7 +2,8 @@
 
 use super::{
     certificates::CertificateRequest,
-    launch::record::Record,
+    launch::record::{Launch, Record},
+    reason,
     snapshot::{Cached, Snapshot},
     store::{Changed, Index},
     token::Token,
@@ -13,6 +14,7 @@ use crate::api::{
     machine_set::MachineSet,
     node::Node,
     object::{Key, Meta, Object},
+    status::condition,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,6 +28,15 @@ pub enum Task {
     Launcher(String),
     Token(Key),
     Request(Key),
+}
+
+impl Task {
+    /// Whether other tasks go first. Tidying up after a terminated instance saves no money and frees no pod.
+    pub fn can_wait(&self, snapshot: &Snapshot) -> bool {
+        let Self::Machine(key) = self else { return false };
+        let terminated = snapshot.machines.get(key).and_then(|it| it.status.conditions.get(condition::TERMINATED));
+        terminated.is_some_and(|condition| condition.reason == reason::TERMINATING)
+    }
 }
 
 pub trait Wakes: Cached {
@@ -135,9 +146,14 @@ impl Wakes for Node {
 impl Wakes for Record {
     fn concerned(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
         let mut tasks = Vec::new();
+        let has_changed = |launch: &Launch| {
+            [&changed.before, &changed.after]
+                .iter()
+                .any(|it| it.as_ref().is_none_or(|it| !it.launches.contains(launch)))
+        };
         for record in changed.versions() {
             tasks.push(Task::Launcher(record.owner_uid().to_owned()));
-            for launch in &record.launches {
+            for launch in record.launches.iter().filter(|launch| has_changed(launch)) {
                 tasks.extend(token_and_requests(snapshot, &launch.token_id));
                 let machines = launch.machines.iter().filter_map(|claim| snapshot.machines.get(&claim.key));
                 for machine in machines.filter(|machine| machine.instance_id().is_none()) {

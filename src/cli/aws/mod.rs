@@ -8,8 +8,8 @@ use anyhow::anyhow;
 
 use super::{
     output::{BOLD, FAINT, aws_trouble, confirm, paint, remark},
-    run::cluster_id,
     target::block_on,
+    values::cluster_id,
 };
 use crate::{api::instance_spec, aws::admin::Admin, plan::foundation::Names};
 

@@ -4,7 +4,7 @@ use super::region;
 use crate::{
     cli::{
         output::{print, remark},
-        run::cluster_id,
+        values::cluster_id,
     },
     plan::iam::{Needs, controller_policy},
 };

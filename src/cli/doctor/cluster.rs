@@ -223,7 +223,7 @@ async fn controller(http: &Http, installation: &Installation) -> Findings {
         Ok::<_, ApiError>(read().await?.renew_time != lease.renew_time)
     };
     let is_held = !holder.is_empty() && (looks_fresh || is_renewed().await?);
-    Ok(vec![match (is_held, holder.starts_with("drover_")) {
+    Ok(vec![match (is_held, holder.starts_with(names::LEASE_HOLDER_PREFIX)) {
         (true, true) => match &installation.unreadiness {
             Some(why) => Finding::warning(CHECK, format!("{holder} leads, but not every replica runs: {why}"), SEE_WHY),
             None => Finding::ok(CHECK, format!("{holder} leads")),

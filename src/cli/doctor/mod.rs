@@ -13,9 +13,9 @@ use serde_json::Value;
 use self::{installation::Installation, pool::Pool};
 use super::{
     output::{BAD, BOLD, DOUBTFUL, FAINT, Format, GOOD, PLAIN, paint, succeed_if, table},
-    run::cluster_id,
     target::{Target, block_on},
     validate::read_valid,
+    values::cluster_id,
 };
 use crate::{
     api::{

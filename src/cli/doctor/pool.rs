@@ -217,6 +217,7 @@ impl Examination<'_> {
         let (ec2, ids) = (&self.ec2, self.scene.instance_ids(true));
         match tokio::try_join!(ec2.vpc_tags(vpc), ec2.security_groups(vpc), ec2.instances_by_id(&ids)) {
             Ok((vpc, groups, control_plane)) => {
+                let vpc = vpc.unwrap_or_default();
                 let seen = Tagged { site: &self.site, vpc: &vpc, groups: &groups, control_plane: &control_plane };
                 self.findings.extend(account::cluster_tags(&seen));
             }

@@ -13,9 +13,8 @@ use crate::{
     controller::Shared,
     plan::{
         Note, Recheck,
-        launch::{Secrets, record::Record, settle::Progress, zone_counts},
+        launch::{Secrets, Supply, record::Record, settle::Progress},
         pins::Pins,
-        placement::{self, Demand},
         reason,
         request::{self, Blueprint},
         site::Site,
@@ -108,29 +107,14 @@ async fn write_down(
     let context = shared.context();
     // Read together, so that the write fails if another launch has claimed these Machines since.
     let planned = shared.cache.read(|snapshot| {
-        let waiting: Vec<_> = waiting.iter().filter(|machine| !snapshot.is_in_open_launch(machine)).cloned().collect();
-        let (placed, final_size) = zone_counts(snapshot, owner);
-        let demand =
-            Demand { spec: &provider.instance, subnets: &site.subnets, waiting: &waiting, placed: &placed, final_size };
-        let batch = placement::next_batch(
-            &demand,
-            &memory.launcher.avoided(&account.inventory.lock().avoided),
-            shared.settings.launch_batch_size,
-            context.now,
-        )?;
+        let (avoided, batch_size) = (&account.inventory.lock().avoided, shared.settings.launch_batch_size);
+        let supply = Supply { spec: &provider.instance, subnets: &site.subnets, avoided, batch_size };
+        let batch = memory.launcher.next_batch(snapshot, waiting, &supply, context.now)?;
         let external = shared.settings.external_cloud_provider;
-        let cloud_provider =
-            sample.spec.kubelet.as_ref().map(|kubelet| request::cloud_provider(snapshot, kubelet, external));
-        Ok(batch.zip(cloud_provider).map(|planned| (planned, snapshot.records.get(&Record::key(owner)).cloned())))
+        let cloud_provider = request::cloud_provider(snapshot, sample.spec.kubelet.as_ref()?, external);
+        Some((batch, cloud_provider, snapshot.records.get(&Record::key(owner)).cloned()))
     });
-    let ((batch, cloud_provider), record) = match planned {
-        Ok(Some(planned)) => planned,
-        Ok(None) => return Ok(()),
-        Err(exhausted) => {
-            memory.launcher.hold_for_capacity(sample, exhausted);
-            return Ok(());
-        }
-    };
+    let Some((batch, cloud_provider, record)) = planned else { return Ok(()) };
     let defaults = &shared.settings.node_defaults;
     let blueprint = Blueprint {
         spec: &sample.spec,

@@ -13,14 +13,16 @@ use settle::Progress;
 use super::{
     Context, Recheck, doubling,
     failure::Class,
-    placement::{Avoided, Batch, Exhausted, Offering},
+    placement::{self, Avoided, Batch, Demand, Exhausted, Offering},
     reason,
     request::LaunchRequest,
+    site::Subnet,
     skew,
     snapshot::Snapshot,
 };
 use crate::api::{
     config_var::Sensitive,
+    instance_spec::InstanceSpec,
     machine::Machine,
     names::{KUBELET_CONFIG_PREFIX, KUBELET_FEATURE_GATE_PREFIX, annotation},
     status::Cause,
@@ -90,6 +92,16 @@ impl Secrets {
             machines: batch.machines.iter().map(claim).collect(),
         }
     }
+}
+
+/// What a group may be launched as.
+pub struct Supply<'a> {
+    /// With its references read.
+    pub spec: &'a InstanceSpec,
+    pub subnets: &'a [Subnet],
+    /// By the whole account.
+    pub avoided: &'a Avoided,
+    pub batch_size: usize,
 }
 
 /// Why Machines like `sample` are not being launched.
@@ -167,18 +179,25 @@ impl Launcher {
         until
     }
 
-    /// What this owner should not try now, given what the whole account should not.
-    pub fn avoided(&self, by_account: &Avoided) -> Avoided {
-        by_account.with(&self.avoided)
-    }
-
-    pub fn hold_for_capacity(&mut self, sample: &Arc<Machine>, exhausted: Exhausted) {
-        self.replace_hold(Hold {
-            sample: Arc::clone(sample),
-            cause: exhausted.cause,
-            until: exhausted.until,
-            failures: 0,
-        });
+    /// Those of a group that launch next, and where. If nothing can be had, the group is held.
+    pub fn next_batch(
+        &mut self,
+        snapshot: &Snapshot,
+        group: &[Arc<Machine>],
+        supply: &Supply,
+        now: Time,
+    ) -> Option<Batch> {
+        // Another launch may have claimed some during the look-ups.
+        let waiting: Vec<_> = group.iter().filter(|machine| !snapshot.is_in_open_launch(machine)).cloned().collect();
+        let sample = waiting.first()?;
+        let (placed, final_size) = zone_counts(snapshot, sample.launch_owner());
+        let demand =
+            Demand { spec: supply.spec, subnets: supply.subnets, waiting: &waiting, placed: &placed, final_size };
+        let batch = placement::next_batch(&demand, &supply.avoided.with(&self.avoided), supply.batch_size, now);
+        batch.unwrap_or_else(|Exhausted { cause, until }| {
+            self.replace_hold(Hold { sample: Arc::clone(sample), cause, until, failures: 0 });
+            None
+        })
     }
 
     fn replace_hold(&mut self, hold: Hold) {
@@ -196,10 +215,10 @@ impl Launcher {
             }
             return None;
         };
-        if matches!(refusal.class, Class::Capacity | Class::Quota) {
+        if matches!(refusal.class, Class::Capacity | Class::Unsuitable | Class::Quota) {
             let request = &launch.request;
             let (subnet, instance_type) = (request.subnet.clone(), request.instance_type.clone());
-            let avoided = if refusal.code.starts_with("Insufficient") { avoided } else { &mut self.avoided };
+            let avoided = if refusal.class == Class::Capacity { avoided } else { &mut self.avoided };
             avoided.add(Offering { subnet, instance_type, spot: request.spot.is_some() }, refusal.cause.clone(), now);
         } else {
             self.hold(sample, refusal.cause.clone(), now);
@@ -232,7 +251,7 @@ impl Launcher {
 }
 
 /// An owner's Machines by zone, those in open launches included, and how many it will have in the end.
-pub fn zone_counts(snapshot: &Snapshot, owner: &str) -> (BTreeMap<String, usize>, usize) {
+fn zone_counts(snapshot: &Snapshot, owner: &str) -> (BTreeMap<String, usize>, usize) {
     let mut counts = BTreeMap::new();
     let staying =
         |machine: &&Arc<Machine>| !machine.is_leaving() && !machine.has_failed() && !machine.status.pool.outdated;

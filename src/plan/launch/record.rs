@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{
+        builtin,
         config_var::Sensitive,
         instance_spec::AccountSpec,
         names::{self, label},
@@ -103,7 +104,7 @@ impl Record {
 }
 
 impl Object for Record {
-    const KIND: Kind = Kind { api_version: "v1", name: "Secret", plural: "secrets" };
+    const KIND: Kind = builtin::SECRET;
     type Spec = IgnoredAny;
     type Status = IgnoredAny;
 

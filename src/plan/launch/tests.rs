@@ -45,8 +45,8 @@ fn context() -> Context {
     }
 }
 
-fn refusal(class: Class, code: &str) -> AwsFailure {
-    AwsFailure { class, code: code.to_owned(), cause: Cause::new("AWSRefused", "Value (from-a-secret) is invalid") }
+fn refusal(class: Class) -> AwsFailure {
+    AwsFailure { class, code: String::new(), cause: Cause::new("AWSRefused", "Value (from-a-secret) is invalid") }
 }
 
 #[test]
@@ -109,19 +109,19 @@ fn a_large_launch_is_bound_once_the_next_have_gone_or_it_has_waited_enough() {
 #[test]
 fn only_a_true_lack_of_capacity_is_held_against_other_pools() {
     let launch = &record("1").launches[0];
-    for (code, is_shared) in [("InsufficientInstanceCapacity", true), ("SpotMaxPriceTooLow", false)] {
+    for (class, is_shared) in [(Class::Capacity, true), (Class::Unsuitable, false), (Class::Quota, false)] {
         let (mut launcher, mut progress, mut of_account) =
             (Launcher::default(), Progress::authored(launch), Avoided::default());
-        progress.sent(Err(refusal(Class::Capacity, code)), Time(0));
+        progress.sent(Err(refusal(class)), Time(0));
         launcher.progress.insert(launch.client_token.clone(), progress);
         launcher.closed(&waiting_machines(), launch, &mut of_account, Time(0));
-        assert_eq!(of_account != Avoided::default(), is_shared, "{code}");
-        assert_ne!(launcher.avoided(&of_account), Avoided::default());
+        assert_eq!(of_account != Avoided::default(), is_shared, "{class:?}");
+        assert_ne!(of_account.with(&launcher.avoided), Avoided::default());
     }
 }
 
 #[test]
 fn a_refusal_does_not_quote_a_value_from_a_secret() {
-    let failure = record("1").launches[0].without_secrets(&waiting_machines(), refusal(Class::Configuration, ""));
+    let failure = record("1").launches[0].without_secrets(&waiting_machines(), refusal(Class::Configuration));
     assert_eq!(failure.cause.message, "Value (<hidden>) is invalid");
 }

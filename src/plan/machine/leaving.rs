@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use super::{Fate, Pass, Step, binding, is_gone, is_inherited_and_unfound};
 use crate::{
     api::{
-        names::{annotation, finalizer, label},
+        host::Taint,
+        names::{annotation, finalizer, label, taint},
         node::Node,
         policy::DrainTimeout,
         status::{Cause, condition, phase},
@@ -16,6 +17,16 @@ use crate::{
 
 /// The volumes of DaemonSet pods never detach, so the wait must end.
 const VOLUME_WAIT: Duration = minutes(2);
+
+fn cordon(node: &mut Node) {
+    // The controller manager would add the taint, with a read and a write of its own.
+    if !node.unschedulable && !node.taints.iter().any(|it| it.key == taint::UNSCHEDULABLE) {
+        let (key, effect) = (taint::UNSCHEDULABLE.to_owned(), "NoSchedule".to_owned());
+        node.taints.push(Taint { key, value: String::new(), effect, time_added: None });
+    }
+    node.unschedulable = true;
+    node.meta.labels.entry(label::EXCLUDE_FROM_LOAD_BALANCERS.to_owned()).or_default();
+}
 
 impl Pass<'_> {
     pub(super) fn leave(&mut self) {
@@ -136,10 +147,7 @@ impl Pass<'_> {
         let now = self.context.now;
         let began = self.machine.status.conditions.since(condition::DRAINED, false).unwrap_or(now);
         let Some(report) = self.outside.drain else {
-            self.write(write::edit(node, |node| {
-                node.unschedulable = true;
-                node.meta.labels.entry(label::EXCLUDE_FROM_LOAD_BALANCERS.to_owned()).or_default();
-            }));
+            self.write(write::edit(node, cordon));
             self.plan.steps.push(Step::Drain { node: Arc::clone(node), began });
             // Nothing is written until there is a report: an empty Node then takes one write, not two.
             self.machine.status.phase.clone_from(&self.before.status.phase);

@@ -143,7 +143,7 @@ impl Survey {
     }
 
     fn drover_leads(&self) -> bool {
-        self.lease_holder().is_some_and(|holder| holder.starts_with("drover_"))
+        self.lease_holder().is_some_and(|holder| holder.starts_with(names::LEASE_HOLDER_PREFIX))
     }
 
     fn sets_of(&self, deployment_uid: &str) -> impl Iterator<Item = &MachineSet> + use<'_> {

@@ -36,7 +36,7 @@ pub fn plan(
         invalid(spec).or_else(too_new).or_else(|| altered(deployment, sets[newest.filter(|_| current.is_none())?]));
     let is_rolling = hold.is_none() && !deployment.paused;
     // While a set is letting go of its Machines they are in no set, and would be made again.
-    let is_orphaning = sets.iter().any(|set| set.meta.deleted.is_some() && set.meta.has_finalizer("orphan"));
+    let is_orphaning = sets.iter().any(|set| set.meta.deleted.is_some() && set.meta.has_finalizer(finalizer::ORPHAN));
     let is_unreadable = spec.is_unreadable || sets.iter().any(|set| set.spec.is_unreadable);
     let may_act =
         obstacle.is_none_or(|it| !it.is_fresh) && deployment.meta.deleted.is_none() && !is_unreadable && !is_orphaning;
@@ -221,7 +221,7 @@ fn report_on_deployment(
     };
     if last_progress.is_some_and(|time| pool.plan.recheck.reached(time + deployment.progress_deadline, now)) {
         let message = format!("no progress for {}; {progress}", spelled(deployment.progress_deadline));
-        progress = Cause::new("ProgressDeadlineExceeded", message);
+        progress = Cause::new(reason::PROGRESS_DEADLINE_EXCEEDED, message);
     }
 
     let unavailable_allowed = deployment.bounds(replicas.try_into().unwrap_or(0)).unavailable;

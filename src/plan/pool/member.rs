@@ -8,6 +8,7 @@ use crate::{
         machine_set::{MachineSet, PoolSpec},
         names::annotation,
         node::Node,
+        object::Meta,
         status::Predecessor,
         time::{Time, minutes},
     },
@@ -121,7 +122,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn is_marked(&self) -> bool {
-        self.machine.meta.annotation(annotation::DELETE_MACHINE).is_some()
+        is_marked(&self.machine.meta)
     }
 
     pub fn zone(&self) -> Option<&'a str> {
@@ -133,6 +134,15 @@ impl<'a> Member<'a> {
         let zone = self.zone().filter(|_| self.machine.has_joined())?.to_owned();
         Some(Predecessor { name: self.machine.meta.name().to_owned(), zone, lost })
     }
+}
+
+fn is_marked(meta: &Meta) -> bool {
+    meta.annotation(annotation::DELETE_MACHINE).is_some()
+}
+
+/// Whether a live read of a Machine shows a mark for deletion that the snapshot lacks.
+pub fn has_unseen_mark(snapshot: &Snapshot, live: &Meta) -> bool {
+    is_marked(live) && snapshot.machines.get(&live.key).is_some_and(|cached| !is_marked(&cached.meta))
 }
 
 fn is_starting(machine: &Machine) -> bool {

@@ -234,10 +234,34 @@ fn a_scale_down_that_sees_no_mark_looks_for_one_first() {
         let lowered = decode(&overlaid(cluster.manifest.clone(), json!({"spec": {"replicas": replicas}})));
         deployment::plan(&cluster.snapshot, &Arc::new(lowered), None, &cluster.context).needs_live_marks
     };
-    assert_eq!([0, 2, 3].map(|replicas| looks_first(&cluster, replicas)), [false, true, false]);
+    let of_pool = || Some("pool=web".to_owned());
+    assert_eq!([0, 2, 3].map(|replicas| looks_first(&cluster, replicas)), [None, of_pool(), None]);
     let marked = cluster.staying().remove(0);
     cluster.edit(&marked, |it| it.meta.annotate(annotation::DELETE_MACHINE, "now"));
-    assert_eq!([1, 2].map(|replicas| looks_first(&cluster, replicas)), [true, false]);
+    assert_eq!([1, 2].map(|replicas| looks_first(&cluster, replicas)), [of_pool(), None]);
+    cluster.edit(&marked, |it| it.meta.labels.clear());
+    assert_eq!(looks_first(&cluster, 1).as_deref(), Some(""), "a Machine that lost the label is still the pool's");
+}
+
+#[test]
+fn machines_that_vanish_are_replaced_only_after_a_live_look_at_the_pool() {
+    let mut cluster = Cluster::settled(json!({}));
+    let plan = |cluster: &Cluster| deployment::plan(&cluster.snapshot, cluster.pool(), None, &cluster.context);
+    assert!(!plan(&cluster).needs_live_pool);
+    cluster.make(Change::Delete(cluster.staying().remove(0)));
+    assert!(plan(&cluster).needs_live_pool, "the pool may have been deleted");
+}
+
+#[test]
+fn a_pool_rests_in_proportion_to_its_moving_machines_unless_it_has_more_to_write() {
+    let mut cluster = Cluster::settled(json!({}));
+    let rest = |cluster: &Cluster, replicas: u32| {
+        let scaled = decode(&overlaid(cluster.manifest.clone(), json!({"spec": {"replicas": replicas}})));
+        deployment::plan(&cluster.snapshot, &Arc::new(scaled), None, &cluster.context).rest.as_millis()
+    };
+    assert_eq!(rest(&cluster, 3), 50);
+    cluster.apply(json!({"spec": {"replicas": 503}}));
+    assert_eq!([rest(&cluster, 503), rest(&cluster, 1000)], [1000, 50]);
 }
 
 #[test]

@@ -1,0 +1,20 @@
+//! The values that the flags of several commands take.
+
+use std::time::Duration;
+
+use crate::api::time::parse_duration;
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    parse_duration(text).map_err(|why| format!("it {why}"))
+}
+
+pub fn cluster_id(text: &str) -> Result<String, String> {
+    // The tag's key has room for 128 characters, 22 of them the prefix.
+    let is_valid =
+        (1..=106).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:@+=".contains(c));
+    if is_valid {
+        Ok(text.to_owned())
+    } else {
+        Err("give the <id> of kubernetes.io/cluster/<id>: up to 106 letters, digits and -_.:@+=".to_owned())
+    }
+}
