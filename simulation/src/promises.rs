@@ -239,7 +239,8 @@ impl World {
         let why = machine.status.pool.retired.as_deref();
         let version = machine.spec.kubelet.as_ref().map(ToString::to_string).unwrap_or_default();
         let differs = |wish: &Admin| {
-            wish.version != version || (!wish.in_place && machine.spec.labels["tier"] != wish.tier.to_string())
+            wish.version != version
+                || (!wish.in_place && machine.spec.labels.get("tier") != Some(&wish.tier.to_string()))
         };
         let is_asked_for =
             why != Some("Rollout") || wishes.iter().any(|wish| !wish.paused && (wish.renews || differs(wish)));

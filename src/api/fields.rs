@@ -4,16 +4,13 @@
 //! A spec is read twice. The first reading has no referenced values: it checks what is written in
 //! place and lists the references. The second, just before a launch, has them and checks the rest.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
-    ops::RangeInclusive,
-};
+use std::{cell::RefCell, collections::BTreeSet, ops::RangeInclusive};
 
 use serde_json::{Map, Value};
 
 use super::{
     config_var::{ConfigVar, Reference, Referenced, Sensitive, SourceKind},
+    object::TextMap,
     problem::{Problems, nearest, quoted, shortened},
 };
 
@@ -279,7 +276,7 @@ impl<'a> Fields<'a> {
     }
 
     /// A map of text. Its keys keep their case, and an empty value is a value.
-    pub fn text_map(&self, key: &'static str) -> BTreeMap<String, String> {
+    pub fn text_map(&self, key: &'static str) -> TextMap {
         let entries = self.object(key).map.into_iter().flatten();
         let read = |(name, value): (&String, &Value)| {
             let text = if value.is_null() { Some(String::new()) } else { scalar_text(value) };

@@ -7,13 +7,12 @@ use kube::core::ObjectMeta;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 
+pub use super::text_map::TextMap;
 use super::{
     names,
     problem::{Problem, shortened},
     time::Time,
 };
-
-pub type TextMap = BTreeMap<String, String>;
 
 /// An object's place. The namespace is empty for a cluster-wide kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -70,8 +69,8 @@ impl From<ObjectMeta> for Meta {
             generation: meta.generation.unwrap_or(0),
             created: meta.creation_timestamp.map(|time| time.0.into()).unwrap_or_default(),
             deleted: meta.deletion_timestamp.map(|time| time.0.into()),
-            labels: meta.labels.unwrap_or_default(),
-            annotations,
+            labels: meta.labels.unwrap_or_default().into(),
+            annotations: annotations.into(),
             finalizers: trimmed(meta.finalizers.unwrap_or_default()),
             owners: trimmed(meta.owner_references.unwrap_or_default()),
         }
@@ -170,8 +169,8 @@ fn without_managed_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
         generation: Option<i64>,
         creation_timestamp: Option<Time>,
         deletion_timestamp: Option<Time>,
-        labels: Option<TextMap>,
-        annotations: Option<TextMap>,
+        labels: Option<BTreeMap<String, String>>,
+        annotations: Option<BTreeMap<String, String>>,
         finalizers: Option<Vec<String>>,
         owner_references: Option<Vec<OwnerReference>>,
     }

@@ -21,6 +21,7 @@ use crate::api::{
     config_var::Sensitive,
     host::{CloudProvider, HostnameType, IpFamily, Taint},
     kubelet_settings::KubeletSettings,
+    object::TextMap,
     problem::Problem,
     system::{NodeEnvironment, OperatingSystem, SystemSpec},
     version::KubeVersion,
@@ -63,7 +64,7 @@ pub struct Boot<'a> {
     /// `overwriteCloudConfig`. Only the in-tree provider reads it.
     pub cloud_config: Option<&'a Sensitive>,
     /// The Node's labels. The kubelet registers with those that it may set.
-    pub labels: &'a BTreeMap<String, String>,
+    pub labels: &'a TextMap,
     pub taints: &'a [Taint],
     pub cluster: &'a ClusterAccess,
     pub token: &'a Sensitive,

@@ -52,16 +52,16 @@ pub fn synced(node: &Node, machine: &Machine) -> Node {
     let labels = &mut node.meta.labels;
     labels.insert(label::OWNED_BY.to_owned(), machine.meta.uid.clone());
     if let Some(system) = machine.spec.provider.system {
-        labels.entry(label::OPERATING_SYSTEM.to_owned()).or_insert_with(|| system.name().to_owned());
+        labels.insert_if_absent(label::OPERATING_SYSTEM, system.name());
     }
     if machine.status.instance.as_ref().is_some_and(|instance| instance.spot) {
-        labels.entry(label::SPOT.to_owned()).or_insert_with(|| label::SPOT_VALUE.to_owned());
+        labels.insert_if_absent(label::SPOT, label::SPOT_VALUE);
     }
     node.meta.annotate(annotation::MACHINE, &machine.meta.key);
 
     let outdated = format!("{}:PreferNoSchedule", taint::OUTDATED);
     if machine.status.pool.outdated {
-        taints.entry(outdated).or_default();
+        taints.insert_if_absent(&outdated, "");
     } else {
         taints.remove(&outdated);
     }

@@ -76,9 +76,9 @@ pub fn new_set(snapshot: &Snapshot, deployment: &MachineDeployment, newest: Opti
     meta.annotate(annotation::REVISION, newest.map_or(0, MachineSet::revision) + 1);
     if let Some(newest) = newest {
         Pins::of(&newest.meta).for_successor().store(&mut meta);
-        meta.annotations.extend(
-            newest.meta.annotations.get_key_value(annotation::DESIRED_REPLICAS).map(|(k, v)| (k.clone(), v.clone())),
-        );
+        if let Some(replicas) = newest.meta.annotation(annotation::DESIRED_REPLICAS) {
+            meta.annotate(annotation::DESIRED_REPLICAS, replicas);
+        }
     }
     let spec = PoolSpec { replicas: Some(0), selector, template, policy: Policy::default(), ..deployment.spec.clone() };
     Some(MachineSet { meta, spec, delete_policy: None, status: SetStatus::default() })

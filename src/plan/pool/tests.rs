@@ -239,7 +239,7 @@ fn a_scale_down_that_sees_no_mark_looks_for_one_first() {
     let marked = cluster.staying().remove(0);
     cluster.edit(&marked, |it| it.meta.annotate(annotation::DELETE_MACHINE, "now"));
     assert_eq!([1, 2].map(|replicas| looks_first(&cluster, replicas)), [of_pool(), None]);
-    cluster.edit(&marked, |it| it.meta.labels.clear());
+    cluster.edit(&marked, |it| _ = it.meta.labels.remove("pool"));
     assert_eq!(looks_first(&cluster, 1).as_deref(), Some(""), "a Machine that lost the label is still the pool's");
 }
 

@@ -7,11 +7,7 @@ use kube::core::{Selector, SelectorExt};
 use serde::Serialize;
 
 use crate::{
-    api::{
-        node::Readiness,
-        object::{Key, TextMap},
-        time::Time,
-    },
+    api::{node::Readiness, object::Key, time::Time},
     plan::machine::drain::{Pod, Treatment, treatment},
 };
 
@@ -19,7 +15,7 @@ use crate::{
 pub struct PlacedPod {
     pub pod: Pod,
     pub node: String,
-    pub labels: TextMap,
+    pub labels: BTreeMap<String, String>,
     pub is_ready: bool,
 }
 

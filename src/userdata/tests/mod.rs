@@ -31,7 +31,7 @@ struct Pool {
     keys: Vec<String>,
     ca_key: Option<String>,
     cloud_config: Option<Sensitive>,
-    labels: BTreeMap<String, String>,
+    labels: TextMap,
     taints: Vec<Taint>,
     cluster: ClusterAccess,
     token: Sensitive,
@@ -52,7 +52,7 @@ impl Pool {
             keys: Vec::new(),
             ca_key: None,
             cloud_config: None,
-            labels: BTreeMap::new(),
+            labels: TextMap::new(),
             taints: Vec::new(),
             cluster: ClusterAccess {
                 api_server: "https://api.example:6443".to_owned(),
