@@ -15,7 +15,7 @@ use crate::{
     plan::{
         launch::record::Record,
         snapshot::Snapshot,
-        store::Index,
+        store::{Changed, Index, Store},
         token::Token,
         wake::{Task, Wakes},
         write::{Change, Writable},
@@ -54,9 +54,13 @@ pub struct News {
 }
 
 fn present<K: Modelled>(object: K) -> News {
+    told(object, Store::observe)
+}
+
+fn told<K: Modelled>(object: K, observe: fn(&mut Store<K>, K) -> Option<Changed<K>>) -> News {
     let uid = object.meta().uid.clone();
     let deliver = move |cache: &mut Snapshot, _| {
-        K::store_mut(cache).observe(object.clone()).map(|changed| K::concerned(cache, &changed)).unwrap_or_default()
+        observe(K::store_mut(cache), object.clone()).map(|changed| K::concerned(cache, &changed)).unwrap_or_default()
     };
     News { uid, deliver: Rc::new(deliver) }
 }
@@ -129,7 +133,11 @@ impl Cluster {
 
     pub fn make<K: Modelled>(&mut self, change: Change<K>, now: Time) -> Option<News> {
         match change {
-            Change::Create(object) | Change::Update { after: object, .. } => Some(self.put(*object, now)),
+            Change::Create(object) | Change::Update { after: object, .. } => {
+                let key = object.meta().key.clone();
+                let event = self.put(*object, now);
+                Some(self.get::<K>(&key).map_or(event, |stored| told(K::clone(stored), Store::observe_reply)))
+            }
             Change::Delete(object) | Change::DeleteIfUnchanged(object) => self.delete::<K>(&object.meta().key, now),
         }
     }

@@ -70,6 +70,11 @@ impl Cache {
         self.change(|store| store.observe(object));
     }
 
+    pub(super) fn observe_reply<K: Wakes>(&self, wire: WireOf<K>) {
+        let object = K::decode(wire);
+        self.change(|store| store.observe_reply(object));
+    }
+
     pub(super) fn forget<K: Wakes>(&self, key: &Key, uid: &str) {
         self.change::<K>(|store| store.remove(key, uid, now()));
     }

@@ -88,7 +88,7 @@ impl Cache {
 
     async fn create<K: Wakes>(&self, object: &K) -> Result<(), ApiError> {
         let collection = path(K::KIND, &Key::new(&object.meta().key.namespace, ""));
-        self.observe::<K>(self.http.write(Method::POST, K::KIND, &collection, &object.document()).await?);
+        self.observe_reply::<K>(self.http.write(Method::POST, K::KIND, &collection, &object.document()).await?);
         Ok(())
     }
 
@@ -115,7 +115,7 @@ impl Cache {
             if K::KIND.name == Machine::KIND.name && meta.deleted.is_some() && after.meta().finalizers.is_empty() {
                 self.forget::<K>(&meta.key, &meta.uid);
             } else {
-                self.observe::<K>(reply);
+                self.observe_reply::<K>(reply);
             }
         }
         Ok(())

@@ -79,12 +79,22 @@ impl<T: Indexed> Store<T> {
 
     /// Stores `object` unless a later version is known.
     pub fn observe(&mut self, object: T) -> Option<Changed<T>> {
-        let meta = object.meta();
-        let is_old = self.get(&meta.key).is_some_and(|known| known.meta().version.0 >= meta.version.0);
-        if is_old || self.deleted.contains_key(&meta.uid) {
-            return None;
+        if self.is_old(&object) { None } else { self.replace(object) }
+    }
+
+    /// Likewise, for the result of our own write. If somebody has undone that, the watch may have shown no change.
+    pub fn observe_reply(&mut self, object: T) -> Option<Changed<T>> {
+        if !self.is_old(&object) {
+            return self.replace(object);
         }
-        self.replace(object)
+        let after = self.get(&object.meta().key).cloned();
+        (after.as_deref() != Some(&object)).then(|| Changed { before: Some(Arc::new(object)), after })
+    }
+
+    fn is_old(&self, object: &T) -> bool {
+        let meta = object.meta();
+        self.get(&meta.key).is_some_and(|known| known.meta().version.0 >= meta.version.0)
+            || self.deleted.contains_key(&meta.uid)
     }
 
     /// Stores `object` whatever is known. Versions start again when etcd is restored from a backup.
@@ -147,6 +157,16 @@ mod tests {
     fn node(version: u64, instance: &str) -> Node {
         let metadata = json!({"name": "node", "uid": "uid", "resourceVersion": version.to_string()});
         decode(&json!({"metadata": metadata, "spec": {"providerID": instance}}))
+    }
+
+    #[test]
+    fn a_write_that_was_undone_before_its_reply_came_is_a_change() {
+        let mut store = Store::default();
+        store.observe(node(1, "i-theirs"));
+        assert!(store.observe(node(3, "i-theirs")).is_none());
+        let changed = store.observe_reply(node(2, "i-ours")).unwrap();
+        assert_eq!(changed.versions().map(|it| it.provider_id.as_str()).collect::<Vec<_>>(), ["i-ours", "i-theirs"]);
+        assert!(store.observe_reply(node(3, "i-theirs")).is_none(), "the watch was merely quicker");
     }
 
     #[test]
