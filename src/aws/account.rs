@@ -23,6 +23,8 @@ use crate::{
 
 /// Long enough for requests that come in a burst to share a call.
 const GATHER: Duration = Duration::from_millis(200);
+/// Machines get their instances one by one, and each would otherwise cause a look-up.
+const GATHER_POLLS: Duration = Duration::from_millis(700);
 const TERMINATION_BATCH: usize = 250;
 const PARALLEL_ADJUSTMENTS: usize = 3;
 
@@ -70,7 +72,7 @@ impl Account {
                 }
                 Err(time) => {
                     if timeout(until(time), self.to_poll.notified()).await.is_ok() {
-                        sleep(GATHER).await;
+                        sleep(GATHER_POLLS).await;
                     }
                 }
             }
