@@ -23,6 +23,9 @@ struct Options {
     /// Leave the rolling upgrade out
     #[arg(long)]
     no_upgrade: bool,
+    /// Only time how long the nodes take to join with no controller running
+    #[arg(long, conflicts_with_all = ["pools", "idle_seconds", "no_upgrade"])]
+    joins_alone: bool,
 }
 
 #[tokio::main]
@@ -32,6 +35,14 @@ async fn main() -> Result<()> {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
 
+    if options.joins_alone {
+        for &machines in &options.machines {
+            let lab = Lab::start().await?;
+            println!("{machines} nodes join in {:.1?} with no controller.", bench::joins_alone(&lab, machines).await?);
+            lab.finish()?;
+        }
+        return Ok(());
+    }
     let mut runs = vec![];
     for &pools in &options.pools {
         for &machines in &options.machines {

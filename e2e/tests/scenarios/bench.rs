@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use drover_e2e::Lab;
 use drover_e2e::bench::{self, Plan};
+use drover_e2e::cluster::NODES;
 
 #[tokio::test]
 async fn the_benchmark_counts_each_phase() -> Result<()> {
@@ -22,5 +23,14 @@ async fn the_benchmark_counts_each_phase() -> Result<()> {
     }
     assert_eq!(to_zero.writes["delete nodes"], 7, "{run}");
     assert!(run.to_string().contains("times the baseline"), "{run}");
+    lab.finish()
+}
+
+#[tokio::test]
+async fn joins_are_timed_with_no_controller() -> Result<()> {
+    let lab = Lab::start().await?;
+    bench::joins_alone(&lab, 3).await?;
+    assert_eq!(lab.cluster.list(NODES, "").await?.len(), 3);
+    assert!(lab.cluster.drover_writes()?.iter().all(|call| call.resource != "nodes"));
     lab.finish()
 }
