@@ -29,7 +29,7 @@ fn taint_map(taints: &[Taint]) -> TextMap {
 }
 
 fn merge(actual: &mut TextMap, applied: Option<&TextMap>, wanted: &TextMap, enforce: bool) {
-    for (key, value) in applied.into_iter().flatten().filter(|(key, _)| !wanted.contains_key(*key)) {
+    for (key, value) in applied.into_iter().flatten().filter(|(key, _)| !wanted.contains_key(key)) {
         if enforce || actual.get(key) == Some(value) {
             actual.remove(key);
         }

@@ -3,7 +3,7 @@
 //! Names are derived, not random: a create that is repeated after a lost reply, or by a second leader,
 //! meets its own first result instead of adding another.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use sha2::{Digest, Sha256};
 
@@ -18,7 +18,7 @@ use crate::{
         object::{Key, Meta, Object, TextMap},
         policy::Policy,
         status::{MachineStatus, PoolNotes, SetStatus, condition, phase},
-        time::Time,
+        time::{Time, minutes},
     },
     plan::{
         launch::is_kubelet_setting,
@@ -32,6 +32,7 @@ use crate::{
 
 /// No vowels and no digits that look like them, so that no name spells a word.
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+const EMPTY_SET_GOES_WITHIN: Duration = minutes(2);
 
 fn digest(seed: &str, number: u64) -> [u8; 32] {
     Sha256::digest(format!("{seed} {number}")).into()
@@ -60,9 +61,22 @@ pub fn set_keys(deployment: &MachineDeployment) -> impl Iterator<Item = (Key, St
     })
 }
 
-/// An empty set for the deployment's template. `newest` is the set that it follows.
-pub fn new_set(snapshot: &Snapshot, deployment: &MachineDeployment, newest: Option<&MachineSet>) -> Option<MachineSet> {
-    let (key, hash) = set_keys(deployment).find(|(key, _)| snapshot.sets.get(key).is_none())?;
+/// An empty set for the deployment's template, unless its name is about to come free. It follows `newest`.
+pub fn new_set(
+    snapshot: &Snapshot,
+    deployment: &MachineDeployment,
+    newest: Option<&MachineSet>,
+    now: Time,
+) -> Option<MachineSet> {
+    // Taking the next name, while a later look takes this one, would give one template two sets.
+    let is_vanishing = |set: &Arc<MachineSet>| {
+        set.meta.deleted.is_some_and(|deleted| now < deleted + EMPTY_SET_GOES_WITHIN)
+            && snapshot.machines_owned_by(&set.meta.uid).next().is_none()
+    };
+    let (key, hash) = set_keys(deployment).find(|(key, _)| snapshot.sets.get(key).is_none_or(is_vanishing))?;
+    if snapshot.sets.get(&key).is_some() {
+        return None;
+    }
     let template = set_template(deployment, Some(&hash));
     let mut selector = deployment.spec.selector.clone();
     selector.match_labels.get_or_insert_default().insert(label::TEMPLATE_HASH.to_owned(), hash);

@@ -13,7 +13,7 @@ use crate::{
         machine_set::MachineSet,
         names::{annotation, finalizer, label},
         status::Cause,
-        time::spelled,
+        time::{Time, spelled},
     },
     plan::{Context, Note, reason, skew, snapshot::Snapshot, store::Index, write},
 };
@@ -40,7 +40,7 @@ pub fn plan(
     let is_unreadable = spec.is_unreadable || sets.iter().any(|set| set.spec.is_unreadable);
     let may_act =
         obstacle.is_none_or(|it| !it.is_fresh) && deployment.meta.deleted.is_none() && !is_unreadable && !is_orphaning;
-    if may_act && let Some(plan) = prepare(snapshot, deployment, &sets, is_rolling && current.is_none()) {
+    if may_act && let Some(plan) = prepare(snapshot, deployment, &sets, is_rolling && current.is_none(), context.now) {
         return plan;
     }
 
@@ -107,6 +107,7 @@ fn prepare(
     deployment: &Arc<MachineDeployment>,
     sets: &[&Arc<MachineSet>],
     needs_set: bool,
+    now: Time,
 ) -> Option<PoolPlan> {
     let mut adoptions = children::adopt_sets(snapshot, deployment);
     adoptions.extend(children::adopt_machines(snapshot, sets));
@@ -125,7 +126,7 @@ fn prepare(
             .map_or(limits::REPLICAS, |size| size.min(limits::REPLICAS));
         return Some(PoolPlan::only(write::edit(deployment, |deployment| deployment.spec.replicas = Some(size))));
     }
-    let set = needs_set.then(|| children::new_set(snapshot, deployment, newest)).flatten()?;
+    let set = needs_set.then(|| children::new_set(snapshot, deployment, newest, now)).flatten()?;
     let note = Note::Normal(Cause::new(
         "NewRevision",
         format!("revision {} is MachineSet {}", set.revision(), set.meta.name()),

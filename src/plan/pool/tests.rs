@@ -304,9 +304,23 @@ fn a_bad_annotation_copied_to_a_set_does_not_stop_it() {
 }
 
 #[test]
+fn going_back_to_a_set_that_is_just_being_deleted_waits_for_its_name_but_not_for_ever() {
+    let mut cluster = Cluster::settled(json!({"spec": {"replicas": 0}}));
+    let mut first = MachineSet::clone(cluster.snapshot.sets.all().next().unwrap());
+    cluster.upgrade("1.34.3");
+    first.meta.deleted = Some(cluster.context.now);
+    cluster.snapshot.sets.replace(first);
+    cluster.upgrade("1.33.4");
+    assert_eq!(cluster.snapshot.sets.all().count(), 2);
+    cluster.context.now = cluster.context.now + minutes(2);
+    cluster.reconcile();
+    assert_eq!((cluster.snapshot.sets.all().count(), cluster.progress().reason.as_str()), (3, "Complete"));
+}
+
+#[test]
 fn a_webhook_that_alters_sets_gets_one_set_and_a_reason() {
     let mut cluster = Cluster::settled(json!({}));
-    cluster.alter_set = |set| _ = set.spec.template.labels.insert("injected".into(), "yes".into());
+    cluster.alter_set = |set| set.spec.template.labels.insert("injected".into(), "yes".into());
     cluster.upgrade("1.34.3");
     assert_eq!((cluster.snapshot.sets.all().count(), cluster.progress().reason.as_str()), (2, "TemplateAltered"));
 }
