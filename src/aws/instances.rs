@@ -16,15 +16,17 @@ use crate::{
 
 /// A page takes about 15 kB for each instance while it is read.
 const PAGE_SIZE: i32 = 250;
+const NOT_RUNNING: [&str; 5] = ["pending", "stopping", "stopped", "shutting-down", "terminated"];
 
 impl Ec2 {
     async fn describe(&self, filter: Filter) -> Result<Vec<Instance>, AwsFailure> {
-        self.describe_as(filter, |instance| instance).await
+        self.describe_as(vec![filter], |instance| instance).await
     }
 
-    async fn describe_as<T>(&self, filter: Filter, keep: impl Fn(Instance) -> T) -> Result<Vec<T>, AwsFailure> {
+    async fn describe_as<T>(&self, filters: Vec<Filter>, keep: impl Fn(Instance) -> T) -> Result<Vec<T>, AwsFailure> {
         let page = |token| {
-            self.sdk.describe_instances().filters(filter.clone()).max_results(PAGE_SIZE).set_next_token(token).send()
+            let request = self.sdk.describe_instances().set_filters(Some(filters.clone()));
+            request.max_results(PAGE_SIZE).set_next_token(token).send()
         };
         self.pages("DescribeInstances", page, |page| {
             let instances = page.reservations().iter().flat_map(|reservation| reservation.instances());
@@ -49,12 +51,16 @@ impl Ec2 {
         cluster_uid: &str,
         keep: impl Fn(Instance) -> T,
     ) -> Result<Vec<T>, AwsFailure> {
-        let filter = match poll {
-            Poll::Ids(ids) => exactly("instance-id", ids),
-            Poll::Listing { inherited: true } => exactly("tag-key", [tag::CLUSTER_UID, tag::MACHINE_UID]),
-            Poll::Listing { inherited: false } => exactly(&format!("tag:{}", tag::CLUSTER_UID), [cluster_uid]),
+        let tagged = |inherited| match inherited {
+            true => exactly("tag-key", [tag::CLUSTER_UID, tag::MACHINE_UID]),
+            false => exactly(&format!("tag:{}", tag::CLUSTER_UID), [cluster_uid]),
         };
-        self.describe_as(filter, keep).await
+        let filters = match poll {
+            Poll::Ids(ids) => vec![exactly("instance-id", ids)],
+            Poll::Listing { inherited } => vec![tagged(*inherited)],
+            Poll::ShortListing { inherited } => vec![tagged(*inherited), exactly("instance-state-name", NOT_RUNNING)],
+        };
+        self.describe_as(filters, keep).await
     }
 
     /// The outcome for each id. One bad id fails a whole call, so a refused batch is halved until it is alone.

@@ -19,6 +19,7 @@ mod healing;
 mod iam_policy;
 mod install;
 mod joining;
+mod large_fleet;
 mod launch;
 mod life_cycle;
 mod look_ups;

@@ -1,6 +1,8 @@
 //! What EC2 last said about one account's instances, and what to ask it next.
 
 mod requests;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,6 +27,9 @@ use crate::api::{
 /// One more than 30, so that no span of 30 seconds holds two listings.
 pub const LISTING_INTERVAL: Duration = seconds(31);
 const IDLE_LISTING_INTERVAL: Duration = minutes(10);
+/// A listing costs EC2 and drover in proportion to the fleet. So for each so many instances, one listing leaves the running ones out.
+const INSTANCES_PER_SHORT_LISTING: usize = 500;
+const MOST_SHORT_LISTINGS: usize = 9;
 /// How long a new instance may be missing from EC2's reads.
 pub const VISIBILITY_LAG: Duration = minutes(10);
 /// The most values that EC2 takes in filters.
@@ -107,6 +112,10 @@ pub enum Poll {
     Listing {
         inherited: bool,
     },
+    /// Those of a listing that are not running.
+    ShortListing {
+        inherited: bool,
+    },
     Ids(Vec<String>),
 }
 
@@ -125,6 +134,8 @@ pub struct Inventory {
     interests: BTreeMap<Key, Interest>,
     searches: BTreeMap<String, Search>,
     listed_at: Option<Time>,
+    /// Since the last whole listing, if there has been one.
+    short_listings: Option<usize>,
     failures: u32,
     poll_after: Time,
     terminations: BTreeSet<String>,
@@ -227,16 +238,27 @@ impl Inventory {
         let ids_due = soonest.is_some_and(|time| time <= now);
         // A listing fails outright while one zone is down, and look-ups by id may not, so they take turns.
         if listing_due <= now && !(ids_due && self.failures % 2 == 1) {
-            let is_foreign = |entry: &Entry| {
-                entry.instance().is_some_and(|it| !it.state.is_ending() && it.cluster_uid() != Some(&self.cluster_uid))
-            };
-            return Ok(Poll::Listing { inherited: !self.searches.is_empty() || self.entries.values().any(is_foreign) });
+            return Ok(self.next_listing());
         }
         if ids_due {
             // Those that are not yet due ride along, which costs nothing and keeps them in step.
             return Ok(Poll::Ids(times.into_iter().take(IDS_PER_POLL).map(|(_, id)| id.clone()).collect()));
         }
         Err(soonest.map_or(listing_due, |time| time.min(listing_due)))
+    }
+
+    fn next_listing(&self) -> Poll {
+        let is_foreign = |entry: &Entry| {
+            entry.instance().is_some_and(|it| !it.state.is_ending() && it.cluster_uid() != Some(&self.cluster_uid))
+        };
+        let is_searching = !self.searches.is_empty();
+        let inherited = is_searching || self.entries.values().any(is_foreign);
+        let allowed = (self.interests.len().saturating_sub(1) / INSTANCES_PER_SHORT_LISTING).min(MOST_SHORT_LISTINGS);
+        if !is_searching && self.short_listings.is_some_and(|count| count < allowed) {
+            Poll::ShortListing { inherited }
+        } else {
+            Poll::Listing { inherited }
+        }
     }
 
     /// The known copy of the instance, if nothing has changed. A listing then needs no room for a second fleet.
@@ -267,9 +289,18 @@ impl Inventory {
         }
         match poll {
             Poll::Listing { inherited } => self.finish_listing(&seen, &searched, *inherited, at, &mut woken),
+            Poll::ShortListing { .. } => self.finish_short_listing(&seen, at),
             Poll::Ids(ids) => ids.iter().filter(|id| !seen.contains(*id)).for_each(|id| self.miss(id, at, &mut woken)),
         }
         woken
+    }
+
+    /// An instance that it lacks, and that was not known to be running, may have started or vanished.
+    fn finish_short_listing(&mut self, seen: &BTreeSet<String>, at: Time) {
+        (self.listed_at, self.short_listings) = (Some(at), self.short_listings.map(|count| count + 1));
+        for (_, entry) in self.entries.iter_mut().filter(|(id, _)| !seen.contains(*id)) {
+            entry.needs_poll |= !matches!(entry.state(), Some(State::Running | State::Terminated));
+        }
     }
 
     fn finish_listing(
@@ -280,7 +311,7 @@ impl Inventory {
         at: Time,
         woken: &mut BTreeSet<Key>,
     ) {
-        self.listed_at = Some(at);
+        (self.listed_at, self.short_listings) = (Some(at), Some(0));
         self.entries.retain(|id, entry| seen.contains(id) || !entry.watchers.is_empty() || entry.moved_at >= at);
         for (_, entry) in self.entries.iter_mut().filter(|(id, _)| !seen.contains(*id)) {
             entry.needs_poll |= entry.state() != Some(State::Terminated);
