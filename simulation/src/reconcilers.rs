@@ -36,7 +36,7 @@ impl Io {
             Some(Task::Machine(key)) => self.machine(&key).await,
             Some(Task::Launcher(owner)) => self.launcher(&owner).await,
             Some(Task::Token(key)) => self.token(&key).await,
-            Some(Task::Request(_) | Task::Capacity(_)) => Ok(Recheck::default()),
+            Some(Task::Request(_) | Task::ServingRequest(_) | Task::Capacity(_)) => Ok(Recheck::default()),
         }
     }
 

@@ -2,9 +2,11 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use crate::plan::wake::Task;
+use crate::plan::{lane::Lane, wake::Task};
 
 const DEFERRED_TURN_EVERY: usize = 50;
+/// Changes that come together share a write of their pool's status.
+const TASKS_PER_TURN: usize = 8;
 
 #[derive(Default)]
 pub struct Lanes {
@@ -14,17 +16,10 @@ pub struct Lanes {
     /// Tasks that can wait. They run when no other is due, and get a few turns meanwhile.
     deferred: VecDeque<Task>,
     starts: usize,
+    starts_in_turn: usize,
     waiting: HashSet<Task>,
     /// Each with whether it has been woken since it started.
     running: HashMap<Task, bool>,
-}
-
-/// A Machine's name is its set's with a suffix. Any other name only changes the order.
-fn lane_of(task: &Task) -> &str {
-    match task {
-        Task::Machine(key) => key.name.rsplit_once('-').map_or("", |(set, _)| set),
-        _ => "",
-    }
 }
 
 impl Lanes {
@@ -32,16 +27,18 @@ impl Lanes {
         self.running.len()
     }
 
-    pub fn push(&mut self, task: Task, can_wait: bool) {
+    pub fn push(&mut self, task: Task, lane_of: impl FnOnce(&Task) -> Lane) {
         if let Some(was_woken) = self.running.get_mut(&task) {
             *was_woken = true;
         } else if self.waiting.insert(task.clone()) {
-            if can_wait {
-                return self.deferred.push_back(task);
-            }
-            let lane = self.lanes.entry(lane_of(&task).to_owned()).or_default();
+            let name = match lane_of(&task) {
+                Lane::Deferred => return self.deferred.push_back(task),
+                Lane::Owner(uid) => uid,
+                Lane::Common => String::new(),
+            };
+            let lane = self.lanes.entry(name.clone()).or_default();
             if lane.is_empty() {
-                self.turns.push_back(lane_of(&task).to_owned());
+                self.turns.push_back(name);
             }
             lane.push_back(task);
         }
@@ -63,10 +60,13 @@ impl Lanes {
         let name = self.turns.pop_front()?;
         let lane = self.lanes.get_mut(&name)?;
         let task = lane.pop_front()?;
+        self.starts_in_turn = if lane.is_empty() { 0 } else { (self.starts_in_turn + 1) % TASKS_PER_TURN };
         if lane.is_empty() {
             self.lanes.remove(&name);
-        } else {
+        } else if self.starts_in_turn == 0 {
             self.turns.push_back(name);
+        } else {
+            self.turns.push_front(name);
         }
         Some(task)
     }
@@ -89,23 +89,25 @@ mod tests {
     #[test]
     fn a_small_pool_does_not_wait_for_a_large_one() {
         let mut lanes = Lanes::default();
-        for name in ["large-a", "large-b", "large-c", "large-a", "small-a"] {
-            lanes.push(machine(name), false);
+        let large: Vec<_> = (0..20).map(|number| machine(&format!("large-{number}"))).collect();
+        for task in large.iter().chain(&large) {
+            lanes.push(task.clone(), |_| Lane::Owner("large".into()));
         }
+        lanes.push(machine("small"), |_| Lane::Owner("small".into()));
         let order: Vec<_> = std::iter::from_fn(|| lanes.start()).collect();
-        assert_eq!(order, ["large-a", "small-a", "large-b", "large-c"].map(machine));
+        assert_eq!(order, [&large[..8], &[machine("small")], &large[8..]].concat());
     }
 
     #[test]
     fn a_task_that_is_woken_while_it_runs_runs_once_more_afterwards() {
         let (mut lanes, task) = (Lanes::default(), machine("one"));
-        lanes.push(task.clone(), false);
+        lanes.push(task.clone(), |_| Lane::Common);
         lanes.start();
-        lanes.push(task.clone(), false);
-        lanes.push(task.clone(), false);
+        lanes.push(task.clone(), |_| Lane::Common);
+        lanes.push(task.clone(), |_| Lane::Common);
         assert_eq!(lanes.start(), None);
         assert!(lanes.finish(&task));
-        lanes.push(task.clone(), false);
+        lanes.push(task.clone(), |_| Lane::Common);
         assert_eq!(lanes.start().as_ref(), Some(&task));
         assert!(!lanes.finish(&task));
         assert_eq!((lanes.start(), lanes.running()), (None, 0));
@@ -114,7 +116,9 @@ mod tests {
     #[test]
     fn tasks_that_can_wait_go_last_and_do_not_starve() {
         let mut lanes = Lanes::default();
-        (0..63).for_each(|number| lanes.push(machine(&format!("pool-{number}")), number < 3));
+        for number in 0..63 {
+            lanes.push(machine(&format!("pool-{number}")), |_| if number < 3 { Lane::Deferred } else { Lane::Common });
+        }
         let order: Vec<_> = std::iter::from_fn(|| lanes.start()).collect();
         let place = |name| order.iter().position(|task| *task == machine(name));
         assert_eq!(["pool-0", "pool-1", "pool-2"].map(place), [49, 61, 62].map(Some));

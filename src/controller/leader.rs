@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use tokio::{
     sync::oneshot,
     task::JoinSet,
@@ -21,6 +21,7 @@ use crate::{
     plan::{
         Context,
         certificates::CertificateRequest,
+        lane::Lane,
         launch::record::{self, Record},
         token::{self as tokens, Token},
         wake::{Task, Wakes},
@@ -37,16 +38,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     let _end_of_term = term.drop_guard_ref();
     let mut background = JoinSet::new();
 
-    let (pools, pool_queue) = queue::new("pool", 32);
-    let (machines, machine_queue) = queue::new("machine", 20);
-    let (launchers, launcher_queue) = queue::new("launcher", 32);
-    let (joins, join_queue) = queue::new("join", 16);
-    let wake: Arc<dyn Fn(Task) + Send + Sync> = Arc::new(move |task| match task {
-        Task::Deployment(_) | Task::LoneSet(_) => pools.wake(task),
-        Task::Machine(_) => machines.wake(task),
-        Task::Launcher(_) | Task::Capacity(_) => launchers.wake(task),
-        Task::Token(_) | Task::Request(_) => joins.wake(task),
-    });
+    let (wake, queues) = queues();
     let cache = Arc::new(Cache::new(http.clone(), Arc::clone(&wake)));
     let contact = Arc::clone(&health.contact);
     let start = async {
@@ -88,10 +80,10 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     }
 
     let mut loops = JoinSet::new();
-    for queue in [pool_queue, machine_queue, launcher_queue, join_queue] {
+    for queue in queues {
         let (shared, cache) = (Arc::clone(&shared), Arc::clone(&shared.cache));
-        let can_wait = move |task: &Task| cache.read(|snapshot| task.can_wait(snapshot));
-        loops.spawn(queue.work(move |task| reconcile(Arc::clone(&shared), task), can_wait, shutdown.clone()));
+        let lane_of = move |task: &Task| cache.read(|snapshot| Lane::of(task, snapshot));
+        loops.spawn(queue.work(move |task| reconcile(Arc::clone(&shared), task), lane_of, shutdown.clone()));
     }
     tokio::select! {
     () = shutdown.cancelled() => {}
@@ -104,16 +96,45 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     }
 }
 
+/// The queues, and the function that puts a task into its own.
+fn queues() -> (Arc<dyn Fn(Task) + Send + Sync>, Vec<queue::Queue>) {
+    let (pools, pool_queue) = queue::new("pool", 32);
+    let (machines, mut machine_queue) = queue::new("machine", 20);
+    let (launchers, mut launcher_queue) = queue::new("launcher", 32);
+    let (capacities, capacity_queue) = queue::new("capacity", 8);
+    let (joins, mut join_queue) = queue::new("join", 16);
+    let (servers, mut serving_queue) = queue::new("serving", 16);
+    // A launcher's one task makes many requests at once.
+    launcher_queue.set_busy_from(1);
+    machine_queue.set_busy_from(4);
+    join_queue.set_busy_from(4);
+    // The sooner an instance is launched the sooner it boots, and a node runs pods without its serving certificate.
+    join_queue.give_way_to(&launcher_queue);
+    serving_queue.give_way_to(&join_queue);
+    serving_queue.give_way_to(&machine_queue);
+    let wake = move |task| match task {
+        Task::Deployment(_) | Task::LoneSet(_) => pools.wake(task),
+        Task::Machine(_) => machines.wake(task),
+        Task::Launcher(_) => launchers.wake(task),
+        Task::Capacity(_) => capacities.wake(task),
+        Task::Token(_) | Task::Request(_) => joins.wake(task),
+        Task::ServingRequest(_) => servers.wake(task),
+    };
+    (Arc::new(wake), vec![pool_queue, machine_queue, launcher_queue, capacity_queue, join_queue, serving_queue])
+}
+
 async fn reconcile(shared: Arc<Shared>, task: Task) -> queue::Outcome {
-    match &task {
-        Task::Deployment(key) => pool::reconcile(&shared, key, crate::plan::pool::deployment::plan).await,
-        Task::LoneSet(key) => pool::reconcile(&shared, key, crate::plan::pool::lone_set::plan).await,
-        Task::Capacity(key) => Box::pin(capacity::reconcile(&shared, key)).await,
-        Task::Machine(key) => machine::reconcile(&shared, key).await,
-        Task::Launcher(owner) => Box::pin(launcher::reconcile(&shared, owner)).await,
-        Task::Token(key) => token::reconcile(&shared, key).await,
-        Task::Request(key) => certificates::reconcile(&shared, key).await,
-    }
+    // Boxed, or every task would take the room of the largest.
+    let job = match &task {
+        Task::Deployment(key) => pool::reconcile(&shared, key, crate::plan::pool::deployment::plan).boxed(),
+        Task::LoneSet(key) => pool::reconcile(&shared, key, crate::plan::pool::lone_set::plan).boxed(),
+        Task::Capacity(key) => capacity::reconcile(&shared, key).boxed(),
+        Task::Machine(key) => machine::reconcile(&shared, key).boxed(),
+        Task::Launcher(owner) => launcher::reconcile(&shared, owner).boxed(),
+        Task::Token(key) => token::reconcile(&shared, key).boxed(),
+        Task::Request(key) | Task::ServingRequest(key) => certificates::reconcile(&shared, key).boxed(),
+    };
+    job.await
 }
 
 async fn learn_about_cluster(http: &Http, contact: &Contact) -> (String, KubeVersion) {

@@ -77,7 +77,10 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
         };
 
         let was_obstructed = matches!(news, News::Obstacle(..));
-        let brought = match take(shared, account.as_ref().ok(), steps).await {
+        // Most passes have no step, and need not make room for an AWS call.
+        let taken =
+            if steps.is_empty() { Ok(News::None) } else { Box::pin(take(shared, account.as_ref().ok(), steps)).await };
+        let brought = match taken {
             Ok(brought) => brought,
             Err(error) => News::Obstacle(
                 error.lasting_cause().filter(|_| !was_obstructed).ok_or_else(|| error.clone())?,

@@ -10,6 +10,7 @@ mod leader;
 mod machine;
 mod orphans;
 mod pool;
+mod precedence;
 mod queue;
 mod retry;
 pub mod server;

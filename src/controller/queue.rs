@@ -7,10 +7,14 @@ use kube_runtime::scheduler::{ScheduleRequest, scheduler};
 use tokio::{task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use super::{lanes::Lanes, retry::Retry};
+use super::{
+    lanes::Lanes,
+    precedence::{self, Precedence},
+    retry::Retry,
+};
 use crate::{
     cluster::http::ApiError,
-    plan::{Recheck, wake::Task},
+    plan::{Recheck, lane::Lane, wake::Task},
     process::{
         metrics::{METRICS, labels},
         until,
@@ -36,21 +40,36 @@ impl Waker {
 pub struct Queue {
     name: &'static str,
     workers: usize,
+    busy_from: usize,
+    precedence: Precedence,
     waker: Waker,
     requests: mpsc::UnboundedReceiver<ScheduleRequest<Task>>,
 }
 
 pub fn new(name: &'static str, workers: usize) -> (Waker, Queue) {
     let (sender, requests) = mpsc::unbounded();
-    (Waker(sender.clone()), Queue { name, workers, waker: Waker(sender), requests })
+    (
+        Waker(sender.clone()),
+        Queue { name, workers, busy_from: workers, precedence: Precedence::default(), waker: Waker(sender), requests },
+    )
 }
 
 impl Queue {
+    /// The queue counts as busy while this many tasks run, or as many as may.
+    pub fn set_busy_from(&mut self, tasks: usize) {
+        self.busy_from = tasks;
+    }
+
+    /// While `other` is busy, this queue runs one task at a time, and rests after each.
+    pub fn give_way_to(&mut self, other: &Self) {
+        self.precedence.give_way_to(&other.precedence);
+    }
+
     /// Runs tasks until `shutdown`, then waits for those that have started.
     pub async fn work<F>(
         self,
         reconcile: impl Fn(Task) -> F,
-        can_wait: impl Fn(&Task) -> bool,
+        lane_of: impl Fn(&Task) -> Lane,
         shutdown: CancellationToken,
     ) where
         F: Future<Output = Outcome> + Send + 'static,
@@ -60,20 +79,29 @@ impl Queue {
         let mut lanes = Lanes::default();
         let mut retries: HashMap<Task, Retry> = HashMap::new();
         loop {
-            while lanes.running() < self.workers
+            let gives_way = self.precedence.gives_way(Instant::now());
+            let workers = if gives_way { 1 } else { self.workers };
+            while lanes.running() < workers
                 && let Some(task) = lanes.start()
             {
                 // A bug that one pool triggers must not stop the others.
                 let job = AssertUnwindSafe(reconcile(task.clone())).catch_unwind();
                 let began = Instant::now();
-                jobs.spawn(job.map(move |outcome| (task, outcome.ok(), began.elapsed())));
+                jobs.spawn(async move {
+                    let (outcome, took) = (job.await.ok(), began.elapsed());
+                    if gives_way {
+                        tokio::time::sleep(precedence::rest_after(took)).await;
+                    }
+                    (task, outcome, took)
+                });
             }
+            self.precedence.note(lanes.running() >= self.busy_from.min(workers), Instant::now());
             tokio::select! {
                 biased;
                 () = shutdown.cancelled() => break,
                 Some(Ok((task, outcome, took))) = jobs.join_next() => {
                     if lanes.finish(&task) {
-                        lanes.push(task.clone(), can_wait(&task));
+                        lanes.push(task.clone(), &lane_of);
                     }
                     let delay = match note(self.name, &task, outcome, took) {
                         Some(recheck) => {
@@ -87,10 +115,7 @@ impl Queue {
                         self.waker.wake_after(task, delay);
                     }
                 }
-                Some(task) = due.next() => {
-                    let can_wait = can_wait(&task);
-                    lanes.push(task, can_wait);
-                }
+                Some(task) = due.next() => lanes.push(task, &lane_of),
             }
         }
         jobs.join_all().await;
@@ -118,4 +143,37 @@ fn note(queue: &str, task: &Task, outcome: Option<Outcome>, took: Duration) -> O
     METRICS.upstream.errors.inc_by((result == "error").into());
     METRICS.reconcile_seconds.get_or_create(&labels([("controller", queue)])).observe(took.as_secs_f64());
     outcome?.ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use tokio::sync::Semaphore;
+
+    use super::*;
+    use crate::api::object::Key;
+
+    #[tokio::test]
+    async fn a_queue_that_gives_way_goes_on_with_one_task_at_a_time() {
+        let ((_, busy), (waker, mut queue)) = (new("busy", 1), new("patient", 4));
+        queue.give_way_to(&busy);
+        busy.precedence.note(true, Instant::now());
+        (0..6).for_each(|number| waker.wake(Task::Request(Key::new("", number.to_string()))));
+
+        let (one_at_a_time, (report, was_alone)) = (Arc::new(Semaphore::new(1)), mpsc::unbounded());
+        let reconcile = |_| {
+            let (one_at_a_time, report) = (Arc::clone(&one_at_a_time), report.clone());
+            async move {
+                let turn = one_at_a_time.try_acquire();
+                tokio::time::sleep(Duration::from_millis(10)).await;
+                report.unbounded_send(turn.is_ok()).unwrap();
+                Ok(Recheck::default())
+            }
+        };
+        tokio::select! {
+            () = queue.work(reconcile, |_| Lane::Common, CancellationToken::new()) => unreachable!(),
+            was_alone = was_alone.take(6).collect::<Vec<_>>() => assert_eq!(was_alone, [true; 6]),
+        }
+    }
 }

@@ -74,12 +74,22 @@ impl Object for CertificateRequest {
     }
 }
 
+impl CertificateRequest {
+    pub fn is_for_serving(&self) -> bool {
+        self.pending.as_ref().is_some_and(|fields| fields.signer_name == SERVING_SIGNER)
+    }
+
+    /// The token or the Node that is waiting for a verdict.
+    pub fn requester(&self) -> Option<Index> {
+        let user = &self.pending.as_ref()?.username;
+        let token = user.strip_prefix(TOKEN_USER_PREFIX).map(|id| Index::Token(id.to_owned()));
+        token.or_else(|| Some(Index::NodeName(user.strip_prefix(NODE_USER_PREFIX)?.to_owned())))
+    }
+}
+
 impl Indexed for CertificateRequest {
     fn indexes(&self) -> Vec<Index> {
-        let user = self.pending.as_ref().map_or("", |fields| &fields.username);
-        let token = user.strip_prefix(TOKEN_USER_PREFIX).map(|id| Index::Token(id.to_owned()));
-        let node = user.strip_prefix(NODE_USER_PREFIX).map(|name| Index::NodeName(name.to_owned()));
-        token.into_iter().chain(node).collect()
+        Vec::from_iter(self.requester())
     }
 
     fn is_spent(&self) -> bool {
@@ -98,7 +108,7 @@ pub enum Verdict {
 
 /// The Machine whose instance must vouch for a serving request.
 pub fn serving_machine<'a>(snapshot: &'a Snapshot, request: &CertificateRequest) -> Option<&'a Arc<Machine>> {
-    let fields = request.pending.as_ref().filter(|fields| fields.signer_name == SERVING_SIGNER)?;
+    let fields = request.pending.as_ref().filter(|_| request.is_for_serving())?;
     let node = snapshot.node_named(fields.username.strip_prefix(NODE_USER_PREFIX)?)?;
     snapshot.machines_near(node).find(|machine| !machine.is_ignored() && snapshot.node_of(machine) == Some(node))
 }

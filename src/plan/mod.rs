@@ -12,6 +12,7 @@ pub mod install;
 pub mod instance;
 pub mod interruption;
 pub mod inventory;
+pub mod lane;
 pub mod launch;
 pub mod machine;
 pub mod migrate;

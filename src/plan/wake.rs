@@ -3,7 +3,6 @@
 use super::{
     certificates::CertificateRequest,
     launch::record::{Launch, Record},
-    reason,
     snapshot::{Cached, Snapshot},
     store::{Changed, Index},
     token::Token,
@@ -14,7 +13,6 @@ use crate::api::{
     machine_set::MachineSet,
     node::Node,
     object::{Key, Meta, Object},
-    status::condition,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,16 +25,9 @@ pub enum Task {
     /// By the UID of a set or lone Machine.
     Launcher(String),
     Token(Key),
+    /// Any certificate request but one for serving.
     Request(Key),
-}
-
-impl Task {
-    /// Whether other tasks go first. Tidying up after a terminated instance saves no money and frees no pod.
-    pub fn can_wait(&self, snapshot: &Snapshot) -> bool {
-        let Self::Machine(key) = self else { return false };
-        let terminated = snapshot.machines.get(key).and_then(|it| it.status.conditions.get(condition::TERMINATED));
-        terminated.is_some_and(|condition| condition.reason == reason::TERMINATING)
-    }
+    ServingRequest(Key),
 }
 
 pub trait Wakes: Cached {
@@ -52,7 +43,12 @@ fn machine_and_pool(snapshot: &Snapshot, machine: &Machine) -> impl Iterator<Ite
 }
 
 fn requests(snapshot: &Snapshot, index: Index) -> impl Iterator<Item = Task> {
-    snapshot.requests.by(&index).map(|request| Task::Request(request.meta.key.clone()))
+    snapshot.requests.by(&index).map(|request| judging(request))
+}
+
+fn judging(request: &CertificateRequest) -> Task {
+    let key = request.meta.key.clone();
+    if request.is_for_serving() { Task::ServingRequest(key) } else { Task::Request(key) }
 }
 
 fn token_and_requests<'a>(snapshot: &'a Snapshot, id: &str) -> impl Iterator<Item = Task> + use<'a> {
@@ -174,6 +170,6 @@ impl Wakes for Token {
 
 impl Wakes for CertificateRequest {
     fn concerned(_: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
-        changed.after.iter().filter(|it| it.pending.is_some()).map(|it| Task::Request(it.meta.key.clone())).collect()
+        changed.after.iter().filter(|it| it.pending.is_some()).map(|it| judging(it)).collect()
     }
 }

@@ -153,6 +153,11 @@ impl<'a> Bench<'a> {
         let ((), bystander) = tokio::try_join!(create, self.launch_bystander())?;
         meter.reached("launched", self.nth(1, |history| &history.launched).await?, self.plan.least_launch_time());
         meter.finished("available", self.plan.least_launch_time() + BOOT, drover)?;
+        // Two for each node, the bystander's too.
+        let certificates = f64::from(2 * (self.plan.machines + 1));
+        let approved = async || drover.metric("drover_certificate_requests_total", r#"verdict="approved""#).await;
+        self.until("every certificate is approved", async || Ok(approved().await? >= certificates)).await?;
+        meter.reached("approved", Instant::now(), self.plan.least_launch_time() + BOOT);
         self.all_tagged(&mut meter).await?;
         Ok((meter.close(drover).await?, bystander))
     }
