@@ -28,9 +28,12 @@ struct Options {
     joins_alone: bool,
 }
 
-#[tokio::main]
-async fn main() -> Result<()> {
-    let options = Options::parse();
+fn main() -> Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.worker_threads(drover_e2e::half_the_cores()).enable_all().build()?.block_on(run(Options::parse()))
+}
+
+async fn run(options: Options) -> Result<()> {
     // Each node has connections of its own.
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;

@@ -19,3 +19,8 @@ pub mod upstream;
 pub mod wait;
 
 pub use lab::{Lab, LabBuilder};
+
+/// The threads for a part of the lab that needs far less CPU than the API server. Idle ones would spin.
+pub fn half_the_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2))
+}

@@ -74,6 +74,9 @@ impl Cluster {
     fn command(&self, program: &str) -> Result<Command> {
         let mut command = self.sandbox.command(tools::program(program)?);
         command.env("GOGC", "400").env("GOMEMLIMIT", "6GiB");
+        if program != "kube-apiserver" {
+            command.env("GOMAXPROCS", crate::half_the_cores().to_string());
+        }
         Ok(command)
     }
 
