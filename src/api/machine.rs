@@ -80,8 +80,11 @@ pub fn zone_in(provider_id: &str) -> Option<&str> {
 impl Machine {
     /// Kept outside the status, which a restore from backup drops.
     fn aws_provider_id(&self) -> Option<&str> {
-        let candidates = [self.provider_id.as_deref(), self.meta.annotation(annotation::PROVIDER_ID)];
-        candidates.into_iter().flatten().find(|id| instance_id_in(id).is_some())
+        let is_aws = |id: &&str| instance_id_in(id).is_some();
+        self.provider_id
+            .as_deref()
+            .filter(is_aws)
+            .or_else(|| self.meta.annotation(annotation::PROVIDER_ID).filter(is_aws))
     }
 
     pub fn instance_id(&self) -> Option<&str> {

@@ -73,10 +73,8 @@ pub fn new_set(
         set.meta.deleted.is_some_and(|deleted| now < deleted + EMPTY_SET_GOES_WITHIN)
             && snapshot.machines_owned_by(&set.meta.uid).next().is_none()
     };
-    let (key, hash) = set_keys(deployment).find(|(key, _)| snapshot.sets.get(key).is_none_or(is_vanishing))?;
-    if snapshot.sets.get(&key).is_some() {
-        return None;
-    }
+    let mut names = set_keys(deployment).map(|(key, hash)| (snapshot.sets.get(&key), key, hash));
+    let (None, key, hash) = names.find(|(holder, ..)| holder.is_none_or(is_vanishing))? else { return None };
     let template = set_template(deployment, Some(&hash));
     let mut selector = deployment.spec.selector.clone();
     selector.match_labels.get_or_insert_default().insert(label::TEMPLATE_HASH.to_owned(), hash);
