@@ -10,6 +10,9 @@ use crate::{
     plan::{
         failure::AwsFailure,
         instance::Instance,
+        store::Changed,
+        token::Token,
+        wake::{Task, Wakes},
         write::{Change, Write},
     },
 };
@@ -124,4 +127,15 @@ fn only_a_true_lack_of_capacity_is_held_against_other_pools() {
 fn a_refusal_does_not_quote_a_value_from_a_secret() {
     let failure = record("1").launches[0].without_secrets(&waiting_machines(), refusal(Class::Configuration));
     assert_eq!(failure.cause.message, "Value (<hidden>) is invalid");
+}
+
+#[test]
+fn a_new_launch_does_not_wake_the_tokens_of_the_others() {
+    let before = record("1");
+    let mut after = Record::clone(&before);
+    after.launches.push(Launch { client_token: "next".into(), token_id: "nextid".into(), ..after.launches[0].clone() });
+    let changed = Changed { before: Some(before), after: Some(Arc::new(after)) };
+    let mut woken = Record::concerned(&Snapshot::default(), &changed);
+    woken.retain(|task| matches!(task, Task::Token(_)));
+    assert_eq!(woken, [Task::Token(Token::key("nextid"))]);
 }

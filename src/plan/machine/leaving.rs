@@ -202,3 +202,20 @@ impl Pass<'_> {
         self.set(condition::TERMINATED, true, Cause::new("Released", ""));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::tests::decode;
+
+    #[test]
+    fn a_cordon_brings_its_taint_once() {
+        let mut node: Node = decode(&json!({"metadata": {"name": "ip-1"}}));
+        cordon(&mut node);
+        cordon(&mut node);
+        let taints: Vec<_> = node.taints.iter().map(|it| (it.key.as_str(), it.effect.as_str())).collect();
+        assert_eq!((node.unschedulable, taints), (true, vec![("node.kubernetes.io/unschedulable", "NoSchedule")]));
+    }
+}
