@@ -11,8 +11,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Settings, Shared, capacity, certificates, interruptions, launcher, machine, orphans, pool, queue, server::Health,
-    stale_images, token,
+    Settings, Shared, capacity, certificates, interruptions, launcher, machine, orphans, pool, precedence::Activity,
+    queue, server::Health, stale_images, token,
 };
 use crate::{
     api::{deployment::MachineDeployment, machine::Machine, machine_set::MachineSet, node::Node, version::KubeVersion},
@@ -38,7 +38,8 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     let _end_of_term = term.drop_guard_ref();
     let mut background = JoinSet::new();
 
-    let (wake, queues) = queues();
+    let launchers = launcher::Launchers::default();
+    let (wake, queues) = queues(&launchers.activity);
     let cache = Arc::new(Cache::new(http.clone(), Arc::clone(&wake)));
     let contact = Arc::clone(&health.contact);
     let start = async {
@@ -62,7 +63,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
         ),
         context: Context { now: now(), watching_since: now(), server, cluster_uid, join_timeout, drain_timeout },
         references: References::default(),
-        launchers: launcher::Launchers::default(),
+        launchers,
         shapes: capacity::Shapes::default(),
         obstacles: pool::Obstacles::default(),
         shutdown: shutdown.clone(),
@@ -97,30 +98,29 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
 }
 
 /// The queues, and the function that puts a task into its own.
-fn queues() -> (Arc<dyn Fn(Task) + Send + Sync>, Vec<queue::Queue>) {
+fn queues(launching: &Activity) -> (Arc<dyn Fn(Task) + Send + Sync>, Vec<queue::Queue>) {
     let (pools, pool_queue) = queue::new("pool", 32);
-    let (machines, mut machine_queue) = queue::new("machine", 20);
-    let (launchers, mut launcher_queue) = queue::new("launcher", 32);
+    let (machines, machine_queue) = queue::new("machine", 20);
+    let (launchers, launcher_queue) = queue::new("launcher", 32);
     let (capacities, capacity_queue) = queue::new("capacity", 8);
+    let (tokens, token_queue) = queue::new("token", 8);
     let (joins, mut join_queue) = queue::new("join", 16);
     let (servers, mut serving_queue) = queue::new("serving", 16);
-    // A launcher's one task makes many requests at once.
-    launcher_queue.set_busy_from(1);
-    machine_queue.set_busy_from(4);
-    join_queue.set_busy_from(4);
     // The sooner an instance is launched the sooner it boots, and a node runs pods without its serving certificate.
-    join_queue.give_way_to(&launcher_queue);
-    serving_queue.give_way_to(&join_queue);
-    serving_queue.give_way_to(&machine_queue);
+    join_queue.gives_way_to = vec![launching.clone()];
+    serving_queue.gives_way_to = vec![join_queue.activity.clone(), machine_queue.activity.clone()];
     let wake = move |task| match task {
         Task::Deployment(_) | Task::LoneSet(_) => pools.wake(task),
         Task::Machine(_) => machines.wake(task),
         Task::Launcher(_) => launchers.wake(task),
         Task::Capacity(_) => capacities.wake(task),
-        Task::Token(_) | Task::Request(_) => joins.wake(task),
+        Task::Token(_) => tokens.wake(task),
+        Task::Request(_) => joins.wake(task),
         Task::ServingRequest(_) => servers.wake(task),
     };
-    (Arc::new(wake), vec![pool_queue, machine_queue, launcher_queue, capacity_queue, join_queue, serving_queue])
+    let queues =
+        vec![pool_queue, machine_queue, launcher_queue, capacity_queue, token_queue, join_queue, serving_queue];
+    (Arc::new(wake), queues)
 }
 
 async fn reconcile(shared: Arc<Shared>, task: Task) -> queue::Outcome {

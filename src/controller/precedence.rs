@@ -1,49 +1,49 @@
-//! Which queue gives way to which. Giving way costs a queue little while the API server answers quickly, and leaves
-//! most of a slow one to the others.
+//! How less urgent work gives way. That costs it little while the API server answers quickly, and leaves most of a
+//! slow one to the rest.
 
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// Bridges the pauses between a busy queue's tasks.
-const LINGER: Duration = Duration::from_secs(1);
+const LONGEST_LINGER: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_millis(500);
 
-#[derive(Clone, Copy, Default)]
-enum Activity {
-    #[default]
-    None,
-    Busy,
-    CalmSince(Instant),
-}
+/// One kind of work, for which others may give way.
+#[derive(Clone, Default)]
+pub struct Activity(Arc<Mutex<State>>);
 
 #[derive(Default)]
-pub struct Precedence {
-    own: Arc<Mutex<Activity>>,
-    ahead: Vec<Arc<Mutex<Activity>>>,
+struct State {
+    spells: usize,
+    lingers_until: Option<Instant>,
 }
 
-impl Precedence {
-    pub fn give_way_to(&mut self, other: &Self) {
-        self.ahead.push(Arc::clone(&other.own));
+/// Keeps its activity busy until it is dropped.
+pub struct Spell {
+    activity: Activity,
+    began: Instant,
+}
+
+impl Activity {
+    pub fn begin(&self) -> Spell {
+        self.0.lock().spells += 1;
+        Spell { activity: self.clone(), began: Instant::now() }
     }
 
-    pub fn note(&self, is_busy: bool, now: Instant) {
-        let mut own = self.own.lock();
-        match (is_busy, *own) {
-            (true, _) => *own = Activity::Busy,
-            (false, Activity::Busy) => *own = Activity::CalmSince(now),
-            (false, _) => {}
-        }
+    pub fn is_busy(&self, now: Instant) -> bool {
+        let state = self.0.lock();
+        state.spells > 0 || state.lingers_until.is_some_and(|until| now < until)
     }
+}
 
-    pub fn gives_way(&self, now: Instant) -> bool {
-        self.ahead.iter().any(|activity| match *activity.lock() {
-            Activity::None => false,
-            Activity::Busy => true,
-            Activity::CalmSince(since) => now < since + LINGER,
-        })
+impl Drop for Spell {
+    /// It lingers for as long as it lasted, which bridges the pauses of work that mostly waits for the API server.
+    fn drop(&mut self) {
+        let until = Instant::now() + self.began.elapsed().min(LONGEST_LINGER);
+        let mut state = self.activity.0.lock();
+        state.spells -= 1;
+        state.lingers_until = state.lingers_until.max(Some(until));
     }
 }
 
@@ -57,17 +57,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_queue_gives_way_only_while_the_other_is_busy_or_has_just_been() {
-        let (first, mut second, start) = (Precedence::default(), Precedence::default(), Instant::now());
-        second.give_way_to(&first);
-        second.note(true, start);
-        assert_eq!([&first, &second].map(|queue| queue.gives_way(start)), [false, false]);
+    fn an_activity_is_busy_during_any_spell_and_briefly_after_a_long_one() {
+        let (activity, start) = (Activity::default(), Instant::now());
+        assert!(!activity.is_busy(start));
 
-        first.note(true, start);
-        let end = start + 100 * LINGER;
-        assert!(second.gives_way(end));
-        first.note(false, end);
-        first.note(false, end + LINGER / 2);
-        assert_eq!([end + LINGER / 2, end + LINGER].map(|time| second.gives_way(time)), [true, false]);
+        let (mut long, short) = (activity.begin(), activity.begin());
+        drop(short);
+        assert!(activity.is_busy(Instant::now() + 100 * LONGEST_LINGER));
+        long.began -= 2 * LONGEST_LINGER;
+        let before_end = Instant::now();
+        drop(long);
+        assert!(activity.is_busy(before_end + LONGEST_LINGER / 2));
+        assert!(!activity.is_busy(Instant::now() + LONGEST_LINGER));
     }
 }

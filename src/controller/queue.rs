@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     lanes::Lanes,
-    precedence::{self, Precedence},
+    precedence::{self, Activity},
     retry::Retry,
 };
 use crate::{
@@ -20,6 +20,9 @@ use crate::{
         until,
     },
 };
+
+/// With this many tasks running, or as many as may, a queue is busy.
+const BUSY_FROM: usize = 4;
 
 /// When to run the task again if nothing wakes it.
 pub type Outcome = Result<Recheck, ApiError>;
@@ -40,31 +43,20 @@ impl Waker {
 pub struct Queue {
     name: &'static str,
     workers: usize,
-    busy_from: usize,
-    precedence: Precedence,
+    pub activity: Activity,
+    /// While any of these is busy, the queue runs one task at a time, and rests after each.
+    pub gives_way_to: Vec<Activity>,
     waker: Waker,
     requests: mpsc::UnboundedReceiver<ScheduleRequest<Task>>,
 }
 
 pub fn new(name: &'static str, workers: usize) -> (Waker, Queue) {
     let (sender, requests) = mpsc::unbounded();
-    (
-        Waker(sender.clone()),
-        Queue { name, workers, busy_from: workers, precedence: Precedence::default(), waker: Waker(sender), requests },
-    )
+    let waker = Waker(sender.clone());
+    (Waker(sender), Queue { name, workers, activity: Activity::default(), gives_way_to: Vec::new(), waker, requests })
 }
 
 impl Queue {
-    /// The queue counts as busy while this many tasks run, or as many as may.
-    pub fn set_busy_from(&mut self, tasks: usize) {
-        self.busy_from = tasks;
-    }
-
-    /// While `other` is busy, this queue runs one task at a time, and rests after each.
-    pub fn give_way_to(&mut self, other: &Self) {
-        self.precedence.give_way_to(&other.precedence);
-    }
-
     /// Runs tasks until `shutdown`, then waits for those that have started.
     pub async fn work<F>(
         self,
@@ -78,8 +70,9 @@ impl Queue {
         let mut jobs = JoinSet::new();
         let mut lanes = Lanes::default();
         let mut retries: HashMap<Task, Retry> = HashMap::new();
+        let mut spell = None;
         loop {
-            let gives_way = self.precedence.gives_way(Instant::now());
+            let gives_way = self.gives_way_to.iter().any(|activity| activity.is_busy(Instant::now()));
             let workers = if gives_way { 1 } else { self.workers };
             while lanes.running() < workers
                 && let Some(task) = lanes.start()
@@ -95,7 +88,8 @@ impl Queue {
                     (task, outcome, took)
                 });
             }
-            self.precedence.note(lanes.running() >= self.busy_from.min(workers), Instant::now());
+            let is_busy = lanes.running() >= BUSY_FROM.min(workers);
+            spell = is_busy.then(|| spell.unwrap_or_else(|| self.activity.begin()));
             tokio::select! {
                 biased;
                 () = shutdown.cancelled() => break,
@@ -156,9 +150,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_queue_that_gives_way_goes_on_with_one_task_at_a_time() {
-        let ((_, busy), (waker, mut queue)) = (new("busy", 1), new("patient", 4));
-        queue.give_way_to(&busy);
-        busy.precedence.note(true, Instant::now());
+        let (urgent, (waker, mut queue)) = (Activity::default(), new("patient", 4));
+        let _spell = urgent.begin();
+        queue.gives_way_to = vec![urgent];
         (0..6).for_each(|number| waker.wake(Task::Request(Key::new("", number.to_string()))));
 
         let (one_at_a_time, (report, was_alone)) = (Arc::new(Semaphore::new(1)), mpsc::unbounded());

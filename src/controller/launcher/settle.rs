@@ -76,6 +76,7 @@ async fn settle(
         let Some((step, launch)) = next else { return Ok(true) };
         match step {
             Step::Verify => {
+                let _spell = shared.launchers.activity.begin();
                 cache.refresh_machines(launch.machines.into_iter().map(|claim| claim.key).collect()).await?;
                 progress.verified();
             }
@@ -100,7 +101,10 @@ async fn settle(
                 launch.machines.len(),
                 context.now,
             ),
-            Step::Write(writes) => cache.apply_all(writes).await?,
+            Step::Write(writes) => {
+                let _spell = shared.launchers.activity.begin();
+                cache.apply_all(writes).await?;
+            }
             Step::Terminate(strays) => {
                 let ids = strays.iter().map(|instance| &instance.id);
                 tracing::info!(
