@@ -139,6 +139,7 @@ async fn take(shared: &Shared, account: Option<&Arc<Account>>, steps: Vec<Step>)
                 account.request(|inventory| inventory.request_adjustment(&id, change))
             }
             (Step::Refresh(id), Some(account)) => account.request(|inventory| inventory.refresh(&id)),
+            (Step::Doubt(id), Some(account)) => account.inventory.lock().doubt(&id),
         }
     }
     Ok(news)

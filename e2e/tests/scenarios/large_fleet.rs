@@ -1,7 +1,5 @@
 //! What drover does differently above 500 Machines.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::aws::{Call, State};
@@ -25,34 +23,31 @@ async fn a_lost_instance_is_noticed_without_listing_the_running_ones() -> Result
     lab.light_nodes().set(|nodes| nodes.hold = Hold::All);
     let drover = lab.drover().start().await?;
     lab.create(&Pool::new("large", SIZE.try_into()?)).await?;
-    launched(&lab, "large", SIZE).await?;
+    let first = launched(&lab, "large", SIZE).await?.remove(0);
     let all_bound = async || {
         let machines = lab.machines("large").await?;
         ensure!(machines.iter().all(|machine| !machine.instance_id().is_empty()), "not yet");
-        Ok(machines)
+        machines.into_iter().find(|machine| machine.instance_id() == first.id).context("no Machine has the instance")
     };
-    let victim = lab.until("every Machine has its instance", all_bound).await?.remove(0);
+    let victim = lab.until("every Machine has its instance", all_bound).await?;
 
     // A new process begins with a whole listing, so a short one comes next.
     drover.stop().await?;
-    let drover = lab.drover().start().await?;
-    let is_watching = async || {
-        ensure!(drover.metric("drover_reconciles_total", r#"controller="machine""#).await? >= SIZE as f64, "not yet");
-        Ok(())
-    };
-    lab.until("drover has looked at every Machine", is_watching).await?;
     let earlier_calls = lab.aws.calls().len();
-    lab.aws.end_instance(victim.instance_id(), State::Terminated, "Server.InternalError: lost").await?;
+    let _drover = lab.drover().start().await?;
+    let listings = || lab.aws.calls().split_off(earlier_calls).into_iter().filter(|call| has_filter(call, "tag:"));
+    let second_page = async || listings().find(|call| call.params.get("NextToken").is_some()).context("not yet");
+    lab.until("the whole listing is past the first instance", second_page).await?;
+    lab.aws.end_instance(&first.id, State::Terminated, "Server.InternalError: lost").await?;
 
     let is_removed = async || {
         let look = format!("get machine {} --ignore-not-found --output=name", victim.name());
         ensure!(lab.cluster.kubectl(&look).await?.trim().is_empty(), "it is still there");
-        let calls = lab.aws.calls().split_off(earlier_calls);
-        let short = calls.iter().position(|call| has_filter(call, "instance-state-name"));
-        Ok(calls[short.context("there was no short listing")?..].to_vec())
+        Ok(())
     };
-    let since_short = lab.until_within("its Machine is removed", Duration::from_secs(180), is_removed).await?;
-    let listings: Vec<_> = since_short.iter().filter(|call| has_filter(call, "tag:")).collect();
-    assert_eq!(listings.len(), 1, "it took a whole listing: {listings:?}");
+    lab.until("its Machine is removed", is_removed).await?;
+    let first_pages = listings().filter(|call| call.params.get("NextToken").is_none());
+    let was_short: Vec<_> = first_pages.map(|call| has_filter(&call, "instance-state-name")).collect();
+    assert_eq!(was_short, [false, true]);
     lab.finish()
 }

@@ -75,6 +75,8 @@ pub struct Entry {
     moved_at: Time,
     polled_at: Option<Time>,
     needs_poll: bool,
+    /// The next short listing is not enough for it.
+    is_in_doubt: bool,
 }
 
 impl Entry {
@@ -219,6 +221,13 @@ impl Inventory {
         }
     }
 
+    /// Asks for a fresh sighting at the next listing, even a short one.
+    pub fn doubt(&mut self, id: &str) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            entry.is_in_doubt = true;
+        }
+    }
+
     /// The poll that is due, or else when one will be.
     pub fn next_poll(&self, now: Time) -> Result<Poll, Time> {
         if now < self.poll_after {
@@ -299,7 +308,11 @@ impl Inventory {
     fn finish_short_listing(&mut self, seen: &BTreeSet<String>, at: Time) {
         (self.listed_at, self.short_listings) = (Some(at), self.short_listings.map(|count| count + 1));
         for (_, entry) in self.entries.iter_mut().filter(|(id, _)| !seen.contains(*id)) {
-            entry.needs_poll |= !matches!(entry.state(), Some(State::Running | State::Terminated));
+            let is_in_doubt = std::mem::take(&mut entry.is_in_doubt);
+            entry.needs_poll |= match entry.state() {
+                Some(State::Running) => is_in_doubt,
+                state => state != Some(State::Terminated),
+            };
         }
     }
 

@@ -75,3 +75,14 @@ fn a_search_for_an_inherited_instance_takes_whole_listings() {
     fleet.inventory.watch(&machine(1000), interest, fleet.now);
     assert_eq!([(); 2].map(|()| fleet.poll(State::Running).0), [true; 2].map(|inherited| Poll::Listing { inherited }));
 }
+
+#[test]
+fn an_instance_in_doubt_or_with_edited_tags_is_looked_up_once_after_a_short_listing() {
+    let edit = Adjustment { remove_tags: vec!["team".into()], ..Adjustment::default() };
+    let mut fleet = Fleet::running(3000);
+    fleet.poll(State::Running);
+    fleet.inventory.doubt("i-1");
+    fleet.inventory.note_adjustment("i-2", Ok(&edit), fleet.now);
+    let polls = [(); 4].map(|()| fleet.poll(State::Running).0);
+    assert_eq!(polls, [SHORT, Poll::Ids(vec!["i-1".into(), "i-2".into()]), SHORT, SHORT]);
+}

@@ -69,6 +69,7 @@ pub enum Step {
     Terminate(String),
     Adjust(String, Adjustment),
     Refresh(String),
+    Doubt(String),
 }
 
 /// Steps to take in order, up to the first that fails.
