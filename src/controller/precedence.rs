@@ -6,6 +6,8 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+/// A queue that has had work for this long stops giving way until it is empty, or a long rollout would starve it.
+pub const PATIENCE: Duration = Duration::from_secs(60);
 const LONGEST_LINGER: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_millis(500);
 

@@ -46,6 +46,7 @@ pub struct Queue {
     pub activity: Activity,
     /// While any of these is busy, the queue runs one task at a time, and rests after each.
     pub gives_way_to: Vec<Activity>,
+    patience: Duration,
     waker: Waker,
     requests: mpsc::UnboundedReceiver<ScheduleRequest<Task>>,
 }
@@ -53,7 +54,8 @@ pub struct Queue {
 pub fn new(name: &'static str, workers: usize) -> (Waker, Queue) {
     let (sender, requests) = mpsc::unbounded();
     let waker = Waker(sender.clone());
-    (Waker(sender), Queue { name, workers, activity: Activity::default(), gives_way_to: Vec::new(), waker, requests })
+    let (activity, patience) = (Activity::default(), precedence::PATIENCE);
+    (Waker(sender), Queue { name, workers, activity, gives_way_to: Vec::new(), patience, waker, requests })
 }
 
 impl Queue {
@@ -71,8 +73,10 @@ impl Queue {
         let mut lanes = Lanes::default();
         let mut retries: HashMap<Task, Retry> = HashMap::new();
         let mut spell = None;
+        let mut has_work_since: Option<Instant> = None;
         loop {
-            let gives_way = self.gives_way_to.iter().any(|activity| activity.is_busy(Instant::now()));
+            let gives_way = has_work_since.is_none_or(|since| since.elapsed() < self.patience)
+                && self.gives_way_to.iter().any(|activity| activity.is_busy(Instant::now()));
             let workers = if gives_way { 1 } else { self.workers };
             while lanes.running() < workers
                 && let Some(task) = lanes.start()
@@ -88,6 +92,7 @@ impl Queue {
                     (task, outcome, took)
                 });
             }
+            has_work_since = (lanes.running() > 0).then(|| has_work_since.unwrap_or_else(Instant::now));
             let is_busy = lanes.running() >= BUSY_FROM.min(workers);
             spell = is_busy.then(|| spell.unwrap_or_else(|| self.activity.begin()));
             tokio::select! {
@@ -148,11 +153,12 @@ mod tests {
     use super::*;
     use crate::api::object::Key;
 
-    #[tokio::test]
-    async fn a_queue_that_gives_way_goes_on_with_one_task_at_a_time() {
+    /// For each of six tasks of a queue that has to give way, whether no other was running when it began.
+    async fn began_alone(patience: Duration) -> Vec<bool> {
         let (urgent, (waker, mut queue)) = (Activity::default(), new("patient", 4));
         let _spell = urgent.begin();
         queue.gives_way_to = vec![urgent];
+        queue.patience = patience;
         (0..6).for_each(|number| waker.wake(Task::Request(Key::new("", number.to_string()))));
 
         let (one_at_a_time, (report, was_alone)) = (Arc::new(Semaphore::new(1)), mpsc::unbounded());
@@ -167,7 +173,17 @@ mod tests {
         };
         tokio::select! {
             () = queue.work(reconcile, |_| Lane::Common, CancellationToken::new()) => unreachable!(),
-            was_alone = was_alone.take(6).collect::<Vec<_>>() => assert_eq!(was_alone, [true; 6]),
+            was_alone = was_alone.take(6).collect() => was_alone,
         }
+    }
+
+    #[tokio::test]
+    async fn a_queue_that_gives_way_goes_on_with_one_task_at_a_time() {
+        assert_eq!(began_alone(Duration::MAX).await, [true; 6]);
+    }
+
+    #[tokio::test]
+    async fn a_queue_that_has_given_way_for_long_enough_uses_all_its_workers() {
+        assert!(began_alone(Duration::from_millis(5)).await.contains(&false));
     }
 }
