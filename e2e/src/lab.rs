@@ -160,8 +160,14 @@ impl Lab {
 
     /// Checks what must hold in every test, and takes the lab down.
     pub fn finish(self) -> Result<()> {
+        self.finish_refused(&[])
+    }
+
+    /// The same, for a test that took away drover's permissions for these resources.
+    pub fn finish_refused(self, resources: &[&str]) -> Result<()> {
         self.sandbox.nothing_crashed()?;
-        let forbidden: Vec<_> = self.cluster.drover_calls()?.into_iter().filter(|call| call.forbidden).collect();
+        let mut forbidden = self.cluster.drover_calls()?;
+        forbidden.retain(|call| call.forbidden && !resources.contains(&call.resource.as_str()));
         ensure!(forbidden.is_empty(), "the shipped RBAC refused drover: {forbidden:#?}");
         for number in 1..=self.drovers.load(Ordering::Relaxed) {
             let log = std::fs::read_to_string(self.logs().join(format!("drover-{number}.log")))?;

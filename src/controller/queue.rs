@@ -129,6 +129,11 @@ fn note(queue: &str, task: &Task, outcome: Option<Outcome>, took: Duration) -> O
             tracing::debug!(?task, %error, "deciding again");
             "conflict"
         }
+        // The election says why, once for each renewal instead of once for each Machine.
+        Some(Err(error @ ApiError::NotLeader)) => {
+            tracing::debug!(?task, %error, "waiting for the Lease");
+            "error"
+        }
         Some(Err(error)) => {
             tracing::warn!(?task, %error, "reconcile failed");
             "error"

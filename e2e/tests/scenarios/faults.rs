@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::aws::{Fault, Rule};
 use drover_e2e::bounds::Bounds;
-use drover_e2e::cluster::{LEASES, Object, SECRETS};
+use drover_e2e::cluster::{LEASES, MACHINES, Object, SECRETS};
 use drover_e2e::drover::Drover;
 use drover_e2e::pool::Pool;
 use serde_json::Value;
@@ -87,6 +87,41 @@ async fn a_leader_that_freezes_in_mid_launch_is_succeeded_and_steps_down() -> Re
     lab.settled("web").await?;
     assert_eq!((lab.aws.instances().len(), holder().await?), (3, second));
     lab.finish()
+}
+
+#[tokio::test]
+async fn a_leader_that_cannot_renew_its_lease_changes_nothing_until_it_can() -> Result<()> {
+    let lab = Lab::start().await?;
+    let shell = lab.shell()?;
+    let drover = lab.drover().start().await?;
+    lab.create(&Pool::new("web", 1)).await?;
+    lab.settled("web").await?;
+
+    let withdraw = r#"kubectl get role drover -o yaml | sed -E '/^  (resourceVersion|uid):/d' > role.yaml
+        sed '/^  - update$/d' role.yaml | kubectl replace -f -"#;
+    shell.expect(withdraw, 0, &[]).await?;
+    lab.until("the Lease has expired", async || {
+        let renewed: jiff::Timestamp =
+            lab.cluster.get(LEASES, "machine-controller").await?.text("/spec/renewTime").parse()?;
+        ensure!(jiff::Timestamp::now().duration_since(renewed).as_secs() >= 15);
+        Ok(())
+    })
+    .await?;
+    let failures = async || drover.metric("drover_reconciles_total", r#"result="error""#).await.unwrap_or(0.0);
+    let before = failures().await;
+    lab.scale("web", 2).await?;
+    lab.until("it has tried more than once", async || {
+        (failures().await >= before + 2.0).then_some(()).context("not yet")
+    })
+    .await?;
+    assert_eq!((lab.aws.instances().len(), lab.cluster.list(MACHINES, "").await?.len()), (1, 1));
+    let log = drover.log();
+    assert!(log.contains("cannot renew the Lease") && !log.contains("reconcile failed"), "{log}");
+
+    shell.expect("kubectl replace -f role.yaml", 0, &[]).await?;
+    lab.settled("web").await?;
+    assert_eq!(lab.aws.instances().len(), 2);
+    lab.finish_refused(&["leases"])
 }
 
 #[tokio::test]
