@@ -13,7 +13,7 @@ use crate::{
         object::{Key, Object},
     },
     aws::Ec2,
-    cluster::references::References,
+    cluster::references::{Reader, References},
     plan::machine::waiting_for,
     process::fence::Fence,
     userdata::diagnosis::redact,
@@ -43,7 +43,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             bail!("Machine {key} has no instance{}", why.unwrap_or_default());
         };
         let account = &machine.spec.provider.account;
-        let referenced = References::default().read(&http, account.references().cloned().collect()).await?;
+        let referenced = References::new(Reader::User).read(&http, account.references().cloned().collect()).await?;
         let identity = account.resolve(&referenced).map_err(|problem| anyhow!("{problem}"))?;
         let whose = if identity.keys.is_some() { "the keys in the Machine's spec" } else { "your own AWS credentials" };
         let console = Ec2::connect(&identity, Fence::unlimited()).await.console(id).await;

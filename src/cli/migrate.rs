@@ -21,7 +21,10 @@ use crate::{
         time::spelled,
     },
     aws::Ec2,
-    cluster::{admin::Admin, references::References},
+    cluster::{
+        admin::Admin,
+        references::{Reader, References},
+    },
     plan::{
         counted,
         failure::Class,
@@ -202,7 +205,7 @@ impl Hands {
     }
 
     async fn ask_ec2(&mut self, survey: &mut Survey) -> anyhow::Result<()> {
-        let references = References::default();
+        let references = References::new(Reader::User);
         let mut answers: HashMap<Identity, Result<Identity, String>> = HashMap::new();
         let machines: Vec<_> = survey.snapshot.machines.all().filter(|it| !it.is_ignored()).cloned().collect();
         for machine in machines {

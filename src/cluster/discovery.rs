@@ -30,15 +30,42 @@ pub async fn cluster_uid(http: &Http) -> Result<String, ApiError> {
     Ok(namespace.metadata.uid.unwrap_or_default())
 }
 
-pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess, Cause> {
+/// Why an object does not tell what it should.
+#[derive(thiserror::Error, Debug)]
+enum Lack {
+    #[error(transparent)]
+    Unread(#[from] ApiError),
+    #[error("{0}")]
+    Faulty(&'static str),
+}
+
+const ABSENT: Lack = Lack::Faulty("it does not exist");
+
+pub struct Undiscovered {
+    pub cause: Cause,
+    /// If so, the object itself may be sound.
+    pub read_error: Option<ApiError>,
+}
+
+impl Lack {
+    fn explained(self, reason: &'static str, need: &str, cure: &str) -> Undiscovered {
+        let cause = Cause::new(reason, format!("{need}, but {self}; {cure}"));
+        match self {
+            Self::Unread(error) => Undiscovered { cause, read_error: Some(error) },
+            Self::Faulty(_) => Undiscovered { cause, read_error: None },
+        }
+    }
+}
+
+pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess, Undiscovered> {
     let (api_server, ca_pem) = match (overrides.api_server.clone(), overrides.ca_pem.clone()) {
         (Some(api_server), Some(ca_pem)) => (api_server, ca_pem),
         (api_server, ca_pem) => {
-            let published = cluster_info(http).await.map_err(|why| {
-                let cure = "mend it, or start drover with --node-api-server and --node-ca-file";
-                Cause::new(
+            let published = cluster_info(http).await.map_err(|lack| {
+                lack.explained(
                     "ClusterInfoMissing",
-                    format!("nodes find the API server by ConfigMap kube-public/cluster-info, but {why}; {cure}"),
+                    "nodes find the API server by ConfigMap kube-public/cluster-info",
+                    "mend it, or start drover with --node-api-server and --node-ca-file",
                 )
             })?;
             (api_server.unwrap_or(published.0), ca_pem.unwrap_or(published.1))
@@ -46,33 +73,33 @@ pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess,
     };
     let dns = match overrides.dns.is_empty() {
         false => overrides.dns.clone(),
-        true => dns_addresses(http).await.map_err(|why| {
-            let cure = "install the cluster's DNS, or start drover with --node-cluster-dns";
-            Cause::new(
+        true => dns_addresses(http).await.map_err(|lack| {
+            lack.explained(
                 "ClusterDNSMissing",
-                format!("nodes find the cluster's DNS by Service kube-system/kube-dns, but {why}; {cure}"),
+                "nodes find the cluster's DNS by Service kube-system/kube-dns",
+                "install the cluster's DNS, or start drover with --node-cluster-dns",
             )
         })?,
     };
     Ok(ClusterAccess { api_server, ca_pem, dns })
 }
 
-async fn cluster_info(http: &Http) -> Result<(String, String), String> {
+async fn cluster_info(http: &Http) -> Result<(String, String), Lack> {
     let found = http.find::<ConfigMap>(CONFIG_MAP, &Key::new("kube-public", "cluster-info")).await;
-    let config_map = found.map_err(|error| error.to_string())?.ok_or("it does not exist")?;
+    let config_map = found?.ok_or(ABSENT)?;
     let read = || {
         let cluster =
             Kubeconfig::from_yaml(config_map.data?.get("kubeconfig")?).ok()?.clusters.into_iter().next()?.cluster?;
         let ca_pem = String::from_utf8(STANDARD.decode(cluster.certificate_authority_data?.trim()).ok()?).ok()?;
         Some((cluster.server?, ca_pem))
     };
-    read().ok_or_else(|| "its kubeconfig has no cluster with a server and certificate-authority-data".to_owned())
+    read().ok_or(Lack::Faulty("its kubeconfig has no cluster with a server and certificate-authority-data"))
 }
 
-async fn dns_addresses(http: &Http) -> Result<Vec<IpAddr>, String> {
+async fn dns_addresses(http: &Http) -> Result<Vec<IpAddr>, Lack> {
     let found = http.find::<Service>(SERVICE, &Key::new(SYSTEM_NAMESPACE, "kube-dns")).await;
-    let spec = found.map_err(|error| error.to_string())?.ok_or("it does not exist")?.spec.unwrap_or_default();
+    let spec = found?.ok_or(ABSENT)?.spec.unwrap_or_default();
     let addresses: Vec<_> =
         spec.cluster_ips.unwrap_or_default().iter().filter_map(|address| address.parse().ok()).collect();
-    if addresses.is_empty() { Err("it has no cluster IP".to_owned()) } else { Ok(addresses) }
+    if addresses.is_empty() { Err(Lack::Faulty("it has no cluster IP")) } else { Ok(addresses) }
 }

@@ -24,17 +24,40 @@ const FRESH_FOR: Duration = Duration::from_secs(5);
 type Content = Result<BTreeMap<String, Sensitive>, String>;
 type Reading = (Instant, Arc<OnceCell<Content>>);
 
-#[derive(Default)]
-pub struct References(Mutex<HashMap<(SourceKind, Key), Reading>>);
+/// Whose permissions apply.
+#[derive(Clone, Copy)]
+pub enum Reader {
+    Controller,
+    User,
+}
+
+impl Reader {
+    /// What is said of an object that this reader is forbidden.
+    pub fn refusal(self) -> &'static str {
+        match self {
+            Self::Controller => "drover may not read it; grant its ServiceAccount `get`",
+            Self::User => "you may not read it; ask for `get` on it",
+        }
+    }
+}
+
+pub struct References {
+    reader: Reader,
+    readings: Mutex<HashMap<(SourceKind, Key), Reading>>,
+}
 
 impl References {
+    pub fn new(reader: Reader) -> Self {
+        Self { reader, readings: Mutex::default() }
+    }
+
     /// Fails only if the API server does not say. What is missing or forbidden is an entry's own error.
     pub async fn read(&self, http: &Http, references: Vec<Reference>) -> Result<Referenced, ApiError> {
         let mut referenced = Referenced::new();
         for reference in references {
             let key = Key::new(&reference.namespace, &reference.name);
             let cell = {
-                let mut readings = self.0.lock();
+                let mut readings = self.readings.lock();
                 readings.retain(|_, (began, _)| began.elapsed() < FRESH_FOR);
                 Arc::clone(
                     &readings
@@ -43,7 +66,7 @@ impl References {
                         .1,
                 )
             };
-            let content = cell.get_or_try_init(|| fetch(http, reference.kind, &key)).await?;
+            let content = cell.get_or_try_init(|| fetch(http, self.reader, reference.kind, &key)).await?;
             let entry = content.as_ref().map_err(Clone::clone).and_then(|entries| {
                 entries
                     .get(&reference.key)
@@ -74,13 +97,11 @@ pub async fn entries(
     Ok(texts.map(|texts| texts.into_iter().map(|(name, text)| (name, Sensitive::new(text))).collect()))
 }
 
-async fn fetch(http: &Http, kind: SourceKind, key: &Key) -> Result<Content, ApiError> {
+async fn fetch(http: &Http, reader: Reader, kind: SourceKind, key: &Key) -> Result<Content, ApiError> {
     match entries(http, kind, key).await {
         Ok(Some(entries)) => Ok(Ok(entries)),
         Ok(None) => Ok(Err("it does not exist; create it".to_owned())),
-        Err(error) if error.code() == Some(403) => {
-            Ok(Err("drover may not read it; grant its ServiceAccount `get`".to_owned()))
-        }
+        Err(error) if error.code() == Some(403) => Ok(Err(reader.refusal().to_owned())),
         Err(error) => Err(error),
     }
 }

@@ -17,7 +17,14 @@ use super::{
 use crate::{
     api::{deployment::MachineDeployment, machine::Machine, machine_set::MachineSet, node::Node, version::KubeVersion},
     aws::account::Accounts,
-    cluster::{cache::Cache, contact::Contact, discovery, events::Events, http::Http, references::References},
+    cluster::{
+        cache::Cache,
+        contact::Contact,
+        discovery,
+        events::Events,
+        http::Http,
+        references::{Reader, References},
+    },
     plan::{
         Context,
         certificates::CertificateRequest,
@@ -62,7 +69,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
             Arc::new(move |key| wake_machine(Task::Machine(key))),
         ),
         context: Context { now: now(), watching_since: now(), server, cluster_uid, join_timeout, drain_timeout },
-        references: References::default(),
+        references: References::new(Reader::Controller),
         launchers,
         shapes: capacity::Shapes::default(),
         obstacles: pool::Obstacles::default(),

@@ -201,3 +201,57 @@ async fn each_fault_of_the_cluster_is_found(lab: &Lab, shell: &Shell<'_>) -> Res
     // The CRDs are served a moment after the API server is ready.
     lab.until("doctor finds them all", async || include(&faults(shell, "-n default").await?, &expected)).await
 }
+
+#[tokio::test]
+async fn doctor_judges_ready_pods_by_the_lease_unless_leader_election_is_off() -> Result<()> {
+    let lab = Lab::start().await?;
+    let shell = lab.shell()?;
+    let says_of_ready_pods = async |status, phrases: &[&str]| {
+        // No kubelet runs them.
+        let script = r#"for pod in $(kubectl get pods -l app.kubernetes.io/name=drover -o name); do
+                kubectl patch "$pod" --subresource=status -p '{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}'
+            done
+            drover doctor"#;
+        lab.until("doctor sees ready pods", async || shell.expect(script, status, phrases).await.map(drop)).await
+    };
+
+    shell.expect("drover install --image registry.invalid/drover:1 --no-wait", 0, &[]).await?;
+    says_of_ready_pods(1, &["nobody renews Lease", "logs deployment/drover"]).await?;
+
+    shell.expect("kubectl delete deployment drover --cascade=foreground", 0, &[]).await?;
+    let install = "drover install --image registry.invalid/drover:1 --no-wait -- --enable-leader-election=false";
+    shell.expect(install, 0, &[]).await?;
+    include(&faults(&shell, "").await?, &[("cluster error controller", "no controller is running: 0 of")])?;
+    says_of_ready_pods(0, &["running, without leader election"]).await?;
+    lab.finish()
+}
+
+#[tokio::test]
+async fn doctor_skips_what_its_user_may_not_check() -> Result<()> {
+    let lab = Lab::start().await?;
+    let shell = lab.shell()?;
+    let viewer = r#"kubectl create serviceaccount viewer
+        kubectl create clusterrole viewer --verb=get,list --resource=nodes,machinedeployments,machinesets,machines
+        kubectl create clusterrolebinding viewer --clusterrole=viewer --serviceaccount=kube-system:viewer
+        kubectl config view --raw --minify --flatten > viewer
+        kubectl --kubeconfig viewer config set-credentials viewer --token="$(kubectl create token viewer)"
+        kubectl --kubeconfig viewer config set-context --current --user viewer"#;
+    shell.expect(viewer, 0, &[]).await?;
+    shell.expect("kubectl create secret generic place --from-literal=region=eu-west-1", 0, &[]).await?;
+    lab.create(&Pool::new("web", 1).aws(json!({"region": {"secretKeyRef": {"name": "place", "key": "region"}}})))
+        .await?;
+
+    let found = lab.until("the role is in force", async || faults(&shell, "--kubeconfig viewer").await).await?;
+    let expected = [
+        ("cluster skipped crds", "forbidden"),
+        ("cluster skipped rbac", "forbidden"),
+        ("cluster skipped controller", "forbidden"),
+        ("cluster skipped bootstrap-tokens", "forbidden"),
+        ("cluster skipped approval", "forbidden"),
+        ("cluster skipped discovery", "forbidden"),
+        ("web skipped spec", "you may not read it"),
+    ];
+    include(&found, &expected)?;
+    assert_eq!(found.len(), expected.len(), "{found:#?}");
+    lab.finish()
+}

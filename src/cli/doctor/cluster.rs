@@ -17,7 +17,7 @@ use crate::{
     },
     cluster::{
         admin::Admin,
-        discovery::{self, Overrides},
+        discovery::{self, Overrides, Undiscovered},
         http::{ApiError, Http},
         reviews,
         survey::served,
@@ -267,6 +267,7 @@ async fn node_access(http: &Http, installation: &Installation) -> Findings {
     };
     Ok(vec![match discovery::access(http, &overrides).await {
         Ok(access) => Finding::ok("discovery", format!("nodes join at {}", access.api_server)),
-        Err(cause) => Finding::of_cause(Level::Error, "discovery", &cause, "mend it"),
+        Err(Undiscovered { read_error: Some(error), .. }) => return Err(error.into()),
+        Err(Undiscovered { cause, .. }) => Finding::of_cause(Level::Error, "discovery", &cause, "mend it"),
     }])
 }

@@ -13,7 +13,7 @@ use crate::{
         output::aws_trouble,
         subject::{PLACEHOLDER_TOKEN, placeholder_cluster},
     },
-    cluster::references::References,
+    cluster::references::{Reader, References},
     plan::{
         failure::{AwsFailure, Class},
         findings::{
@@ -57,12 +57,16 @@ struct Examination<'a> {
 /// The findings, and the pool's cluster id if it has one.
 pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Finding>, Option<String>)> {
     let spec = &pool.spec.template.spec;
-    let referenced = References::default().read(&scene.http, spec.references.iter().cloned().collect()).await?;
+    let referenced = References::new(Reader::User).read(&scene.http, spec.references.iter().cloned().collect()).await?;
     let resolved = pool.spec.problems.clone().or_value(()).and_then(|()| spec.resolve(&referenced));
     let (provider, mut identity) = match resolved.and_then(|it| Ok((it.account.resolve(&referenced)?, it))) {
         Ok((identity, provider)) => (provider, identity),
         Err(problems) => {
-            let finding = |problem| Finding::of_cause(Level::Error, "spec", &Cause::new("", problem), "correct it");
+            let finding = |problem| {
+                let cause = Cause::new("", problem);
+                let level = if cause.message.contains(Reader::User.refusal()) { Level::Skipped } else { Level::Error };
+                Finding::of_cause(level, "spec", &cause, "correct it")
+            };
             return Ok((problems.0.iter().map(finding).collect(), None));
         }
     };

@@ -142,7 +142,7 @@ async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepa
     let referenced = shared.references.read(http, sample.spec.references.iter().cloned().collect()).await?;
     let provider = sample.spec.resolve(&referenced).map_err(|problems| Cause::new(reason::INVALID_SPEC, problems))?;
     let account = shared.account(&provider.account, None).await??;
-    let cluster = discovery::access(http, &shared.settings.overrides).await?;
+    let cluster = discovery::access(http, &shared.settings.overrides).await.map_err(|it| it.cause)?;
 
     let (pinned, workers) = shared.cache.read(|snapshot| {
         let workers =
