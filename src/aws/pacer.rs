@@ -16,6 +16,9 @@ pub fn limit_of(action: &str) -> (f64, f64) {
     }
 }
 
+/// EC2 counts a call when it arrives, and one that opens a connection takes longer than those behind it.
+const JITTER: Duration = Duration::from_millis(500);
+
 pub struct Pacer {
     burst: f64,
     full_rate: f64,
@@ -33,6 +36,7 @@ struct Bucket {
 
 impl Pacer {
     pub fn new((burst, rate): (f64, f64)) -> Self {
+        let burst = burst - rate * JITTER.as_secs_f64();
         Self {
             burst,
             full_rate: rate,
@@ -79,7 +83,7 @@ mod tests {
         let pacer = Pacer::new(limit_of("RunInstances"));
         let now = Instant::now();
         let waits: Vec<_> = (0..7).map(|_| pacer.reserve(now).as_millis()).collect();
-        assert_eq!(waits, [0, 0, 0, 0, 0, 500, 1000]);
+        assert_eq!(waits, [0, 0, 0, 0, 500, 1000, 1500]);
 
         let later = now + Duration::from_secs(60);
         assert_eq!(pacer.reserve(later), Duration::ZERO);
@@ -87,11 +91,25 @@ mod tests {
         assert_eq!(pacer.reserve(later), Duration::from_secs(1));
     }
 
+    #[test]
+    fn keeps_within_the_limit_when_the_first_calls_arrive_late() {
+        for action in
+            ["RunInstances", "TerminateInstances", "CreateTags", "DescribeInstances", "ModifyInstanceAttribute"]
+        {
+            let (burst, rate) = limit_of(action);
+            let (pacer, now) = (Pacer::new((burst, rate)), Instant::now());
+            for count in 1..200 {
+                let since_first_arrival = pacer.reserve(now).saturating_sub(Duration::from_millis(499));
+                assert!(f64::from(count) <= burst + rate * since_first_arrival.as_secs_f64(), "{action} {count}");
+            }
+        }
+    }
+
     #[tokio::test]
     async fn only_the_first_in_line_has_its_wait_reckoned() {
         let pacer = Pacer::new((0.0, 0.001));
         let mut line = Box::pin(futures::future::join_all((0..3).map(|_| pacer.wait())));
         assert!(futures::poll!(&mut line).is_pending());
-        assert_eq!(pacer.bucket.lock().tokens, -1.0);
+        assert_eq!(pacer.bucket.lock().tokens.round(), -1.0);
     }
 }
