@@ -110,6 +110,6 @@ mod tests {
         let pacer = Pacer::new((0.0, 0.001));
         let mut line = Box::pin(futures::future::join_all((0..3).map(|_| pacer.wait())));
         assert!(futures::poll!(&mut line).is_pending());
-        assert_eq!(pacer.bucket.lock().tokens.round(), -1.0);
+        assert_eq!(pacer.bucket.lock().tokens, pacer.burst - 1.0);
     }
 }
