@@ -5,6 +5,8 @@ pub mod config_var;
 pub mod crd;
 pub mod deployment;
 pub mod fields;
+#[cfg(test)]
+pub mod golden_tests;
 pub mod host;
 pub mod instance_spec;
 pub mod kubelet_settings;

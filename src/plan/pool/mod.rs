@@ -2,6 +2,8 @@
 
 mod children;
 pub mod deployment;
+#[cfg(test)]
+mod golden_tests;
 mod healing;
 pub mod lone_set;
 mod member;
