@@ -106,3 +106,6 @@ fn market(spot: &Spot) -> InstanceMarketOptionsRequest {
         .set_instance_interruption_behavior(spot.persistent.as_deref().map(Into::into));
     InstanceMarketOptionsRequest::builder().market_type(MarketType::Spot).spot_options(options.build()).build()
 }
+
+#[cfg(test)]
+mod tests;
