@@ -250,3 +250,6 @@ impl Subject {
         name.cloned().or_else(|| self.addresses.iter().find(|address| !is_known(address)).map(IpAddr::to_string))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -200,10 +200,13 @@ async fn a_standby_follows_a_killed_leader_and_a_stopped_one() -> Result<()> {
 
     let third = lab.drover().start().await?;
     lab.until("the standby is ready", async || third.probe("/readyz").await).await?;
-    let stopping = jiff::Timestamp::now();
+    let held = lease().await?;
+    let term = jiff::SignedDuration::from_secs(held.count("/leaseDurationSeconds").try_into()?);
+    let earliest_expiry = time(&held, "/renewTime")? + term;
     second.stop().await?;
     leads(&third).await?;
-    println!("took over {:#} after a clean stop", time(&lease().await?, "/acquireTime")?.duration_since(stopping));
+    let acquired = time(&lease().await?, "/acquireTime")?;
+    assert!(acquired < earliest_expiry, "after a clean stop it took over at {acquired}, as if the Lease had expired");
     assert_eq!(lab.aws.instances().len(), 1);
     lab.finish()
 }

@@ -29,6 +29,14 @@ async fn a_token_admits_only_its_own_instances_and_dies_with_the_join() -> Resul
         CertificateRequest::for_client(&token, &theirs.private_dns_name).await?,
         CertificateRequest::for_serving(&token, &ours.private_dns_name, vec![ours.private_address.clone()]).await?,
     ];
+    for request in &improper {
+        lab.until("the token's improper request is denied", async || {
+            let request = lab.cluster.get(CSRS, &request.name).await?;
+            ensure!(request.is("Denied"), "{request}");
+            Ok(())
+        })
+        .await?;
+    }
     let proper = CertificateRequest::for_client(&token, &ours.private_dns_name).await?;
     let node = lab.cluster.endpoint.client(&timeout(PATIENCE, proper.issued()).await??).await?;
 
