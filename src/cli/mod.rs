@@ -1,6 +1,8 @@
 //! The command line: one file for each command.
 
 mod aws;
+#[cfg(test)]
+mod compatibility;
 mod completions;
 mod console;
 mod crds;
