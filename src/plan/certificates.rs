@@ -2,12 +2,13 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use x509_parser::{
-    certification_request::X509CertificationRequest,
+    asn1_rs::Any,
+    certification_request::{X509CertificationRequest, X509CertificationRequestInfo},
     extensions::{GeneralName, ParsedExtension},
-    pem::parse_x509_pem,
     prelude::FromDer,
 };
 
@@ -193,11 +194,14 @@ impl Subject {
             return Err(format!("the usages must be {}", allowed.join(", ")));
         }
         let unreadable = || "the request is not a validly signed PKCS#10 document".to_owned();
-        let (_, pem) = parse_x509_pem(&fields.request.0).map_err(|_| unreadable())?;
-        let (_, request) = X509CertificationRequest::from_der(&pem.contents).map_err(|_| unreadable())?;
+        let der = only_pem_block(&fields.request.0).ok_or_else(unreadable)?;
+        let (_, request) = X509CertificationRequest::from_der(&der).map_err(|_| unreadable())?;
         request.verify_signature().map_err(|_| unreadable())?;
 
         let name = &request.certification_request_info.subject;
+        if count_subject_attributes(&request.certification_request_info) != Some(name.iter_attributes().count()) {
+            return Err("the request has a malformed subject".to_owned());
+        }
         let common: Vec<_> = name.iter_common_name().map(|part| part.as_str().ok()).collect();
         let organizations: Vec<_> = name.iter_organization().map(|part| part.as_str().ok()).collect();
         let node = match (common.as_slice(), organizations.as_slice()) {
@@ -249,6 +253,38 @@ impl Subject {
         };
         name.cloned().or_else(|| self.addresses.iter().find(|address| !is_known(address)).map(IpAddr::to_string))
     }
+}
+
+/// The content of `text`, if that is exactly one PEM block.
+///
+/// Kubernetes skips a malformed block and signs the next one, so a lenient reader could approve a request other than
+/// the one that gets signed.
+fn only_pem_block(text: &[u8]) -> Option<Vec<u8>> {
+    let text = str::from_utf8(text).ok()?.trim_end();
+    let body = text.strip_prefix("-----BEGIN CERTIFICATE REQUEST-----")?;
+    let body = body.strip_suffix("-----END CERTIFICATE REQUEST-----")?;
+    STANDARD.decode(body.replace(['\r', '\n'], "")).ok()
+}
+
+/// How many attributes the encoded subject holds.
+///
+/// `x509_parser` silently ends a name at the first part that it cannot read, such as an empty set. Kubernetes reads
+/// on and takes the last common name, so the caller must make sure that no attribute was left out.
+fn count_subject_attributes(info: &X509CertificationRequestInfo) -> Option<usize> {
+    let (_, info) = Any::from_der(info.raw).ok()?;
+    let subject = *der_contents(info.data)?.get(1)?;
+    der_contents(subject)?.into_iter().map(|set| Some(der_contents(set)?.len())).sum()
+}
+
+/// The content of each DER element in `bytes`, unless one of them is malformed.
+fn der_contents(mut bytes: &[u8]) -> Option<Vec<&[u8]>> {
+    let mut contents = Vec::new();
+    while !bytes.is_empty() {
+        let (rest, element) = Any::from_der(bytes).ok()?;
+        contents.push(element.data);
+        bytes = rest;
+    }
+    Some(contents)
 }
 
 #[cfg(test)]

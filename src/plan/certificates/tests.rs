@@ -302,6 +302,21 @@ fn the_request_must_be_signed_by_its_own_key() {
     }
 }
 
+/// Kubernetes skips the first block because of its last line, and would sign the second.
+#[test]
+fn a_request_behind_a_malformed_pem_block_is_denied() {
+    let decoy = pem(&subject_of(NODE), &[]).replace("END CERTIFICATE REQUEST", "END OTHER");
+    let request = client_request(&(decoy + &pem(&subject_of("control-plane"), &[])));
+    assert_denied(verdict(&booting(), request), "not a validly signed");
+}
+
+/// Kubernetes skips the empty set, and would sign for the last common name.
+#[test]
+fn a_common_name_behind_an_empty_part_of_the_subject_is_denied() {
+    let subject = [subject_of(NODE), vec![der(SET, &[]), common_name("system:node:control-plane")]].concat();
+    assert_denied(verdict(&booting(), client_request(&pem(&subject, &[]))), "malformed subject");
+}
+
 #[test]
 fn a_client_certificate_gets_no_alternative_name() {
     for name in [dns(NODE), ip("10.0.0.5")] {
