@@ -2,16 +2,19 @@
 
 pub mod account;
 pub mod admin;
+pub mod bootstrap;
 mod client;
 mod convert;
+mod dry_run;
 mod errors;
 mod handover;
 mod hop_limit;
+pub mod iam;
 mod instances;
 mod launch;
 pub mod lookups;
 mod pacer;
 pub mod queue;
-mod rehearsal;
 
 pub use client::Ec2;
+pub use dry_run::Rehearsal;

@@ -13,18 +13,16 @@ use super::{
 };
 use crate::{
     api::{
-        builtin::{DEPLOYMENT, POD},
+        builtin::DEPLOYMENT,
         config_var::{Sensitive, SourceKind},
-        names::{self, SYSTEM_NAMESPACE, label},
+        names::{SYSTEM_NAMESPACE, label},
         object::{Key, Kind, Object},
         time::spelled,
     },
     plan::{
         launch::record,
-        migrate::Controllers,
         snapshot::{Cached, Snapshot},
         store::Store,
-        workload::Workload,
     },
 };
 
@@ -100,17 +98,6 @@ impl Admin {
         references::entries(&self.0, kind, key).await.with_context(|| format!("cannot read {kind:?} {key}"))
     }
 
-    pub async fn controllers(&self) -> anyhow::Result<Controllers> {
-        Ok(Controllers::among(self.list(DEPLOYMENT, SYSTEM_NAMESPACE, "").await?))
-    }
-
-    /// The pods that the Deployment's selector may match.
-    pub async fn pods_of(&self, workload: &Workload) -> anyhow::Result<Vec<Value>> {
-        let labels = workload.0["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
-        let pairs: Vec<_> = labels.filter_map(|(key, value)| Some(format!("{key}={}", value.as_str()?))).collect();
-        self.list(POD, SYSTEM_NAMESPACE, &pairs.join(",")).await
-    }
-
     pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
         // Records before Machines: an instance moves from the one to the other.
         let mut records = Store::default();
@@ -127,17 +114,6 @@ impl Admin {
 
     async fn store<K: Cached>(&self) -> anyhow::Result<Store<K>> {
         or_empty(K::KIND, survey::store(&self.0, "").await)
-    }
-
-    /// Waits until every replica of drover's Deployment is ready.
-    pub async fn await_drover(&self, patience: Duration) -> anyhow::Result<()> {
-        wait_until("drover is not ready", patience, async || {
-            let found = self.find(DEPLOYMENT, &Key::new(SYSTEM_NAMESPACE, names::DEPLOYMENT)).await?;
-            let drover = Workload(found.context("drover's Deployment has been deleted")?);
-            let hint = |why| format!("{why}; see `kubectl -n kube-system logs deployment/drover`");
-            Ok(drover.unreadiness(&self.pods_of(&drover).await?).map(hint))
-        })
-        .await
     }
 }
 

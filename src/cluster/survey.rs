@@ -1,6 +1,6 @@
 //! Reading a cluster as an admin does: once, or for as long as a command watches.
 
-use std::pin::pin;
+use std::{collections::BTreeMap, pin::pin};
 
 use futures::StreamExt;
 use k8s_openapi::{api::policy::v1::PodDisruptionBudget, apimachinery::pkg::version::Info};
@@ -26,10 +26,9 @@ use crate::{
         version::KubeVersion,
     },
     plan::{
-        preview::budgets::PlacedPod,
+        machine::drain::Pod,
         snapshot::{Cached, Snapshot},
         store::Store,
-        workload::items,
     },
     process::{error_chain, now},
 };
@@ -82,7 +81,12 @@ pub fn or_none<T: Default>(listing: Result<T, ApiError>) -> Result<T, ApiError> 
 pub async fn served(http: &Http, api_version: &'static str) -> Result<Vec<String>, ApiError> {
     let root = path(Kind { api_version, name: "", plural: "" }, &Key::default());
     let list = or_none(http.get::<Value>(&root).await)?;
-    Ok(items(&list["resources"]).iter().filter_map(|it| Some(it["name"].as_str()?.to_owned())).collect())
+    Ok(list["resources"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|it| Some(it["name"].as_str()?.to_owned()))
+        .collect())
 }
 
 pub async fn store<K: Cached>(http: &Http, namespace: &str) -> Result<Store<K>, ApiError> {
@@ -103,6 +107,14 @@ pub async fn pools(http: &Http, namespace: &str) -> Result<Snapshot, ApiError> {
 pub async fn server_version(http: &Http) -> Result<KubeVersion, ApiError> {
     let info: Info = http.get("/version").await?;
     info.git_version.parse().map_err(|why| ApiError::Unanswered(format!("its version {:?} {why}", info.git_version)))
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PlacedPod {
+    pub pod: Pod,
+    pub node: String,
+    pub labels: BTreeMap<String, String>,
+    pub is_ready: bool,
 }
 
 /// The disruption budgets, and the pods in their namespaces.

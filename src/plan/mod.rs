@@ -1,26 +1,20 @@
-//! Every decision. A decision takes a snapshot and the time, and returns actions with reasons.
+//! The controller's decisions. A decision takes a snapshot and the time, and returns actions with reasons.
 //! Nothing here has a client, a clock or a source of randomness.
 
 pub mod capacity;
 pub mod certificates;
 pub mod failure;
-pub mod findings;
-pub mod foundation;
-pub mod iam;
 pub mod images;
-pub mod install;
 pub mod instance;
 pub mod interruption;
 pub mod inventory;
 pub mod lane;
 pub mod launch;
 pub mod machine;
-pub mod migrate;
 pub mod orphans;
 pub mod pins;
 pub mod placement;
 pub mod pool;
-pub mod preview;
 pub mod reason;
 pub mod request;
 pub mod site;
@@ -29,7 +23,6 @@ pub mod snapshot;
 pub mod store;
 pub mod token;
 pub mod wake;
-pub mod workload;
 pub mod write;
 
 use std::time::Duration;

@@ -14,13 +14,13 @@ use ipnet::IpNet;
 use super::{Admin, PART_NAME, is_absent, persist};
 use crate::{
     api::object::TextMap,
-    aws::convert,
-    plan::{
-        failure::AwsFailure,
-        foundation::{
-            Found, Gateway, Group, Ingress, KeyPair, Names, Queue, Routes, Subnet, Vpc, build::Step, documents,
+    aws::{
+        bootstrap::{
+            Found, Gateway, Group, Ingress, KeyPair, Names, Queue, Routes, Subnet, Vpc, documents, steps::Step,
         },
+        convert,
     },
+    plan::failure::AwsFailure,
 };
 
 /// Whether the refusal only shows that part of AWS has yet to hear of an earlier step.

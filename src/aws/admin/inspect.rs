@@ -4,7 +4,16 @@ use aws_sdk_ec2::types::VpcAttributeName;
 use aws_sdk_kms::types::{KeySpec, KeyState};
 
 use super::{Admin, Failed, send, unless_absent};
-use crate::plan::findings::account::{DiskKey, VpcDns};
+
+pub struct VpcDns {
+    pub hostnames: bool,
+    pub resolver: bool,
+}
+
+pub struct DiskKey {
+    pub state: String,
+    pub is_symmetric: bool,
+}
 
 impl Admin {
     pub async fn vpc_dns(&self, vpc: &str) -> Result<VpcDns, Failed> {

@@ -9,16 +9,17 @@ macro_rules! every {
 }
 
 mod build;
+mod dependents;
 mod inspect;
 mod removal;
 mod survey;
-mod tenants;
 
 use std::{error::Error, time::Duration};
 
 use aws_config::Region;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
+pub use self::inspect::{DiskKey, VpcDns};
 use super::{client::loader, errors::classify};
 use crate::plan::{
     doubling,

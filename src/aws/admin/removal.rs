@@ -1,9 +1,9 @@
 //! Carries out teardown's steps.
 
 use super::{Admin, Failed, PART_NAME, build::from_group, persist, unless_absent};
-use crate::plan::{
-    failure::AwsFailure,
-    foundation::{Names, removal::Removal},
+use crate::{
+    aws::bootstrap::{Names, steps::Removal},
+    plan::failure::AwsFailure,
 };
 
 /// AWS may go on counting a thing as used for a moment after its last user has gone.

@@ -5,12 +5,13 @@ use aws_sdk_ec2::types::{self as sdk, Filter, LocationType, Tag, VpcAttributeNam
 use aws_sdk_sqs::types::QueueAttributeName;
 
 use super::{Admin, Failed, PART_NAME, send, unless_absent};
-use crate::{
-    aws::{client::exactly, convert},
-    plan::foundation::{
+use crate::aws::{
+    bootstrap::{
         Feed, Found, Gateway, Group, Ingress, KeyPair, MADE_FOR, Names, Profile, Queue, Role, Routes, Rule, Subnet,
-        Tier, Vpc, VpcCandidates, removal::Removal,
+        Tier, Vpc, VpcCandidates, steps::Removal,
     },
+    client::exactly,
+    convert,
 };
 
 fn marks(names: &Names, key: &str, value: &str) -> bool {

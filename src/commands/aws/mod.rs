@@ -1,0 +1,91 @@
+//! `drover aws`: preparing an AWS account.
+
+mod bootstrap;
+mod policy;
+mod teardown;
+#[cfg(test)]
+mod tests;
+
+use anyhow::anyhow;
+
+use super::{
+    output::{BOLD, FAINT, aws_trouble, confirm, paint, remark},
+    target::block_on,
+    values::cluster_id,
+};
+use crate::{
+    api::instance_spec,
+    aws::{admin::Admin, bootstrap::Names},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Print the least IAM policy that the controller needs
+    Policy(policy::Args),
+    /// Make or find what workers need in a region, and print a MachineDeployment for it
+    Bootstrap(bootstrap::Args),
+    /// Remove what bootstrap made
+    Teardown(Place),
+}
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// The id in the tag kubernetes.io/cluster/<id>
+    #[arg(long, value_name = "ID", value_parser = cluster_id)]
+    cluster_id: String,
+    /// The AWS region, such as eu-central-1
+    #[arg(long, value_parser = region)]
+    region: String,
+    /// Show the steps and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+}
+
+fn region(text: &str) -> Result<String, String> {
+    instance_spec::region(text).map_err(|why| format!("it {why}"))
+}
+
+pub fn run(action: &Action) -> anyhow::Result<()> {
+    match action {
+        Action::Policy(args) => policy::run(args),
+        Action::Bootstrap(args) => block_on(bootstrap::run(args)),
+        Action::Teardown(place) => block_on(teardown::run(place)),
+    }
+}
+
+impl Place {
+    /// Says whose account it is, since the wrong profile is the commonest mistake.
+    async fn connect(&self) -> anyhow::Result<(Admin, Names)> {
+        let admin = Admin::connect(&self.region).await;
+        let caller = admin.caller().await.map_err(|failed| {
+            anyhow!("cannot sign in: {}; set AWS_PROFILE, or run `aws configure`", aws_trouble(&failed.0.cause))
+        })?;
+        remark(paint(BOLD, format!("Cluster {} in {}, as {caller}", self.cluster_id, self.region)));
+        Ok((admin, Names { cluster_id: self.cluster_id.clone(), region: self.region.clone() }))
+    }
+
+    /// Shows the steps. Returns whether to take them.
+    fn agrees_to(&self, steps: &[String]) -> anyhow::Result<bool> {
+        remark("\nSteps:");
+        steps.iter().for_each(|step| remark(format!("  {step}")));
+        remark("");
+        if !self.dry_run && !self.yes {
+            confirm("Go ahead?")?;
+        }
+        Ok(!self.dry_run)
+    }
+}
+
+/// Takes one step of several.
+async fn take<E: Into<anyhow::Error>>(
+    index: usize,
+    steps: &[String],
+    work: impl Future<Output = Result<(), E>>,
+) -> anyhow::Result<()> {
+    let step = &steps[index];
+    remark(format!("{} {step}", paint(FAINT, format!("[{}/{}]", index + 1, steps.len()))));
+    work.await.map_err(|error| anyhow!("cannot {step}: {:#}; the same command goes on from here", error.into()))
+}

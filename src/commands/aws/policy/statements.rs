@@ -1,0 +1,105 @@
+//! The least IAM policy with which the controller works.
+
+use serde_json::json;
+
+use crate::{
+    api::names::tag,
+    aws::{
+        bootstrap::Names,
+        iam::{Policy, Statement},
+    },
+};
+
+pub fn partition(region: &str) -> &'static str {
+    let prefixes = [("cn-", "aws-cn"), ("us-gov-", "aws-us-gov"), ("eusc-", "aws-eusc")];
+    prefixes.iter().find(|(prefix, _)| region.starts_with(prefix)).map_or("aws", |(_, partition)| partition)
+}
+
+/// The lists hold ARNs.
+#[derive(Default)]
+pub struct Needs {
+    pub cluster_id: String,
+    pub region: Option<String>,
+    /// Empty for the roles that `drover aws bootstrap` makes.
+    pub node_roles: Vec<String>,
+    pub kms_keys: Vec<String>,
+    pub queues: Vec<String>,
+    pub assumed_roles: Vec<String>,
+}
+
+pub fn controller_policy(needs: &Needs) -> Policy {
+    let region = needs.region.as_deref().unwrap_or("*");
+    let partition = partition(region);
+    let ec2 = |kinds: &[&str]| -> Vec<_> {
+        kinds.iter().map(|kind| format!("arn:{partition}:ec2:{region}:*:{kind}/*")).collect()
+    };
+    let created = ec2(&["instance", "volume", "network-interface", "spot-instances-request"]);
+    let [requested, present] =
+        ["aws:RequestTag", "aws:ResourceTag"].map(|key| format!("{key}/{}{}", tag::CLUSTER_PREFIX, needs.cluster_id));
+    let node_roles = match needs.node_roles.as_slice() {
+        [] => vec![format!("arn:{partition}:iam::*:role{}*", Names::role_path(&needs.cluster_id))],
+        named => named.to_vec(),
+    };
+    let spot_role = format!("arn:{partition}:iam::*:role/aws-service-role/spot.amazonaws.com/AWSServiceRoleForEC2Spot");
+    // China's regions go by either name, depending on the service that asks.
+    let ec2_service = if partition == "aws-cn" {
+        json!(["ec2.amazonaws.com", "ec2.amazonaws.com.cn"])
+    } else {
+        json!("ec2.amazonaws.com")
+    };
+    let through_ec2 =
+        |statement: Statement| statement.when("StringLike", "kms:ViaService", format!("ec2.{region}.amazonaws.com"));
+
+    let allow = Statement::allow;
+    let look_ups = &[
+        "ec2:DescribeImages",
+        "ec2:DescribeInstanceTypes",
+        "ec2:DescribeInstances",
+        "ec2:DescribeSecurityGroups",
+        "ec2:DescribeSubnets",
+        "ec2:DescribeVpcs",
+    ];
+    let on_instances = &["ec2:GetConsoleOutput", "ec2:ModifyInstanceAttribute", "ec2:TerminateInstances"];
+    let key_uses = &[
+        "kms:Decrypt",
+        "kms:DescribeKey",
+        "kms:GenerateDataKeyWithoutPlaintext",
+        "kms:ReEncryptFrom",
+        "kms:ReEncryptTo",
+    ];
+    let mut statements = vec![
+        allow("LookUp", look_ups, &["*".to_owned()]),
+        allow(
+            "LaunchFrom",
+            &["ec2:RunInstances"],
+            &ec2(&["image", "snapshot", "subnet", "security-group", "key-pair"]),
+        ),
+        allow("LaunchWithClusterTag", &["ec2:RunInstances"], &created).with_tag(&requested),
+        allow("TagAtLaunch", &["ec2:CreateTags"], &created).with_tag(&requested).when(
+            "StringEquals",
+            "ec2:CreateAction",
+            "RunInstances",
+        ),
+        allow("ManageInstances", on_instances, &ec2(&["instance"])).with_tag(&present),
+        allow("Retag", &["ec2:CreateTags", "ec2:DeleteTags"], &ec2(&["instance", "volume", "network-interface"]))
+            .with_tag(&present),
+        allow("CancelSpotRequests", &["ec2:CancelSpotInstanceRequests"], &ec2(&["spot-instances-request"]))
+            .with_tag(&present),
+        allow("PassNodeRole", &["iam:PassRole"], &node_roles).when("StringEquals", "iam:PassedToService", ec2_service),
+        allow("FirstSpotLaunch", &["iam:CreateServiceLinkedRole"], &[spot_role]).when(
+            "StringEquals",
+            "iam:AWSServiceName",
+            "spot.amazonaws.com",
+        ),
+        through_ec2(allow("EncryptDisks", key_uses, &needs.kms_keys)),
+        through_ec2(allow("AttachEncryptedDisks", &["kms:CreateGrant"], &needs.kms_keys)).when(
+            "Bool",
+            "kms:GrantIsForAWSResource",
+            "true",
+        ),
+        allow("ReadInterruptions", &["sqs:DeleteMessage", "sqs:ReceiveMessage"], &needs.queues),
+        allow("AssumePoolRoles", &["sts:AssumeRole"], &needs.assumed_roles),
+    ];
+    statements.retain(|statement| !statement.resource.is_empty());
+    Policy::new(statements)
+}

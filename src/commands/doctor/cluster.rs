@@ -1,0 +1,275 @@
+//! What the controller and its nodes need of the cluster.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::future::try_join_all;
+use k8s_openapi::api::{coordination::v1::Lease, rbac::v1::PolicyRule};
+use serde_json::{Value, json};
+
+use super::{
+    definitions::pruned_fields,
+    finding::{Finding, Level, or_ok},
+    installation::Installation,
+    pool::Pool,
+};
+use crate::{
+    api::{
+        builtin::{CRD, LEASE},
+        crd,
+        names::{self, BOOTSTRAP_GROUP, SYSTEM_NAMESPACE, annotation},
+        object::Key,
+        time::{Time, seconds},
+    },
+    cluster::{
+        admin::Admin,
+        discovery::{self, Overrides, Undiscovered},
+        http::{ApiError, Http},
+        reviews,
+        survey::served,
+    },
+    commands::{json::key_of, shipped},
+    plan::listed,
+    process::now,
+};
+
+pub const ASK_AS_ADMIN: &str = "run doctor as a cluster administrator";
+const CERTIFICATES: &str = "certificates.k8s.io";
+const BOOTSTRAPPER: (&str, &[&str]) = ("system:bootstrap:doctor", &["system:bootstrappers", BOOTSTRAP_GROUP]);
+/// A leader renews its Lease every two seconds.
+const RENEWAL: Duration = seconds(3);
+
+type Findings = anyhow::Result<Vec<Finding>>;
+
+pub async fn examine(http: &Http, installation: &Installation) -> Vec<Finding> {
+    let outcomes = tokio::join!(
+        apis(http),
+        crds(http),
+        rbac(http, installation),
+        controller(http, installation),
+        tokens(http),
+        approval(http),
+        node_access(http, installation),
+    );
+    let checks = ["apis", "crds", "rbac", "controller", "bootstrap-tokens", "approval", "discovery"];
+    let outcomes: [Findings; 7] = outcomes.into();
+    let skipped = |check, error| vec![Finding::skipped(check, error, ASK_AS_ADMIN)];
+    checks.into_iter().zip(outcomes).flat_map(|(check, it)| it.unwrap_or_else(|error| skipped(check, error))).collect()
+}
+
+async fn apis(http: &Http) -> Findings {
+    let needed = [
+        ("certificates.k8s.io/v1", "no node can join"),
+        ("coordination.k8s.io/v1", "no controller can lead"),
+        ("policy/v1", "no node can be drained"),
+    ];
+    let mut faults = Vec::new();
+    for (api_version, harm) in needed {
+        if served(http, api_version).await?.is_empty() {
+            let cure = "use Kubernetes 1.25 or later, and do not turn it off in kube-apiserver's --runtime-config";
+            faults.push(Finding::error("apis", format!("{api_version} is not served, so {harm}"), cure));
+        }
+    }
+    Ok(or_ok(faults, "apis", listed(needed.map(|(api_version, _)| api_version))))
+}
+
+async fn crds(http: &Http) -> Findings {
+    let served = served(http, names::API_VERSION).await?;
+    let needed = [
+        "machinedeployments",
+        "machinesets",
+        "machines",
+        "machinedeployments/status",
+        "machinedeployments/scale",
+        "machinesets/status",
+    ];
+    let has = |name: &str| served.iter().any(|it| it == name);
+    let missing =
+        listed(needed.into_iter().filter(|name| !has(name) && name.split_once('/').is_none_or(|(kind, _)| has(kind))));
+    let message = format!("{} does not serve {missing}", names::API_VERSION);
+    let mut faults =
+        Vec::from_iter((!missing.is_empty()).then(|| Finding::error("crds", message, "run `drover install`")));
+
+    let mut pruned = Vec::new();
+    for shipped in crd::definitions() {
+        let live = http.find(CRD, &key_of(&shipped)).await?;
+        pruned.extend(live.iter().flat_map(|live| pruned_fields(&shipped, live)));
+    }
+    if !pruned.is_empty() {
+        let message = format!("the CRDs are another version's, and would drop {}", listed(pruned));
+        faults.push(Finding::error("crds", message, "run this version's `drover install`"));
+    }
+    Ok(or_ok(faults, "crds", names::API_VERSION))
+}
+
+/// Whether the API server enforces `drover/protect`, if any pool counts on that.
+pub async fn protection(http: &Http, pools: &[Pool<'_>]) -> Option<Finding> {
+    const CHECK: &str = "protect";
+    let protected = pools.iter().filter(|pool| pool.meta.annotation(annotation::PROTECT) == Some("true"));
+    let protected = Some(listed(protected.map(|pool| pool.meta.name()))).filter(|names| !names.is_empty())?;
+    for part in shipped::parts().ok()?.iter().filter(|part| shipped::is_optional(part.kind)) {
+        match Admin(http.clone()).find(part.kind, &part.key).await {
+            Ok(Some(_)) => {}
+            Ok(None) => {
+                let message = format!("{} {} is missing, so nothing protects {protected}", part.kind.name, part.key);
+                return Some(Finding::warning(CHECK, message, "run `drover install`, on Kubernetes 1.30 or later"));
+            }
+            Err(error) => return Some(Finding::skipped(CHECK, format!("{error:#}"), ASK_AS_ADMIN)),
+        }
+    }
+    Some(Finding::ok(CHECK, protected))
+}
+
+/// Each request that the shipped roles allow, as a review's attributes.
+fn shipped_permissions() -> anyhow::Result<Vec<Value>> {
+    let mut permissions = Vec::new();
+    let parts = shipped::parts().map_err(anyhow::Error::msg)?;
+    for role in parts.iter().map(|part| &part.shipped).filter(|it| it["rules"].is_array()) {
+        for rule in serde_json::from_value::<Vec<PolicyRule>>(role["rules"].clone())? {
+            let group = rule.api_groups.unwrap_or_default().concat();
+            for name in rule.resource_names.unwrap_or_else(|| vec![String::new()]) {
+                for resource in rule.resources.iter().flatten() {
+                    let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+                    permissions.extend(rule.verbs.iter().map(|verb| {
+                        json!({
+                            "namespace": role["metadata"]["namespace"], "verb": verb, "group": group,
+                            "resource": resource, "subresource": subresource, "name": name,
+                        })
+                    }));
+                }
+            }
+        }
+    }
+    Ok(permissions)
+}
+
+fn certificate_request(subresource: &str) -> Value {
+    json!({"verb": "create", "group": CERTIFICATES, "resource": "certificatesigningrequests", "subresource": subresource})
+}
+
+async fn rbac(http: &Http, installation: &Installation) -> Findings {
+    const CURE: &str = "run `drover install`, or apply manifests/rbac.yaml";
+    let account = format!("{SYSTEM_NAMESPACE}/{}", installation.service_account());
+    let user = format!("system:serviceaccount:{}", account.replace('/', ":"));
+    let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{SYSTEM_NAMESPACE}")];
+    let mut permissions = shipped_permissions()?;
+    let lease_namespace = installation.lease_namespace();
+    permissions.retain(|it| it["resource"] != "leases" || lease_namespace.is_some());
+    for permission in permissions.iter_mut().filter(|it| it["resource"] == "leases") {
+        permission["namespace"] = json!(lease_namespace);
+    }
+    let verdicts = try_join_all(permissions.iter().map(|it| reviews::allowance(http, &user, &groups, it))).await?;
+
+    let mut missing: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for (permission, _) in permissions.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_none()) {
+        let part = |key: &str| permission[key].as_str().unwrap_or_default();
+        let resource = format!("{}/{}", part("resource"), part("subresource"));
+        missing.entry(resource.trim_end_matches('/').to_owned()).or_default().push(part("verb"));
+    }
+    let mut faults = Vec::new();
+    if !missing.is_empty() {
+        let missing = listed(missing.iter().map(|(resource, verbs)| format!("{} {resource}", verbs.join("/"))));
+        faults.push(Finding::error("rbac", format!("ServiceAccount {account} may not {missing}"), CURE));
+    }
+    if reviews::allowance(http, BOOTSTRAPPER.0, BOOTSTRAPPER.1, &certificate_request("")).await?.is_none() {
+        faults.push(Finding::error(
+            "rbac",
+            format!("{BOOTSTRAP_GROUP} may not ask for certificates, so no node can join"),
+            CURE,
+        ));
+    }
+    if reviews::allowance(http, "system:node:doctor", &["system:nodes"], &certificate_request("selfnodeclient"))
+        .await?
+        .is_none()
+    {
+        faults.push(Finding::error(
+            "rbac",
+            "nodes may not renew their certificates, so they will drop out when those expire",
+            CURE,
+        ));
+    }
+    Ok(or_ok(faults, "rbac", format!("ServiceAccount {account} has all {} permissions", permissions.len())))
+}
+
+async fn controller(http: &Http, installation: &Installation) -> Findings {
+    const CHECK: &str = "controller";
+    const SEE_WHY: &str = "see why with `kubectl -n kube-system describe pods -l app.kubernetes.io/name=drover`";
+    const READ_LOG: &str = "read `kubectl -n kube-system logs deployment/drover`";
+    let not_running = |sign: String| {
+        let (why, cure) = match (&installation.workload, &installation.unreadiness) {
+            (None, _) => (sign, "run `drover install`"),
+            (Some(workload), _) if workload.replicas() == 0 => (
+                "its Deployment has no replicas".to_owned(),
+                "scale it up or, if machine-controller had these nodes, run `drover migrate`",
+            ),
+            (_, Some(unreadiness)) => (unreadiness.clone(), SEE_WHY),
+            (_, None) => (sign, READ_LOG),
+        };
+        Finding::error(CHECK, format!("no controller is running: {why}"), cure)
+    };
+    let Some(namespace) = installation.lease_namespace() else {
+        let is_running =
+            installation.workload.as_ref().is_some_and(|it| it.0["status"]["availableReplicas"].as_u64() > Some(0));
+        let running = is_running.then(|| Finding::ok(CHECK, "running, without leader election"));
+        return Ok(vec![running.unwrap_or_else(|| not_running("no pod is ready".to_owned()))]);
+    };
+    let key = Key::new(namespace, names::LEASE);
+    let read =
+        async || Ok::<_, ApiError>(http.find::<Lease>(LEASE, &key).await?.and_then(|it| it.spec).unwrap_or_default());
+    let lease = read().await?;
+    let holder = lease.holder_identity.clone().unwrap_or_default();
+    let term = seconds(lease.lease_duration_seconds.and_then(|count| count.try_into().ok()).unwrap_or(0));
+    let looks_fresh = lease.renew_time.as_ref().is_some_and(|time| now().since(Time::from(time.0)) <= term);
+    // This clock may be ahead of the leader's.
+    let is_renewed = async || {
+        tokio::time::sleep(RENEWAL).await;
+        Ok::<_, ApiError>(read().await?.renew_time != lease.renew_time)
+    };
+    let is_held = !holder.is_empty() && (looks_fresh || is_renewed().await?);
+    Ok(vec![match (is_held, holder.starts_with(names::LEASE_HOLDER_PREFIX)) {
+        (true, true) => match &installation.unreadiness {
+            Some(why) => Finding::warning(CHECK, format!("{holder} leads, but not every replica runs: {why}"), SEE_WHY),
+            None => Finding::ok(CHECK, format!("{holder} leads")),
+        },
+        (true, false) => Finding::error(
+            CHECK,
+            format!("another controller ({holder}) holds Lease {key}, so drover stands by"),
+            "stop machine-controller; `drover migrate` hands over from it",
+        ),
+        (false, _) => not_running(format!("nobody renews Lease {key}")),
+    }])
+}
+
+async fn tokens(http: &Http) -> Findings {
+    const CHECK: &str = "bootstrap-tokens";
+    let message = "the API server does not accept bootstrap tokens, so no node can join";
+    let fault = Finding::error(CHECK, message, "start kube-apiserver with --enable-bootstrap-token-auth");
+    Ok(or_ok((!reviews::accepts_bootstrap_tokens(http).await?).then_some(fault), CHECK, "accepted"))
+}
+
+async fn approval(http: &Http) -> Findings {
+    let reason = reviews::allowance(http, BOOTSTRAPPER.0, BOOTSTRAPPER.1, &certificate_request("nodeclient")).await?;
+    let fault = reason.map(|reason| {
+        let message = format!(
+            "Kubernetes approves any node name for drover's tokens, so a leaked one can pose as any node ({reason})"
+        );
+        Finding::warning("approval", message, "bind that role only to the groups that need it, such as kubeadm's")
+    });
+    Ok(or_ok(fault, "approval", "only drover approves its nodes' first certificates"))
+}
+
+async fn node_access(http: &Http, installation: &Installation) -> Findings {
+    let dns = installation.flag("node-cluster-dns").unwrap_or_default();
+    let overrides = Overrides {
+        api_server: ["node-api-server", "override-bootstrap-kubelet-apiserver"]
+            .iter()
+            .find_map(|it| installation.flag(it)),
+        // Only the controller can read the file.
+        ca_pem: installation.flag("node-ca-file").map(|_| String::new()),
+        dns: dns.split(',').filter_map(|address| address.parse().ok()).collect(),
+    };
+    Ok(vec![match discovery::access(http, &overrides).await {
+        Ok(access) => Finding::ok("discovery", format!("nodes join at {}", access.api_server)),
+        Err(Undiscovered { read_error: Some(error), .. }) => return Err(error.into()),
+        Err(Undiscovered { cause, .. }) => Finding::of_cause(Level::Error, "discovery", &cause, "mend it"),
+    }])
+}

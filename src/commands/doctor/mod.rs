@@ -1,0 +1,227 @@
+//! `drover doctor`: finds what would otherwise show only in logs.
+
+mod account;
+mod cluster;
+mod cni;
+mod definitions;
+mod finding;
+mod installation;
+mod permissions;
+mod pool;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+use serde_json::Value;
+
+use self::{
+    cni::Plugins,
+    finding::{Finding, Level},
+    installation::Installation,
+    pool::Pool,
+};
+use super::{
+    output::{BAD, BOLD, DOUBTFUL, FAINT, Format, GOOD, PLAIN, paint, succeed_if, table},
+    target::{Target, block_on},
+    validate::read_valid,
+    values::cluster_id,
+};
+use crate::{
+    api::{
+        builtin::CONFIG_MAP,
+        deployment::MachineDeployment,
+        machine_set::MachineSet,
+        object::{Key, Kind, Object},
+        version::KubeVersion,
+    },
+    cluster::{
+        http::{ApiError, Http},
+        survey::{self, or_none},
+    },
+    plan::{counted, listed, pins::Pins, snapshot::Snapshot, store::Index},
+};
+
+const PARALLEL_POOLS: usize = 3;
+
+#[derive(clap::Args)]
+#[command(mut_arg("namespace", |flag| flag.help("Check only the pools in this namespace")))]
+pub struct Args {
+    /// Check only this pool, besides the cluster
+    #[arg(value_parser = super::pool::name, conflicts_with = "filename")]
+    name: Option<String>,
+    /// Check the MachineDeployments in these files instead of the cluster's; - is standard input
+    #[arg(short, long, value_name = "FILE", num_args = 1..)]
+    filename: Vec<PathBuf>,
+    /// The controller's --cluster-id [default: from Deployment kube-system/drover]
+    #[arg(long, value_name = "ID", value_parser = cluster_id)]
+    cluster_id: Option<String>,
+    /// Check every namespace, as is the default
+    #[arg(short = 'A', long, conflicts_with = "namespace", hide = true)]
+    all_namespaces: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    target: Target,
+}
+
+/// What every pool is checked against.
+struct Scene {
+    http: Http,
+    server: KubeVersion,
+    installation: Installation,
+    cluster_id: Option<String>,
+    snapshot: Snapshot,
+    plugins: Result<Plugins, ApiError>,
+}
+
+#[derive(Serialize)]
+struct Section {
+    kind: &'static str,
+    #[serde(flatten)]
+    key: Option<Key>,
+    findings: Vec<Finding>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let sections = block_on(examine(args))?;
+    let count = |level| sections.iter().flat_map(|section| &section.findings).filter(|it| it.level == level).count();
+    let [errors, warnings, skipped] = [Level::Error, Level::Warning, Level::Skipped].map(count);
+    args.format.print(&serde_json::json!({ "subjects": sections }), || {
+        let summary = format!("{}, {}, {skipped} not checked.", counted(errors, "error"), counted(warnings, "warning"));
+        sections.iter().flat_map(Section::lines).chain([paint(if errors == 0 { GOOD } else { BAD }, summary)]).collect()
+    })?;
+    succeed_if(errors == 0)
+}
+
+async fn examine(args: &Args) -> anyhow::Result<Vec<Section>> {
+    let mut manifests = if args.filename.is_empty() { Vec::new() } else { read_valid(&args.filename)? };
+    let (http, namespace) = args.target.connect().await?;
+    let scene = Scene::read(http, args).await?;
+    let mut in_files: Vec<MachineDeployment> = Vec::new();
+    for manifest in &mut manifests {
+        manifest.default_to(&namespace);
+        in_files.extend(manifest.all()?);
+    }
+    let mut pools = scene.pools(&in_files);
+    if let Some(name) = &args.name {
+        pools.retain(|pool| pool.meta.name() == name);
+        if pools.is_empty() {
+            return Err(super::pool::not_found(&scene.http, MachineDeployment::KIND, &Key::new(namespace, name)).await);
+        }
+    }
+
+    let of_pools =
+        stream::iter(&pools).map(|it| pool::examine(&scene, it)).buffered(PARALLEL_POOLS).try_collect::<Vec<_>>();
+    let (mut findings, of_pools) = tokio::join!(cluster::examine(&scene.http, &scene.installation), of_pools);
+    findings.extend(cluster::protection(&scene.http, &pools).await);
+    let (of_pools, ids): (Vec<_>, BTreeSet<_>) = of_pools?.into_iter().unzip();
+    let ids: Vec<_> = ids.into_iter().flatten().collect();
+    if ids.len() > 1 {
+        let message = format!("the pools are tagged for different clusters ({})", listed(ids));
+        findings.push(Finding::error(
+            "cluster-tag",
+            message,
+            "correct their tags, and start the controller with --cluster-id",
+        ));
+    }
+    if pools.is_empty() {
+        findings.push(Finding::skipped(
+            "pools",
+            "there is no pool, so AWS was not checked",
+            "check one before you apply it, with -f FILE",
+        ));
+    }
+    let of_pools = pools.iter().zip(of_pools).map(|(pool, findings)| Section {
+        kind: pool.kind,
+        key: Some(pool.meta.key.clone()),
+        findings,
+    });
+    Ok([Section { kind: "Cluster", key: None, findings }].into_iter().chain(of_pools).collect())
+}
+
+async fn plugins(http: &Http) -> Result<Plugins, ApiError> {
+    let list = async |kind, fields: &str| or_none(survey::list(http, kind, "", fields, |object: Value| object).await);
+    let calico = |name, plural| Kind { api_version: "crd.projectcalico.org/v1", name, plural };
+    let mut plugins = Plugins {
+        config_maps: Vec::new(),
+        calico_pools: list(calico("IPPool", "ippools"), "").await?,
+        felix_configurations: list(calico("FelixConfiguration", "felixconfigurations"), "").await?,
+    };
+    for name in cni::CONFIG_MAPS {
+        plugins.config_maps.extend(list(CONFIG_MAP, &format!("metadata.name={name}")).await?);
+    }
+    Ok(plugins)
+}
+
+impl Scene {
+    async fn read(http: Http, args: &Args) -> anyhow::Result<Self> {
+        let server = survey::server_version(&http).await?;
+        let pools = or_none(survey::pools(&http, args.target.namespace.as_deref().unwrap_or_default()).await)?;
+        let snapshot = Snapshot { nodes: survey::store(&http, "").await?, ..pools };
+        let installation = Installation::find(&http).await;
+        let cluster_id = args.cluster_id.clone().or_else(|| installation.flag("cluster-id"));
+        Ok(Self { plugins: plugins(&http).await, http, server, installation, cluster_id, snapshot })
+    }
+
+    /// As many as one call to EC2 can ask about.
+    fn instance_ids(&self, of_control_plane: bool) -> Vec<String> {
+        let nodes = self.snapshot.nodes.all().filter(|node| node.is_control_plane() == of_control_plane);
+        nodes.filter_map(|node| node.instance_id()).take(200).map(str::to_owned).collect()
+    }
+
+    /// Those in files, if there are any, else the cluster's.
+    fn pools<'a>(&'a self, in_files: &'a [MachineDeployment]) -> Vec<Pool<'a>> {
+        let snapshot = &self.snapshot;
+        let machines_of = |set: &'a MachineSet| snapshot.machines_owned_by(&set.meta.uid).map(AsRef::as_ref);
+        let of_deployment = |it: &'a MachineDeployment| {
+            let uid = snapshot.deployments.get(&it.meta.key).map(|live| live.meta.uid.clone()).unwrap_or_default();
+            let sets: Vec<_> = snapshot.sets.by(&Index::Owner(uid)).collect();
+            let pins = sets.iter().max_by_key(|set| set.revision()).map(|newest| match Pins::of(&newest.meta) {
+                pins if newest.spec.template.launches_like(&it.spec.template) => pins,
+                pins => pins.for_successor(),
+            });
+            let surge = it.bounds(it.spec.replicas.and_then(|count| count.try_into().ok()).unwrap_or(1)).surge;
+            let machines = sets.into_iter().flat_map(|set| machines_of(set)).collect();
+            Pool {
+                kind: MachineDeployment::KIND.name,
+                meta: &it.meta,
+                spec: &it.spec,
+                surge,
+                pins: pins.unwrap_or_default(),
+                machines,
+            }
+        };
+        if !in_files.is_empty() {
+            return in_files.iter().map(of_deployment).collect();
+        }
+        let lone_sets = snapshot.sets.all().filter(|set| set.meta.controller().is_none()).map(|set| {
+            let (pins, machines) = (Pins::of(&set.meta), machines_of(set).collect());
+            Pool { kind: MachineSet::KIND.name, meta: &set.meta, spec: &set.spec, surge: 0, pins, machines }
+        });
+        snapshot.deployments.all().map(|it| of_deployment(it)).chain(lone_sets).collect()
+    }
+}
+
+impl Section {
+    fn lines(&self) -> Vec<String> {
+        let mut rows = Vec::new();
+        for finding in &self.findings {
+            let (style, word) = match finding.level {
+                Level::Ok => (GOOD, "ok"),
+                Level::Skipped => (FAINT, "skipped"),
+                Level::Warning => (DOUBTFUL, "warning"),
+                Level::Error => (BAD, "error"),
+            };
+            let level = paint(style, format!("  {word:7}"));
+            rows.push(vec![level, format!("{:16}", finding.check), paint(PLAIN, &finding.message)]);
+            rows.extend(
+                finding.cure.iter().map(|cure| vec![String::new(), String::new(), paint(BOLD, format!("-> {cure}"))]),
+            );
+        }
+        let title = self.key.as_ref().map_or_else(|| self.kind.to_owned(), |key| format!("{} {key}", self.kind));
+        [vec![paint(BOLD, title)], table(&rows), vec![String::new()]].concat()
+    }
+}

@@ -1,0 +1,265 @@
+//! What one pool needs of its AWS account.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Scene,
+    account::{self, Tagged},
+    finding::{Finding, Level, or_ok},
+    installation::Installation,
+    permissions,
+};
+use crate::{
+    api::{
+        config_var::Sensitive, instance_spec::Identity, machine::Machine, machine_set::PoolSpec, object::Meta,
+        provider::ProviderSpec, status::Cause, volume::Disk,
+    },
+    aws::{Ec2, Rehearsal, admin::Admin, lookups::SiteQuery},
+    cluster::references::{Reader, References},
+    commands::{
+        node_template::{PLACEHOLDER_TOKEN, placeholder_cluster},
+        output::aws_trouble,
+    },
+    plan::{
+        failure::{AwsFailure, Class},
+        listed,
+        pins::Pins,
+        placement::{Batch, Offering},
+        request::{self, Blueprint},
+        site::Site,
+        skew,
+    },
+    process::fence::Fence,
+    userdata::NodeDefaults,
+};
+
+const ASK_AS_ADMIN: &str = "run doctor with your own AWS credentials for this account, with read access";
+
+/// A MachineDeployment, or a MachineSet that has none.
+pub struct Pool<'a> {
+    pub kind: &'static str,
+    pub meta: &'a Meta,
+    pub spec: &'a PoolSpec,
+    pub surge: usize,
+    pub pins: Pins,
+    pub machines: Vec<&'a Machine>,
+}
+
+struct Examination<'a> {
+    scene: &'a Scene,
+    pool: &'a Pool<'a>,
+    provider: &'a ProviderSpec,
+    ec2: Ec2,
+    site: Site,
+    findings: Vec<Finding>,
+}
+
+/// The findings, and the pool's cluster id if it has one.
+pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Finding>, Option<String>)> {
+    let spec = &pool.spec.template.spec;
+    let referenced = References::new(Reader::User).read(&scene.http, spec.references.iter().cloned().collect()).await?;
+    let resolved = pool.spec.problems.clone().or_value(()).and_then(|()| spec.resolve(&referenced));
+    let (provider, mut identity) = match resolved.and_then(|it| Ok((it.account.resolve(&referenced)?, it))) {
+        Ok((identity, provider)) => (provider, identity),
+        Err(problems) => {
+            let finding = |problem| {
+                let cause = Cause::new("", problem);
+                let level = if cause.message.contains(Reader::User.refusal()) { Level::Skipped } else { Level::Error };
+                Finding::of_cause(level, "spec", &cause, "correct it")
+            };
+            return Ok((problems.0.iter().map(finding).collect(), None));
+        }
+    };
+    let obstacle =
+        skew::obstacle(spec, pool.spec.policy.allow_newer_kubelet, &scene.server).map(|it| (Level::Error, it));
+    let doubts =
+        obstacle.into_iter().chain(skew::warnings(spec, &scene.server).into_iter().map(|it| (Level::Warning, it)));
+    let doubts =
+        doubts.map(|(level, cause)| Finding::of_cause(level, "spec", &cause, "set cloudProviderSpec.instanceProfile"));
+    let mut findings = or_ok(doubts, "spec", "valid");
+    findings.push(match &scene.plugins {
+        Ok(plugins) => plugins.judge(provider.instance.source_dest_check),
+        Err(error) => Finding::skipped("source-check", error, super::cluster::ASK_AS_ADMIN),
+    });
+
+    let whose = borrow_credentials(&scene.installation, &mut identity);
+    let ec2 = Ec2::connect(&identity, Fence::unlimited()).await;
+    let first = ec2.rehearse_listing().await;
+    // If EC2 will not even say what is allowed, every later check would only repeat that.
+    let is_fatal = |refusal: &&AwsFailure| refusal.code != "UnauthorizedOperation" && refusal.class != Class::Throttled;
+    if let Some(refusal) = first.refusal.as_ref().filter(is_fatal) {
+        let cure = match whose.level {
+            Level::Ok => "correct the controller's keys or role, or the region",
+            _ => "sign in to AWS, as by setting AWS_PROFILE, or correct the region",
+        };
+        findings.push(Finding::error("identity", aws_trouble(&refusal.cause), cure));
+        return Ok((findings, None));
+    }
+    findings.push(whose);
+    let mut rehearsals = vec![first];
+    rehearsals.extend(ec2.rehearse_look_ups().await);
+
+    let mut it = Examination { scene, pool, provider: &provider, ec2, site: Site::default(), findings };
+    if it.look_up().await {
+        rehearsals.extend(it.rehearse_launch().await);
+    } else {
+        it.findings.push(Finding::skipped("permissions", "the launch was not tried", "mend the errors above"));
+    }
+    rehearsals.extend(it.rehearse_on_an_instance().await);
+    it.findings.extend(permissions::judge(&rehearsals, &it.site.cluster_id));
+    if let Some(vpc) = it.site.subnets.first().map(|subnet| subnet.vpc.clone()) {
+        it.check_network(&vpc).await;
+        it.inspect(&vpc).await;
+    }
+    Ok((it.findings, Some(it.site.cluster_id).filter(|id| !id.is_empty())))
+}
+
+/// Takes on the controller's credentials where they are keys that can be read. Says whose are used.
+fn borrow_credentials(installation: &Installation, identity: &mut Identity) -> Finding {
+    const CHECK: &str = "identity";
+    let has_own_keys = identity.keys.is_some();
+    installation.lend_credentials(identity);
+    if has_own_keys {
+        return Finding::ok(CHECK, "the controller's: the keys in the pool's spec");
+    }
+    let own_role = installation.variable("AWS_ROLE_ARN");
+    let own_role = own_role.as_ref().map_or("the controller's role", Sensitive::expose);
+    match (&identity.keys, &identity.role_arn) {
+        (Some(_), _) => Finding::ok(CHECK, "the controller's: the keys in its Deployment"),
+        (None, Some(role)) => Finding::warning(
+            CHECK,
+            format!("checking as {role}, assumed with your credentials and not the controller's"),
+            "make sure that the controller may assume it too",
+        ),
+        (None, None) => Finding::warning(
+            CHECK,
+            "checking with your AWS credentials, not the controller's, so its permissions may differ",
+            format!("to check those, run doctor with an AWS_PROFILE that assumes {own_role}"),
+        ),
+    }
+}
+
+impl Examination<'_> {
+    fn note(&mut self, check: &'static str, outcome: Result<(), Cause>, found: String) -> bool {
+        self.findings.push(match &outcome {
+            Ok(()) => Finding::ok(check, found),
+            Err(cause) if cause.reason.starts_with("AWS") => {
+                Finding::skipped(check, cause, "mend that, and run doctor again")
+            }
+            Err(cause) => {
+                let check = if cause.reason.starts_with("ClusterID") { "cluster-tag" } else { check };
+                Finding::of_cause(Level::Error, check, cause, "correct the spec")
+            }
+        });
+        outcome.is_ok()
+    }
+
+    /// The controller's own look-ups, each apart so that one failure hides no other. Returns whether all succeeded.
+    async fn look_up(&mut self) -> bool {
+        let workers = self.scene.instance_ids(false);
+        let cluster_id_flag = self.scene.cluster_id.as_deref();
+        let query = SiteQuery { provider: self.provider, cluster_id_flag, pinned: &self.pool.pins, workers: &workers };
+        let outcome = self.ec2.find_subnets(&query, &mut self.site).await;
+        let mut is_whole = self.note("subnets", outcome, listed(self.site.subnets.iter().map(|subnet| &subnet.id)));
+        if is_whole {
+            let outcome = self.ec2.find_groups(&query, &mut self.site).await;
+            match self.site.pins.warnings().first() {
+                Some(cause) => {
+                    self.findings.push(Finding::of_cause(Level::Warning, "groups", cause, "set securityGroupIDs"))
+                }
+                None => is_whole = self.note("groups", outcome, listed(&self.site.security_groups)),
+            }
+        }
+        let outcome = self.ec2.find_image(&query, &mut self.site).await;
+        self.note("image", outcome, format!("{} ({})", self.site.image.id, self.site.image.name)) && is_whole
+    }
+
+    /// The very request that the controller would send, but for its token and the cluster's address.
+    async fn rehearse_launch(&mut self) -> Option<Rehearsal> {
+        let (spec, instance) = (&self.pool.spec.template.spec, &self.provider.instance);
+        let blueprint = Blueprint {
+            spec,
+            provider: self.provider,
+            annotations: &self.pool.meta.annotations,
+            defaults: &NodeDefaults::default(),
+            cluster: &placeholder_cluster(),
+            cloud_provider: request::cloud_provider(&self.scene.snapshot, spec.kubelet.as_ref()?, None),
+        };
+        let subnet = self.site.subnets.first()?.clone();
+        let instance_type = instance.instance_types.first()?.clone();
+        let offering = Offering { subnet: subnet.id.clone(), instance_type, spot: instance.spot.is_some() };
+        let batch = Batch { subnet, offering, machines: Vec::new() };
+        let tags = request::identity_tags("dry-run", &self.pool.meta.key);
+        match blueprint.request(&self.site, &batch, tags, &Sensitive::new(PLACEHOLDER_TOKEN)) {
+            Ok(request) => Some(self.ec2.rehearse_launch(&request).await),
+            Err(cause) => {
+                self.findings.push(Finding::of_cause(Level::Error, "spec", &cause, "correct it"));
+                None
+            }
+        }
+    }
+
+    async fn rehearse_on_an_instance(&mut self) -> Vec<Rehearsal> {
+        let spec = &self.provider.instance;
+        let staying = self.pool.machines.iter().filter(|machine| !machine.is_leaving() && !machine.has_failed());
+        let Some(instance) =
+            staying.filter_map(|it| it.status.instance.as_ref()).find(|it| it.zone.starts_with(&spec.region))
+        else {
+            let why = "terminating, tagging and reading the console can be tried only on an instance";
+            self.findings.push(Finding::skipped("permissions", why, "run doctor again when the pool has one"));
+            return Vec::new();
+        };
+        self.ec2.rehearse_on(&instance.id, spec.source_dest_check, instance.spot_request.as_deref()).await
+    }
+
+    async fn check_network(&mut self, vpc: &str) {
+        let replicas = usize::try_from(self.pool.spec.replicas.unwrap_or(1)).unwrap_or(0);
+        let launched = self.pool.machines.iter().filter(|machine| machine.instance_id().is_some()).count();
+        self.findings
+            .push(account::addresses(&self.site.subnets, (replicas + self.pool.surge).saturating_sub(launched)));
+
+        let (ec2, ids) = (&self.ec2, self.scene.instance_ids(true));
+        match tokio::try_join!(ec2.vpc_tags(vpc), ec2.security_groups(vpc), ec2.instances_by_id(&ids)) {
+            Ok((vpc, groups, control_plane)) => {
+                let vpc = vpc.unwrap_or_default();
+                let seen = Tagged { site: &self.site, vpc: &vpc, groups: &groups, control_plane: &control_plane };
+                self.findings.extend(account::cluster_tags(&seen));
+            }
+            Err(failure) => drop(self.note("cluster-tag", Err(failure.cause), String::new())),
+        }
+    }
+
+    /// Asks as the admin, because the controller has no need of these calls.
+    async fn inspect(&mut self, vpc: &str) {
+        let spec = &self.provider.instance;
+        let admin = Admin::connect(&spec.region).await;
+        let extra_keys = spec.extra_volumes.iter().filter_map(|volume| match &volume.disk {
+            Disk::Ebs(ebs) => ebs.kms_key.as_ref(),
+            Disk::InstanceStore(_) => None,
+        });
+        let keys: BTreeSet<_> = spec.root_volume.kms_key.iter().chain(extra_keys).collect();
+        // Credentials that cannot see the VPC may be another account's, where nothing else would be found either.
+        match admin.vpc_dns(vpc).await {
+            Ok(dns) => self.findings.extend(account::dns(vpc, &dns)),
+            Err(error) => {
+                self.findings.push(Finding::skipped("dns-hostnames", aws_trouble(&error.0.cause), ASK_AS_ADMIN));
+                let others =
+                    [Some("zones"), spec.profile.as_ref().map(|_| "profile"), keys.first().map(|_| "disk-key")];
+                let skipped =
+                    |check| Finding::skipped(check, "your credentials cannot read the pool's VPC", ASK_AS_ADMIN);
+                return self.findings.extend(others.into_iter().flatten().map(skipped));
+            }
+        }
+        let mut note = |check, outcome: Result<Finding, _>| {
+            self.findings.push(outcome.unwrap_or_else(|error| Finding::skipped(check, error, ASK_AS_ADMIN)));
+        };
+        let offering = admin.zones_with_any(&spec.instance_types).await;
+        note("zones", offering.map(|zones| account::zones(&self.site.subnets, &spec.instance_types, &zones)));
+        if let Some(name) = &spec.profile {
+            note("profile", admin.profile_roles(name).await.map(|roles| account::profile(name, roles.as_deref())));
+        }
+        for id in keys {
+            note("disk-key", admin.disk_key(id).await.map(|key| account::disk_key(id, key.as_ref())));
+        }
+    }
+}

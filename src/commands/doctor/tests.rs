@@ -1,0 +1,141 @@
+use serde_json::{Value, json};
+
+use super::{account::*, cni::Plugins, definitions, finding::*, permissions};
+use crate::{
+    api::{object::TextMap, status::Cause},
+    aws::{
+        Rehearsal,
+        admin::{DiskKey, VpcDns},
+    },
+    plan::{
+        failure::{AwsFailure, Class},
+        instance::Instance,
+        site::{SecurityGroup, Site, Subnet},
+    },
+};
+
+#[track_caller]
+fn assert_says(finding: &Finding, level: Level, words: &str) {
+    let is_as_expected = finding.level == level && finding.message.contains(words);
+    assert!(is_as_expected && finding.cure.is_some() == (level != Level::Ok), "{finding:?}");
+}
+
+fn subnet(zone: &str, free_addresses: i32) -> Subnet {
+    Subnet { id: format!("subnet-{zone}"), zone: zone.to_owned(), free_addresses, ..Subnet::default() }
+}
+
+fn tags(cluster_id: &str) -> TextMap {
+    [(format!("kubernetes.io/cluster/{cluster_id}"), "shared".to_owned())].into()
+}
+
+#[test]
+fn subnets_need_addresses_and_the_instance_type() {
+    let subnets = [subnet("a", 3), subnet("b", 0)];
+    assert_says(&addresses(&subnets[..1], 3), Level::Ok, "3 free");
+    assert_says(&addresses(&subnets, 3), Level::Warning, "subnet-b");
+    assert_says(&addresses(&subnets, 4), Level::Error, "needs 4");
+    let (types, offering) = (["t3.large".to_owned()], ["a".to_owned()]);
+    assert_says(&zones(&subnets[..1], &types, &offering), Level::Ok, "a");
+    assert_says(&zones(&subnets, &types, &offering), Level::Warning, "t3.large is not offered in b");
+    assert_says(&zones(&subnets[1..], &types, &offering), Level::Error, "not offered");
+}
+
+#[test]
+fn a_disk_key_must_be_enabled_and_symmetric() {
+    let key = |state: &str, is_symmetric| disk_key("k", Some(&DiskKey { state: state.to_owned(), is_symmetric }));
+    assert_says(&key("Enabled", true), Level::Ok, "enabled");
+    assert_says(&key("PendingDeletion", true), Level::Error, "PendingDeletion");
+    assert_says(&key("Enabled", false), Level::Error, "symmetric");
+}
+
+#[test]
+fn both_of_a_vpcs_dns_settings_are_needed() {
+    let judge = |hostnames, resolver| dns("vpc-1", &VpcDns { hostnames, resolver }).remove(0);
+    assert_says(&judge(true, true), Level::Ok, "on");
+    assert_says(&judge(false, true), Level::Warning, "DNS hostnames off");
+    assert_says(&judge(true, false), Level::Warning, "DNS support off");
+}
+
+#[test]
+fn cluster_tags_must_be_there_and_agree() {
+    let judge = |subnet_tags: TextMap, control_plane: TextMap, group_tags: [TextMap; 2]| {
+        let ids = ["sg-1".to_owned(), "sg-2".to_owned()];
+        let groups: Vec<_> = ids
+            .clone()
+            .into_iter()
+            .zip(group_tags)
+            .map(|(id, tags)| SecurityGroup { id, tags, name: String::new() })
+            .collect();
+        let subnets = vec![Subnet { tags: subnet_tags, ..subnet("a", 1) }];
+        let site = Site { cluster_id: "c".to_owned(), subnets, security_groups: ids.into(), ..Site::default() };
+        let control_plane = &[Instance { tags: control_plane, ..Instance::default() }];
+        let mut findings = cluster_tags(&Tagged { site: &site, vpc: &TextMap::new(), groups: &groups, control_plane });
+        assert_eq!(findings.len(), 1, "{findings:?}");
+        findings.remove(0)
+    };
+    let (ours, none) = (|| tags("c"), TextMap::new);
+    assert_says(&judge(ours(), ours(), [ours(), none()]), Level::Ok, "kubernetes.io/cluster/c");
+    assert_says(&judge(none(), ours(), [ours(), none()]), Level::Warning, "subnet-a has no cluster tag");
+    assert_says(&judge(tags("d"), ours(), [ours(), none()]), Level::Warning, "tagged for cluster d");
+    assert_says(&judge(ours(), tags("d"), [ours(), none()]), Level::Error, "tagged for cluster d");
+    assert_says(&judge(ours(), none(), [ours(), none()]), Level::Warning, "has no cluster tag");
+    assert_says(&judge(ours(), ours(), [ours(), ours()]), Level::Warning, "2 of the nodes' 2 security groups");
+    assert_says(&judge(ours(), ours(), [none(), none()]), Level::Warning, "0 of the nodes' 2 security groups");
+}
+
+#[test]
+fn only_routed_pod_networks_need_the_source_check_off() {
+    let config = |data: Value| Plugins { config_maps: vec![json!({ "data": data })], ..Plugins::default() };
+    let flannel = |kind: &str| config(json!({"net-conf.json": json!({"Backend": {"Type": kind}}).to_string()}));
+    let calico = |mode: &str, felix: &str| Plugins {
+        calico_pools: vec![json!({"metadata": {"name": "p"}, "spec": {"ipipMode": mode, "vxlanMode": "Never"}})],
+        felix_configurations: vec![json!({"spec": {"awsSrcDstCheck": felix}})],
+        ..Plugins::default()
+    };
+    for routed in [flannel("host-gw"), config(json!({"routing-mode": "native"})), calico("CrossSubnet", "DoNothing")] {
+        assert_says(&routed.judge(true), Level::Error, "source check");
+        assert_says(&routed.judge(false), Level::Ok, "off");
+    }
+    let with_eni = config(json!({"routing-mode": "native", "ipam": "eni"}));
+    for fine in [flannel("vxlan"), with_eni, calico("Always", "DoNothing"), calico("Never", "Disable")] {
+        assert_says(&fine.judge(true), Level::Ok, "on");
+    }
+}
+
+#[test]
+fn a_refused_dry_run_names_what_is_missing() {
+    let judge = |action, class, code: &str, message: &str| {
+        let refusal = AwsFailure { class, code: code.to_owned(), cause: Cause::new("", message) };
+        permissions::judge(&[Rehearsal { action, refusal: Some(refusal) }], "c").remove(0)
+    };
+    let denied = |action, message: &str| judge(action, Class::Auth, "UnauthorizedOperation", message);
+    let named = "User: u is not authorized to perform: iam:PassRole on resource: r";
+    let ungranted = denied("RunInstances", &format!("{named} because no identity-based policy allows it"));
+    assert_eq!(ungranted.message, "IAM does not allow iam:PassRole on resource: r");
+    assert!(ungranted.cure.unwrap().contains("--cluster-id c --node-role"));
+    for why in ["with an explicit deny in a service control policy", "because no permissions boundary allows it"] {
+        let forbidden = denied("RunInstances", &format!("{named} {why}"));
+        assert_says(&forbidden, Level::Error, why);
+        assert!(forbidden.cure.unwrap().starts_with("change the policy"));
+    }
+    assert_says(&denied("DeleteTags", "no"), Level::Error, "does not allow ec2:DeleteTags");
+    let wrong_key = judge("RunInstances", Class::Configuration, "InvalidKeyPair.NotFound", "no such key");
+    assert_says(&wrong_key, Level::Error, "no such key");
+    assert_says(&judge("RunInstances", Class::Throttled, "RequestLimitExceeded", "slow"), Level::Skipped, "slow");
+}
+
+#[test]
+fn only_a_crd_that_would_drop_a_field_is_out_of_date() {
+    let [shipped, ..] = crate::api::crd::definitions();
+    let with_status = |change: fn(&mut Value)| {
+        let mut live = shipped.clone();
+        change(&mut live["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]);
+        definitions::pruned_fields(&shipped, &live)
+    };
+    assert!(with_status(|_| {}).is_empty());
+    assert!(with_status(|status| *status = json!({"x-kubernetes-preserve-unknown-fields": true})).is_empty());
+    let lacking = with_status(|status| {
+        status["properties"]["conditions"]["items"]["properties"].as_object_mut().unwrap().remove("reason");
+    });
+    assert_eq!(lacking, ["MachineDeployment.status.conditions.reason"]);
+}

@@ -1,0 +1,165 @@
+//! What `drover install` writes: each shipped object, with the command line's choices and the admin's edits.
+
+use serde_json::{Value, json};
+
+use super::merge;
+use crate::{
+    api::{
+        builtin::{CRD, DEPLOYMENT},
+        names::annotation,
+    },
+    commands::{
+        controller_deployment::{KEY_VARIABLES, ROLE_VARIABLES, Workload, flags, from_secret},
+        shipped::Part,
+    },
+};
+
+const TOKEN_VOLUME: &str = "aws-token";
+const TOKEN_FOLDER: &str = "/var/run/secrets/aws";
+
+pub enum Credentials {
+    /// The keys of the Secret, in the order of [`KEY_VARIABLES`].
+    Secret {
+        name: String,
+        keys: Vec<&'static str>,
+    },
+    Role(String),
+    InstanceProfile,
+}
+
+impl Credentials {
+    /// From a Secret with the AWS variables as its keys, or with the keys of upstream's examples.
+    pub fn in_secret(name: &str, has_key: impl Fn(&str) -> bool) -> Result<Self, String> {
+        let spellings = [KEY_VARIABLES, ["accessKeyId", "secretAccessKey", "sessionToken"]];
+        let keys = spellings.into_iter().find(|keys| has_key(keys[0]) && has_key(keys[1]));
+        let keys = keys.ok_or_else(|| format!("needs the keys {} and {}", KEY_VARIABLES[0], KEY_VARIABLES[1]))?;
+        Ok(Self::Secret { name: name.to_owned(), keys: keys.into_iter().filter(|key| has_key(key)).collect() })
+    }
+
+    fn give_to(&self, workload: &mut Workload) {
+        let plain = |name: &str, value: &str| json!({ "name": name, "value": value });
+        let (definitions, volume) = match self {
+            Self::Secret { name, keys } => {
+                (KEY_VARIABLES.iter().zip(keys).map(|(variable, key)| from_secret(variable, name, key)).collect(), None)
+            }
+            // Projected here, because a cluster outside EKS seldom has the webhook that would do it.
+            Self::Role(arn) => {
+                let token = json!({ "serviceAccountToken": { "audience": "sts.amazonaws.com", "path": "token" } });
+                let file = format!("{TOKEN_FOLDER}/token");
+                let definitions = vec![plain(ROLE_VARIABLES[0], arn), plain(ROLE_VARIABLES[1], &file)];
+                (definitions, Some((json!({ "projected": { "sources": [token] } }), TOKEN_FOLDER)))
+            }
+            Self::InstanceProfile => (Vec::new(), None),
+        };
+        for name in KEY_VARIABLES.into_iter().chain(ROLE_VARIABLES) {
+            workload.set_variable(name, definitions.iter().find(|definition| definition["name"] == name).cloned());
+        }
+        workload.set_volume(TOKEN_VOLUME, volume);
+    }
+}
+
+/// What the command line says. Like an admin's edit, each stays until a later install says otherwise.
+#[derive(Default)]
+pub struct Choices {
+    pub image: Option<String>,
+    pub credentials: Option<Credentials>,
+    pub flags: Vec<String>,
+    /// Upstream is installed, so a new drover waits for `drover migrate` to give it upstream's settings.
+    pub start_stopped: bool,
+}
+
+/// Refuses a flag that would put a password where anyone who may read pods can see it.
+pub fn check_for_passwords(words: &[String]) -> Result<(), String> {
+    let may_have_login = |name: &str| ["node-http-proxy", "node-download-mirror"].contains(&name);
+    let given = flags(words.iter().map(String::as_str));
+    let Some(flag) = given.iter().find(|flag| may_have_login(&flag.name) && flag.value.contains('@')) else {
+        return Ok(());
+    };
+    let variable = format!("DROVER_{}", flag.name.to_uppercase().replace('-', "_"));
+    Err(format!(
+        "--{} has a login, which the Deployment would show; put it in a Secret under the key {variable}, then run \
+         `kubectl -n kube-system set env deployment/drover --from=secret/NAME`",
+        flag.name
+    ))
+}
+
+impl Part {
+    /// The object as it should be, and the fields in which an admin's edit overrides a change of drover's.
+    pub fn wanted(&self, live: Option<&Value>, choices: &Choices) -> (Value, Vec<String>) {
+        let mut kept = Vec::new();
+        let mut object = live.unwrap_or(&self.shipped).clone();
+        let annotations = &self.shipped["metadata"]["annotations"];
+        if self.kind.name == CRD.name {
+            // The schema must be the controller's own, whoever wrote the one before.
+            object["spec"] = self.shipped["spec"].clone();
+            for (name, value) in annotations.as_object().into_iter().flatten() {
+                object["metadata"]["annotations"][name] = value.clone();
+            }
+            return (object, kept);
+        }
+        let record = object["metadata"]["annotations"][annotation::INSTALLED].as_str();
+        // With no record, as after kustomize, a missing permission is still needed. A missing part of a pod is an edit.
+        let unrecorded = || if self.kind.name == DEPLOYMENT.name { self.shipped.clone() } else { Value::Null };
+        let previous = record.and_then(|record| serde_json::from_str(record).ok()).unwrap_or_else(unrecorded);
+        object = merge::merge(&previous, &self.shipped, &object, "", &mut kept);
+        object["metadata"]["annotations"][annotation::INSTALLED] = self.shipped.to_string().into();
+        if self.kind.name != DEPLOYMENT.name {
+            return (object, kept);
+        }
+        let mut workload = Workload(object);
+        workload.set_flags(&choices.flags);
+        if let Some(image) = &choices.image {
+            workload.container_mut()["image"] = image.as_str().into();
+        }
+        if let Some(credentials) = &choices.credentials {
+            credentials.give_to(&mut workload);
+        }
+        if choices.start_stopped && live.is_none() {
+            workload.stop();
+        }
+        (workload.0, kept)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        api::{builtin, object::Kind},
+        commands::{controller_deployment::Sources, shipped::parts},
+    };
+
+    #[test]
+    fn a_new_source_of_credentials_replaces_the_old_and_other_choices_stay() {
+        let part = parts().unwrap().pop().unwrap();
+        let install = |live: Option<&Workload>, choices| Workload(part.wanted(live.map(|it| &it.0), &choices).0);
+        let with = |credentials| Choices { credentials: Some(credentials), ..Choices::default() };
+        let variables = |workload: &Workload| workload.variables(&Sources::new()).into_keys().collect::<Vec<_>>();
+
+        let secret = Credentials::in_secret("keys", |key| ["accessKeyId", "secretAccessKey"].contains(&key)).unwrap();
+        let first = install(None, Choices { image: Some("i:1".to_owned()), ..with(secret) });
+        assert_eq!(first.container()["env"][1], from_secret(KEY_VARIABLES[1], "keys", "secretAccessKey"));
+        assert!(install(Some(&first), Choices::default()) == first);
+
+        let second = install(Some(&first), with(Credentials::Role("arn".to_owned())));
+        assert_eq!(variables(&second), ROLE_VARIABLES);
+        assert_eq!(second.container()["volumeMounts"][0]["mountPath"], TOKEN_FOLDER);
+        let third = install(Some(&second), with(Credentials::InstanceProfile));
+        assert!(variables(&third).is_empty() && third.container()["volumeMounts"] == json!([]));
+        assert_eq!(third.container()["image"], "i:1");
+        assert!(Credentials::in_secret("keys", |key| key == "accessKeyId").is_err());
+    }
+
+    #[test]
+    fn what_an_overlay_removed_from_the_deployment_stays_removed_and_a_missing_permission_is_added() {
+        let parts = parts().unwrap();
+        let upgraded_without = |kind: Kind, pointer: &str| {
+            let part = parts.iter().find(|part| part.kind.name == kind.name).unwrap();
+            let mut live = part.shipped.clone();
+            live.pointer_mut(pointer).unwrap().take();
+            part.wanted(Some(&live), &Choices::default()).0.pointer(pointer).is_some_and(|it| !it.is_null())
+        };
+        assert!(!upgraded_without(DEPLOYMENT, "/spec/template/spec/nodeSelector"));
+        assert!(upgraded_without(builtin::CLUSTER_ROLE, "/rules"));
+    }
+}

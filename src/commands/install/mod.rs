@@ -1,0 +1,212 @@
+//! `drover install`
+
+mod desired;
+mod merge;
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+
+use self::desired::{Choices, Credentials};
+use super::{
+    controllers::Controllers,
+    json::{items, text},
+    output::{BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, paint, say},
+    run::check_flags,
+    shipped::{self, Part},
+    target::{Cluster, block_on, object_name},
+    values::{cluster_id, duration},
+};
+use crate::{
+    api::{
+        builtin::CRD,
+        config_var::SourceKind,
+        names::SYSTEM_NAMESPACE,
+        object::{Key, Kind},
+        system::registry,
+    },
+    cluster::admin::{Admin, Outcome, wait_until},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The image to run, as hack/image builds it; needed the first time
+    #[arg(long, value_parser = registry::image)]
+    image: Option<String>,
+    /// The id in the tag kubernetes.io/cluster/<id> [default: from each spec's tags, else the subnet's or VPC's]
+    #[arg(long, value_name = "ID", value_parser = cluster_id)]
+    cluster_id: Option<String>,
+    /// Take AWS keys from this Secret in kube-system: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
+    #[arg(long, value_name = "NAME", group = "credentials", value_parser = object_name)]
+    credentials_secret: Option<String>,
+    /// Assume this IAM role with the ServiceAccount's token
+    #[arg(long, value_name = "ARN", group = "credentials", value_parser = role_arn)]
+    role_arn: Option<String>,
+    /// Use the control plane's instance profile, as a first install does by default
+    #[arg(long, group = "credentials")]
+    instance_profile: bool,
+    /// Have the API server check everything, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    waiting: Waiting,
+    /// Flags for `drover run`. Each replaces the installed one of its name
+    #[arg(last = true, value_name = "RUN FLAGS")]
+    run_flags: Vec<String>,
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+#[derive(clap::Args)]
+pub struct Waiting {
+    /// Do not wait for drover's pods to be ready
+    #[arg(long)]
+    no_wait: bool,
+    /// How long each wait may take
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    pub timeout: Duration,
+}
+
+impl Waiting {
+    pub async fn for_drover(&self, admin: &Admin) -> anyhow::Result<()> {
+        if !self.no_wait {
+            say("Waiting for drover's pods to be ready.");
+            admin.await_drover(self.timeout).await?;
+        }
+        Ok(())
+    }
+}
+
+/// One line of an install or an uninstall.
+pub fn tell(verb: &str, kind: Kind, key: &Key, note: &str) {
+    let style = if ["unchanged", "kept", "would keep"].contains(&verb) { FAINT } else { BOLD };
+    let note = if note.is_empty() { String::new() } else { format!(": {note}") };
+    say(format!("{} {} {key}{note}", paint(style, format!("{verb:12}")), kind.name));
+}
+
+fn role_arn(text: &str) -> Result<String, String> {
+    let is_valid = text.starts_with("arn:") && text.contains(":role/");
+    is_valid.then(|| text.to_owned()).ok_or_else(|| "give an ARN such as arn:aws:iam::123456789012:role/drover".into())
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    check_flags(&args.run_flags)?;
+    desired::check_for_passwords(&args.run_flags).map_err(anyhow::Error::msg)?;
+    block_on(args.install())
+}
+
+impl Args {
+    async fn install(&self) -> anyhow::Result<()> {
+        let admin = Admin(self.cluster.connect().await?);
+        let lacking = check_server(&admin).await?;
+        let before = admin.controllers().await?;
+        let is_first = before.drover.is_none();
+        ensure!(self.image.is_some() || !is_first, "--image is needed for a first install; hack/image builds one");
+        let cluster_flag = self.cluster_id.iter().map(|id| format!("--cluster-id={id}"));
+        let choices = Choices {
+            image: self.image.clone(),
+            credentials: self.credentials(&admin).await?,
+            flags: cluster_flag.chain(self.run_flags.iter().cloned()).collect(),
+            start_stopped: before.machine_controller.is_some(),
+        };
+        before.check_upgrade().map_err(anyhow::Error::msg)?;
+        say("The API server offers every API that drover needs.\n");
+        for part in shipped::parts().map_err(anyhow::Error::msg)? {
+            if shipped::is_optional(part.kind) && !lacking.is_empty() {
+                tell("skipped", part.kind, &part.key, "the server lacks this API, so drover/protect has no effect");
+            } else {
+                let written = self.write(&admin, &part, &choices).await;
+                written.with_context(|| format!("cannot install {} {}", part.kind.name, part.key))?;
+            }
+        }
+        say("");
+        if is_first && choices.credentials.is_none() && !choices.start_stopped {
+            say("drover uses the control plane's instance profile, which needs a metadata hop limit of 2 or more.");
+        }
+        if self.dry_run {
+            say("This was a dry run: nothing was changed.");
+            return Ok(());
+        }
+        self.conclude(&admin, admin.controllers().await?).await
+    }
+
+    async fn conclude(&self, admin: &Admin, controllers: Controllers) -> anyhow::Result<()> {
+        let drover = controllers.drover.context("drover's Deployment has been deleted")?;
+        let state = match (drover.replicas(), controllers.machine_controller) {
+            (0, Some(_)) => "installed, and stays stopped until `drover migrate` takes over from machine-controller",
+            (0, None) => "installed, and its Deployment has no replicas",
+            _ if self.waiting.no_wait => "installed",
+            _ => self.waiting.for_drover(admin).await.map(|()| "ready")?,
+        };
+        say(paint(GOOD, format!("drover is {state}.")));
+        say(paint(PLAIN, format!("Its image is {}.", text(&drover.container()["image"]))));
+        Ok(())
+    }
+
+    async fn credentials(&self, admin: &Admin) -> anyhow::Result<Option<Credentials>> {
+        let Some(name) = &self.credentials_secret else {
+            let profile = self.instance_profile.then_some(Credentials::InstanceProfile);
+            return Ok(self.role_arn.clone().map(Credentials::Role).or(profile));
+        };
+        let key = Key::new(SYSTEM_NAMESPACE, name);
+        let entries = admin.entries(SourceKind::Secret, &key).await?;
+        let entries =
+            entries.with_context(|| format!("--credentials-secret: Secret {key} does not exist; create it"))?;
+        let credentials = Credentials::in_secret(name, |key| entries.contains_key(key));
+        credentials.map(Some).map_err(|why| anyhow!("--credentials-secret: Secret {key} {why}"))
+    }
+
+    async fn write(&self, admin: &Admin, part: &Part, choices: &Choices) -> anyhow::Result<()> {
+        const MOST_CONFLICTS: usize = 10;
+        let Part { kind, key, .. } = part;
+        let mut conflicts = 0;
+        let (outcome, kept) = loop {
+            let live = admin.find(*kind, key).await?;
+            let is_going = live.as_ref().is_some_and(|live| !live["metadata"]["deletionTimestamp"].is_null());
+            ensure!(!is_going, "it is being deleted; install again once it has gone");
+            let (wanted, kept) = part.wanted(live.as_ref(), choices);
+            match admin.put(*kind, key, live.as_ref(), &wanted, self.dry_run).await {
+                Err(error) if error.is_stale() && conflicts < MOST_CONFLICTS => conflicts += 1,
+                outcome => break (outcome?, kept),
+            }
+        };
+        if kind.name == CRD.name && !self.dry_run {
+            wait_until("it is not served", self.waiting.timeout.max(Duration::from_secs(30)), async || {
+                let definition = admin.find(CRD, key).await?.unwrap_or_default();
+                let conditions = items(&definition["status"]["conditions"]);
+                let is_served = conditions.iter().any(|it| it["type"] == "Established" && it["status"] == "True");
+                Ok((!is_served).then(|| definition["status"]["conditions"].to_string()))
+            })
+            .await?;
+        }
+        let verb = match (outcome, self.dry_run) {
+            (Outcome::Unchanged, _) => "unchanged",
+            (Outcome::Created, false) => "created",
+            (Outcome::Updated, false) => "updated",
+            (Outcome::Created, true) => "would create",
+            (Outcome::Updated, true) => "would update",
+        };
+        tell(verb, *kind, key, "");
+        for field in kept {
+            say(paint(DOUBTFUL, format!("{:12} kept your {field}, though this version ships another", "")));
+        }
+        Ok(())
+    }
+}
+
+/// Fails unless the server offers all that drover needs. Returns the optional kinds that it lacks.
+async fn check_server(admin: &Admin) -> anyhow::Result<Vec<Kind>> {
+    let mut lacking = Vec::new();
+    for kind in shipped::kinds_in_use() {
+        if !admin.offers(kind).await.context("cannot ask the API server what it offers")? {
+            lacking.push(kind);
+        }
+    }
+    let needed = lacking.iter().filter(|kind| !shipped::is_optional(**kind));
+    let needed: Vec<_> = needed.map(|kind| format!("{} in {}", kind.name, kind.api_version)).collect();
+    if !needed.is_empty() {
+        let cure = "drover needs Kubernetes 1.25 or later, with none of these turned off by --runtime-config";
+        bail!("the API server does not offer {}; {cure}", needed.join(", "));
+    }
+    Ok(lacking)
+}

@@ -1,0 +1,229 @@
+//! Handing a cluster from upstream to drover, and back. Each plan follows from the cluster as it is,
+//! so a migration that was cut short goes on where it stopped.
+
+pub mod back;
+mod carry;
+pub mod forward;
+pub mod templates;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::{
+    api::{
+        builtin::{DEPLOYMENT, MUTATING_WEBHOOKS},
+        config_var::SourceKind,
+        instance_spec::Identity,
+        machine::Machine,
+        machine_set::MachineSet,
+        names::{self, SYSTEM_NAMESPACE, label, tag},
+        node_spec::Template,
+        object::{Key, Kind, TextMap, merge_patch},
+        time::{Time, seconds},
+    },
+    commands::{
+        controller_deployment::{Sources, Workload},
+        controllers::Controllers,
+        json::{items, key_of, text},
+    },
+    plan::{instance::Instance, snapshot::Snapshot, store::Index},
+};
+
+impl Controllers {
+    /// The Secrets and ConfigMaps that a plan may read.
+    pub fn sources(&self) -> Vec<(SourceKind, Key)> {
+        let logins = self.upstream().filter_map(|it| carry::login_source(&it.flag(carry::REGISTRY_LOGINS)?));
+        let own = (SourceKind::Secret, Key::new(SYSTEM_NAMESPACE, names::MIGRATED_SECRET));
+        self.upstream().chain(&self.drover).flat_map(Workload::sources).chain(logins).chain([own]).collect()
+    }
+
+    /// Fills in the keys and role that the controllers use, so that EC2 shows us what it shows them.
+    pub fn complete(&self, identity: &mut Identity, sources: &Sources) {
+        for workload in self.drover.iter().chain(&self.machine_controller) {
+            workload.lend_credentials(identity, sources);
+        }
+    }
+}
+
+/// Everything that a migration is decided from.
+#[derive(Default)]
+pub struct Survey {
+    pub now: Time,
+    pub controllers: Controllers,
+    pub pods: Vec<Value>,
+    pub webhooks: Vec<Value>,
+    /// `null` if there is none.
+    pub lease: Value,
+    pub sources: Sources,
+    pub snapshot: Snapshot,
+    /// For each Machine that drover would manage: its account, or why EC2 could not be asked.
+    pub accounts: BTreeMap<Key, Result<Identity, String>>,
+    /// Read only on the way back.
+    pub documents: templates::Documents,
+    /// Live instances with a `Machine-UID` tag or drover's own, by id.
+    instances: BTreeMap<String, Instance>,
+    ids_by_machine_uid: BTreeMap<String, Vec<String>>,
+}
+
+impl Survey {
+    pub fn add_instance(&mut self, instance: Instance) {
+        if !instance.state.is_ending() && !self.instances.contains_key(&instance.id) {
+            let uid = instance.tag(tag::MACHINE_UID).unwrap_or_default().to_owned();
+            self.ids_by_machine_uid.entry(uid).or_default().push(instance.id.clone());
+            self.instances.insert(instance.id.clone(), instance);
+        }
+    }
+
+    fn tagged_for(&self, machine_uid: &str) -> impl Iterator<Item = &Instance> + use<'_> {
+        self.ids_by_machine_uid.get(machine_uid).into_iter().flatten().filter_map(|id| self.instances.get(id))
+    }
+
+    /// The Machines for which EC2 has answered. Each other account becomes an obstacle.
+    fn reachable_machines(&self, plan: &mut Plan) -> Vec<(&Machine, &Identity)> {
+        let mut machines = Vec::new();
+        for machine in self.snapshot.machines.all() {
+            match self.accounts.get(&machine.meta.key) {
+                Some(Ok(identity)) => machines.push((&**machine, identity)),
+                Some(Err(why)) => plan.obstruct(Some("ec2"), format!("cannot ask EC2 about some Machines: {why}")),
+                None => {}
+            }
+        }
+        machines
+    }
+
+    fn lease_holder(&self) -> Option<&str> {
+        let spec = &self.lease["spec"];
+        let renewed: Time = serde_json::from_value(spec["renewTime"].clone()).ok()?;
+        // Twice the duration, as the holder's clock is not ours.
+        let lasts = seconds(spec["leaseDurationSeconds"].as_u64().unwrap_or(15) * 2);
+        Some(text(&spec["holderIdentity"])).filter(|holder| !holder.is_empty() && self.now < renewed + lasts)
+    }
+
+    fn drover_leads(&self) -> bool {
+        self.lease_holder().is_some_and(|holder| holder.starts_with(names::LEASE_HOLDER_PREFIX))
+    }
+
+    fn sets_of(&self, deployment_uid: &str) -> impl Iterator<Item = &MachineSet> + use<'_> {
+        let sets = self.snapshot.sets.by(&Index::Owner(deployment_uid.to_owned()));
+        sets.map(|set| &**set).filter(|set| set.meta.deleted.is_none())
+    }
+
+    /// The set that drover takes for the one with this template.
+    fn current_set(&self, deployment_uid: &str, template: &Template) -> Option<&MachineSet> {
+        let alike = self.sets_of(deployment_uid).filter(|set| set.spec.template.means_the_same_as(template));
+        alike.max_by_key(|set| (set.revision(), set.meta.created))
+    }
+
+    fn await_stop(&self, workload: &Workload) -> Option<Step> {
+        let is_running = self.pods.iter().any(|pod| workload.runs(pod));
+        is_running.then(|| Step::wait(format!("the pods of Deployment {} to end", workload.name())))
+    }
+
+    /// Switches upstream's webhooks for drover's kinds off or on. Off, they select a label that nothing has.
+    fn switch_webhooks(&self, on: bool) -> Vec<Step> {
+        let nothing = json!({ "key": label::WEBHOOK_OFF, "operator": "Exists" });
+        let switch = |before: &Value| {
+            let mut after = before.clone();
+            let webhooks = after["webhooks"].as_array_mut()?;
+            for webhook in webhooks.iter_mut().filter(|webhook| is_upstreams(webhook)) {
+                let mut rules = items(&webhook["objectSelector"]["matchExpressions"]).to_vec();
+                if rules.contains(&nothing) == on {
+                    rules.retain(|rule| *rule != nothing);
+                    rules.extend((!on).then(|| nothing.clone()));
+                    webhook["objectSelector"]["matchExpressions"] = rules.into();
+                }
+            }
+            let name = key_of(before).name;
+            let says = format!("switch {} the webhook {name}", if on { "on" } else { "off" });
+            Step::edit(says, MUTATING_WEBHOOKS, before, &after)
+        };
+        self.webhooks.iter().filter_map(switch).collect()
+    }
+}
+
+fn is_upstreams(webhook: &Value) -> bool {
+    let covers_us = |rule: &Value| items(&rule["apiGroups"]).iter().any(|group| group == names::GROUP);
+    let is_theirs = is_named(webhook, "machine-controller") || is_named(webhook, "operating-system-manager");
+    is_theirs && items(&webhook["rules"]).iter().any(covers_us)
+}
+
+fn is_named(webhook: &Value, program: &str) -> bool {
+    [&webhook["name"], &webhook["clientConfig"]["service"]["name"]].iter().any(|name| text(name).contains(program))
+}
+
+pub enum Effect {
+    Create(Kind, Value),
+    /// A JSON merge patch.
+    Patch(Kind, Key, Value),
+    /// Unlike a patch, this can store a `null`.
+    Replace(Kind, Value),
+    Tag(Identity, String, TextMap),
+}
+
+/// A step with no effects is a wait.
+pub struct Step {
+    pub says: String,
+    pub effects: Vec<Effect>,
+}
+
+impl Step {
+    fn wait(what: String) -> Self {
+        Self { says: format!("wait for {what}"), effects: Vec::new() }
+    }
+
+    fn unless_empty(says: String, effects: Vec<Effect>) -> Option<Self> {
+        (!effects.is_empty()).then_some(Self { says, effects })
+    }
+
+    fn edit(says: String, kind: Kind, before: &Value, after: &Value) -> Option<Self> {
+        let mut patch = merge_patch(before, after)?;
+        patch["metadata"]["resourceVersion"] = before["metadata"]["resourceVersion"].clone();
+        Some(Self { says, effects: vec![Effect::Patch(kind, key_of(before), patch)] })
+    }
+
+    fn scale(workload: &Workload, on: bool) -> Option<Self> {
+        let mut after = workload.clone();
+        if on {
+            after.start()
+        } else {
+            after.stop()
+        }
+        let says = format!("{} Deployment {}", if on { "start" } else { "stop" }, workload.name());
+        Self::edit(says, DEPLOYMENT, &workload.0, &after.0)
+    }
+}
+
+/// Something that only the admin can clear.
+#[derive(Debug, PartialEq)]
+pub struct Obstacle {
+    /// The name by which `--accept` passes over it, if it may be passed over.
+    pub name: Option<String>,
+    pub says: String,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// Whether drover or upstream has replicas.
+    pub is_attended: bool,
+    /// What is there, and what will be different afterwards.
+    pub findings: Vec<String>,
+    pub obstacles: Vec<Obstacle>,
+    /// Only the first is to be taken: the rest are decided again afterwards.
+    pub steps: Vec<Step>,
+}
+
+impl Plan {
+    fn new(controllers: &Controllers) -> Self {
+        Self { is_attended: controllers.drover_is_running() || controllers.upstream_is_running(), ..Self::default() }
+    }
+
+    fn obstruct(&mut self, name: Option<&str>, says: String) {
+        let obstacle = Obstacle { name: name.map(str::to_owned), says };
+        if !self.obstacles.contains(&obstacle) {
+            self.obstacles.push(obstacle);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Upstream replaces every node of a pool unless a set's template equals the deployment's letter for letter.
+//! drover compares meanings, so the two may be spelt differently by the time that upstream is back.
+
+use serde_json::{Value, json};
+
+use super::{Effect, Plan, Step, Survey, is_named, is_upstreams};
+use crate::{
+    api::{
+        deployment::MachineDeployment, machine_set::MachineSet, names::label, node_spec::Template, object::Object,
+        problem::Problems,
+    },
+    commands::json::{items, key_of, text},
+    plan::counted,
+};
+
+/// A field that upstream's webhook fills in, by which its work shows.
+const DEFAULTED: &str = "progressDeadlineSeconds";
+
+/// The objects as they are spelt.
+#[derive(Default)]
+pub struct Documents {
+    /// Each as it is stored, and as the API server would store it after [`probe`] or why it would not.
+    pub deployments: Vec<(Value, Result<Value, String>)>,
+    pub sets: Vec<Value>,
+}
+
+pub fn probe() -> Value {
+    json!({ "spec": { DEFAULTED: null } })
+}
+
+/// The webhook respells a deployment at its next write, so that write comes first. Its set then gets the result.
+pub fn align(survey: &Survey, plan: &mut Plan) {
+    let (mut is_bypassed, mut rewrites, mut copies) = (false, Vec::new(), Vec::new());
+    let documents = survey.documents.deployments.iter();
+    for (stored, admitted) in documents.filter(|(stored, _)| stored["metadata"]["deletionTimestamp"].is_null()) {
+        let key = key_of(stored);
+        match admitted {
+            Ok(admitted) => {
+                is_bypassed |= admitted["spec"][DEFAULTED].is_null();
+                if admitted["spec"]["template"] != stored["spec"]["template"] {
+                    rewrites.push(Effect::Patch(MachineDeployment::KIND, key, json!({})));
+                }
+            }
+            Err(why) => {
+                let cure = "mend the webhook, or machine-controller may later replace the pool's nodes";
+                plan.obstruct(Some("webhook"), format!("MachineDeployment {key} cannot be written ({why}); {cure}"));
+            }
+        }
+        copies.extend(set_spelt_like(survey, stored).map(|set| Effect::Replace(MachineSet::KIND, set)));
+    }
+    let is_awaited = is_bypassed && has_webhook(survey);
+    plan.steps.extend(is_awaited.then(|| Step::wait("the API server to call machine-controller's webhook".to_owned())));
+    let says = format!("let the webhook respell {}", counted(rewrites.len(), "MachineDeployment"));
+    plan.steps.extend(Step::unless_empty(says, rewrites));
+    let says = format!("respell the template of {}, so that no node is replaced", counted(copies.len(), "MachineSet"));
+    plan.steps.extend(Step::unless_empty(says, copies));
+}
+
+fn has_webhook(survey: &Survey) -> bool {
+    let covers_pools = |rule: &Value| items(&rule["resources"]).iter().any(|it| it == MachineDeployment::KIND.plural);
+    survey.webhooks.iter().flat_map(|configuration| items(&configuration["webhooks"])).any(|webhook| {
+        is_upstreams(webhook)
+            && is_named(webhook, "machine-controller")
+            && items(&webhook["rules"]).iter().any(covers_pools)
+    })
+}
+
+/// The deployment's current set with the deployment's very template, if that is a change.
+fn set_spelt_like(survey: &Survey, deployment: &Value) -> Option<Value> {
+    let mut template = deployment["spec"]["template"].clone();
+    let meaning = Template::read(&template, &key_of(deployment).namespace, &mut Problems::default());
+    let current = survey.current_set(text(&deployment["metadata"]["uid"]), &meaning)?;
+    let mut set = survey.documents.sets.iter().find(|set| key_of(set) == current.meta.key)?.clone();
+    if let Some(hash) = current.spec.template.labels.get(label::TEMPLATE_HASH) {
+        template["metadata"]["labels"][label::TEMPLATE_HASH] = hash.as_str().into();
+    }
+    (set["spec"]["template"] != template).then(|| {
+        set["spec"]["template"] = template;
+        set
+    })
+}

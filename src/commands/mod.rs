@@ -1,0 +1,152 @@
+//! The command line: one folder for each command. The files here, and `manifest/`, are what several commands share.
+
+mod aws;
+#[cfg(test)]
+mod compatibility;
+mod completions;
+mod console;
+mod controller_deployment;
+mod controllers;
+mod crds;
+mod doctor;
+#[cfg(test)]
+mod generated;
+mod install;
+mod json;
+mod manifest;
+mod migrate;
+mod node_flags;
+mod node_template;
+mod output;
+mod plan;
+mod pool;
+mod progress;
+#[cfg(test)]
+mod reference;
+mod render;
+mod rollout;
+mod run;
+mod shipped;
+mod status;
+mod target;
+mod uninstall;
+mod upgrade;
+mod validate;
+mod values;
+
+use std::{ffi::OsString, path::Path};
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+pub use output::Reported;
+
+/// Kubernetes worker nodes on AWS: turns MachineDeployments into EC2 instances.
+#[derive(Parser)]
+#[command(name = "drover", version, max_term_width = 120)]
+enum Command {
+    /// Check manifests, with no cluster and no AWS
+    Validate(validate::Args),
+    /// Show what applying manifests would do to the nodes
+    Plan(plan::Args),
+    /// Show pools and their Machines, and why any of them waits
+    Status(status::Args),
+    /// Follow, pause, resume, restart or undo a rollout
+    Rollout(rollout::Args),
+    /// Change a pool's kubelet version, and follow the rollout
+    Upgrade(upgrade::Args),
+    /// Print the console of a Machine's instance
+    Console(console::Args),
+    /// Check the cluster and the AWS account, and name the cure for each fault
+    Doctor(doctor::Args),
+    /// Prepare an AWS account
+    #[command(subcommand)]
+    Aws(aws::Action),
+    /// Run the controller
+    Run(Box<run::Run>),
+    /// Install drover in a cluster, or upgrade it
+    Install(Box<install::Args>),
+    /// Remove drover from a cluster
+    Uninstall(uninstall::Args),
+    /// Take a cluster over from kubermatic/machine-controller, or hand it back
+    Migrate(migrate::Args),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// Print the userdata for a manifest, with no cluster and no AWS
+    Render(Box<render::Args>),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+impl Command {
+    fn execute(self) -> anyhow::Result<()> {
+        match self {
+            Self::Validate(args) => validate::run(&args),
+            Self::Plan(args) => plan::run(&args),
+            Self::Status(args) => status::run(&args),
+            Self::Rollout(args) => rollout::run(&args),
+            Self::Upgrade(args) => upgrade::run(&args),
+            Self::Console(args) => console::run(&args),
+            Self::Doctor(args) => doctor::run(&args),
+            Self::Aws(args) => aws::run(&args),
+            Self::Completions(args) => completions::run(&args),
+            Self::Run(run) => run.execute(),
+            Self::Install(args) => install::run(&args),
+            Self::Uninstall(args) => uninstall::run(&args),
+            Self::Migrate(args) => migrate::run(&args),
+            Self::Crds => crds::execute(),
+            Self::Render(args) => render::run(&args),
+        }
+    }
+}
+
+/// Runs the command line. kubectl finds a plugin, and its completion, by the name of the program.
+pub fn main() -> anyhow::Result<()> {
+    let mut words = run::upstream_flags::with_two_dashes(std::env::args_os());
+    let program = words.first().and_then(|path| Path::new(path).file_stem()?.to_str()).unwrap_or_default();
+    let name = match program {
+        "kubectl_complete-drover" => {
+            let words: Vec<_> = words[1..].iter().map(|word| word.to_string_lossy().into_owned()).collect();
+            return completions::for_kubectl(&words);
+        }
+        "kubectl-drover" => "kubectl drover",
+        _ => "drover",
+    };
+    put_command_first(&mut words);
+    Command::from_arg_matches(&Command::command().bin_name(name).get_matches_from(words))?.execute()
+}
+
+/// kubectl also takes the flags that choose a cluster before the command, as in `-n kube-system status`.
+fn put_command_first(words: &mut [OsString]) {
+    const FLAGS: [&str; 4] = ["-n", "--namespace", "--context", "--kubeconfig"];
+    let mut position = 1;
+    while let Some(word) = words.get(position).and_then(|word| word.to_str()) {
+        match FLAGS.iter().find_map(|flag| word.strip_prefix(flag)) {
+            Some("") => position += 2,
+            Some(_) => position += 1,
+            None => return words[1..=position].rotate_right(1),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_of_every_command_fit_together() {
+        Command::command().debug_assert();
+    }
+
+    #[test]
+    fn cluster_flags_may_come_before_the_command() {
+        for (given, expected) in [
+            ("drover -n a --context=b rollout pause c", "drover rollout -n a --context=b pause c"),
+            ("drover status -n a", "drover status -n a"),
+            ("drover -n", "drover -n"),
+        ] {
+            let mut words: Vec<OsString> = given.split(' ').map(Into::into).collect();
+            put_command_first(&mut words);
+            assert_eq!(words.join(" ".as_ref()), expected);
+        }
+    }
+}

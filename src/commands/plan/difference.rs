@@ -1,0 +1,165 @@
+//! The fields in which two versions of a MachineDeployment differ, and what each change does to its nodes.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{names::annotation, node_spec::Template, problem::Problems},
+    commands::json::slot,
+    plan::launch::is_kubelet_setting,
+    userdata::diagnosis::redact,
+};
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const HIDDEN: &str = "(hidden)";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Effect {
+    /// Another way to write the same.
+    None,
+    /// It concerns the pool and not its nodes.
+    Setting,
+    Scale,
+    /// Only nodes that launch later get it.
+    NewNodes,
+    InPlace,
+    /// It could be made in place, but the pool has not asked for that.
+    ReplaceByPolicy,
+    Replace,
+}
+
+/// `null` stands for an absent field. Secret values are hidden.
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    pub field: String,
+    pub from: Value,
+    pub to: Value,
+    pub effect: Effect,
+}
+
+/// The object as `kubectl apply` would leave it: what others have set stays, and what the file has dropped goes.
+pub fn applied(live: &Value, file: &Value) -> Value {
+    let metadata = &live["metadata"];
+    let mut managers = metadata["managedFields"].as_array().into_iter().flatten();
+    let former = match metadata["annotations"][LAST_APPLIED].as_str() {
+        Some(text) => serde_json::from_str(text).unwrap_or_default(),
+        None if managers.any(|it| it["operation"] == "Apply") => {
+            json!({"spec": {"template": live["spec"]["template"]}})
+        }
+        None => Value::Null,
+    };
+    let mut result = live.clone();
+    for pointer in ["/spec", "/metadata/labels", "/metadata/annotations"] {
+        let part = |object: &Value| object.pointer(pointer).cloned().unwrap_or_else(|| json!({}));
+        let path: Vec<_> = pointer.split('/').skip(1).collect();
+        *slot(&mut result, &path) = merged(&part(live), &part(&former), &part(file));
+    }
+    result
+}
+
+fn merged(live: &Value, former: &Value, file: &Value) -> Value {
+    let Value::Object(given) = file else { return file.clone() };
+    let mut fields = live.as_object().cloned().unwrap_or_default();
+    fields.retain(|key, _| former.get(key).is_none());
+    fields.extend(given.iter().map(|(key, value)| (key.clone(), merged(&live[key], &former[key], value))));
+    fields.retain(|_, value| !value.is_null());
+    fields.into()
+}
+
+/// The parts of a deployment or set that an admin writes, with `providerConfig` under its newer name.
+fn comparable(object: &Value) -> Value {
+    let metadata = &object["metadata"];
+    let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();
+    annotations.retain(|key, _| ![LAST_APPLIED, annotation::REVISION].contains(&key.as_str()));
+    let mut parts =
+        json!({"metadata": {"labels": metadata["labels"], "annotations": annotations}, "spec": object["spec"]});
+    if let Some(Value::Object(spec)) = parts.pointer_mut("/spec/template/spec")
+        && let Some(old) = spec.remove("providerConfig")
+    {
+        spec.entry("providerSpec").or_insert(old);
+    }
+    parts
+}
+
+pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
+    let namespace = after["metadata"]["namespace"].as_str().unwrap_or_default();
+    let (before, after) = (comparable(before), comparable(after));
+    let template = |object: &Value| Template::read(&object["spec"]["template"], namespace, &mut Problems::default());
+    let in_place = after["metadata"]["annotations"][annotation::IN_PLACE] == "true";
+    let old = template(&before);
+    let effect_of = |object: &Value| match template(object) {
+        new if new.means_the_same_as(&old) => Effect::None,
+        new if new.launches_like(&old) && in_place => Effect::InPlace,
+        new if new.launches_like(&old) => Effect::ReplaceByPolicy,
+        _ => Effect::Replace,
+    };
+    let overall = effect_of(&after);
+
+    let mut changes = Vec::new();
+    changed_leaves(&before, &after, &[], &mut changes);
+    let describe = |(path, from, to): (Vec<&str>, &Value, &Value)| {
+        let effect = match path.as_slice() {
+            ["spec", "template", ..] => {
+                let mut alone = before.clone();
+                *slot(&mut alone, &path) = to.clone();
+                // Half of a respelling, such as a key that goes and comes back in another case, looks graver alone.
+                effect_of(&alone).min(overall)
+            }
+            ["spec", "replicas"] if to.is_null() => Effect::None,
+            ["spec", "replicas"] => Effect::Scale,
+            ["metadata", "annotations", key] if is_kubelet_setting(key) => Effect::NewNodes,
+            _ => Effect::Setting,
+        };
+        Difference { field: field_name(&path), from: masked(&path, from), to: masked(&path, to), effect }
+    };
+    changes.into_iter().map(describe).collect()
+}
+
+fn changed_leaves<'a>(
+    before: &'a Value,
+    after: &'a Value,
+    path: &[&'a str],
+    changes: &mut Vec<(Vec<&'a str>, &'a Value, &'a Value)>,
+) {
+    if [before, after].iter().all(|value| value.is_object() || value.is_null()) {
+        let keys: BTreeSet<_> =
+            [before, after].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).collect();
+        for key in keys {
+            changed_leaves(&before[key], &after[key], &[path, &[key.as_str()]].concat(), changes);
+        }
+    } else if before != after {
+        changes.push((path.to_vec(), before, after));
+    }
+}
+
+fn field_name(path: &[&str]) -> String {
+    let part = |key: &&str| if key.contains(['.', '/']) { format!("[{key}]") } else { format!(".{key}") };
+    path.iter().map(part).collect::<String>().trim_start_matches('.').to_owned()
+}
+
+/// Errs on the side of hiding, since a misspelt field may hold a secret too.
+fn is_secret(path: &[&str]) -> bool {
+    const SIGNS: [&str; 7] = ["secret", "passw", "token", "credential", "accesskey", "externalid", "cloudconfig"];
+    const HARMLESS: [&str; 6] =
+        ["secretkeyref", "configmapkeyref", "httptokens", "pauseimage", "noproxy", "insecureregistries"];
+    let keys: Vec<_> = path.iter().map(|key| key.to_lowercase()).collect();
+    // The system's settings are mostly logins, scripts and URLs.
+    let is_suspect = |key: &String| key.starts_with("operatingsystems") || SIGNS.iter().any(|sign| key.contains(sign));
+    keys.iter().any(is_suspect) && !keys.iter().any(|key| HARMLESS.contains(&key.as_str()))
+}
+
+fn masked(path: &[&str], value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let mask = |(key, value): (&String, _)| (key.clone(), masked(&[path, &[key.as_str()]].concat(), value));
+            Value::Object(fields.iter().map(mask).collect())
+        }
+        Value::Array(items) => items.iter().map(|item| masked(path, item)).collect(),
+        Value::String(_) | Value::Number(_) if is_secret(path) => HIDDEN.into(),
+        Value::String(text) => redact(text).into(),
+        _ => value.clone(),
+    }
+}

@@ -1,0 +1,233 @@
+//! What the controller would do with a MachineDeployment, found by running its decisions on a copy of the cluster.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use serde::Serialize;
+
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        machine::Machine,
+        node::{Node, Readiness},
+        object::{Key, Meta},
+        status::{Cause, Conditions, condition},
+    },
+    plan::{
+        Context,
+        pool::deployment,
+        snapshot::{Cached, Snapshot},
+        store::Index,
+        write::{Change, Write},
+    },
+};
+
+/// In Machines looked at. Replacing thousands one at a time would take minutes to play through.
+const MOST_EFFORT: usize = 150_000;
+/// What a pass costs in a pool with no Machines, so that even there the effort runs out.
+const EFFORT_PER_PASS: usize = 20;
+
+/// What the controller does before it has to wait for nodes to join or to drain, and how the pool stands then.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Step {
+    pub launch: usize,
+    pub remove: usize,
+    /// Nodes that are changed in place.
+    pub update: usize,
+    pub instances: usize,
+    pub available: usize,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Forecast {
+    pub launches: usize,
+    pub removals: usize,
+    pub updates: usize,
+    pub most_instances: usize,
+    pub fewest_available: usize,
+    pub steps: Vec<Step>,
+    /// Whether `steps` has only the start of a long rollout. The other fields cover all of it.
+    pub truncated: bool,
+    /// The Nodes of today that are drained.
+    pub drained_nodes: Vec<String>,
+    /// The Progressing condition at the end.
+    #[serde(skip)]
+    pub end: Cause,
+}
+
+/// The copy of the cluster, in which every launch joins and every drain ends.
+struct World {
+    snapshot: Snapshot,
+    context: Context,
+    key: Key,
+    /// How many UIDs and instance ids have been made up.
+    invented: usize,
+    effort: usize,
+}
+
+pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, context: &Context) -> Forecast {
+    let mut world = World {
+        snapshot: live.clone(),
+        context: context.clone(),
+        key: wanted.meta.key.clone(),
+        invented: 0,
+        effort: 0,
+    };
+    if wanted.meta.uid.is_empty() {
+        world.christen(&mut wanted.meta);
+    }
+    wanted.meta.generation += 1;
+    world.snapshot.deployments.replace(wanted);
+
+    let mut forecast = Forecast { fewest_available: usize::MAX, ..Forecast::default() };
+    loop {
+        let step = world.let_the_controller_act();
+        forecast.most_instances = forecast.most_instances.max(step.instances);
+        forecast.fewest_available = forecast.fewest_available.min(step.available);
+        forecast.launches += step.launch;
+        forecast.removals += step.remove;
+        forecast.updates += step.update;
+        forecast.steps.extend((step.launch + step.remove + step.update > 0).then_some(step));
+        forecast.truncated = world.effort >= MOST_EFFORT;
+        if forecast.truncated || !world.let_time_pass() {
+            break;
+        }
+    }
+
+    let Some(last) = world.snapshot.deployments.get(&world.key) else { return forecast };
+    forecast.end = last.status.conditions.get(condition::PROGRESSING).map(|it| it.cause()).unwrap_or_default();
+    let is_doomed = |machine: &Machine| forecast.truncated && machine.status.pool.outdated;
+    let goes = |machine: &&Arc<Machine>| {
+        world.snapshot.machines.get(&machine.meta.key).is_none_or(|later| later.is_leaving() || is_doomed(later))
+    };
+    let drained = live.machines.all().filter(goes).filter_map(|machine| machine.node_name().map(str::to_owned));
+    forecast.drained_nodes = drained.collect();
+    if forecast.truncated {
+        let to_launch = last.spec.replicas.unwrap_or(0) - last.status.updated_replicas;
+        forecast.launches += usize::try_from(to_launch).unwrap_or(0);
+        forecast.removals += world.machines().iter().filter(|it| it.status.pool.outdated && !it.is_leaving()).count();
+    }
+    forecast
+}
+
+impl World {
+    fn christen(&mut self, meta: &mut Meta) {
+        self.invented += 1;
+        (meta.uid, meta.created) = (format!("planned-{}", self.invented), self.context.now);
+    }
+
+    fn machines(&self) -> Vec<Arc<Machine>> {
+        let Some(pool) = self.snapshot.deployments.get(&self.key) else { return Vec::new() };
+        let sets = self.snapshot.sets.by(&Index::Owner(pool.meta.uid.clone()));
+        sets.flat_map(|set| self.snapshot.machines_owned_by(&set.meta.uid)).cloned().collect()
+    }
+
+    fn let_the_controller_act(&mut self) -> Step {
+        let mut step = Step::default();
+        while let Some(pool) = self.snapshot.deployments.get(&self.key) {
+            (step.instances, step.available) =
+                (self.machines().len(), pool.status.available_replicas.try_into().unwrap_or(0));
+            self.effort += step.instances + EFFORT_PER_PASS;
+            let writes = deployment::plan(&self.snapshot, pool, None, &self.context).stages.concat();
+            // Twice the limit, so that it is rarely a step's middle where the effort runs out.
+            if writes.is_empty() || self.effort >= 2 * MOST_EFFORT {
+                break;
+            }
+            writes.into_iter().for_each(|write| self.apply(write, &mut step));
+        }
+        step
+    }
+
+    fn apply(&mut self, write: Write, step: &mut Step) {
+        match write {
+            Write::Deployment(change) => self.make(change),
+            Write::Set(Change::Create(mut set)) => {
+                self.christen(&mut set.meta);
+                self.snapshot.sets.replace(*set);
+            }
+            Write::Set(change) => self.make(change),
+            Write::Machine(Change::Create(mut machine)) => {
+                step.launch += 1;
+                self.christen(&mut machine.meta);
+                self.snapshot.machines.replace(*machine);
+            }
+            Write::Machine(Change::Update { before, after }) => {
+                step.remove += usize::from(after.is_leaving() && !before.is_leaving());
+                step.update += usize::from(before.spec != after.spec);
+                self.snapshot.machines.replace(*after);
+            }
+            Write::Machine(Change::Delete(machine) | Change::DeleteIfUnchanged(machine)) => {
+                step.remove += 1;
+                let mut machine = Machine::clone(&machine);
+                machine.meta.deleted = Some(self.context.now);
+                self.snapshot.machines.replace(machine);
+            }
+            // A pool's plan has none of these.
+            Write::Node(_) | Write::Record(_) | Write::Token(_) => {}
+        }
+    }
+
+    fn make<K: Cached>(&mut self, change: Change<K>) {
+        let store = K::store_mut(&mut self.snapshot);
+        match change {
+            Change::Create(after) | Change::Update { after, .. } => store.replace(*after),
+            Change::Delete(it) | Change::DeleteIfUnchanged(it) => {
+                store.remove(&it.meta().key, &it.meta().uid, self.context.now)
+            }
+        };
+    }
+
+    /// Ends the drains and boots that are under way, and any wait after a failure. Returns whether there were any.
+    fn let_time_pass(&mut self) -> bool {
+        let Some(pool) = self.snapshot.deployments.get(&self.key).cloned() else { return false };
+        let mut has_changed =
+            pool.status.ready_replicas > pool.status.available_replicas && !pool.spec.min_ready().is_zero();
+        for machine in self.machines() {
+            if machine.is_leaving() {
+                self.snapshot.machines.remove(&machine.meta.key, &machine.meta.uid, self.context.now);
+            } else if !machine.has_joined() && !machine.has_failed() {
+                self.join(Machine::clone(&machine));
+            } else {
+                continue;
+            }
+            has_changed = true;
+        }
+        let sets = self.snapshot.sets.by(&Index::Owner(pool.meta.uid.clone()));
+        for mut set in sets.filter(|set| set.status.last_failure.is_some()).cloned().collect::<Vec<_>>() {
+            Arc::make_mut(&mut set).status.last_failure = None;
+            self.snapshot.sets.replace(Arc::unwrap_or_clone(set));
+            has_changed = true;
+        }
+        self.context.now = self.context.now + pool.spec.min_ready();
+        has_changed
+    }
+
+    fn join(&mut self, mut machine: Machine) {
+        self.invented += 1;
+        let preferred = machine.status.pool.predecessor.as_ref().map(|predecessor| predecessor.zone.as_str());
+        let zone = machine.zone().or(machine.spec.provider.instance.zone.as_deref()).or(preferred).unwrap_or_default();
+        let name = format!("i-planned{}", self.invented);
+        let provider_id = format!("aws:///{zone}/{name}");
+        machine.provider_id = Some(provider_id.clone());
+        machine.status.node_ref =
+            Some(Box::new(ObjectReference { name: Some(name.clone()), ..ObjectReference::default() }));
+        (machine.status.conditions, machine.status.error_reason) = (Conditions::default(), None);
+        self.snapshot.machines.replace(machine);
+        let meta = Meta { key: Key::new("", name), ..Meta::default() };
+        let node = Node { meta, provider_id, readiness: Readiness::Ready, since: self.context.now, ..Node::default() };
+        self.snapshot.nodes.replace(node);
+    }
+}
+
+/// A cluster in which the controller has brought this pool up.
+#[cfg(test)]
+pub fn settled(pool: MachineDeployment, context: Context) -> Snapshot {
+    let key = pool.meta.key.clone();
+    let mut world = World { snapshot: Snapshot::default(), context, key, invented: 1_000_000, effort: 0 };
+    world.snapshot.deployments.replace(pool);
+    world.let_the_controller_act();
+    world.let_time_pass();
+    world.let_the_controller_act();
+    world.snapshot
+}

@@ -1,0 +1,235 @@
+//! `drover plan`: what applying some files would do to the pools. It only reads.
+
+mod budgets;
+pub mod difference;
+mod forecast;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use anyhow::{bail, ensure};
+use serde::Serialize;
+use serde_json::Value;
+
+use self::{
+    budgets::Blocker,
+    difference::{Difference, Effect},
+    forecast::{Forecast, Step},
+};
+use super::{
+    manifest::is_kind,
+    output::{BAD, BOLD, DOUBTFUL, FAINT, Format, GOOD, PLAIN, headings, paint, succeed_if, table},
+    pool::{decoded, resume_command},
+    target::{Target, block_on, explained},
+    validate::read_valid,
+};
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        object::{Key, Object},
+        problem::shortened,
+    },
+    cluster::{http::Http, survey},
+    plan::{Context, counted, listed, reason, skew, snapshot::Snapshot},
+    process::now,
+};
+
+/// A longer rollout shows its first and last steps.
+const STEPS_SHOWN: usize = 12;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files or folders with MachineDeployments; - is standard input
+    #[arg(short, long, value_name = "FILE", required = true, num_args = 1..)]
+    filename: Vec<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Preview {
+    #[serde(flatten)]
+    key: Key,
+    exists: bool,
+    differences: Vec<Difference>,
+    #[serde(flatten)]
+    forecast: Forecast,
+    blocking_budgets: Vec<Blocker>,
+    warnings: Vec<String>,
+    /// Why the controller would not carry the change through.
+    pub obstacle: Option<String>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let mut manifests = read_valid(&args.filename)?;
+    let previews = block_on(async {
+        let (http, namespace) = args.target.connect().await?;
+        let mut previews = Vec::new();
+        for manifest in &mut manifests {
+            manifest.default_to(&namespace);
+            for file in manifest.objects.iter().filter(|object| is_kind::<MachineDeployment>(object)) {
+                let key = decoded(file)?.meta.key;
+                ensure!(!key.name.is_empty(), "{}: a MachineDeployment has no metadata.name; add it", manifest.source);
+                if let Some(flag) = args.target.namespace.as_ref().filter(|flag| **flag != key.namespace) {
+                    bail!(
+                        "{} puts {} in namespace {}, not {flag}; drop --namespace",
+                        manifest.source,
+                        key.name,
+                        key.namespace
+                    );
+                }
+                let live: Option<Value> = http.find(MachineDeployment::KIND, &key).await?;
+                let wanted = live.as_ref().map_or_else(|| file.clone(), |live| difference::applied(live, file));
+                previews.push(Preview::of(&http, live.as_ref(), &wanted).await?);
+            }
+        }
+        Ok(previews)
+    })?;
+    let text = || previews.iter().map(Preview::lines).collect::<Vec<_>>().join(&String::new());
+    args.format.print(&serde_json::json!({ "pools": previews }), text)?;
+    succeed_if(previews.iter().all(|preview| preview.obstacle.is_none()))
+}
+
+impl Preview {
+    pub async fn of(http: &Http, live: Option<&Value>, wanted: &Value) -> anyhow::Result<Self> {
+        let mut deployment = decoded(wanted)?;
+        if live.is_none() {
+            // The file may be another cluster's export.
+            (deployment.meta.uid, deployment.status) = Default::default();
+        }
+        let key = deployment.meta.key.clone();
+        let pools = survey::pools(http, &key.namespace).await.map_err(explained)?;
+        let snapshot = Snapshot { nodes: survey::store(http, "").await?, ..pools };
+        let (now, server) = (now(), survey::server_version(http).await?);
+        let mut warnings: Vec<_> =
+            skew::warnings(&deployment.spec.template.spec, &server).into_iter().map(|cause| cause.message).collect();
+        let context = Context {
+            now,
+            watching_since: now,
+            server,
+            cluster_uid: String::new(),
+            join_timeout: None,
+            drain_timeout: None,
+        };
+        let forecast = forecast::forecast(&snapshot, deployment, &context);
+
+        let mut blocking_budgets = Vec::new();
+        if !forecast.drained_nodes.is_empty() {
+            match survey::budgeted_pods(http).await {
+                Ok((budgets, pods)) => {
+                    blocking_budgets = budgets::blockers(&budgets, &pods, &forecast.drained_nodes, now)
+                }
+                Err(error) => warnings.push(format!("disruption budgets were not checked: {error}")),
+            }
+        }
+        let end = &forecast.end;
+        let obstacle = match end.reason.as_str() {
+            reason::INVALID_SPEC | reason::DELETING | reason::KUBELET_TOO_NEW | reason::LAST_NODE_IN_ZONE => {
+                Some(end.message.clone())
+            }
+            reason::PAUSED => {
+                warnings.push(format!("the pool is paused, so no node is replaced until {}", resume_command(&key)));
+                None
+            }
+            other => {
+                let is_stuck = other != reason::COMPLETE && !forecast.truncated;
+                warnings.extend(is_stuck.then(|| format!("it would not be complete at the end: {end}")));
+                None
+            }
+        };
+        let differences = live.map(|live| difference::differences(live, wanted)).unwrap_or_default();
+        Ok(Self { key, exists: live.is_some(), differences, forecast, blocking_budgets, warnings, obstacle })
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines = vec![paint(BOLD, format!("MachineDeployment {}: {}", self.key, self.summary()))];
+        if !self.differences.is_empty() {
+            lines.push(String::new());
+            lines.extend(self.differences.iter().flat_map(describe));
+        }
+        if !self.forecast.steps.is_empty() {
+            lines.push(String::new());
+            lines.extend(self.steps().iter().map(|line| format!("  {line}")));
+        }
+        let mut notes = Vec::new();
+        for Blocker { budget, message, pods } in &self.blocking_budgets {
+            let text = format!("a drain would wait at pod {}: budget {budget} {message}", listed(pods));
+            notes.push((DOUBTFUL, "blocked:", text));
+        }
+        notes.extend(self.warnings.iter().map(|text| (DOUBTFUL, "warning:", text.clone())));
+        notes.extend(self.obstacle.iter().map(|text| (BAD, "error:", text.clone())));
+        lines.extend((!notes.is_empty()).then(String::new));
+        lines.extend(
+            notes.iter().map(|(style, label, text)| format!("  {} {}", paint(*style, label), paint(PLAIN, text))),
+        );
+        lines
+    }
+
+    fn summary(&self) -> String {
+        let Forecast { launches, removals, updates, .. } = self.forecast;
+        let replaced = launches.min(removals);
+        let parts = [
+            (replaced, "replaces", ""),
+            (launches - replaced, "adds", ""),
+            (removals - replaced, "removes", ""),
+            (updates, "changes", " in place"),
+        ];
+        let parts = parts.iter().filter(|(count, ..)| *count > 0);
+        let work = listed(parts.map(|(count, verb, how)| format!("{verb} {}{how}", counted(*count, "node"))));
+        match (self.exists, self.differences.is_empty(), work.is_empty()) {
+            (false, _, true) => "new".to_owned(),
+            (false, _, false) => format!("new; {work}"),
+            (true, true, true) => "no change".to_owned(),
+            (true, true, false) => format!("no change; the work under way {work}"),
+            (true, false, true) => "touches no node".to_owned(),
+            (true, false, false) => work,
+        }
+    }
+
+    fn steps(&self) -> Vec<String> {
+        let Forecast { steps, most_instances, fewest_available, truncated, .. } = &self.forecast;
+        let row = |(index, step): (usize, &Step)| {
+            let actions = [(step.launch, "launch"), (step.remove, "drain"), (step.update, "update")];
+            let actions = actions.iter().filter(|(count, _)| *count > 0).map(|(count, verb)| format!("{verb} {count}"));
+            vec![(index + 1).to_string(), listed(actions), step.instances.to_string(), step.available.to_string()]
+        };
+        let mut rows: Vec<_> = steps.iter().enumerate().map(row).collect();
+        if rows.len() > STEPS_SHOWN {
+            let end = if *truncated { rows.len() } else { rows.len() - 2 };
+            rows.splice(STEPS_SHOWN / 2..end, [vec![paint(FAINT, "...")]]);
+        }
+        rows.insert(0, headings(&["STEP", "ACTION", "INSTANCES", "AVAILABLE"]));
+        let (most, fewest) = (counted(*most_instances, "instance"), counted(*fewest_available, "available node"));
+        [table(&rows), vec![format!("At most {most}, at least {fewest}.")]].concat()
+    }
+}
+
+fn describe(difference: &Difference) -> [String; 2] {
+    let (style, effect) = match difference.effect {
+        Effect::None => (FAINT, "means the same as before"),
+        Effect::Setting => (FAINT, "a setting of the pool"),
+        Effect::Scale => (GOOD, "scales the pool"),
+        Effect::NewNodes => (GOOD, "reaches only nodes that launch later"),
+        Effect::InPlace => (GOOD, "changes nodes in place"),
+        Effect::ReplaceByPolicy => {
+            (DOUBTFUL, "replaces nodes; the annotation drover/in-place: \"true\" would avoid that")
+        }
+        Effect::Replace => (DOUBTFUL, "replaces nodes, because only a new instance can have it"),
+    };
+    let shown = |value: &Value| {
+        let text = match value {
+            Value::Null => "(unset)".to_owned(),
+            Value::String(text) if !text.is_empty() => text.clone(),
+            other => other.to_string(),
+        };
+        paint(PLAIN, shortened(&text, 200))
+    };
+    [
+        format!("  {}", paint(PLAIN, &difference.field)),
+        format!("    {} -> {}   {}", shown(&difference.from), shown(&difference.to), paint(style, effect)),
+    ]
+}

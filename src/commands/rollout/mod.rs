@@ -1,0 +1,216 @@
+//! `drover rollout`
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::ArgAction;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    json::slot,
+    output::{Format, PLAIN, age, headings, paint, print, table},
+    plan::difference::differences,
+    pool::{self, Pool, decoded},
+    progress,
+    target::{Target, block_on},
+    values::duration,
+};
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        machine_set::MachineSet,
+        names::{annotation, label},
+        object::Object,
+        time::Time,
+    },
+    cluster::survey,
+    plan::listed,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+struct Named {
+    /// The MachineDeployment
+    #[arg(value_parser = pool::name)]
+    name: String,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Follow a rollout; exit with 0 when it is complete, and otherwise with the cause
+    Status {
+        #[command(flatten)]
+        pool: Named,
+        /// Wait for the rollout to end
+        #[arg(short, long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true")]
+        watch: bool,
+        /// Give up after this long, such as 30m [default: at the pool's progress deadline]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        timeout: Option<Duration>,
+    },
+    /// List the revisions, and what changed in each
+    History {
+        #[command(flatten)]
+        pool: Named,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Go back to an earlier revision
+    Undo {
+        #[command(flatten)]
+        pool: Named,
+        /// The revision [default: the latest with another template]
+        #[arg(long, value_name = "NUMBER")]
+        to_revision: Option<u64>,
+    },
+    /// Stop replacing nodes; scaling goes on
+    Pause(Named),
+    /// Go on with a paused rollout
+    Resume(Named),
+    /// Replace every node, on the newest image unless the spec names one
+    Restart(Named),
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let (Action::Status { pool, .. }
+    | Action::History { pool, .. }
+    | Action::Undo { pool, .. }
+    | Action::Pause(pool)
+    | Action::Resume(pool)
+    | Action::Restart(pool)) = &args.action;
+    block_on(async {
+        let pool = Pool::connect(&args.target, &pool.name).await?;
+        match &args.action {
+            Action::Status { watch: false, .. } => progress::follow(&pool, Some(Duration::ZERO)).await,
+            Action::Status { timeout, .. } => progress::follow(&pool, timeout.filter(|it| !it.is_zero())).await,
+            Action::History { format, .. } => history(&pool, *format).await,
+            Action::Undo { to_revision, .. } => undo(&pool, to_revision.filter(|number| *number > 0)).await,
+            Action::Pause(_) => set_paused(&pool, true).await,
+            Action::Resume(_) => set_paused(&pool, false).await,
+            Action::Restart(_) => {
+                let path = ["spec", "template", "metadata", "annotations", annotation::FORCE_RESTART];
+                let time = jiff::Timestamp::now().to_string();
+                change_template(&pool, &pool.read().await?, &path, time.into(), "restarted").await
+            }
+        }
+    })
+}
+
+async fn set_paused(pool: &Pool, paused: bool) -> anyhow::Result<()> {
+    let live = pool.read().await?;
+    if decoded(&live)?.paused == paused {
+        return print([format!("{} is {} paused", pool.key, if paused { "already" } else { "not" })]);
+    }
+    let mut wanted = live.clone();
+    *slot(&mut wanted, &["spec", "paused"]) = paused.then_some(true).into();
+    pool.store(&live, &wanted).await?;
+    print([format!("{} {}", pool.key, if paused { "paused" } else { "resumed" })])
+}
+
+async fn change_template(pool: &Pool, live: &Value, path: &[&str], value: Value, done: &str) -> anyhow::Result<()> {
+    let mut wanted = live.clone();
+    *slot(&mut wanted, path) = value;
+    pool.store(live, &wanted).await?;
+    let next = if decoded(live)?.paused {
+        "it is paused, so nothing moves until `drover rollout resume"
+    } else {
+        "follow it with `drover rollout status"
+    };
+    print([format!("{} {done}; {next} {} -n {}`", pool.key, pool.key.name, pool.key.namespace)])
+}
+
+/// Oldest first.
+async fn revisions(pool: &Pool, deployment: &MachineDeployment) -> anyhow::Result<Vec<MachineSet>> {
+    let mut sets = survey::list(&pool.http, MachineSet::KIND, &pool.key.namespace, "", MachineSet::decode).await?;
+    sets.retain(|set| {
+        set.meta.deleted.is_none() && set.meta.controller().is_some_and(|it| it.uid == deployment.meta.uid)
+    });
+    sets.sort_by_key(MachineSet::revision);
+    Ok(sets)
+}
+
+/// As a deployment would have it.
+fn template_of(set: &MachineSet) -> Value {
+    let mut set = set.clone();
+    set.spec.template.labels.remove(label::TEMPLATE_HASH);
+    set.body()["spec"]["template"].take()
+}
+
+async fn undo(pool: &Pool, revision: Option<u64>) -> anyhow::Result<()> {
+    let live = pool.read().await?;
+    let deployment = decoded(&live)?;
+    let sets = revisions(pool, &deployment).await?;
+    let is_current = |set: &MachineSet| set.spec.template.means_the_same_as(&deployment.spec.template);
+    let set = match revision {
+        Some(number) => {
+            let was = |set: &MachineSet| {
+                let former = set.meta.annotation(annotation::REVISION_HISTORY).unwrap_or_default();
+                former.split(',').any(|it| it.parse() == Ok(number))
+            };
+            let kept = listed(sets.iter().rev().map(|set| set.revision().to_string()));
+            let found = sets.iter().find(|set| set.revision() == number || was(set));
+            found.with_context(|| format!("{} has no revision {number}; it keeps [{kept}]", pool.key))?
+        }
+        None => match sets.iter().rfind(|set| !is_current(set)) {
+            Some(set) => set,
+            None => bail!("{} has no earlier revision; spec.revisionHistoryLimit says how many are kept", pool.key),
+        },
+    };
+    if is_current(set) {
+        return print([format!("{} already has the template of revision {}", pool.key, set.revision())]);
+    }
+    let done = format!("rolled back to revision {}", set.revision());
+    change_template(pool, &live, &["spec", "template"], template_of(set), &done).await
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Revision {
+    revision: u64,
+    machine_set: String,
+    current: bool,
+    machines: i32,
+    kubelet: String,
+    created: Time,
+    /// The fields that differ from the revision before.
+    changes: Vec<String>,
+}
+
+async fn history(pool: &Pool, format: Format) -> anyhow::Result<()> {
+    let deployment = decoded(&pool.read().await?)?;
+    let sets = revisions(pool, &deployment).await?;
+    let object = |set| json!({"metadata": {"namespace": pool.key.namespace}, "spec": {"template": template_of(set)}});
+    let describe = |(index, set): (usize, _)| {
+        let changes = sets[..index].last().map(|former| differences(&object(former), &object(set))).unwrap_or_default();
+        Revision {
+            revision: MachineSet::revision(set),
+            machine_set: set.meta.name().to_owned(),
+            current: set.spec.template.means_the_same_as(&deployment.spec.template),
+            machines: set.status.replicas,
+            kubelet: set.spec.template.spec.kubelet.as_ref().map(ToString::to_string).unwrap_or_default(),
+            created: set.meta.created,
+            changes: changes.into_iter().map(|difference| difference.field).collect(),
+        }
+    };
+    let revisions: Vec<_> = sets.iter().enumerate().map(describe).collect();
+    format.print(&json!({ "revisions": revisions }), || {
+        let row = |it: &Revision| {
+            let number = format!("{}{}", it.revision, if it.current { " (current)" } else { "" });
+            let prefixes = ["spec.template.", "spec.", "providerSpec.value.", "cloudProviderSpec."];
+            let changes =
+                it.changes.iter().map(|field| prefixes.iter().fold(&**field, |rest, it| rest.trim_start_matches(it)));
+            let changes = paint(PLAIN, listed(changes));
+            vec![number, it.machine_set.clone(), it.machines.to_string(), it.kubelet.clone(), age(it.created), changes]
+        };
+        let top = headings(&["REVISION", "MACHINESET", "MACHINES", "KUBELET", "AGE", "CHANGED"]);
+        table(&[top].into_iter().chain(revisions.iter().map(row)).collect::<Vec<_>>())
+    })
+}

@@ -1,0 +1,97 @@
+//! `drover uninstall`
+
+mod keep;
+
+use std::time::Duration;
+
+use anyhow::bail;
+
+use super::{
+    install::tell,
+    output::{GOOD, paint, say},
+    shipped,
+    target::{Cluster, block_on},
+    values::duration,
+};
+use crate::{
+    api::{
+        builtin::{DEPLOYMENT, LEASE, SECRET},
+        names::{self, SYSTEM_NAMESPACE},
+        object::{Key, Kind},
+    },
+    cluster::admin::{Admin, wait_until},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Go on though Machines exist. They, their instances and the CRDs stay, with no controller
+    #[arg(long)]
+    leave_machines: bool,
+    /// Say what would be deleted, and delete nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How long to wait for drover's pods to end
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    block_on(args.uninstall())
+}
+
+impl Args {
+    async fn uninstall(&self) -> anyhow::Result<()> {
+        let admin = Admin(self.cluster.connect().await?);
+        let controllers = admin.controllers().await?;
+        if let Some(dependants) = keep::dependants(&admin.snapshot().await?).filter(|_| !self.leave_machines) {
+            let cure = if controllers.upstream_is_running() {
+                "pass --leave-machines to leave them to machine-controller"
+            } else {
+                "delete the MachineDeployments and wait for their Machines to go, or pass --leave-machines to keep \
+                 the instances running"
+            };
+            bail!("nothing was deleted, because the cluster has {dependants}; {cure}");
+        }
+        let own = |name| Key::new(SYSTEM_NAMESPACE, name);
+        self.remove(&admin, DEPLOYMENT, &own(names::DEPLOYMENT), None).await?;
+        // It needs its permissions to finish what it has begun.
+        wait_until("drover has not stopped", self.timeout, async || {
+            let is_there = !self.dry_run && admin.find(DEPLOYMENT, &own(names::DEPLOYMENT)).await?.is_some();
+            Ok(is_there.then(|| "a pod is still there; check its Node, then uninstall again".to_owned()))
+        })
+        .await?;
+        // Read again: a Machine may have been made meanwhile, and must not go with its CRD.
+        let (snapshot, has_upstream) = (admin.snapshot().await?, controllers.machine_controller.is_some());
+        let parts = shipped::parts().map_err(anyhow::Error::msg)?;
+        for part in parts.iter().rev().filter(|part| part.kind.name != DEPLOYMENT.name) {
+            self.remove(&admin, part.kind, &part.key, part.reason_to_keep(&snapshot, has_upstream)).await?;
+        }
+        let is_abandoning = !controllers.upstream_is_running() && keep::dependants(&snapshot).is_some();
+        let only_copy = is_abandoning.then_some("it may be the only copy of your nodes' settings");
+        self.remove(&admin, SECRET, &own(names::MIGRATED_SECRET), only_copy).await?;
+        if !has_upstream && !is_abandoning {
+            self.remove(&admin, LEASE, &own(names::LEASE), None).await?;
+        }
+        say(match (self.dry_run, is_abandoning) {
+            (true, _) => "\nThis was a dry run: nothing was changed.".to_owned(),
+            (_, true) => "\ndrover is uninstalled. Its instances go on running, and nothing manages them.".to_owned(),
+            (_, false) => format!("\n{}", paint(GOOD, "drover is uninstalled.")),
+        });
+        Ok(())
+    }
+
+    async fn remove(&self, admin: &Admin, kind: Kind, key: &Key, reason_to_keep: Option<&str>) -> anyhow::Result<()> {
+        let (exists, verb) = match reason_to_keep {
+            Some(_) => (admin.find(kind, key).await?.is_some(), if self.dry_run { "would keep" } else { "kept" }),
+            None => {
+                (admin.delete(kind, key, self.dry_run).await?, if self.dry_run { "would delete" } else { "deleted" })
+            }
+        };
+        if exists {
+            tell(verb, kind, key, reason_to_keep.unwrap_or_default());
+        }
+        Ok(())
+    }
+}

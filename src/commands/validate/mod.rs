@@ -1,0 +1,166 @@
+//! `drover validate`: every problem in some files, with no cluster and no AWS.
+
+mod rules;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use anyhow::bail;
+use serde::Serialize;
+
+use super::{
+    manifest::{self, Manifest, is_kind, syntax::Misprint},
+    node_template,
+    output::{BAD, BOLD, DOUBTFUL, Format, GOOD, PLAIN, paint, remark, succeed_if},
+};
+use crate::{
+    api::{deployment::MachineDeployment, object::Object, problem::Problem, version::KubeVersion},
+    plan::{counted, listed},
+    process::error_chain,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files or folders with MachineDeployments, MachineSets or Machines; - is standard input
+    #[arg(short, long, value_name = "FILE", required = true, num_args = 1..)]
+    filename: Vec<PathBuf>,
+    /// The API server's version, such as 1.34, to check each kubelet against
+    #[arg(long, value_name = "VERSION", value_parser = server_version)]
+    kubernetes_version: Option<KubeVersion>,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn server_version(text: &str) -> Result<KubeVersion, String> {
+    text.parse().or_else(|_| format!("{text}.0").parse()).map_err(|_| "give a version such as 1.34".to_owned())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// What concerns a whole file has no object or field.
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    file: String,
+    line: Option<usize>,
+    object: Option<String>,
+    field: Option<String>,
+    message: String,
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    objects: usize,
+    pub findings: Vec<Finding>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let mut report = Report::default();
+    let mut unrelated = Vec::new();
+    for path in manifest::files(&args.filename)? {
+        match Manifest::read(&path) {
+            Ok(manifest) => {
+                report.check(&manifest, args.kubernetes_version.as_ref());
+                unrelated.push((manifest.lacks(node_template::KINDS), manifest.source));
+            }
+            Err(error) => match error.downcast_ref() {
+                Some(Misprint { line, message }) => {
+                    report.refuse_file(manifest::source_name(&path), Some(*line), message.clone())
+                }
+                None => report.refuse_file(manifest::source_name(&path), None, error_chain(error.as_ref())),
+            },
+        }
+    }
+    // Passing would hide a wrong path or apiVersion.
+    if report.objects == 0 && report.findings.is_empty() {
+        unrelated.into_iter().for_each(|(message, file)| report.refuse_file(file, None, message));
+    }
+    let failures = if args.strict { report.findings.len() } else { report.count(Severity::Error) };
+    args.format.print(&report, || {
+        let (errors, warnings) = (report.count(Severity::Error), report.count(Severity::Warning));
+        let tally =
+            [(report.objects, "object"), (errors, "error"), (warnings, "warning")].map(|(n, it)| counted(n, it));
+        let summary = format!("Checked {}: {}, {}.", tally[0], tally[1], tally[2]);
+        report.lines().into_iter().chain([paint(if failures == 0 { GOOD } else { BAD }, summary)]).collect()
+    })?;
+    succeed_if(failures == 0)
+}
+
+/// The files, if they have a MachineDeployment and `validate` finds no error in them.
+pub fn read_valid(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
+    let manifests = manifest::files(paths)?.iter().map(|path| Manifest::read(path)).collect::<Result<Vec<_>, _>>()?;
+    let mut report = Report::default();
+    manifests.iter().for_each(|manifest| report.check(manifest, None));
+    report.findings.retain(|finding| finding.severity == Severity::Error);
+    report.lines().iter().for_each(remark);
+    succeed_if(report.findings.is_empty())?;
+    if !manifests.iter().flat_map(|manifest| &manifest.objects).any(is_kind::<MachineDeployment>) {
+        bail!(listed(manifests.iter().map(|manifest| manifest.lacks(MachineDeployment::KIND.name))));
+    }
+    Ok(manifests)
+}
+
+impl Report {
+    pub fn check(&mut self, manifest: &Manifest, server: Option<&KubeVersion>) {
+        let outlines = manifest.outlines();
+        let first = self.findings.len();
+        let mut seen = BTreeSet::new();
+        for (index, object) in manifest.objects.iter().enumerate() {
+            let Some(mut problems) = rules::check(object, manifest, server) else { continue };
+            self.objects += 1;
+            let title = [&object["kind"], &object["metadata"]["name"]].map(|part| part.as_str().unwrap_or_default());
+            if !title[1].is_empty() && !seen.insert((title, manifest::namespace(object))) {
+                let message = "an earlier object in this file has it too, and would be overwritten; rename one";
+                problems.push((Severity::Warning, Problem::new("metadata.name", message)));
+            }
+            self.findings.extend(problems.into_iter().map(|(severity, problem)| Finding {
+                severity,
+                file: manifest.source.clone(),
+                line: outlines.get(index).map(|outline| outline.line_of(&problem)),
+                object: Some(title.join("/")),
+                field: Some(problem.field),
+                message: problem.message,
+            }));
+        }
+        self.findings[first..].sort_by_key(|finding| finding.line);
+    }
+
+    fn refuse_file(&mut self, file: String, line: Option<usize>, message: String) {
+        self.findings.push(Finding { severity: Severity::Error, file, line, object: None, field: None, message });
+    }
+
+    pub fn count(&self, severity: Severity) -> usize {
+        self.findings.iter().filter(|finding| finding.severity == severity).count()
+    }
+
+    /// Each finding starts with `file:line:`, which editors and CI systems turn into a link.
+    pub fn lines(&self) -> Vec<String> {
+        let describe = |finding: &Finding| {
+            let severity = match finding.severity {
+                Severity::Error => paint(BAD, "error:"),
+                Severity::Warning => paint(DOUBTFUL, "warning:"),
+            };
+            let message = paint(PLAIN, &finding.message);
+            let line = finding.line.map(|line| format!("{line}:")).unwrap_or_default();
+            let place = paint(BOLD, format!("{}:{line}", finding.file));
+            match (&finding.field, finding.line) {
+                (Some(field), _) => {
+                    vec![format!("{place} {severity} {}", paint(PLAIN, field)), format!("    {message}")]
+                }
+                (None, Some(_)) => vec![format!("{place} {severity} {message}")],
+                (None, None) => vec![format!("{severity} {message}")],
+            }
+        };
+        self.findings.iter().flat_map(describe).collect()
+    }
+}

@@ -1,0 +1,166 @@
+//! Applies the API server's rules and then the controller's to one object.
+
+use serde_json::Value;
+
+use super::{Severity, schema};
+use crate::{
+    api::{
+        deployment::{Amount, MachineDeployment},
+        kubelet_settings::KubeletSettings,
+        labels,
+        machine::Machine,
+        names::{self, annotation},
+        object::Object,
+        problem::{Problem, Problems, nearest},
+        version::KubeVersion,
+    },
+    commands::{
+        manifest::{Manifest, decode, is_kind},
+        node_template::{self, Subject},
+        target::object_name,
+    },
+    plan::{site, skew},
+    userdata::{NodeDefaults, versions},
+};
+
+#[derive(Default)]
+struct Verdict {
+    errors: Problems,
+    warnings: Problems,
+}
+
+/// `None` for an object of another API group.
+pub fn check(object: &Value, manifest: &Manifest, server: Option<&KubeVersion>) -> Option<Vec<(Severity, Problem)>> {
+    let group = object["apiVersion"].as_str()?.split('/').next()?;
+    if group != names::GROUP && !is_mistyped(group, object) {
+        return None;
+    }
+    let mut verdict = Verdict::default();
+    let mut object = object.clone();
+    if object["apiVersion"] != names::API_VERSION {
+        verdict.errors.add("apiVersion", format!("is not served; use {}", names::API_VERSION));
+        object["apiVersion"] = names::API_VERSION.into();
+    }
+    let kind = object["kind"].as_str()?;
+    if schema::kinds().any(|known| known == kind) {
+        schema::conform(&mut object, &mut verdict.errors);
+        verdict.check_names(&object["metadata"]);
+        match verdict.decode(&object) {
+            Ok(subject) => verdict.check_subject(&subject, &object, manifest, server),
+            Err(problem) => verdict.errors.0.push(problem),
+        }
+    } else {
+        // The group has kinds that are not drover's, such as Cluster and MachineClass.
+        nearest(kind, schema::kinds()).filter(|_| kind != "MachineClass")?;
+        verdict.errors.add("kind", format!("is not served; use {}", node_template::KINDS));
+    }
+    let errors = verdict.errors.0.into_iter().map(|problem| (Severity::Error, problem));
+    Some(errors.chain(verdict.warnings.0.into_iter().map(|problem| (Severity::Warning, problem))).collect())
+}
+
+/// Skipping one of drover's objects for a slip in its apiVersion would pass the file unchecked.
+fn is_mistyped(group: &str, object: &Value) -> bool {
+    let is_slip = !group.contains('.') || strsim::damerau_levenshtein(group, names::GROUP) == 1;
+    is_slip && schema::kinds().any(|kind| object["kind"] == kind)
+}
+
+impl Verdict {
+    fn check_names(&mut self, metadata: &Value) {
+        let text = |key: &str| metadata[key].as_str().filter(|text| !text.is_empty());
+        if text("name").or(text("generateName")).is_none() {
+            self.errors.add("metadata.name", "is required; add it");
+        }
+        let is_part = |part: &str| object_name(part).is_ok() && !part.ends_with('-');
+        if text("name").is_some_and(|name| name.len() > 253 || !name.split('.').all(is_part)) {
+            let rule = "use up to 253 lower-case letters, digits, - and ., with a letter or digit at either end";
+            self.errors.add("metadata.name", format!("is not valid; {rule}"));
+        }
+        if text("namespace").is_some_and(|name| name.len() > 63 || name.contains('.') || !is_part(name)) {
+            let rule = "use up to 63 lower-case letters, digits and -, with a letter or digit at either end";
+            self.errors.add("metadata.namespace", format!("is not valid; {rule}"));
+        }
+    }
+
+    fn decode(&mut self, object: &Value) -> Result<Subject, Problem> {
+        if is_kind::<Machine>(object) {
+            let mut subject = Subject::of_machine(decode(object)?);
+            subject.problems.0.extend(KubeletSettings::read(&subject.annotations).err().unwrap_or_default().0);
+            return Ok(subject);
+        }
+        if !is_kind::<MachineDeployment>(object) {
+            return decode(object).map(Subject::of_set);
+        }
+        // The CRD has these two as CEL rules, which only an API server evaluates.
+        let deployment: MachineDeployment = decode(object)?;
+        let field = "spec.strategy.rollingUpdate";
+        let is_zero = |amount| matches!(amount, Amount::Count(0) | Amount::Percent(0));
+        if is_zero(deployment.max_surge) && is_zero(deployment.max_unavailable) {
+            self.errors.add(field, "maxSurge and maxUnavailable are both 0, so no node could be replaced; raise one");
+        }
+        if matches!(deployment.max_unavailable, Amount::Percent(101..)) {
+            self.errors.add(format!("{field}.maxUnavailable"), "is over 100%; lower it");
+        }
+        Ok(Subject::of_deployment(deployment))
+    }
+
+    /// Leaves out what follows from an earlier error in the same field or around it.
+    fn add_new(&mut self, problems: Problems) {
+        let covers = |earlier: &Problem, later: &Problem| {
+            later.field.strip_prefix(&earlier.field).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        };
+        let mut problems = problems.0;
+        problems.retain(|problem| !self.errors.0.iter().any(|earlier| covers(earlier, problem)));
+        self.errors.0.extend(problems);
+    }
+
+    fn check_subject(&mut self, subject: &Subject, object: &Value, manifest: &Manifest, server: Option<&KubeVersion>) {
+        let (spec_field, stored) = match subject.kind == Machine::KIND.name {
+            true => ("spec", &object["spec"]),
+            false => ("spec.template.spec", &object["spec"]["template"]["spec"]),
+        };
+        let provider = if stored.get("providerSpec").is_none() && stored.get("providerConfig").is_some() {
+            "providerConfig.value"
+        } else {
+            "providerSpec.value"
+        };
+        let cloud = |key: &str| format!("{spec_field}.{provider}.cloudProviderSpec.{key}");
+        let kubelet_field = format!("{spec_field}.versions.kubelet");
+        let instance = &subject.spec.provider.instance;
+
+        let mut found = subject.problems.clone();
+        labels::check_metadata(&subject.meta.labels, &subject.meta.annotations, &mut found);
+        if let Err(cause) = site::stated_cluster_id(None, instance) {
+            found.add(cloud("tags"), cause.message);
+        }
+        self.add_new(found);
+
+        let Some(kubelet) = &subject.spec.kubelet else { return };
+        let server = server.unwrap_or(kubelet);
+        let allow_newer = subject.meta.annotation(annotation::ALLOW_NEWER_KUBELET) == Some("true");
+        if let Some(cause) = skew::obstacle(&subject.spec, allow_newer, server) {
+            self.errors.add(&kubelet_field, cause.message.trim_start_matches("versions.kubelet: "));
+        }
+        if self.errors.0.is_empty()
+            && let Err(error) = subject.render(manifest, &NodeDefaults::default(), None)
+        {
+            let problems =
+                error.downcast().unwrap_or_else(|error| Problems::from(Problem::new(provider, error.to_string())));
+            self.add_new(problems.below(spec_field));
+        }
+
+        for cause in skew::warnings(&subject.spec, server) {
+            let field =
+                if cause.reason == "NoInstanceProfile" { cloud("instanceProfile") } else { kubelet_field.clone() };
+            let cure = if cause.message.contains("; ") { "" } else { "; name one" };
+            self.warnings.add(field, format!("{cause}{cure}"));
+        }
+        if instance.require_imdsv2 == Some(true) && !versions::supports_imdsv2(kubelet) {
+            let message = format!("kubelet {kubelet} cannot read IMDSv2, so it will not start; use optional");
+            self.warnings.add(cloud("instanceMetadataOptions.httpTokens"), message);
+        }
+        if let Some(tiny) = instance.instance_types.iter().find(|name| name.ends_with(".nano")) {
+            let message = format!("{tiny} has 512 MiB, too little to install and run a kubelet; use a larger type");
+            self.warnings.add(cloud("instanceType"), message);
+        }
+    }
+}
