@@ -16,6 +16,9 @@ mod userdata;
 
 mod api;
 
+#[cfg(test)]
+mod layers;
+
 use std::{io::ErrorKind, process::ExitCode};
 
 fn main() -> ExitCode {
