@@ -71,6 +71,5 @@ pub fn check_taints(taints: &[Taint], problems: &mut Problems) {
 
 /// An empty or malformed selector selects nothing.
 pub fn selects(selector: &LabelSelector, labels: &TextMap) -> bool {
-    let labels = &labels.clone().into_iter().collect();
     Selector::try_from(selector.clone()).is_ok_and(|selector| !selector.selects_all() && selector.matches(labels))
 }

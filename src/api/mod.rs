@@ -29,7 +29,6 @@ pub mod status;
 pub mod system;
 #[cfg(test)]
 pub mod tests;
-mod text_map;
 pub mod time;
 pub mod upstream;
 pub mod version;

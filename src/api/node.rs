@@ -110,6 +110,6 @@ impl Node {
     }
 
     pub fn is_control_plane(&self) -> bool {
-        label::CONTROL_PLANE.iter().any(|key| self.meta.labels.contains_key(key))
+        label::CONTROL_PLANE.iter().any(|key| self.meta.labels.contains_key(*key))
     }
 }

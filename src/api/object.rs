@@ -7,12 +7,14 @@ use kube::core::ObjectMeta;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 
-pub use super::text_map::TextMap;
 use super::{
     names,
     problem::{Problem, shortened},
     time::Time,
 };
+
+/// Labels, annotations or tags.
+pub type TextMap = BTreeMap<String, String>;
 
 /// An object's place. The namespace is empty for a cluster-wide kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -69,8 +71,8 @@ impl From<ObjectMeta> for Meta {
             generation: meta.generation.unwrap_or(0),
             created: meta.creation_timestamp.map(|time| time.0.into()).unwrap_or_default(),
             deleted: meta.deletion_timestamp.map(|time| time.0.into()),
-            labels: meta.labels.unwrap_or_default().into(),
-            annotations: annotations.into(),
+            labels: meta.labels.unwrap_or_default(),
+            annotations,
             finalizers: trimmed(meta.finalizers.unwrap_or_default()),
             owners: trimmed(meta.owner_references.unwrap_or_default()),
         }

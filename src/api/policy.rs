@@ -123,7 +123,7 @@ impl Policy {
     }
 
     pub fn handed_down(annotations: &TextMap) -> TextMap {
-        FOR_MACHINES.iter().filter_map(|key| Some(((*key).to_owned(), annotations.get(key)?.clone()))).collect()
+        FOR_MACHINES.iter().filter_map(|key| Some(((*key).to_owned(), annotations.get(*key)?.clone()))).collect()
     }
 
     pub fn for_machine(from_pool: &TextMap, own: &TextMap) -> Self {

@@ -113,7 +113,7 @@ impl Blueprint<'_> {
             self.userdata(hostname_type, token).map_err(|problems| Cause::new(reason::INVALID_SPEC, problems))?;
 
         let mut tags = instance.tags.clone();
-        tags.insert_if_absent(&format!("{}{}", tag::CLUSTER_PREFIX, site.cluster_id), "owned");
+        tags.entry(format!("{}{}", tag::CLUSTER_PREFIX, site.cluster_id)).or_insert_with(|| "owned".to_owned());
         tags.extend(identity);
         let root =
             ExtraVolume { device: site.image.root_device.clone(), disk: Disk::Ebs(instance.root_volume.clone()) };

@@ -25,7 +25,7 @@ fn cordon(node: &mut Node) {
         node.taints.push(Taint { key, value: String::new(), effect, time_added: None });
     }
     node.unschedulable = true;
-    node.meta.labels.insert_if_absent(label::EXCLUDE_FROM_LOAD_BALANCERS, "");
+    node.meta.labels.entry(label::EXCLUDE_FROM_LOAD_BALANCERS.to_owned()).or_default();
 }
 
 impl Pass<'_> {

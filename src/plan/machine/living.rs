@@ -146,7 +146,7 @@ impl Pass<'_> {
                 .map(|(k, v)| (k.clone(), v.clone()))
                 .collect();
             let is_dropped = |key: &&String| {
-                !spec.tags.contains_key(key) && instance.tags.contains_key(key) && tag::cluster_id(key, "").is_none()
+                !spec.tags.contains_key(*key) && instance.tags.contains_key(*key) && tag::cluster_id(key, "").is_none()
             };
             adjustment.remove_tags = status.tags.keys().filter(is_dropped).cloned().collect();
             if adjustment.set_tags.is_empty() && adjustment.remove_tags.is_empty() {

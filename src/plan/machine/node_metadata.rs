@@ -29,7 +29,7 @@ fn taint_map(taints: &[Taint]) -> TextMap {
 }
 
 fn merge(actual: &mut TextMap, applied: Option<&TextMap>, wanted: &TextMap, enforce: bool) {
-    for (key, value) in applied.into_iter().flatten().filter(|(key, _)| !wanted.contains_key(key)) {
+    for (key, value) in applied.into_iter().flatten().filter(|(key, _)| !wanted.contains_key(*key)) {
         if enforce || actual.get(key) == Some(value) {
             actual.remove(key);
         }
@@ -52,16 +52,16 @@ pub fn synced(node: &Node, machine: &Machine) -> Node {
     let labels = &mut node.meta.labels;
     labels.insert(label::OWNED_BY.to_owned(), machine.meta.uid.clone());
     if let Some(system) = machine.spec.provider.system {
-        labels.insert_if_absent(label::OPERATING_SYSTEM, system.name());
+        labels.entry(label::OPERATING_SYSTEM.to_owned()).or_insert_with(|| system.name().to_owned());
     }
     if machine.status.instance.as_ref().is_some_and(|instance| instance.spot) {
-        labels.insert_if_absent(label::SPOT, label::SPOT_VALUE);
+        labels.entry(label::SPOT.to_owned()).or_insert_with(|| label::SPOT_VALUE.to_owned());
     }
     node.meta.annotate(annotation::MACHINE, &machine.meta.key);
 
     let outdated = format!("{}:PreferNoSchedule", taint::OUTDATED);
     if machine.status.pool.outdated {
-        taints.insert_if_absent(&outdated, "");
+        taints.entry(outdated).or_default();
     } else {
         taints.remove(&outdated);
     }

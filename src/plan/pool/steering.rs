@@ -147,7 +147,7 @@ impl Pool<'_> {
         let wanted =
             self.spec.selector.match_labels.iter().flatten().filter(|(key, value)| labels::is_label(key, value));
         let shared =
-            wanted.filter(|(key, value)| self.members.iter().all(|it| it.machine.meta.labels.get(key) == Some(value)));
+            wanted.filter(|(key, value)| self.members.iter().all(|it| it.machine.meta.labels.get(*key) == Some(value)));
         shared.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
     }
 

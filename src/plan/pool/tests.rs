@@ -320,7 +320,7 @@ fn going_back_to_a_set_that_is_just_being_deleted_waits_for_its_name_but_not_for
 #[test]
 fn a_webhook_that_alters_sets_gets_one_set_and_a_reason() {
     let mut cluster = Cluster::settled(json!({}));
-    cluster.alter_set = |set| set.spec.template.labels.insert("injected".into(), "yes".into());
+    cluster.alter_set = |set| drop(set.spec.template.labels.insert("injected".into(), "yes".into()));
     cluster.upgrade("1.34.3");
     assert_eq!((cluster.snapshot.sets.all().count(), cluster.progress().reason.as_str()), (2, "TemplateAltered"));
 }

@@ -88,7 +88,7 @@ fn tag_instances(survey: &Survey, plan: &mut Plan) -> Option<Step> {
 fn unmark_machines(survey: &Survey) -> Option<Step> {
     let marks = [annotation::MANAGED, annotation::PROVIDER_ID];
     let is_marked = |machine: &Machine| {
-        machine.status.instance.is_some() || marks.iter().any(|mark| machine.meta.annotations.contains_key(mark))
+        machine.status.instance.is_some() || marks.iter().any(|mark| machine.meta.annotations.contains_key(*mark))
     };
     let patch = json!({
         "metadata": { "annotations": { marks[0]: null, marks[1]: null } },
