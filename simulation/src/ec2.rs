@@ -20,7 +20,11 @@ use crate::{
 pub const ZONES: [&str; 3] = ["eu-central-1a", "eu-central-1b", "eu-central-1c"];
 
 pub fn failure(class: Class) -> AwsFailure {
-    AwsFailure { class, code: format!("{class:?}"), cause: Cause::new(&format!("{class:?}"), "EC2 said no") }
+    AwsFailure {
+        class,
+        code: format!("{class:?}"),
+        cause: Cause::new(format!("{class:?}").as_str().into(), "EC2 said no"),
+    }
 }
 
 pub struct Life {

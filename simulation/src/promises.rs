@@ -16,6 +16,7 @@ use crate::{
         machine::Machine,
         names::annotation,
         node::Node,
+        reason::Reason,
         status::condition,
         time::{Time, minutes, seconds},
     },
@@ -58,7 +59,7 @@ impl Belief {
         let Some(pool) = cache.deployments.get(&pool_key()) else { return Self::default() };
         let available = cache.machines.all().filter(|it| is_available(cache, it, pool.spec.min_ready().as_secs(), now));
         let in_pool = || cache.machines.all().filter(|it| is_in_pool(it) && !it.is_released());
-        let is_rolled = |machine: &Arc<Machine>| machine.status.pool.retired.as_deref() == Some("Rollout");
+        let is_rolled = |machine: &Arc<Machine>| machine.status.pool.retired == Some(Reason::Rollout);
         let is_old = |it: &Arc<Machine>| {
             !it.is_leaving()
                 && it.has_joined()
@@ -236,7 +237,7 @@ impl World {
         }
         let (name, ledger, objects) = (machine.meta.name(), &self.ledger, &self.cluster.objects);
         let wishes = &ledger.wishes[belief.wish..];
-        let why = machine.status.pool.retired.as_deref();
+        let why = machine.status.pool.retired.as_ref().map(Reason::as_str);
         let version = machine.spec.kubelet.as_ref().map(ToString::to_string).unwrap_or_default();
         let differs = |wish: &Admin| {
             wish.version != version
@@ -315,7 +316,7 @@ impl World {
         };
         let in_pool = || objects.machines.all().filter(|machine| is_in_pool(machine));
         let progress = objects.deployments.get(&pool_key()).map(|it| it.status.conditions.get(condition::PROGRESSING));
-        let says_so = progress.is_none_or(|progress| progress.is_some_and(|it| it.reason == "Complete"));
+        let says_so = progress.is_none_or(|progress| progress.is_some_and(|it| it.reason == Reason::Complete));
         let is_lone_set_full = objects
             .sets
             .all()
@@ -349,7 +350,7 @@ fn describe(write: &Write) -> String {
         Write::Machine(change) => {
             let (machine, status) = (change.subject(), &change.subject().status);
             let waiting = crate::plan::machine::waiting_for(machine).unwrap_or_default().reason;
-            let retired = status.pool.retired.as_deref().unwrap_or_default();
+            let retired = status.pool.retired.as_ref().map(Reason::as_str).unwrap_or_default();
             format!("{}: {} {} {waiting} {retired}", verb(change), status.phase, machine.instance_id().unwrap_or("-"))
         }
         Write::Node(change) => verb(change),

@@ -114,7 +114,7 @@ impl Machine {
     }
 
     pub fn failure(&self) -> Option<Cause> {
-        let reason = self.status.failure_reason.as_deref()?;
+        let reason = self.status.failure_reason.clone()?;
         Some(Cause::new(reason, self.status.failure_message.as_deref().unwrap_or_default()))
     }
 

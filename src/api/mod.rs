@@ -23,6 +23,7 @@ pub mod policy;
 pub mod problem;
 pub mod provider;
 mod provider_docs;
+pub mod reason;
 mod schema;
 pub mod ssh;
 pub mod status;

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{
     object::TextMap,
     problem::shortened,
+    reason::Reason,
     schema::{Versions, free_form},
     time::Time,
 };
@@ -27,13 +28,13 @@ pub mod condition {
 /// Why something is as it is: a stable code for programs and a sentence for people.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cause {
-    pub reason: String,
+    pub reason: Reason,
     pub message: String,
 }
 
 impl Cause {
-    pub fn new(reason: &str, message: impl fmt::Display) -> Self {
-        Self { reason: reason.to_owned(), message: shortened(&message.to_string(), 2000) }
+    pub fn new(reason: Reason, message: impl fmt::Display) -> Self {
+        Self { reason, message: shortened(&message.to_string(), 2000) }
     }
 }
 
@@ -53,7 +54,7 @@ pub struct Condition {
     /// True or False.
     pub status: String,
     /// A stable code for the cause.
-    pub reason: String,
+    pub reason: Reason,
     /// The cause in words, with the cure where one is known.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
@@ -71,7 +72,7 @@ impl Condition {
     }
 
     pub fn cause(&self) -> Cause {
-        Cause::new(&self.reason, &self.message)
+        Cause::new(self.reason.clone(), &self.message)
     }
 }
 
@@ -173,7 +174,7 @@ pub struct Failure {
     /// The Machine that failed. It may be gone.
     pub machine: String,
     /// A stable code for the cause.
-    pub reason: String,
+    pub reason: Reason,
     /// The cause in words.
     pub message: String,
     /// When the failure was noted.
@@ -216,13 +217,13 @@ pub struct MachineStatus {
     pub pool: PoolNotes,
     /// A stable code for why the Machine has failed for good.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub failure_reason: Option<String>,
+    pub failure_reason: Option<Reason>,
     /// Why the Machine has failed. In a pool that the autoscaler manages, also why its launch is being refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_message: Option<String>,
     /// CreateError while a launch is being refused. drover keeps trying.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub error_reason: Option<String>,
+    pub error_reason: Option<Reason>,
     /// Why the launch is being refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_message: Option<String>,
@@ -290,7 +291,7 @@ pub struct PoolNotes {
     pub outdated: bool,
     /// Why the pool is removing the Machine. It counts against maxSurge until it is gone.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub retired: Option<String>,
+    pub retired: Option<Reason>,
     /// The Machine that this one replaces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub predecessor: Option<Predecessor>,

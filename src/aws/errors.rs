@@ -6,11 +6,8 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_ec2::error::{ErrorMetadata, ProvideErrorMetadata, SdkError};
 
 use crate::{
-    api::{problem::shortened, status::Cause},
-    plan::{
-        failure::{AwsFailure, Class},
-        reason,
-    },
+    api::{problem::shortened, reason::Reason, status::Cause},
+    plan::failure::{AwsFailure, Class},
     process::error_chain,
     userdata::diagnosis::redact,
 };
@@ -73,13 +70,13 @@ fn class_of(code: &str, status: u16) -> Class {
 
 fn failure(class: Class, code: &str, message: String) -> AwsFailure {
     let reason = match class {
-        Class::Capacity | Class::Unsuitable => "InsufficientCapacity",
-        Class::Quota => "QuotaExceeded",
-        Class::Configuration | Class::NotFound => "AWSRefused",
-        Class::Auth => "AWSUnauthorized",
-        Class::Throttled => reason::AWS_THROTTLED,
-        Class::NotSent | Class::Unknown => reason::AWS_UNREACHABLE,
-        Class::TokenUsed => reason::LAUNCH_UNCERTAIN,
+        Class::Capacity | Class::Unsuitable => Reason::InsufficientCapacity,
+        Class::Quota => Reason::QuotaExceeded,
+        Class::Configuration | Class::NotFound => Reason::AWSRefused,
+        Class::Auth => Reason::AWSUnauthorized,
+        Class::Throttled => Reason::AWSThrottled,
+        Class::NotSent | Class::Unknown => Reason::AWSUnreachable,
+        Class::TokenUsed => Reason::LaunchUncertain,
     };
     AwsFailure { class, code: code.to_owned(), cause: Cause::new(reason, shortened(&redact(&message), 700)) }
 }

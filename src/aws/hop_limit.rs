@@ -2,7 +2,11 @@
 
 use aws_config::imds::Client;
 
-use crate::{api::status::Cause, plan::failure::AwsFailure, process::error_chain};
+use crate::{
+    api::{reason::Reason, status::Cause},
+    plan::failure::AwsFailure,
+    process::error_chain,
+};
 
 const ADVICE: &str = "cannot get the instance profile's credentials: the metadata service accepts a connection but \
     its answer never arrives, so the hop limit is too low for a Pod. For each control-plane instance run `aws ec2 \
@@ -34,7 +38,7 @@ async fn explain_by(metadata: impl FnOnce() -> Client, mut failure: AwsFailure) 
         // The limit applies to the token's reply alone, so the connection is made and the read times out.
         let probe = Box::pin(metadata().get("/latest/meta-data/instance-id")).await;
         if probe.is_err_and(|error| error_chain(&error).contains("read timeout")) {
-            failure.cause = Cause::new("MetadataHopLimit", ADVICE);
+            failure.cause = Cause::new(Reason::MetadataHopLimit, ADVICE);
         }
     }
     failure
@@ -56,11 +60,15 @@ mod tests {
         let reason = async |url: &str, message: &str, patience| {
             let client = Client::builder().endpoint(url).unwrap().max_attempts(1);
             let client = client.connect_timeout(seconds(20)).read_timeout(seconds(patience)).build();
-            let failure = AwsFailure { class: Class::Auth, code: String::new(), cause: Cause::new("Other", message) };
+            let failure = AwsFailure {
+                class: Class::Auth,
+                code: String::new(),
+                cause: Cause::new(Reason::AWSUnauthorized, message),
+            };
             explain_by(|| client, failure).await.cause.reason
         };
-        assert_eq!(reason(&silent_url, "cannot get AWS credentials: none", 1).await, "MetadataHopLimit");
-        assert_eq!(reason(&closing_url, "cannot get AWS credentials: none", 20).await, "Other");
-        assert_eq!(reason(&silent_url, "RunInstances: timed out", 1).await, "Other");
+        assert_eq!(reason(&silent_url, "cannot get AWS credentials: none", 1).await, Reason::MetadataHopLimit);
+        assert_eq!(reason(&closing_url, "cannot get AWS credentials: none", 20).await, Reason::AWSUnauthorized);
+        assert_eq!(reason(&silent_url, "RunInstances: timed out", 1).await, Reason::AWSUnauthorized);
     }
 }

@@ -6,7 +6,7 @@ use super::{Ec2, client::exactly, convert};
 use crate::{
     api::{
         host::Architecture, instance_spec::InstanceSpec, names::annotation, object::TextMap, provider::ProviderSpec,
-        status::Cause, system::OperatingSystem,
+        reason::Reason, status::Cause, system::OperatingSystem,
     },
     plan::{
         capacity::Shape,
@@ -28,7 +28,7 @@ pub struct SiteQuery<'a> {
 fn with_pin_advice(cause: Cause) -> Cause {
     let advice =
         format!("drover chose it, and chooses again if you remove the MachineSet's annotation {}", annotation::PINNED);
-    Cause::new(&cause.reason, format!("{cause} ({advice})"))
+    Cause::new(cause.reason.clone(), format!("{cause} ({advice})"))
 }
 
 fn image_question(system: OperatingSystem, architecture: Architecture, region: &str) -> String {
@@ -86,7 +86,7 @@ impl Ec2 {
             Some(vpc) => {
                 let missing = || {
                     Cause::new(
-                        "VPCNotFound",
+                        Reason::VPCNotFound,
                         format!("{vpc} does not exist in {}; correct cloudProviderSpec.vpcId", spec.region),
                     )
                 };
@@ -131,7 +131,7 @@ impl Ec2 {
                 "image {id} does not exist in {}, or this account may not use it; correct cloudProviderSpec.ami",
                 spec.region
             );
-            site.image = self.image(id).await?.ok_or_else(|| Cause::new("ImageNotFound", message))?;
+            site.image = self.image(id).await?.ok_or_else(|| Cause::new(Reason::ImageNotFound, message))?;
         } else {
             let system = query.provider.system.unwrap_or(OperatingSystem::Ubuntu);
             let question = image_question(system, architecture, &spec.region);
@@ -169,7 +169,7 @@ impl Ec2 {
         let none = || {
             let (system, architecture) = (system.name(), architecture.go_name());
             Cause::new(
-                "ImageNotFound",
+                Reason::ImageNotFound,
                 format!("found no official {system} image for {architecture} in {region}; set cloudProviderSpec.ami"),
             )
         };

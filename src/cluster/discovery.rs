@@ -12,6 +12,7 @@ use crate::{
         builtin::{CONFIG_MAP, NAMESPACE, SERVICE},
         names::SYSTEM_NAMESPACE,
         object::Key,
+        reason::Reason,
         status::Cause,
     },
     userdata::ClusterAccess,
@@ -48,7 +49,7 @@ pub struct Undiscovered {
 }
 
 impl Lack {
-    fn explained(self, reason: &'static str, need: &str, cure: &str) -> Undiscovered {
+    fn explained(self, reason: Reason, need: &str, cure: &str) -> Undiscovered {
         let cause = Cause::new(reason, format!("{need}, but {self}; {cure}"));
         match self {
             Self::Unread(error) => Undiscovered { cause, read_error: Some(error) },
@@ -63,7 +64,7 @@ pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess,
         (api_server, ca_pem) => {
             let published = cluster_info(http).await.map_err(|lack| {
                 lack.explained(
-                    "ClusterInfoMissing",
+                    Reason::ClusterInfoMissing,
                     "nodes find the API server by ConfigMap kube-public/cluster-info",
                     "mend it, or start drover with --node-api-server and --node-ca-file",
                 )
@@ -75,7 +76,7 @@ pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess,
         false => overrides.dns.clone(),
         true => dns_addresses(http).await.map_err(|lack| {
             lack.explained(
-                "ClusterDNSMissing",
+                Reason::ClusterDNSMissing,
                 "nodes find the cluster's DNS by Service kube-system/kube-dns",
                 "install the cluster's DNS, or start drover with --node-cluster-dns",
             )

@@ -35,11 +35,11 @@ impl Events {
         for note in notes {
             let (severity, cause) = match note {
                 Note::Normal(cause) => {
-                    tracing::info!(kind, object = %meta.key, reason = cause.reason, "{cause}");
+                    tracing::info!(kind, object = %meta.key, reason = cause.reason.as_str(), "{cause}");
                     ("Normal", cause)
                 }
                 Note::Warning(cause) => {
-                    tracing::warn!(kind, object = %meta.key, reason = cause.reason, "{cause}");
+                    tracing::warn!(kind, object = %meta.key, reason = cause.reason.as_str(), "{cause}");
                     ("Warning", cause)
                 }
             };

@@ -19,6 +19,7 @@ use tokio::{sync::Semaphore, time::timeout};
 use crate::{
     api::{
         object::{Key, Kind},
+        reason::Reason,
         status::Cause,
     },
     process::{
@@ -64,7 +65,7 @@ impl ApiError {
     /// What to tell the admin, if trying again will not help.
     pub fn lasting_cause(&self) -> Option<Cause> {
         let is_lasting = self.code().is_some_and(|code| ![404, 409, 429, 503, 504].contains(&code));
-        is_lasting.then(|| Cause::new("KubernetesRefused", self))
+        is_lasting.then(|| Cause::new(Reason::KubernetesRefused, self))
     }
 }
 

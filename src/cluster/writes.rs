@@ -12,6 +12,7 @@ use crate::{
     api::{
         machine::Machine,
         object::{Key, Meta, Object, merge_patch},
+        reason::Reason,
     },
     plan::{
         certificates::CertificateRequest,
@@ -137,7 +138,8 @@ impl Cache {
     }
 
     pub async fn judge(&self, request: &CertificateRequest, approve: bool, why: &str) -> Result<(), ApiError> {
-        let (kind, reason) = if approve { ("Approved", "DroverApproved") } else { ("Denied", "DroverDenied") };
+        let (kind, reason) =
+            if approve { ("Approved", Reason::DroverApproved) } else { ("Denied", Reason::DroverDenied) };
         // The version ties the verdict to the request that was read, not to a later one with its name.
         let patch = json!({
             "metadata": { "resourceVersion": request.meta.version.0.to_string() },

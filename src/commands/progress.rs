@@ -11,11 +11,11 @@ use super::{
 use crate::{
     api::{
         deployment::MachineDeployment,
+        reason::Reason,
         status::condition,
         time::{Time, spelled},
     },
     cluster::http::ApiError,
-    plan::reason,
     process::now,
 };
 
@@ -42,9 +42,9 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
     // The controller applies the deadline only while there are nodes to replace.
     let hindered = status.conditions.since(condition::PROGRESSING, false).map(|since| now.since(since));
     let is_overdue = status.outdated_replicas == 0 && waited.max(hindered.unwrap_or_default()) > pool.progress_deadline;
-    let state = match progress.reason.as_str() {
-        reason::COMPLETE => State::Complete,
-        reason::PAUSED => {
+    let state = match progress.reason {
+        Reason::Complete => State::Complete,
+        Reason::Paused => {
             let wanted = pool.spec.replicas.unwrap_or(0);
             if [status.replicas, status.updated_replicas, status.available_replicas] != [wanted; 3] {
                 let cure = format!("go on with {}", resume_command(&pool.meta.key));
@@ -52,7 +52,7 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
             }
             State::Complete
         }
-        reason::INVALID_SPEC | reason::DELETING | reason::KUBELET_TOO_NEW | reason::PROGRESS_DEADLINE_EXCEEDED => {
+        Reason::InvalidSpec | Reason::Deleting | Reason::KubeletTooNew | Reason::ProgressDeadlineExceeded => {
             State::Failed
         }
         _ if is_overdue => {

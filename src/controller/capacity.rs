@@ -10,6 +10,7 @@ use crate::{
         deployment::MachineDeployment,
         node_spec::NodeSpec,
         object::Key,
+        reason::Reason,
         status::Cause,
         time::{Time, minutes},
     },
@@ -17,7 +18,6 @@ use crate::{
     plan::{
         Note, Recheck,
         capacity::{self, Shape},
-        reason,
     },
     process::now,
 };
@@ -39,7 +39,7 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
         Some((_, shape)) => shape,
         None => look_up(shared, spec).await?.map_err(|cause| {
             let message = format!("the autoscaler cannot scale this pool from zero yet: {cause}");
-            shared.events.tell(&*deployment, [Note::Warning(Cause::new(&cause.reason, message))]);
+            shared.events.tell(&*deployment, [Note::Warning(Cause::new(cause.reason.clone(), message))]);
             now() + minutes(1)
         }),
     };
@@ -53,7 +53,7 @@ async fn look_up(shared: &Shared, spec: &NodeSpec) -> Result<Result<Shape, Cause
     let referenced = shared.references.read(&shared.cache.http, spec.references.iter().cloned().collect()).await?;
     Ok(match (spec.resolve(&referenced), shared.account(&spec.provider.account, None).await?) {
         (Ok(provider), Ok(account)) => account.ec2.shape(&provider.instance).await,
-        (Err(problems), _) => Err(Cause::new(reason::INVALID_SPEC, problems)),
+        (Err(problems), _) => Err(Cause::new(Reason::InvalidSpec, problems)),
         (_, Err(cause)) => Err(cause),
     })
 }

@@ -53,7 +53,10 @@ fn measure_fleet(snapshot: &Snapshot) {
             family.get_or_create(&labels([name, namespace])).set(count.into());
         }
         if let Some(stuck) = status.conditions.get(condition::PROGRESSING).filter(|progress| !progress.holds()) {
-            METRICS.deployment_stuck.get_or_create(&labels([namespace, name, ("reason", &stuck.reason)])).set(1);
+            METRICS
+                .deployment_stuck
+                .get_or_create(&labels([namespace, name, ("reason", stuck.reason.as_str())]))
+                .set(1);
         }
     }
 }

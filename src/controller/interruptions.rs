@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Shared, retry::Retry};
+use super::{Shared, error::Error, retry::Retry};
 use crate::{
-    api::{machine::Machine, names::annotation, status::Cause},
+    api::{machine::Machine, names::annotation, reason::Reason, status::Cause},
     aws::queue::Queue,
     cluster::http::ApiError,
     plan::{
@@ -29,12 +29,12 @@ pub async fn listen(shared: Arc<Shared>, url: String) {
 }
 
 /// A message leaves the queue only once it has been acted on.
-async fn receive(shared: &Shared, queue: &Queue) -> Result<(), Cause> {
+async fn receive(shared: &Shared, queue: &Queue) -> Result<(), Error> {
     for message in queue.receive().await? {
         match interruption::read(&message.body) {
             Some(Notice::Interruption { instances, why }) => {
                 for id in &instances {
-                    mark(shared, id, why).await.map_err(|error| Cause::new("", error))?;
+                    mark(shared, id, why).await?;
                 }
             }
             Some(Notice::StateChange(id)) => {
@@ -61,7 +61,7 @@ async fn mark(shared: &Shared, id: &str, why: &str) -> Result<(), ApiError> {
         write::edit(current, |machine| machine.meta.annotate(annotation::INTERRUPTED, why))
     });
     if marked.await? {
-        shared.events.tell(&*machine, [Note::Warning(Cause::new("Interrupted", why))]);
+        shared.events.tell(&*machine, [Note::Warning(Cause::new(Reason::Interrupted, why))]);
     }
     Ok(())
 }

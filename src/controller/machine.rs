@@ -8,6 +8,7 @@ use crate::{
         machine::Machine,
         node::Node,
         object::Key,
+        reason::Reason,
         status::Cause,
         time::{minutes, seconds},
     },
@@ -129,7 +130,9 @@ async fn take(shared: &Shared, account: Option<&Arc<Account>>, steps: Vec<Step>)
             (Step::ReadConsole(id), Some(account)) => {
                 let finding = match account.ec2.console(&id).await {
                     Ok(text) => diagnose(&text).map(|found| Cause::new(found.reason, found.message)),
-                    Err(failure) => Some(Cause::new("NodeLate", format!("cannot read its console: {}", failure.cause))),
+                    Err(failure) => {
+                        Some(Cause::new(Reason::NodeLate, format!("cannot read its console: {}", failure.cause)))
+                    }
                 };
                 account.inventory.lock().note_console(&id, finding, now());
                 news = News::Console;

@@ -2,6 +2,7 @@
 
 mod capacity;
 mod certificates;
+mod error;
 mod gauges;
 mod interruptions;
 mod lanes;

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::Shared;
+use super::{Shared, error::Error};
 use crate::{
-    api::{names::tag, node::Node, status::Cause},
+    api::{names::tag, node::Node},
     aws::account::Account,
     plan::{instance::Instance, orphans},
     process::{metrics::METRICS, now},
@@ -71,7 +71,7 @@ async fn terminate(
     found: &[Arc<Instance>],
     min_age: Duration,
     most: usize,
-) -> Result<usize, Cause> {
+) -> Result<usize, Error> {
     let (cache, context) = (&shared.cache, shared.context());
     let mut ids = cache.read(|snapshot| orphans::to_terminate(snapshot, found, min_age, &context));
     ids.truncate(most);
@@ -79,11 +79,8 @@ async fn terminate(
         return Ok(0);
     }
     let mut live = account.ec2.instances_by_id(&ids).await?;
-    let catch_up = async {
-        cache.catch_up_on_launches().await?;
-        cache.catch_up::<Node>(None).await
-    };
-    catch_up.await.map_err(|error| Cause::new("", error))?;
+    cache.catch_up_on_launches().await?;
+    cache.catch_up::<Node>(None).await?;
     let ids = cache.read(|snapshot| {
         let still = orphans::find(snapshot, live.iter().cloned().map(Arc::new).collect(), &context.cluster_uid);
         orphans::to_terminate(snapshot, &still, min_age, &context)

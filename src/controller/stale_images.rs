@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use super::Shared;
+use super::{Shared, error::Error};
 use crate::{
-    api::{machine_set::MachineSet, status::Cause},
+    api::machine_set::MachineSet,
     plan::{pins::Pins, write},
 };
 
@@ -25,12 +25,11 @@ pub async fn watch(shared: Arc<Shared>) {
 }
 
 /// `answers` holds the newer image for each pinned one, so that sets with one image share a call.
-async fn check(shared: &Shared, set: &MachineSet, answers: &mut HashMap<String, Option<String>>) -> Result<(), Cause> {
+async fn check(shared: &Shared, set: &MachineSet, answers: &mut HashMap<String, Option<String>>) -> Result<(), Error> {
     let provider = &set.spec.template.spec.provider;
     let (Some(pin), Some(system)) = (Pins::of(&set.meta).image, provider.system) else { return Ok(()) };
-    let failed = |error| Cause::new("", error);
     if !answers.contains_key(&pin.value) {
-        let account = shared.account(&provider.account, None).await.map_err(failed)??;
+        let account = shared.account(&provider.account, None).await??;
         answers.insert(pin.value.clone(), account.ec2.image_newer_than(&pin, system).await?);
     }
     let newer_image = answers.get(&pin.value).cloned().flatten();
@@ -39,5 +38,6 @@ async fn check(shared: &Shared, set: &MachineSet, answers: &mut HashMap<String, 
         let pins = Some(Pins::of(&set.meta)).filter(|pins| pins.image.as_ref() == Some(&pin))?;
         write::edit(set, |set| Pins { newer_image: newer_image.clone(), ..pins }.store(&mut set.meta))
     });
-    noted.await.map(drop).map_err(failed)
+    noted.await?;
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! Where a task waits for its turn, so that a pool's thousand Machines do not hold up another pool's one.
 
-use super::{reason, snapshot::Snapshot, wake::Task};
-use crate::api::{machine::Machine, object::Key, status::condition};
+use super::{snapshot::Snapshot, wake::Task};
+use crate::api::{machine::Machine, object::Key, reason::Reason, status::condition};
 
 #[derive(Debug, PartialEq)]
 pub enum Lane {
@@ -28,7 +28,7 @@ impl Lane {
 
 /// Tidying up after a terminated instance saves no money and frees no pod.
 fn is_terminating(machine: &Machine) -> bool {
-    machine.status.conditions.get(condition::TERMINATED).is_some_and(|it| it.reason == reason::TERMINATING)
+    machine.status.conditions.get(condition::TERMINATED).is_some_and(|it| it.reason == Reason::Terminating)
 }
 
 /// Until its launch is bound, only the record knows a token.
@@ -67,7 +67,7 @@ mod tests {
 
     #[test]
     fn a_machine_goes_last_once_its_instance_is_terminating() {
-        let lanes = [reason::DRAINING, reason::TERMINATING].map(|reason| {
+        let lanes = [Reason::Draining, Reason::Terminating].map(|reason| {
             let conditions = [json!({"type": condition::TERMINATED, "status": "False", "reason": reason})];
             Lane::of(&Task::Machine(Key::new("pools", "one")), &with_machine(json!({"conditions": conditions})))
         });

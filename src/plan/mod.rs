@@ -15,7 +15,6 @@ pub mod orphans;
 pub mod pins;
 pub mod placement;
 pub mod pool;
-pub mod reason;
 pub mod request;
 pub mod site;
 pub mod skew;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::{names::annotation, object::Meta, status::Cause};
+use crate::api::{names::annotation, object::Meta, reason::Reason, status::Cause};
 
 /// Stored as JSON in the `drover/pinned` annotation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,11 +59,11 @@ impl Pins {
                  set securityGroupIDs",
                 groups.value.join(", ")
             );
-            Cause::new("DefaultSecurityGroup", message)
+            Cause::new(Reason::DefaultSecurityGroup, message)
         });
         let newer_image = self.newer_image.as_ref().map(|image| {
             let cure = "to roll to it, change the forceRestart annotation in spec.template.metadata";
-            Cause::new("NewerImage", format!("a newer image is available ({image}); {cure}"))
+            Cause::new(Reason::NewerImage, format!("a newer image is available ({image}); {cure}"))
         });
         default_group.into_iter().chain(newer_image).collect()
     }

@@ -3,7 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 
-use super::{placement::Batch, reason, site::Site, snapshot::Snapshot, store::Index};
+use super::{placement::Batch, site::Site, snapshot::Snapshot, store::Index};
 use crate::{
     api::{
         config_var::Sensitive,
@@ -16,6 +16,7 @@ use crate::{
         object::{Key, TextMap},
         problem::{Problem, Problems},
         provider::ProviderSpec,
+        reason::Reason,
         status::Cause,
         version::KubeVersion,
         volume::{Disk, ExtraVolume},
@@ -106,11 +107,11 @@ impl Blueprint<'_> {
         let is_ipv6_only = batch.subnet.is_ipv6_only;
         if is_ipv6_only && self.provider.ip_family != IpFamily::V6 {
             let message = format!("subnet {} has no IPv4 addresses; set network.ipFamily to IPv6", batch.subnet.id);
-            return Err(Cause::new("SubnetMismatch", message));
+            return Err(Cause::new(Reason::SubnetMismatch, message));
         }
         let hostname_type = if is_ipv6_only { HostnameType::ResourceName } else { HostnameType::IpName };
         let userdata =
-            self.userdata(hostname_type, token).map_err(|problems| Cause::new(reason::INVALID_SPEC, problems))?;
+            self.userdata(hostname_type, token).map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?;
 
         let mut tags = instance.tags.clone();
         tags.entry(format!("{}{}", tag::CLUSTER_PREFIX, site.cluster_id)).or_insert_with(|| "owned".to_owned());

@@ -9,6 +9,7 @@ use crate::api::{
     instance_spec::{AccountSpec, Identity, InstanceSpec},
     names::tag,
     object::TextMap,
+    reason::Reason,
     status::Cause,
 };
 
@@ -55,18 +56,18 @@ pub fn stated_cluster_id(flag: Option<&str>, spec: &InstanceSpec) -> Result<Opti
         let sources =
             flag.map_or_else(|| "the spec's tags".to_owned(), |id| format!("--cluster-id={id} and the spec's tags"));
         let message = format!("{sources} name different clusters ({}); correct cloudProviderSpec.tags", listed(ids));
-        return Err(Cause::new("ClusterIDConflict", message));
+        return Err(Cause::new(Reason::ClusterIDConflict, message));
     }
     Ok(ids.first().map(|id| (*id).to_owned()))
 }
 
 /// The identity that a spec names. `place` is a zone or region that it must hold.
 pub fn identity(spec: &AccountSpec, referenced: &Referenced, place: Option<&str>) -> Result<Identity, Cause> {
-    let identity = spec.resolve(referenced).map_err(|problem| Cause::new("CredentialsMissing", problem))?;
+    let identity = spec.resolve(referenced).map_err(|problem| Cause::new(Reason::CredentialsMissing, problem))?;
     let Some(place) = place.filter(|place| !place.starts_with(&identity.region)) else { return Ok(identity) };
     let message =
         format!("cloudProviderSpec.region is {}, but the instance is in {place}; change it back", identity.region);
-    Err(Cause::new("RegionChanged", message))
+    Err(Cause::new(Reason::RegionChanged, message))
 }
 
 /// The only cluster id on the subnets and the VPC.
@@ -78,10 +79,10 @@ pub fn discovered_cluster_id(subnets: &[Subnet], vpc_tags: &TextMap) -> Result<S
         (Some(id), 1) => Ok((*id).to_owned()),
         (None, _) => {
             let message = format!("no cluster id is known, and a node without the cluster tag cannot join; {cure}");
-            Err(Cause::new("ClusterIDUnknown", message))
+            Err(Cause::new(Reason::ClusterIDUnknown, message))
         }
         _ => Err(Cause::new(
-            "ClusterIDConflict",
+            Reason::ClusterIDConflict,
             format!("the subnet and VPC name several clusters ({}); {cure}", listed(ids)),
         )),
     }
@@ -93,12 +94,12 @@ pub fn named_subnets(spec: &InstanceSpec, ids: &[String], found: &[Subnet]) -> R
     for id in ids {
         let Some(subnet) = found.iter().find(|subnet| subnet.id == *id) else {
             let message = format!("subnet {id} does not exist in {}; correct cloudProviderSpec.subnetId", spec.region);
-            return Err(Cause::new("SubnetNotFound", message));
+            return Err(Cause::new(Reason::SubnetNotFound, message));
         };
         let mismatch = |actual: &str, wanted: &str, field: &str| {
             let message =
                 format!("subnet {id} is in {actual}, not {wanted}; correct the subnet or cloudProviderSpec.{field}");
-            Err(Cause::new("SubnetMismatch", message))
+            Err(Cause::new(Reason::SubnetMismatch, message))
         };
         if let Some(vpc) =
             spec.vpc.as_ref().or(subnets.first().map(|first| &first.vpc)).filter(|vpc| **vpc != subnet.vpc)
@@ -122,7 +123,7 @@ pub fn choose_subnet(spec: &InstanceSpec, cluster_id: &str, candidates: Vec<Subn
     if vpcs.len() > 1 {
         let message =
             format!("subnets in {} have the cluster tag; set cloudProviderSpec.vpcId or subnetId", listed(vpcs));
-        return Err(Cause::new("SubnetUnclear", message));
+        return Err(Cause::new(Reason::SubnetUnclear, message));
     }
     // A public address works only in a public subnet, and a node without one needs a private subnet's NAT.
     let best = usable.into_iter().max_by_key(|it| (it.is_public == spec.public_ip, it.free_addresses, it.id.clone()));
@@ -132,7 +133,7 @@ pub fn choose_subnet(spec: &InstanceSpec, cluster_id: &str, candidates: Vec<Subn
             "no subnet in {place} has the tag {}{cluster_id}; tag one, or set cloudProviderSpec.subnetId",
             tag::CLUSTER_PREFIX
         );
-        Cause::new("SubnetNotFound", message)
+        Cause::new(Reason::SubnetNotFound, message)
     })
 }
 
@@ -141,7 +142,7 @@ pub fn check_named_groups(ids: &[String], vpc: &str, in_vpc: &[SecurityGroup]) -
         Some(id) => {
             let message =
                 format!("security group {id} does not exist in {vpc}; correct cloudProviderSpec.securityGroupIDs");
-            Err(Cause::new("SecurityGroupNotFound", message))
+            Err(Cause::new(Reason::SecurityGroupNotFound, message))
         }
         None => Ok(()),
     }
@@ -160,8 +161,9 @@ pub fn choose_groups(
     workers: &[Instance],
     in_vpc: &[SecurityGroup],
 ) -> Result<(Vec<String>, bool), Cause> {
-    let unclear =
-        |what: String| Cause::new("SecurityGroupUnclear", format!("{what}; set cloudProviderSpec.securityGroupIDs"));
+    let unclear = |what: String| {
+        Cause::new(Reason::SecurityGroupUnclear, format!("{what}; set cloudProviderSpec.securityGroupIDs"))
+    };
     let default = in_vpc.iter().find(|group| group.name == "default").map(|group| vec![group.id.clone()]);
 
     let running = workers.iter().filter(|it| it.vpc == vpc && !it.state.is_ending() && !it.security_groups.is_empty());
@@ -196,7 +198,7 @@ pub fn preferred_type(spec: &InstanceSpec, offered: &[Shape]) -> Result<Shape, C
         offered.iter().find(|shape| shape.instance_type == *name).ok_or_else(|| {
             let message =
                 format!("{} has no instance type {name}; correct cloudProviderSpec.instanceType", spec.region);
-            Cause::new("InstanceTypeNotFound", message)
+            Cause::new(Reason::InstanceTypeNotFound, message)
         })
     };
     let shapes = spec.instance_types.iter().map(of).collect::<Result<Vec<_>, _>>()?;
@@ -205,7 +207,7 @@ pub fn preferred_type(spec: &InstanceSpec, offered: &[Shape]) -> Result<Shape, C
         _ => {
             let message = "the instance types differ in architecture, so no image suits them all; \
                            correct cloudProviderSpec.fallbackInstanceTypes";
-            Err(Cause::new("ArchitectureMismatch", message))
+            Err(Cause::new(Reason::ArchitectureMismatch, message))
         }
     }
 }
@@ -217,16 +219,16 @@ pub fn check_image(spec: &InstanceSpec, image: &Image, architecture: Architectur
             "image {id} is for {}, but the instance type is {wanted}; correct cloudProviderSpec.ami",
             image.architecture
         );
-        return Err(Cause::new("ArchitectureMismatch", message));
+        return Err(Cause::new(Reason::ArchitectureMismatch, message));
     }
     if spec.root_volume.gib < image.root_gib {
         let message = format!("image {id} needs {} GiB; raise cloudProviderSpec.diskSize", image.root_gib);
-        return Err(Cause::new("DiskTooSmall", message));
+        return Err(Cause::new(Reason::DiskTooSmall, message));
     }
     if spec.extra_volumes.iter().any(|volume| volume.device == image.root_device) {
         let message =
             format!("{} is the root device of image {id}; give the extra volume another deviceName", image.root_device);
-        return Err(Cause::new(super::reason::INVALID_SPEC, message));
+        return Err(Cause::new(Reason::InvalidSpec, message));
     }
     Ok(())
 }

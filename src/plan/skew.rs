@@ -1,8 +1,7 @@
 //! Whether a kubelet suits this drover and this API server, and other doubts about a valid spec.
 
-use super::reason;
 use crate::{
-    api::{names::annotation, node_spec::NodeSpec, status::Cause, version::KubeVersion},
+    api::{names::annotation, node_spec::NodeSpec, reason::Reason, status::Cause, version::KubeVersion},
     userdata,
 };
 
@@ -10,7 +9,7 @@ use crate::{
 pub fn obstacle(spec: &NodeSpec, allow_newer: bool, server: &KubeVersion) -> Option<Cause> {
     let kubelet = spec.kubelet.as_ref()?;
     if let Err(why) = userdata::versions::check(kubelet) {
-        return Some(Cause::new(reason::INVALID_SPEC, format!("versions.kubelet: {why}")));
+        return Some(Cause::new(Reason::InvalidSpec, format!("versions.kubelet: {why}")));
     }
     (kubelet.minor > server.minor && !allow_newer).then(|| {
         let cure = format!(
@@ -18,7 +17,7 @@ pub fn obstacle(spec: &NodeSpec, allow_newer: bool, server: &KubeVersion) -> Opt
             annotation::ALLOW_NEWER_KUBELET
         );
         Cause::new(
-            reason::KUBELET_TOO_NEW,
+            Reason::KubeletTooNew,
             format!("kubelet {kubelet} is newer than the API server (1.{}); {cure}", server.minor),
         )
     })
@@ -35,15 +34,15 @@ pub fn warnings(spec: &NodeSpec, server: &KubeVersion) -> Vec<Cause> {
                 server.minor,
                 server.minor - if server.minor < 28 { 2 } else { 3 }
             );
-            warnings.push(Cause::new("KubeletTooOld", message));
+            warnings.push(Cause::new(Reason::KubeletTooOld, message));
         }
         let of_system = spec.provider.system.map(|system| userdata::warnings(system, kubelet)).unwrap_or_default();
-        warnings.extend(of_system.into_iter().map(|message| Cause::new("NodeMayNotJoin", message)));
+        warnings.extend(of_system.into_iter().map(|message| Cause::new(Reason::NodeMayNotJoin, message)));
     }
     if !spec.provider.instance.has_profile {
         let message = "no instanceProfile is set, so the nodes have no AWS permissions: they cannot pull from ECR, \
                        and a kubelet with the in-tree cloud provider cannot start";
-        warnings.push(Cause::new("NoInstanceProfile", message));
+        warnings.push(Cause::new(Reason::NoInstanceProfile, message));
     }
     warnings
 }

@@ -11,15 +11,14 @@ mod tests;
 pub use redaction::redact;
 
 use self::causes::{Cause, IN_BARE_LOGS, IN_LOGS, IN_REPORTS};
-use crate::api::problem::shortened;
+use crate::api::{problem::shortened, reason::Reason};
 
 const MARK: &str = "drover: ";
 const MOST_LINE_CHARS: usize = 300;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnosis {
-    /// A stable CamelCase word.
-    pub reason: &'static str,
+    pub reason: Reason,
     /// The evidence and the cure, safe to put in a status.
     pub message: String,
 }
@@ -101,7 +100,7 @@ impl Cause {
     fn shown_by(&self, lines: &[&str]) -> Diagnosis {
         let lines: Vec<_> = lines.iter().map(|line| excerpt(line)).collect();
         let message = format!("{}. The console says: {}. {}.", self.what, lines.join(" | "), self.cure);
-        Diagnosis { reason: self.reason, message }
+        Diagnosis { reason: self.reason.clone(), message }
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{
         config_var::Sensitive, instance_spec::Identity, machine::Machine, machine_set::PoolSpec, object::Meta,
-        provider::ProviderSpec, status::Cause, volume::Disk,
+        provider::ProviderSpec, reason::Reason, status::Cause, volume::Disk,
     },
     aws::{Ec2, Rehearsal, admin::Admin, lookups::SiteQuery},
     cluster::references::{Reader, References},
@@ -63,7 +63,7 @@ pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Find
         Ok((identity, provider)) => (provider, identity),
         Err(problems) => {
             let finding = |problem| {
-                let cause = Cause::new("", problem);
+                let cause = Cause::new(Reason::InvalidSpec, problem);
                 let level = if cause.message.contains(Reader::User.refusal()) { Level::Skipped } else { Level::Error };
                 Finding::of_cause(level, "spec", &cause, "correct it")
             };
@@ -139,15 +139,21 @@ fn borrow_credentials(installation: &Installation, identity: &mut Identity) -> F
     }
 }
 
+/// Whether the call itself failed, so that the look-up says nothing about the spec.
+fn is_from_aws(reason: &Reason) -> bool {
+    matches!(reason, Reason::AWSRefused | Reason::AWSUnauthorized | Reason::AWSThrottled | Reason::AWSUnreachable)
+}
+
 impl Examination<'_> {
     fn note(&mut self, check: &'static str, outcome: Result<(), Cause>, found: String) -> bool {
         self.findings.push(match &outcome {
             Ok(()) => Finding::ok(check, found),
-            Err(cause) if cause.reason.starts_with("AWS") => {
+            Err(cause) if is_from_aws(&cause.reason) => {
                 Finding::skipped(check, cause, "mend that, and run doctor again")
             }
             Err(cause) => {
-                let check = if cause.reason.starts_with("ClusterID") { "cluster-tag" } else { check };
+                let is_about_cluster_id = matches!(cause.reason, Reason::ClusterIDUnknown | Reason::ClusterIDConflict);
+                let check = if is_about_cluster_id { "cluster-tag" } else { check };
                 Finding::of_cause(Level::Error, check, cause, "correct the spec")
             }
         });

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::{account::*, cni::Plugins, definitions, finding::*, permissions};
 use crate::{
-    api::{object::TextMap, status::Cause},
+    api::{object::TextMap, reason::Reason, status::Cause},
     aws::{
         Rehearsal,
         admin::{DiskKey, VpcDns},
@@ -105,7 +105,7 @@ fn only_routed_pod_networks_need_the_source_check_off() {
 #[test]
 fn a_refused_dry_run_names_what_is_missing() {
     let judge = |action, class, code: &str, message: &str| {
-        let refusal = AwsFailure { class, code: code.to_owned(), cause: Cause::new("", message) };
+        let refusal = AwsFailure { class, code: code.to_owned(), cause: Cause::new(Reason::AWSRefused, message) };
         permissions::judge(&[Rehearsal { action, refusal: Some(refusal) }], "c").remove(0)
     };
     let denied = |action, message: &str| judge(action, Class::Auth, "UnauthorizedOperation", message);

@@ -29,9 +29,10 @@ use crate::{
         deployment::MachineDeployment,
         object::{Key, Object},
         problem::shortened,
+        reason::Reason,
     },
     cluster::{http::Http, survey},
-    plan::{Context, counted, listed, reason, skew, snapshot::Snapshot},
+    plan::{Context, counted, listed, skew, snapshot::Snapshot},
     process::now,
 };
 
@@ -127,16 +128,16 @@ impl Preview {
             }
         }
         let end = &forecast.end;
-        let obstacle = match end.reason.as_str() {
-            reason::INVALID_SPEC | reason::DELETING | reason::KUBELET_TOO_NEW | reason::LAST_NODE_IN_ZONE => {
+        let obstacle = match &end.reason {
+            Reason::InvalidSpec | Reason::Deleting | Reason::KubeletTooNew | Reason::LastNodeInZone => {
                 Some(end.message.clone())
             }
-            reason::PAUSED => {
+            Reason::Paused => {
                 warnings.push(format!("the pool is paused, so no node is replaced until {}", resume_command(&key)));
                 None
             }
             other => {
-                let is_stuck = other != reason::COMPLETE && !forecast.truncated;
+                let is_stuck = *other != Reason::Complete && !forecast.truncated;
                 warnings.extend(is_stuck.then(|| format!("it would not be complete at the end: {end}")));
                 None
             }

@@ -9,6 +9,7 @@ use crate::{
     api::{
         deployment::MachineDeployment,
         object::{Key, Object, typed},
+        reason::Reason,
         time::Time,
     },
     cluster::survey::PlacedPod,
@@ -55,19 +56,19 @@ fn a_forecast_follows_the_strategy() {
     let label = ("spec template spec metadata labels team", json!("a"));
     let in_place = ("metadata annotations drover/in-place", json!("true"));
     for (edits, expected, end) in [
-        (vec![], [0, 0, 0, 5, 5], "Complete"),
-        (vec![upgrade.clone()], [5, 5, 0, 6, 5], "Complete"),
-        (vec![upgrade.clone(), ("spec minReadySeconds", json!(60))], [5, 5, 0, 6, 5], "Complete"),
-        (vec![upgrade.clone(), bounds(2, 1)], [5, 5, 0, 7, 4], "Complete"),
-        (vec![upgrade.clone(), bounds(0, 2)], [5, 5, 0, 5, 3], "Complete"),
-        (vec![("spec replicas", json!(2))], [0, 3, 0, 5, 2], "Complete"),
-        (vec![label.clone()], [5, 5, 0, 6, 5], "Complete"),
-        (vec![label, in_place], [0, 0, 5, 5, 5], "Complete"),
-        (vec![upgrade, ("spec paused", json!(true))], [0, 0, 0, 5, 5], "Paused"),
-        (vec![(KUBELET, json!("1.35.0"))], [0, 0, 0, 5, 5], "KubeletTooNew"),
+        (vec![], [0, 0, 0, 5, 5], Reason::Complete),
+        (vec![upgrade.clone()], [5, 5, 0, 6, 5], Reason::Complete),
+        (vec![upgrade.clone(), ("spec minReadySeconds", json!(60))], [5, 5, 0, 6, 5], Reason::Complete),
+        (vec![upgrade.clone(), bounds(2, 1)], [5, 5, 0, 7, 4], Reason::Complete),
+        (vec![upgrade.clone(), bounds(0, 2)], [5, 5, 0, 5, 3], Reason::Complete),
+        (vec![("spec replicas", json!(2))], [0, 3, 0, 5, 2], Reason::Complete),
+        (vec![label.clone()], [5, 5, 0, 6, 5], Reason::Complete),
+        (vec![label, in_place], [0, 0, 5, 5, 5], Reason::Complete),
+        (vec![upgrade, ("spec paused", json!(true))], [0, 0, 0, 5, 5], Reason::Paused),
+        (vec![(KUBELET, json!("1.35.0"))], [0, 0, 0, 5, 5], Reason::KubeletTooNew),
     ] {
         let forecast = forecast_of(&edits);
-        assert_eq!((totals(&forecast), forecast.end.reason.as_str()), (expected, end), "{edits:?}");
+        assert_eq!((totals(&forecast), forecast.end.reason), (expected, end), "{edits:?}");
         assert_eq!(forecast.drained_nodes.len(), forecast.removals);
     }
 }

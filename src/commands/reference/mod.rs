@@ -4,6 +4,7 @@ mod flags;
 mod markdown;
 mod names;
 mod spec;
+mod troubleshooting;
 
 use self::markdown::{code, prose, table};
 use crate::{

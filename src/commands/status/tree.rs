@@ -10,6 +10,7 @@ use crate::{
         machine::Machine,
         machine_set::{MachineSet, PoolSpec},
         object::{Key, Meta, Object},
+        reason::Reason,
         status::{Cause, Conditions, condition, phase},
         time::Time,
     },
@@ -17,7 +18,7 @@ use crate::{
         output::{BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, age, headings, paint, table, width},
         progress::UNSEEN,
     },
-    plan::{machine::waiting_for, reason, snapshot::Snapshot, store::Index},
+    plan::{machine::waiting_for, snapshot::Snapshot, store::Index},
 };
 
 #[derive(Default, Serialize)]
@@ -35,7 +36,7 @@ pub struct Entry {
     #[serde(flatten)]
     machine: Option<MachineDetails>,
     /// Why it waits, if it does.
-    reason: Option<String>,
+    reason: Option<Reason>,
     message: Option<String>,
     warning: Option<String>,
     children: Vec<Entry>,
@@ -90,14 +91,14 @@ impl Entry {
 
     fn of_pool<K: Object>(object: &K, spec: &PoolSpec, conditions: &Conditions, observed: i64, available: i32) -> Self {
         let progress = conditions.get(condition::PROGRESSING).filter(|_| observed >= object.meta().generation);
-        let progress = progress.map_or_else(|| Cause::new("Unobserved", UNSEEN), |it| it.cause());
+        let progress = progress.map_or_else(|| Cause::new(Reason::Unobserved, UNSEEN), |it| it.cause());
         let node = &spec.template.spec;
         let region = node.provider.instance.region.clone();
         Self {
-            phase: progress.reason.clone(),
+            phase: progress.reason.to_string(),
             kubelet: node.kubelet.as_ref().map(ToString::to_string),
             pool: Some(PoolDetails { replicas: spec.replicas.unwrap_or(0), available, region, revision: None }),
-            ..Self::of(object, conditions, Some(progress).filter(|cause| cause.reason != reason::COMPLETE))
+            ..Self::of(object, conditions, Some(progress).filter(|cause| cause.reason != Reason::Complete))
         }
     }
 
@@ -180,7 +181,7 @@ impl Style {
             (false, Some(revision)) => format!("{} {}", entry.key.name, paint(FAINT, format!("(revision {revision})"))),
             (false, None) => entry.key.name.clone(),
         };
-        let colour = entry.reason.as_deref().map_or(GOOD, |it| if reason::is_routine(it) { DOUBTFUL } else { BAD });
+        let colour = entry.reason.as_ref().map_or(GOOD, |it| if it.is_routine() { DOUBTFUL } else { BAD });
         let text = |text: Option<&String>| text.map(|text| paint(PLAIN, text)).unwrap_or_default();
         let (pool, machine) = (entry.pool.as_ref(), entry.machine.as_ref());
         let mut row = vec![

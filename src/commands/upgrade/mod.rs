@@ -16,7 +16,11 @@ use super::{
     target::{Target, block_on},
     values::duration,
 };
-use crate::{api::version::KubeVersion, cluster::survey, plan::skew};
+use crate::{
+    api::{reason::Reason, version::KubeVersion},
+    cluster::survey,
+    plan::skew,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -75,7 +79,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 async fn check(pool: &Pool, wanted: &serde_json::Value) -> anyhow::Result<()> {
     let (deployment, server) = (decoded(wanted)?, survey::server_version(&pool.http).await?);
     let spec = &deployment.spec.template.spec;
-    let too_old = || skew::warnings(spec, &server).into_iter().find(|cause| cause.reason == "KubeletTooOld");
+    let too_old = || skew::warnings(spec, &server).into_iter().find(|cause| cause.reason == Reason::KubeletTooOld);
     if let Some(cause) = skew::obstacle(spec, deployment.spec.policy.allow_newer_kubelet, &server).or_else(too_old) {
         bail!("{cause}");
     }

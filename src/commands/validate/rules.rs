@@ -12,6 +12,7 @@ use crate::{
         names::{self, annotation},
         object::Object,
         problem::{Problem, Problems, nearest},
+        reason::Reason,
         version::KubeVersion,
     },
     commands::{
@@ -149,8 +150,11 @@ impl Verdict {
         }
 
         for cause in skew::warnings(&subject.spec, server) {
-            let field =
-                if cause.reason == "NoInstanceProfile" { cloud("instanceProfile") } else { kubelet_field.clone() };
+            let field = if cause.reason == Reason::NoInstanceProfile {
+                cloud("instanceProfile")
+            } else {
+                kubelet_field.clone()
+            };
             let cure = if cause.message.contains("; ") { "" } else { "; name one" };
             self.warnings.add(field, format!("{cause}{cure}"));
         }

@@ -7,7 +7,7 @@ use std::{
 
 use super::{Memory, tell};
 use crate::{
-    api::{machine::Machine, node_spec::NodeSpec, provider::ProviderSpec, status::Cause},
+    api::{machine::Machine, node_spec::NodeSpec, provider::ProviderSpec, reason::Reason, status::Cause},
     aws::{account::Account, lookups::SiteQuery},
     cluster::{discovery, http::ApiError},
     controller::Shared,
@@ -15,7 +15,6 @@ use crate::{
         Note, Recheck,
         launch::{Secrets, Supply, record::Record, settle::Progress},
         pins::Pins,
-        reason,
         request::{self, Blueprint},
         site::Site,
         skew, write,
@@ -140,7 +139,7 @@ async fn write_down(
 async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepared, Setback> {
     let http = &shared.cache.http;
     let referenced = shared.references.read(http, sample.spec.references.iter().cloned().collect()).await?;
-    let provider = sample.spec.resolve(&referenced).map_err(|problems| Cause::new(reason::INVALID_SPEC, problems))?;
+    let provider = sample.spec.resolve(&referenced).map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?;
     let account = shared.account(&provider.account, None).await??;
     let cluster = discovery::access(http, &shared.settings.overrides).await.map_err(|it| it.cause)?;
 

@@ -2,7 +2,7 @@
 
 use super::{Memory, tell};
 use crate::{
-    api::status::Cause,
+    api::{reason::Reason, status::Cause},
     aws::account::Account,
     cluster::http::ApiError,
     controller::Shared,
@@ -138,5 +138,5 @@ fn launched(shared: &Shared, owner: &str, account: &Account, launch: &Launch, in
     let request = &launch.request;
     let (count, ids) = (counted(instances.len(), "instance"), listed(instances.iter().map(|instance| &instance.id)));
     let message = format!("launched {count} of type {} in {}: {ids}", request.instance_type, request.zone);
-    tell(shared, owner, Note::Normal(Cause::new("Launched", message)));
+    tell(shared, owner, Note::Normal(Cause::new(Reason::Launched, message)));
 }

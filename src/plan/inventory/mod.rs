@@ -20,6 +20,7 @@ use super::{
 use crate::api::{
     names::tag,
     object::Key,
+    reason::Reason,
     status::Cause,
     time::{Time, minutes, seconds},
 };
@@ -369,7 +370,7 @@ impl Inventory {
         (entry.polled_at, entry.needs_poll) = (Some(at), false);
         entry.sighting = Sighting::Present { instance, at };
         if let Some((_, message)) = lacked_capacity.filter(|_| has_moved) {
-            self.avoided.add(offering, Cause::new("InsufficientCapacity", message), at);
+            self.avoided.add(offering, Cause::new(Reason::InsufficientCapacity, message), at);
         }
         woken
     }

@@ -14,7 +14,6 @@ use super::{
     Context, Recheck, doubling,
     failure::Class,
     placement::{self, Avoided, Batch, Demand, Exhausted, Offering},
-    reason,
     request::LaunchRequest,
     site::Subnet,
     skew,
@@ -25,6 +24,7 @@ use crate::api::{
     instance_spec::InstanceSpec,
     machine::Machine,
     names::{KUBELET_CONFIG_PREFIX, KUBELET_FEATURE_GATE_PREFIX, annotation},
+    reason::Reason,
     status::Cause,
     time::{Time, minutes, seconds},
 };
@@ -154,7 +154,7 @@ impl Launcher {
                 continue;
             }
             let invalid = machine.spec.problems.below("spec").or_value(()).err();
-            let obstacle = invalid.map(|problems| Cause::new(reason::INVALID_SPEC, problems));
+            let obstacle = invalid.map(|problems| Cause::new(Reason::InvalidSpec, problems));
             match obstacle
                 .or_else(|| skew::obstacle(&machine.spec, machine.policy().allow_newer_kubelet, &context.server))
             {
@@ -233,7 +233,10 @@ impl Launcher {
         let unreadable = record.and_then(|record| {
             let why = record.unreadable.as_ref()?;
             let cure = "run the drover version that wrote it, or check EC2 for its instances and delete it";
-            Some(Cause::new("LaunchRecordUnreadable", format!("cannot read Secret {}: {why}; {cure}", record.meta.key)))
+            Some(Cause::new(
+                Reason::LaunchRecordUnreadable,
+                format!("cannot read Secret {}: {why}; {cure}", record.meta.key),
+            ))
         });
         if unreadable.is_some() || !self.holds.is_empty() {
             for machine in snapshot.machines_owned_by(owner).filter(|machine| machine.instance_id().is_none()) {

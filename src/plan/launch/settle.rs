@@ -223,7 +223,7 @@ impl Progress {
             _ => {
                 let doubt =
                     "an earlier attempt went unanswered, so drover looks for its instances for up to ten minutes";
-                self.cause = Some(Cause::new(&failure.cause.reason, format!("{}; {doubt}", failure.cause)));
+                self.cause = Some(Cause::new(failure.cause.reason.clone(), format!("{}; {doubt}", failure.cause)));
             }
         }
         self.pause(now);

@@ -5,6 +5,7 @@ use super::{settle::Step, *};
 use crate::{
     api::{
         names::finalizer,
+        reason::Reason,
         tests::{decode, machine_spec},
     },
     plan::{
@@ -49,7 +50,7 @@ fn context() -> Context {
 }
 
 fn refusal(class: Class) -> AwsFailure {
-    AwsFailure { class, code: String::new(), cause: Cause::new("AWSRefused", "Value (from-a-secret) is invalid") }
+    AwsFailure { class, code: String::new(), cause: Cause::new(Reason::AWSRefused, "Value (from-a-secret) is invalid") }
 }
 
 #[test]
@@ -66,7 +67,7 @@ fn a_record_of_a_later_format_stops_its_owners_launches() {
     assert_eq!(next(&snapshot), 1);
     snapshot.records.replace(Record::clone(&record("2")));
     assert_eq!(next(&snapshot), 0);
-    assert_eq!(Launcher::default().causes(&snapshot, "one")["one"].reason, "LaunchRecordUnreadable");
+    assert_eq!(Launcher::default().causes(&snapshot, "one")["one"].reason, Reason::LaunchRecordUnreadable);
 }
 
 #[test]

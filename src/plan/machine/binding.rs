@@ -5,10 +5,11 @@ use crate::{
         machine::Machine,
         names::annotation,
         object::TextMap,
+        reason::Reason,
         status::{Cause, InstanceStatus, condition, phase},
         time::Time,
     },
-    plan::{instance::Instance, launch::record::Launch, reason},
+    plan::{instance::Instance, launch::record::Launch},
 };
 
 pub fn launched(machine: &Machine, instance: &Instance, launch: &Launch, now: Time) -> Machine {
@@ -63,7 +64,7 @@ fn bind(machine: &mut Machine, instance: &Instance, described: InstanceStatus, n
     status.addresses = instance.addresses.clone();
     (status.error_reason, status.error_message) = (None, None);
     status.failure_message.take_if(|_| status.failure_reason.is_none());
-    status.conditions.set(condition::LAUNCHED, true, Cause::new("Launched", ""), now);
+    status.conditions.set(condition::LAUNCHED, true, Cause::new(Reason::Launched, ""), now);
     if !is_deleting {
         status.phase = if has_joined { phase::RUNNING } else { phase::PROVISIONING }.to_owned();
     }
@@ -73,9 +74,9 @@ fn bind(machine: &mut Machine, instance: &Instance, described: InstanceStatus, n
 }
 
 pub fn waiting_for_node() -> Cause {
-    Cause::new(reason::WAITING_FOR_NODE, "waiting for the instance to boot and register its Node")
+    Cause::new(Reason::WaitingForNode, "waiting for the instance to boot and register its Node")
 }
 
 pub fn waiting_for_launch() -> Cause {
-    Cause::new(reason::WAITING_FOR_LAUNCH, "waiting for an instance to be launched")
+    Cause::new(Reason::WaitingForLaunch, "waiting for an instance to be launched")
 }

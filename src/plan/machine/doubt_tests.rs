@@ -6,6 +6,7 @@ use super::{drain::*, *};
 use crate::{
     api::{
         node::Readiness,
+        reason::Reason,
         tests::{decode, machine_spec, overlaid},
         time::seconds,
     },
@@ -49,7 +50,7 @@ impl Case {
         let instance =
             state.map(|state| Instance { id: "i-1".into(), state, launched_at: LAUNCHED, ..Instance::default() });
         self.inventory.absorb(&Poll::Ids(vec!["i-1".into()]), Vec::from_iter(instance), self.context.now);
-        self.inventory.note_console("i-1", Some(Cause::new("TokenRejected", "the line")), self.context.now);
+        self.inventory.note_console("i-1", Some(Cause::new(Reason::TokenRejected, "the line")), self.context.now);
     }
 
     fn steps(&self, has_read_node: bool) -> Vec<Step> {
@@ -76,13 +77,16 @@ fn the_join_timeout_needs_ec2_the_console_the_api_server_and_time_on_watch() {
     let mut case = Case::new();
     assert_eq!(case.failure(), None, "EC2 has said nothing");
     case.poll(Some(State::Running));
-    assert_eq!(case.failure(), Some(Cause::new("TokenRejected", "instance i-1 did not join within 20m: the line")));
+    assert_eq!(
+        case.failure(),
+        Some(Cause::new(Reason::TokenRejected, "instance i-1 did not join within 20m: the line"))
+    );
     assert!(matches!(case.steps(false)[0], Step::ReadNode(_)), "the cache may lack the Node");
 
     case.context.watching_since = Time(case.context.now.0 - 60);
     assert_eq!(case.failure(), None, "drover has only just come back");
     case.context.watching_since = Time(0);
-    case.inventory.poll_failed(Cause::new("AWSUnreachable", ""), case.context.now);
+    case.inventory.poll_failed(Cause::new(Reason::AWSUnreachable, ""), case.context.now);
     assert_eq!(case.failure(), None, "EC2 is away");
 }
 
@@ -94,7 +98,7 @@ fn an_instance_that_ec2_does_not_list_is_gone_only_when_old_and_without_a_ready_
     assert_eq!(case.failure(), None, "reads lag");
     case.context.now = LAUNCHED + minutes(11);
     case.poll(None);
-    assert_eq!(case.failure().unwrap().reason, "InstanceTerminated");
+    assert_eq!(case.failure().unwrap().reason, Reason::InstanceTerminated);
 
     let node: Node = decode(&json!({"metadata": {"name": "ip-1"}, "spec": {"providerID": "aws:///eu-central-1a/i-1"}}));
     case.snapshot.nodes.replace(Node { readiness: Readiness::Ready, ..node });

@@ -4,10 +4,11 @@ use crate::{
     api::{
         node::Readiness,
         object::Key,
+        reason::Reason,
         status::Cause,
         time::{Time, minutes},
     },
-    plan::{counted, reason},
+    plan::counted,
 };
 
 const OVERDUE_AFTER: std::time::Duration = minutes(3);
@@ -72,17 +73,17 @@ impl DrainReport {
         };
         if let Some((pod, why)) = self.refused.iter().min() {
             let message = format!("cannot evict pod {pod}{} from Node {node}: {why}", others(self.refused.len()));
-            return Some(Cause::new("DrainBlocked", message));
+            return Some(Cause::new(Reason::DrainBlocked, message));
         }
         if let Some(pod) = self.overdue.iter().min() {
             let message = format!(
                 "pod {pod}{} on Node {node} has outlived its grace period; check its finalizers",
                 others(self.overdue.len())
             );
-            return Some(Cause::new("PodStuck", message));
+            return Some(Cause::new(Reason::PodStuck, message));
         }
         let pod = self.terminating.iter().min()?;
         let message = format!("waiting for pod {pod}{} to leave Node {node}", others(self.terminating.len()));
-        Some(Cause::new(reason::DRAINING, message))
+        Some(Cause::new(Reason::Draining, message))
     }
 }

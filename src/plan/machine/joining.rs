@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{Pass, Step, binding, living::stopped, name_holder};
 use crate::{
     api::{
+        reason::Reason,
         status::{Cause, condition},
         time::{Time, minutes, seconds, spelled},
     },
@@ -55,19 +56,19 @@ impl Pass<'_> {
         }
         let finding = known_cause.or_else(|| entry.console.as_ref()?.1.clone());
         let cause = finding.unwrap_or_else(|| {
-            Cause::new("NodeLate", "its console shows nothing; check the image and the subnet's route out")
+            Cause::new(Reason::NodeLate, "its console shows nothing; check the image and the subnet's route out")
         });
         match (passed_deadline, self.context.join_timeout) {
             (Some(_), Some(timeout)) if self.trouble().is_none() => {
                 self.fail(Cause::new(
-                    &cause.reason,
+                    cause.reason.clone(),
                     format!("instance {id} did not join within {}: {cause}", spelled(timeout)),
                 ));
             }
             _ => self.set(
                 condition::READY,
                 false,
-                Cause::new(&cause.reason, format!("instance {id} is late to join: {cause}")),
+                Cause::new(cause.reason.clone(), format!("instance {id} is late to join: {cause}")),
             ),
         }
     }
@@ -89,7 +90,7 @@ impl Pass<'_> {
         }
         let name = holder.meta.name();
         Some(Cause::new(
-            "NodeNameTaken",
+            Reason::NodeNameTaken,
             format!("another instance's Node is named {name}; delete that Node if it is stale"),
         ))
     }

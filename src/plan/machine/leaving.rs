@@ -9,10 +9,11 @@ use crate::{
         names::{annotation, finalizer, label, taint},
         node::Node,
         policy::DrainTimeout,
+        reason::Reason,
         status::{Cause, condition, phase},
         time::{minutes, seconds, spelled},
     },
-    plan::{Note, instance::State, inventory::Sighting, listed, reason, write},
+    plan::{Note, instance::State, inventory::Sighting, listed, write},
 };
 
 /// The volumes of DaemonSet pods never detach, so the wait must end.
@@ -40,15 +41,16 @@ impl Pass<'_> {
         self.machine.status.phase = phase::DELETING.to_owned();
         if self.machine.meta.annotation(annotation::ABANDON_INSTANCE) == Some("true") {
             let id = self.machine.instance_id().unwrap_or("if there is one");
-            self.plan
-                .notes
-                .push(Note::Warning(Cause::new("InstanceAbandoned", format!("left its instance ({id}) as it is"))));
+            self.plan.notes.push(Note::Warning(Cause::new(
+                Reason::InstanceAbandoned,
+                format!("left its instance ({id}) as it is"),
+            )));
             return self.release(false);
         }
         match self.machine.instance_id().map(str::to_owned) {
             Some(id) => self.take_down(&id),
             None if self.snapshot.is_in_open_launch(&self.machine) => {
-                let routine = || Cause::new(reason::TERMINATING, "waiting for the outcome of its launch");
+                let routine = || Cause::new(Reason::Terminating, "waiting for the outcome of its launch");
                 self.report(self.outside.launch_problem.cloned().unwrap_or_else(routine));
             }
             None if is_inherited_and_unfound(&self.machine) && !self.machine.has_failed() => {
@@ -65,7 +67,7 @@ impl Pass<'_> {
         match &fate {
             Fate::NotOurs(cause) => {
                 self.plan.notes.push(Note::Warning(Cause::new(
-                    &cause.reason,
+                    cause.reason.clone(),
                     format!("left instance {id} as it is, since it is not this Machine's"),
                 )));
                 return self.release(false);
@@ -86,11 +88,12 @@ impl Pass<'_> {
         if self.is_held_by(&annotation::PRE_TERMINATE_HOOKS) {
             return;
         }
-        let terminating = Cause::new(reason::TERMINATING, format!("terminating instance {id}"));
+        let terminating = Cause::new(Reason::Terminating, format!("terminating instance {id}"));
         if let Fate::Unknown(trouble) = fate {
             let cure =
                 format!("to give the instance up instead, annotate the Machine {}=true", annotation::ABANDON_INSTANCE);
-            let stuck = |why: Cause| Cause::new(&why.reason, format!("cannot terminate instance {id}: {why}; {cure}"));
+            let stuck =
+                |why: Cause| Cause::new(why.reason.clone(), format!("cannot terminate instance {id}: {why}; {cure}"));
             return self.report(trouble.map_or(terminating, stuck));
         }
         self.cancel_spot_request();
@@ -126,7 +129,10 @@ impl Pass<'_> {
         let keys = self.machine.meta.annotations.keys();
         let hooks: Vec<_> = keys.filter(|key| prefixes.iter().any(|prefix| key.starts_with(prefix))).cloned().collect();
         if !hooks.is_empty() {
-            self.report(Cause::new("HookPending", format!("held until the annotation {} is removed", listed(&hooks))));
+            self.report(Cause::new(
+                Reason::HookPending,
+                format!("held until the annotation {} is removed", listed(&hooks)),
+            ));
         }
         !hooks.is_empty()
     }
@@ -140,7 +146,7 @@ impl Pass<'_> {
             self.set(
                 condition::DRAINED,
                 true,
-                Cause::new("Skipped", format!("the Node has the annotation {}", annotation::SKIP_EVICTION)),
+                Cause::new(Reason::Skipped, format!("the Node has the annotation {}", annotation::SKIP_EVICTION)),
             );
             return true;
         }
@@ -154,7 +160,7 @@ impl Pass<'_> {
             return false;
         };
         let Some(cause) = report.cause(node.meta.name()) else {
-            self.set(condition::DRAINED, true, Cause::new("Drained", ""));
+            self.set(condition::DRAINED, true, Cause::new(Reason::Drained, ""));
             return true;
         };
         let timeout = match self.machine.policy().drain_timeout {
@@ -165,7 +171,7 @@ impl Pass<'_> {
         if let Some(timeout) =
             timeout.filter(|timeout| self.plan.recheck.reached(began.max(self.context.watching_since) + *timeout, now))
         {
-            let cause = Cause::new("DrainTimedOut", format!("gave up after {}: {cause}", spelled(timeout)));
+            let cause = Cause::new(Reason::DrainTimedOut, format!("gave up after {}: {cause}", spelled(timeout)));
             self.plan.notes.push(Note::Warning(cause.clone()));
             self.set(condition::DRAINED, true, cause);
             return true;
@@ -179,13 +185,13 @@ impl Pass<'_> {
 
     fn volumes_have_detached(&mut self, node: &Node) -> bool {
         let drained =
-            self.machine.status.conditions.get(condition::DRAINED).filter(|drained| drained.reason == "Drained");
+            self.machine.status.conditions.get(condition::DRAINED).filter(|drained| drained.reason == Reason::Drained);
         let Some(drained_at) = drained.and_then(|drained| drained.last_transition_time) else { return true };
         let is_over =
             !node.has_attached_volumes || self.plan.recheck.reached(drained_at + VOLUME_WAIT, self.context.now);
         if !is_over {
             self.report(Cause::new(
-                reason::WAITING_FOR_VOLUMES,
+                Reason::WaitingForVolumes,
                 format!("waiting for volumes to detach from Node {}", node.meta.name()),
             ));
         }
@@ -199,7 +205,7 @@ impl Pass<'_> {
             .finalizers
             .retain(|name| ![finalizer::INSTANCE, finalizer::NODE, finalizer::RED_HAT].contains(&name.as_str()));
         // Only seen if somebody else's finalizer keeps the Machine.
-        self.set(condition::TERMINATED, true, Cause::new("Released", ""));
+        self.set(condition::TERMINATED, true, Cause::new(Reason::Released, ""));
     }
 }
 

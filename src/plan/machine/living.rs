@@ -10,12 +10,13 @@ use crate::{
         Versions,
         names::{annotation, finalizer, tag},
         node::{Node, Readiness},
+        reason::Reason,
         status::{Cause, condition, phase},
     },
     plan::{
         instance::{Instance, State},
         inventory::Adjustment,
-        reason, write,
+        write,
     },
 };
 
@@ -30,11 +31,11 @@ impl Pass<'_> {
         let instance = match fate {
             Fate::NotOurs(cause) => return self.report(cause),
             Fate::Vanished => {
-                return self.fail(Cause::new("InstanceTerminated", format!("instance {id} no longer exists")));
+                return self.fail(Cause::new(Reason::InstanceTerminated, format!("instance {id} no longer exists")));
             }
             // The status of a restored Machine is rebuilt only from an instance that is known to be its own.
             Fate::Unknown(trouble) if self.machine.status.instance.is_none() => {
-                let looking = || Cause::new(reason::LOOKING_FOR_INSTANCE, format!("looking for instance {id}"));
+                let looking = || Cause::new(Reason::LookingForInstance, format!("looking for instance {id}"));
                 return self.report(trouble.unwrap_or_else(looking));
             }
             Fate::Unknown(_) => None,
@@ -58,7 +59,7 @@ impl Pass<'_> {
             None if self.machine.has_joined() => {
                 let name = self.machine.node_name().unwrap_or_default();
                 let missing = Cause::new(
-                    "NodeMissing",
+                    Reason::NodeMissing,
                     format!("Node {name} was deleted; restart its kubelet, or delete the Machine"),
                 );
                 self.report(stopped(instance).unwrap_or(missing));
@@ -80,7 +81,7 @@ impl Pass<'_> {
             match self.find_inherited() {
                 Err(true) if self.machine.has_joined() || self.machine.provider_id.is_some() => {
                     return self
-                        .fail(Cause::new("InstanceTerminated", "EC2 has no instance for this Machine any more"));
+                        .fail(Cause::new(Reason::InstanceTerminated, "EC2 has no instance for this Machine any more"));
                 }
                 Err(true) => self.report(binding::waiting_for_launch()),
                 Ok(()) | Err(false) => return,
@@ -92,7 +93,7 @@ impl Pass<'_> {
         // After a restart the launcher knows nothing yet, and the cause that it last gave still stands.
         if let Some(cause) = self.outside.launch_problem {
             let status = &mut self.machine.status;
-            (status.error_reason, status.error_message) = (Some("CreateError".to_owned()), Some(cause.message.clone()));
+            (status.error_reason, status.error_message) = (Some(Reason::CreateError), Some(cause.message.clone()));
             self.report(cause.clone());
         } else if self.machine.status.conditions.get(condition::LAUNCHED).is_none() {
             self.report(binding::waiting_for_launch());
@@ -101,7 +102,7 @@ impl Pass<'_> {
         let shows_as_failed = self.machine.policy().is_autoscaled;
         let status = &mut self.machine.status;
         let refusal =
-            status.conditions.get(condition::LAUNCHED).filter(|it| shows_as_failed && reason::is_refusal(&it.reason));
+            status.conditions.get(condition::LAUNCHED).filter(|it| shows_as_failed && it.reason.needs_admin());
         status.failure_message = refusal.map(|refusal| refusal.message.clone());
         status.phase = if refusal.is_some() { phase::FAILED } else { phase::PENDING }.to_owned();
     }
@@ -155,7 +156,7 @@ impl Pass<'_> {
         }
         let failure = self.entry(&instance.id).and_then(|entry| entry.adjustment_failure.clone());
         match failure.filter(|_| adjustment != Adjustment::default()) {
-            Some(cause) => self.set(condition::WARNING, true, Cause::new("InstanceNotUpdated", cause)),
+            Some(cause) => self.set(condition::WARNING, true, Cause::new(Reason::InstanceNotUpdated, cause)),
             None => self.machine.status.conditions.0.retain(|known| known.kind != condition::WARNING),
         }
         let allowed_from = self.entry(&instance.id).map(|entry| entry.adjust_after).unwrap_or_default();
@@ -183,7 +184,7 @@ impl Pass<'_> {
         }
         if node.is_ready() && !node.is_uninitialized() {
             status.phase = phase::RUNNING.to_owned();
-            return self.set(condition::READY, true, Cause::new("NodeReady", ""));
+            return self.set(condition::READY, true, Cause::new(Reason::NodeReady, ""));
         }
         let is_starting = status.phase == phase::PROVISIONING;
         if is_starting && !self.is_late() {
@@ -192,7 +193,7 @@ impl Pass<'_> {
             } else {
                 "the Node to become Ready"
             };
-            return self.report(Cause::new(reason::NODE_STARTING, format!("waiting for {awaited}")));
+            return self.report(Cause::new(Reason::NodeStarting, format!("waiting for {awaited}")));
         }
         self.report(stopped(instance).unwrap_or_else(|| unreadiness(node)));
     }
@@ -210,19 +211,22 @@ fn death(instance: &Instance) -> Option<Cause> {
             _ => "",
         };
         return Some(Cause::new(
-            "InstanceTerminated",
+            Reason::InstanceTerminated,
             format!("instance {} was terminated{because}{hint}", instance.id),
         ));
     }
     let was_reclaimed =
         instance.is_spot && matches!(instance.state, State::Stopping | State::Stopped) && !code.starts_with("Client.");
     was_reclaimed
-        .then(|| Cause::new("SpotInstanceStopped", format!("EC2 stopped spot instance {}{because}", instance.id)))
+        .then(|| Cause::new(Reason::SpotInstanceStopped, format!("EC2 stopped spot instance {}{because}", instance.id)))
 }
 
 pub(super) fn stopped(instance: Option<&Arc<Instance>>) -> Option<Cause> {
     let instance = instance.filter(|instance| matches!(instance.state, State::Stopping | State::Stopped))?;
-    Some(Cause::new("InstanceStopped", format!("instance {} is stopped; start it, or delete the Machine", instance.id)))
+    Some(Cause::new(
+        Reason::InstanceStopped,
+        format!("instance {} is stopped; start it, or delete the Machine", instance.id),
+    ))
 }
 
 fn unreadiness(node: &Node) -> Cause {
@@ -230,10 +234,10 @@ fn unreadiness(node: &Node) -> Cause {
     let said = |text: &str| crate::api::problem::shortened(&crate::userdata::diagnosis::redact(text), 300);
     match &node.readiness {
         Readiness::Unreachable => {
-            Cause::new("NodeUnreachable", format!("the kubelet of Node {name} has stopped reporting"))
+            Cause::new(Reason::NodeUnreachable, format!("the kubelet of Node {name} has stopped reporting"))
         }
         _ if node.is_uninitialized() => Cause::new(
-            "CloudControllerMissing",
+            Reason::CloudControllerMissing,
             format!(
                 "Node {name} still has the taint {}; run the AWS cloud controller, or start drover with \
                  --node-external-cloud-provider=false",
@@ -242,9 +246,11 @@ fn unreadiness(node: &Node) -> Cause {
         ),
         Readiness::NotReady(why) if why.contains("NetworkPluginNotReady") || why.contains("cni ") => {
             let cure = "install a CNI, and check that its pods tolerate the pool's taints";
-            Cause::new("CNIMissing", format!("Node {name} has no pod network: {}; {cure}", said(why)))
+            Cause::new(Reason::CNIMissing, format!("Node {name} has no pod network: {}; {cure}", said(why)))
         }
-        Readiness::NotReady(why) => Cause::new("NodeNotReady", format!("Node {name} is not Ready: {}", said(why))),
-        Readiness::Ready => Cause::new("NodeReady", ""),
+        Readiness::NotReady(why) => {
+            Cause::new(Reason::NodeNotReady, format!("Node {name} is not Ready: {}", said(why)))
+        }
+        Readiness::Ready => Cause::new(Reason::NodeReady, ""),
     }
 }

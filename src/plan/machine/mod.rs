@@ -17,7 +17,7 @@ use super::{
     Context, Note, Recheck,
     instance::{Instance, State},
     inventory::{Adjustment, Entry, Interest, Inventory, Sighting, VISIBILITY_LAG},
-    listed, reason,
+    listed,
     snapshot::Snapshot,
     write::{self, Write},
 };
@@ -26,6 +26,7 @@ use crate::api::{
     names::{finalizer, tag},
     node::Node,
     object::Key,
+    reason::Reason,
     status::{Cause, condition, phase},
     time::{Time, minutes},
 };
@@ -146,7 +147,7 @@ pub fn waiting_for(machine: &Machine) -> Option<Cause> {
         let message = Some(listed(others))
             .filter(|names| !names.is_empty())
             .map(|names| format!("kept by the finalizer {names}"));
-        return message.map(|message| Cause::new("FinalizerPending", message));
+        return message.map(|message| Cause::new(Reason::FinalizerPending, message));
     }
     let kinds: &[&str] = match machine.meta.deleted {
         Some(_) => &[condition::TERMINATED],
@@ -186,7 +187,7 @@ impl<'a> Pass<'a> {
         let reason_of = |machine| waiting_for(machine).map(|cause| cause.reason);
         let is_news = reason_of(self.before) != reason_of(&self.machine);
         // A launch's trouble is told once, on its owner, rather than on each of a thousand Machines.
-        let is_own_trouble = |cause: &Cause| !reason::is_routine(&cause.reason) && self.machine.instance_id().is_some();
+        let is_own_trouble = |cause: &Cause| !cause.reason.is_routine() && self.machine.instance_id().is_some();
         self.plan
             .notes
             .extend(waiting_for(&self.machine).filter(|cause| is_news && is_own_trouble(cause)).map(Note::Warning));
@@ -248,7 +249,7 @@ impl<'a> Pass<'a> {
         let rank = |machine: &Machine| (machine.meta.created, machine.meta.uid.clone());
         if let Some(first) = self.snapshot.machines_with_instance(id).find(|other| rank(other) < rank(&self.machine)) {
             let message = format!("instance {id} belongs to Machine {}; delete this copy", first.meta.key);
-            return Fate::NotOurs(Cause::new("DuplicateInstance", message));
+            return Fate::NotOurs(Cause::new(Reason::DuplicateInstance, message));
         }
         match self.entry(id).map(|entry| &entry.sighting) {
             Some(Sighting::Present { instance, .. }) if instance.state.is_ending() || self.owns(instance) => {
@@ -259,13 +260,13 @@ impl<'a> Pass<'a> {
                     "instance {id} was not launched for this cluster and has no Ready Node here, so drover leaves it \
                      alone; delete the Machine to forget it"
                 );
-                Fate::NotOurs(Cause::new("ForeignInstance", message))
+                Fate::NotOurs(Cause::new(Reason::ForeignInstance, message))
             }
             Some(Sighting::Absent { .. }) if self.has_ready_node() => {
                 let message = format!(
                     "EC2 does not list instance {id}, yet its Node is Ready; check the credentials' account and region"
                 );
-                Fate::Unknown(Some(Cause::new("InstanceNotVisible", message)))
+                Fate::Unknown(Some(Cause::new(Reason::InstanceNotVisible, message)))
             }
             Some(Sighting::Absent { at }) if *at >= self.machine.born() + VISIBILITY_LAG => Fate::Vanished,
             _ => Fate::Unknown(self.trouble()),
@@ -302,11 +303,11 @@ impl<'a> Pass<'a> {
             Some(trouble) => trouble,
             None if is_certain && self.has_ready_node() => {
                 let message = "EC2 lists no instance with this Machine's UID, yet its Node is Ready; check the credentials' account and region";
-                Cause::new("InstanceNotVisible", message)
+                Cause::new(Reason::InstanceNotVisible, message)
             }
             None if is_certain => return Err(true),
             None => Cause::new(
-                reason::LOOKING_FOR_INSTANCE,
+                Reason::LookingForInstance,
                 "looking for an instance tagged with this Machine's UID, for up to five minutes",
             ),
         };

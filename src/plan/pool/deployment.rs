@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Course, Obstacle, Pool, PoolPlan, children, healing, invalid, is_on_its_way,
+    Course, Obstacle, Pool, PoolPlan, children, invalid, is_on_its_way,
     report::{self, Counts, Report},
 };
 use crate::{
@@ -12,10 +12,11 @@ use crate::{
         limits,
         machine_set::MachineSet,
         names::{annotation, finalizer, label},
+        reason::Reason,
         status::Cause,
         time::{Time, spelled},
     },
-    plan::{Context, Note, reason, skew, snapshot::Snapshot, store::Index, write},
+    plan::{Context, Note, skew, snapshot::Snapshot, store::Index, write},
 };
 
 pub fn plan(
@@ -69,7 +70,7 @@ pub fn plan(
     }
     let of_set = || {
         pool.sets.iter().filter(|set| set.spec.is_unreadable).find_map(|set| {
-            Some(Cause::new(reason::INVALID_SPEC, format!("MachineSet {}: {}", set.meta.name(), invalid(&set.spec)?)))
+            Some(Cause::new(Reason::InvalidSpec, format!("MachineSet {}: {}", set.meta.name(), invalid(&set.spec)?)))
         })
     };
     let obstacle = obstacle.map(|it| it.cause.clone()).or(hold).or_else(of_set);
@@ -97,7 +98,7 @@ fn altered(deployment: &MachineDeployment, newest: &MachineSet) -> Option<Cause>
              change in the deployment, or exempt MachineSets and delete that one",
             newest.meta.name()
         );
-        Cause::new("TemplateAltered", message)
+        Cause::new(Reason::TemplateAltered, message)
     })
 }
 
@@ -128,7 +129,7 @@ fn prepare(
     }
     let set = needs_set.then(|| children::new_set(snapshot, deployment, newest, now)).flatten()?;
     let note = Note::Normal(Cause::new(
-        "NewRevision",
+        Reason::NewRevision,
         format!("revision {} is MachineSet {}", set.revision(), set.meta.name()),
     ));
     Some(PoolPlan { notes: vec![note], needs_live_pool: true, ..PoolPlan::only([write::create(set)]) })
@@ -148,13 +149,13 @@ fn promote(pool: &mut Pool, deployment: &MachineDeployment, target: usize) {
         set.meta.annotate(annotation::REVISION_HISTORY, former.join(","));
         set.meta.annotate(annotation::REVISION, latest_other + 1);
         let message = format!("revision {} goes back to MachineSet {}", latest_other + 1, set.meta.name());
-        pool.plan.notes.push(Note::Normal(Cause::new("NewRevision", message)));
+        pool.plan.notes.push(Note::Normal(Cause::new(Reason::NewRevision, message)));
     }
     set.spec.min_ready_seconds = deployment.spec.min_ready_seconds;
     if !set.spec.template.means_the_same_as(&deployment.spec.template) {
         set.spec.template = children::set_template(deployment, set.spec.template.labels.get(label::TEMPLATE_HASH));
         let message = "changing node labels, annotations, taints and tags without replacing nodes";
-        pool.plan.notes.push(Note::Normal(Cause::new("InPlaceUpdate", message)));
+        pool.plan.notes.push(Note::Normal(Cause::new(Reason::InPlaceUpdate, message)));
     }
 }
 
@@ -207,22 +208,22 @@ fn report_on_deployment(
     let hindrance = pool
         .hindrance
         .take()
-        .filter(|it| it.reason == healing::REPAIR_STOPPED || !pool.members.iter().any(is_on_its_way));
+        .filter(|it| it.reason == Reason::RepairStopped || !pool.members.iter().any(is_on_its_way));
     let waiting = report::gravest([hindrance, report::waiting_for(pool.members.iter(), last_failure)]);
     let mut progress = match obstacle {
         Some(cause) => cause,
         None if deployment.meta.deleted.is_some() => {
-            report::progress(reason::DELETING, &format!("{} left", counts.existing), waiting)
+            report::progress(Reason::Deleting, &format!("{} left", counts.existing), waiting)
         }
         None if deployment.paused => {
-            report::progress(reason::PAUSED, &format!("paused; {summary}"), waiting.filter(|_| !is_complete))
+            report::progress(Reason::Paused, &format!("paused; {summary}"), waiting.filter(|_| !is_complete))
         }
-        None if is_complete => Cause::new(reason::COMPLETE, summary),
-        None => report::progress(if outdated > 0 { reason::ROLLING_OUT } else { reason::SCALING }, &summary, waiting),
+        None if is_complete => Cause::new(Reason::Complete, summary),
+        None => report::progress(if outdated > 0 { Reason::RollingOut } else { Reason::Scaling }, &summary, waiting),
     };
     if last_progress.is_some_and(|time| pool.plan.recheck.reached(time + deployment.progress_deadline, now)) {
         let message = format!("no progress for {}; {progress}", spelled(deployment.progress_deadline));
-        progress = Cause::new(reason::PROGRESS_DEADLINE_EXCEEDED, message);
+        progress = Cause::new(Reason::ProgressDeadlineExceeded, message);
     }
 
     let unavailable_allowed = deployment.bounds(replicas.try_into().unwrap_or(0)).unavailable;

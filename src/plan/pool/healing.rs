@@ -7,13 +7,12 @@ use crate::{
     api::{
         machine_set::MachineSet,
         policy::Policy,
+        reason::Reason,
         status::{Cause, Failure, condition, phase},
         time::{Time, minutes, seconds},
     },
     plan::{Context, Recheck, doubling, snapshot::Snapshot, store::Index},
 };
-
-pub const REPAIR_STOPPED: &str = "RepairStopped";
 
 /// More than one node and more than this share at once suggests a fault that new nodes would have too.
 const MOST_UNHEALTHY_PERCENT: usize = 40;
@@ -66,7 +65,7 @@ pub fn repairs(
                 "repair has stopped: {unhealthy} of {total} nodes in {place} are unhealthy, which suggests a wider \
                  fault; mend that, or delete Machines by hand"
             );
-            is_widespread(unhealthy, total).then(|| Cause::new(REPAIR_STOPPED, message))
+            is_widespread(unhealthy, total).then(|| Cause::new(Reason::RepairStopped, message))
         };
         if let Some(cause) = stop("the pool", in_pool) {
             return Repairs { due: Vec::new(), stopped: Some(cause) };

@@ -9,6 +9,7 @@ use crate::{
         names::annotation,
         node::Node,
         object::Meta,
+        reason::Reason,
         status::Predecessor,
         time::{Time, minutes},
     },
@@ -118,7 +119,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn was_rolled(&self) -> bool {
-        self.machine.status.pool.retired.as_deref() == Some(super::sizing::Removal::Rollout.name())
+        self.machine.status.pool.retired == Some(Reason::Rollout)
     }
 
     pub fn is_marked(&self) -> bool {
@@ -146,7 +147,7 @@ pub fn has_unseen_mark(snapshot: &Snapshot, live: &Meta) -> bool {
 }
 
 fn is_starting(machine: &Machine) -> bool {
-    crate::plan::machine::waiting_for(machine).is_some_and(|cause| cause.reason == crate::plan::reason::NODE_STARTING)
+    crate::plan::machine::waiting_for(machine).is_some_and(|cause| cause.reason == Reason::NodeStarting)
 }
 
 fn standing(machine: &Machine, set: &MachineSet) -> Standing {

@@ -23,13 +23,14 @@ use steering::Course;
 use super::{
     Context, Note, Recheck,
     pins::Pins,
-    reason, skew,
+    skew,
     snapshot::Snapshot,
     write::{self, Write},
 };
 use crate::api::{
     machine_set::{MachineSet, PoolSpec},
     object::Meta,
+    reason::Reason,
     status::{Cause, condition},
 };
 
@@ -114,7 +115,10 @@ impl<'a> Pool<'a> {
         warnings.extend(set.map(|set| Pins::of(&self.sets[set].meta).warnings()).unwrap_or_default());
         warnings.extend(self.members.iter().filter(|member| Some(member.set) == set).find_map(|member| {
             let warning = member.machine.status.conditions.get(condition::WARNING)?;
-            Some(Cause::new(&warning.reason, format!("Machine {}: {}", member.machine.meta.name(), warning.message)))
+            Some(Cause::new(
+                warning.reason.clone(),
+                format!("Machine {}: {}", member.machine.meta.name(), warning.message),
+            ))
         }));
         warnings
     }
@@ -129,12 +133,12 @@ impl<'a> Pool<'a> {
         let summary = format!("{} of {replicas} available", counts.available);
         let progress = match obstacle {
             None if set.meta.deleted.is_some() => {
-                report::progress(reason::DELETING, &summary, report::waiting_for(self.members_of(index), None))
+                report::progress(Reason::Deleting, &summary, report::waiting_for(self.members_of(index), None))
             }
-            None if is_settled => Cause::new(reason::COMPLETE, summary),
+            None if is_settled => Cause::new(Reason::Complete, summary),
             _ => {
                 let waiting = obstacle.or_else(|| report::waiting_for(self.members_of(index), last_failure.as_ref()));
-                report::progress(reason::SCALING, &summary, waiting)
+                report::progress(Reason::Scaling, &summary, waiting)
             }
         };
         let has_labels = |member: &&Member| {
@@ -178,7 +182,7 @@ impl<'a> Pool<'a> {
 }
 
 fn invalid(spec: &PoolSpec) -> Option<Cause> {
-    spec.problems.clone().or_value(()).err().map(|problems| Cause::new(reason::INVALID_SPEC, problems))
+    spec.problems.clone().or_value(()).err().map(|problems| Cause::new(Reason::InvalidSpec, problems))
 }
 
 fn is_on_its_way(member: &Member) -> bool {

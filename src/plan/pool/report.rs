@@ -3,10 +3,11 @@
 use super::member::{Health, Member};
 use crate::{
     api::{
+        reason::Reason,
         status::{Cause, Conditions, Failure, condition},
         time::Time,
     },
-    plan::{Note, counted, machine, reason},
+    plan::{Note, counted, machine},
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,17 +44,17 @@ pub fn waiting_for<'a>(members: impl Iterator<Item = &'a Member<'a>>, last_failu
     // The oldest Machine's, so that the message holds still.
     let first = causes.iter().min_by_key(|(member, cause)| {
         let meta = &member.machine.meta;
-        (reason::is_routine(&cause.reason), meta.deleted.is_none(), meta.created, meta.name())
+        (cause.reason.is_routine(), meta.deleted.is_none(), meta.created, meta.name())
     });
     let of_member = first.map(|(member, cause)| {
         let alike = causes.iter().filter(|(_, other)| other.reason == cause.reason).count();
         let others = if alike > 1 { format!(" and {}", counted(alike - 1, "other")) } else { String::new() };
-        Cause::new(&cause.reason, format!("Machine {}{others}: {cause}", member.machine.meta.name()))
+        Cause::new(cause.reason.clone(), format!("Machine {}{others}: {cause}", member.machine.meta.name()))
     });
     let of_failure = last_failure.map(|failure| {
         let attempts = counted(failure.attempts.try_into().unwrap_or(1), "failed attempt");
         Cause::new(
-            &failure.reason,
+            failure.reason.clone(),
             format!("backing off after {attempts}; Machine {}: {}", failure.machine, failure.message),
         )
     });
@@ -62,14 +63,14 @@ pub fn waiting_for<'a>(members: impl Iterator<Item = &'a Member<'a>>, last_failu
 
 /// The first cause that needs an admin, else the first.
 pub fn gravest(causes: impl IntoIterator<Item = Option<Cause>>) -> Option<Cause> {
-    causes.into_iter().flatten().min_by_key(|cause| reason::is_routine(&cause.reason))
+    causes.into_iter().flatten().min_by_key(|cause| cause.reason.is_routine())
 }
 
 /// `summary` says how far the pool is, and `waiting` what it waits for. Routine waits show as `activity`.
-pub fn progress(activity: &str, summary: &str, waiting: Option<Cause>) -> Cause {
+pub fn progress(activity: Reason, summary: &str, waiting: Option<Cause>) -> Cause {
     match waiting {
-        Some(cause) if reason::is_routine(&cause.reason) => Cause::new(activity, format!("{summary}; {cause}")),
-        Some(cause) => Cause::new(&cause.reason, format!("{summary}; {cause}")),
+        Some(cause) if cause.reason.is_routine() => Cause::new(activity, format!("{summary}; {cause}")),
+        Some(cause) => Cause::new(cause.reason.clone(), format!("{summary}; {cause}")),
         None => Cause::new(activity, summary),
     }
 }
@@ -88,19 +89,19 @@ impl Report {
         let mut notes = Vec::new();
         let is_available = self.available >= self.needed;
         let availability = match is_available {
-            true => Cause::new("MinimumReplicasAvailable", ""),
+            true => Cause::new(Reason::MinimumReplicasAvailable, ""),
             false => Cause::new(
-                "MinimumReplicasUnavailable",
+                Reason::MinimumReplicasUnavailable,
                 format!("{} available, {} needed", self.available, self.needed),
             ),
         };
         conditions.set(condition::AVAILABLE, is_available, availability, now);
 
-        let is_routine = reason::is_routine(&self.progress.reason);
+        let is_routine = self.progress.reason.is_routine();
         if conditions.get(condition::PROGRESSING).is_none_or(|known| known.reason != self.progress.reason) {
             if !is_routine {
                 notes.push(Note::Warning(self.progress.clone()));
-            } else if [reason::COMPLETE, reason::PAUSED].contains(&self.progress.reason.as_str()) {
+            } else if [Reason::Complete, Reason::Paused].contains(&self.progress.reason) {
                 notes.push(Note::Normal(self.progress.clone()));
             }
         }
@@ -111,7 +112,7 @@ impl Report {
             self.warnings.iter().filter(|warning| !known.contains(&warning.message)).cloned().map(Note::Warning),
         );
         let messages: Vec<_> = self.warnings.iter().map(|warning| warning.message.as_str()).collect();
-        let reason = self.warnings.first().map_or("NoWarnings", |warning| &warning.reason);
+        let reason = self.warnings.first().map_or(Reason::NoWarnings, |warning| warning.reason.clone());
         conditions.set(condition::WARNING, !messages.is_empty(), Cause::new(reason, messages.join(". ")), now);
         notes
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::member::{Health, Member, Standing};
-use crate::api::{deployment::Bounds, policy::DeletePolicy};
+use crate::api::{deployment::Bounds, policy::DeletePolicy, reason::Reason};
 
 pub struct Goal<'a> {
     pub replicas: usize,
@@ -81,10 +81,10 @@ impl Slot<'_> {
 }
 
 impl Removal {
-    pub fn name(self) -> &'static str {
+    pub fn reason(self) -> Reason {
         match self {
-            Self::ScaleDown => "ScaleDown",
-            Self::Rollout => "Rollout",
+            Self::ScaleDown => Reason::ScaleDown,
+            Self::Rollout => Reason::Rollout,
         }
     }
 }

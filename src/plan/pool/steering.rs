@@ -15,11 +15,12 @@ use crate::{
         machine::Machine,
         names::annotation,
         policy::Policy,
+        reason::Reason,
         status::{Cause, PoolNotes, Predecessor},
         time::spelled,
     },
     plan::{
-        Note, counted, listed, reason,
+        Note, counted, listed,
         write::{self, Write},
     },
 };
@@ -112,14 +113,14 @@ impl Pool<'_> {
     fn remove(&mut self, sizing: &Sizing, touched: &mut BTreeSet<usize>) -> Vec<Write> {
         let mut writes = Vec::new();
         for why in [Removal::ScaleDown, Removal::Rollout] {
-            let reason = why.name();
+            let reason = why.reason();
             let chosen: Vec<_> =
                 sizing.retire.iter().filter(|(_, other)| *other == why).map(|(index, _)| *index).collect();
             let is_a_choice = why == Removal::ScaleDown && sizing.replicas.iter().any(|count| *count > 0);
             if is_a_choice && chosen.iter().any(|index| !self.members[*index].is_marked()) {
                 self.plan.needs_live_marks = Some(self.shared_labels());
             }
-            let retire = |machine: &mut Machine| machine.status.pool.retired = Some(reason.to_owned());
+            let retire = |machine: &mut Machine| machine.status.pool.retired = Some(reason.clone());
             writes.extend(chosen.iter().filter_map(|index| write::edit(self.members[*index].machine, retire)));
             if !chosen.is_empty() {
                 let message =
@@ -135,7 +136,7 @@ impl Pool<'_> {
                 || first.meta.annotation(annotation::INTERRUPTED).or(first.meta.annotation(annotation::REPLACE));
             let why = first.status.failure_message.as_deref().or_else(noted).unwrap_or_default();
             let message = format!("replacing {}: {why}", self.names(replaced.iter().copied()));
-            self.plan.notes.push(Note::Warning(Cause::new("Replacing", message)));
+            self.plan.notes.push(Note::Warning(Cause::new(Reason::Replacing, message)));
         }
         writes.extend(replaced.iter().map(|index| write::delete_if_unchanged(self.members[*index].machine)));
         touched.extend(replaced);
@@ -158,7 +159,7 @@ impl Pool<'_> {
         let why = format!("unhealthy for {}", spelled(after));
         if !repairs.due.is_empty() {
             let message = format!("{}: {why}; launching a replacement first", self.names(repairs.due.iter().copied()));
-            self.plan.notes.push(Note::Warning(Cause::new("Repairing", message)));
+            self.plan.notes.push(Note::Warning(Cause::new(Reason::Repairing, message)));
         }
         let doom =
             |index: &usize| write::edit(self.members[*index].machine, |it| it.meta.annotate(annotation::REPLACE, &why));
@@ -210,7 +211,7 @@ impl Pool<'_> {
             }
             let message =
                 format!("adding {} to MachineSet {}", counted(count, "Machine"), self.sets[index].meta.name());
-            self.plan.notes.push(Note::Normal(Cause::new("ScaleUp", message)));
+            self.plan.notes.push(Note::Normal(Cause::new(Reason::ScaleUp, message)));
         }
         let staying =
             self.members_of(course.target).filter(|it| it.standing == Standing::Live && !it.is_expired).count();
@@ -263,13 +264,13 @@ fn zone_hold(member: &Member) -> Cause {
         "Machine {name} has attached volumes and no other node of the pool is available in {zone}; allow a surge \
          in that zone, or delete the Machine by hand"
     );
-    Cause::new(reason::LAST_NODE_IN_ZONE, message)
+    Cause::new(Reason::LastNodeInZone, message)
 }
 
 fn autoscaler_hold(member: &Member) -> Cause {
     let (name, mark) = (member.machine.meta.name(), annotation::DELETE_MACHINE);
     Cause::new(
-        "MarkedByAutoscaler",
+        Reason::MarkedByAutoscaler,
         format!("Machine {name} stays until replicas is lowered, or its annotation {mark} is removed"),
     )
 }

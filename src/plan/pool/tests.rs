@@ -13,6 +13,7 @@ use crate::{
         names::annotation,
         node::{Node, Readiness},
         object::{Key, Object},
+        reason::Reason,
         status::{Cause, condition},
         tests::{decode, deployment as manifest, overlaid},
         time::{Time, minutes},
@@ -157,7 +158,7 @@ impl Cluster {
     fn fail(&mut self, machine: &Machine) {
         let now = self.context.now;
         self.edit(machine, |it| {
-            (it.status.failure_reason, it.status.last_updated) = (Some("InstanceTerminated".into()), Some(now))
+            (it.status.failure_reason, it.status.last_updated) = (Some(Reason::InstanceTerminated), Some(now))
         });
         self.reconcile();
     }
@@ -222,7 +223,7 @@ fn a_marked_machine_stays_until_the_autoscaler_lowers_replicas() {
     cluster.edit(&marked, |it| it.meta.annotate(annotation::DELETE_MACHINE, "now"));
     cluster.upgrade("1.34.3");
     cluster.join_all();
-    assert_eq!((cluster.staying().len(), cluster.progress().reason.as_str()), (2, "MarkedByAutoscaler"));
+    assert_eq!((cluster.staying().len(), cluster.progress().reason), (2, Reason::MarkedByAutoscaler));
     cluster.apply(json!({"spec": {"replicas": 0}}));
     assert!(cluster.staying().is_empty());
 }
@@ -269,11 +270,7 @@ fn a_marked_machine_goes_even_from_a_pool_that_is_short() {
     let mut cluster = Cluster::settled(json!({}));
     cluster.apply(json!({"spec": {"replicas": 4}}));
     cluster.fail(&cluster.machines(|machine| !machine.has_joined())[0]);
-    assert_eq!(
-        (cluster.staying().len(), cluster.progress().reason.as_str()),
-        (3, "InstanceTerminated"),
-        "it backs off"
-    );
+    assert_eq!((cluster.staying().len(), cluster.progress().reason), (3, Reason::InstanceTerminated), "it backs off");
 
     let marked = cluster.staying().remove(0);
     cluster.edit(&marked, |it| it.meta.annotate(annotation::DELETE_MACHINE, "now"));
@@ -314,7 +311,7 @@ fn going_back_to_a_set_that_is_just_being_deleted_waits_for_its_name_but_not_for
     assert_eq!(cluster.snapshot.sets.all().count(), 2);
     cluster.context.now = cluster.context.now + minutes(2);
     cluster.reconcile();
-    assert_eq!((cluster.snapshot.sets.all().count(), cluster.progress().reason.as_str()), (3, "Complete"));
+    assert_eq!((cluster.snapshot.sets.all().count(), cluster.progress().reason), (3, Reason::Complete));
 }
 
 #[test]
@@ -322,7 +319,7 @@ fn a_webhook_that_alters_sets_gets_one_set_and_a_reason() {
     let mut cluster = Cluster::settled(json!({}));
     cluster.alter_set = |set| drop(set.spec.template.labels.insert("injected".into(), "yes".into()));
     cluster.upgrade("1.34.3");
-    assert_eq!((cluster.snapshot.sets.all().count(), cluster.progress().reason.as_str()), (2, "TemplateAltered"));
+    assert_eq!((cluster.snapshot.sets.all().count(), cluster.progress().reason), (2, Reason::TemplateAltered));
 }
 
 #[test]
@@ -336,7 +333,7 @@ fn a_selector_that_does_not_match_creates_nothing() {
 #[test]
 fn a_standing_refusal_keeps_its_status_while_the_pool_tries_again() {
     let mut cluster = Cluster::settled(json!({}));
-    let mut obstacle = Obstacle { cause: Cause::new("KubernetesRefused", "denied"), is_fresh: true };
+    let mut obstacle = Obstacle { cause: Cause::new(Reason::KubernetesRefused, "denied"), is_fresh: true };
     let plan = |cluster: &Cluster, obstacle: &Obstacle| {
         deployment::plan(&cluster.snapshot, cluster.pool(), Some(obstacle), &cluster.context)
     };
@@ -359,7 +356,7 @@ fn repair_does_not_replace_a_replacement_that_never_worked() {
         cluster.snapshot.nodes.replace(node);
         cluster.edit(machine, |it| {
             it.status.phase = phase.to_owned();
-            it.status.conditions.set(condition::READY, false, Cause::new("NodeUnreachable", ""), Time(0));
+            it.status.conditions.set(condition::READY, false, Cause::new(Reason::NodeUnreachable, ""), Time(0));
         });
     };
     let first = cluster.staying().remove(0);

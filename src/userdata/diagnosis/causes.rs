@@ -1,7 +1,9 @@
 //! The known causes of a failed boot, with their cures. The first match in a list wins.
 
+use crate::api::reason::Reason;
+
 pub struct Cause {
-    pub reason: &'static str,
+    pub reason: Reason,
     /// Any one of these shows the cause. `*` stands for any text.
     signs: &'static [&'static str],
     pub what: &'static str,
@@ -13,20 +15,23 @@ pub struct Cause {
 }
 
 impl Cause {
-    const fn new(reason: &'static str, signs: &'static [&'static str], what: &'static str, cure: &'static str) -> Self {
+    const fn new(reason: Reason, signs: &'static [&'static str], what: &'static str, cure: &'static str) -> Self {
         Self { reason, signs, what, cure, is_symptom: false, quotes_logs: true }
     }
 
-    const fn symptom(self) -> Self {
-        Self { is_symptom: true, ..self }
+    const fn symptom(mut self) -> Self {
+        self.is_symptom = true;
+        self
     }
 
-    const fn report_only(self) -> Self {
-        Self { quotes_logs: false, ..self }
+    const fn report_only(mut self) -> Self {
+        self.quotes_logs = false;
+        self
     }
 
-    const fn by(self, signs: &'static [&'static str]) -> Self {
-        Self { signs, ..self }
+    const fn by(mut self, signs: &'static [&'static str]) -> Self {
+        self.signs = signs;
+        self
     }
 
     pub fn matches(&self, text: &str) -> bool {
@@ -36,31 +41,31 @@ impl Cause {
 }
 
 const UNREACHABLE: Cause = Cause::new(
-    "APIServerUnreachable",
+    Reason::APIServerUnreachable,
     &[],
     "The node cannot reach the API server",
     "Check the address in the cluster-info ConfigMap, and that routes and security groups let the subnet reach it",
 );
 const UNTRUSTED: Cause = Cause::new(
-    "APIServerUntrusted",
+    Reason::APIServerUntrusted,
     &[],
     "The node does not trust the API server's certificate",
     "Check that the CA in the cluster-info ConfigMap signed it, and that it names the address there",
 );
 const NO_CNI: Cause = Cause::new(
-    "CNIMissing",
+    Reason::CNIMissing,
     &[],
     "The node has no pod network",
     "Install a CNI plugin, or see why its pod does not run on this node; it must tolerate the node's taints",
 );
 const CHECKSUM: Cause = Cause::new(
-    "ChecksumMismatch",
+    Reason::ChecksumMismatch,
     &[],
     "A download does not match its published checksum",
     "Refresh the file and its checksum on the download mirror, and check that no proxy alters them",
 );
 const DOWNLOAD: Cause = Cause::new(
-    "DownloadFailed",
+    Reason::DownloadFailed,
     &[],
     "A download failed",
     "Check that the kubelet version exists, and that the subnet reaches the host by a public address, \
@@ -72,38 +77,38 @@ pub const IN_REPORTS: &[Cause] = &[
     CHECKSUM.by(&["failed download*checksum mismatch"]),
     DOWNLOAD.by(&["failed download"]),
     Cause::new(
-        "PackageInstallFailed",
+        Reason::PackageInstallFailed,
         &["failed packages"],
         "Packages could not be installed",
         "Check that the subnet reaches the image's package repositories by a public address, a NAT gateway \
          or httpProxy, and that operatingSystem matches the image",
     ),
     Cause::new(
-        "MetadataUnavailable",
+        Reason::MetadataUnavailable,
         &["failed metadata"],
         "The node cannot read its instance metadata",
         "Check that the metadata service is on, and that the instance has an address of each family in ipFamily",
     ),
     Cause::new(
-        "SubscriptionFailed",
+        Reason::SubscriptionFailed,
         &["failed subscription"],
         "The node could not register its RHEL subscription",
         "Check the rhel settings in operatingSystemSpec",
     ),
     Cause::new(
-        "CommandFailed",
+        Reason::CommandFailed,
         &["failed command"],
         "One of the pool's commands failed",
         "Mend the command; its output is in journalctl -u drover-bootstrap on the node",
     ),
     Cause::new(
-        "ContainerRuntimeFailed",
+        Reason::ContainerRuntimeFailed,
         &["failed containerd"],
         "containerd does not start",
         "Check the registry settings, and any command that changes containerd",
     ),
     Cause::new(
-        "BootstrapFailed",
+        Reason::BootstrapFailed,
         &["failed script"],
         "The node's setup failed",
         "Check that operatingSystem matches the image, and see journalctl -u drover-bootstrap on the node",
@@ -111,34 +116,39 @@ pub const IN_REPORTS: &[Cause] = &[
     UNTRUSTED.by(&["waiting api-server*(60)", "waiting api-server*(51)", "waiting api-server*(77)"]).report_only(),
     UNREACHABLE.by(&["waiting api-server"]).report_only(),
     Cause::new(
-        "CloudControllerMissing",
+        Reason::CloudControllerMissing,
         &["waiting cloud-controller"],
         "The Node has registered, but no cloud controller has removed its uninitialized taint",
         "Run the AWS cloud controller manager and read its log, or pass --node-external-cloud-provider=false",
     )
     .report_only(),
     NO_CNI.by(&["waiting ready*NetworkPluginNotReady", "waiting ready*cni plugin not initialized"]).report_only(),
-    Cause::new("NodeNotReady", &["waiting ready"], "The Node has registered and is not ready", "See its conditions"),
     Cause::new(
-        "KubeletFailed",
+        Reason::NodeNotReady,
+        &["waiting ready"],
+        "The Node has registered and is not ready",
+        "See its conditions",
+    ),
+    Cause::new(
+        Reason::KubeletFailed,
         &["waiting kubelet"],
         "The kubelet does not stay up",
         "Check the pool's kubelet annotations, and see journalctl -u kubelet on the node",
     ),
     Cause::new(
-        "CertificatePending",
+        Reason::CertificatePending,
         &["waiting certificate"],
         "The kubelet has no client certificate yet",
         "See kubectl get csr: drover must approve the request, and kube-controller-manager must sign it",
     ),
     Cause::new(
-        "RegistrationFailed",
+        Reason::RegistrationFailed,
         &["waiting registration"],
         "The kubelet has its certificate and no Node",
         "Check that the API server has the Node authorizer on, and that no admission rule refuses the Node",
     ),
     Cause::new(
-        "BootstrapFinished",
+        Reason::BootstrapFinished,
         &["done "],
         "The node saw itself join and become ready",
         "Check that it joined this cluster, and whether its Node has since been deleted or changed",
@@ -149,37 +159,37 @@ pub const IN_REPORTS: &[Cause] = &[
 /// Signs in one line from the kubelet or the system.
 pub const IN_LOGS: &[Cause] = &[
     Cause::new(
-        "ClusterIDMissing",
+        Reason::ClusterIDMissing,
         &["AWS cloud failed to find ClusterID"],
         "The kubelet's AWS provider finds no cluster id",
         "The instance needs the tag kubernetes.io/cluster/<id>: check --cluster-id and the pool's tags",
     ),
     Cause::new(
-        "CloudProviderFailed",
+        Reason::CloudProviderFailed,
         &["could not init cloud provider"],
         "The kubelet's AWS provider does not start",
         "Give the pool an instanceProfile that allows ec2:DescribeInstances, and check overwriteCloudConfig",
     ),
     Cause::new(
-        "UnknownKubeletFlag",
+        Reason::UnknownKubeletFlag,
         &["unknown flag:", "unknown shorthand flag:"],
         "The kubelet does not know one of its flags",
         "Remove the flag from the pool's commands or template, or choose a kubelet version that has it",
     ),
     Cause::new(
-        "UnknownFeatureGate",
+        Reason::UnknownFeatureGate,
         &["unrecognized feature gate", "cannot set feature gate"],
         "The kubelet refuses a feature gate",
         "Remove it from the pool's annotations or from --node-kubelet-feature-gates",
     ),
     Cause::new(
-        "CgroupVersionUnsupported",
+        Reason::CgroupVersionUnsupported,
         &["not run on a host using cgroup v1", "mountpoint for cpu not found", "failed to find subsystem mount"],
         "The kubelet cannot use the image's cgroup version",
         "Kubelets before 1.19 need cgroup v1, and the newest need v2: change the version or the image",
     ),
     Cause::new(
-        "TokenRejected",
+        Reason::TokenRejected,
         &[
             "certificate signing request*Unauthorized",
             "certificate signing request*provide credentials",
@@ -189,13 +199,13 @@ pub const IN_LOGS: &[Cause] = &[
         "Check that it runs with --enable-bootstrap-token-auth, and that the token's Secret is in kube-system",
     ),
     Cause::new(
-        "CertificateRefused",
+        Reason::CertificateRefused,
         &["certificate signing request is denied", "certificate signing request is not approved*denied"],
         "The kubelet's certificate request was denied",
         "See kubectl describe csr for the reason; a stale Node may hold the name",
     ),
     Cause::new(
-        "CertificateRefused",
+        Reason::CertificateRefused,
         &["certificatesigningrequests*forbidden"],
         "The bootstrap token may not request a certificate",
         "Bind the group system:bootstrappers:drover to the ClusterRole system:node-bootstrapper, \
@@ -205,13 +215,13 @@ pub const IN_LOGS: &[Cause] = &[
     UNTRUSTED.by(&["certificate signing request*x509: "]),
     UNREACHABLE.by(&["certificate signing request*dial tcp", "register node*dial tcp"]).symptom(),
     Cause::new(
-        "ContainerRuntimeFailed",
+        Reason::ContainerRuntimeFailed,
         &["validate service connection", "unknown service runtime."],
         "The kubelet cannot use containerd",
         "See journalctl -u containerd on the node, and check any command that changes containerd",
     ),
     Cause::new(
-        "KernelPanic",
+        Reason::KernelPanic,
         &["Kernel panic - not syncing"],
         "The kernel has crashed",
         "Check that the image suits the instance type",
@@ -225,14 +235,14 @@ pub const IN_BARE_LOGS: &[Cause] = &[
 ];
 
 pub const STILL_BOOTING: Cause = Cause::new(
-    "BootstrapInProgress",
+    Reason::BootstrapInProgress,
     &[],
     "The node's setup has reported no failure",
     "If it stays there, see journalctl -u drover-bootstrap on the node",
 );
 
 pub const NO_REPORT: Cause = Cause::new(
-    "BootFailureUnknown",
+    Reason::BootFailureUnknown,
     &[],
     "drover's setup has not reported from the node",
     "Check that operatingSystem matches the image, and that the image runs cloud-init or Ignition",

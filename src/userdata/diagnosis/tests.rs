@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 
-fn reason(console: &str) -> &'static str {
+fn reason(console: &str) -> Reason {
     diagnose(console).unwrap().reason
 }
 
@@ -15,12 +15,15 @@ fn an_empty_console_says_nothing() {
 fn known_lines_count_with_or_without_a_report() {
     let request = "E0101 certificate_manager.go:562] cannot create certificate signing request:";
     let cases = [
-        ("could not init cloud provider \"aws\": AWS cloud failed to find ClusterID".to_owned(), "ClusterIDMissing"),
-        ("failed to parse kubelet flag: unknown flag: --network-plugin".to_owned(), "UnknownKubeletFlag"),
-        (format!("{request} Unauthorized"), "TokenRejected"),
-        (format!("{request} Post \"https://a\": dial tcp 10.0.0.1:443: i/o timeout"), "APIServerUnreachable"),
-        (format!("{request} certificatesigningrequests.certificates.k8s.io is forbidden"), "CertificateRefused"),
-        ("certificate signing request is denied, reason: Unknown".to_owned(), "CertificateRefused"),
+        (
+            "could not init cloud provider \"aws\": AWS cloud failed to find ClusterID".to_owned(),
+            Reason::ClusterIDMissing,
+        ),
+        ("failed to parse kubelet flag: unknown flag: --network-plugin".to_owned(), Reason::UnknownKubeletFlag),
+        (format!("{request} Unauthorized"), Reason::TokenRejected),
+        (format!("{request} Post \"https://a\": dial tcp 10.0.0.1:443: i/o timeout"), Reason::APIServerUnreachable),
+        (format!("{request} certificatesigningrequests.certificates.k8s.io is forbidden"), Reason::CertificateRefused),
+        ("certificate signing request is denied, reason: Unknown".to_owned(), Reason::CertificateRefused),
     ];
     for (line, expected) in cases {
         for console in [
@@ -37,17 +40,17 @@ fn known_lines_count_with_or_without_a_report() {
 #[test]
 fn only_the_latest_state_counts() {
     let failed = "drover: stage cni\ndrover: failed download https://a/b (try 5)\ndrover: | curl: (6) no host\n";
-    assert_eq!(reason(failed), "DownloadFailed");
-    assert_eq!(reason(&format!("{failed}drover: stage cni\n")), "DownloadFailed");
-    assert_eq!(reason(&format!("{failed}drover: ok download https://a/b\n")), "BootstrapInProgress");
+    assert_eq!(reason(failed), Reason::DownloadFailed);
+    assert_eq!(reason(&format!("{failed}drover: stage cni\n")), Reason::DownloadFailed);
+    assert_eq!(reason(&format!("{failed}drover: ok download https://a/b\n")), Reason::BootstrapInProgress);
     let later = diagnose(&format!("{failed}drover: stage kubelet\n")).unwrap();
-    assert!(later.reason == "BootstrapInProgress" && later.message.contains("stage kubelet"), "{later:?}");
+    assert!(later.reason == Reason::BootstrapInProgress && later.message.contains("stage kubelet"), "{later:?}");
 }
 
 #[test]
 fn an_unknown_failure_shows_the_last_relevant_lines() {
     let found = diagnose("booting\n[\x1b[0;1;31mFAILED\x1b[0m] Failed to mount /data\nlogin:\n").unwrap();
-    assert_eq!(found.reason, "BootFailureUnknown");
+    assert_eq!(found.reason, Reason::BootFailureUnknown);
     assert!(found.message.contains("says: [FAILED] Failed to mount /data. "), "{found:?}");
 }
 

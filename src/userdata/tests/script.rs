@@ -3,6 +3,7 @@
 use OperatingSystem::{Amzn2, Debian, Flatcar, Rhel, RockyLinux, Ubuntu};
 
 use super::{diagnosis::Diagnosis, *};
+use crate::api::reason::Reason;
 
 const KUBELET: &str = "var/mirror/dl.k8s.io/release/v1.34.3/bin/linux/arm64/kubelet";
 const CERTIFICATE: &str = "var/lib/kubelet/pki/kubelet-client-current.pem";
@@ -79,10 +80,10 @@ impl Node {
     fn joins(&self) {
         let (passed, output) = self.boot();
         assert!(passed, "{output}");
-        assert_eq!(self.diagnosis().reason, "BootstrapFinished");
+        assert_eq!(self.diagnosis().reason, Reason::BootstrapFinished);
     }
 
-    fn fails_with(&self, reason: &str, evidence: &str) {
+    fn fails_with(&self, reason: Reason, evidence: &str) {
         let (passed, output) = self.boot();
         let found = self.diagnosis();
         assert!(!passed && found.reason == reason && found.message.contains(evidence), "{found:?}\n{output}");
@@ -141,7 +142,7 @@ fn the_name_and_addresses_follow_the_region_and_families() {
         let pool = Pool { ip_family, region, hostname_type, ..Pool::new(Ubuntu, "1.34.3") };
         let Some(node) = Node::new(pool) else { return };
         node.remove("var/metadata/ipv6");
-        node.fails_with("MetadataUnavailable", "no answer for ipv6");
+        node.fails_with(Reason::MetadataUnavailable, "no answer for ipv6");
         node.write("var/metadata/ipv6", "fd00::5\nfd00::6");
         node.joins();
         let expected = format!("NODE_NAME=i-0abc.ec2.internal\nNODE_IP={addresses}\n");
@@ -162,15 +163,15 @@ fn an_upgrade_with_a_new_kernel_reboots_once_before_the_join() {
 fn each_obstacle_is_reported_until_it_is_gone() {
     let pool = Pool::new(Ubuntu, "1.34.3").with(json!({"preJoinCommands": ["true", "echo hunter2; cat /var/go"]}));
     let Some(node) = Node::new(pool) else { return };
-    node.fails_with("CommandFailed", "preJoinCommands[1]: exit status 1");
+    node.fails_with(Reason::CommandFailed, "preJoinCommands[1]: exit status 1");
     node.write("var/go", "");
     node.write("opt/cni", "a file in the way");
-    node.fails_with("BootstrapFailed", "mkdir in unpack");
+    node.fails_with(Reason::BootstrapFailed, "mkdir in unpack");
     node.remove("opt/cni");
     node.remove(KUBELET);
-    node.fails_with("DownloadFailed", "v1.34.3/bin/linux/arm64/kubelet");
+    node.fails_with(Reason::DownloadFailed, "v1.34.3/bin/linux/arm64/kubelet");
     node.write(KUBELET, "tampered");
-    node.fails_with("ChecksumMismatch", "checksum mismatch");
+    node.fails_with(Reason::ChecksumMismatch, "checksum mismatch");
     assert_eq!(node.read("opt/drover/bin/kubelet"), "");
     node.write(KUBELET, "kubelet\n");
     node.joins();
@@ -189,14 +190,14 @@ fn a_kubelet_that_does_not_get_ready_is_explained() {
     let tainted = r#"{"key":"node.cloudprovider.kubernetes.io/uninitialized","reason":"KubeletReady"}"#;
     let no_network = r#"{"reason":"KubeletNotReady","message":"\"a\" reason:NetworkPluginNotReady"},{"b":"c"}"#;
     for (files, has_certificate, reason, evidence) in [
-        (&[("var/api-error", "curl: (28) timed out")][..], false, "APIServerUnreachable", "6443: curl: (28)"),
-        (&[("var/api-error", "curl: (60) unknown issuer")], false, "APIServerUntrusted", "unknown issuer"),
-        (&[("var/journal", &rejected)], false, "TokenRejected", "Unauthorized"),
-        (&[("var/journal", &fatal), ("var/kubelet-down", "")], false, "ClusterIDMissing", "server.go:1] AWS"),
-        (&[("var/journal", "panic: new\n"), ("var/kubelet-down", "")], false, "KubeletFailed", "panic: new"),
-        (&[], false, "CertificatePending", "waiting certificate"),
-        (&[("var/node", tainted)], true, "CloudControllerMissing", "waiting cloud-controller"),
-        (&[("var/node", no_network), ("var/journal", &rejected)], true, "CNIMissing", "NetworkPluginNotReady. "),
+        (&[("var/api-error", "curl: (28) timed out")][..], false, Reason::APIServerUnreachable, "6443: curl: (28)"),
+        (&[("var/api-error", "curl: (60) unknown issuer")], false, Reason::APIServerUntrusted, "unknown issuer"),
+        (&[("var/journal", &rejected)], false, Reason::TokenRejected, "Unauthorized"),
+        (&[("var/journal", &fatal), ("var/kubelet-down", "")], false, Reason::ClusterIDMissing, "server.go:1] AWS"),
+        (&[("var/journal", "panic: new\n"), ("var/kubelet-down", "")], false, Reason::KubeletFailed, "panic: new"),
+        (&[], false, Reason::CertificatePending, "waiting certificate"),
+        (&[("var/node", tainted)], true, Reason::CloudControllerMissing, "waiting cloud-controller"),
+        (&[("var/node", no_network), ("var/journal", &rejected)], true, Reason::CNIMissing, "NetworkPluginNotReady. "),
     ] {
         let Some(node) = Node::new(Pool::new(Ubuntu, "1.34.3")) else { return };
         files.iter().for_each(|(path, content)| node.write(path, content));

@@ -1,6 +1,7 @@
 //! Other people's parsers read the userdata. Each test also breaks it once, to show that the parser objects.
 
 use super::{tools::run, *};
+use crate::api::reason::Reason;
 
 /// Keep in step with `hack/validators`.
 const KUBELETS: [&str; 6] = ["1.17.5", "1.21.2", "1.23.6", "1.24.3", "1.29.4", "1.34.3"];
@@ -134,12 +135,15 @@ fn real_kubelets_accept_their_flags_and_config() {
 
         let mut pool = Pool::new(OperatingSystem::Ubuntu, version);
         let reason = |verdict: Result<(), String>| diagnosis::diagnose(&verdict.unwrap_err()).unwrap().reason;
-        assert_eq!(reason(kubelet_verdict(&kubelet, &pool.disk(), Some("--allow-privileged"))), "UnknownKubeletFlag");
+        assert_eq!(
+            reason(kubelet_verdict(&kubelet, &pool.disk(), Some("--allow-privileged"))),
+            Reason::UnknownKubeletFlag
+        );
         let mut disk = pool.disk();
         let config = &mut disk.0.get_mut(kubelet::CONFIG_PATH).unwrap().1;
         *config = config.replace("clusterDomain", "clusterRealm");
         assert!(kubelet_verdict(&kubelet, &disk, None).unwrap_err().contains("clusterRealm"), "{version}");
         pool.settings.feature_gates.insert("NoSuchGate".to_owned(), true);
-        assert_eq!(reason(kubelet_verdict(&kubelet, &pool.disk(), None)), "UnknownFeatureGate");
+        assert_eq!(reason(kubelet_verdict(&kubelet, &pool.disk(), None)), Reason::UnknownFeatureGate);
     }
 }

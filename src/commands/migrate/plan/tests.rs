@@ -6,6 +6,7 @@ use super::*;
 use crate::{
     api::{
         node::Node,
+        reason::Reason,
         status::phase,
         tests::{decode, deployment},
         time::minutes,
@@ -227,5 +228,5 @@ fn an_inherited_machine_with_no_instance_is_given_five_minutes() {
     let joined = || inherited(cloud(), json!({"nodeRef": {"name": "node"}}));
     assert_eq!(after_searching(5, joined(), None).status.phase, phase::FAILED);
     let with_ready_node = after_searching(60, joined(), Some(ready_node()));
-    assert_eq!(machine::waiting_for(&with_ready_node).unwrap().reason, "InstanceNotVisible");
+    assert_eq!(machine::waiting_for(&with_ready_node).unwrap().reason, Reason::InstanceNotVisible);
 }

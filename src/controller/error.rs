@@ -1,0 +1,25 @@
+//! Why a piece of the controller's work could not be done.
+
+use crate::{api::status::Cause, cluster::http::ApiError, plan::failure::AwsFailure};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A request to the API server failed.
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    /// Something else is in the way, such as the spec or an answer from AWS. The cause can be shown in a status.
+    #[error("{0}")]
+    Blocked(Cause),
+}
+
+impl From<Cause> for Error {
+    fn from(cause: Cause) -> Self {
+        Self::Blocked(cause)
+    }
+}
+
+impl From<AwsFailure> for Error {
+    fn from(failure: AwsFailure) -> Self {
+        Self::Blocked(failure.cause)
+    }
+}
