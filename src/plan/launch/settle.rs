@@ -3,13 +3,9 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
 };
 
-use super::{
-    has_more_to_launch,
-    record::{Claim, Launch, Record},
-};
+use super::record::{Claim, Launch, Record};
 use crate::{
     api::{
         config_var::SourceKind,
@@ -29,11 +25,6 @@ use crate::{
         write::{self, Write},
     },
 };
-
-/// Binding takes a write for each Machine, and no instance needs it before it has booted.
-/// So a launch of this size lets the next ones go first, for this long.
-const LARGE_LAUNCH: usize = 20;
-const BINDING_WAITS: Duration = seconds(8);
 
 pub enum Step {
     /// Read the launch's Machines from the API server into the snapshot, then call [`Progress::verified`].
@@ -70,8 +61,6 @@ pub struct Progress {
     found: BTreeMap<String, Instance>,
     /// `found` has every instance that the launch made.
     is_complete: bool,
-    /// Until when its binding may wait for later launches.
-    yields_until: Time,
     terminated: BTreeSet<String>,
     /// The first and last look-ups since the last send that may have launched anything.
     looked: Option<(Time, Time)>,
@@ -102,9 +91,6 @@ impl Progress {
         if launch.sends != self.sends {
             (self.sends, self.is_certain, self.is_announced) = (launch.sends, false, false);
             (self.looked, self.refusal) = (None, None);
-        }
-        if self.yields(snapshot, record, launch, context.now) {
-            return Step::Wait(self.yields_until);
         }
         if let Some(step) = self.place_instances(snapshot, launch, context.now) {
             return step;
@@ -147,15 +133,6 @@ impl Progress {
             Some(write) => Step::Announce(write),
             None => Step::Send,
         }
-    }
-
-    fn yields(&self, snapshot: &Snapshot, record: &Record, launch: &Launch, now: Time) -> bool {
-        // The Machines that a partial launch has left over go again at once.
-        let is_whole_and_large = self.found.len() >= launch.machines.len().max(LARGE_LAUNCH);
-        is_whole_and_large
-            && now < self.yields_until
-            && !record.is_full()
-            && has_more_to_launch(snapshot, record.owner_uid())
     }
 
     /// Binds each found instance to its Machine, and terminates those that no Machine takes.
@@ -209,7 +186,6 @@ impl Progress {
         let failure = match outcome {
             Ok(instances) => {
                 (self.is_certain, self.is_complete, self.cause) = (false, true, None);
-                self.yields_until = now + BINDING_WAITS;
                 return self.found.extend(instances.into_iter().map(|instance| (instance.id.clone(), instance)));
             }
             Err(failure) => failure,
