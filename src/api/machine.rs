@@ -57,11 +57,6 @@ impl Object for Machine {
         }
         json!({ "spec": spec, "status": self.status })
     }
-
-    /// Nobody applies a set's Machine, and tracking its fields is a third of its size and of each later write's cost.
-    fn sheds_field_owners(&self, after: &Self) -> bool {
-        self.provider_id != after.provider_id && self.set_key().is_some()
-    }
 }
 
 /// The instance id in a provider id, which cloud-provider-aws takes from the last segment.

@@ -208,11 +208,6 @@ pub trait Object: Clone + PartialEq + Send + Sync + 'static {
         json!({})
     }
 
-    /// Whether the update from `self` should also clear `managedFields`.
-    fn sheds_field_owners(&self, _after: &Self) -> bool {
-        false
-    }
-
     fn document(&self) -> Value {
         let mut document = self.body();
         document["apiVersion"] = Self::KIND.api_version.into();

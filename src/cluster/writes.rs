@@ -106,9 +106,6 @@ impl Cache {
         for (subresource, patch) in parts {
             let Some(mut patch) = patch else { continue };
             patch["metadata"]["resourceVersion"] = version.into();
-            if before.sheds_field_owners(after) {
-                patch["metadata"]["managedFields"] = json!([{}]);
-            }
             let target = path(K::KIND, &meta.key) + subresource;
             let reply: WireOf<K> = self.http.write(Method::PATCH, K::KIND, &target, &patch).await?;
             version = reply.metadata.resource_version.clone().unwrap_or_default();

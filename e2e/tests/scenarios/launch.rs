@@ -68,8 +68,7 @@ async fn a_large_pool_takes_few_calls_and_is_never_throttled() -> Result<()> {
     let _drover = lab.drover().start().await?;
     lab.create(&Pool::new("large", 120)).await?;
     lab.until("the pool is complete", async || lab.complete("large").await).await?;
-    let machines = lab.settled("large").await?;
-    assert!(machines.iter().all(|machine| machine.items("/metadata/managedFields").is_empty()), "{}", machines[0]);
+    lab.settled("large").await?;
     assert_eq!(lab.sets("large").await?[0].text("/metadata/managedFields/0/manager"), "drover");
     assert_eq!(lab.aws.instances().len(), 120);
     assert!(lab.aws.count("RunInstances") < 60, "{} launches", lab.aws.count("RunInstances"));
