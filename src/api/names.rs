@@ -151,10 +151,10 @@ pub mod taint {
     // Labels and taints that drover sets
     /// Taint (`PreferNoSchedule`) on a Node that is due to be replaced.
     pub const OUTDATED: &str = "drover/outdated";
-    /// Taint on a Node that is being drained. The drain does not evict the successor of a pod that tolerates it.
-    pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 
     // Names that drover only reads
+    /// Taint that Kubernetes puts on a cordoned Node. A drain does not evict the successor of a pod that tolerates it.
+    pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
     /// Taint on a Node: it is not available yet.
     pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 }

@@ -27,8 +27,6 @@ async fn a_budget_blocks_a_drain_until_it_allows_it() -> Result<()> {
     lab.explains("web", &[&format!("default/{}", pod.name()), "budget", "default/shop"]).await?;
     let cordoned = lab.cluster.get(NODES, node).await?;
     assert_eq!(cordoned["spec"]["unschedulable"], true);
-    let taints: Vec<_> = cordoned.items("/spec/taints").iter().map(|taint| taint.text("/key")).collect();
-    assert_eq!(taints.iter().filter(|key| **key == "node.kubernetes.io/unschedulable").count(), 1, "{taints:?}");
     assert!(cordoned["metadata"]["labels"]["node.kubernetes.io/exclude-from-external-load-balancers"].is_string());
     throughout("the pods and the instance stay", A_WHILE, async || {
         for name in [pod.name(), &agent] {

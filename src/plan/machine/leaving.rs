@@ -5,8 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{Fate, Pass, Step, binding, is_gone, is_inherited_and_unfound};
 use crate::{
     api::{
-        host::Taint,
-        names::{annotation, finalizer, label, taint},
+        names::{annotation, finalizer, label},
         node::Node,
         policy::DrainTimeout,
         reason::Reason,
@@ -20,11 +19,6 @@ use crate::{
 const VOLUME_WAIT: Duration = minutes(2);
 
 fn cordon(node: &mut Node) {
-    // The controller manager would add the taint, with a read and a write of its own.
-    if !node.unschedulable && !node.taints.iter().any(|it| it.key == taint::UNSCHEDULABLE) {
-        let (key, effect) = (taint::UNSCHEDULABLE.to_owned(), "NoSchedule".to_owned());
-        node.taints.push(Taint { key, value: String::new(), effect, time_added: None });
-    }
     node.unschedulable = true;
     node.meta.labels.entry(label::EXCLUDE_FROM_LOAD_BALANCERS.to_owned()).or_default();
 }
@@ -206,22 +200,5 @@ impl Pass<'_> {
             .retain(|name| ![finalizer::INSTANCE, finalizer::NODE, finalizer::RED_HAT].contains(&name.as_str()));
         // Only seen if somebody else's finalizer keeps the Machine.
         self.set(condition::TERMINATED, true, Cause::new(Reason::Released, ""));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::api::tests::decode;
-
-    #[test]
-    fn a_cordon_brings_its_taint_once() {
-        let mut node: Node = decode(&json!({"metadata": {"name": "ip-1"}}));
-        cordon(&mut node);
-        cordon(&mut node);
-        let taints: Vec<_> = node.taints.iter().map(|it| (it.key.as_str(), it.effect.as_str())).collect();
-        assert_eq!((node.unschedulable, taints), (true, vec![("node.kubernetes.io/unschedulable", "NoSchedule")]));
     }
 }
