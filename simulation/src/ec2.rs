@@ -149,15 +149,13 @@ impl Ec2 {
     }
 
     pub fn poll(&self, poll: &Poll, dice: &mut Dice, now: Time) -> Vec<Instance> {
-        let mut found = self.describe(dice, now, |life| match poll {
+        self.describe(dice, now, |life| match poll {
             Poll::Ids(ids) => ids.contains(&life.instance.id),
             // A terminated instance loses its tags.
-            Poll::Listing { .. } | Poll::ShortListing { .. } => {
+            Poll::Listing { .. } => {
                 life.instance.tag(tag::CLUSTER_UID).is_some() && life.state_at(now) != Some(State::Terminated)
             }
-        });
-        found.retain(|instance| instance.state != State::Running || !matches!(poll, Poll::ShortListing { .. }));
-        found
+        })
     }
 
     pub fn terminate(&mut self, id: &str, dice: &mut Dice, now: Time) -> Result<State, AwsFailure> {

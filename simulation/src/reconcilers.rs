@@ -118,7 +118,7 @@ impl Io {
                     }
                     Step::Terminate(id) => self.memory.borrow_mut().inventory.request_termination(&id),
                     Step::Refresh(id) => self.memory.borrow_mut().inventory.refresh(&id),
-                    Step::Doubt(id) => self.memory.borrow_mut().inventory.doubt(&id),
+
                     // Tags and spot requests are left to the lab.
                     Step::Adjust(..) | Step::CancelSpotRequest { .. } => {}
                 }

@@ -24,7 +24,7 @@ pub struct AccountSpec {
 }
 
 /// An [`AccountSpec`] with its references read.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Identity {
     pub region: String,
     pub keys: Option<(Sensitive, Sensitive)>,

@@ -92,29 +92,38 @@ pub fn not_leader(action: &str) -> AwsFailure {
     failure(Class::NotSent, "", format!("{action} was not sent, because this process has lost touch with its Lease"))
 }
 
+/// Classifies an HTTP response with an error status. `code` is empty if its body is not an error of AWS's.
+pub fn error_response(action: &str, status: u16, code: &str, words: &str) -> AwsFailure {
+    let message = match code {
+        "" => format!("{action}: HTTP {status}"),
+        _ => format!("{action}: {code}: {}", steady_part(words)),
+    };
+    failure(class_of(code, status), code, message)
+}
+
 pub fn classify<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: &SdkError<E>) -> AwsFailure {
     if let SdkError::ServiceError(answer) = error {
-        let (code, status) = (answer.err().code().unwrap_or_default(), answer.raw().status().as_u16());
-        let words = answer.err().message().unwrap_or_default();
-        let words = steady_part(words);
-        let message =
-            if code.is_empty() { format!("{action}: HTTP {status}") } else { format!("{action}: {code}: {words}") };
-        return failure(class_of(code, status), code, message);
+        let (code, words) = (answer.err().code().unwrap_or_default(), answer.err().message().unwrap_or_default());
+        return error_response(action, answer.raw().status().as_u16(), code, words);
     }
-    let causes = || std::iter::successors(error.source(), |cause: &&(dyn Error + 'static)| (*cause).source());
-    if let Some(credentials) = causes().find(|cause| cause.is::<CredentialsError>()) {
+    if let Some(credentials) = find_source::<CredentialsError>(error) {
         // An error of STS's prints with its request id, which would make every failure look new.
-        let why = match causes().find_map(|cause| cause.downcast_ref::<ErrorMetadata>()) {
+        let why = match find_source::<ErrorMetadata>(error) {
             Some(said) => format!("{}: {}", said.code().unwrap_or_default(), said.message().unwrap_or_default()),
             None => error_chain(credentials),
         };
         return failure(Class::Auth, "", format!("cannot get AWS credentials: {}", steady_part(&why)));
     }
-    let chain = error_chain(error);
-    // These errors' types are not exported. Should their words change, the outcome only counts as unknown.
-    let never_left = matches!(error, SdkError::ConstructionFailure(_))
-        || ["client error (Connect)", "resolution timed out"].iter().any(|words| chain.contains(words));
-    failure(if never_left { Class::NotSent } else { Class::Unknown }, "", format!("{action}: {chain}"))
+    let never_left = matches!(error, SdkError::ConstructionFailure(_)) || failed_to_connect(error);
+    failure(if never_left { Class::NotSent } else { Class::Unknown }, "", format!("{action}: {}", error_chain(error)))
+}
+
+pub(super) fn find_source<'a, E: Error + 'static>(error: &'a (dyn Error + 'static)) -> Option<&'a E> {
+    std::iter::successors(Some(error), |error| (*error).source()).find_map(|error| error.downcast_ref())
+}
+
+pub(super) fn failed_to_connect(error: &(dyn Error + 'static)) -> bool {
+    find_source::<hyper_util::client::legacy::Error>(error).is_some_and(|error| error.is_connect())
 }
 
 #[cfg(test)]

@@ -1,11 +1,12 @@
 //! Tells when the instance profile is out of a Pod's reach, which the SDK reports as having no credentials.
 
 use aws_config::imds::Client;
+use aws_sdk_ec2::error::ConnectorError;
 
+use super::errors::{failed_to_connect, find_source};
 use crate::{
     api::{reason::Reason, status::Cause},
     plan::failure::AwsFailure,
-    process::error_chain,
 };
 
 const ADVICE: &str = "cannot get the instance profile's credentials: the metadata service accepts a connection but \
@@ -33,13 +34,10 @@ pub async fn explain(failure: AwsFailure) -> AwsFailure {
 }
 
 async fn explain_by(metadata: impl FnOnce() -> Client, mut failure: AwsFailure) -> AwsFailure {
-    let signs = ["cannot get AWS credentials", "identity resolver timed out"];
-    if failure.code.is_empty() && signs.iter().any(|sign| failure.cause.message.contains(sign)) {
-        // The limit applies to the token's reply alone, so the connection is made and the read times out.
-        let probe = Box::pin(metadata().get("/latest/meta-data/instance-id")).await;
-        if probe.is_err_and(|error| error_chain(&error).contains("read timeout")) {
-            failure.cause = Cause::new(Reason::MetadataHopLimit, ADVICE);
-        }
+    // The limit applies to the token's reply alone, so the connection is made and the read times out.
+    let Err(error) = Box::pin(metadata().get("/latest/meta-data/instance-id")).await else { return failure };
+    if find_source::<ConnectorError>(&error).is_some_and(ConnectorError::is_timeout) && !failed_to_connect(&error) {
+        failure.cause = Cause::new(Reason::MetadataHopLimit, ADVICE);
     }
     failure
 }
@@ -69,6 +67,5 @@ mod tests {
         };
         assert_eq!(reason(&silent_url, "cannot get AWS credentials: none", 1).await, Reason::MetadataHopLimit);
         assert_eq!(reason(&closing_url, "cannot get AWS credentials: none", 20).await, Reason::AWSUnauthorized);
-        assert_eq!(reason(&silent_url, "RunInstances: timed out", 1).await, Reason::AWSUnauthorized);
     }
 }

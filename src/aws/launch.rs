@@ -8,30 +8,17 @@ use aws_sdk_ec2::types::{
     PrivateDnsNameOptionsRequest, ResourceType, SpotInstanceType, SpotMarketOptions, TagSpecification,
 };
 
-use super::{Ec2, convert};
+use super::{Sdk, convert};
 use crate::{
     api::{
         host::HostnameType,
         instance_spec::Spot,
         volume::{Disk, ExtraVolume},
     },
-    plan::{failure::AwsFailure, instance::Instance, launch::record::Launch, request::LaunchRequest},
+    plan::request::LaunchRequest,
 };
 
-impl Ec2 {
-    pub async fn run_instances(&self, launch: &Launch) -> Result<Vec<Instance>, AwsFailure> {
-        let request = &launch.request;
-        let count = launch.machines.len().try_into().unwrap_or(1);
-        let call = self.launch_call(request).client_token(&launch.client_token).max_count(count);
-        let reply = self.call("RunInstances", call.send()).await?;
-        // The reply may lack the tags, which the instance has all the same.
-        let with_tags = |mut instance: Instance| {
-            instance.tags.extend(request.tags.clone());
-            instance
-        };
-        Ok(reply.instances().iter().map(convert::instance).map(with_tags).collect())
-    }
-
+impl Sdk {
     pub(super) fn launch_call(&self, request: &LaunchRequest) -> RunInstancesFluentBuilder {
         let is_ipv6_only = request.hostname_type == HostnameType::ResourceName;
         let interface = InstanceNetworkInterfaceSpecification::builder()
@@ -58,7 +45,7 @@ impl Ec2 {
             TagSpecification::builder().resource_type(kind).set_tags(Some(convert::sdk_tags(&request.tags))).build()
         };
 
-        (self.sdk.run_instances())
+        (self.client.run_instances())
             .min_count(1)
             .image_id(&request.image)
             .instance_type(request.instance_type.as_str().into())

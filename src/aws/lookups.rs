@@ -1,8 +1,6 @@
 //! Asks EC2 what `plan::site` needs in order to choose.
 
-use aws_sdk_ec2::types::Filter;
-
-use super::{Ec2, client::exactly, convert};
+use super::{Ec2, api::Filter};
 use crate::{
     api::{
         host::Architecture, instance_spec::InstanceSpec, names::annotation, object::TextMap, provider::ProviderSpec,
@@ -55,10 +53,10 @@ impl Ec2 {
 
         let candidates = if named.is_empty() {
             let within = [("vpc-id", &spec.vpc), ("availability-zone", &spec.zone)];
-            self.subnets(within.iter().filter_map(|(name, value)| Some(exactly(name, [value.as_ref()?]))).collect())
+            self.subnets(within.iter().filter_map(|(name, value)| Some(Filter::new(name, [value.as_ref()?]))).collect())
                 .await?
         } else {
-            let found = self.subnets(vec![exactly("subnet-id", &named)]).await?;
+            let found = self.subnets(vec![Filter::new("subnet-id", &named)]).await?;
             site::named_subnets(spec, &named, &found)
                 .map_err(|cause| if pinned.is_some() { with_pin_advice(cause) } else { cause })?
         };
@@ -99,9 +97,7 @@ impl Ec2 {
 
     /// `None` if the VPC does not exist.
     pub async fn vpc_tags(&self, vpc: &str) -> Result<Option<TextMap>, AwsFailure> {
-        let reply =
-            self.call("DescribeVpcs", self.sdk.describe_vpcs().filters(exactly("vpc-id", [vpc])).send()).await?;
-        Ok(reply.vpcs().first().map(|vpc| convert::tags(vpc.tags())))
+        self.call("DescribeVpcs", self.api.describe_vpc(vpc)).await
     }
 
     pub async fn find_groups(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
@@ -152,7 +148,7 @@ impl Ec2 {
 
     /// The image that a look-up would find today, if it is not the pinned one.
     pub async fn image_newer_than(&self, pin: &Pin<String>, system: OperatingSystem) -> Result<Option<String>, Cause> {
-        let region = self.sdk.config().region().map_or("", |region| region.as_ref());
+        let region = &self.region;
         let asked = [Architecture::Amd64, Architecture::Arm64]
             .into_iter()
             .find(|it| image_question(system, *it, region) == pin.question);
@@ -174,47 +170,25 @@ impl Ec2 {
             )
         };
         let query = images::query(system, architecture, region).ok_or_else(none)?;
-        let filters = vec![
-            Filter::builder().name("name").values(query.name_pattern).build(),
-            exactly("architecture", [architecture.ec2_name()]),
-            exactly("state", ["available"]),
-        ];
-        let page = |token| {
-            self.sdk
-                .describe_images()
-                .owners(query.owner)
-                .set_filters(Some(filters.clone()))
-                .set_next_token(token)
-                .send()
-        };
-        let found = self.pages("DescribeImages", page, |page| {
-            (page.images().iter().map(convert::image).collect(), page.next_token)
-        });
+        let found =
+            self.pages("DescribeImages", |token| self.api.search_images(&query, architecture.ec2_name(), token));
         images::newest(found.await?).ok_or_else(none)
     }
 
     async fn image(&self, id: &str) -> Result<Option<Image>, AwsFailure> {
-        // By id rather than by filter, which would hide an image that is merely deprecated.
-        match self.call("DescribeImages", self.sdk.describe_images().image_ids(id).send()).await {
-            Err(failure) if failure.code.starts_with("InvalidAMIID.") => Ok(None),
-            reply => Ok(reply?.images().first().map(convert::image)),
-        }
+        self.call("DescribeImages", self.api.describe_image(id)).await
     }
 
     /// The spec's preferred type, once all its types are known to exist and to have one architecture.
     async fn preferred_type(&self, spec: &InstanceSpec) -> Result<Shape, Cause> {
-        let filter = exactly("instance-type", &spec.instance_types);
-        let page = |token| self.sdk.describe_instance_types().filters(filter.clone()).set_next_token(token).send();
-        let offered = self.pages("DescribeInstanceTypes", page, |page| {
-            (page.instance_types().iter().map(|info| convert::shape(info, spec)).collect(), page.next_token)
-        });
+        let offered = self.pages("DescribeInstanceTypes", |token| self.api.describe_instance_types(spec, token));
         site::preferred_type(spec, &offered.await?)
     }
 
     pub async fn shape(&self, spec: &InstanceSpec) -> Result<Shape, Cause> {
         let mut shape = self.preferred_type(spec).await?;
         if shape.zone.is_none() && !spec.subnets.is_empty() {
-            let subnets = self.subnets(vec![exactly("subnet-id", &spec.subnets)]).await?;
+            let subnets = self.subnets(vec![Filter::new("subnet-id", &spec.subnets)]).await?;
             let zone = subnets.first().map(|first| &first.zone);
             shape.zone = zone.filter(|zone| subnets.iter().all(|subnet| subnet.zone == **zone)).cloned();
         }
@@ -222,20 +196,10 @@ impl Ec2 {
     }
 
     async fn subnets(&self, filters: Vec<Filter>) -> Result<Vec<Subnet>, AwsFailure> {
-        let filters = Some(filters).filter(|filters| !filters.is_empty());
-        let page = |token| self.sdk.describe_subnets().set_filters(filters.clone()).set_next_token(token).send();
-        self.pages("DescribeSubnets", page, |page| {
-            (page.subnets().iter().map(convert::subnet).collect(), page.next_token)
-        })
-        .await
+        self.pages("DescribeSubnets", |token| self.api.describe_subnets(&filters, token)).await
     }
 
     pub async fn security_groups(&self, vpc: &str) -> Result<Vec<SecurityGroup>, AwsFailure> {
-        let page =
-            |token| self.sdk.describe_security_groups().filters(exactly("vpc-id", [vpc])).set_next_token(token).send();
-        self.pages("DescribeSecurityGroups", page, |page| {
-            (page.security_groups().iter().map(convert::security_group).collect(), page.next_token)
-        })
-        .await
+        self.pages("DescribeSecurityGroups", |token| self.api.describe_security_groups(vpc, token)).await
     }
 }

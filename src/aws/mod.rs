@@ -1,12 +1,12 @@
 //! The only code that imports the AWS SDK.
 
-pub mod account;
 pub mod admin;
+pub mod api;
 pub mod bootstrap;
-mod client;
 mod convert;
 mod dry_run;
-mod errors;
+mod ec2;
+pub mod errors;
 mod handover;
 mod hop_limit;
 pub mod iam;
@@ -15,6 +15,8 @@ mod launch;
 pub mod lookups;
 mod pacer;
 pub mod queue;
+mod sdk;
 
-pub use client::Ec2;
 pub use dry_run::Rehearsal;
+pub use ec2::Ec2;
+pub use sdk::{Sdk, SdkConnector};

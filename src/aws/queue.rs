@@ -3,10 +3,7 @@
 use aws_config::Region;
 use aws_sdk_sqs::Client;
 
-use super::{
-    client::{count_call, loader},
-    errors::classify,
-};
+use super::{ec2::count_call, errors::classify, sdk::loader};
 use crate::plan::failure::AwsFailure;
 
 pub struct Queue {

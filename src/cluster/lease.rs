@@ -1,7 +1,7 @@
 //! Leader election on upstream's Lease, by the rules of client-go: every change is a compare-and-swap,
 //! and expiry is measured on the observer's own clock, so clocks need not agree.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use http::Method;
 use k8s_openapi::{
@@ -10,12 +10,12 @@ use k8s_openapi::{
 };
 use kube::{Client, core::ObjectMeta};
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::http::{ApiError, Http, path};
 use crate::{
     api::{builtin::LEASE, names, object::Key},
-    process::fence::Fence,
+    process::{clock, fence::Fence, random},
 };
 
 const DURATION_SECONDS: i32 = 15;
@@ -43,7 +43,7 @@ fn version(lease: &Lease) -> u64 {
 impl Election {
     pub fn new(client: Client, namespace: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_default();
-        let identity = format!("{}{host}_{:016x}", names::LEASE_HOLDER_PREFIX, rand::random::<u64>());
+        let identity = format!("{}{host}_{:016x}", names::LEASE_HOLDER_PREFIX, random::below(usize::MAX));
         Self { http: Http::new(client, Fence::unlimited()), key: Key::new(namespace, names::LEASE), identity }
     }
 
@@ -59,7 +59,7 @@ impl Election {
     }
 
     async fn claim(&self, lease: Option<Lease>, fence: &Fence) -> Result<(), ApiError> {
-        let (began, time) = (Instant::now(), MicroTime(jiff::Timestamp::now()));
+        let (began, time) = (Instant::now(), MicroTime(clock::timestamp()));
         let mut spec = lease.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
         if spec.holder_identity.as_ref() != Some(&self.identity) {
             spec.holder_identity = Some(self.identity.clone());

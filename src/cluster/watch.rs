@@ -11,7 +11,7 @@ use kube::{
     Api, Resource,
     core::{DynamicResourceScope, ObjectMeta},
 };
-use kube_runtime::{WatchStreamExt, watcher};
+use kube_runtime::watcher;
 use serde::Deserialize;
 use tokio::sync::oneshot;
 
@@ -31,6 +31,7 @@ use crate::{
         store::Store,
         wake::Wakes,
     },
+    process::retry::Retry,
 };
 
 /// The wire form of `K`, as a resource that the library can watch.
@@ -98,12 +99,17 @@ impl Cache {
         let config = watcher::Config { label_selector, ..watcher::Config::default() }
             .page_size(PAGE_SIZE)
             .timeout(WATCH_SECONDS);
-        let mut events = pin!(watcher(api, config).default_backoff());
+        let mut events = pin!(watcher(api, config));
+        let mut retry = Retry::for_watch();
         let mut synced = Some(synced);
         // A listing is the truth about an object unless we have written that object since the listing began.
         let mut before_listing: HashMap<Key, u64> = HashMap::new();
         let mut listed: HashSet<Key> = HashSet::new();
         while let Some(event) = events.next().await {
+            // `Init` is sent before each attempt to list, so it does not show that the API server answers.
+            if !matches!(event, Err(_) | Ok(watcher::Event::Init)) {
+                retry = Retry::for_watch();
+            }
             match event {
                 Ok(watcher::Event::Apply(object)) => self.observe::<K>(object.0),
                 Ok(watcher::Event::Delete(object)) => {
@@ -133,7 +139,10 @@ impl Cache {
                         let _ = synced.send(());
                     }
                 }
-                Err(error) => report::<K>(&error, contact),
+                Err(error) => {
+                    report::<K>(&error, contact);
+                    tokio::time::sleep(retry.next_delay()).await;
+                }
             }
         }
     }

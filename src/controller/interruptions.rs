@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Shared, error::Error, retry::Retry};
+use super::{Shared, error::Error};
 use crate::{
     api::{machine::Machine, names::annotation, reason::Reason, status::Cause},
     aws::queue::Queue,
@@ -12,6 +12,7 @@ use crate::{
         interruption::{self, Notice},
         write,
     },
+    process::retry::Retry,
 };
 
 pub async fn listen(shared: Arc<Shared>, url: String) {

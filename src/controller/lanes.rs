@@ -2,9 +2,8 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use crate::plan::{lane::Lane, wake::Task};
+use crate::plan::wake::Task;
 
-const DEFERRED_TURN_EVERY: usize = 50;
 /// Changes that come together share a write of their pool's status.
 const TASKS_PER_TURN: usize = 8;
 
@@ -13,9 +12,6 @@ pub struct Lanes {
     /// The lanes that have tasks, in the order of their turns.
     turns: VecDeque<String>,
     lanes: HashMap<String, VecDeque<Task>>,
-    /// Tasks that can wait. They run when no other is due, and get a few turns meanwhile.
-    deferred: VecDeque<Task>,
-    starts: usize,
     starts_in_turn: usize,
     waiting: HashSet<Task>,
     /// Each with whether it has been woken since it started.
@@ -27,15 +23,11 @@ impl Lanes {
         self.running.len()
     }
 
-    pub fn push(&mut self, task: Task, lane_of: impl FnOnce(&Task) -> Lane) {
+    pub fn push(&mut self, task: Task, lane_of: impl FnOnce(&Task) -> String) {
         if let Some(was_woken) = self.running.get_mut(&task) {
             *was_woken = true;
         } else if self.waiting.insert(task.clone()) {
-            let name = match lane_of(&task) {
-                Lane::Deferred => return self.deferred.push_back(task),
-                Lane::Owner(uid) => uid,
-                Lane::Common => String::new(),
-            };
+            let name = lane_of(&task);
             let lane = self.lanes.entry(name.clone()).or_default();
             if lane.is_empty() {
                 self.turns.push_back(name);
@@ -46,11 +38,7 @@ impl Lanes {
 
     /// The next task, which counts as running until [`Lanes::finish`].
     pub fn start(&mut self) -> Option<Task> {
-        let is_turn_of_deferred =
-            self.starts % DEFERRED_TURN_EVERY == DEFERRED_TURN_EVERY - 1 && !self.deferred.is_empty();
-        let task =
-            if is_turn_of_deferred { None } else { self.next_in_turn() }.or_else(|| self.deferred.pop_front())?;
-        self.starts = self.starts.wrapping_add(1);
+        let task = self.next_in_turn()?;
         self.waiting.remove(&task);
         self.running.insert(task.clone(), false);
         Some(task)
@@ -91,9 +79,9 @@ mod tests {
         let mut lanes = Lanes::default();
         let large: Vec<_> = (0..20).map(|number| machine(&format!("large-{number}"))).collect();
         for task in large.iter().chain(&large) {
-            lanes.push(task.clone(), |_| Lane::Owner("large".into()));
+            lanes.push(task.clone(), |_| "large".into());
         }
-        lanes.push(machine("small"), |_| Lane::Owner("small".into()));
+        lanes.push(machine("small"), |_| "small".into());
         let order: Vec<_> = std::iter::from_fn(|| lanes.start()).collect();
         assert_eq!(order, [&large[..8], &[machine("small")], &large[8..]].concat());
     }
@@ -101,26 +89,15 @@ mod tests {
     #[test]
     fn a_task_that_is_woken_while_it_runs_runs_once_more_afterwards() {
         let (mut lanes, task) = (Lanes::default(), machine("one"));
-        lanes.push(task.clone(), |_| Lane::Common);
+        lanes.push(task.clone(), |_| String::new());
         lanes.start();
-        lanes.push(task.clone(), |_| Lane::Common);
-        lanes.push(task.clone(), |_| Lane::Common);
+        lanes.push(task.clone(), |_| String::new());
+        lanes.push(task.clone(), |_| String::new());
         assert_eq!(lanes.start(), None);
         assert!(lanes.finish(&task));
-        lanes.push(task.clone(), |_| Lane::Common);
+        lanes.push(task.clone(), |_| String::new());
         assert_eq!(lanes.start().as_ref(), Some(&task));
         assert!(!lanes.finish(&task));
         assert_eq!((lanes.start(), lanes.running()), (None, 0));
-    }
-
-    #[test]
-    fn tasks_that_can_wait_go_last_and_do_not_starve() {
-        let mut lanes = Lanes::default();
-        for number in 0..63 {
-            lanes.push(machine(&format!("pool-{number}")), |_| if number < 3 { Lane::Deferred } else { Lane::Common });
-        }
-        let order: Vec<_> = std::iter::from_fn(|| lanes.start()).collect();
-        let place = |name| order.iter().position(|task| *task == machine(name));
-        assert_eq!(["pool-0", "pool-1", "pool-2"].map(place), [49, 61, 62].map(Some));
     }
 }

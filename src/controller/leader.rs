@@ -11,12 +11,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Settings, Shared, capacity, certificates, interruptions, launcher, machine, orphans, pool, precedence::Activity,
+    Settings, Shared, account::Accounts, capacity, certificates, interruptions, launcher, machine, orphans, pool,
     queue, server::Health, stale_images, token,
 };
 use crate::{
     api::{deployment::MachineDeployment, machine::Machine, machine_set::MachineSet, node::Node, version::KubeVersion},
-    aws::account::Accounts,
     cluster::{
         cache::Cache,
         contact::Contact,
@@ -28,7 +27,7 @@ use crate::{
     plan::{
         Context,
         certificates::CertificateRequest,
-        lane::Lane,
+        lane,
         launch::record::{self, Record},
         token::{self as tokens, Token},
         wake::{Task, Wakes},
@@ -45,8 +44,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     let _end_of_term = term.drop_guard_ref();
     let mut background = JoinSet::new();
 
-    let launchers = launcher::Launchers::default();
-    let (wake, queues) = queues(&launchers.activity);
+    let (wake, queues) = queues();
     let cache = Arc::new(Cache::new(http.clone(), Arc::clone(&wake)));
     let contact = Arc::clone(&health.contact);
     let start = async {
@@ -63,6 +61,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     let shared = Arc::new(Shared {
         settings: Arc::clone(settings),
         accounts: Accounts::new(
+            Arc::clone(&settings.ec2),
             cluster_uid.clone(),
             fence,
             term.clone(),
@@ -70,7 +69,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
         ),
         context: Context { now: now(), watching_since: now(), server, cluster_uid, join_timeout, drain_timeout },
         references: References::new(Reader::Controller),
-        launchers,
+        launchers: launcher::Launchers::default(),
         shapes: capacity::Shapes::default(),
         obstacles: pool::Obstacles::default(),
         shutdown: shutdown.clone(),
@@ -90,14 +89,15 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     let mut loops = JoinSet::new();
     for queue in queues {
         let (shared, cache) = (Arc::clone(&shared), Arc::clone(&shared.cache));
-        let lane_of = move |task: &Task| cache.read(|snapshot| Lane::of(task, snapshot));
+        let lane_of = move |task: &Task| cache.read(|snapshot| lane::of(task, snapshot));
         loops.spawn(queue.work(move |task| reconcile(Arc::clone(&shared), task), lane_of, shutdown.clone()));
     }
     tokio::select! {
-    () = shutdown.cancelled() => {}
-    // Each of these runs for the whole term, so one that ends has panicked. A new term starts them all afresh.
-    _ = background.join_next() => return tracing::error!("a background task has ended; starting over"),
-    () = term.cancelled() => return tracing::error!("an inventory's task has ended; starting over"),
+        biased;
+        () = shutdown.cancelled() => {}
+        // Each of these runs for the whole term, so one that ends has panicked. A new term starts them all afresh.
+        _ = background.join_next() => return tracing::error!("a background task has ended; starting over"),
+        () = term.cancelled() => return tracing::error!("an inventory's task has ended; starting over"),
     }
     if timeout(GRACE, loops.join_all()).await.is_err() {
         tracing::warn!("stopping with work in progress; the next leader takes it up");
@@ -105,28 +105,22 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
 }
 
 /// The queues, and the function that puts a task into its own.
-fn queues(launching: &Activity) -> (Arc<dyn Fn(Task) + Send + Sync>, Vec<queue::Queue>) {
-    let (pools, pool_queue) = queue::new("pool", 32);
-    let (machines, machine_queue) = queue::new("machine", 20);
-    let (launchers, launcher_queue) = queue::new("launcher", 32);
-    let (capacities, capacity_queue) = queue::new("capacity", 8);
-    let (tokens, token_queue) = queue::new("token", 8);
-    let (joins, mut join_queue) = queue::new("join", 16);
-    let (servers, mut serving_queue) = queue::new("serving", 16);
-    // The sooner an instance is launched the sooner it boots, and a node runs pods without its serving certificate.
-    join_queue.gives_way_to = vec![launching.clone()];
-    serving_queue.gives_way_to = vec![join_queue.activity.clone(), machine_queue.activity.clone()];
+fn queues() -> (Arc<dyn Fn(Task) + Send + Sync>, Vec<queue::Queue>) {
+    let (pools, pool_queue) = queue::new(32);
+    let (machines, machine_queue) = queue::new(20);
+    let (launchers, launcher_queue) = queue::new(32);
+    let (capacities, capacity_queue) = queue::new(8);
+    let (tokens, token_queue) = queue::new(8);
+    let (csrs, csr_queue) = queue::new(16);
     let wake = move |task| match task {
         Task::Deployment(_) | Task::LoneSet(_) => pools.wake(task),
         Task::Machine(_) => machines.wake(task),
         Task::Launcher(_) => launchers.wake(task),
         Task::Capacity(_) => capacities.wake(task),
         Task::Token(_) => tokens.wake(task),
-        Task::Request(_) => joins.wake(task),
-        Task::ServingRequest(_) => servers.wake(task),
+        Task::Request(_) | Task::ServingRequest(_) => csrs.wake(task),
     };
-    let queues =
-        vec![pool_queue, machine_queue, launcher_queue, capacity_queue, token_queue, join_queue, serving_queue];
+    let queues = vec![pool_queue, machine_queue, launcher_queue, capacity_queue, token_queue, csr_queue];
     (Arc::new(wake), queues)
 }
 

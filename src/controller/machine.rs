@@ -12,8 +12,8 @@ use crate::{
         status::Cause,
         time::{minutes, seconds},
     },
-    aws::account::Account,
     cluster::{drain::drain, http::ApiError},
+    controller::account::Account,
     plan::{
         Recheck,
         inventory::Interest,
@@ -142,7 +142,6 @@ async fn take(shared: &Shared, account: Option<&Arc<Account>>, steps: Vec<Step>)
                 account.request(|inventory| inventory.request_adjustment(&id, change))
             }
             (Step::Refresh(id), Some(account)) => account.request(|inventory| inventory.refresh(&id)),
-            (Step::Doubt(id), Some(account)) => account.inventory.lock().doubt(&id),
         }
     }
     Ok(news)

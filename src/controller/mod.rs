@@ -1,5 +1,6 @@
 //! The controller: one thin loop for each kind, which observes, lets `plan` decide, and applies.
 
+mod account;
 mod capacity;
 mod certificates;
 mod error;
@@ -11,9 +12,7 @@ mod leader;
 mod machine;
 mod orphans;
 mod pool;
-mod precedence;
 mod queue;
-mod retry;
 pub mod server;
 mod stale_images;
 mod token;
@@ -23,12 +22,13 @@ use std::{
     time::Duration,
 };
 
+use account::{Account, Accounts};
 use kube::Client;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     api::{instance_spec::AccountSpec, status::Cause},
-    aws::account::{Account, Accounts},
+    aws::api::Connector,
     cluster::{
         cache::Cache,
         contact::Contact,
@@ -44,6 +44,7 @@ use crate::{
 };
 
 pub struct Settings {
+    pub ec2: Arc<dyn Connector>,
     pub cluster_id: Option<String>,
     /// Where the Lease is, unless there is no election.
     pub lease_namespace: Option<String>,
@@ -117,16 +118,18 @@ pub async fn run(client: Client, settings: Settings, health: Arc<server::Health>
             if shutdown.run_until_cancelled(election.win(&fence, stand_by)).await.is_some() {
                 health.is_standing_by.store(false, Ordering::Relaxed);
                 tokio::select! {
-                    () = leader::lead(Http::new(client.clone(), fence.clone()), fence.clone(), &settings, &health, &shutdown) => {}
-                    () = election.hold(&fence) => tracing::warn!("lost the Lease"),
-                }
+                biased;
+                                   () = leader::lead(Http::new(client.clone(), fence.clone()), fence.clone(), &settings, &health, &shutdown) => {}
+                                   () = election.hold(&fence) => tracing::warn!("lost the Lease"),
+                               }
             }
             fence.revoke();
         }
         election.resign().await;
     };
     tokio::select! {
-        () = terms => {}
-        () = health.contact.probe_forever(&probe_http) => {}
-    }
+    biased;
+           () = terms => {}
+           () = health.contact.probe_forever(&probe_http) => {}
+       }
 }

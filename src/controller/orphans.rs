@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use super::{Shared, error::Error};
 use crate::{
     api::{names::tag, node::Node},
-    aws::account::Account,
+    controller::account::Account,
     plan::{instance::Instance, orphans},
     process::{metrics::METRICS, now},
 };

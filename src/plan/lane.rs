@@ -1,34 +1,16 @@
 //! Where a task waits for its turn, so that a pool's thousand Machines do not hold up another pool's one.
 
 use super::{snapshot::Snapshot, wake::Task};
-use crate::api::{machine::Machine, object::Key, reason::Reason, status::condition};
+use crate::api::object::Key;
 
-#[derive(Debug, PartialEq)]
-pub enum Lane {
-    /// By the UID of a set or lone Machine.
-    Owner(String),
-    Common,
-    /// Other tasks go first.
-    Deferred,
-}
-
-impl Lane {
-    pub fn of(task: &Task, snapshot: &Snapshot) -> Self {
-        let owner = match task {
-            Task::Machine(key) => match snapshot.machines.get(key) {
-                Some(machine) if is_terminating(machine) => return Self::Deferred,
-                machine => machine.map(|machine| machine.launch_owner()),
-            },
-            Task::Request(key) | Task::ServingRequest(key) => owner_of_request(snapshot, key),
-            _ => None,
-        };
-        owner.map_or(Self::Common, |uid| Self::Owner(uid.to_owned()))
-    }
-}
-
-/// Tidying up after a terminated instance saves no money and frees no pod.
-fn is_terminating(machine: &Machine) -> bool {
-    machine.status.conditions.get(condition::TERMINATED).is_some_and(|it| it.reason == Reason::Terminating)
+/// The UID of the MachineSet or lone Machine that the task is about. It is empty if there is none.
+pub fn of(task: &Task, snapshot: &Snapshot) -> String {
+    let owner = match task {
+        Task::Machine(key) => snapshot.machines.get(key).map(|machine| machine.launch_owner()),
+        Task::Request(key) | Task::ServingRequest(key) => owner_of_request(snapshot, key),
+        _ => None,
+    };
+    owner.unwrap_or_default().to_owned()
 }
 
 /// Until its launch is bound, only the record knows a token.
@@ -60,17 +42,8 @@ mod tests {
         let key = Key::new("", "csr");
         let lanes = ["system:bootstrap:abcdef", "system:node:ip-1", "system:node:other"].map(|user| {
             snapshot.requests.replace(decode(&json!({"metadata": {"name": key.name}, "spec": {"username": user}})));
-            Lane::of(&Task::Request(key.clone()), &snapshot)
+            of(&Task::Request(key.clone()), &snapshot)
         });
-        assert_eq!(lanes, [Lane::Owner("owner".into()), Lane::Owner("owner".into()), Lane::Common]);
-    }
-
-    #[test]
-    fn a_machine_goes_last_once_its_instance_is_terminating() {
-        let lanes = [Reason::Draining, Reason::Terminating].map(|reason| {
-            let conditions = [json!({"type": condition::TERMINATED, "status": "False", "reason": reason})];
-            Lane::of(&Task::Machine(Key::new("pools", "one")), &with_machine(json!({"conditions": conditions})))
-        });
-        assert_eq!(lanes, [Lane::Owner("owner".into()), Lane::Deferred]);
+        assert_eq!(lanes, ["owner", "owner", ""]);
     }
 }

@@ -1,8 +1,9 @@
 //! The right to change anything. It lapses by itself, so a leader that was frozen or cut off does not act late.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 #[derive(Clone, Copy, Default)]
 enum Right {

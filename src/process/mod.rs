@@ -1,21 +1,13 @@
-//! What belongs to the process as a whole: its clock, logs, metrics and right to act.
+//! What belongs to the process as a whole: its clock, randomness, logs, metrics and right to act.
 
+pub mod clock;
 pub mod fence;
 pub mod logs;
 pub mod metrics;
+pub mod random;
+pub mod retry;
 
-use std::time::Duration;
-
-use crate::api::time::Time;
-
-pub fn now() -> Time {
-    jiff::Timestamp::now().into()
-}
-
-/// How long it is until `time`.
-pub fn until(time: Time) -> Duration {
-    jiff::Timestamp::from(time).duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default()
-}
+pub use clock::{now, until};
 
 /// An error and its causes as one line, with nothing said twice.
 pub fn error_chain(error: &dyn std::error::Error) -> String {

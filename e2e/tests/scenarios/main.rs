@@ -19,7 +19,6 @@ mod healing;
 mod iam_policy;
 mod install;
 mod joining;
-mod large_fleet;
 mod launch;
 mod life_cycle;
 mod look_ups;

@@ -14,8 +14,8 @@ use crate::{
             Found, Names,
             dependents::{Tenant, Tenants, role_resource},
         },
-        client::exactly,
         convert,
+        sdk::exactly,
     },
 };
 

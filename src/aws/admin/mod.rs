@@ -20,7 +20,7 @@ use aws_config::Region;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 pub use self::inspect::{DiskKey, VpcDns};
-use super::{client::loader, errors::classify};
+use super::{errors::classify, sdk::loader};
 use crate::plan::{
     doubling,
     failure::{AwsFailure, Class},

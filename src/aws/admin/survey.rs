@@ -10,8 +10,8 @@ use crate::aws::{
         Feed, Found, Gateway, Group, Ingress, KeyPair, MADE_FOR, Names, Profile, Queue, Role, Routes, Rule, Subnet,
         Tier, Vpc, VpcCandidates, steps::Removal,
     },
-    client::exactly,
     convert,
+    sdk::exactly,
 };
 
 fn marks(names: &Names, key: &str, value: &str) -> bool {

@@ -15,9 +15,8 @@ use serde::Deserialize;
 
 use crate::{
     api::{config_var::Sensitive, instance_spec::Identity},
-    aws::Ec2,
+    aws::{Sdk, api::Ec2Api},
     plan::launch::record::Launch,
-    process::fence::Fence,
 };
 
 type Parameters = BTreeMap<String, String>;
@@ -52,9 +51,9 @@ async fn parameters_of(launch: &Launch) -> Parameters {
     let keys = Some((Sensitive::new("id"), Sensitive::new("secret")));
     let identity = Identity { region: launch.request.region.clone(), keys, role_arn: None, external_id: None };
     let body = Arc::default();
-    let mut ec2 = Ec2::connect(&identity, Fence::unlimited()).await;
-    let config = ec2.sdk.config().to_builder().endpoint_url("http://127.0.0.1:1");
-    ec2.sdk = aws_sdk_ec2::Client::from_conf(config.interceptor(CaptureBody(Arc::clone(&body))).build());
+    let mut ec2 = Sdk::connect(&identity).await;
+    let config = ec2.client.config().to_builder().endpoint_url("http://127.0.0.1:1");
+    ec2.client = aws_sdk_ec2::Client::from_conf(config.interceptor(CaptureBody(Arc::clone(&body))).build());
     ec2.run_instances(launch).await.unwrap_err();
     form_urlencoded::parse(&body.lock()).into_owned().collect()
 }

@@ -15,7 +15,6 @@ use crate::{
     aws::Ec2,
     cluster::references::{Reader, References},
     plan::machine::waiting_for,
-    process::fence::Fence,
     userdata::diagnosis::redact,
 };
 
@@ -46,7 +45,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let referenced = References::new(Reader::User).read(&http, account.references().cloned().collect()).await?;
         let identity = account.resolve(&referenced).map_err(|problem| anyhow!("{problem}"))?;
         let whose = if identity.keys.is_some() { "the keys in the Machine's spec" } else { "your own AWS credentials" };
-        let console = Ec2::connect(&identity, Fence::unlimited()).await.console(id).await;
+        let console = Ec2::connect(&identity).await.console(id).await;
         console
             .map_err(|failure| anyhow!("{}", aws_trouble(&failure.cause)))
             .with_context(|| format!("cannot read the console of {id} with {whose}"))

@@ -14,7 +14,7 @@ use crate::{
         config_var::Sensitive, instance_spec::Identity, machine::Machine, machine_set::PoolSpec, object::Meta,
         provider::ProviderSpec, reason::Reason, status::Cause, volume::Disk,
     },
-    aws::{Ec2, Rehearsal, admin::Admin, lookups::SiteQuery},
+    aws::{Ec2, Rehearsal, Sdk, admin::Admin, lookups::SiteQuery},
     cluster::references::{Reader, References},
     commands::{
         node_template::{PLACEHOLDER_TOKEN, placeholder_cluster},
@@ -50,6 +50,7 @@ struct Examination<'a> {
     pool: &'a Pool<'a>,
     provider: &'a ProviderSpec,
     ec2: Ec2,
+    sdk: Sdk,
     site: Site,
     findings: Vec<Finding>,
 }
@@ -83,8 +84,9 @@ pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Find
     });
 
     let whose = borrow_credentials(&scene.installation, &mut identity);
-    let ec2 = Ec2::connect(&identity, Fence::unlimited()).await;
-    let first = ec2.rehearse_listing().await;
+    let sdk = Sdk::connect(&identity).await;
+    let ec2 = Ec2::new(std::sync::Arc::new(sdk.clone()), &identity.region, Fence::unlimited());
+    let first = sdk.rehearse_listing().await;
     // If EC2 will not even say what is allowed, every later check would only repeat that.
     let is_fatal = |refusal: &&AwsFailure| refusal.code != "UnauthorizedOperation" && refusal.class != Class::Throttled;
     if let Some(refusal) = first.refusal.as_ref().filter(is_fatal) {
@@ -97,9 +99,9 @@ pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Find
     }
     findings.push(whose);
     let mut rehearsals = vec![first];
-    rehearsals.extend(ec2.rehearse_look_ups().await);
+    rehearsals.extend(sdk.rehearse_look_ups().await);
 
-    let mut it = Examination { scene, pool, provider: &provider, ec2, site: Site::default(), findings };
+    let mut it = Examination { scene, pool, provider: &provider, ec2, sdk, site: Site::default(), findings };
     if it.look_up().await {
         rehearsals.extend(it.rehearse_launch().await);
     } else {
@@ -197,7 +199,7 @@ impl Examination<'_> {
         let batch = Batch { subnet, offering, machines: Vec::new() };
         let tags = request::identity_tags("dry-run", &self.pool.meta.key);
         match blueprint.request(&self.site, &batch, tags, &Sensitive::new(PLACEHOLDER_TOKEN)) {
-            Ok(request) => Some(self.ec2.rehearse_launch(&request).await),
+            Ok(request) => Some(self.sdk.rehearse_launch(&request).await),
             Err(cause) => {
                 self.findings.push(Finding::of_cause(Level::Error, "spec", &cause, "correct it"));
                 None
@@ -215,7 +217,7 @@ impl Examination<'_> {
             self.findings.push(Finding::skipped("permissions", why, "run doctor again when the pool has one"));
             return Vec::new();
         };
-        self.ec2.rehearse_on(&instance.id, spec.source_dest_check, instance.spot_request.as_deref()).await
+        self.sdk.rehearse_on(&instance.id, spec.source_dest_check, instance.spot_request.as_deref()).await
     }
 
     async fn check_network(&mut self, vpc: &str) {

@@ -33,7 +33,7 @@ use crate::{
         references::{Reader, References},
     },
     plan::{counted, failure::Class},
-    process::{fence::Fence, now},
+    process::now,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -170,7 +170,7 @@ struct Hands {
 impl Hands {
     async fn ec2(&mut self, identity: &Identity) -> &Ec2 {
         if !self.accounts.contains_key(identity) {
-            self.accounts.insert(identity.clone(), Box::pin(Ec2::connect(identity, Fence::unlimited())).await);
+            self.accounts.insert(identity.clone(), Ec2::connect(identity).await);
         }
         &self.accounts[identity]
     }

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     api::upstream::api_server,
+    aws::SdkConnector,
     cluster::{discovery::Overrides, http},
     controller::{self, Settings, server},
     process::logs,
@@ -147,6 +148,7 @@ impl Run {
         };
         let unless_zero = |duration: Option<Duration>| duration.filter(|duration| !duration.is_zero());
         Ok(Settings {
+            ec2: Arc::new(SdkConnector),
             cluster_id: self.cluster_id.clone(),
             lease_namespace: self.enable_leader_election.then(|| self.leader_election_namespace.clone()),
             launch_batch_size: self.launch_batch_size.into(),

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use parking_lot::Mutex;
 
-use super::{Shared, precedence::Activity, queue::Outcome};
+use super::{Shared, queue::Outcome};
 use crate::{
     api::{machine::Machine, status::Cause},
     plan::{Note, Recheck, launch::Launcher, wake::Task},
@@ -21,8 +21,6 @@ struct Memory {
 
 #[derive(Default)]
 pub struct Launchers {
-    /// Busy while a launch's Machines are read or bound, and not while it waits for EC2.
-    pub activity: Activity,
     /// By owner UID, as are the problems.
     memories: Mutex<HashMap<String, Memory>>,
     problems: Mutex<HashMap<String, BTreeMap<String, Cause>>>,

@@ -1,16 +1,15 @@
 //! Writes the next launch down. Nothing here launches: `settle` does, from the record.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use super::{Memory, tell};
 use crate::{
     api::{machine::Machine, node_spec::NodeSpec, provider::ProviderSpec, reason::Reason, status::Cause},
-    aws::{account::Account, lookups::SiteQuery},
+    aws::lookups::SiteQuery,
     cluster::{discovery, http::ApiError},
-    controller::Shared,
+    controller::{Shared, account::Account},
     plan::{
         Note, Recheck,
         launch::{Secrets, Supply, record::Record, settle::Progress},
@@ -19,7 +18,7 @@ use crate::{
         site::Site,
         skew, write,
     },
-    process::now,
+    process::{now, random},
     userdata::ClusterAccess,
 };
 
@@ -123,7 +122,7 @@ async fn write_down(
         cluster,
         cloud_provider,
     };
-    let secrets = Secrets::draw(|below| rand::random_range(0..below));
+    let secrets = Secrets::draw(random::below);
     let identity =
         request::identity_tags(&context.cluster_uid, &sample.set_key().unwrap_or_else(|| sample.meta.key.clone()));
     let request = blueprint.request(site, &batch, identity, &secrets.bootstrap_token())?;

@@ -3,9 +3,9 @@
 use super::{Memory, tell};
 use crate::{
     api::{reason::Reason, status::Cause},
-    aws::account::Account,
     cluster::http::ApiError,
     controller::Shared,
+    controller::account::Account,
     plan::{
         Note, Recheck, counted,
         instance::Instance,
@@ -76,7 +76,6 @@ async fn settle(
         let Some((step, launch)) = next else { return Ok(true) };
         match step {
             Step::Verify => {
-                let _spell = shared.launchers.activity.begin();
                 cache.refresh_machines(launch.machines.into_iter().map(|claim| claim.key).collect()).await?;
                 progress.verified();
             }
@@ -102,7 +101,6 @@ async fn settle(
                 context.now,
             ),
             Step::Write(writes) => {
-                let _spell = shared.launchers.activity.begin();
                 cache.apply_all(writes).await?;
             }
             Step::Terminate(strays) => {

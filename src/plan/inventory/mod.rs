@@ -1,8 +1,6 @@
 //! What EC2 last said about one account's instances, and what to ask it next.
 
 mod requests;
-#[cfg(test)]
-mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -28,9 +26,6 @@ use crate::api::{
 /// One more than 30, so that no span of 30 seconds holds two listings.
 pub const LISTING_INTERVAL: Duration = seconds(31);
 const IDLE_LISTING_INTERVAL: Duration = minutes(10);
-/// A listing costs EC2 and drover in proportion to the fleet. So for each so many instances, one listing leaves the running ones out.
-const INSTANCES_PER_SHORT_LISTING: usize = 500;
-const MOST_SHORT_LISTINGS: usize = 9;
 /// How long a new instance may be missing from EC2's reads.
 pub const VISIBILITY_LAG: Duration = minutes(10);
 /// The most values that EC2 takes in filters.
@@ -76,8 +71,6 @@ pub struct Entry {
     moved_at: Time,
     polled_at: Option<Time>,
     needs_poll: bool,
-    /// The next short listing is not enough for it.
-    is_in_doubt: bool,
 }
 
 impl Entry {
@@ -115,10 +108,6 @@ pub enum Poll {
     Listing {
         inherited: bool,
     },
-    /// Those of a listing that are not running.
-    ShortListing {
-        inherited: bool,
-    },
     Ids(Vec<String>),
 }
 
@@ -137,8 +126,6 @@ pub struct Inventory {
     interests: BTreeMap<Key, Interest>,
     searches: BTreeMap<String, Search>,
     listed_at: Option<Time>,
-    /// Since the last whole listing, if there has been one.
-    short_listings: Option<usize>,
     failures: u32,
     poll_after: Time,
     terminations: BTreeSet<String>,
@@ -222,13 +209,6 @@ impl Inventory {
         }
     }
 
-    /// Asks for a fresh sighting at the next listing, even a short one.
-    pub fn doubt(&mut self, id: &str) {
-        if let Some(entry) = self.entries.get_mut(id) {
-            entry.is_in_doubt = true;
-        }
-    }
-
     /// The poll that is due, or else when one will be.
     pub fn next_poll(&self, now: Time) -> Result<Poll, Time> {
         if now < self.poll_after {
@@ -261,14 +241,7 @@ impl Inventory {
         let is_foreign = |entry: &Entry| {
             entry.instance().is_some_and(|it| !it.state.is_ending() && it.cluster_uid() != Some(&self.cluster_uid))
         };
-        let is_searching = !self.searches.is_empty();
-        let inherited = is_searching || self.entries.values().any(is_foreign);
-        let allowed = (self.interests.len().saturating_sub(1) / INSTANCES_PER_SHORT_LISTING).min(MOST_SHORT_LISTINGS);
-        if !is_searching && self.short_listings.is_some_and(|count| count < allowed) {
-            Poll::ShortListing { inherited }
-        } else {
-            Poll::Listing { inherited }
-        }
+        Poll::Listing { inherited: !self.searches.is_empty() || self.entries.values().any(is_foreign) }
     }
 
     /// The known copy of the instance, if nothing has changed. A listing then needs no room for a second fleet.
@@ -299,22 +272,9 @@ impl Inventory {
         }
         match poll {
             Poll::Listing { inherited } => self.finish_listing(&seen, &searched, *inherited, at, &mut woken),
-            Poll::ShortListing { .. } => self.finish_short_listing(&seen, at),
             Poll::Ids(ids) => ids.iter().filter(|id| !seen.contains(*id)).for_each(|id| self.miss(id, at, &mut woken)),
         }
         woken
-    }
-
-    /// An instance that it lacks, and that was not known to be running, may have started or vanished.
-    fn finish_short_listing(&mut self, seen: &BTreeSet<String>, at: Time) {
-        (self.listed_at, self.short_listings) = (Some(at), self.short_listings.map(|count| count + 1));
-        for (_, entry) in self.entries.iter_mut().filter(|(id, _)| !seen.contains(*id)) {
-            let is_in_doubt = std::mem::take(&mut entry.is_in_doubt);
-            entry.needs_poll |= match entry.state() {
-                Some(State::Running) => is_in_doubt,
-                state => state != Some(State::Terminated),
-            };
-        }
     }
 
     fn finish_listing(
@@ -325,7 +285,7 @@ impl Inventory {
         at: Time,
         woken: &mut BTreeSet<Key>,
     ) {
-        (self.listed_at, self.short_listings) = (Some(at), Some(0));
+        self.listed_at = Some(at);
         self.entries.retain(|id, entry| seen.contains(id) || !entry.watchers.is_empty() || entry.moved_at >= at);
         for (_, entry) in self.entries.iter_mut().filter(|(id, _)| !seen.contains(*id)) {
             entry.needs_poll |= entry.state() != Some(State::Terminated);

@@ -76,8 +76,6 @@ impl Inventory {
     pub fn note_adjustment(&mut self, id: &str, outcome: Result<&Adjustment, AwsFailure>, now: Time) -> BTreeSet<Key> {
         let Some(entry) = self.entries.get_mut(id) else { return BTreeSet::new() };
         let done = outcome.as_ref().ok().copied();
-        // A listing that is under way may bring the old tags back, and the next edit is judged by them.
-        entry.is_in_doubt |= done.is_some_and(|done| !done.set_tags.is_empty() || !done.remove_tags.is_empty());
         let lasting =
             outcome.err().filter(|failure| matches!(failure.class, Class::Auth | Class::Configuration | Class::Quota));
         entry.adjustment_failure = lasting.map(Cause::from);

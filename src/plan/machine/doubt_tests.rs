@@ -135,18 +135,3 @@ fn a_finished_pod_is_awaited_only_if_it_is_being_removed() {
     };
     assert_eq!([of(None), of(Some(LAUNCHED + seconds(30)))], [Treatment::Ignore, Treatment::Await]);
 }
-
-#[test]
-fn a_node_that_falls_silent_or_vanishes_puts_its_instance_in_doubt() {
-    let mut case = Case::new();
-    case.poll(Some(State::Running));
-    Arc::make_mut(&mut case.machine).status.node_ref = serde_json::from_value(json!({"name": "ip-1"})).unwrap();
-    let doubts = |case: &Case| case.steps(true).iter().any(|step| matches!(step, Step::Doubt(_)));
-    assert!(doubts(&case));
-
-    let node: Node = decode(&json!({"metadata": {"name": "ip-1"}, "spec": {"providerID": "aws:///eu-central-1a/i-1"}}));
-    for (readiness, expected) in [(Readiness::Unreachable, true), (Readiness::Ready, false)] {
-        case.snapshot.nodes.replace(Node { readiness, ..node.clone() });
-        assert_eq!(doubts(&case), expected);
-    }
-}

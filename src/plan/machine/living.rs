@@ -50,10 +50,6 @@ impl Pass<'_> {
             }
             self.adjust(instance);
         }
-        // An instance that has ended can lose its tags before a listing shows that.
-        if self.machine.has_joined() && self.node.is_none_or(|node| node.readiness == Readiness::Unreachable) {
-            self.afterwards.push(Step::Doubt(id.clone()));
-        }
         match self.node {
             Some(node) => self.follow(node, instance),
             None if self.machine.has_joined() => {

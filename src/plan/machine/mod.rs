@@ -70,7 +70,6 @@ pub enum Step {
     Terminate(String),
     Adjust(String, Adjustment),
     Refresh(String),
-    Doubt(String),
 }
 
 /// Steps to take in order, up to the first that fails.

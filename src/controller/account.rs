@@ -1,7 +1,7 @@
 //! One inventory for each region and credential, with the tasks that poll, terminate and adjust for it.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -14,9 +14,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::Ec2;
 use crate::{
     api::{instance_spec::Identity, object::Key},
+    aws::{Ec2, api::Connector},
     plan::inventory::{Interest, Inventory},
     process::{fence::Fence, now, until},
 };
@@ -33,7 +33,6 @@ type Wake = Arc<dyn Fn(Key) + Send + Sync>;
 pub struct Account {
     pub ec2: Ec2,
     pub inventory: Mutex<Inventory>,
-    region: String,
     wake: Wake,
     to_poll: Notify,
     to_terminate: Notify,
@@ -65,7 +64,7 @@ impl Account {
                     match self.ec2.poll(&poll, cluster_uid, |instance| self.inventory.lock().shared(instance)).await {
                         Ok(instances) => self.update(|inventory| inventory.absorb(&poll, instances, began)),
                         Err(failure) => {
-                            tracing::warn!(region = self.region, error = %failure.cause, "cannot list instances");
+                            tracing::warn!(region = self.ec2.region, error = %failure.cause, "cannot list instances");
                             self.update(|inventory| inventory.poll_failed(failure.cause, now()));
                         }
                     }
@@ -116,7 +115,8 @@ impl Account {
 }
 
 pub struct Accounts {
-    by_identity: tokio::sync::Mutex<HashMap<Identity, Arc<Account>>>,
+    connector: Arc<dyn Connector>,
+    by_identity: tokio::sync::Mutex<BTreeMap<Identity, Arc<Account>>>,
     by_machine: Mutex<HashMap<Key, Arc<Account>>>,
     cluster_uid: String,
     fence: Fence,
@@ -126,8 +126,15 @@ pub struct Accounts {
 
 impl Accounts {
     /// `wake` is called for each Machine that an inventory has news for. `stop` ends the tasks, and is cancelled if one panics.
-    pub fn new(cluster_uid: String, fence: Fence, stop: CancellationToken, wake: Wake) -> Self {
+    pub fn new(
+        connector: Arc<dyn Connector>,
+        cluster_uid: String,
+        fence: Fence,
+        stop: CancellationToken,
+        wake: Wake,
+    ) -> Self {
         Self {
+            connector,
             by_identity: tokio::sync::Mutex::default(),
             by_machine: Mutex::default(),
             cluster_uid,
@@ -143,9 +150,8 @@ impl Accounts {
             return Arc::clone(account);
         }
         let account = Arc::new(Account {
-            ec2: Box::pin(Ec2::connect(identity, self.fence.clone())).await,
+            ec2: Ec2::new(self.connector.connect(identity).await, &identity.region, self.fence.clone()),
             inventory: Mutex::new(Inventory::new(&self.cluster_uid)),
-            region: identity.region.clone(),
             wake: Arc::clone(&self.wake),
             to_poll: Notify::new(),
             to_terminate: Notify::new(),

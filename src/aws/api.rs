@@ -1,0 +1,69 @@
+//! EC2's API in drover's own types. The SDK implements it, and so does the simulation.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use async_trait::async_trait;
+
+use crate::{
+    api::{
+        instance_spec::{Identity, InstanceSpec},
+        object::TextMap,
+    },
+    plan::{
+        capacity::Shape,
+        failure::AwsFailure,
+        images::{Image, ImageQuery},
+        instance::{Instance, State},
+        launch::record::Launch,
+        site::{SecurityGroup, Subnet},
+    },
+};
+
+pub type Reply<T> = Result<T, AwsFailure>;
+
+/// One page of a listing, and the token for the next one.
+pub type Page<T> = (Vec<T>, Option<String>);
+
+/// A filter of a `Describe` call. Its values match exactly, so `*` and `?` in them are not wildcards.
+#[derive(Clone, Debug)]
+pub struct Filter {
+    pub name: String,
+    pub values: Vec<String>,
+}
+
+impl Filter {
+    pub fn new<T: AsRef<str>>(name: &str, values: impl IntoIterator<Item = T>) -> Self {
+        Self { name: name.to_owned(), values: values.into_iter().map(|value| value.as_ref().to_owned()).collect() }
+    }
+}
+
+/// Each method sends one request, and neither retries nor paces it. [`super::Ec2`] adds the pacing.
+#[async_trait]
+pub trait Ec2Api: Send + Sync {
+    /// Asks for one instance for each of the launch's Machines, and accepts fewer.
+    async fn run_instances(&self, launch: &Launch) -> Reply<Vec<Instance>>;
+    async fn describe_instances(&self, filter: &Filter, token: Option<String>) -> Reply<Page<Instance>>;
+    /// Returns the new state of each instance, by id.
+    async fn terminate_instances(&self, ids: &[String]) -> Reply<BTreeMap<String, State>>;
+    async fn cancel_spot_request(&self, id: &str) -> Reply<()>;
+    async fn create_tags(&self, resources: &[String], tags: &TextMap) -> Reply<()>;
+    async fn delete_tags(&self, resources: &[String], keys: &[String]) -> Reply<()>;
+    async fn disable_source_dest_check(&self, id: &str) -> Reply<()>;
+    /// With `latest`, asks for the live output instead of the last saved one.
+    async fn console_output(&self, id: &str, latest: bool) -> Reply<String>;
+
+    async fn describe_subnets(&self, filters: &[Filter], token: Option<String>) -> Reply<Page<Subnet>>;
+    /// Returns the VPC's tags, or `None` if it does not exist.
+    async fn describe_vpc(&self, id: &str) -> Reply<Option<TextMap>>;
+    async fn describe_security_groups(&self, vpc: &str, token: Option<String>) -> Reply<Page<SecurityGroup>>;
+    async fn describe_image(&self, id: &str) -> Reply<Option<Image>>;
+    async fn search_images(&self, query: &ImageQuery, architecture: &str, token: Option<String>) -> Reply<Page<Image>>;
+    /// Describes those of the spec's instance types that the region offers.
+    async fn describe_instance_types(&self, spec: &InstanceSpec, token: Option<String>) -> Reply<Page<Shape>>;
+}
+
+/// Makes the client for a region and its credentials.
+#[async_trait]
+pub trait Connector: Send + Sync {
+    async fn connect(&self, identity: &Identity) -> Arc<dyn Ec2Api>;
+}

@@ -1,0 +1,245 @@
+//! [`Ec2Api`] on the AWS SDK.
+
+use std::{cell::Cell, collections::BTreeMap, error::Error, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use aws_config::{ConfigLoader, Region, retry::RetryConfig, sts::AssumeRoleProvider, timeout::TimeoutConfig};
+use aws_credential_types::Credentials;
+use aws_sdk_ec2::{
+    Client,
+    config::{ConfigBag, Intercept, RuntimeComponents, interceptors::BeforeTransmitInterceptorContextRef},
+    error::{BoxError, ProvideErrorMetadata, SdkError},
+    types::{self as types, AttributeBooleanValue, Tag},
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+
+use super::{
+    api::{Connector, Ec2Api, Filter, Page, Reply},
+    convert, errors, hop_limit,
+};
+use crate::{
+    api::{
+        instance_spec::{Identity, InstanceSpec},
+        object::TextMap,
+    },
+    plan::{
+        capacity::Shape,
+        failure::Class,
+        images::{Image, ImageQuery},
+        instance::{Instance, State},
+        launch::record::Launch,
+        site::{SecurityGroup, Subnet},
+    },
+};
+
+/// A page takes about 15 kB for each instance while it is read.
+const INSTANCES_PER_PAGE: i32 = 250;
+
+pub struct SdkConnector;
+
+#[async_trait]
+impl Connector for SdkConnector {
+    async fn connect(&self, identity: &Identity) -> Arc<dyn Ec2Api> {
+        Arc::new(Sdk::connect(identity).await)
+    }
+}
+
+#[derive(Clone)]
+pub struct Sdk {
+    pub(super) client: Client,
+}
+
+/// The SDK's standard chain. Its retries are off: they would hide an unanswered launch, and spend the rate limit.
+pub(super) fn loader() -> ConfigLoader {
+    let timeouts =
+        TimeoutConfig::builder().connect_timeout(Duration::from_secs(5)).operation_timeout(Duration::from_secs(60));
+    let loader = aws_config::from_env().retry_config(RetryConfig::disabled()).timeout_config(timeouts.build());
+    // The chain would take these keys too, but with the line break that a Secret made with `echo` ends in.
+    match variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY")) {
+        Some((id, secret)) => loader.credentials_provider(Credentials::new(
+            id,
+            secret,
+            variable("AWS_SESSION_TOKEN"),
+            None,
+            "environment",
+        )),
+        None => loader,
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// A filter that matches exactly these values: their wildcards are escaped.
+pub(super) fn exactly<T: AsRef<str>>(name: &str, values: impl IntoIterator<Item = T>) -> types::Filter {
+    let escape = |value: T| value.as_ref().replace('\\', "\\\\").replace('*', "\\*").replace('?', "\\?");
+    types::Filter::builder().name(name).set_values(Some(values.into_iter().map(escape).collect())).build()
+}
+
+tokio::task_local! {
+    /// Whether the SDK has handed the current request to its HTTP client.
+    static WAS_TRANSMITTED: Cell<bool>;
+}
+
+/// The SDK's errors do not say whether a request failed before it was sent, as when credentials time out.
+#[derive(Debug)]
+struct NoteTransmission;
+
+impl Intercept for NoteTransmission {
+    fn name(&self) -> &'static str {
+        "NoteTransmission"
+    }
+
+    fn read_before_transmit(
+        &self,
+        _: &BeforeTransmitInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        // If the flag cannot be set, the request must not go: it would later count as never sent.
+        Ok(WAS_TRANSMITTED.try_with(|flag| flag.set(true))?)
+    }
+}
+
+impl Sdk {
+    pub async fn connect(identity: &Identity) -> Self {
+        let mut loader = loader().region(Region::new(identity.region.clone()));
+        if let Some((id, secret)) = &identity.keys {
+            loader = loader.credentials_provider(Credentials::new(id.expose(), secret.expose(), None, None, "spec"));
+        }
+        let config = loader.load().await;
+        let mut service = aws_sdk_ec2::config::Builder::from(&config);
+        // Upstream reads these two variables, and existing installations set them.
+        if let Some(role) = identity.role_arn.clone().or_else(|| variable("AWS_ASSUME_ROLE_ARN")) {
+            let mut assumed = AssumeRoleProvider::builder(role).session_name("drover").configure(&config);
+            let external_id = identity.external_id.as_ref().map(|id| id.expose().to_owned());
+            if let Some(id) = external_id.or_else(|| variable("AWS_ASSUME_ROLE_EXTERNAL_ID")) {
+                assumed = assumed.external_id(id);
+            }
+            service = service.credentials_provider(assumed.build().await);
+        }
+        Self { client: Client::from_conf(service.interceptor(NoteTransmission).build()) }
+    }
+
+    /// Sends one request, and classifies its failure.
+    pub(super) async fn send<T, E: ProvideErrorMetadata + Error + 'static>(
+        &self,
+        action: &str,
+        request: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> Reply<T> {
+        let attempt = async { (Box::pin(request).await, WAS_TRANSMITTED.with(Cell::get)) };
+        let (outcome, was_transmitted) = WAS_TRANSMITTED.scope(Cell::new(false), attempt).await;
+        let mut failure = match outcome {
+            Ok(reply) => return Ok(reply),
+            Err(error) => errors::classify(action, &error),
+        };
+        if was_transmitted {
+            return Err(failure);
+        }
+        if failure.class == Class::Unknown {
+            failure.class = Class::NotSent;
+        }
+        Err(hop_limit::explain(failure).await)
+    }
+}
+
+#[async_trait]
+impl Ec2Api for Sdk {
+    async fn run_instances(&self, launch: &Launch) -> Reply<Vec<Instance>> {
+        let count = launch.machines.len().try_into().unwrap_or(1);
+        let request = self.launch_call(&launch.request).client_token(&launch.client_token).max_count(count);
+        let reply = self.send("RunInstances", request.send()).await?;
+        Ok(reply.instances().iter().map(convert::instance).collect())
+    }
+
+    async fn describe_instances(&self, filter: &Filter, token: Option<String>) -> Reply<Page<Instance>> {
+        let request = self.client.describe_instances().filters(exactly(&filter.name, &filter.values));
+        let request = request.max_results(INSTANCES_PER_PAGE).set_next_token(token);
+        let page = self.send("DescribeInstances", request.send()).await?;
+        let instances = page.reservations().iter().flat_map(|reservation| reservation.instances());
+        Ok((instances.map(convert::instance).collect(), page.next_token))
+    }
+
+    async fn terminate_instances(&self, ids: &[String]) -> Reply<BTreeMap<String, State>> {
+        let request = self.client.terminate_instances().set_instance_ids(Some(ids.to_vec()));
+        let reply = self.send("TerminateInstances", request.send()).await?;
+        let changes = reply.terminating_instances().iter();
+        Ok(changes.filter_map(|it| Some((it.instance_id()?.to_owned(), convert::state(it.current_state())))).collect())
+    }
+
+    async fn cancel_spot_request(&self, id: &str) -> Reply<()> {
+        let request = self.client.cancel_spot_instance_requests().spot_instance_request_ids(id);
+        self.send("CancelSpotInstanceRequests", request.send()).await.map(drop)
+    }
+
+    async fn create_tags(&self, resources: &[String], tags: &TextMap) -> Reply<()> {
+        let request = self.client.create_tags().set_resources(Some(resources.to_vec()));
+        self.send("CreateTags", request.set_tags(Some(convert::sdk_tags(tags))).send()).await.map(drop)
+    }
+
+    async fn delete_tags(&self, resources: &[String], keys: &[String]) -> Reply<()> {
+        let tags = keys.iter().map(|key| Tag::builder().key(key).build()).collect();
+        let request = self.client.delete_tags().set_resources(Some(resources.to_vec())).set_tags(Some(tags));
+        self.send("DeleteTags", request.send()).await.map(drop)
+    }
+
+    async fn disable_source_dest_check(&self, id: &str) -> Reply<()> {
+        let off = AttributeBooleanValue::builder().value(false).build();
+        let request = self.client.modify_instance_attribute().instance_id(id).source_dest_check(off);
+        self.send("ModifyInstanceAttribute", request.send()).await.map(drop)
+    }
+
+    async fn console_output(&self, id: &str, latest: bool) -> Reply<String> {
+        let request = self.client.get_console_output().instance_id(id).set_latest(latest.then_some(true));
+        let reply = self.send("GetConsoleOutput", request.send()).await?;
+        let encoded: String = reply.output().unwrap_or_default().split_whitespace().collect();
+        Ok(String::from_utf8_lossy(&STANDARD.decode(encoded).unwrap_or_default()).into_owned())
+    }
+
+    async fn describe_subnets(&self, filters: &[Filter], token: Option<String>) -> Reply<Page<Subnet>> {
+        let mut request = self.client.describe_subnets().set_next_token(token);
+        for filter in filters {
+            request = request.filters(exactly(&filter.name, &filter.values));
+        }
+        let page = self.send("DescribeSubnets", request.send()).await?;
+        Ok((page.subnets().iter().map(convert::subnet).collect(), page.next_token))
+    }
+
+    async fn describe_vpc(&self, id: &str) -> Reply<Option<TextMap>> {
+        let request = self.client.describe_vpcs().filters(exactly("vpc-id", [id]));
+        let reply = self.send("DescribeVpcs", request.send()).await?;
+        Ok(reply.vpcs().first().map(|vpc| convert::tags(vpc.tags())))
+    }
+
+    async fn describe_security_groups(&self, vpc: &str, token: Option<String>) -> Reply<Page<SecurityGroup>> {
+        let request = self.client.describe_security_groups().filters(exactly("vpc-id", [vpc])).set_next_token(token);
+        let page = self.send("DescribeSecurityGroups", request.send()).await?;
+        Ok((page.security_groups().iter().map(convert::security_group).collect(), page.next_token))
+    }
+
+    async fn describe_image(&self, id: &str) -> Reply<Option<Image>> {
+        // The image is named by id, because a filter would hide one that is merely deprecated.
+        match self.send("DescribeImages", self.client.describe_images().image_ids(id).send()).await {
+            Err(failure) if failure.code.starts_with("InvalidAMIID.") => Ok(None),
+            reply => Ok(reply?.images().first().map(convert::image)),
+        }
+    }
+
+    async fn search_images(&self, query: &ImageQuery, architecture: &str, token: Option<String>) -> Reply<Page<Image>> {
+        let request = (self.client.describe_images())
+            .owners(query.owner)
+            .filters(types::Filter::builder().name("name").values(&query.name_pattern).build())
+            .filters(exactly("architecture", [architecture]))
+            .filters(exactly("state", ["available"]))
+            .set_next_token(token);
+        let page = self.send("DescribeImages", request.send()).await?;
+        Ok((page.images().iter().map(convert::image).collect(), page.next_token))
+    }
+
+    async fn describe_instance_types(&self, spec: &InstanceSpec, token: Option<String>) -> Reply<Page<Shape>> {
+        let request = self.client.describe_instance_types().filters(exactly("instance-type", &spec.instance_types));
+        let page = self.send("DescribeInstanceTypes", request.set_next_token(token).send()).await?;
+        Ok((page.instance_types().iter().map(|info| convert::shape(info, spec)).collect(), page.next_token))
+    }
+}
