@@ -32,6 +32,8 @@ use crate::{
 const DEADLINE: Duration = Duration::from_secs(30);
 /// A watch is renewed this often, which bounds how long a dead one goes unnoticed.
 pub(super) const WATCH_SECONDS: u32 = 60;
+/// This is longer than a watch lasts, so only a dead connection reaches it.
+pub const READ_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 const MOST_IN_FLIGHT: usize = 32;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -100,8 +102,7 @@ pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow
     config.default_retry = false;
     // It names drover in audit logs and in `managedFields`.
     config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("drover/", env!("CARGO_PKG_VERSION")))));
-    // Longer than a watch lasts, so that only a dead connection meets it.
-    config.read_timeout = Some(Duration::from_secs(u64::from(WATCH_SECONDS) + 15));
+    config.read_timeout = Some(READ_TIMEOUT);
     Ok(Client::try_from(config)?)
 }
 
