@@ -19,10 +19,6 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    pub fn running(&self) -> usize {
-        self.running.len()
-    }
-
     pub fn push(&mut self, task: Task, lane_of: impl FnOnce(&Task) -> String) {
         if let Some(was_woken) = self.running.get_mut(&task) {
             *was_woken = true;
@@ -59,9 +55,11 @@ impl Lanes {
         Some(task)
     }
 
-    /// Returns whether the task was woken while it ran, and so must be pushed again.
-    pub fn finish(&mut self, task: &Task) -> bool {
-        self.running.remove(task) == Some(true)
+    /// Lets the task run again. If it was woken since it started, it goes to the back of its lane.
+    pub fn finish(&mut self, task: Task, lane_of: impl FnOnce(&Task) -> String) {
+        if self.running.remove(&task) == Some(true) {
+            self.push(task, lane_of);
+        }
     }
 }
 
@@ -94,10 +92,9 @@ mod tests {
         lanes.push(task.clone(), |_| String::new());
         lanes.push(task.clone(), |_| String::new());
         assert_eq!(lanes.start(), None);
-        assert!(lanes.finish(&task));
-        lanes.push(task.clone(), |_| String::new());
+        lanes.finish(task.clone(), |_| String::new());
         assert_eq!(lanes.start().as_ref(), Some(&task));
-        assert!(!lanes.finish(&task));
-        assert_eq!((lanes.start(), lanes.running()), (None, 0));
+        lanes.finish(task, |_| String::new());
+        assert_eq!((lanes.start(), lanes.running.len()), (None, 0));
     }
 }

@@ -29,6 +29,7 @@ use crate::{
         certificates::CertificateRequest,
         lane,
         launch::record::{self, Record},
+        pool::{deployment, lone_set},
         token::{self as tokens, Token},
         wake::{Task, Wakes},
     },
@@ -72,7 +73,6 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
         launchers: launcher::Launchers::default(),
         shapes: capacity::Shapes::default(),
         obstacles: pool::Obstacles::default(),
-        shutdown: shutdown.clone(),
         cache,
         contact,
         events,
@@ -124,18 +124,18 @@ fn queues() -> (Arc<dyn Fn(Task) + Send + Sync>, Vec<queue::Queue>) {
     (Arc::new(wake), queues)
 }
 
-async fn reconcile(shared: Arc<Shared>, task: Task) -> queue::Outcome {
-    // Boxed, or every task would take the room of the largest.
+async fn reconcile(shared: Arc<Shared>, task: Task) -> queue::Reconciled {
+    // The futures are boxed, because otherwise every task would take as much memory as the largest.
     let job = match &task {
-        Task::Deployment(key) => pool::reconcile(&shared, key, crate::plan::pool::deployment::plan).boxed(),
-        Task::LoneSet(key) => pool::reconcile(&shared, key, crate::plan::pool::lone_set::plan).boxed(),
+        Task::Deployment(key) => return pool::reconcile(&shared, key, deployment::plan).boxed().await,
+        Task::LoneSet(key) => return pool::reconcile(&shared, key, lone_set::plan).boxed().await,
         Task::Capacity(key) => capacity::reconcile(&shared, key).boxed(),
         Task::Machine(key) => machine::reconcile(&shared, key).boxed(),
         Task::Launcher(owner) => launcher::reconcile(&shared, owner).boxed(),
         Task::Token(key) => token::reconcile(&shared, key).boxed(),
         Task::Request(key) | Task::ServingRequest(key) => certificates::reconcile(&shared, key).boxed(),
     };
-    job.await
+    job.await.into()
 }
 
 async fn learn_about_cluster(http: &Http, contact: &Contact) -> (String, KubeVersion) {

@@ -71,7 +71,6 @@ struct Shared {
     shapes: capacity::Shapes,
     obstacles: pool::Obstacles,
     wake: Arc<dyn Fn(Task) + Send + Sync>,
-    shutdown: CancellationToken,
     /// Its times and the server's version are replaced on each use.
     context: Context,
 }

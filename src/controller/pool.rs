@@ -5,7 +5,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 
-use super::{Shared, queue::Outcome};
+use super::{
+    Shared,
+    queue::{Outcome, Reconciled},
+};
 use crate::{
     api::{
         machine::Machine,
@@ -31,7 +34,14 @@ type Planner<K> = fn(&Snapshot, &Arc<K>, Option<&Obstacle>, &Context) -> PoolPla
 /// A change of the API server's version sends no event.
 const RESYNC: Duration = seconds(30);
 
-pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>) -> Outcome {
+pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>) -> Reconciled {
+    let mut rest = Duration::ZERO;
+    let outcome = plan_and_apply(shared, key, planner, &mut rest).await;
+    Reconciled { outcome, rest }
+}
+
+/// Sets `rest` as soon as there is a plan, because the pool must also rest after a write has failed.
+async fn plan_and_apply<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>, rest: &mut Duration) -> Outcome {
     shared.cache.settle_doubts().await?;
     let context = shared.context();
     let decide = |obstacle: Option<&Obstacle>| {
@@ -50,7 +60,8 @@ pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>
         (pool, plan) = again;
     }
 
-    let (mut recheck, rest) = (plan.recheck, plan.rest);
+    *rest = plan.rest;
+    let mut recheck = plan.recheck;
     recheck.at(context.now + RESYNC);
     let outcome = carry_out(shared, &pool, plan).await;
     match (&outcome, standing) {
@@ -65,7 +76,6 @@ pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>
             }
         }
     }
-    shared.shutdown.run_until_cancelled(tokio::time::sleep(rest)).await;
     outcome.map(|()| recheck)
 }
 

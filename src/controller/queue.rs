@@ -4,7 +4,10 @@ use std::{collections::HashMap, panic::AssertUnwindSafe, pin::pin, time::Duratio
 
 use futures::{FutureExt, StreamExt, channel::mpsc};
 use kube_runtime::scheduler::{ScheduleRequest, scheduler};
-use tokio::{task::JoinSet, time::Instant};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::lanes::Lanes;
@@ -20,6 +23,19 @@ use crate::{
 
 /// When to run the task again if nothing wakes it.
 pub type Outcome = Result<Recheck, ApiError>;
+
+/// What one reconcile returns to its queue.
+pub struct Reconciled {
+    pub outcome: Outcome,
+    /// The task does not run again for this long, however often it is woken. It uses no worker meanwhile.
+    pub rest: Duration,
+}
+
+impl From<Outcome> for Reconciled {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, rest: Duration::ZERO }
+    }
+}
 
 pub struct Waker(mpsc::UnboundedSender<ScheduleRequest<Task>>);
 
@@ -54,14 +70,15 @@ impl Queue {
         lane_of: impl Fn(&Task) -> String,
         shutdown: CancellationToken,
     ) where
-        F: Future<Output = Outcome> + Send + 'static,
+        F: Future<Output = Reconciled> + Send + 'static,
     {
         let mut due = pin!(scheduler(self.requests));
         let mut jobs = JoinSet::new();
+        let mut resting = JoinSet::new();
         let mut lanes = Lanes::default();
         let mut retries: HashMap<Task, Retry> = HashMap::new();
         loop {
-            while lanes.running() < self.workers
+            while jobs.len() < self.workers
                 && let Some(task) = lanes.start()
             {
                 // A bug that one pool triggers must not stop the others.
@@ -72,10 +89,16 @@ impl Queue {
             tokio::select! {
                 biased;
                 () = shutdown.cancelled() => break,
-                Some(Ok((task, outcome, took))) = jobs.join_next() => {
-                    if lanes.finish(&task) {
-                        lanes.push(task.clone(), &lane_of);
+                Some(Ok(task)) = resting.join_next() => lanes.finish(task, &lane_of),
+                Some(Ok((task, reconciled, took))) = jobs.join_next() => {
+                    match reconciled.as_ref().map(|it| it.rest).filter(|rest| !rest.is_zero()) {
+                        Some(rest) => {
+                            let task = task.clone();
+                            resting.spawn(sleep(rest).map(|()| task));
+                        }
+                        None => lanes.finish(task.clone(), &lane_of),
                     }
+                    let outcome = reconciled.map(|it| it.outcome);
                     let delay = match note(&task, outcome, took) {
                         Some(recheck) => {
                             retries.remove(&task);
@@ -136,5 +159,34 @@ fn controller_label(task: &Task) -> &'static str {
         Task::Token(_) => "token",
         Task::Request(_) => "join",
         Task::ServingRequest(_) => "serving",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::object::Key;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_resting_task_waits_out_its_rest_and_leaves_its_worker_to_others() {
+        let [large, small] = ["large", "small"].map(|name| Task::Deployment(Key::new("pools", name)));
+        let ((waker, queue), (report, runs)) = (new(1), mpsc::unbounded());
+        let began = Instant::now();
+        let reconcile = |task: Task| {
+            report.unbounded_send((task, began.elapsed().as_secs())).unwrap();
+            async { Reconciled { outcome: Ok(Recheck::default()), rest: Duration::from_secs(4) } }
+        };
+        let wake_and_collect = async {
+            for task in [&large, &large, &small] {
+                waker.wake(task.clone());
+                sleep(Duration::from_secs(1)).await;
+            }
+            runs.take(3).collect::<Vec<_>>().await
+        };
+        tokio::select! {
+            biased;
+            () = queue.work(reconcile, |_| String::new(), CancellationToken::new()) => unreachable!(),
+            runs = wake_and_collect => assert_eq!(runs, [(large.clone(), 0), (small.clone(), 2), (large.clone(), 4)]),
+        }
     }
 }
