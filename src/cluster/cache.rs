@@ -2,15 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::{Mutex, RwLock};
 
 use super::http::{ApiError, Http};
 use crate::{
-    api::{
-        machine::Machine,
-        object::{Key, Object, Wire},
-    },
+    api::object::{Key, Object, Wire},
     plan::{
         snapshot::Snapshot,
         store::{Changed, Store},
@@ -80,7 +76,7 @@ impl Cache {
     }
 
     /// Brings one object up to date by a live read.
-    pub async fn refresh<K: Wakes>(&self, key: &Key) -> Result<(), ApiError> {
+    pub(super) async fn refresh<K: Wakes>(&self, key: &Key) -> Result<(), ApiError> {
         let known = self.get::<K>(key);
         match (self.http.find::<WireOf<K>>(K::KIND, key).await?, known) {
             (Some(wire), _) => self.observe::<K>(wire),
@@ -88,11 +84,6 @@ impl Cache {
             (None, None) => {}
         }
         Ok(())
-    }
-
-    pub async fn refresh_machines(&self, keys: Vec<Key>) -> Result<(), ApiError> {
-        let reads = stream::iter(keys).map(|key| async move { self.refresh::<Machine>(&key).await });
-        reads.buffer_unordered(PARALLEL_REQUESTS).try_collect().await
     }
 
     /// Finds out what became of unanswered writes. A pool must not count its Machines before that.

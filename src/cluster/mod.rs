@@ -8,6 +8,7 @@ pub mod drain;
 pub mod events;
 pub mod http;
 pub mod lease;
+mod live_read;
 pub mod references;
 pub mod reviews;
 pub mod survey;

@@ -22,15 +22,10 @@ use super::{
 };
 use crate::{
     api::{
-        machine::Machine,
         names::{self, label},
         object::{Key, Object},
     },
-    plan::{
-        launch::record::{self, Record},
-        store::Store,
-        wake::Wakes,
-    },
+    plan::{store::Store, wake::Wakes},
     process::retry::Retry,
 };
 
@@ -159,14 +154,8 @@ impl Cache {
         }
     }
 
-    /// Records before Machines: an instance moves from the one to the other.
-    pub async fn catch_up_on_launches(&self) -> Result<(), ApiError> {
-        self.catch_up::<Record>(Some(record::ROLE)).await?;
-        self.catch_up::<Machine>(None).await
-    }
-
     /// Adds whatever the watch has not yet delivered, by a live listing.
-    pub async fn catch_up<K: Wakes>(&self, secret_role: Option<&str>) -> Result<(), ApiError> {
+    pub(super) async fn refresh_all<K: Wakes>(&self, secret_role: Option<&str>) -> Result<(), ApiError> {
         let (api, label_selector) = self.api::<K>(secret_role);
         let mut params = kube::api::ListParams { label_selector, ..kube::api::ListParams::default() }.limit(PAGE_SIZE);
         loop {

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Shared, queue::Outcome};
+use super::{Shared, error::Error, queue::Outcome};
 use crate::{
     api::{
         deployment::MachineDeployment,
@@ -14,7 +14,6 @@ use crate::{
         status::Cause,
         time::{Time, minutes},
     },
-    cluster::http::ApiError,
     plan::{
         Note, Recheck,
         capacity::{self, Shape},
@@ -37,11 +36,15 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
     let spec = &deployment.spec.template.spec;
     let shape = match known.filter(|(asked, shape)| asked == spec && !shape.as_ref().is_err_and(|at| *at <= now())) {
         Some((_, shape)) => shape,
-        None => look_up(shared, spec).await?.map_err(|cause| {
-            let message = format!("the autoscaler cannot scale this pool from zero yet: {cause}");
-            shared.events.tell(&*deployment, [Note::Warning(Cause::new(cause.reason.clone(), message))]);
-            now() + minutes(1)
-        }),
+        None => match look_up(shared, spec).await {
+            Ok(shape) => Ok(shape),
+            Err(Error::Api(error)) => return Err(error),
+            Err(Error::Blocked(cause)) => {
+                let message = format!("the autoscaler cannot scale this pool from zero yet: {cause}");
+                shared.events.tell(&*deployment, [Note::Warning(Cause::new(cause.reason, message))]);
+                Err(now() + minutes(1))
+            }
+        },
     };
     shared.shapes.0.lock().insert(key.clone(), (Arc::clone(spec), shape.clone()));
     let write = shape.as_ref().ok().and_then(|shape| capacity::fill(&deployment, shape));
@@ -49,11 +52,9 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
     Ok(Recheck(shape.err()))
 }
 
-async fn look_up(shared: &Shared, spec: &NodeSpec) -> Result<Result<Shape, Cause>, ApiError> {
+async fn look_up(shared: &Shared, spec: &NodeSpec) -> Result<Shape, Error> {
     let referenced = shared.references.read(&shared.cache.http, spec.references.iter().cloned().collect()).await?;
-    Ok(match (spec.resolve(&referenced), shared.account(&spec.provider.account, None).await?) {
-        (Ok(provider), Ok(account)) => account.ec2.shape(&provider.instance).await,
-        (Err(problems), _) => Err(Cause::new(Reason::InvalidSpec, problems)),
-        (_, Err(cause)) => Err(cause),
-    })
+    let provider = spec.resolve(&referenced).map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?;
+    let account = shared.account(&spec.provider.account, None).await?;
+    Ok(account.ec2.shape(&provider.instance).await?)
 }

@@ -1,39 +1,70 @@
-//! The loop for Machines.
+//! The reconciler for Machines.
+//!
+//! One reconcile asks `plan::machine` for a decision and takes its steps, until a decision needs nothing more. Between
+//! two decisions it is in one of these states:
+//!
+//! | State | What the steps bring | Next |
+//! |---|---|---|
+//! | `Acting` | Nothing | The reconcile ends |
+//! | `Acting` | A live read, a console or a drain report | `Acting`, to decide again with it |
+//! | `Acting` | A failed AWS call, or a lasting refusal from the API server | `Reporting` |
+//! | `Acting` | Any other API error | The reconcile fails, and the queue retries it |
+//! | `Reporting` | The status is written | The reconcile fails with the refusal, or is repeated soon after an AWS failure |
+//! | `Reporting` | An API error | The reconcile fails |
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Shared, queue::Outcome};
+use super::{Shared, account::Account, error::Error, queue::Outcome};
 use crate::{
     api::{
         machine::Machine,
-        node::Node,
         object::Key,
         reason::Reason,
         status::Cause,
-        time::{minutes, seconds},
+        time::{Time, minutes, seconds},
     },
     cluster::{drain::drain, http::ApiError},
-    controller::account::Account,
     plan::{
-        Recheck,
+        Context, Recheck,
         inventory::Interest,
-        machine::{self, MachinePlan, Outside, Step, drain::DrainReport},
+        live_read::LiveRead,
+        machine::{self, MachinePlan, MachineStep, Outside, drain::DrainReport},
     },
     process::{metrics::METRICS, now},
     userdata::diagnosis::diagnose,
 };
 
-/// Referenced Secrets are not watched, so changed keys are found by looking again.
+/// Referenced Secrets are not watched, so a Machine is reconciled this often to notice changed keys.
 const RESYNC: Duration = minutes(5);
-const RETRY_ACCOUNT: Duration = seconds(10);
+/// The wait after a failed AWS call, or while the Machine's credentials cannot be had.
+const RETRY_BLOCKED: Duration = seconds(10);
 
-/// What a round of steps has brought that the next decision needs.
-enum News {
-    None,
-    Console,
-    Node,
+enum State {
+    /// The next decision may take any step. It gets the report if the last step was a drain.
+    Acting { drain: Option<DrainReport> },
+    /// A step has failed, and the next decision only writes the cause to the Machine's status.
+    Reporting { cause: Cause, refusal: Option<ApiError> },
+}
+
+/// What the steps of one decision have brought.
+enum StepResult {
+    Done,
+    /// The console's diagnosis is now in the inventory.
+    ConsoleRead,
+    LiveRead(LiveRead),
     Drain(DrainReport),
-    Obstacle(Cause, Option<ApiError>),
+    AwsFailed(Cause),
+}
+
+/// What stays the same for every decision of one reconcile.
+struct Reconcile<'a> {
+    shared: &'a Shared,
+    /// The Machine as it was when the reconcile began.
+    first_seen: Arc<Machine>,
+    interest: Interest,
+    /// The Machine's account, or why it cannot be had. The cause is empty if the Machine needs no account.
+    account: Result<Arc<Account>, Cause>,
+    launch_problem: Option<Cause>,
 }
 
 pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
@@ -44,105 +75,137 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
         shared.accounts.watch(key, None);
         return Ok(Recheck::default());
     };
-    let needs_account = interest != Interest::default();
-    let account = match needs_account {
-        true => shared.account(&first_seen.spec.provider.account, first_seen.zone()).await?,
-        false => Err(Cause::default()),
+    let account = if interest == Interest::default() {
+        Err(Cause::default())
+    } else {
+        match shared.account(&first_seen.spec.provider.account, first_seen.zone()).await {
+            Ok(account) => Ok(account),
+            Err(Error::Blocked(cause)) => Err(cause),
+            Err(Error::Api(error)) => return Err(error),
+        }
     };
     shared.accounts.watch(key, account.as_ref().ok().map(|account| (account, interest.clone())));
     let launch_problem = shared.launchers.problem(&first_seen);
+    Reconcile { shared, first_seen, interest, account, launch_problem }.run().await
+}
 
-    let mut news = News::None;
-    let mut has_read_node = false;
-    loop {
-        has_read_node |= matches!(news, News::Node);
-        let context = shared.context();
-        let decided = shared.cache.read(|snapshot| {
-            // If it now needs something else of the inventory, that change has queued it again.
-            let current = snapshot
-                .machines
-                .get(key)
-                .filter(|it| it.meta.uid == first_seen.meta.uid && machine::interest(snapshot, it) == interest)?;
-            let inventory = account.as_ref().map(|account| account.inventory.lock());
+impl Reconcile<'_> {
+    async fn run(&self) -> Outcome {
+        let mut state = State::Acting { drain: None };
+        let mut live_reads = Vec::new();
+        loop {
+            let context = self.shared.context();
+            let Some((current, plan)) = self.decide(&state, &live_reads, &context) else {
+                return Ok(Recheck(Some(now())));
+            };
+            let MachinePlan { steps, notes, mut recheck } = plan;
+            // The future is large, and most decisions have no step, so it is boxed and made only when needed.
+            let result = if steps.is_empty() { Ok(StepResult::Done) } else { Box::pin(self.take(steps)).await };
+            if !matches!(result, Err(_) | Ok(StepResult::AwsFailed(_))) {
+                self.shared.events.tell(&*current, notes);
+            }
+            state = match (state, result) {
+                (State::Reporting { .. }, Err(error)) | (State::Reporting { refusal: Some(error), .. }, Ok(_)) => {
+                    return Err(error);
+                }
+                (State::Acting { .. }, Err(error)) => match error.lasting_cause() {
+                    Some(cause) => State::Reporting { cause, refusal: Some(error) },
+                    None => return Err(error),
+                },
+                (_, Ok(StepResult::AwsFailed(cause))) => State::Reporting { cause, refusal: None },
+                (_, Ok(StepResult::ConsoleRead)) => State::Acting { drain: None },
+                (_, Ok(StepResult::Drain(report))) => State::Acting { drain: Some(report) },
+                (_, Ok(StepResult::LiveRead(read))) => {
+                    live_reads.push(read);
+                    State::Acting { drain: None }
+                }
+                (state, Ok(StepResult::Done)) => {
+                    self.observe_durations(&current, context.now);
+                    let lacks_account = self.interest != Interest::default() && self.account.is_err();
+                    let is_blocked = lacks_account || matches!(state, State::Reporting { .. });
+                    recheck.at(context.now + if is_blocked { RETRY_BLOCKED } else { RESYNC });
+                    return Ok(recheck);
+                }
+            };
+        }
+    }
+
+    /// `None` if the Machine is gone, or now needs other instances from the inventory. The reconcile must then restart.
+    fn decide(&self, state: &State, live_reads: &[LiveRead], context: &Context) -> Option<(Arc<Machine>, MachinePlan)> {
+        let (drain, obstacle) = match state {
+            State::Acting { drain } => (drain.as_ref(), None),
+            State::Reporting { cause, .. } => (None, Some(cause)),
+        };
+        self.shared.cache.read(|snapshot| {
+            let current = snapshot.machines.get(&self.first_seen.meta.key)?;
+            if current.meta.uid != self.first_seen.meta.uid || machine::interest(snapshot, current) != self.interest {
+                return None;
+            }
+            let inventory = self.account.as_ref().map(|account| account.inventory.lock());
             let outside = Outside {
                 inventory: inventory.as_deref().map_err(|cause| *cause),
-                launch_problem: launch_problem.as_ref(),
-                has_read_node,
-                drain: if let News::Drain(report) = &news { Some(report) } else { None },
-                obstacle: if let News::Obstacle(cause, _) = &news { Some(cause) } else { None },
+                launch_problem: self.launch_problem.as_ref(),
+                live_reads,
+                drain,
+                obstacle,
             };
-            Some((Arc::clone(current), machine::decide(snapshot, current, outside, &context)))
-        });
-        let Some((current, MachinePlan { steps, notes, mut recheck })) = decided else {
-            return Ok(Recheck(Some(now())));
-        };
+            Some((Arc::clone(current), machine::decide(snapshot, current, outside, context)))
+        })
+    }
 
-        let was_obstructed = matches!(news, News::Obstacle(..));
-        // Most passes have no step, and need not make room for an AWS call.
-        let taken =
-            if steps.is_empty() { Ok(News::None) } else { Box::pin(take(shared, account.as_ref().ok(), steps)).await };
-        let brought = match taken {
-            Ok(brought) => brought,
-            Err(error) => News::Obstacle(
-                error.lasting_cause().filter(|_| !was_obstructed).ok_or_else(|| error.clone())?,
-                Some(error),
-            ),
-        };
-        if !matches!(brought, News::Obstacle(..)) {
-            shared.events.tell(&*current, notes);
+    /// Takes the steps in order, up to the first that fails.
+    async fn take(&self, steps: Vec<MachineStep>) -> Result<StepResult, ApiError> {
+        let cache = &self.shared.cache;
+        let mut result = StepResult::Done;
+        for step in steps {
+            match (step, &self.account) {
+                (MachineStep::Write(write), _) => cache.apply(write).await?,
+                (MachineStep::Drain { node, began }, _) => {
+                    result = StepResult::Drain(drain(&cache.http, &node, began).await?);
+                }
+                (MachineStep::ReadLive(read), _) => {
+                    cache.read_live(&read).await?;
+                    result = StepResult::LiveRead(read);
+                }
+                // The remaining steps go to EC2, and a decision asks for none of them without an account.
+                (_, Err(_)) => break,
+                (MachineStep::CancelSpotRequest { request, instance, launched_at }, Ok(account)) => {
+                    if let Err(failure) = account.ec2.cancel_spot_request(&request, &instance, launched_at).await {
+                        return Ok(StepResult::AwsFailed(failure.cause));
+                    }
+                }
+                (MachineStep::ReadConsole(id), Ok(account)) => {
+                    let diagnosis = diagnose_console(account, &id).await;
+                    account.inventory.lock().note_console(&id, diagnosis, now());
+                    result = StepResult::ConsoleRead;
+                }
+                (MachineStep::Terminate(id), Ok(account)) => account.request(|it| it.request_termination(&id)),
+                (MachineStep::Adjust(id, change), Ok(account)) => {
+                    account.request(|it| it.request_adjustment(&id, change))
+                }
+                (MachineStep::Refresh(id), Ok(account)) => account.request(|it| it.refresh(&id)),
+            }
         }
-        if !matches!(brought, News::None) {
-            news = brought;
-            continue;
+        Ok(result)
+    }
+
+    /// Records how long the Machine took to join or to be deleted, if either happened in this reconcile.
+    fn observe_durations(&self, current: &Machine, now: Time) {
+        let latest = self.shared.cache.get::<Machine>(&current.meta.key);
+        let was_joining = !self.first_seen.has_joined() && self.first_seen.token_id().is_some();
+        if was_joining && latest.as_ref().is_some_and(|machine| machine.has_joined()) {
+            METRICS.join_seconds.observe(now.since(self.first_seen.meta.created).as_secs_f64());
         }
-        if let News::Obstacle(_, Some(error)) = news {
-            return Err(error);
+        if let Some(deleted) = current.meta.deleted.filter(|_| latest.is_none()) {
+            METRICS.upstream.leave_seconds.observe(now.since(deleted).as_secs_f64());
         }
-        if !first_seen.has_joined()
-            && first_seen.token_id().is_some()
-            && shared.cache.get::<Machine>(key).is_some_and(|it| it.has_joined())
-        {
-            METRICS.join_seconds.observe(context.now.since(first_seen.meta.created).as_secs_f64());
-        }
-        if let Some(deleted) = current.meta.deleted.filter(|_| shared.cache.get::<Machine>(key).is_none()) {
-            METRICS.upstream.leave_seconds.observe(context.now.since(deleted).as_secs_f64());
-        }
-        let is_stuck = was_obstructed || (needs_account && account.is_err());
-        recheck.at(context.now + if is_stuck { RETRY_ACCOUNT } else { RESYNC });
-        return Ok(recheck);
     }
 }
 
-async fn take(shared: &Shared, account: Option<&Arc<Account>>, steps: Vec<Step>) -> Result<News, ApiError> {
-    let mut news = News::None;
-    for step in steps {
-        match (step, account) {
-            (Step::Write(write), _) => shared.cache.apply(write).await?,
-            (Step::Drain { node, began }, _) => news = News::Drain(drain(&shared.cache.http, &node, began).await?),
-            (Step::ReadNode(key), _) => news = shared.cache.refresh::<Node>(&key).await.map(|()| News::Node)?,
-            // A decision asks nothing of EC2 without an inventory.
-            (_, None) => break,
-            (Step::CancelSpotRequest { request, instance, launched_at }, Some(account)) => {
-                if let Err(failure) = account.ec2.cancel_spot_request(&request, &instance, launched_at).await {
-                    return Ok(News::Obstacle(failure.cause, None));
-                }
-            }
-            (Step::ReadConsole(id), Some(account)) => {
-                let finding = match account.ec2.console(&id).await {
-                    Ok(text) => diagnose(&text).map(|found| Cause::new(found.reason, found.message)),
-                    Err(failure) => {
-                        Some(Cause::new(Reason::NodeLate, format!("cannot read its console: {}", failure.cause)))
-                    }
-                };
-                account.inventory.lock().note_console(&id, finding, now());
-                news = News::Console;
-            }
-            (Step::Terminate(id), Some(account)) => account.request(|inventory| inventory.request_termination(&id)),
-            (Step::Adjust(id, change), Some(account)) => {
-                account.request(|inventory| inventory.request_adjustment(&id, change))
-            }
-            (Step::Refresh(id), Some(account)) => account.request(|inventory| inventory.refresh(&id)),
-        }
+/// `None` if the console is empty.
+async fn diagnose_console(account: &Account, instance: &str) -> Option<Cause> {
+    match account.ec2.console(instance).await {
+        Ok(text) => diagnose(&text).map(|found| Cause::new(found.reason, found.message)),
+        Err(failure) => Some(Cause::new(Reason::NodeLate, format!("cannot read its console: {}", failure.cause))),
     }
-    Ok(news)
 }

@@ -23,19 +23,15 @@ use std::{
 };
 
 use account::{Account, Accounts};
+use error::Error;
 use kube::Client;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::{instance_spec::AccountSpec, status::Cause},
+    api::instance_spec::AccountSpec,
     aws::api::Connector,
     cluster::{
-        cache::Cache,
-        contact::Contact,
-        discovery::Overrides,
-        events::Events,
-        http::{ApiError, Http},
-        lease::Election,
+        cache::Cache, contact::Contact, discovery::Overrides, events::Events, http::Http, lease::Election,
         references::References,
     },
     plan::{Context, site, wake::Task},
@@ -83,12 +79,10 @@ impl Shared {
     }
 
     /// The account that a spec names, or why it cannot be had.
-    async fn account(&self, spec: &AccountSpec, place: Option<&str>) -> Result<Result<Arc<Account>, Cause>, ApiError> {
+    async fn account(&self, spec: &AccountSpec, place: Option<&str>) -> Result<Arc<Account>, Error> {
         let referenced = self.references.read(&self.cache.http, spec.references().cloned().collect()).await?;
-        Ok(match site::identity(spec, &referenced, place) {
-            Ok(identity) => Ok(self.accounts.get(&identity).await),
-            Err(cause) => Err(cause),
-        })
+        let identity = site::identity(spec, &referenced, place)?;
+        Ok(self.accounts.get(&identity).await)
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{Shared, error::Error};
 use crate::{
-    api::{names::tag, node::Node},
+    api::names::tag,
     controller::account::Account,
     plan::{instance::Instance, orphans},
     process::{metrics::METRICS, now},
@@ -79,8 +79,9 @@ async fn terminate(
         return Ok(0);
     }
     let mut live = account.ec2.instances_by_id(&ids).await?;
-    cache.catch_up_on_launches().await?;
-    cache.catch_up::<Node>(None).await?;
+    for read in orphans::LIVE_READS {
+        cache.read_live(&read).await?;
+    }
     let ids = cache.read(|snapshot| {
         let still = orphans::find(snapshot, live.iter().cloned().map(Arc::new).collect(), &context.cluster_uid);
         orphans::to_terminate(snapshot, &still, min_age, &context)

@@ -3,23 +3,17 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use serde::de::IgnoredAny;
 
 use super::{
     Shared,
     queue::{Outcome, Reconciled},
 };
 use crate::{
-    api::{
-        machine::Machine,
-        object::{Key, Meta, Object, Wire},
-        status::Cause,
-        time::seconds,
-    },
-    cluster::{http::ApiError, survey},
+    api::{object::Key, status::Cause, time::seconds},
+    cluster::http::ApiError,
     plan::{
         Context, Recheck,
-        pool::{Obstacle, PoolPlan, has_unseen_mark},
+        pool::{Obstacle, PoolPlan},
         snapshot::Snapshot,
         wake::Wakes,
     },
@@ -53,8 +47,8 @@ async fn plan_and_apply<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K
     let standing = shared.obstacles.0.lock().remove(&id).map(|cause| Obstacle { cause, is_fresh: false });
     let Some((mut pool, mut plan)) = decide(standing.as_ref()) else { return Ok(Recheck::default()) };
 
-    if let Some(labels) = &plan.needs_live_marks {
-        learn_marks(shared, &key.namespace, labels).await?;
+    if let Some(read) = &plan.live_read {
+        shared.cache.read_live(read).await?;
         let again = decide(standing.as_ref()).filter(|(same, _)| same.meta().generation == pool.meta().generation);
         let Some(again) = again else { return Ok(Recheck(Some(context.now))) };
         (pool, plan) = again;
@@ -79,22 +73,11 @@ async fn plan_and_apply<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K
     outcome.map(|()| recheck)
 }
 
-/// Brings into the cache the Machines whose mark for deletion it has yet to see.
-async fn learn_marks(shared: &Shared, namespace: &str, labels: &str) -> Result<(), ApiError> {
-    let if_new = |wire: Wire<IgnoredAny, IgnoredAny>| {
-        let live = Meta::from(wire.metadata);
-        shared.cache.read(|snapshot| has_unseen_mark(snapshot, &live)).then_some(live.key)
-    };
-    let listed =
-        survey::list_by(&shared.cache.http, Machine::KIND, namespace, ("labelSelector", labels), if_new).await?;
-    shared.cache.refresh_machines(listed.into_iter().flatten().collect()).await
-}
-
 async fn carry_out<K: Wakes>(shared: &Shared, pool: &Arc<K>, plan: PoolPlan) -> Result<(), ApiError> {
-    if plan.needs_live_pool {
-        let key = &pool.meta().key;
-        shared.cache.refresh::<K>(key).await?;
-        if shared.cache.get::<K>(key).as_ref() != Some(pool) {
+    if let Some(read) = &plan.precondition {
+        shared.cache.read_live(read).await?;
+        if shared.cache.get::<K>(&pool.meta().key).as_ref() != Some(pool) {
+            // The change has queued the pool again, so it gets a new plan.
             return Ok(());
         }
     }

@@ -29,7 +29,7 @@ async fn check(shared: &Shared, set: &MachineSet, answers: &mut HashMap<String, 
     let provider = &set.spec.template.spec.provider;
     let (Some(pin), Some(system)) = (Pins::of(&set.meta).image, provider.system) else { return Ok(()) };
     if !answers.contains_key(&pin.value) {
-        let account = shared.account(&provider.account, None).await??;
+        let account = shared.account(&provider.account, None).await?;
         answers.insert(pin.value.clone(), account.ec2.image_newer_than(&pin, system).await?);
     }
     let newer_image = answers.get(&pin.value).cloned().flatten();

@@ -3,22 +3,24 @@
 use super::{Shared, queue::Outcome};
 use crate::{
     api::object::Key,
-    plan::token::{self, Step},
+    plan::token::{self, TokenStep},
     process::now,
 };
 
 pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
     let cache = &shared.cache;
-    let mut has_caught_up = false;
+    let mut live_reads = Vec::new();
     loop {
         let decided =
-            cache.read(|snapshot| Some(token::decide(snapshot, snapshot.tokens.get(key)?, has_caught_up, now())));
+            cache.read(|snapshot| Some(token::decide(snapshot, snapshot.tokens.get(key)?, &live_reads, now())));
         let (step, recheck) = decided.unwrap_or_default();
         match step {
             None => return Ok(recheck),
-            Some(Step::Write(write)) => return cache.apply(write).await.map(|()| recheck),
-            Some(Step::CatchUp) => cache.catch_up_on_launches().await?,
+            Some(TokenStep::Write(write)) => return cache.apply(write).await.map(|()| recheck),
+            Some(TokenStep::ReadLive(read)) => {
+                cache.read_live(&read).await?;
+                live_reads.push(read);
+            }
         }
-        has_caught_up = true;
     }
 }

@@ -10,6 +10,7 @@ pub mod interruption;
 pub mod inventory;
 pub mod lane;
 pub mod launch;
+pub mod live_read;
 pub mod machine;
 pub mod orphans;
 pub mod pins;

@@ -2,11 +2,14 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{Context, instance::Instance, snapshot::Snapshot};
+use super::{Context, instance::Instance, live_read::LiveRead, snapshot::Snapshot};
 use crate::api::names::tag;
 
 /// So that a mistake, such as a restore that is still running, costs few instances before an admin sees it.
 pub const MOST_PER_PASS: usize = 3;
+
+/// Before an orphan is terminated, the decision is made again after these reads, in case the cache lacks its owner.
+pub const LIVE_READS: [LiveRead; 2] = [LiveRead::AllLaunches, LiveRead::AllNodes];
 
 /// An instance counts as an orphan in its second pass: one may catch it between its launch and its Machine.
 #[derive(Default)]

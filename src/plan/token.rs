@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{
     Recheck,
     launch::record::Launch,
+    live_read::LiveRead,
     snapshot::Snapshot,
     store::{Index, Indexed},
     write::{self, Write},
@@ -83,13 +84,18 @@ impl Object for Token {
 impl Indexed for Token {}
 
 #[derive(Debug)]
-pub enum Step {
+pub enum TokenStep {
     Write(Write),
-    /// List the records and then the Machines into the snapshot, and decide again.
-    CatchUp,
+    ReadLive(LiveRead),
 }
 
-pub fn decide(snapshot: &Snapshot, token: &Arc<Token>, has_caught_up: bool, now: Time) -> (Option<Step>, Recheck) {
+/// `live_reads` are those that have been made since the reconcile began.
+pub fn decide(
+    snapshot: &Snapshot,
+    token: &Arc<Token>,
+    live_reads: &[LiveRead],
+    now: Time,
+) -> (Option<TokenStep>, Recheck) {
     let mut recheck = Recheck::default();
     let index = Index::Token(token.id().to_owned());
     let mut launches = snapshot.records.by(&index).flat_map(|record| &record.launches);
@@ -97,13 +103,13 @@ pub fn decide(snapshot: &Snapshot, token: &Arc<Token>, has_caught_up: bool, now:
         || snapshot.machines.by(&index).any(|machine| machine.awaits_join());
     let step = if is_needed {
         let renew_at = Time(token.expires.0.saturating_sub_unsigned(LIFETIME.as_secs() / 2));
-        let renewal = || write::edit(token, |token| token.expires = now + LIFETIME).map(Step::Write);
+        let renewal = || write::edit(token, |token| token.expires = now + LIFETIME).map(TokenStep::Write);
         recheck.reached(renew_at, now).then(renewal).flatten()
-    } else if has_caught_up || snapshot.machines.by(&index).next().is_some() {
-        Some(Step::Write(write::delete(token)))
+    } else if live_reads.contains(&LiveRead::AllLaunches) || snapshot.machines.by(&index).next().is_some() {
+        Some(TokenStep::Write(write::delete(token)))
     } else {
         // With no trace of its launch, it may be another leader's. The watches get a minute to save the listing.
-        recheck.reached(token.meta.created + minutes(1), now).then_some(Step::CatchUp)
+        recheck.reached(token.meta.created + minutes(1), now).then_some(TokenStep::ReadLive(LiveRead::AllLaunches))
     };
     (step, recheck)
 }
@@ -121,16 +127,19 @@ mod tests {
         let mut snapshot = Snapshot::default();
         let token = Token { expires: Time(0) + LIFETIME, ..decode(&json!({"metadata": Token::key("abcdef")})) };
         let token = Arc::new(token);
-        let step = |snapshot: &Snapshot, has_caught_up, now| decide(snapshot, &token, has_caught_up, Time(now)).0;
-        assert!(step(&snapshot, false, 59).is_none());
-        assert!(matches!(step(&snapshot, false, 60), Some(Step::CatchUp)));
-        assert!(matches!(step(&snapshot, true, 60), Some(Step::Write(Write::Token(Change::Delete(_))))));
+        let step = |snapshot: &Snapshot, done: &[LiveRead], now| decide(snapshot, &token, done, Time(now)).0;
+        assert!(step(&snapshot, &[], 59).is_none());
+        assert!(matches!(step(&snapshot, &[], 60), Some(TokenStep::ReadLive(LiveRead::AllLaunches))));
+        assert!(matches!(
+            step(&snapshot, &[LiveRead::AllLaunches], 60),
+            Some(TokenStep::Write(Write::Token(Change::Delete(_))))
+        ));
 
         snapshot.machines.replace(decode(&json!({
             "metadata": {"namespace": "pools", "name": "one"},
             "spec": overlaid(machine_spec(json!({})), json!({"providerID": "aws:///eu-central-1a/i-1"})),
             "status": {"instance": {"tokenID": "abcdef"}},
         })));
-        assert!(step(&snapshot, true, 60).is_none());
+        assert!(step(&snapshot, &[LiveRead::AllLaunches], 60).is_none());
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     api::{machine::Machine, node_spec::NodeSpec, provider::ProviderSpec, reason::Reason, status::Cause},
     aws::lookups::SiteQuery,
     cluster::{discovery, http::ApiError},
-    controller::{Shared, account::Account},
+    controller::{Shared, account::Account, error::Error},
     plan::{
         Note, Recheck,
         launch::{Secrets, Supply, record::Record, settle::Progress},
@@ -38,24 +38,6 @@ pub struct Prepared {
     at: Instant,
 }
 
-/// Why no launch was written down.
-enum Setback {
-    Api(ApiError),
-    Held(Cause),
-}
-
-impl From<ApiError> for Setback {
-    fn from(error: ApiError) -> Self {
-        error.lasting_cause().map_or(Self::Api(error), Self::Held)
-    }
-}
-
-impl From<Cause> for Setback {
-    fn from(cause: Cause) -> Self {
-        Self::Held(cause)
-    }
-}
-
 pub async fn next_launch(
     shared: &Shared,
     owner: &str,
@@ -79,15 +61,14 @@ pub async fn next_launch(
     let Some(sample) = waiting.first() else { return Ok(()) };
     // Whatever happens, other Machines may be waiting behind these.
     recheck.at(now());
-    match write_down(shared, owner, &waiting, sample, memory).await {
-        Ok(()) => Ok(()),
-        Err(Setback::Api(error)) => Err(error),
-        Err(Setback::Held(cause)) => {
-            tell(shared, owner, Note::Warning(cause.clone()));
-            memory.launcher.hold(sample, cause, now());
-            Ok(())
-        }
-    }
+    let cause = match write_down(shared, owner, &waiting, sample, memory).await {
+        Ok(()) => return Ok(()),
+        Err(Error::Api(error)) => error.lasting_cause().ok_or(error)?,
+        Err(Error::Blocked(cause)) => cause,
+    };
+    tell(shared, owner, Note::Warning(cause.clone()));
+    memory.launcher.hold(sample, cause, now());
+    Ok(())
 }
 
 async fn write_down(
@@ -96,7 +77,7 @@ async fn write_down(
     waiting: &[Arc<Machine>],
     sample: &Arc<Machine>,
     memory: &mut Memory,
-) -> Result<(), Setback> {
+) -> Result<(), Error> {
     let prepared = match memory.prepared.take().filter(|it| it.spec == sample.spec && it.at.elapsed() < LOOKUPS_LAST) {
         Some(prepared) => prepared,
         None => prepare(shared, owner, sample).await?,
@@ -135,11 +116,11 @@ async fn write_down(
     Ok(())
 }
 
-async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepared, Setback> {
+async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepared, Error> {
     let http = &shared.cache.http;
     let referenced = shared.references.read(http, sample.spec.references.iter().cloned().collect()).await?;
     let provider = sample.spec.resolve(&referenced).map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?;
-    let account = shared.account(&provider.account, None).await??;
+    let account = shared.account(&provider.account, None).await?;
     let cluster = discovery::access(http, &shared.settings.overrides).await.map_err(|it| it.cause)?;
 
     let (pinned, workers) = shared.cache.read(|snapshot| {

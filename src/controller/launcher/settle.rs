@@ -1,22 +1,27 @@
 //! Takes the steps that `plan::launch::settle` asks for.
 
+use std::time::Duration;
+
 use super::{Memory, tell};
 use crate::{
-    api::{reason::Reason, status::Cause},
+    api::{reason::Reason, status::Cause, time::seconds},
     cluster::http::ApiError,
-    controller::Shared,
     controller::account::Account,
+    controller::{Shared, error::Error},
     plan::{
         Note, Recheck, counted,
         instance::Instance,
         launch::{
             record::{Launch, Record},
-            settle::{Progress, Step},
+            settle::{LaunchStep, Progress},
         },
         listed,
     },
     process::now,
 };
+
+/// The wait while the credentials of an open launch cannot be had.
+const RETRY_ACCOUNT: Duration = seconds(10);
 
 pub async fn open_launches(
     shared: &Shared,
@@ -28,17 +33,18 @@ pub async fn open_launches(
     // The newest may be unsent, and the others may only need binding.
     for launch in record.launches.iter().rev() {
         let progress = memory.launcher.progress.entry(launch.client_token.clone()).or_default();
-        let account = match shared.account(&launch.account, Some(&launch.request.region)).await? {
+        let account = match shared.account(&launch.account, Some(&launch.request.region)).await {
             Ok(account) => account,
-            Err(cause) => {
+            Err(Error::Api(error)) => return Err(error),
+            Err(Error::Blocked(cause)) => {
                 progress.failed(cause, now());
-                recheck.at(now() + crate::api::time::seconds(10));
+                recheck.at(now() + RETRY_ACCOUNT);
                 continue;
             }
         };
         match settle(shared, owner, &launch.client_token, &account, progress, recheck).await {
-            Ok(false) => {}
-            Ok(true) => {
+            Ok(LaunchIs::Open) => {}
+            Ok(LaunchIs::Closed) => {
                 let launcher = &mut memory.launcher;
                 let refusal = shared
                     .cache
@@ -56,7 +62,12 @@ pub async fn open_launches(
     Ok(())
 }
 
-/// Returns whether the launch is over.
+enum LaunchIs {
+    Open,
+    Closed,
+}
+
+/// Takes steps until the launch is closed or has to wait.
 async fn settle(
     shared: &Shared,
     owner: &str,
@@ -64,7 +75,7 @@ async fn settle(
     account: &Account,
     progress: &mut Progress,
     recheck: &mut Recheck,
-) -> Result<bool, ApiError> {
+) -> Result<LaunchIs, ApiError> {
     let cache = &shared.cache;
     loop {
         let context = shared.context();
@@ -73,17 +84,17 @@ async fn settle(
             let launch = record.launches.iter().find(|launch| launch.client_token == client_token)?;
             Some((progress.next(snapshot, record, launch, &context), launch.clone()))
         });
-        let Some((step, launch)) = next else { return Ok(true) };
+        let Some((step, launch)) = next else { return Ok(LaunchIs::Closed) };
         match step {
-            Step::Verify => {
-                cache.refresh_machines(launch.machines.into_iter().map(|claim| claim.key).collect()).await?;
-                progress.verified();
+            LaunchStep::ReadLive(read) => {
+                cache.read_live(&read).await?;
+                progress.read_live(read);
             }
-            Step::Announce(write) => {
+            LaunchStep::RecordSend(write) => {
                 cache.apply(write).await?;
-                progress.announced();
+                progress.send_recorded();
             }
-            Step::Send => {
+            LaunchStep::Send => {
                 let outcome = account
                     .ec2
                     .run_instances(&launch)
@@ -95,15 +106,15 @@ async fn settle(
                 }
                 progress.sent(outcome, now());
             }
-            Step::LookUp => progress.looked_up(
+            LaunchStep::LookUp => progress.looked_up(
                 account.ec2.instances_of_launch(client_token).await,
                 launch.machines.len(),
                 context.now,
             ),
-            Step::Write(writes) => {
+            LaunchStep::Write(writes) => {
                 cache.apply_all(writes).await?;
             }
-            Step::Terminate(strays) => {
+            LaunchStep::Terminate(strays) => {
                 let ids = strays.iter().map(|instance| &instance.id);
                 tracing::info!(
                     launch = client_token,
@@ -117,15 +128,15 @@ async fn settle(
                     }
                 }
             }
-            Step::Close(writes) => {
+            LaunchStep::Close(writes) => {
                 for write in writes {
                     cache.apply(write).await?;
                 }
-                return Ok(true);
+                return Ok(LaunchIs::Closed);
             }
-            Step::Wait(time) => {
+            LaunchStep::Wait(time) => {
                 recheck.at(time);
-                return Ok(false);
+                return Ok(LaunchIs::Open);
             }
         }
     }

@@ -202,7 +202,7 @@ impl Launcher {
     pub fn closed(&mut self, snapshot: &Snapshot, launch: &Launch, avoided: &mut Avoided, now: Time) -> Option<Cause> {
         let progress = self.progress.remove(&launch.client_token)?;
         let sample = launch.machines.iter().find_map(|claim| snapshot.machines.get(&claim.key))?;
-        let Some(refusal) = progress.refusal.clone() else {
+        let Some(refusal) = progress.refusal().cloned() else {
             if progress.instances().next().is_some() {
                 self.holds.retain(|hold| !launch_alike(&hold.sample, sample));
             }

@@ -87,7 +87,7 @@ impl Record {
         write::edit(record, |record| record.launches.push(launch))
     }
 
-    pub fn announce_send(self: &Arc<Self>, client_token: &str) -> Option<Write> {
+    pub fn count_send(self: &Arc<Self>, client_token: &str) -> Option<Write> {
         write::edit(self, |record| {
             for launch in record.launches.iter_mut().filter(|launch| launch.client_token == client_token) {
                 launch.sends = launch.sends.wrapping_add(1);

@@ -19,6 +19,7 @@ use crate::{
         failure::{AwsFailure, Class},
         instance::Instance,
         inventory::VISIBILITY_LAG,
+        live_read::LiveRead,
         machine::binding,
         snapshot::Snapshot,
         token::Token,
@@ -26,11 +27,11 @@ use crate::{
     },
 };
 
-pub enum Step {
-    /// Read the launch's Machines from the API server into the snapshot, then call [`Progress::verified`].
-    Verify,
-    /// Make this write, then call [`Progress::announced`].
-    Announce(Write),
+pub enum LaunchStep {
+    /// Make this read, then call [`Progress::read_live`].
+    ReadLive(LiveRead),
+    /// Make this write, which counts the coming send in the record, then call [`Progress::send_recorded`].
+    RecordSend(Write),
     /// Call RunInstances, then [`Progress::sent`].
     Send,
     /// List the instances with the client token, then call [`Progress::looked_up`].
@@ -44,99 +45,166 @@ pub enum Step {
     Wait(Time),
 }
 
-/// What this process knows about a launch. After a restart it knows nothing, and assumes the worst.
+/// What this process knows about the instances of a launch.
+///
+/// The process that wrote a launch down starts in `NotLaunched`. Any other, as after a restart, starts in `Uncertain`.
+/// An event that is not in the table leaves the state as it is.
+///
+/// | From | Event | To |
+/// |---|---|---|
+/// | `NotLaunched`, `Uncertain` | RunInstances returns instances | `Complete` |
+/// | `NotLaunched` | RunInstances goes unanswered | `Uncertain` |
+/// | `NotLaunched` | RunInstances fails in any other way but throttling | `Refused` |
+/// | `NotLaunched`, `Uncertain` | EC2 says that the client token is used | `TokenUsed` |
+/// | `NotLaunched`, `Refused` | The record counts a send that this process did not make | `Uncertain` |
+/// | `Uncertain`, `TokenUsed` | Look-ups have found an instance for every Machine | `Complete` |
+///
+/// In every state, the instances that have been found are first bound or terminated. After that:
+///
+/// | State | What happens | The launch is closed |
+/// |---|---|---|
+/// | `NotLaunched` | Read the Machines live, send | If a Machine no longer waits, or the token's id is taken |
+/// | `Refused` | Nothing | At once |
+/// | `Uncertain` | Look up, read the Machines live, send again if that is safe | After ten minutes of look-ups |
+/// | `TokenUsed` | Look up, and never send again | After ten minutes of look-ups |
+/// | `Complete` | Nothing | At once |
+#[derive(Clone, Debug, Default)]
+enum State {
+    /// No instance exists: every send so far was this process's, and EC2 throttled it.
+    NotLaunched,
+    /// No instance exists, and EC2 has refused the request.
+    Refused(AwsFailure),
+    /// A send may have launched instances that this process has not seen.
+    #[default]
+    Uncertain,
+    /// EC2 has seen the client token and does not say what it launched, so only look-ups can tell.
+    TokenUsed,
+    /// Every instance that the launch made has been found.
+    Complete,
+}
+
+/// The checks that come before a send or a termination. They are made again after every pause.
+#[derive(Clone, Debug, Default)]
+struct Checks {
+    has_looked_up: bool,
+    live_reads: Vec<LiveRead>,
+}
+
+/// This process's progress with one open launch. See [`State`] for the transitions.
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
-    /// The record's count of sends that this knowledge covers.
+    state: State,
+    checks: Checks,
+    /// The record's count of sends, as this process last saw or wrote it.
     sends: u32,
-    /// Every send so far was ours and was refused, so no instance exists.
-    is_certain: bool,
-    /// The record already counts the send that we are about to make.
-    is_announced: bool,
-    is_verified: bool,
-    has_looked: bool,
-    may_not_resend: bool,
-    unanswered: u32,
-    /// By id.
+    /// The record already counts the send that this process is about to make.
+    is_send_recorded: bool,
+    unanswered_sends: u32,
+    /// The instances that a reply or a look-up has shown, by id.
     found: BTreeMap<String, Instance>,
-    /// `found` has every instance that the launch made.
-    is_complete: bool,
     terminated: BTreeSet<String>,
-    /// The first and last look-ups since the last send that may have launched anything.
-    looked: Option<(Time, Time)>,
+    /// The times of the first and the last look-up since the last send that may have launched anything.
+    look_ups: Option<(Time, Time)>,
     failures: u32,
     next_try: Time,
-    /// The refusal that ended the launch for certain.
-    pub refusal: Option<AwsFailure>,
     /// Why the launch is still open.
     pub cause: Option<Cause>,
 }
 
 impl Progress {
-    /// For a launch that this process has just written down.
+    /// For a launch that this process has just written down. The new record already counts the first send.
     pub fn authored(launch: &Launch) -> Self {
-        Self { sends: launch.sends, is_certain: true, is_announced: true, ..Self::default() }
+        Self { state: State::NotLaunched, sends: launch.sends, is_send_recorded: true, ..Self::default() }
     }
 
     pub fn instances(&self) -> impl Iterator<Item = &Instance> {
         self.found.values()
     }
 
-    pub fn next(&mut self, snapshot: &Snapshot, record: &Arc<Record>, launch: &Launch, context: &Context) -> Step {
-        let close = || Step::Close(Vec::from_iter(record.close(&launch.client_token)));
-        // Restored from another cluster's backup: those instances are not ours to bind or terminate.
+    /// The refusal that ended the launch, if it is certain that no instance exists.
+    pub fn refusal(&self) -> Option<&AwsFailure> {
+        if let State::Refused(failure) = &self.state { Some(failure) } else { None }
+    }
+
+    pub fn next(
+        &mut self,
+        snapshot: &Snapshot,
+        record: &Arc<Record>,
+        launch: &Launch,
+        context: &Context,
+    ) -> LaunchStep {
+        let close = || LaunchStep::Close(Vec::from_iter(record.close(&launch.client_token)));
+        // The record was restored from another cluster's backup, so its instances are not ours to bind or terminate.
         if launch.request.tags.get(tag::CLUSTER_UID) != Some(&context.cluster_uid) {
             return close();
         }
         if launch.sends != self.sends {
-            (self.sends, self.is_certain, self.is_announced) = (launch.sends, false, false);
-            (self.looked, self.refusal) = (None, None);
+            self.missed_a_send(launch);
         }
         if let Some(step) = self.place_instances(snapshot, launch, context.now) {
             return step;
         }
-        let is_quiet = self.looked.is_some_and(|(first, last)| last.since(first) >= VISIBILITY_LAG);
-        if self.is_complete || is_quiet {
-            return close();
-        }
         let token = snapshot.tokens.get(&Token::key(&launch.token_id));
         let own_token = token.filter(|token| token.secret == launch.token_secret);
-        let is_unwanted = || !launch.machines.iter().all(|claim| still_waits(snapshot, record, claim));
-        if self.is_certain && (self.refusal.is_some() || token != own_token || is_unwanted()) {
-            return Step::Close(
+        let close_and_delete_token = || {
+            LaunchStep::Close(
                 record.close(&launch.client_token).into_iter().chain(own_token.map(write::delete)).collect(),
-            );
+            )
+        };
+        let all_still_wait = || launch.machines.iter().all(|claim| still_waits(snapshot, record, claim));
+        let has_looked_long_enough = self.look_ups.is_some_and(|(first, last)| last.since(first) >= VISIBILITY_LAG);
+        match self.state {
+            State::Complete => close(),
+            State::Uncertain | State::TokenUsed if has_looked_long_enough => close(),
+            State::Refused(_) => close_and_delete_token(),
+            State::NotLaunched if token != own_token || !all_still_wait() => close_and_delete_token(),
+            _ if context.now < self.next_try => LaunchStep::Wait(self.next_try),
+            State::Uncertain | State::TokenUsed if !self.checks.has_looked_up => LaunchStep::LookUp,
+            _ => self.send_if_safe(snapshot, record, launch, context.now),
         }
-        if context.now < self.next_try {
-            return Step::Wait(self.next_try);
+    }
+
+    /// The record counts a send that this process did not make, so earlier refusals and look-ups prove nothing.
+    fn missed_a_send(&mut self, launch: &Launch) {
+        (self.sends, self.is_send_recorded, self.look_ups) = (launch.sends, false, None);
+        if matches!(self.state, State::NotLaunched | State::Refused(_)) {
+            self.state = State::Uncertain;
         }
-        if !self.is_certain && !self.has_looked {
-            return Step::LookUp;
+    }
+
+    /// The live read of the launch's Machines, unless it has been made. The cache may be behind another leader, which
+    /// may have bound these Machines and closed the launch.
+    fn read_machines(&self, launch: &Launch) -> Option<LaunchStep> {
+        let keys = launch.machines.iter().map(|claim| claim.key.clone()).collect();
+        LiveRead::Machines(keys).unless_in(&self.checks.live_reads).map(LaunchStep::ReadLive)
+    }
+
+    /// The next step towards a send: read the Machines, create the token, count the send in the record, and send.
+    fn send_if_safe(&mut self, snapshot: &Snapshot, record: &Arc<Record>, launch: &Launch, now: Time) -> LaunchStep {
+        if let Some(read) = self.read_machines(launch) {
+            return read;
         }
-        // A cache may be behind another leader, who may have bound these Machines and closed that launch.
-        if !self.is_verified {
-            return Step::Verify;
-        }
-        // A repeat is the quickest way to learn the outcome, but one that goes unanswered starts the doubt afresh.
+        // Sending again is the quickest way to learn the outcome, but each unanswered send restarts the ten minutes of
+        // look-ups. A launch that no Machine wants therefore stops sending after two of those.
         let is_wanted = launch.is_wanted(snapshot);
-        if self.may_not_resend
-            || (!is_wanted && self.unanswered > 1)
+        if matches!(self.state, State::TokenUsed)
+            || (!is_wanted && self.unanswered_sends > 1)
             || launch.machines.iter().any(|claim| may_have_had_other_instance(snapshot, launch, claim))
         {
-            self.pause(context.now);
-            return Step::Wait(self.next_try);
+            self.pause(now);
+            return LaunchStep::Wait(self.next_try);
         }
-        if token.is_none() && is_wanted {
-            return Step::Write(vec![write::create(Token::for_launch(launch, context.now))]);
+        if is_wanted && snapshot.tokens.get(&Token::key(&launch.token_id)).is_none() {
+            return LaunchStep::Write(vec![write::create(Token::for_launch(launch, now))]);
         }
-        match record.announce_send(&launch.client_token).filter(|_| !self.is_announced) {
-            Some(write) => Step::Announce(write),
-            None => Step::Send,
+        match record.count_send(&launch.client_token).filter(|_| !self.is_send_recorded) {
+            Some(write) => LaunchStep::RecordSend(write),
+            None => LaunchStep::Send,
         }
     }
 
     /// Binds each found instance to its Machine, and terminates those that no Machine takes.
-    fn place_instances(&self, snapshot: &Snapshot, launch: &Launch, now: Time) -> Option<Step> {
+    fn place_instances(&self, snapshot: &Snapshot, launch: &Launch, now: Time) -> Option<LaunchStep> {
         let mut binds = Vec::new();
         let mut strays = Vec::new();
         let is_free = |machine: &&Arc<Machine>| machine.provider_id.is_none() && machine.instance_id().is_none();
@@ -163,43 +231,55 @@ impl Progress {
                 None => strays.push(instance.clone()),
             }
         }
-        match (binds.is_empty(), strays.is_empty()) {
-            (false, _) => Some(Step::Write(binds)),
-            (_, true) => None,
-            _ if now < self.next_try => Some(Step::Wait(self.next_try)),
-            _ if !self.is_verified => Some(Step::Verify),
-            _ => Some(Step::Terminate(strays)),
+        if !binds.is_empty() {
+            Some(LaunchStep::Write(binds))
+        } else if strays.is_empty() {
+            None
+        } else if now < self.next_try {
+            Some(LaunchStep::Wait(self.next_try))
+        } else {
+            self.read_machines(launch).or(Some(LaunchStep::Terminate(strays)))
         }
     }
 
-    pub fn verified(&mut self) {
-        self.is_verified = true;
+    pub fn read_live(&mut self, read: LiveRead) {
+        self.checks.live_reads.push(read);
     }
 
-    pub fn announced(&mut self) {
+    pub fn send_recorded(&mut self) {
         self.sends = self.sends.wrapping_add(1);
-        self.is_announced = true;
+        self.is_send_recorded = true;
     }
 
     pub fn sent(&mut self, outcome: Result<Vec<Instance>, AwsFailure>, now: Time) {
-        (self.is_announced, self.is_verified) = (false, false);
-        let failure = match outcome {
+        self.is_send_recorded = false;
+        self.checks.live_reads.clear();
+        match outcome {
             Ok(instances) => {
-                (self.is_certain, self.is_complete, self.cause) = (false, true, None);
-                return self.found.extend(instances.into_iter().map(|instance| (instance.id.clone(), instance)));
+                (self.state, self.cause) = (State::Complete, None);
+                self.found.extend(instances.into_iter().map(|instance| (instance.id.clone(), instance)));
             }
-            Err(failure) => failure,
-        };
+            Err(failure) => self.send_failed(failure, now),
+        }
+    }
+
+    fn send_failed(&mut self, failure: AwsFailure, now: Time) {
         self.cause = Some(failure.cause.clone());
-        match failure.class {
-            Class::Unknown => (self.is_certain, self.looked, self.unanswered) = (false, None, self.unanswered + 1),
-            Class::TokenUsed => (self.is_certain, self.may_not_resend) = (false, true),
-            Class::Throttled => self.cause = self.cause.take().filter(|_| self.failures >= 3),
-            _ if self.is_certain => return self.refusal = Some(failure),
+        match (failure.class, &self.state) {
+            (Class::Unknown, _) => {
+                (self.state, self.look_ups) = (State::Uncertain, None);
+                self.unanswered_sends += 1;
+            }
+            (Class::TokenUsed, _) => self.state = State::TokenUsed,
+            // Brief throttling is normal, so the Machines show it only once it has lasted.
+            (Class::Throttled, _) => self.cause = self.cause.take().filter(|_| self.failures >= 3),
+            (_, State::NotLaunched) => {
+                self.state = State::Refused(failure);
+                return;
+            }
             _ => {
-                let doubt =
-                    "an earlier attempt went unanswered, so drover looks for its instances for up to ten minutes";
-                self.cause = Some(Cause::new(failure.cause.reason.clone(), format!("{}; {doubt}", failure.cause)));
+                let why = "an earlier attempt went unanswered, so drover looks for its instances for up to ten minutes";
+                self.cause = Some(Cause::new(failure.cause.reason.clone(), format!("{}; {why}", failure.cause)));
             }
         }
         self.pause(now);
@@ -211,9 +291,11 @@ impl Progress {
             Ok(instances) => {
                 self.found.extend(instances.into_iter().map(|instance| (instance.id.clone(), instance)));
                 // Reads lag, so fewer instances than were asked for may not be all there are.
-                self.is_complete = self.found.len() >= wanted;
-                self.looked = Some((self.looked.map_or(began, |(first, _)| first), began));
-                self.has_looked = true;
+                if self.found.len() >= wanted {
+                    self.state = State::Complete;
+                }
+                self.look_ups = Some((self.look_ups.map_or(began, |(first, _)| first), began));
+                self.checks.has_looked_up = true;
             }
             Err(failure) => self.failed(failure.cause, began),
         }
@@ -232,7 +314,7 @@ impl Progress {
     fn pause(&mut self, now: Time) {
         self.failures += 1;
         self.next_try = now + doubling(seconds(1), seconds(30), self.failures);
-        (self.has_looked, self.is_verified) = (false, false);
+        self.checks = Checks::default();
     }
 }
 

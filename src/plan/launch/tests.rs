@@ -1,7 +1,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use super::{settle::Step, *};
+use super::{settle::LaunchStep, *};
 use crate::{
     api::{
         names::finalizer,
@@ -74,7 +74,7 @@ fn a_record_of_a_later_format_stops_its_owners_launches() {
 fn instances_with_one_launch_index_still_get_a_machine_each() {
     let (record, mut progress) = (record("1"), Progress::default());
     progress.sent(Ok(["i-1", "i-2"].map(|id| Instance { id: id.into(), ..Instance::default() }).into()), Time(0));
-    let Step::Write(binds) = progress.next(&waiting_machines(), &record, &record.launches[0], &context()) else {
+    let LaunchStep::Write(binds) = progress.next(&waiting_machines(), &record, &record.launches[0], &context()) else {
         panic!("no binds")
     };
     let bound = binds.iter().map(|bind| match bind {

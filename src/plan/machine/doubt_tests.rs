@@ -53,12 +53,13 @@ impl Case {
         self.inventory.note_console("i-1", Some(Cause::new(Reason::TokenRejected, "the line")), self.context.now);
     }
 
-    fn steps(&self, has_read_node: bool) -> Vec<Step> {
+    fn steps(&self, has_read_node: bool) -> Vec<MachineStep> {
+        let read_node = [LiveRead::Node(Key::new("", "ip-1"))];
         let outside = Outside {
             inventory: Ok(&self.inventory),
             launch_problem: None,
             drain: None,
-            has_read_node,
+            live_reads: if has_read_node { &read_node } else { &[] },
             obstacle: None,
         };
         decide(&self.snapshot, &self.machine, outside, &self.context).steps
@@ -66,7 +67,7 @@ impl Case {
 
     fn failure(&self) -> Option<Cause> {
         self.steps(true).into_iter().find_map(|step| match step {
-            Step::Write(Write::Machine(Change::Update { after, .. })) => after.failure(),
+            MachineStep::Write(Write::Machine(Change::Update { after, .. })) => after.failure(),
             _ => None,
         })
     }
@@ -81,7 +82,7 @@ fn the_join_timeout_needs_ec2_the_console_the_api_server_and_time_on_watch() {
         case.failure(),
         Some(Cause::new(Reason::TokenRejected, "instance i-1 did not join within 20m: the line"))
     );
-    assert!(matches!(case.steps(false)[0], Step::ReadNode(_)), "the cache may lack the Node");
+    assert!(matches!(case.steps(false)[0], MachineStep::ReadLive(LiveRead::Node(_))), "the cache may lack the Node");
 
     case.context.watching_since = Time(case.context.now.0 - 60);
     assert_eq!(case.failure(), None, "drover has only just come back");
@@ -110,7 +111,8 @@ fn deletion_terminates_only_after_a_live_look_for_the_node() {
     let mut case = Case::new();
     case.poll(Some(State::Running));
     Arc::make_mut(&mut case.machine).meta.deleted = Some(case.context.now);
-    let terminates = |has_read_node| case.steps(has_read_node).iter().any(|step| matches!(step, Step::Terminate(_)));
+    let terminates =
+        |has_read_node| case.steps(has_read_node).iter().any(|step| matches!(step, MachineStep::Terminate(_)));
     assert_eq!([terminates(false), terminates(true)], [false, true]);
 }
 

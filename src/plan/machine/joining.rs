@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Pass, Step, binding, living::stopped, name_holder};
+use super::{MachineStep, Pass, binding, living::stopped, name_holder};
 use crate::{
     api::{
         reason::Reason,
@@ -49,7 +49,7 @@ impl Pass<'_> {
             passed_deadline.is_some_and(|deadline| at < deadline) || self.plan.recheck.reached(at + pause, now)
         };
         if read_at.is_none_or(is_stale) {
-            return self.plan.steps.push(Step::ReadConsole(id.to_owned()));
+            return self.plan.steps.push(MachineStep::ReadConsole(id.to_owned()));
         }
         if passed_deadline.is_some() && !self.is_sure_of_node() {
             return;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Fate, Pass, Step, binding, is_gone, is_inherited_and_unfound};
+use super::{Fate, MachineStep, Pass, Search, binding, is_gone, is_inherited_and_unfound};
 use crate::{
     api::{
         names::{annotation, finalizer, label},
@@ -48,7 +48,7 @@ impl Pass<'_> {
                 self.report(self.outside.launch_problem.cloned().unwrap_or_else(routine));
             }
             None if is_inherited_and_unfound(&self.machine) && !self.machine.has_failed() => {
-                if self.find_inherited() == Err(true) {
+                if self.find_inherited() == Search::NoInstance {
                     self.release(true);
                 }
             }
@@ -99,7 +99,7 @@ impl Pass<'_> {
             failure.as_ref().is_none_or(|(_, retry_at)| self.plan.recheck.reached(*retry_at, self.context.now));
         let is_running = matches!(fate, Fate::Exists(instance) if !instance.state.is_ending());
         if is_running && may_try {
-            self.afterwards.push(Step::Terminate(id.to_owned()));
+            self.afterwards.push(MachineStep::Terminate(id.to_owned()));
         }
         self.report(failure.filter(|_| is_running).map_or(terminating, |(cause, _)| cause));
     }
@@ -112,7 +112,7 @@ impl Pass<'_> {
         match instance.state {
             State::Stopped if self.entry(id).is_some_and(|entry| is_recent(&entry.sighting)) => true,
             State::Stopped => {
-                self.plan.steps.push(Step::Refresh(id.to_owned()));
+                self.plan.steps.push(MachineStep::Refresh(id.to_owned()));
                 false
             }
             state => state.is_ending(),
@@ -148,7 +148,7 @@ impl Pass<'_> {
         let began = self.machine.status.conditions.since(condition::DRAINED, false).unwrap_or(now);
         let Some(report) = self.outside.drain else {
             self.write(write::edit(node, cordon));
-            self.plan.steps.push(Step::Drain { node: Arc::clone(node), began });
+            self.plan.steps.push(MachineStep::Drain { node: Arc::clone(node), began });
             // Nothing is written until there is a report: an empty Node then takes one write, not two.
             self.machine.status.phase.clone_from(&self.before.status.phase);
             return false;

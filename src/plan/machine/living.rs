@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 
-use super::{Fate, Pass, Step, binding, is_gone, is_inherited_and_unfound, node_metadata};
+use super::{Fate, MachineStep, Pass, Search, binding, is_gone, is_inherited_and_unfound, node_metadata};
 use crate::{
     api::{
         Versions,
@@ -75,12 +75,12 @@ impl Pass<'_> {
         }
         if is_inherited_and_unfound(&self.machine) {
             match self.find_inherited() {
-                Err(true) if self.machine.has_joined() || self.machine.provider_id.is_some() => {
+                Search::NoInstance if self.machine.has_joined() || self.machine.provider_id.is_some() => {
                     return self
                         .fail(Cause::new(Reason::InstanceTerminated, "EC2 has no instance for this Machine any more"));
                 }
-                Err(true) => self.report(binding::waiting_for_launch()),
-                Ok(()) | Err(false) => return,
+                Search::NoInstance => self.report(binding::waiting_for_launch()),
+                Search::Adopted | Search::Undecided => return,
             }
         }
         self.add_finalizers();
@@ -157,7 +157,7 @@ impl Pass<'_> {
         }
         let allowed_from = self.entry(&instance.id).map(|entry| entry.adjust_after).unwrap_or_default();
         if adjustment != Adjustment::default() && self.plan.recheck.reached(allowed_from, self.context.now) {
-            self.afterwards.push(Step::Adjust(instance.id.clone(), adjustment));
+            self.afterwards.push(MachineStep::Adjust(instance.id.clone(), adjustment));
         }
     }
 

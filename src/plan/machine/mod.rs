@@ -18,6 +18,7 @@ use super::{
     instance::{Instance, State},
     inventory::{Adjustment, Entry, Interest, Inventory, Sighting, VISIBILITY_LAG},
     listed,
+    live_read::LiveRead,
     snapshot::Snapshot,
     write::{self, Write},
 };
@@ -41,24 +42,23 @@ pub struct Outside<'a> {
     pub inventory: Result<&'a Inventory, &'a Cause>,
     /// What the launcher has against it.
     pub launch_problem: Option<&'a Cause>,
-    /// The result of the [`Step::Drain`] that was just taken.
+    /// The result of the [`MachineStep::Drain`] that was just taken.
     pub drain: Option<&'a DrainReport>,
-    /// Whether a [`Step::ReadNode`] has just been taken.
-    pub has_read_node: bool,
+    /// The live reads that have been made since the reconcile began.
+    pub live_reads: &'a [LiveRead],
     /// Why the step that was just taken failed. The decision then only reports that.
     pub obstacle: Option<&'a Cause>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Step {
+pub enum MachineStep {
     Write(Write),
     /// Evict the Node's pods, then decide again with the report.
     Drain {
         node: Arc<Node>,
         began: Time,
     },
-    /// Read this Node from the API server into the snapshot, then decide again.
-    ReadNode(Key),
+    ReadLive(LiveRead),
     CancelSpotRequest {
         request: String,
         instance: String,
@@ -75,7 +75,7 @@ pub enum Step {
 /// Steps to take in order, up to the first that fails.
 #[derive(Debug, Default)]
 pub struct MachinePlan {
-    pub steps: Vec<Step>,
+    pub steps: Vec<MachineStep>,
     pub notes: Vec<Note>,
     pub recheck: Recheck,
 }
@@ -132,7 +132,7 @@ pub fn decide(snapshot: &Snapshot, machine: &Arc<Machine>, outside: Outside, con
     match outside.obstacle {
         Some(cause) => pass.report(cause.clone()),
         None if machine.meta.deleted.is_some() => pass.leave(),
-        None if machine.is_leaving() => pass.afterwards.push(Step::Write(write::delete(machine))),
+        None if machine.is_leaving() => pass.afterwards.push(MachineStep::Write(write::delete(machine))),
         None => pass.live(),
     }
     pass.finish()
@@ -168,6 +168,16 @@ enum Fate<'a> {
     NotOurs(Cause),
 }
 
+/// The result of looking for an instance that upstream may have launched.
+#[derive(PartialEq)]
+enum Search {
+    Adopted,
+    /// EC2 has listed none for long enough to be certain.
+    NoInstance,
+    /// It is too early to tell, or EC2 cannot be asked. The Machine's condition says which.
+    Undecided,
+}
+
 /// One decision in the making.
 struct Pass<'a> {
     snapshot: &'a Snapshot,
@@ -178,7 +188,7 @@ struct Pass<'a> {
     /// The Machine as it should be. It is written after `plan.steps` and before `afterwards`.
     machine: Machine,
     plan: MachinePlan,
-    afterwards: Vec<Step>,
+    afterwards: Vec<MachineStep>,
 }
 
 impl<'a> Pass<'a> {
@@ -190,13 +200,13 @@ impl<'a> Pass<'a> {
         self.plan
             .notes
             .extend(waiting_for(&self.machine).filter(|cause| is_news && is_own_trouble(cause)).map(Note::Warning));
-        self.plan.steps.extend(write::update(self.before, self.machine).map(Step::Write));
+        self.plan.steps.extend(write::update(self.before, self.machine).map(MachineStep::Write));
         self.plan.steps.append(&mut self.afterwards);
         self.plan
     }
 
     fn write(&mut self, write: Option<Write>) {
-        self.plan.steps.extend(write.map(Step::Write));
+        self.plan.steps.extend(write.map(MachineStep::Write));
     }
 
     fn set(&mut self, kind: &str, holds: bool, cause: Cause) {
@@ -235,9 +245,10 @@ impl<'a> Pass<'a> {
     fn is_sure_of_node(&mut self) -> bool {
         let expected = self.machine.status.instance.as_ref().map(|instance| instance.node_name.as_str());
         let name = self.machine.node_name().or(expected).filter(|name| !name.is_empty());
-        let unread = name.filter(|_| self.node.is_none() && !self.outside.has_read_node).map(|name| Key::new("", name));
-        self.plan.steps.extend(unread.clone().map(Step::ReadNode));
-        unread.is_none()
+        let Some(name) = name.filter(|_| self.node.is_none()) else { return true };
+        let Some(read) = LiveRead::Node(Key::new("", name)).unless_in(self.outside.live_reads) else { return true };
+        self.plan.steps.push(MachineStep::ReadLive(read));
+        false
     }
 
     fn has_ready_node(&self) -> bool {
@@ -285,14 +296,14 @@ impl<'a> Pass<'a> {
         is_marked || self.has_ready_node()
     }
 
-    /// Adopts the instance that upstream launched. `Err` says whether it is certain that there is none.
-    fn find_inherited(&mut self) -> Result<(), bool> {
+    /// Looks for the instance that upstream launched, and adopts it if there is one.
+    fn find_inherited(&mut self) -> Search {
         let mut is_certain = self.outside.inventory.is_ok();
         for uid in sought_uids(&self.machine) {
             match self.outside.inventory.map(|inventory| inventory.search(&uid)) {
                 Ok(Ok(instance)) => {
                     binding::adopt(&mut self.machine, instance, self.context.now);
-                    return Ok(());
+                    return Search::Adopted;
                 }
                 Ok(Err(fruitless)) => is_certain &= fruitless >= INHERITED_SEARCH,
                 Err(_) => {}
@@ -304,14 +315,14 @@ impl<'a> Pass<'a> {
                 let message = "EC2 lists no instance with this Machine's UID, yet its Node is Ready; check the credentials' account and region";
                 Cause::new(Reason::InstanceNotVisible, message)
             }
-            None if is_certain => return Err(true),
+            None if is_certain => return Search::NoInstance,
             None => Cause::new(
                 Reason::LookingForInstance,
                 "looking for an instance tagged with this Machine's UID, for up to five minutes",
             ),
         };
         self.report(cause);
-        Err(false)
+        Search::Undecided
     }
 
     /// Cancels a persistent spot request, which would otherwise launch another instance.
@@ -319,7 +330,7 @@ impl<'a> Pass<'a> {
         if let Some(status) = &mut self.machine.status.instance
             && let Some(request) = status.spot_request.take()
         {
-            self.plan.steps.push(Step::CancelSpotRequest {
+            self.plan.steps.push(MachineStep::CancelSpotRequest {
                 request,
                 instance: status.id.clone(),
                 launched_at: status.launched_at,

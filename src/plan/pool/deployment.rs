@@ -16,7 +16,7 @@ use crate::{
         status::Cause,
         time::{Time, spelled},
     },
-    plan::{Context, Note, skew, snapshot::Snapshot, store::Index, write},
+    plan::{Context, Note, live_read::LiveRead, skew, snapshot::Snapshot, store::Index, write},
 };
 
 pub fn plan(
@@ -45,7 +45,7 @@ pub fn plan(
         return plan;
     }
 
-    let mut pool = Pool::new(snapshot, context, &deployment.meta, spec, sets);
+    let mut pool = Pool::new(snapshot, context, &deployment.meta, read_pool(deployment), spec, sets);
     let mut edited = MachineDeployment::clone(deployment);
     let replicas = spec.replicas.and_then(|replicas| usize::try_from(replicas).ok()).unwrap_or(0);
     let bounds = deployment.bounds(replicas);
@@ -83,6 +83,10 @@ pub fn plan(
     pool.finish(last, &surplus)
 }
 
+fn read_pool(deployment: &MachineDeployment) -> LiveRead {
+    LiveRead::Deployment(deployment.meta.key.clone())
+}
+
 fn is_current(deployment: &MachineDeployment, set: &MachineSet) -> bool {
     let (wanted, has) = (&deployment.spec.template, &set.spec.template);
     set.meta.deleted.is_none()
@@ -112,7 +116,7 @@ fn prepare(
 ) -> Option<PoolPlan> {
     let mut adoptions = children::adopt_sets(snapshot, deployment);
     adoptions.extend(children::adopt_machines(snapshot, sets));
-    if let Some(plan) = PoolPlan::adopting(adoptions) {
+    if let Some(plan) = PoolPlan::adopting(adoptions, read_pool(deployment)) {
         return Some(plan);
     }
     let newest = sets.last().map(|set| set.as_ref());
@@ -132,7 +136,11 @@ fn prepare(
         Reason::NewRevision,
         format!("revision {} is MachineSet {}", set.revision(), set.meta.name()),
     ));
-    Some(PoolPlan { notes: vec![note], needs_live_pool: true, ..PoolPlan::only([write::create(set)]) })
+    Some(PoolPlan {
+        notes: vec![note],
+        precondition: Some(read_pool(deployment)),
+        ..PoolPlan::only([write::create(set)])
+    })
 }
 
 /// Makes `target` the latest revision, as after going back to its template, and brings it up to date.

@@ -22,6 +22,7 @@ use steering::Course;
 
 use super::{
     Context, Note, Recheck,
+    live_read::LiveRead,
     pins::Pins,
     skew,
     snapshot::Snapshot,
@@ -46,12 +47,13 @@ const LONGEST_REST: Duration = Duration::from_secs(4);
 pub struct PoolPlan {
     /// The writes of a stage may be made in any order. A stage starts only when all before it have succeeded.
     pub stages: Vec<Vec<Write>>,
-    /// The plan adopts or makes objects. The cache may show the children going before it shows that the pool is,
-    /// so the plan is safe only if a live read finds the pool unchanged.
-    pub needs_live_pool: bool,
-    /// A scale-down has chosen Machines by itself. The cache may show `replicas` lowered before it shows the mark that
-    /// came first, so the plan must be made again after a live read of the Machines with this label selector.
-    pub needs_live_marks: Option<String>,
+    /// The controller must make this read and plan again before it writes anything. A scale-down that picks Machines by
+    /// itself asks for it, because the cache may show `replicas` lowered before it shows the mark that came first.
+    pub live_read: Option<LiveRead>,
+    /// The controller may write only if this read finds the pool unchanged. A plan that creates or adopts objects asks
+    /// for it, because the cache may show a pool's children being deleted before it shows the pool's own deletion.
+    /// Planning again after the read would not do, as the new plan could see deletions that began after it.
+    pub precondition: Option<LiveRead>,
     pub notes: Vec<Note>,
     pub recheck: Recheck,
     /// How long to let news gather before the next plan.
@@ -71,8 +73,8 @@ impl PoolPlan {
         Self { stages: vec![writes.into_iter().collect()], ..Self::default() }
     }
 
-    fn adopting(writes: Vec<Write>) -> Option<Self> {
-        (!writes.is_empty()).then(|| Self { needs_live_pool: true, ..Self::only(writes) })
+    fn adopting(writes: Vec<Write>, read_pool: LiveRead) -> Option<Self> {
+        (!writes.is_empty()).then(|| Self { precondition: Some(read_pool), ..Self::only(writes) })
     }
 }
 
@@ -81,6 +83,8 @@ struct Pool<'a> {
     snapshot: &'a Snapshot,
     context: &'a Context,
     meta: &'a Meta,
+    /// The live read of the pool's own object.
+    read_pool: LiveRead,
     spec: &'a PoolSpec,
     /// Lowest revision first.
     sets: Vec<&'a Arc<MachineSet>>,
@@ -97,13 +101,14 @@ impl<'a> Pool<'a> {
         snapshot: &'a Snapshot,
         context: &'a Context,
         meta: &'a Meta,
+        read_pool: LiveRead,
         spec: &'a PoolSpec,
         sets: Vec<&'a Arc<MachineSet>>,
     ) -> Self {
         let mut plan = PoolPlan::default();
         let members = Member::all(snapshot, &sets, spec, context.now, &mut plan.recheck);
         let edited = sets.iter().map(|set| MachineSet::clone(set)).collect();
-        Self { snapshot, context, meta, spec, sets, edited, members, hindrance: None, plan }
+        Self { snapshot, context, meta, read_pool, spec, sets, edited, members, hindrance: None, plan }
     }
 
     fn members_of(&self, set: usize) -> impl Iterator<Item = &Member<'a>> + Clone {

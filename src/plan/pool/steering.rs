@@ -21,6 +21,7 @@ use crate::{
     },
     plan::{
         Note, counted, listed,
+        live_read::LiveRead,
         write::{self, Write},
     },
 };
@@ -102,7 +103,7 @@ impl Pool<'_> {
         }
         let creations = self.create(&sizing, course);
         let upkeep = self.upkeep(&sizing, course, &touched);
-        self.plan.needs_live_pool = !creations.is_empty();
+        self.plan.precondition = (!creations.is_empty()).then(|| self.read_pool.clone());
         self.plan.stages = vec![removals, creations, upkeep];
     }
 
@@ -118,7 +119,8 @@ impl Pool<'_> {
                 sizing.retire.iter().filter(|(_, other)| *other == why).map(|(index, _)| *index).collect();
             let is_a_choice = why == Removal::ScaleDown && sizing.replicas.iter().any(|count| *count > 0);
             if is_a_choice && chosen.iter().any(|index| !self.members[*index].is_marked()) {
-                self.plan.needs_live_marks = Some(self.shared_labels());
+                let (namespace, selector) = (self.meta.key.namespace.clone(), self.shared_labels());
+                self.plan.live_read = Some(LiveRead::MarkedMachines { namespace, selector });
             }
             let retire = |machine: &mut Machine| machine.status.pool.retired = Some(reason.clone());
             writes.extend(chosen.iter().filter_map(|index| write::edit(self.members[*index].machine, retire)));

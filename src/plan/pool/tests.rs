@@ -20,6 +20,7 @@ use crate::{
     },
     plan::{
         Context,
+        live_read::LiveRead,
         snapshot::{Cached, Snapshot},
         write::{Change, Write},
     },
@@ -233,24 +234,27 @@ fn a_scale_down_that_sees_no_mark_looks_for_one_first() {
     let mut cluster = Cluster::settled(autoscaled());
     let looks_first = |cluster: &Cluster, replicas: u32| {
         let lowered = decode(&overlaid(cluster.manifest.clone(), json!({"spec": {"replicas": replicas}})));
-        deployment::plan(&cluster.snapshot, &Arc::new(lowered), None, &cluster.context).needs_live_marks
+        deployment::plan(&cluster.snapshot, &Arc::new(lowered), None, &cluster.context).live_read
     };
-    let of_pool = || Some("pool=web".to_owned());
+    let marked_among =
+        |selector: &str| Some(LiveRead::MarkedMachines { namespace: "pools".into(), selector: selector.into() });
+    let of_pool = || marked_among("pool=web");
     assert_eq!([0, 2, 3].map(|replicas| looks_first(&cluster, replicas)), [None, of_pool(), None]);
     let marked = cluster.staying().remove(0);
     cluster.edit(&marked, |it| it.meta.annotate(annotation::DELETE_MACHINE, "now"));
     assert_eq!([1, 2].map(|replicas| looks_first(&cluster, replicas)), [of_pool(), None]);
     cluster.edit(&marked, |it| _ = it.meta.labels.remove("pool"));
-    assert_eq!(looks_first(&cluster, 1).as_deref(), Some(""), "a Machine that lost the label is still the pool's");
+    assert_eq!(looks_first(&cluster, 1), marked_among(""), "a Machine that lost the label is still the pool's");
 }
 
 #[test]
 fn machines_that_vanish_are_replaced_only_after_a_live_look_at_the_pool() {
     let mut cluster = Cluster::settled(json!({}));
     let plan = |cluster: &Cluster| deployment::plan(&cluster.snapshot, cluster.pool(), None, &cluster.context);
-    assert!(!plan(&cluster).needs_live_pool);
+    assert_eq!(plan(&cluster).precondition, None);
     cluster.make(Change::Delete(cluster.staying().remove(0)));
-    assert!(plan(&cluster).needs_live_pool, "the pool may have been deleted");
+    let read_pool = LiveRead::Deployment(Key::new("pools", "web"));
+    assert_eq!(plan(&cluster).precondition, Some(read_pool), "the pool may have been deleted");
 }
 
 #[test]

@@ -207,9 +207,9 @@ fn after_searching(length: u64, machine: Machine, node: Option<Node>) -> Machine
     let context =
         Context { now, watching_since: Time(0), server, cluster_uid, join_timeout: None, drain_timeout: None };
     let outside =
-        Outside { inventory: Ok(&inventory), launch_problem: None, drain: None, has_read_node: true, obstacle: None };
+        Outside { inventory: Ok(&inventory), launch_problem: None, drain: None, live_reads: &[], obstacle: None };
     match machine::decide(&snapshot, &Arc::new(machine.clone()), outside, &context).steps.pop() {
-        Some(machine::Step::Write(Write::Machine(Change::Update { after, .. }))) => *after,
+        Some(machine::MachineStep::Write(Write::Machine(Change::Update { after, .. }))) => *after,
         _ => machine,
     }
 }
