@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use serde_json::Value;
 
-use super::{controller_deployment::Workload, json::text};
+use super::controller_deployment::ControllerDeployment;
 use crate::{
     api::{
         builtin::{DEPLOYMENT, POD},
@@ -18,26 +18,24 @@ use crate::{
 /// The controllers' Deployments in `kube-system`.
 #[derive(Clone, Default)]
 pub struct Controllers {
-    pub drover: Option<Workload>,
-    pub machine_controller: Option<Workload>,
-    pub system_manager: Option<Workload>,
+    pub drover: Option<ControllerDeployment>,
+    pub machine_controller: Option<ControllerDeployment>,
+    pub system_manager: Option<ControllerDeployment>,
 }
 
 impl Controllers {
-    pub fn among(deployments: Vec<Value>) -> Self {
-        let workloads: Vec<_> = deployments.into_iter().map(Workload).collect();
-        let find = |name: &str, program: &str| {
-            let runs_it = |it: &&Workload| text(&it.container()["command"][0]).rsplit('/').next() == Some(program);
-            workloads.iter().find(|it| it.name() == name).or_else(|| workloads.iter().find(runs_it)).cloned()
-        };
-        Self {
-            drover: workloads.iter().find(|it| it.name() == names::DEPLOYMENT).cloned(),
-            machine_controller: find("machine-controller", "machine-controller"),
-            system_manager: find("operating-system-manager", "osm-controller"),
-        }
+    pub fn among(objects: Vec<Value>) -> anyhow::Result<Self> {
+        let deployments = objects.into_iter().map(ControllerDeployment::decode).collect::<anyhow::Result<Vec<_>>>()?;
+        let named = |name: &str| deployments.iter().find(|it| it.name() == name).cloned();
+        let running = |program: &str| deployments.iter().find(|it| it.program() == Some(program)).cloned();
+        Ok(Self {
+            drover: named(names::DEPLOYMENT),
+            machine_controller: named("machine-controller").or_else(|| running("machine-controller")),
+            system_manager: named("operating-system-manager").or_else(|| running("osm-controller")),
+        })
     }
 
-    pub fn upstream(&self) -> impl Iterator<Item = &Workload> {
+    pub fn upstream(&self) -> impl Iterator<Item = &ControllerDeployment> {
         self.machine_controller.iter().chain(&self.system_manager)
     }
 
@@ -61,13 +59,12 @@ impl Controllers {
 
 impl Admin {
     pub async fn controllers(&self) -> anyhow::Result<Controllers> {
-        Ok(Controllers::among(self.list(DEPLOYMENT, SYSTEM_NAMESPACE, "").await?))
+        Controllers::among(self.list(DEPLOYMENT, SYSTEM_NAMESPACE, "").await?)
     }
 
     /// The pods that the Deployment's selector may match.
-    pub async fn pods_of(&self, workload: &Workload) -> anyhow::Result<Vec<Value>> {
-        let labels = workload.0["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
-        let pairs: Vec<_> = labels.filter_map(|(key, value)| Some(format!("{key}={}", value.as_str()?))).collect();
+    pub async fn pods_of(&self, deployment: &ControllerDeployment) -> anyhow::Result<Vec<Value>> {
+        let pairs: Vec<_> = deployment.pod_labels().map(|(key, value)| format!("{key}={value}")).collect();
         self.list(POD, SYSTEM_NAMESPACE, &pairs.join(",")).await
     }
 
@@ -75,9 +72,9 @@ impl Admin {
     pub async fn await_drover(&self, patience: Duration) -> anyhow::Result<()> {
         wait_until("drover is not ready", patience, async || {
             let found = self.find(DEPLOYMENT, &Key::new(SYSTEM_NAMESPACE, names::DEPLOYMENT)).await?;
-            let drover = Workload(found.context("drover's Deployment has been deleted")?);
+            let drover = ControllerDeployment::decode(found.context("drover's Deployment has been deleted")?)?;
             let hint = |why| format!("{why}; see `kubectl -n kube-system logs deployment/drover`");
-            Ok(drover.unreadiness(&self.pods_of(&drover).await?).map(hint))
+            Ok(drover.why_not_ready(&self.pods_of(&drover).await?).map(hint))
         })
         .await
     }

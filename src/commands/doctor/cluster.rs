@@ -195,20 +195,19 @@ async fn controller(http: &Http, installation: &Installation) -> Findings {
     const SEE_WHY: &str = "see why with `kubectl -n kube-system describe pods -l app.kubernetes.io/name=drover`";
     const READ_LOG: &str = "read `kubectl -n kube-system logs deployment/drover`";
     let not_running = |sign: String| {
-        let (why, cure) = match (&installation.workload, &installation.unreadiness) {
+        let (why, cure) = match (&installation.deployment, &installation.why_not_ready) {
             (None, _) => (sign, "run `drover install`"),
-            (Some(workload), _) if workload.replicas() == 0 => (
+            (Some(deployment), _) if deployment.replicas() == 0 => (
                 "its Deployment has no replicas".to_owned(),
                 "scale it up or, if machine-controller had these nodes, run `drover migrate`",
             ),
-            (_, Some(unreadiness)) => (unreadiness.clone(), SEE_WHY),
+            (_, Some(why_not_ready)) => (why_not_ready.clone(), SEE_WHY),
             (_, None) => (sign, READ_LOG),
         };
         Finding::error(CHECK, format!("no controller is running: {why}"), cure)
     };
     let Some(namespace) = installation.lease_namespace() else {
-        let is_running =
-            installation.workload.as_ref().is_some_and(|it| it.0["status"]["availableReplicas"].as_u64() > Some(0));
+        let is_running = installation.deployment.as_ref().is_some_and(|it| it.available_replicas() > 0);
         let running = is_running.then(|| Finding::ok(CHECK, "running, without leader election"));
         return Ok(vec![running.unwrap_or_else(|| not_running("no pod is ready".to_owned()))]);
     };
@@ -226,7 +225,7 @@ async fn controller(http: &Http, installation: &Installation) -> Findings {
     };
     let is_held = !holder.is_empty() && (looks_fresh || is_renewed().await?);
     Ok(vec![match (is_held, holder.starts_with(names::LEASE_HOLDER_PREFIX)) {
-        (true, true) => match &installation.unreadiness {
+        (true, true) => match &installation.why_not_ready {
             Some(why) => Finding::warning(CHECK, format!("{holder} leads, but not every replica runs: {why}"), SEE_WHY),
             None => Finding::ok(CHECK, format!("{holder} leads")),
         },

@@ -3,41 +3,37 @@
 use crate::{
     api::{config_var::Sensitive, fields::go_bool, instance_spec::Identity, names},
     cluster::{admin::Admin, http::Http},
-    commands::{
-        controller_deployment::{Sources, Workload},
-        json::text,
-    },
+    commands::controller_deployment::{ControllerDeployment, Sources},
 };
 
 /// It is empty if the controller runs in some other way, or if the admin may not read its Deployment.
 #[derive(Default)]
 pub struct Installation {
-    pub workload: Option<Workload>,
+    pub deployment: Option<ControllerDeployment>,
     /// Why not all of its pods are ready.
-    pub unreadiness: Option<String>,
+    pub why_not_ready: Option<String>,
     sources: Sources,
 }
 
 impl Installation {
     pub async fn find(http: &Http) -> Self {
         let admin = Admin(http.clone());
-        let Some(workload) = admin.controllers().await.ok().and_then(|it| it.drover) else { return Self::default() };
+        let Some(deployment) = admin.controllers().await.ok().and_then(|it| it.drover) else { return Self::default() };
         let mut sources = Sources::new();
-        for (kind, key) in workload.sources() {
+        for (kind, key) in deployment.sources() {
             sources.extend(admin.entries(kind, &key).await.ok().flatten().map(|entries| ((kind, key), entries)));
         }
-        let unreadiness = workload.unreadiness(&admin.pods_of(&workload).await.unwrap_or_default());
-        Self { unreadiness, sources, workload: Some(workload) }
+        let why_not_ready = deployment.why_not_ready(&admin.pods_of(&deployment).await.unwrap_or_default());
+        Self { why_not_ready, sources, deployment: Some(deployment) }
     }
 
     pub fn service_account(&self) -> &str {
-        let account = self.workload.as_ref().map(|it| text(&it.0["spec"]["template"]["spec"]["serviceAccountName"]));
-        account.filter(|name| !name.is_empty()).unwrap_or(names::DEPLOYMENT)
+        self.deployment.as_ref().and_then(ControllerDeployment::service_account).unwrap_or(names::DEPLOYMENT)
     }
 
     /// The value of one of `drover run`'s flags, such as `cluster-id`.
     pub fn flag(&self, name: &str) -> Option<String> {
-        self.workload.as_ref()?.flag(name).filter(|value| !value.is_empty())
+        self.deployment.as_ref()?.flag(name).filter(|value| !value.is_empty())
     }
 
     /// `None` if leader election is off.
@@ -48,12 +44,12 @@ impl Installation {
 
     /// An environment variable that the Deployment sets, in place or by a reference.
     pub fn variable(&self, name: &str) -> Option<Sensitive> {
-        self.workload.as_ref()?.variable(name, &self.sources)
+        self.deployment.as_ref()?.variable(name, &self.sources)
     }
 
-    pub fn lend_credentials(&self, identity: &mut Identity) {
-        if let Some(workload) = &self.workload {
-            workload.lend_credentials(identity, &self.sources);
+    pub fn fill_in_credentials(&self, identity: &mut Identity) {
+        if let Some(deployment) = &self.deployment {
+            deployment.fill_in_credentials(identity, &self.sources);
         }
     }
 }

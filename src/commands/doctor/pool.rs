@@ -120,7 +120,7 @@ pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Find
 fn borrow_credentials(installation: &Installation, identity: &mut Identity) -> Finding {
     const CHECK: &str = "identity";
     let has_own_keys = identity.keys.is_some();
-    installation.lend_credentials(identity);
+    installation.fill_in_credentials(identity);
     if has_own_keys {
         return Finding::ok(CHECK, "the controller's: the keys in the pool's spec");
     }

@@ -1,6 +1,7 @@
 //! What `drover install` writes: each shipped object, with the command line's choices and the admin's edits.
 
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{ProjectedVolumeSource, ServiceAccountTokenProjection, Volume, VolumeProjection};
+use serde_json::Value;
 
 use super::merge;
 use crate::{
@@ -9,7 +10,9 @@ use crate::{
         names::annotation,
     },
     commands::{
-        controller_deployment::{KEY_VARIABLES, ROLE_VARIABLES, Workload, flags, from_secret},
+        controller_deployment::{
+            ControllerDeployment, KEY_VARIABLES, ROLE_VARIABLES, flags, from_secret, plain_variable,
+        },
         shipped::Part,
     },
 };
@@ -36,26 +39,37 @@ impl Credentials {
         Ok(Self::Secret { name: name.to_owned(), keys: keys.into_iter().filter(|key| has_key(key)).collect() })
     }
 
-    fn give_to(&self, workload: &mut Workload) {
-        let plain = |name: &str, value: &str| json!({ "name": name, "value": value });
-        let (definitions, volume) = match self {
+    fn give_to(&self, deployment: &mut ControllerDeployment) {
+        let definitions = match self {
             Self::Secret { name, keys } => {
-                (KEY_VARIABLES.iter().zip(keys).map(|(variable, key)| from_secret(variable, name, key)).collect(), None)
+                KEY_VARIABLES.iter().zip(keys).map(|(variable, key)| from_secret(variable, name, key)).collect()
             }
-            // Projected here, because a cluster outside EKS seldom has the webhook that would do it.
             Self::Role(arn) => {
-                let token = json!({ "serviceAccountToken": { "audience": "sts.amazonaws.com", "path": "token" } });
                 let file = format!("{TOKEN_FOLDER}/token");
-                let definitions = vec![plain(ROLE_VARIABLES[0], arn), plain(ROLE_VARIABLES[1], &file)];
-                (definitions, Some((json!({ "projected": { "sources": [token] } }), TOKEN_FOLDER)))
+                vec![plain_variable(ROLE_VARIABLES[0], arn), plain_variable(ROLE_VARIABLES[1], &file)]
             }
-            Self::InstanceProfile => (Vec::new(), None),
+            Self::InstanceProfile => Vec::new(),
         };
         for name in KEY_VARIABLES.into_iter().chain(ROLE_VARIABLES) {
-            workload.set_variable(name, definitions.iter().find(|definition| definition["name"] == name).cloned());
+            match definitions.iter().find(|definition| definition.name == name) {
+                Some(definition) => deployment.set_variable(definition.clone()),
+                None => deployment.remove_variable(name),
+            }
         }
-        workload.set_volume(TOKEN_VOLUME, volume);
+        match self {
+            Self::Role(_) => deployment.mount(token_volume(), TOKEN_FOLDER),
+            _ => deployment.unmount(TOKEN_VOLUME),
+        }
     }
+}
+
+/// A ServiceAccount token for STS. On EKS a webhook adds this volume, but other clusters seldom have that webhook.
+fn token_volume() -> Volume {
+    let audience = Some("sts.amazonaws.com".to_owned());
+    let token = ServiceAccountTokenProjection { audience, path: "token".to_owned(), ..Default::default() };
+    let source = VolumeProjection { service_account_token: Some(token), ..Default::default() };
+    let projected = ProjectedVolumeSource { sources: Some(vec![source]), ..Default::default() };
+    Volume { name: TOKEN_VOLUME.to_owned(), projected: Some(projected), ..Default::default() }
 }
 
 /// What the command line says. Like an admin's edit, each stays until a later install says otherwise.
@@ -71,7 +85,7 @@ pub struct Choices {
 /// Refuses a flag that would put a password where anyone who may read pods can see it.
 pub fn check_for_passwords(words: &[String]) -> Result<(), String> {
     let may_have_login = |name: &str| ["node-http-proxy", "node-download-mirror"].contains(&name);
-    let given = flags(words.iter().map(String::as_str));
+    let given = flags::parse(words.iter().map(String::as_str));
     let Some(flag) = given.iter().find(|flag| may_have_login(&flag.name) && flag.value.contains('@')) else {
         return Ok(());
     };
@@ -85,7 +99,7 @@ pub fn check_for_passwords(words: &[String]) -> Result<(), String> {
 
 impl Part {
     /// The object as it should be, and the fields in which an admin's edit overrides a change of drover's.
-    pub fn wanted(&self, live: Option<&Value>, choices: &Choices) -> (Value, Vec<String>) {
+    pub fn wanted(&self, live: Option<&Value>, choices: &Choices) -> anyhow::Result<(Value, Vec<String>)> {
         let mut kept = Vec::new();
         let mut object = live.unwrap_or(&self.shipped).clone();
         let annotations = &self.shipped["metadata"]["annotations"];
@@ -95,7 +109,7 @@ impl Part {
             for (name, value) in annotations.as_object().into_iter().flatten() {
                 object["metadata"]["annotations"][name] = value.clone();
             }
-            return (object, kept);
+            return Ok((object, kept));
         }
         let record = object["metadata"]["annotations"][annotation::INSTALLED].as_str();
         // With no record, as after kustomize, a missing permission is still needed. A missing part of a pod is an edit.
@@ -104,25 +118,27 @@ impl Part {
         object = merge::merge(&previous, &self.shipped, &object, "", &mut kept);
         object["metadata"]["annotations"][annotation::INSTALLED] = self.shipped.to_string().into();
         if self.kind.name != DEPLOYMENT.name {
-            return (object, kept);
+            return Ok((object, kept));
         }
-        let mut workload = Workload(object);
-        workload.set_flags(&choices.flags);
+        let mut deployment = ControllerDeployment::decode(object)?;
+        deployment.set_flags(&choices.flags);
         if let Some(image) = &choices.image {
-            workload.container_mut()["image"] = image.as_str().into();
+            deployment.set_image(image);
         }
         if let Some(credentials) = &choices.credentials {
-            credentials.give_to(&mut workload);
+            credentials.give_to(&mut deployment);
         }
         if choices.start_stopped && live.is_none() {
-            workload.stop();
+            deployment.stop();
         }
-        (workload.0, kept)
+        Ok((deployment.to_json(), kept))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::{
         api::{builtin, object::Kind},
@@ -132,21 +148,28 @@ mod tests {
     #[test]
     fn a_new_source_of_credentials_replaces_the_old_and_other_choices_stay() {
         let part = parts().unwrap().pop().unwrap();
-        let install = |live: Option<&Workload>, choices| Workload(part.wanted(live.map(|it| &it.0), &choices).0);
+        let install = |live: Option<&Value>, choices| part.wanted(live, &choices).unwrap().0;
+        let container = |object: &Value| object["spec"]["template"]["spec"]["containers"][0].clone();
         let with = |credentials| Choices { credentials: Some(credentials), ..Choices::default() };
-        let variables = |workload: &Workload| workload.variables(&Sources::new()).into_keys().collect::<Vec<_>>();
+        let variables = |object: &Value| {
+            ControllerDeployment::decode(object.clone())
+                .unwrap()
+                .variables(&Sources::new())
+                .into_keys()
+                .collect::<Vec<_>>()
+        };
 
         let secret = Credentials::in_secret("keys", |key| ["accessKeyId", "secretAccessKey"].contains(&key)).unwrap();
         let first = install(None, Choices { image: Some("i:1".to_owned()), ..with(secret) });
-        assert_eq!(first.container()["env"][1], from_secret(KEY_VARIABLES[1], "keys", "secretAccessKey"));
+        assert_eq!(container(&first)["env"][1], json!(from_secret(KEY_VARIABLES[1], "keys", "secretAccessKey")));
         assert!(install(Some(&first), Choices::default()) == first);
 
         let second = install(Some(&first), with(Credentials::Role("arn".to_owned())));
         assert_eq!(variables(&second), ROLE_VARIABLES);
-        assert_eq!(second.container()["volumeMounts"][0]["mountPath"], TOKEN_FOLDER);
+        assert_eq!(container(&second)["volumeMounts"][0]["mountPath"], TOKEN_FOLDER);
         let third = install(Some(&second), with(Credentials::InstanceProfile));
-        assert!(variables(&third).is_empty() && third.container()["volumeMounts"] == json!([]));
-        assert_eq!(third.container()["image"], "i:1");
+        assert!(variables(&third).is_empty() && container(&third)["volumeMounts"] == json!([]));
+        assert_eq!(container(&third)["image"], "i:1");
         assert!(Credentials::in_secret("keys", |key| key == "accessKeyId").is_err());
     }
 
@@ -157,7 +180,7 @@ mod tests {
             let part = parts.iter().find(|part| part.kind.name == kind.name).unwrap();
             let mut live = part.shipped.clone();
             live.pointer_mut(pointer).unwrap().take();
-            part.wanted(Some(&live), &Choices::default()).0.pointer(pointer).is_some_and(|it| !it.is_null())
+            part.wanted(Some(&live), &Choices::default()).unwrap().0.pointer(pointer).is_some_and(|it| !it.is_null())
         };
         assert!(!upgraded_without(DEPLOYMENT, "/spec/template/spec/nodeSelector"));
         assert!(upgraded_without(builtin::CLUSTER_ROLE, "/rules"));

@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use self::desired::{Choices, Credentials};
 use super::{
     controllers::Controllers,
-    json::{items, text},
+    json::items,
     output::{BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, paint, say},
     run::check_flags,
     shipped::{self, Part},
@@ -139,7 +139,7 @@ impl Args {
             _ => self.waiting.for_drover(admin).await.map(|()| "ready")?,
         };
         say(paint(GOOD, format!("drover is {state}.")));
-        say(paint(PLAIN, format!("Its image is {}.", text(&drover.container()["image"]))));
+        say(paint(PLAIN, format!("Its image is {}.", drover.image())));
         Ok(())
     }
 
@@ -164,7 +164,7 @@ impl Args {
             let live = admin.find(*kind, key).await?;
             let is_going = live.as_ref().is_some_and(|live| !live["metadata"]["deletionTimestamp"].is_null());
             ensure!(!is_going, "it is being deleted; install again once it has gone");
-            let (wanted, kept) = part.wanted(live.as_ref(), choices);
+            let (wanted, kept) = part.wanted(live.as_ref(), choices)?;
             match admin.put(*kind, key, live.as_ref(), &wanted, self.dry_run).await {
                 Err(error) if error.is_stale() && conflicts < MOST_CONFLICTS => conflicts += 1,
                 outcome => break (outcome?, kept),

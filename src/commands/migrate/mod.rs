@@ -180,8 +180,8 @@ impl Hands {
         let mut survey = Survey::default();
         // Who is running is read first: what a controller wrote before it ended is then in the snapshot.
         survey.controllers = admin.controllers().await?;
-        for workload in survey.controllers.upstream().chain(&survey.controllers.drover) {
-            survey.pods.extend(admin.pods_of(workload).await?);
+        for deployment in survey.controllers.upstream().chain(&survey.controllers.drover) {
+            survey.pods.extend(admin.pods_of(deployment).await?);
         }
         survey.lease = admin.find(LEASE, &Key::new(SYSTEM_NAMESPACE, names::LEASE)).await?.unwrap_or_default();
         survey.now = now();

@@ -40,7 +40,7 @@ pub fn plan(survey: &Survey) -> Plan {
     plan.steps.extend(untaint_nodes(survey));
     plan.steps.extend(survey.switch_webhooks(true));
     templates::align(survey, &mut plan);
-    plan.steps.extend(controllers.upstream().filter_map(|workload| Step::scale(workload, true)));
+    plan.steps.extend(controllers.upstream().filter_map(|deployment| Step::scale(deployment, true)));
     if controllers.machine_controller.is_none() {
         let says = "kube-system has no machine-controller to start; nothing manages the Machines until you install it";
         plan.obstruct(Some("no-upstream"), says.to_owned());

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
+use k8s_openapi::api::core::v1::{EnvVar, SecretVolumeSource, Volume};
 use serde_json::{Map, Value, json};
 
 use super::{Effect, Plan, Step, Survey};
@@ -20,7 +21,9 @@ use crate::{
         time::parse_duration,
         upstream,
     },
-    commands::controller_deployment::{KEY_VARIABLES, ROLE_VARIABLES, Sources, Workload, from_secret},
+    commands::controller_deployment::{
+        ControllerDeployment, KEY_VARIABLES, ROLE_VARIABLES, Sources, from_secret, plain_variable,
+    },
 };
 
 pub const REGISTRY_LOGINS: &str = "node-registry-credentials-secret";
@@ -58,7 +61,7 @@ enum Fate {
 }
 
 /// Adds the steps that configure `drover`, and an obstacle for each setting that cannot be carried over.
-pub fn settings(survey: &Survey, drover: &Workload, plan: &mut Plan) {
+pub fn settings(survey: &Survey, drover: &ControllerDeployment, plan: &mut Plan) {
     let (controllers, sources) = (&survey.controllers, &survey.sources);
     let mut carrier = Carrier {
         sources,
@@ -90,7 +93,7 @@ pub fn login_source(reference: &str) -> Option<(SourceKind, Key)> {
 }
 
 fn controller_fate(
-    controller: &Workload,
+    controller: &ControllerDeployment,
     name: &str,
     value: &str,
     writes_userdata: bool,
@@ -112,7 +115,7 @@ fn controller_fate(
 }
 
 /// Each value is checked as `drover run` will check it. No error shows the value.
-fn node_fate(owner: &Workload, name: &str, value: &str, sources: &Sources) -> Result<Fate, String> {
+fn node_fate(owner: &ControllerDeployment, name: &str, value: &str, sources: &Sources) -> Result<Fate, String> {
     fn each<T>(flag: &'static str, list: &str, check: impl Fn(&str) -> Result<T, String>) -> Result<Fate, String> {
         let entries: Vec<_> = list.split(',').map(str::trim).filter(|entry| !entry.is_empty()).collect();
         entries.iter().try_for_each(|entry| check(entry).map(drop))?;
@@ -159,7 +162,7 @@ fn node_fate(owner: &Workload, name: &str, value: &str, sources: &Sources) -> Re
     }
 }
 
-fn bundle(owner: &Workload, path: &str, sources: &Sources) -> Result<String, String> {
+fn bundle(owner: &ControllerDeployment, path: &str, sources: &Sources) -> Result<String, String> {
     let content = owner.file(path, sources).ok_or("the file comes from no Secret or ConfigMap that exists")?;
     Ok(certificates(content.expose())?.concat())
 }
@@ -180,8 +183,8 @@ fn docker_config(reference: &str, sources: &Sources) -> Result<String, String> {
 
 struct Carrier<'a> {
     sources: &'a Sources,
-    before: &'a Workload,
-    after: Workload,
+    before: &'a ControllerDeployment,
+    after: ControllerDeployment,
     /// The entries for the Secret that holds files and passwords.
     secret: TextMap,
     carried: BTreeSet<String>,
@@ -189,7 +192,7 @@ struct Carrier<'a> {
 }
 
 impl Carrier<'_> {
-    fn flags(&mut self, owner: &Workload, fate: impl Fn(&str, &str) -> Result<Fate, String>) {
+    fn flags(&mut self, owner: &ControllerDeployment, fate: impl Fn(&str, &str) -> Result<Fate, String>) {
         let mut words = Vec::new();
         for flag in owner.flags().iter().filter(|flag| !flag.value.is_empty()) {
             match fate(&flag.name, &flag.value) {
@@ -217,7 +220,7 @@ impl Carrier<'_> {
         }
     }
 
-    fn variables(&mut self, owner: &Workload) {
+    fn variables(&mut self, owner: &ControllerDeployment) {
         let has_credentials = KEY_VARIABLES.iter().chain(&ROLE_VARIABLES).any(|name| self.has_variable(name));
         for (name, variable) in owner.variables(self.sources) {
             let is_proxy = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].contains(&name.to_uppercase().as_str());
@@ -236,11 +239,11 @@ impl Carrier<'_> {
                     Ok(content) => self.trust(content),
                     Err(why) => self.refuse(&name, what, &why),
                 },
-                Some(value) if variable.definition["valueFrom"].is_null() => {
+                Some(value) if variable.definition.value_from.is_none() => {
                     self.secret_variable(&name, value.to_owned());
                 }
                 // The reference itself, so that keys are still rotated in one place.
-                Some(_) => self.variable(&name, variable.definition),
+                Some(_) => self.variable(variable.definition),
             }
         }
     }
@@ -253,25 +256,25 @@ impl Carrier<'_> {
         self.after.variables(self.sources).contains_key(name)
     }
 
-    fn variable(&mut self, name: &str, definition: Value) {
-        self.after.set_variable(name, Some(definition));
-        self.carried.insert(name.to_owned());
+    fn variable(&mut self, definition: EnvVar) {
+        self.carried.insert(definition.name.clone());
+        self.after.set_variable(definition);
     }
 
     fn secret_variable(&mut self, name: &str, value: String) {
         if !self.has_variable(name) {
             self.secret.insert(name.to_owned(), value);
-            self.variable(name, from_secret(name, MIGRATED_SECRET, name));
+            self.variable(from_secret(name, MIGRATED_SECRET, name));
         }
     }
 
     fn trust(&mut self, content: String) {
         if !self.has_variable(TRUST_VARIABLE) {
             let path = self.file("ca-bundle", content);
-            self.variable(TRUST_VARIABLE, json!({ "name": TRUST_VARIABLE, "value": path }));
+            self.variable(plain_variable(TRUST_VARIABLE, &path));
             let (name, folder) = PUBLIC_TRUST;
             if !self.has_variable(name) {
-                self.after.set_variable(name, Some(json!({ "name": name, "value": folder })));
+                self.after.set_variable(plain_variable(name, folder));
             }
         }
     }
@@ -279,13 +282,16 @@ impl Carrier<'_> {
     /// Returns the file's path in drover's container.
     fn file(&mut self, name: &str, content: String) -> String {
         self.secret.insert(name.to_owned(), content);
-        self.after.set_volume("migrated", Some((json!({ "secret": { "secretName": MIGRATED_SECRET } }), FOLDER)));
+        let secret = SecretVolumeSource { secret_name: Some(MIGRATED_SECRET.to_owned()), ..Default::default() };
+        self.after.mount(Volume { name: "migrated".to_owned(), secret: Some(secret), ..Default::default() }, FOLDER);
         format!("{FOLDER}/{name}")
     }
 
     fn finish(self) {
         let says = format!("carry these settings over to drover: {}", Vec::from_iter(self.carried).join(", "));
-        let Some(mut step) = Step::edit(says, DEPLOYMENT, &self.before.0, &self.after.0) else { return };
+        let Some(mut step) = Step::edit(says, DEPLOYMENT, &self.before.to_json(), &self.after.to_json()) else {
+            return;
+        };
         if !self.secret.is_empty() {
             let key = Key::new(SYSTEM_NAMESPACE, MIGRATED_SECRET);
             let secret = json!({ "metadata": key, "stringData": self.secret });

@@ -14,7 +14,7 @@ use crate::{
         names::{annotation, finalizer, label, tag},
         object::Object,
     },
-    commands::controller_deployment::Workload,
+    commands::controller_deployment::ControllerDeployment,
     plan::{counted, instance::Instance, listed, machine::sought_uids, site},
 };
 
@@ -32,8 +32,8 @@ pub fn plan(survey: &Survey) -> Plan {
     check_pools(survey, &mut plan);
     check_members(survey, &mut plan);
     // The controller without the Lease stops first, or it would take that before the way is clear.
-    let stop_upstream = || controllers.upstream().filter_map(|workload| Step::scale(workload, false));
-    let await_upstream = || controllers.upstream().filter_map(|workload| survey.await_stop(workload));
+    let stop_upstream = || controllers.upstream().filter_map(|deployment| Step::scale(deployment, false));
+    let await_upstream = || controllers.upstream().filter_map(|deployment| survey.await_stop(deployment));
     if survey.drover_leads() {
         plan.steps.extend(stop_upstream().chain(await_upstream()));
     } else if controllers.upstream_is_running() {
@@ -45,8 +45,7 @@ pub fn plan(survey: &Survey) -> Plan {
             let cure = "run `drover install` first; beside machine-controller it stays stopped";
             plan.obstruct(None, format!("drover is not installed; {cure}"));
             // Only so that the report shows what would be carried over.
-            let blank = Workload(json!({ "spec": { "template": { "spec": { "containers": [{}] } } } }));
-            carry::settings(survey, &blank, &mut plan);
+            carry::settings(survey, &ControllerDeployment::default(), &mut plan);
         }
     }
     if !survey.drover_leads() {
@@ -130,8 +129,8 @@ fn instance_of<'a>(survey: &'a Survey, machine: &Machine, plan: &mut Plan) -> Op
 
 fn check_upstream(survey: &Survey, plan: &mut Plan) {
     let controllers = &survey.controllers;
-    let is_addon = |workload: &&Workload| !workload.0["metadata"]["labels"][label::KUBEONE_ADDON].is_null();
-    if controllers.upstream().filter(is_addon).any(|workload| workload.stopped_replicas().is_none()) {
+    let is_addon = |deployment: &&ControllerDeployment| deployment.has_label(label::KUBEONE_ADDON);
+    if controllers.upstream().filter(is_addon).any(|deployment| deployment.stopped_replicas().is_none()) {
         let cure = "set machineController.deploy and operatingSystemManager.deploy to false in its manifest";
         plan.obstruct(
             Some("kubeone"),

@@ -25,7 +25,7 @@ use crate::{
         time::{Time, seconds},
     },
     commands::{
-        controller_deployment::{Sources, Workload},
+        controller_deployment::{ControllerDeployment, Sources},
         controllers::Controllers,
         json::{items, key_of, text},
     },
@@ -37,13 +37,13 @@ impl Controllers {
     pub fn sources(&self) -> Vec<(SourceKind, Key)> {
         let logins = self.upstream().filter_map(|it| carry::login_source(&it.flag(carry::REGISTRY_LOGINS)?));
         let own = (SourceKind::Secret, Key::new(SYSTEM_NAMESPACE, names::MIGRATED_SECRET));
-        self.upstream().chain(&self.drover).flat_map(Workload::sources).chain(logins).chain([own]).collect()
+        self.upstream().chain(&self.drover).flat_map(ControllerDeployment::sources).chain(logins).chain([own]).collect()
     }
 
     /// Fills in the keys and role that the controllers use, so that EC2 shows us what it shows them.
     pub fn complete(&self, identity: &mut Identity, sources: &Sources) {
-        for workload in self.drover.iter().chain(&self.machine_controller) {
-            workload.lend_credentials(identity, sources);
+        for deployment in self.drover.iter().chain(&self.machine_controller) {
+            deployment.fill_in_credentials(identity, sources);
         }
     }
 }
@@ -117,9 +117,9 @@ impl Survey {
         alike.max_by_key(|set| (set.revision(), set.meta.created))
     }
 
-    fn await_stop(&self, workload: &Workload) -> Option<Step> {
-        let is_running = self.pods.iter().any(|pod| workload.runs(pod));
-        is_running.then(|| Step::wait(format!("the pods of Deployment {} to end", workload.name())))
+    fn await_stop(&self, deployment: &ControllerDeployment) -> Option<Step> {
+        let is_running = self.pods.iter().any(|pod| deployment.runs(pod));
+        is_running.then(|| Step::wait(format!("the pods of Deployment {} to end", deployment.name())))
     }
 
     /// Switches upstream's webhooks for drover's kinds off or on. Off, they select a label that nothing has.
@@ -184,15 +184,15 @@ impl Step {
         Some(Self { says, effects: vec![Effect::Patch(kind, key_of(before), patch)] })
     }
 
-    fn scale(workload: &Workload, on: bool) -> Option<Self> {
-        let mut after = workload.clone();
+    fn scale(deployment: &ControllerDeployment, on: bool) -> Option<Self> {
+        let mut after = deployment.clone();
         if on {
             after.start()
         } else {
             after.stop()
         }
-        let says = format!("{} Deployment {}", if on { "start" } else { "stop" }, workload.name());
-        Self::edit(says, DEPLOYMENT, &workload.0, &after.0)
+        let says = format!("{} Deployment {}", if on { "start" } else { "stop" }, deployment.name());
+        Self::edit(says, DEPLOYMENT, &deployment.to_json(), &after.to_json())
     }
 }
 

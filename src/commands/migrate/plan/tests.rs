@@ -37,13 +37,13 @@ fn ready_node() -> Node {
     decode(&json!({"metadata": metadata, "spec": {"providerID": "aws:///z/i-1"}, "status": status}))
 }
 
-fn workload(name: &str, replicas: u64, container: Value) -> Value {
+fn controller_object(name: &str, replicas: u64, container: Value) -> Value {
     let spec = json!({"replicas": replicas, "template": {"spec": {"containers": [container]}}});
     json!({"metadata": {"name": name}, "spec": spec})
 }
 
 fn survey(deployments: Vec<Value>, machine: Option<Machine>) -> Survey {
-    let mut survey = Survey { controllers: Controllers::among(deployments), ..Survey::default() };
+    let mut survey = Survey { controllers: Controllers::among(deployments).unwrap(), ..Survey::default() };
     if let Some(machine) = machine {
         let identity = Identity { region: String::new(), keys: None, role_arn: None, external_id: None };
         survey.accounts.insert(machine.meta.key.clone(), Ok(identity));
@@ -74,8 +74,8 @@ fn a_setting_that_cannot_be_carried_over_stops_the_migration_and_is_not_shown() 
         "-container-runtime=docker",
         "-something-new=hunter2",
     ];
-    let manager = workload("osm", 1, json!({"command": ["/bin/osm-controller"], "args": flags}));
-    let plan = forward::plan(&survey(vec![workload("drover", 0, json!({})), manager], None));
+    let manager = controller_object("osm", 1, json!({"command": ["/bin/osm-controller"], "args": flags}));
+    let plan = forward::plan(&survey(vec![controller_object("drover", 0, json!({})), manager], None));
     assert_eq!(obstacles(&plan), flags.map(|flag| flag[1..].split('=').next().unwrap()));
     assert!(!format!("{:?}", plan.obstacles).contains("hunter2"));
 }
@@ -83,8 +83,9 @@ fn a_setting_that_cannot_be_carried_over_stops_the_migration_and_is_not_shown() 
 #[test]
 fn without_the_system_manager_node_flags_come_from_the_controller_and_drovers_own_stay() {
     let flags = ["-node-pause-image", "p:1", "-node-no-proxy=a", "-cluster-dns=10.10.10.10"];
-    let drover = workload("drover", 0, json!({"args": ["run", "--node-no-proxy=b"]}));
-    let plan = forward::plan(&survey(vec![drover, workload("machine-controller", 1, json!({"args": flags}))], None));
+    let drover = controller_object("drover", 0, json!({"args": ["run", "--node-no-proxy=b"]}));
+    let plan =
+        forward::plan(&survey(vec![drover, controller_object("machine-controller", 1, json!({"args": flags}))], None));
     let Effect::Patch(.., patch) = &plan.steps[0].effects[0] else { panic!("no patch") };
     let arguments = &patch["spec"]["template"]["spec"]["containers"][0]["args"];
     assert_eq!(*arguments, json!(["run", "--node-no-proxy=b", "--node-pause-image=p:1"]));
@@ -93,7 +94,7 @@ fn without_the_system_manager_node_flags_come_from_the_controller_and_drovers_ow
 #[test]
 fn doubt_about_a_machines_instance_stops_the_migration() {
     let joined = inherited(cloud(), json!({"nodeRef": {"name": "node"}}));
-    let mut survey = survey(vec![workload("drover", 0, json!({}))], Some(joined));
+    let mut survey = survey(vec![controller_object("drover", 0, json!({}))], Some(joined));
     survey.snapshot.nodes.replace(ready_node());
     assert_eq!(obstacles(&forward::plan(&survey)), ["ec2"]);
     for (id, expected) in [("i-1", &[][..]), ("i-2", &["extra-instance"])] {
@@ -104,7 +105,7 @@ fn doubt_about_a_machines_instance_stops_the_migration() {
 
 #[test]
 fn an_upstream_outside_the_cluster_shows_by_its_lease() {
-    let mut survey = survey(vec![workload("drover", 0, json!({}))], None);
+    let mut survey = survey(vec![controller_object("drover", 0, json!({}))], None);
     survey.lease = json!({"spec": {"holderIdentity": "elsewhere", "renewTime": Time(100)}});
     for (now, expected) in [(110, &["-"][..]), (200, &[])] {
         survey.now = Time(now);
@@ -116,23 +117,23 @@ fn an_upstream_outside_the_cluster_shows_by_its_lease() {
 fn a_private_bundle_does_not_displace_the_public_authorities() {
     let mounts = json!([{"name": "ca", "mountPath": "/ca"}]);
     let mut controller =
-        workload("machine-controller", 1, json!({"args": ["-ca-bundle=/ca/pem"], "volumeMounts": mounts}));
+        controller_object("machine-controller", 1, json!({"args": ["-ca-bundle=/ca/pem"], "volumeMounts": mounts}));
     controller["spec"]["template"]["spec"]["volumes"] = json!([{"name": "ca", "configMap": {"name": "ca"}}]);
-    let mut survey = survey(vec![workload("drover", 0, json!({})), controller], None);
+    let mut survey = survey(vec![controller_object("drover", 0, json!({})), controller], None);
     let pem = rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap().cert.pem();
     let entries = [("pem".to_owned(), crate::api::config_var::Sensitive::new(&pem))];
     survey.sources.insert((SourceKind::ConfigMap, Key::new(SYSTEM_NAMESPACE, "ca")), entries.into());
     let plan = forward::plan(&survey);
     let [Effect::Create(_, secret), Effect::Patch(.., patch)] = &plan.steps[0].effects[..] else { panic!("no Secret") };
     assert_eq!(secret["stringData"]["ca-bundle"], pem);
-    let variables = Workload(patch.clone()).variables(&Sources::new());
+    let variables = ControllerDeployment::decode(patch.clone()).unwrap().variables(&Sources::new());
     assert_eq!(variables.into_keys().collect::<Vec<_>>(), ["SSL_CERT_DIR", "SSL_CERT_FILE"]);
 }
 
 #[test]
 fn when_both_run_the_one_without_the_lease_stops_first() {
-    let controller = workload("machine-controller", 1, json!({"args": ["-skip-eviction-after=1h"]}));
-    let mut survey = survey(vec![workload("drover", 2, json!({})), controller], None);
+    let controller = controller_object("machine-controller", 1, json!({"args": ["-skip-eviction-after=1h"]}));
+    let mut survey = survey(vec![controller_object("drover", 2, json!({})), controller], None);
     assert!(survey.controllers.check_upgrade().is_err());
     for (holder, first) in [("upstream", "stop Deployment drover"), ("drover_1", "stop Deployment machine-controller")]
     {
@@ -146,7 +147,7 @@ fn when_both_run_the_one_without_the_lease_stops_first() {
 fn drover_looks_for_an_instance_that_upstream_launched_for_one_of_its_own_machines() {
     let mut machine = inherited(cloud(), json!({}));
     machine.meta.annotate(names::annotation::MANAGED, true);
-    let mut survey = survey(vec![workload("drover", 2, json!({}))], Some(machine));
+    let mut survey = survey(vec![controller_object("drover", 2, json!({}))], Some(machine));
     assert_eq!(steps(&forward::plan(&survey)), [""; 0]);
     survey.add_instance(tagged_instance("i-1"));
     assert_eq!(steps(&forward::plan(&survey)), ["have drover look for the instances of 1 Machine"]);
@@ -157,7 +158,7 @@ fn a_machine_that_was_taken_out_of_its_set_and_unknown_node_settings_stop_the_mi
     let owned_by = |kind: &str, uid: &str| json!([{"apiVersion": names::API_VERSION, "kind": kind, "name": uid, "uid": uid, "controller": true}]);
     let mut machine = inherited(cloud(), json!({}));
     machine.meta.owners = serde_json::from_value(owned_by("MachineSet", "set")).unwrap();
-    let mut survey = survey(vec![workload("drover", 0, json!({}))], Some(machine));
+    let mut survey = survey(vec![controller_object("drover", 0, json!({}))], Some(machine));
     let set =
         json!({"metadata": {"name": "set", "uid": "set", "ownerReferences": owned_by("MachineDeployment", "web")}});
     survey.snapshot.sets.replace(decode(&deployment(set)));
@@ -171,7 +172,7 @@ fn a_machine_that_was_taken_out_of_its_set_and_unknown_node_settings_stop_the_mi
 
 #[test]
 fn a_webhook_is_known_by_its_service_too_and_a_strangers_is_left_on() {
-    let mut survey = survey(vec![workload("drover", 2, json!({}))], None);
+    let mut survey = survey(vec![controller_object("drover", 2, json!({}))], None);
     let configuration = |service: &str| {
         let client = json!({"service": {"name": service}});
         let webhook =
@@ -188,7 +189,7 @@ fn going_back_restarts_drover_for_a_booting_node_and_stops_at_a_spec_that_upstre
     cloud["subnetIDs"] = json!(["subnet-1"]);
     let mut booting = inherited(cloud, json!({"instance": {"id": "i-1", "tokenID": "abcdef"}}));
     booting.provider_id = Some("aws:///z/i-1".to_owned());
-    let controllers = ["drover", "machine-controller"].map(|name| workload(name, 0, json!({})));
+    let controllers = ["drover", "machine-controller"].map(|name| controller_object(name, 0, json!({})));
     let plan = back::plan(&survey(controllers.into(), Some(booting)));
     assert_eq!([&plan.steps[0].says, &plan.steps[1].says], ["start Deployment drover", "wait for m to join"]);
     assert!(plan.obstacles[0].says.contains("cloudProviderSpec.subnetIDs"));
