@@ -220,8 +220,8 @@ mod tests {
             format!("apiVersion: v1\nkind: List\nitems:\n- {JSON}\n"),
             "{apiVersion: cluster.k8s.io/v1alpha1, kind: MachineList, items: [{metadata: {name: é}}]}".to_owned(),
         ];
-        let utf16: Vec<u8> = forms[0].encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for form in forms.map(String::into_bytes).into_iter().chain([utf16]) {
+        let utf16 = [u16::to_le_bytes, u16::to_be_bytes].map(|unit| forms[0].encode_utf16().flat_map(unit).collect());
+        for form in forms.map(String::into_bytes).into_iter().chain(utf16) {
             assert_eq!(machines(&form).unwrap(), ["default/é"], "{}", String::from_utf8_lossy(&form));
         }
     }
@@ -231,6 +231,7 @@ mod tests {
         for (bytes, place) in [
             (&b"a: b\npassword: [hunter2\n"[..], "line "),
             (b"a: b\nc: \xe9\n", "line 2: it is not UTF-8"),
+            (b"\xff\xfea\0\n\0\0\xd8", "line 2: it is not valid UTF-16"),
             (b"a: b\nc:\xc2\xa0d\ne: f\n", "line 2: it has a no-break space"),
             (b"```yaml\na: b\n```\n", "line 1: it is a Markdown fence"),
             (b"a:\n\tb: hunter2\n", "line 2: it is indented with a tab"),

@@ -10,20 +10,15 @@ pub struct Misprint {
     pub message: String,
 }
 
-/// UTF-8, or the UTF-16 that Windows PowerShell writes for `kubectl get -o yaml > file`.
+/// Decodes UTF-8, unless a byte-order mark says UTF-16, which Windows PowerShell writes for `kubectl get > file`.
 pub fn text(bytes: &[u8]) -> Result<String, Misprint> {
-    let misprint = |line, form: &str| Misprint { line, message: format!("it is not {form}; save the file as UTF-8") };
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| misprint(1, "valid UTF-16"))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)
-            .map(str::to_owned)
-            .map_err(|error| misprint(rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count(), "UTF-8")),
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if !is_malformed {
+        return Ok(text.into_owned());
     }
+    let valid_part = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+    let form = if encoding == encoding_rs::UTF_8 { "UTF-8" } else { "valid UTF-16" };
+    Err(Misprint { line: valid_part.split('\n').count(), message: format!("it is not {form}; save the file as UTF-8") })
 }
 
 pub fn documents(text: &str) -> Result<Vec<Value>, Misprint> {
