@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::problem::Problem;
+use super::problem::{Problem, ProblemKind};
 
 /// Text that must not reach a log, an event or a status. It has no `Display`.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -57,7 +57,21 @@ pub enum ConfigVar {
 }
 
 /// What each reference held when it was read, or why it could not be read.
-pub type Referenced = BTreeMap<Reference, Result<Sensitive, String>>;
+pub type Referenced = BTreeMap<Reference, Result<Sensitive, ReadError>>;
+
+/// Why a reference could not be read.
+#[derive(Clone, Debug)]
+pub struct ReadError {
+    pub kind: ProblemKind,
+    pub message: String,
+}
+
+impl ReadError {
+    /// The reference is wrong: its object or key is missing, or does not hold text.
+    pub fn invalid(message: &str) -> Self {
+        Self { kind: ProblemKind::Invalid, message: message.to_owned() }
+    }
+}
 
 impl ConfigVar {
     pub fn reference(&self) -> Option<&Reference> {
@@ -72,7 +86,10 @@ impl ConfigVar {
             Self::Value(text) => Ok(text),
             Self::Reference(reference) => match referenced.get(reference) {
                 Some(Ok(text)) => Ok(text),
-                Some(Err(why)) => Err(Problem::new(field, format!("cannot read {reference}: {why}"))),
+                Some(Err(ReadError { kind, message })) => {
+                    let problem = Problem::new(field, format!("cannot read {reference}: {message}"));
+                    Err(Problem { kind: kind.clone(), ..problem })
+                }
                 None => Err(Problem::new(field, format!("{reference} has not been read"))),
             },
         }

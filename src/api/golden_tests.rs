@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{
-    config_var::{Reference, Referenced, Sensitive},
+    config_var::{ReadError, Reference, Referenced, Sensitive},
     node_spec::Template,
     object::merge_patch,
     problem::Problems,
@@ -118,7 +118,7 @@ fn normal_form(template: &Template) -> [Value; 2] {
 
 fn contents_of<'a>(references: impl Iterator<Item = &'a Reference>) -> Referenced {
     let content = |reference: &Reference| match reference.name.as_str() {
-        "missing" => Err("not found".to_owned()),
+        "missing" => Err(ReadError::invalid("not found")),
         _ => Ok(Sensitive::new(&reference.key)),
     };
     references.map(|reference| (reference.clone(), content(reference))).collect()

@@ -3,11 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 
-use super::{
-    host::Taint,
-    object::TextMap,
-    problem::{Problems, quoted},
-};
+use super::{host::Taint, object::TextMap, problem::Problems};
 
 const KEY_RULE: &str = "is not a valid key; use an optional DNS name and /, then up to 63 letters, digits, -, _ or .";
 const VALUE_RULE: &str = "is not a valid value; use up to 63 letters, digits, -, _ or ., with none of the last \
@@ -40,10 +36,10 @@ pub fn is_label(key: &str, value: &str) -> bool {
 
 fn check_pair(field: &str, key: &str, value: &str, problems: &mut Problems) {
     if !is_key(key) {
-        problems.add(field, format!("{} {KEY_RULE}", quoted(key)));
+        problems.add_for_entry(field, key, KEY_RULE);
     }
     if !is_value(value) {
-        problems.add(field, format!("{} {VALUE_RULE}", quoted(value)));
+        problems.add_for_entry(field, value, VALUE_RULE);
     }
 }
 

@@ -7,11 +7,21 @@ use std::fmt;
 pub struct Problem {
     pub field: String,
     pub message: String,
+    pub kind: ProblemKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ProblemKind {
+    Invalid,
+    /// The field is a map, and the key or value with this text is invalid.
+    InvalidEntry(String),
+    /// The field refers to a Secret or ConfigMap that the reader has no permission for, so it may well be valid.
+    Forbidden,
 }
 
 impl Problem {
     pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { field: field.into(), message: message.into() }
+        Self { field: field.into(), message: message.into(), kind: ProblemKind::Invalid }
     }
 }
 
@@ -30,6 +40,12 @@ impl Problems {
         self.0.push(Problem::new(field, message));
     }
 
+    /// Reports a key or a value of the map at `field`. `why` continues a sentence that starts with `text`.
+    pub fn add_for_entry(&mut self, field: &str, text: &str, why: &str) {
+        let kind = ProblemKind::InvalidEntry(text.to_owned());
+        self.0.push(Problem { kind, ..Problem::new(field, format!("{} {why}", quoted(text))) });
+    }
+
     /// `value`, unless a problem was found while reading it.
     pub fn or_value<T>(self, value: T) -> Result<T, Self> {
         if self.0.is_empty() { Ok(value) } else { Err(self) }
@@ -37,7 +53,7 @@ impl Problems {
 
     /// The same problems, with their fields placed below `parent`.
     pub fn below(&self, parent: &str) -> Self {
-        Self(self.0.iter().map(|p| Problem::new(format!("{parent}.{}", p.field), &p.message)).collect())
+        Self(self.0.iter().map(|p| Problem { field: format!("{parent}.{}", p.field), ..p.clone() }).collect())
     }
 }
 

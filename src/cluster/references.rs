@@ -13,15 +13,16 @@ use tokio::{sync::OnceCell, time::Instant};
 use super::http::{ApiError, Http};
 use crate::api::{
     builtin::{CONFIG_MAP, SECRET},
-    config_var::{Reference, Referenced, Sensitive, SourceKind},
+    config_var::{ReadError, Reference, Referenced, Sensitive, SourceKind},
     object::Key,
+    problem::ProblemKind,
 };
 
 /// A thousand Machines with one Secret then cause one read.
 const FRESH_FOR: Duration = Duration::from_secs(5);
 
 /// An object's entries, or why they cannot be had.
-type Content = Result<BTreeMap<String, Sensitive>, String>;
+type Content = Result<BTreeMap<String, Sensitive>, ReadError>;
 type Reading = (Instant, Arc<OnceCell<Content>>);
 
 /// Whose permissions apply.
@@ -32,12 +33,13 @@ pub enum Reader {
 }
 
 impl Reader {
-    /// What is said of an object that this reader is forbidden.
-    pub fn refusal(self) -> &'static str {
-        match self {
+    /// The error for an object that this reader has no permission to get.
+    fn forbidden(self) -> ReadError {
+        let message = match self {
             Self::Controller => "drover may not read it; grant its ServiceAccount `get`",
             Self::User => "you may not read it; ask for `get` on it",
-        }
+        };
+        ReadError { kind: ProblemKind::Forbidden, message: message.to_owned() }
     }
 }
 
@@ -71,7 +73,7 @@ impl References {
                 entries
                     .get(&reference.key)
                     .cloned()
-                    .ok_or_else(|| "it has no such key; add the key, or correct the reference".to_owned())
+                    .ok_or_else(|| ReadError::invalid("it has no such key; add the key, or correct the reference"))
             });
             referenced.insert(reference, entry);
         }
@@ -100,8 +102,8 @@ pub async fn entries(
 async fn fetch(http: &Http, reader: Reader, kind: SourceKind, key: &Key) -> Result<Content, ApiError> {
     match entries(http, kind, key).await {
         Ok(Some(entries)) => Ok(Ok(entries)),
-        Ok(None) => Ok(Err("it does not exist; create it".to_owned())),
-        Err(error) if error.code() == Some(403) => Ok(Err(reader.refusal().to_owned())),
+        Ok(None) => Ok(Err(ReadError::invalid("it does not exist; create it"))),
+        Err(error) if error.code() == Some(403) => Ok(Err(reader.forbidden())),
         Err(error) => Err(error),
     }
 }

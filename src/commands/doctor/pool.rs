@@ -11,8 +11,16 @@ use super::{
 };
 use crate::{
     api::{
-        config_var::Sensitive, instance_spec::Identity, machine::Machine, machine_set::PoolSpec, object::Meta,
-        provider::ProviderSpec, reason::Reason, status::Cause, volume::Disk,
+        config_var::Sensitive,
+        instance_spec::Identity,
+        machine::Machine,
+        machine_set::PoolSpec,
+        object::Meta,
+        problem::{Problem, ProblemKind},
+        provider::ProviderSpec,
+        reason::Reason,
+        status::Cause,
+        volume::Disk,
     },
     aws::{Ec2, Rehearsal, Sdk, admin::Admin, lookups::SiteQuery},
     cluster::references::{Reader, References},
@@ -63,9 +71,9 @@ pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Find
     let (provider, mut identity) = match resolved.and_then(|it| Ok((it.account.resolve(&referenced)?, it))) {
         Ok((identity, provider)) => (provider, identity),
         Err(problems) => {
-            let finding = |problem| {
+            let finding = |problem: &Problem| {
                 let cause = Cause::new(Reason::InvalidSpec, problem);
-                let level = if cause.message.contains(Reader::User.refusal()) { Level::Skipped } else { Level::Error };
+                let level = if problem.kind == ProblemKind::Forbidden { Level::Skipped } else { Level::Error };
                 Finding::of_cause(level, "spec", &cause, "correct it")
             };
             return Ok((problems.0.iter().map(finding).collect(), None));

@@ -20,7 +20,7 @@ use self::{
 };
 use crate::{
     api::{
-        config_var::{Reference, Sensitive, SourceKind},
+        config_var::{ReadError, Reference, Sensitive, SourceKind},
         names,
         object::{Object, Wire, typed},
         problem::Problem,
@@ -146,7 +146,7 @@ impl Manifest {
     }
 
     /// What a reference points to, if its Secret or ConfigMap is in the file.
-    pub fn referenced(&self, reference: &Reference) -> Option<Result<Sensitive, String>> {
+    pub fn referenced(&self, reference: &Reference) -> Option<Result<Sensitive, ReadError>> {
         let (kind, plain, encoded) = match reference.kind {
             SourceKind::Secret => ("Secret", "stringData", "data"),
             SourceKind::ConfigMap => ("ConfigMap", "data", "binaryData"),
@@ -160,8 +160,8 @@ impl Manifest {
             (Some(text), _) => Ok(text.to_owned()),
             (None, Some(base64)) => (STANDARD.decode(base64.replace(['\r', '\n'], "")).ok())
                 .and_then(|bytes| String::from_utf8(bytes).ok())
-                .ok_or_else(|| "it is not text in base64".to_owned()),
-            (None, None) => Err("there is no such key with text in it".to_owned()),
+                .ok_or_else(|| ReadError::invalid("it is not text in base64")),
+            (None, None) => Err(ReadError::invalid("there is no such key with text in it")),
         };
         Some(text.map(Sensitive::new))
     }

@@ -2,7 +2,7 @@
 
 use granit_parser::{Event, Parser};
 
-use crate::api::problem::{Problem, quoted};
+use crate::api::problem::{Problem, ProblemKind, quoted};
 
 /// A value's place in its file. An item of a list has its index for a key.
 #[derive(Clone, Default)]
@@ -65,10 +65,12 @@ impl Outline {
         {
             (place, rest) = (child, after);
         }
-        // A problem with one label names the map, and quotes the key or value.
-        let is_quoted =
-            |child: &&Self| [&child.key, &child.scalar].iter().any(|it| problem.message.starts_with(&quoted(it)));
-        place.children.iter().find(is_quoted).filter(|_| rest.is_empty()).unwrap_or(place).line
+        let is_at_fault = |child: &&Self| match &problem.kind {
+            ProblemKind::InvalidEntry(text) => child.key == *text || child.scalar == *text,
+            // A provider field may be written as a map with the key `value`.
+            _ => child.key.eq_ignore_ascii_case("value") && !child.scalar.is_empty(),
+        };
+        place.children.iter().find(is_at_fault).filter(|_| rest.is_empty()).unwrap_or(place).line
     }
 
     fn strip_key<'a>(&self, path: &'a str) -> Option<&'a str> {

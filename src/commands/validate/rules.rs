@@ -138,8 +138,10 @@ impl Verdict {
         let Some(kubelet) = &subject.spec.kubelet else { return };
         let server = server.unwrap_or(kubelet);
         let allow_newer = subject.meta.annotation(annotation::ALLOW_NEWER_KUBELET) == Some("true");
-        if let Some(cause) = skew::obstacle(&subject.spec, allow_newer, server) {
-            self.errors.add(&kubelet_field, cause.message.trim_start_matches("versions.kubelet: "));
+        if let Err(why) = versions::check(kubelet) {
+            self.errors.add(&kubelet_field, why);
+        } else if let Some(cause) = skew::obstacle(&subject.spec, allow_newer, server) {
+            self.errors.add(&kubelet_field, cause.message);
         }
         if self.errors.0.is_empty()
             && let Err(error) = subject.render(manifest, &NodeDefaults::default(), None)
@@ -150,13 +152,10 @@ impl Verdict {
         }
 
         for cause in skew::warnings(&subject.spec, server) {
-            let field = if cause.reason == Reason::NoInstanceProfile {
-                cloud("instanceProfile")
-            } else {
-                kubelet_field.clone()
-            };
-            let cure = if cause.message.contains("; ") { "" } else { "; name one" };
-            self.warnings.add(field, format!("{cause}{cure}"));
+            match cause.reason {
+                Reason::NoInstanceProfile => self.warnings.add(cloud("instanceProfile"), format!("{cause}; name one")),
+                _ => self.warnings.add(&kubelet_field, cause.message),
+            }
         }
         if instance.require_imdsv2 == Some(true) && !versions::supports_imdsv2(kubelet) {
             let message = format!("kubelet {kubelet} cannot read IMDSv2, so it will not start; use optional");
