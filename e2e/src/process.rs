@@ -32,7 +32,7 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
         let mut child = self.child.lock();
-        // Once reaped, the id may belong to a stranger.
+        // After the process has been reaped, its id may be reused by an unrelated process.
         if child.try_wait()?.is_none() {
             kill_process(Pid::from_child(&child), signal)?;
         }

@@ -51,7 +51,7 @@ impl Statement {
         self
     }
 
-    /// Its value does not matter: KubeOne writes `shared` where others write `owned`.
+    /// Requires the tag with any value, because KubeOne writes `shared` where others write `owned`.
     pub fn with_tag(self, key: &str) -> Self {
         self.when("Null", key, "false")
     }

@@ -17,6 +17,6 @@ mod pacer;
 pub mod queue;
 mod sdk;
 
-pub use dry_run::Rehearsal;
+pub use dry_run::DryRun;
 pub use ec2::Ec2;
 pub use sdk::{Sdk, SdkConnector};

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     http::{ApiError, Http, path},
-    references, survey,
+    read, references,
 };
 use crate::{
     api::{
@@ -40,7 +40,7 @@ pub enum Outcome {
 
 impl Admin {
     pub async fn offers(&self, kind: Kind) -> Result<bool, ApiError> {
-        Ok(survey::served(&self.0, kind.api_version).await?.iter().any(|name| name == kind.plural))
+        Ok(read::served(&self.0, kind.api_version).await?.iter().any(|name| name == kind.plural))
     }
 
     pub async fn find(&self, kind: Kind, key: &Key) -> anyhow::Result<Option<Value>> {
@@ -48,7 +48,7 @@ impl Admin {
     }
 
     pub async fn list(&self, kind: Kind, namespace: &str, labels: &str) -> anyhow::Result<Vec<Value>> {
-        or_empty(kind, survey::list_by(&self.0, kind, namespace, ("labelSelector", labels), |it: Value| it).await)
+        or_empty(kind, read::list_by(&self.0, kind, namespace, ("labelSelector", labels), |it: Value| it).await)
     }
 
     /// Creates `wanted`, or replaces `live` with it.
@@ -66,7 +66,7 @@ impl Admin {
             return self.0.write::<Value>(Method::POST, kind, &collection, wanted).await.map(|_| Outcome::Created);
         };
         let stored: Value = self.0.write(Method::PUT, kind, &(path(kind, key) + query), wanted).await?;
-        // Judged by the reply, since the server fills in defaults.
+        // Compare the server's reply and not `wanted`, because the server fills in defaults.
         let content = |object: &Value| {
             let mut object = object.clone();
             object["metadata"] = json!([object["metadata"]["labels"], object["metadata"]["annotations"]]);
@@ -80,7 +80,7 @@ impl Admin {
     }
 
     /// The object as the API server would store it after this patch. Nothing is stored.
-    pub async fn rehearse(&self, kind: Kind, key: &Key, patch: &Value) -> Result<Value, ApiError> {
+    pub async fn dry_run_patch(&self, kind: Kind, key: &Key, patch: &Value) -> Result<Value, ApiError> {
         self.0.write(Method::PATCH, kind, &(path(kind, key) + DRY_RUN), patch).await
     }
 
@@ -99,11 +99,12 @@ impl Admin {
     }
 
     pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
-        // Records before Machines: an instance moves from the one to the other.
+        // Read the launch records before the Machines. An instance is bound to its Machine before its record is closed,
+        // so this order cannot miss it.
         let mut records = Store::default();
         let role = format!("{}={}", label::SECRET_ROLE, record::ROLE);
         let (kind, decode) = (record::Record::KIND, record::Record::decode);
-        let listed = survey::list_by(&self.0, kind, SYSTEM_NAMESPACE, ("labelSelector", &role), decode).await;
+        let listed = read::list_by(&self.0, kind, SYSTEM_NAMESPACE, ("labelSelector", &role), decode).await;
         for record in or_empty(kind, listed)? {
             records.replace(record);
         }
@@ -113,24 +114,24 @@ impl Admin {
     }
 
     async fn store<K: Cached>(&self) -> anyhow::Result<Store<K>> {
-        or_empty(K::KIND, survey::store(&self.0, "").await)
+        or_empty(K::KIND, read::store(&self.0, "").await)
     }
 }
 
 fn or_empty<T: Default>(kind: Kind, listing: Result<T, ApiError>) -> anyhow::Result<T> {
-    survey::or_none(listing).with_context(|| format!("cannot list {}", kind.plural))
+    read::or_none(listing).with_context(|| format!("cannot list {}", kind.plural))
 }
 
-/// Repeats `hindrance` until it finds none.
+/// Polls `blocked_by` until it returns `None`. After the timeout it fails with the last answer.
 pub async fn wait_until(
     failure: &str,
-    patience: Duration,
-    hindrance: impl AsyncFn() -> anyhow::Result<Option<String>>,
+    timeout: Duration,
+    blocked_by: impl AsyncFn() -> anyhow::Result<Option<String>>,
 ) -> anyhow::Result<()> {
     let began = Instant::now();
-    while let Some(why) = hindrance().await? {
-        if began.elapsed() >= patience {
-            bail!("{failure} after {}: {why}", spelled(patience));
+    while let Some(why) = blocked_by().await? {
+        if began.elapsed() >= timeout {
+            bail!("{failure} after {}: {why}", spelled(timeout));
         }
         sleep(Duration::from_millis(500)).await;
     }

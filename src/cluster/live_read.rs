@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use super::{
     cache::{Cache, PARALLEL_REQUESTS},
     http::ApiError,
-    survey,
+    read,
 };
 use crate::{
     api::{
@@ -55,7 +55,7 @@ impl Cache {
             self.read(|snapshot| has_unseen_mark(snapshot, &live)).then_some(live.key)
         };
         let listed =
-            survey::list_by(&self.http, Machine::KIND, namespace, ("labelSelector", selector), key_if_unseen).await?;
+            read::list_by(&self.http, Machine::KIND, namespace, ("labelSelector", selector), key_if_unseen).await?;
         Ok(listed.into_iter().flatten().collect())
     }
 }

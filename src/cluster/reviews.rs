@@ -29,7 +29,7 @@ async fn review(http: &Http, kind: Kind, spec: Value) -> Result<Value, ApiError>
 }
 
 /// If the request is allowed, the authorizer's reason.
-pub async fn allowance(
+pub async fn why_allowed(
     http: &Http,
     user: &str,
     groups: &[&str],
@@ -41,7 +41,8 @@ pub async fn allowance(
     Ok((status["allowed"] == true).then(|| status["reason"].as_str().unwrap_or_default().to_owned()))
 }
 
-/// Tries a token that goes nowhere but to the API server. If this process dies, it expires in a minute.
+/// Creates a bootstrap token, asks the API server whether it is valid, and deletes it. If this process dies first, the
+/// token expires in a minute.
 pub async fn accepts_bootstrap_tokens(http: &Http) -> Result<bool, ApiError> {
     let secrets = Secrets::draw(|below| rand::random_range(0..below));
     let key = Token::key(&secrets.token_id);

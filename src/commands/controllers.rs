@@ -50,8 +50,8 @@ impl Controllers {
     /// Restarting drover would hand the Lease to an upstream that runs beside it, with nothing prepared.
     pub fn check_upgrade(&self) -> Result<(), String> {
         if self.upstream_is_running() && self.drover_is_running() {
-            let cure = "run `drover migrate --apply`, or scale one of them to zero";
-            return Err(format!("machine-controller runs beside drover, and could take over at a restart; {cure}"));
+            let fix = "run `drover migrate --apply`, or scale one of them to zero";
+            return Err(format!("machine-controller runs beside drover, and could take over at a restart; {fix}"));
         }
         Ok(())
     }
@@ -69,8 +69,8 @@ impl Admin {
     }
 
     /// Waits until every replica of drover's Deployment is ready.
-    pub async fn await_drover(&self, patience: Duration) -> anyhow::Result<()> {
-        wait_until("drover is not ready", patience, async || {
+    pub async fn await_drover(&self, timeout: Duration) -> anyhow::Result<()> {
+        wait_until("drover is not ready", timeout, async || {
             let found = self.find(DEPLOYMENT, &Key::new(SYSTEM_NAMESPACE, names::DEPLOYMENT)).await?;
             let drover = ControllerDeployment::decode(found.context("drover's Deployment has been deleted")?)?;
             let hint = |why| format!("{why}; see `kubectl -n kube-system logs deployment/drover`");

@@ -16,7 +16,7 @@ pub fn key_of(object: &Value) -> Key {
     Key::new(text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]))
 }
 
-/// Makes maps along the path where there are none.
+/// The value at this path, for writing. Missing maps along the path are created.
 pub fn slot<'a>(object: &'a mut Value, path: &[&str]) -> &'a mut Value {
     path.iter().fold(object, |place, key| {
         if !place.is_object() {

@@ -16,7 +16,7 @@ use crate::{
     userdata::NodeDefaults,
 };
 
-// Values are checked in `defaults`, because clap's errors would repeat a password.
+// The values are checked in `defaults` and not by clap, whose errors quote the value and could show a password.
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Node defaults")]
 pub struct NodeFlags {

@@ -1,4 +1,4 @@
-//! An object that nodes are made from, whichever of the three kinds it is.
+//! The spec that nodes are launched from, whether it is in a MachineDeployment, a MachineSet or a Machine.
 
 use std::{net::Ipv4Addr, sync::Arc};
 
@@ -26,11 +26,11 @@ use crate::{
 pub const KINDS: &str = "MachineDeployment, MachineSet or Machine";
 pub const PLACEHOLDER_TOKEN: &str = "BOOTSTRAP-TOKEN";
 
-pub struct Subject {
+pub struct NodeTemplate {
     pub kind: &'static str,
     pub meta: Meta,
     pub spec: Arc<NodeSpec>,
-    /// Those that its Machines get.
+    /// The annotations that its Machines get.
     pub annotations: TextMap,
     pub problems: Problems,
 }
@@ -43,7 +43,7 @@ pub fn placeholder_cluster() -> ClusterAccess {
     }
 }
 
-impl Subject {
+impl NodeTemplate {
     pub fn of_deployment(deployment: MachineDeployment) -> Self {
         Self::of_pool(MachineDeployment::KIND.name, deployment.meta, deployment.spec)
     }
@@ -63,7 +63,7 @@ impl Subject {
         Self { kind: Machine::KIND.name, meta: machine.meta, spec: machine.spec, annotations, problems }
     }
 
-    /// The document, and what to know about it.
+    /// Returns the userdata, and notes about it for the admin.
     pub fn render(
         &self,
         manifest: &Manifest,
@@ -84,7 +84,7 @@ impl Subject {
         let mut provider = if notes.is_empty() {
             self.spec.resolve(&referenced)?
         } else {
-            // A field that was left out may be one that another needs, which is no fault of the spec.
+            // Another field may depend on one that was left out. That is not an error in the spec.
             self.spec.resolve(&referenced).unwrap_or_else(|problems| {
                 notes.push(format!("every referenced field is left out, because: {problems}"));
                 self.spec.provider.clone()
@@ -103,7 +103,7 @@ impl Subject {
             cluster: &placeholder_cluster(),
             cloud_provider: cloud_provider(&Snapshot::default(), kubelet, Some(external)),
         };
-        // At a launch the subnet decides this.
+        // In a real launch the hostname type depends on the subnet, which is not known here.
         let hostname_type =
             if provider.ip_family == IpFamily::V6 { HostnameType::ResourceName } else { HostnameType::IpName };
         let userdata = blueprint.userdata(hostname_type, &Sensitive::new(PLACEHOLDER_TOKEN))?;

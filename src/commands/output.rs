@@ -21,16 +21,16 @@ pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
 pub const GOOD: Style = AnsiColor::Green.on_default();
-pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const CAUTION: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 
-/// Ends a command with status 1 and no further word, because its output has said what is wrong.
+/// Ends a command with status 1 and no error message, because its output has already said what is wrong.
 #[derive(Debug, thiserror::Error)]
 #[error("failed")]
 pub struct Reported;
 
-pub fn succeed_if(is_well: bool) -> anyhow::Result<()> {
-    if is_well { Ok(()) } else { Err(Reported.into()) }
+pub fn succeed_if(has_succeeded: bool) -> anyhow::Result<()> {
+    if has_succeeded { Ok(()) } else { Err(Reported.into()) }
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -61,18 +61,19 @@ pub fn print(lines: impl IntoIterator<Item = impl Display>) -> anyhow::Result<()
     Ok(lines.into_iter().try_for_each(|line| writeln!(out, "{line}"))?)
 }
 
-/// For a command that is changing things, which a closed pipe must not end half way.
+/// Prints a line and ignores a closed pipe, which must not stop a command halfway through its changes.
 pub fn say(line: impl Display) {
     let _ = print([line]);
 }
 
 /// To standard error, for a command whose standard output is a document.
 pub fn remark(line: impl Display) {
-    // With nobody to read it, the work should still go on.
+    // The command should continue even if standard error is closed.
     let _ = writeln!(anstream::stderr(), "{line}");
 }
 
-/// Text from a file or a cluster could otherwise steer the terminal.
+/// Styles the text. Control characters are replaced, so that text from a file or a cluster cannot send terminal
+/// commands.
 pub fn paint(style: Style, text: impl Display) -> String {
     let text: String = text.to_string().chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
     format!("{style}{text}{style:#}")
@@ -86,8 +87,8 @@ fn height(lines: &[String], columns: usize) -> usize {
     lines.iter().map(|line| width(line).div_ceil(columns).max(1)).sum()
 }
 
-/// With no credentials at all, the SDK lists every place where it looked.
-pub fn aws_trouble(cause: &Cause) -> &str {
+/// Shortens the SDK's message for missing credentials, which lists every place where it looked.
+pub fn short_aws_message(cause: &Cause) -> &str {
     if cause.message.contains("no credentials found in chain") { "found no AWS credentials" } else { &cause.message }
 }
 
@@ -110,7 +111,7 @@ pub fn headings(names: &[&str]) -> Vec<String> {
     names.iter().map(|name| paint(BOLD, name)).collect()
 }
 
-/// In its largest unit alone.
+/// The time since then, rounded down to its largest unit, such as `3d`.
 pub fn age(since: Time) -> String {
     let total = now().since(since).as_secs();
     let unit = [86_400, 3600, 60].into_iter().find(|unit| total >= *unit).unwrap_or(1);
@@ -132,7 +133,7 @@ pub fn confirm(question: &str) -> anyhow::Result<()> {
     }
 }
 
-/// A view that changes. A terminal shows it in place, and anything else gets each version in turn.
+/// A view that is updated. A terminal redraws it in place, and a pipe gets each version in turn.
 #[derive(Default)]
 pub struct Screen {
     shown: Vec<String>,

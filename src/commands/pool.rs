@@ -17,7 +17,7 @@ use crate::{
     },
     cluster::{
         http::{Http, path},
-        survey,
+        read,
     },
 };
 
@@ -41,20 +41,20 @@ pub fn resume_command(key: &Key) -> String {
     format!("`drover rollout resume {} -n {}`", key.name, key.namespace)
 }
 
-/// Says where to find what the admin most likely meant.
+/// The error for an object that does not exist. It suggests the namespace or the name that the admin probably meant.
 pub async fn not_found(http: &Http, kind: Kind, key: &Key) -> anyhow::Error {
     let key_of = |wire: Wire<IgnoredAny, IgnoredAny>| Meta::from(wire.metadata).key;
-    let known = match survey::list(http, kind, "", "", key_of).await {
+    let known = match read::list(http, kind, "", "", key_of).await {
         Err(error) if error.code() == Some(404) => return explained(error),
         listing => listing.unwrap_or_default(),
     };
     let neighbours = known.iter().filter(|other| other.namespace == key.namespace).map(|other| other.name.as_str());
-    let cure = match (known.iter().find(|other| other.name == key.name), nearest(&key.name, neighbours)) {
+    let fix = match (known.iter().find(|other| other.name == key.name), nearest(&key.name, neighbours)) {
         (Some(other), _) => format!("{0} has one, so add -n {0}", other.namespace),
         (None, Some(name)) => format!("did you mean {name}?"),
         (None, None) => "`drover status -A` lists what there is".to_owned(),
     };
-    anyhow!("namespace {} has no {} {}; {cure}", key.namespace, kind.name, key.name)
+    anyhow!("namespace {} has no {} {}; {fix}", key.namespace, kind.name, key.name)
 }
 
 pub struct Pool {
@@ -78,7 +78,8 @@ impl Pool {
     /// Stores `wanted`, unless somebody else has changed the spec since `live` was read.
     pub async fn store(&self, live: &Value, wanted: &Value) -> anyhow::Result<()> {
         let Some(mut patch) = merge_patch(live, wanted) else { return Ok(()) };
-        // The controller's writes of the status change the version too, and are no reason to give up.
+        // The controller's status updates also change the resource version, so a conflict is retried while the spec is
+        // the same.
         for _ in 0..20 {
             let latest = self.read().await?;
             if latest["spec"] != live["spec"] {

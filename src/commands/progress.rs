@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 
 use super::{
-    output::{DOUBTFUL, GOOD, PLAIN, Screen, paint},
+    output::{CAUTION, GOOD, PLAIN, Screen, paint},
     pool::{Pool, decoded, resume_command},
 };
 use crate::{
@@ -21,13 +21,13 @@ use crate::{
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const BAR_CELLS: i32 = 20;
-pub const UNSEEN: &str = "the controller has not seen this spec yet; if that lasts, run `drover doctor`";
+pub const NOT_OBSERVED: &str = "the controller has not seen this spec yet; if that lasts, run `drover doctor`";
 
 #[derive(Debug, PartialEq)]
 enum State {
     Complete,
-    Moving,
-    Hindered,
+    Progressing,
+    Blocked,
     /// Waiting longer will not help.
     Failed,
 }
@@ -37,18 +37,22 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
     let status = &pool.status;
     let progress = status.conditions.get(condition::PROGRESSING);
     let Some(progress) = progress.filter(|_| status.observed_generation >= pool.meta.generation) else {
-        return (if waited > pool.progress_deadline { State::Failed } else { State::Moving }, UNSEEN.to_owned());
+        return (
+            if waited > pool.progress_deadline { State::Failed } else { State::Progressing },
+            NOT_OBSERVED.to_owned(),
+        );
     };
     // The controller applies the deadline only while there are nodes to replace.
-    let hindered = status.conditions.since(condition::PROGRESSING, false).map(|since| now.since(since));
-    let is_overdue = status.outdated_replicas == 0 && waited.max(hindered.unwrap_or_default()) > pool.progress_deadline;
+    let blocked_for = status.conditions.since(condition::PROGRESSING, false).map(|since| now.since(since));
+    let is_overdue =
+        status.outdated_replicas == 0 && waited.max(blocked_for.unwrap_or_default()) > pool.progress_deadline;
     let state = match progress.reason {
         Reason::Complete => State::Complete,
         Reason::Paused => {
             let wanted = pool.spec.replicas.unwrap_or(0);
             if [status.replicas, status.updated_replicas, status.available_replicas] != [wanted; 3] {
-                let cure = format!("go on with {}", resume_command(&pool.meta.key));
-                return (State::Failed, format!("{}; {cure}", progress.message));
+                let fix = format!("go on with {}", resume_command(&pool.meta.key));
+                return (State::Failed, format!("{}; {fix}", progress.message));
             }
             State::Complete
         }
@@ -61,8 +65,8 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
                 format!("no progress for {}; {}", spelled(pool.progress_deadline), progress.message),
             );
         }
-        _ if progress.holds() => State::Moving,
-        _ => State::Hindered,
+        _ if progress.holds() => State::Progressing,
+        _ => State::Blocked,
     };
     (state, progress.message.clone())
 }
@@ -76,20 +80,20 @@ fn bar(pool: &MachineDeployment) -> String {
     (0..BAR_CELLS).map(|cell| if cell < filled { '█' } else { '░' }).collect()
 }
 
-/// Succeeds when the rollout is complete. With no `timeout`, it waits for as long as there is hope.
+/// Succeeds when the rollout is complete. With no `timeout`, it waits until the rollout has failed.
 pub async fn follow(pool: &Pool, timeout: Option<Duration>) -> anyhow::Result<()> {
     let (began, mut screen) = (Instant::now(), Screen::default());
     let mut deployment = decoded(&pool.read().await?)?;
-    let (mut outage, mut standing, mut moved) = (None, None, began);
+    let (mut outage, mut last_counts, mut last_progress) = (None, None, began);
     loop {
         let status = &deployment.status;
         let latest = Some((deployment.meta.generation, status.available_replicas, status.outdated_replicas));
-        if standing != latest || outage.is_some() {
-            (standing, moved) = (latest, Instant::now());
+        if last_counts != latest || outage.is_some() {
+            (last_counts, last_progress) = (latest, Instant::now());
         }
         let (state, message) = match outage.take() {
-            Some(message) => (State::Hindered, message),
-            None => assess(&deployment, moved.elapsed(), now()),
+            Some(message) => (State::Blocked, message),
+            None => assess(&deployment, last_progress.elapsed(), now()),
         };
         match (&state, timeout.filter(|timeout| began.elapsed() >= *timeout)) {
             (State::Complete, _) => {
@@ -101,7 +105,7 @@ pub async fn follow(pool: &Pool, timeout: Option<Duration>) -> anyhow::Result<()
             _ => {}
         }
         let bar = if Screen::size().is_some() { bar(&deployment) + " " } else { String::new() };
-        screen.show(vec![bar + &paint(if state == State::Moving { PLAIN } else { DOUBTFUL }, message)])?;
+        screen.show(vec![bar + &paint(if state == State::Progressing { PLAIN } else { CAUTION }, message)])?;
         tokio::time::sleep(LOOK_EVERY).await;
         match pool.read().await {
             Ok(object) => deployment = decoded(&object)?,
@@ -136,13 +140,13 @@ mod tests {
     #[test]
     fn the_wait_ends_when_there_is_no_hope() {
         assert_eq!(state("Complete", "True", 2, 2, 0), State::Complete);
-        assert_eq!(state("Complete", "True", 2, 1, 0), State::Moving);
+        assert_eq!(state("Complete", "True", 2, 1, 0), State::Progressing);
         assert_eq!(state("Complete", "True", 2, 1, 11), State::Failed);
-        assert_eq!(state("Scaling", "True", 2, 2, 9), State::Moving);
+        assert_eq!(state("Scaling", "True", 2, 2, 9), State::Progressing);
         assert_eq!(state("Scaling", "True", 2, 2, 11), State::Failed);
         assert_eq!(state("Paused", "True", 2, 2, 0), State::Complete);
         assert_eq!(state("Paused", "True", 1, 2, 0), State::Failed);
-        assert_eq!(state("InsufficientCapacity", "False", 2, 2, 9), State::Hindered);
+        assert_eq!(state("InsufficientCapacity", "False", 2, 2, 9), State::Blocked);
         assert_eq!(state("InsufficientCapacity", "False", 2, 2, 11), State::Failed);
         assert_eq!(state("ProgressDeadlineExceeded", "False", 1, 2, 0), State::Failed);
     }

@@ -32,20 +32,20 @@ const SHIPPED_KINDS: [Kind; 10] = [
 ];
 
 /// One object of the install.
-pub struct Part {
+pub struct ShippedObject {
     pub kind: Kind,
     pub key: Key,
     pub shipped: Value,
 }
 
 /// Every part, in the order of installing.
-pub fn parts() -> Result<Vec<Part>, String> {
+pub fn parts() -> Result<Vec<ShippedObject>, String> {
     let mut objects = Vec::from(crd::definitions());
     for manifest in MANIFESTS {
         objects.extend(serde_saphyr::from_multiple::<Value>(manifest).map_err(|error| error.to_string())?);
     }
     let part = |shipped: Value| match SHIPPED_KINDS.into_iter().find(|kind| shipped["kind"] == kind.name) {
-        Some(kind) => Ok(Part { kind, key: key_of(&shipped), shipped }),
+        Some(kind) => Ok(ShippedObject { kind, key: key_of(&shipped), shipped }),
         None => Err(format!("the manifests hold the unknown kind {}", shipped["kind"])),
     };
     objects.into_iter().map(part).collect()

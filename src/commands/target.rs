@@ -66,7 +66,7 @@ pub fn object_name(text: &str) -> Result<String, String> {
     if is_valid { Ok(text.to_owned()) } else { Err("a name has only lower-case letters, digits, - and .".to_owned()) }
 }
 
-/// For a failed listing of one of drover's kinds, where "not found" can only mean the kind itself.
+/// Explains a failed listing of one of drover's kinds. A 404 there means that the CRD is missing.
 pub fn explained(error: ApiError) -> anyhow::Error {
     match error.code() {
         Some(404) => anyhow::anyhow!("the cluster does not have drover's CRDs; run `drover install`"),

@@ -54,9 +54,9 @@ impl Ec2 {
                 instance.tags.extend(params.tags());
             } else {
                 instance.tags.retain(|key, value| {
-                    let doomed =
+                    let failing =
                         |tag: &Params| tag.get("Key") == Some(key) && tag.get("Value").is_none_or(|v| v == value);
-                    !named.is_empty() && !named.iter().any(doomed)
+                    !named.is_empty() && !named.iter().any(failing)
                 });
             }
         }

@@ -104,7 +104,7 @@ impl Ec2 {
         }
     }
 
-    /// The moment that reads show.
+    /// The past time whose state a read returns, which models EC2's eventual consistency.
     pub fn read_time(&self) -> Instant {
         Instant::now() - self.timing.lock().read_lag
     }

@@ -1,4 +1,4 @@
-//! Scripted trouble.
+//! Faults that a test injects into the mock EC2.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -1,4 +1,4 @@
-//! The endpoint that drover talks to: it logs, throttles and sabotages calls on their way to EC2.
+//! The endpoint that drover talks to. It logs calls, throttles them and injects faults before they reach the mock EC2.
 
 use std::sync::Arc;
 use std::time::Instant;

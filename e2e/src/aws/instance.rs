@@ -90,7 +90,7 @@ impl Instance {
         self.history.iter().rfind(|(start, _)| *start <= time).map(|(_, state)| *state)
     }
 
-    /// Sets it on its way to `Stopped` or `Terminated`. False if there is nothing to do.
+    /// Begins its transition to `Stopped` or `Terminated`. Returns false if there is nothing to do.
     pub(super) fn end(&mut self, last: State, reason: &str, takes: Duration) -> bool {
         if !self.is_live() || self.history.last().is_some_and(|(_, state)| *state == last) {
             return false;

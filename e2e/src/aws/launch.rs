@@ -19,7 +19,7 @@ const USER_DATA_LIMIT: usize = 16_384;
 
 pub(super) struct TokenUse {
     request: Arc<Params>,
-    /// `None` if the launch failed, which ties the token to its request all the same.
+    /// It is `None` if the launch failed. EC2 still remembers the token and its request in that case.
     reservation: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! What no controller could beat: the API server's pace for plain writes, and EC2's published limits.
+//! The lower bounds for any controller: the API server's speed for plain writes, and EC2's published limits.
 
 use std::time::{Duration, Instant};
 

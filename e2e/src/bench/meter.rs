@@ -20,7 +20,7 @@ pub struct Milestone {
     pub after: Duration,
     /// The least that EC2's limits and the nodes' boot allow.
     pub least: Duration,
-    /// drover's until then, certificate approvals aside.
+    /// The writes that drover had made by then, without certificate approvals.
     pub writes: usize,
 }
 
@@ -69,7 +69,7 @@ pub(super) struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    /// Also fills EC2's buckets.
+    /// It also refills EC2's rate-limit buckets.
     pub async fn start(name: &'static str, lab: &'a Lab, drover: &Drover) -> Result<Self> {
         let reconciles_before = reconciles(drover).await;
         let mut meter = Self { reconciles_before, ..Self::before_start(name, lab)? };

@@ -137,7 +137,8 @@ impl<'a> Bench<'a> {
     async fn start_drover(&self) -> Result<Drover> {
         let settings =
             include_str!("../../../Dockerfile").lines().filter_map(|line| line.strip_prefix("ENV ")?.split_once('='));
-        // Left to follow the Nodes, it would give a large fleet's later launches a cloud provider, and a small one's none.
+        // Without this flag drover copies the existing Nodes, so only a large fleet's later launches would get a cloud
+        // provider.
         let drover = self.lab.drover().flag("--node-external-cloud-provider=false");
         settings.fold(drover, |drover, (name, value)| drover.env(name, value)).start().await
     }
@@ -153,7 +154,7 @@ impl<'a> Bench<'a> {
         let ((), bystander) = tokio::try_join!(create, self.launch_bystander())?;
         meter.reached("launched", self.nth(1, |history| &history.launched).await?, self.plan.least_launch_time());
         meter.finished("available", self.plan.least_launch_time() + BOOT, drover)?;
-        // Two for each node, the bystander's too.
+        // Each node needs two certificates, including the node of the extra pool.
         let certificates = f64::from(2 * (self.plan.machines + 1));
         let approved = async || drover.metric("drover_certificate_requests_total", r#"verdict="approved""#).await;
         self.until("every certificate is approved", async || Ok(approved().await? >= certificates)).await?;

@@ -23,7 +23,7 @@ impl Endpoint {
         json!({"server": self.server, "certificate-authority-data": BASE64_STANDARD.encode(&self.ca)})
     }
 
-    /// Its one context is called `lab`.
+    /// The kubeconfig has one context, called `lab`.
     pub fn kubeconfig(&self, credential: &Credential) -> Value {
         let user = match credential {
             Credential::Token(token) => json!({"token": token}),

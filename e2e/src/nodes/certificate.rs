@@ -62,7 +62,8 @@ impl CertificateRequest {
         }
     }
 
-    /// Spares the API server the listing with which a lasting watch begins. `None` if the watch ends first.
+    /// Watches from the created version, which avoids the initial list of a normal watch. Returns `None` if the watch
+    /// ends first.
     async fn watch_once(
         &self,
         settled: impl Fn(Option<&CertificateSigningRequest>) -> bool,

@@ -32,7 +32,7 @@ pub(super) struct Kubelet {
     pub instance: Instance,
     pub user_data: Arc<UserData>,
     pub behaviour: watch::Receiver<Behaviour>,
-    /// For the part of the cloud controller.
+    /// The client with which this node also does the cloud controller's work.
     pub admin: Client,
     pub log: PathBuf,
 }
@@ -125,7 +125,7 @@ impl Kubelet {
         Ok(())
     }
 
-    /// Renews the Lease for ever. A late renewal is told to `was_away`.
+    /// Renews the Lease for ever. A late renewal is reported through `was_away`.
     async fn keep_lease(&self, client: &Client, node: &Node, was_away: &Notify) -> Result<()> {
         let leases = Api::<Lease>::namespaced(client.clone(), "kube-node-lease");
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": self.name(), "uid": node.uid()});

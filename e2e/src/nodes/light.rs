@@ -50,7 +50,8 @@ pub struct Behaviour {
     pub not_ready: BTreeSet<String>,
     /// Whether anything removes the taint of the external cloud provider.
     pub cloud_controller: bool,
-    /// Nodes that boot from now on have a real one's size, and report their status as seldom.
+    /// Whether nodes that boot from now on have Node objects of a realistic size, and report their status as seldom as
+    /// real ones.
     pub lifelike: bool,
     pub lease_period: Duration,
 }

@@ -186,7 +186,7 @@ async fn teardown_spares_what_others_built(lab: &Lab, shell: &Shell<'_>) -> Resu
     let vpcs = ec2("DescribeVpcs", &ours).await?;
     let vpc = ("VpcId", vpcs.text("/vpcSet/0/vpcId"));
 
-    // What a rerun leaves if EC2 did not list an earlier run's work yet.
+    // A second run leaves these duplicates if EC2 did not yet list what the first one created.
     for (action, kind, params) in [
         ("CreateVpc", "vpc", vec![("CidrBlock", "172.20.0.0/16")]),
         ("CreateInternetGateway", "internet-gateway", vec![]),

@@ -80,8 +80,8 @@ async fn bad_pools_name_their_fault_and_disturb_no_other(lab: &Lab) -> Result<()
     }
     assert_eq!(lab.aws.instances().len(), 2);
 
-    let mended = Pool::new("subnet", 2).deployment()["spec"].take();
-    lab.edit("subnet", mended).await?;
+    let corrected = Pool::new("subnet", 2).deployment()["spec"].take();
+    lab.edit("subnet", corrected).await?;
     lab.settled("subnet").await?;
     assert_eq!(names(&lab.settled("good").await?), names(&good));
     Ok(())

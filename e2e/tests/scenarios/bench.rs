@@ -14,7 +14,7 @@ async fn the_benchmark_counts_each_phase() -> Result<()> {
         bench::run(&lab, Plan { machines: 6, pools: 2, idle: Duration::from_secs(3), upgrade: false }, |_| {}).await?;
     let [up, idle, restart, to_zero] = run.phases.as_slice() else { panic!("{run}") };
 
-    // The pool of one beside the fleet makes seven.
+    // The extra pool of one Machine brings the total to seven.
     assert_eq!(up.writes["create machines"], 7, "{run}");
     assert!(up.aws_calls["CreateTags"] >= 7 && up.approvals >= 6 && up.peak_mib > 1.0, "{run}");
     assert!(up.milestone("launched").unwrap().after < up.milestone("available").unwrap().after, "{run}");

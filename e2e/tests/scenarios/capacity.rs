@@ -122,17 +122,17 @@ async fn the_last_node_with_volumes_in_a_zone_stays(lab: &Lab) -> Result<()> {
 async fn a_launch_that_dies_counts_as_a_failure(lab: &Lab) -> Result<()> {
     let dying = Shortage::DieAtLaunch("Client.InternalError: Client error on launch".into());
     lab.aws.run_short(of_type("m5.large"), dying).times(1);
-    lab.create(&Pool::new("doomed", 1).aws(json!({"instanceType": "m5.large"}))).await?;
+    lab.create(&Pool::new("short-lived", 1).aws(json!({"instanceType": "m5.large"}))).await?;
     lab.until("the failure is on record", async || {
-        let set = lab.sets("doomed").await?.pop().unwrap_or_default();
+        let set = lab.sets("short-lived").await?.pop().unwrap_or_default();
         let failure = &set["status"]["lastFailure"];
         ensure!(failure["attempts"] == 1 && failure.text("/message").contains("KMS key"), "{set}");
         Ok(())
     })
     .await?;
-    lab.settled("doomed").await?;
+    lab.settled("short-lived").await?;
     let states: Vec<_> =
-        lab.aws.instances().iter().filter(|it| it.tag("pool") == Some("doomed")).map(|it| it.state()).collect();
+        lab.aws.instances().iter().filter(|it| it.tag("pool") == Some("short-lived")).map(|it| it.state()).collect();
     assert_eq!(states, [State::Terminated, State::Running]);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! doctor finds each fault that a cluster or an account can have, and none where there is none.
+//! doctor finds each fault that a cluster or an account can have, and reports none in a healthy one.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ async fn faults(shell: &Shell<'_>, arguments: &str) -> Result<Vec<String>> {
     let mut faults = Vec::new();
     for subject in report.items("/subjects") {
         for it in subject.items("/findings").iter().filter(|finding| finding["level"] != "ok") {
-            ensure!(!it.text("/cure").is_empty(), "{it} has no cure");
+            ensure!(!it.text("/cure").is_empty(), "{it} suggests no fix");
             let name = subject["name"].as_str().unwrap_or("cluster");
             faults.push(format!("{name} {} {}: {}", it.text("/level"), it.text("/check"), it.text("/message")));
         }
@@ -34,7 +34,7 @@ fn include(faults: &[String], expected: &[(&str, &str)]) -> Result<()> {
 }
 
 #[tokio::test]
-async fn doctor_names_each_fault_and_its_cure() -> Result<()> {
+async fn doctor_names_each_fault_and_its_fix() -> Result<()> {
     let lab = Lab::start().await?;
     let shell = lab.shell()?;
     let drover = lab.drover().start().await?;
@@ -78,12 +78,12 @@ async fn each_missing_permission_is_named(lab: &Lab, shell: &Shell<'_>) -> Resul
     let as_controller = lab.aws.calls().into_iter().filter(|call| call.access_key == "controller");
     let (dry, real): (Vec<_>, Vec<_>) = as_controller.partition(|call| call.params.get("DryRun") == Some("true"));
     assert!(real.iter().all(|call| call.action.starts_with("Describe")), "{real:?}");
-    let rehearsed: BTreeSet<_> = dry.into_iter().map(|call| call.action).collect();
+    let dry_run_actions: BTreeSet<_> = dry.into_iter().map(|call| call.action).collect();
     let by_the_controller =
         lab.aws.calls().into_iter().filter(|call| call.access_key == "lab" && call.service == "ec2");
     let by_the_admin = ["DescribeVpcAttribute", "DescribeInstanceTypeOfferings"];
     for call in by_the_controller.filter(|call| !by_the_admin.contains(&call.action.as_str())) {
-        assert!(rehearsed.contains(&call.action), "doctor does not try {}", call.action);
+        assert!(dry_run_actions.contains(&call.action), "doctor does not try {}", call.action);
     }
 
     let deny = |action, message| lab.aws.inject(action, Fault::Refuse(AwsError::new("UnauthorizedOperation", message)));

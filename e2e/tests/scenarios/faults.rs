@@ -34,10 +34,10 @@ async fn lost_replies_crashes_and_outages_launch_nothing_twice() -> Result<()> {
     let _drover = start().await?;
     lab.settled("web").await?;
 
-    for (replicas, trouble) in [(4, lab.aws.outage()), (5, lab.aws.expire_credentials())] {
+    for (replicas, fault) in [(4, lab.aws.outage()), (5, lab.aws.expire_credentials())] {
         lab.scale("web", replicas).await?;
-        hit(&lab, &trouble).await?;
-        trouble.lift();
+        hit(&lab, &fault).await?;
+        fault.lift();
     }
     lab.settled("web").await?;
 
@@ -163,7 +163,7 @@ async fn a_rollout_survives_a_kill_at_every_launch_and_at_random_moments() -> Re
 
     lab.set_kubelet("web", OLD).await?;
     for _ in 0..12 {
-        // The pause is the fault's timing, not a wait for anything.
+        // This sleep only chooses when the fault happens. It does not wait for anything.
         tokio::time::sleep(Duration::from_millis(rand::random_range(50..1500))).await;
         drover.kill().await?;
         drover = start().await?;

@@ -1,4 +1,4 @@
-//! Nodes that die, sicken, grow old or get notice.
+//! Nodes that fail, become unhealthy, reach their maximum age or get an interruption notice.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ use crate::common::{A_WHILE, annotate, ever_launched, launched, names};
 const SQS: (&str, &str) = ("Version", "2012-11-05");
 
 #[tokio::test]
-async fn dead_and_doomed_nodes_are_replaced_once() -> Result<()> {
+async fn failed_and_interrupted_nodes_are_replaced_once() -> Result<()> {
     let lab = Lab::start().await?;
     let queue = lab.aws.other("sqs", "CreateQueue", &[SQS, ("QueueName", "interruptions")]).await?;
     let queue = queue.text("/CreateQueueResult/QueueUrl");

@@ -159,7 +159,7 @@ pub async fn check(lab: &Lab, policy: &Value, calls: &[Call]) -> Result<()> {
     let granted = policy.items("/Statement").iter().flat_map(|statement| texts(&statement["Action"]));
     assert_eq!(granted.map(str::to_owned).collect::<BTreeSet<_>>(), used);
 
-    // Else any instance of the account could be claimed, and then terminated.
+    // Otherwise any instance in the account could be tagged for the cluster, and then terminated.
     let instance = format!("arn:aws:ec2:{}:{ACCOUNT}:instance/i-1", calls[0].region);
     assert!(!allows(
         policy,

@@ -222,7 +222,7 @@ async fn upstream_finds_what_it_needs(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// By upstream's rule, and after the write with which operating-system-manager puts its finalizer back.
+/// Compares the templates as upstream does, after the write with which operating-system-manager restores its finalizer.
 async fn upstream_sees_no_change_of_template(lab: &Lab) -> Result<()> {
     for pool in ["web", "later"] {
         let deployment = lab.cluster.patch(DEPLOYMENTS, pool, json!({"metadata": {"labels": {"seen": "yes"}}})).await?;

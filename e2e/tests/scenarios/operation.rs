@@ -60,7 +60,7 @@ async fn it_reports_on_itself_and_stops_cleanly() -> Result<()> {
     assert!(log.contains(&instance.id), "the log does not name the instance");
     assert!(!log.contains(&UserData::parse(&instance.user_data)?.token()?), "the log holds a bootstrap token");
 
-    // Without leader election, somebody else's lease is no obstacle.
+    // Without leader election, drover works although another process holds the Lease.
     let taken = json!({"holderIdentity": "other", "leaseDurationSeconds": 3600});
     lab.cluster.patch(LEASES, LEASE, json!({"spec": taken})).await?;
     let _drover = lab.drover().flag("--enable-leader-election=false").start().await?;

@@ -1,4 +1,4 @@
-//! Whose instance is whose: orphans, other clusters, restored Machines and lost credentials.
+//! Which instances drover treats as its own: orphans, other clusters, restored Machines and lost credentials.
 
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
@@ -45,7 +45,7 @@ async fn restored_machines_find_their_instances_and_only_true_orphans_go() -> Re
     lab.finish()
 }
 
-/// It even has the same cluster id.
+/// The other cluster even has the same cluster id.
 async fn another_clusters_instance(lab: &Lab) -> Result<String> {
     let request = [
         ("ImageId", AMI),

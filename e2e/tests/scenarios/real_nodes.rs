@@ -100,7 +100,7 @@ async fn the_bootstrap_is_safe_to_run_again(lab: &Lab, instance: &str) -> Result
     assert!(again.contains("drover: done"), "{again}");
     assert_eq!(node(state).await?, before, "a second run restarted a service or repeated a command");
 
-    // With its notes lost it repeats every stage, and the node must come through that as well.
+    // Without its record of finished stages the bootstrap repeats them all, and the node must survive that too.
     let from_scratch = node("rm -r /var/lib/drover; bash /opt/drover/bin/drover-node bootstrap").await?;
     assert!(from_scratch.contains("stage kubelet") && from_scratch.contains("drover: done"), "{from_scratch}");
     workload_is_whole(lab, "shop", 3).await?;

@@ -1,4 +1,4 @@
-//! Rolling updates: their bounds, their history, and changes of mind halfway.
+//! Rolling updates: their bounds, their history, and edits in the middle of one.
 
 use std::time::Duration;
 
@@ -24,7 +24,8 @@ async fn bounds_pauses_and_history_are_respected() -> Result<()> {
     lab.settled("web").await?;
     let first_set = lab.sets("web").await?.remove(0);
 
-    // Of five, a quarter is two more or one fewer. While no new node joins, the rollout stops just there.
+    // With five replicas, 25% allows two extra instances and one unavailable node. While no new node joins, the rollout
+    // stops at those bounds.
     lab.light_nodes().set(|nodes| nodes.hold = Hold::All);
     lab.set_kubelet("web", NEW).await?;
     lab.until("the rollout has used up its bounds", async || {

@@ -35,7 +35,7 @@ async fn every_instance_is_adopted_and_then_scaled_and_rolled() -> Result<()> {
     let (booting, booting_instance) = upstream.launch(&new_set).await?;
     let (sets, machines) = (lab.cluster.list(SETS, "").await?, lab.cluster.list(MACHINES, "").await?);
 
-    // Until EC2 answers, drover knows no Machine's instance, and must not take that for ill health.
+    // Until EC2 answers, drover knows no Machine's instance, and must not treat the Machines as unhealthy.
     let silence = lab.aws.inject("DescribeInstances", Fault::HoldRequest);
     let flags = ["-worker-count=5", "-join-cluster-timeout=25m", "-node-csr-approver", "-cluster-dns=10.10.10.10"];
     let drover = flags.into_iter().fold(lab.drover(), |drover, flag| drover.flag(flag)).start().await?;

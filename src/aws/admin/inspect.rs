@@ -1,4 +1,4 @@
-//! What doctor wants to know and the controller's policy does not let it ask.
+//! The look-ups for doctor that the controller's IAM policy does not allow.
 
 use aws_sdk_ec2::types::VpcAttributeName;
 use aws_sdk_kms::types::{KeySpec, KeyState};

@@ -1,18 +1,18 @@
 //! Calls that an admin makes with their own credentials, and the controller never does.
 
 /// Reads every page of a listing.
-macro_rules! every {
+macro_rules! all_pages {
     ($action:literal, $request:expr) => {{
         let request = $request;
         $crate::aws::admin::send($action, || request.clone().into_paginator().items().send().try_collect()).await?
     }};
 }
 
-mod build;
+mod create;
 mod dependents;
+mod find;
 mod inspect;
-mod removal;
-mod survey;
+mod remove;
 
 use std::{error::Error, time::Duration};
 
@@ -28,7 +28,7 @@ use crate::plan::{
 
 /// The names of the node role's policy and of a rule's target.
 const PART_NAME: &str = "drover";
-/// Their pauses add up to more than the minute for which SQS withholds a deleted queue's name.
+/// The pauses between this many attempts exceed the minute for which SQS reserves a deleted queue's name.
 const MOST_ATTEMPTS: u32 = 12;
 
 pub struct Admin {
@@ -67,17 +67,24 @@ fn is_absent(failure: &AwsFailure) -> bool {
     ["NotFound", "NoSuchEntity", "NonExistentQueue", "QueueDoesNotExist"].iter().any(|sign| failure.code.contains(sign))
 }
 
-/// Sends a request again only after a refusal that passes. One that got no answer may have made something.
-async fn persist<T, E: ProvideErrorMetadata + Error + 'static, Sent: Future<Output = Result<T, SdkError<E>>>>(
+/// Repeats a request only after a temporary refusal. An unanswered request is not repeated, because it may have created
+/// something.
+async fn send_with_retries<
+    T,
+    E: ProvideErrorMetadata + Error + 'static,
+    Sent: Future<Output = Result<T, SdkError<E>>>,
+>(
     action: &str,
-    passes: fn(&AwsFailure) -> bool,
+    is_temporary: fn(&AwsFailure) -> bool,
     request: impl Fn() -> Sent,
 ) -> Result<T, Failed> {
     let mut attempts = 0;
     loop {
         attempts += 1;
         match Box::pin(request()).await.map_err(|error| classify(action, &error)) {
-            Err(failure) if attempts < MOST_ATTEMPTS && (failure.class == Class::Throttled || passes(&failure)) => {
+            Err(failure)
+                if attempts < MOST_ATTEMPTS && (failure.class == Class::Throttled || is_temporary(&failure)) =>
+            {
                 tokio::time::sleep(doubling(Duration::from_secs(1), Duration::from_secs(8), attempts)).await;
             }
             outcome => return outcome.map_err(Failed),
@@ -89,7 +96,7 @@ async fn send<T, E: ProvideErrorMetadata + Error + 'static, Sent: Future<Output 
     action: &str,
     request: impl Fn() -> Sent,
 ) -> Result<T, Failed> {
-    persist(action, |_| false, request).await
+    send_with_retries(action, |_| false, request).await
 }
 
 fn unless_absent<T>(outcome: Result<T, Failed>) -> Result<Option<T>, Failed> {

@@ -3,29 +3,29 @@
 use super::Names;
 
 /// Something that bootstrap did not make, and the ids and names of what it uses.
-pub struct Tenant {
+pub struct Dependent {
     pub name: String,
     pub uses: Vec<String>,
     /// drover launched it for this cluster.
     pub is_worker: bool,
 }
 
-impl Tenant {
+impl Dependent {
     pub fn new(name: String, uses: impl IntoIterator<Item = String>) -> Self {
         Self { name, uses: uses.into_iter().collect(), is_worker: false }
     }
 }
 
 #[derive(Default)]
-pub struct Tenants {
-    /// All of the region's.
-    pub instances: Vec<Tenant>,
-    pub interfaces: Vec<Tenant>,
+pub struct Dependents {
+    /// Every instance in the region.
+    pub instances: Vec<Dependent>,
+    pub interfaces: Vec<Dependent>,
     /// Security groups, route tables and instance profiles.
-    pub others: Vec<Tenant>,
+    pub others: Vec<Dependent>,
 }
 
-/// What a [`Tenant`] calls the node role, since the plain name is its profile's.
+/// How [`Dependent::uses`] names the node role. It has a prefix, because the instance profile has the same name.
 pub fn role_resource(names: &Names) -> String {
     format!("role/{}", names.role())
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Feed, Names};
+use super::{EventSource, Names};
 use crate::aws::iam::{Policy, Statement};
 
 pub fn node_trust() -> Value {
@@ -25,7 +25,7 @@ pub fn node_policy() -> Value {
 /// Only the cluster's own rules may write, since a message makes drover replace a node.
 pub fn queue_policy(names: &Names, queue_arn: &str) -> Value {
     let account = queue_arn.rsplit_once(':').map_or("", |(account, _)| account).replacen(":sqs:", ":events:", 1);
-    let rules = Feed::ALL.map(|feed| format!("{account}:rule/{}", names.of(feed.name())));
+    let rules = EventSource::ALL.map(|source| format!("{account}:rule/{}", names.of(source.name())));
     let statement = Statement::allow("Rules", &["sqs:SendMessage"], &[queue_arn.to_owned()]);
     json!(Policy::new(vec![statement.for_service("events.amazonaws.com").when(
         "ArnEquals",
@@ -35,14 +35,14 @@ pub fn queue_policy(names: &Names, queue_arn: &str) -> Value {
 }
 
 /// The events that `plan::interruption` acts on.
-pub fn event_pattern(feed: Feed) -> Value {
-    match feed {
-        Feed::Instances => json!({"source": ["aws.ec2"], "detail-type": [
+pub fn event_pattern(source: EventSource) -> Value {
+    match source {
+        EventSource::Instances => json!({"source": ["aws.ec2"], "detail-type": [
             "EC2 Spot Instance Interruption Warning",
             "EC2 Capacity Reservation Instance Interruption Warning",
             "EC2 Instance State-change Notification",
         ]}),
-        Feed::Health => json!({"source": ["aws.health"], "detail-type": ["AWS Health Event"], "detail": {
+        EventSource::Health => json!({"source": ["aws.health"], "detail-type": ["AWS Health Event"], "detail": {
             "service": ["EC2"], "eventTypeCategory": ["scheduledChange"],
         }}),
     }

@@ -20,8 +20,8 @@ pub struct Names {
     pub region: String,
 }
 
-/// The cluster id in a form that every service takes for part of a name.
-fn stem(cluster_id: &str) -> String {
+/// The cluster id, shortened and cleaned so that every AWS service accepts it in a name.
+fn name_fragment(cluster_id: &str) -> String {
     let plain: String =
         cluster_id.chars().filter(|c| c.is_ascii_alphanumeric() || "-_".contains(*c)).take(32).collect();
     if plain == cluster_id {
@@ -34,20 +34,21 @@ fn stem(cluster_id: &str) -> String {
 impl Names {
     /// The name of the VPC, the key pair and the queue, and the start of other names.
     pub fn base(&self) -> String {
-        format!("drover-{}", stem(&self.cluster_id))
+        format!("drover-{}", name_fragment(&self.cluster_id))
     }
 
     pub fn of(&self, part: &str) -> String {
         format!("{}-{part}", self.base())
     }
 
-    /// Of the node role and its instance profile. IAM is global, and each region must be able to go on its own.
+    /// The name of the node role and its instance profile. IAM is global, so the name includes the region, which lets
+    /// each region be torn down separately.
     pub fn role(&self) -> String {
         self.of(&self.region)
     }
 
     pub fn role_path(cluster_id: &str) -> String {
-        format!("/drover/{}/", stem(cluster_id))
+        format!("/drover/{}/", name_fragment(cluster_id))
     }
 
     pub fn cluster_tag(&self) -> String {
@@ -86,12 +87,12 @@ pub enum Ingress {
 
 /// An EventBridge rule that feeds the interruption queue.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Feed {
+pub enum EventSource {
     Instances,
     Health,
 }
 
-impl Feed {
+impl EventSource {
     pub const ALL: [Self; 2] = [Self::Instances, Self::Health];
 
     pub fn name(self) -> &'static str {
@@ -102,7 +103,7 @@ impl Feed {
     }
 }
 
-/// The ids of the VPCs that may be the cluster's, the strongest claim first.
+/// The ids of the VPCs that may be the cluster's, in the order of preference.
 #[derive(Default)]
 pub struct VpcCandidates<'a> {
     /// Those that hold bootstrap's groups, route tables or gateways.
@@ -119,8 +120,8 @@ impl<'a> VpcCandidates<'a> {
         let mut ids = self.built_in;
         ids.extend(self.named);
         if ids.len() > 1 {
-            let cure = if self.named.is_some() { "drop --vpc-id, or tear it down first" } else { "empty all but one" };
-            return Err(format!("cluster {} would be in several VPCs ({}); {cure}", names.cluster_id, listed(ids)));
+            let fix = if self.named.is_some() { "drop --vpc-id, or tear it down first" } else { "empty all but one" };
+            return Err(format!("cluster {} would be in several VPCs ({}); {fix}", names.cluster_id, listed(ids)));
         }
         let own = ids.first().or(self.made.first()).copied();
         if own.is_none() && self.tagged.len() > 1 {
@@ -135,10 +136,10 @@ impl<'a> VpcCandidates<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Found {
     pub vpc: Option<Vpc>,
-    /// All of the VPC's.
+    /// All that the VPC has, whoever created them.
     pub subnets: Vec<Subnet>,
     pub gateway: Option<Gateway>,
-    /// Only bootstrap's own, as with the groups.
+    /// The route table that bootstrap created. `groups` also holds only what bootstrap created.
     pub routes: Option<Routes>,
     pub groups: Vec<Group>,
     pub role: Option<Role>,
@@ -146,8 +147,8 @@ pub struct Found {
     pub key: Option<KeyPair>,
     pub queue: Option<Queue>,
     pub rules: Vec<Rule>,
-    /// What a rerun made a second time, because EC2 did not list the first yet.
-    pub spares: Vec<steps::Removal>,
+    /// Resources that a second run created again, because EC2 did not list the first ones yet.
+    pub duplicates: Vec<steps::Removal>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -220,7 +221,7 @@ pub struct Queue {
 
 #[derive(Clone, Debug)]
 pub struct Rule {
-    pub feed: Feed,
+    pub source: EventSource,
     pub is_ours: bool,
     pub has_target: bool,
 }
@@ -234,7 +235,8 @@ impl Found {
         self.subnets.iter().filter(|subnet| subnet.is_ours)
     }
 
-    /// Bootstrap's own; else one per zone of those with the cluster tag, the private ones if there are any.
+    /// The subnets for workers, one in each zone: those that bootstrap created or else those with the cluster tag,
+    /// preferring private ones.
     pub fn worker_subnets(&self) -> Vec<&Subnet> {
         let tagged = || self.subnets.iter().filter(|subnet| subnet.has_cluster_tag);
         let Some(best) = tagged().map(|it| (it.is_ours, !it.is_public)).max() else { return Vec::new() };

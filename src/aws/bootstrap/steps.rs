@@ -2,10 +2,10 @@
 
 use ipnet::Ipv4Net;
 
-use super::{Feed, Ingress, Tier};
+use super::{EventSource, Ingress, Tier};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub enum Creation {
     Vpc(Ipv4Net),
     DnsHostnames,
     Gateway,
@@ -23,15 +23,15 @@ pub enum Step {
     Key(String),
     Queue,
     QueuePolicy,
-    Rule(Feed),
-    RuleTarget(Feed),
+    Rule(EventSource),
+    RuleTarget(EventSource),
 }
 
-/// Each holds the id of what it removes, unless that goes by its name.
+/// One step of a teardown. It holds the resource's id, unless the resource is deleted by its name.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Removal {
     Rule {
-        feed: Feed,
+        source: EventSource,
         has_target: bool,
     },
     Queue(String),

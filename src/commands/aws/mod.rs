@@ -9,7 +9,7 @@ mod tests;
 use anyhow::anyhow;
 
 use super::{
-    output::{BOLD, FAINT, aws_trouble, confirm, paint, remark},
+    output::{BOLD, FAINT, confirm, paint, remark, short_aws_message},
     target::block_on,
     values::cluster_id,
 };
@@ -25,11 +25,11 @@ pub enum Action {
     /// Make or find what workers need in a region, and print a MachineDeployment for it
     Bootstrap(bootstrap::Args),
     /// Remove what bootstrap made
-    Teardown(Place),
+    Teardown(Scope),
 }
 
 #[derive(clap::Args)]
-pub struct Place {
+pub struct Scope {
     /// The id in the tag kubernetes.io/cluster/<id>
     #[arg(long, value_name = "ID", value_parser = cluster_id)]
     cluster_id: String,
@@ -52,23 +52,23 @@ pub fn run(action: &Action) -> anyhow::Result<()> {
     match action {
         Action::Policy(args) => policy::run(args),
         Action::Bootstrap(args) => block_on(bootstrap::run(args)),
-        Action::Teardown(place) => block_on(teardown::run(place)),
+        Action::Teardown(scope) => block_on(teardown::run(scope)),
     }
 }
 
-impl Place {
-    /// Says whose account it is, since the wrong profile is the commonest mistake.
+impl Scope {
+    /// Connects and prints the caller's identity, because using the wrong AWS profile is the most common mistake.
     async fn connect(&self) -> anyhow::Result<(Admin, Names)> {
         let admin = Admin::connect(&self.region).await;
         let caller = admin.caller().await.map_err(|failed| {
-            anyhow!("cannot sign in: {}; set AWS_PROFILE, or run `aws configure`", aws_trouble(&failed.0.cause))
+            anyhow!("cannot sign in: {}; set AWS_PROFILE, or run `aws configure`", short_aws_message(&failed.0.cause))
         })?;
         remark(paint(BOLD, format!("Cluster {} in {}, as {caller}", self.cluster_id, self.region)));
         Ok((admin, Names { cluster_id: self.cluster_id.clone(), region: self.region.clone() }))
     }
 
     /// Shows the steps. Returns whether to take them.
-    fn agrees_to(&self, steps: &[String]) -> anyhow::Result<bool> {
+    fn confirm_steps(&self, steps: &[String]) -> anyhow::Result<bool> {
         remark("\nSteps:");
         steps.iter().for_each(|step| remark(format!("  {step}")));
         remark("");
@@ -79,8 +79,8 @@ impl Place {
     }
 }
 
-/// Takes one step of several.
-async fn take<E: Into<anyhow::Error>>(
+/// Prints a step with its number, and runs it.
+async fn run_step<E: Into<anyhow::Error>>(
     index: usize,
     steps: &[String],
     work: impl Future<Output = Result<(), E>>,

@@ -2,11 +2,11 @@ use std::collections::BTreeSet;
 
 use super::{
     bootstrap::steps::{Wanted, steps},
-    teardown::steps::{objection, removals},
+    teardown::steps::{blocked_by, removals},
 };
 use crate::aws::bootstrap::{
-    dependents::{Tenant, Tenants},
-    steps::Step,
+    dependents::{Dependent, Dependents},
+    steps::Creation,
     *,
 };
 
@@ -58,7 +58,8 @@ fn the_vpc_with_the_strongest_claim_is_chosen_and_a_tie_is_refused() {
 fn new_subnets_go_where_there_is_room() {
     let wanted = Wanted { zones: vec!["a".to_owned(), "b".to_owned()], ..Wanted::default() };
     let ranges = |found: &Found| {
-        let range = |step: &Step| if let Step::Subnet { cidr, .. } = step { Some(cidr.to_string()) } else { None };
+        let range =
+            |step: &Creation| if let Creation::Subnet { cidr, .. } = step { Some(cidr.to_string()) } else { None };
         steps(&names("c"), &wanted, found).map(|steps| steps.iter().filter_map(range).collect::<Vec<_>>())
     };
     assert_eq!(
@@ -74,7 +75,9 @@ fn what_others_made_is_neither_changed_nor_removed() {
     let found = foreign(&[("10.0.0.0/24", true)]);
     let with_key = |key: &str| Wanted { public_key: Some(key.to_owned()), queue: true, ..Wanted::default() };
     let planned = steps(&names("c"), &with_key("ssh-ed25519 AAAA mine"), &found).unwrap();
-    let is_own = |step: &Step| matches!(step, Step::Group(_) | Step::Admit(..) | Step::Rule(_) | Step::RuleTarget(_));
+    let is_own = |step: &Creation| {
+        matches!(step, Creation::Group(_) | Creation::Admit(..) | Creation::Rule(_) | Creation::RuleTarget(_))
+    };
     assert!(planned.iter().all(is_own), "{planned:?}");
     assert!(steps(&names("c"), &with_key("ssh-ed25519 BBBB"), &found).unwrap_err().contains("another key"));
     assert_eq!(removals(&found), []);
@@ -84,19 +87,20 @@ fn what_others_made_is_neither_changed_nor_removed() {
 fn teardown_waits_only_for_what_it_would_harm() {
     let mut found = foreign(&[("10.0.0.0/24", true)]);
     found.groups.push(Group { id: "sg-1".to_owned(), tier: Tier::Workers, ingress: BTreeSet::new() });
-    let tenant = |uses: &str, is_worker| vec![Tenant { is_worker, ..Tenant::new("t".to_owned(), [uses.to_owned()]) }];
+    let dependent =
+        |uses: &str, is_worker| vec![Dependent { is_worker, ..Dependent::new("t".to_owned(), [uses.to_owned()]) }];
     let object = |found: &Found, instances, interfaces, others| {
-        objection(&names("c"), found, &Tenants { instances, interfaces, others }).unwrap_or_default()
+        blocked_by(&names("c"), found, &Dependents { instances, interfaces, others }).unwrap_or_default()
     };
-    let in_vpc = || tenant("vpc-1", false);
-    assert_eq!(object(&found, in_vpc(), in_vpc(), tenant("igw-1", false)), "");
-    assert!(object(&found, tenant("vpc-1", true), vec![], vec![]).starts_with("instances still run (t)"));
-    assert!(object(&found, vec![], tenant("sg-1", false), vec![]).starts_with("network interfaces"));
+    let in_vpc = || dependent("vpc-1", false);
+    assert_eq!(object(&found, in_vpc(), in_vpc(), dependent("igw-1", false)), "");
+    assert!(object(&found, dependent("vpc-1", true), vec![], vec![]).starts_with("instances still run (t)"));
+    assert!(object(&found, vec![], dependent("sg-1", false), vec![]).starts_with("network interfaces"));
 
     found.gateway = Some(Gateway { id: "igw-1".to_owned(), is_ours: true, is_attached: true });
     found.role = Some(Role { is_ours: true, has_policy: true, other_policies: vec!["ssm".to_owned()] });
     for used in ["sg-1", "igw-1", "role/drover-c-eu-central-1"] {
-        assert!(object(&found, vec![], vec![], tenant(used, false)).starts_with("other things depend"), "{used}");
+        assert!(object(&found, vec![], vec![], dependent(used, false)).starts_with("other things depend"), "{used}");
     }
     let alone = |found: &Found| object(found, vec![], vec![], vec![]);
     assert!(alone(&found).contains("policies that bootstrap did not add (ssm)"));

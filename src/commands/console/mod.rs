@@ -3,7 +3,7 @@
 use anyhow::{Context, anyhow, bail};
 
 use super::{
-    output::{aws_trouble, print, remark},
+    output::{print, remark, short_aws_message},
     pool,
     target::{Target, block_on},
 };
@@ -47,7 +47,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let whose = if identity.keys.is_some() { "the keys in the Machine's spec" } else { "your own AWS credentials" };
         let console = Ec2::connect(&identity).await.console(id).await;
         console
-            .map_err(|failure| anyhow!("{}", aws_trouble(&failure.cause)))
+            .map_err(|failure| anyhow!("{}", short_aws_message(&failure.cause)))
             .with_context(|| format!("cannot read the console of {id} with {whose}"))
     })?;
     let lines: Vec<_> = console.lines().map(safe_line).collect();
@@ -57,7 +57,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     print(&lines[lines.len().saturating_sub(args.tail.unwrap_or(usize::MAX))..])
 }
 
-/// Keeps the spacing, which cloud-init's tables need, of a line that has nothing to hide.
+/// Redacts a line. One that holds no secret keeps its spacing, so that cloud-init's tables stay readable.
 fn safe_line(line: &str) -> String {
     let redacted = redact(line);
     let is_clean = redacted.split_whitespace().eq(line.split_whitespace());

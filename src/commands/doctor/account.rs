@@ -1,4 +1,4 @@
-//! Whether what a pool uses in its AWS account will do.
+//! Checks the subnets, instance profile, keys and tags that a pool uses in its AWS account.
 
 use std::collections::BTreeSet;
 
@@ -21,11 +21,11 @@ pub fn addresses(subnets: &[Subnet], needed: usize) -> Finding {
     }
     let free: usize = subnets.iter().map(|subnet| usize::try_from(subnet.free_addresses).unwrap_or(0)).sum();
     let full = listed(subnets.iter().filter(|subnet| subnet.free_addresses <= 0).map(|subnet| &subnet.id));
-    let cure = "free some, or add a subnet to cloudProviderSpec.subnetIds";
+    let fix = "free some, or add a subnet to cloudProviderSpec.subnetIds";
     if free < needed {
-        Finding::error(CHECK, format!("{free} free, and the pool needs {needed} more to fill up and roll"), cure)
+        Finding::error(CHECK, format!("{free} free, and the pool needs {needed} more to fill up and roll"), fix)
     } else if !full.is_empty() {
-        Finding::warning(CHECK, format!("none is free in {full}"), cure)
+        Finding::warning(CHECK, format!("none is free in {full}"), fix)
     } else {
         Finding::ok(CHECK, format!("{free} free"))
     }
@@ -36,11 +36,11 @@ pub fn zones(subnets: &[Subnet], instance_types: &[String], offering: &[String])
     let zones: BTreeSet<_> = subnets.iter().map(|subnet| &subnet.zone).collect();
     let lacking: Vec<_> = zones.iter().filter(|zone| !offering.contains(zone)).collect();
     let message = format!("{} is not offered in {}", listed(instance_types), listed(&lacking));
-    let cure = "use a subnet in another zone, or add to cloudProviderSpec.fallbackInstanceTypes";
+    let fix = "use a subnet in another zone, or add to cloudProviderSpec.fallbackInstanceTypes";
     match lacking.len() {
         0 => Finding::ok(CHECK, listed(zones)),
-        count if count < zones.len() => Finding::warning(CHECK, message, cure),
-        _ => Finding::error(CHECK, message, cure),
+        count if count < zones.len() => Finding::warning(CHECK, message, fix),
+        _ => Finding::error(CHECK, message, fix),
     }
 }
 
@@ -48,8 +48,8 @@ pub fn dns(vpc: &str, dns: &VpcDns) -> Vec<Finding> {
     const CHECK: &str = "dns-hostnames";
     let off = [(dns.hostnames, "hostnames"), (dns.resolver, "support")].into_iter().filter(|(is_on, _)| !is_on);
     let faults = off.map(|(_, setting)| {
-        let cure = format!("run `aws ec2 modify-vpc-attribute --vpc-id {vpc} --enable-dns-{setting}`");
-        Finding::warning(CHECK, format!("{vpc} has DNS {setting} off, so Node names will not resolve"), cure)
+        let fix = format!("run `aws ec2 modify-vpc-attribute --vpc-id {vpc} --enable-dns-{setting}`");
+        Finding::warning(CHECK, format!("{vpc} has DNS {setting} off, so Node names will not resolve"), fix)
     });
     or_ok(faults, CHECK, "on")
 }
@@ -73,7 +73,7 @@ pub fn profile(name: &str, roles: Option<&[String]>) -> Finding {
 
 pub fn disk_key(id: &str, key: Option<&DiskKey>) -> Finding {
     const CHECK: &str = "disk-key";
-    let (fault, cure) = match key {
+    let (fault, fix) = match key {
         None => ("does not exist in this region".to_owned(), "correct kmsKeyId"),
         Some(key) if key.state != "Enabled" => (format!("is {}", key.state), "enable it, or correct kmsKeyId"),
         Some(key) if !key.is_symmetric => {
@@ -83,14 +83,14 @@ pub fn disk_key(id: &str, key: Option<&DiskKey>) -> Finding {
             return Finding::ok(CHECK, format!("{id} is enabled; no dry run shows whether the controller may use it"));
         }
     };
-    Finding::error(CHECK, format!("key {id} {fault}, so instances would die as they launch"), cure)
+    Finding::error(CHECK, format!("key {id} {fault}, so instances would die as they launch"), fix)
 }
 
-/// What holds a cluster tag, or should.
+/// The resources that should have the cluster tag.
 pub struct Tagged<'a> {
     pub site: &'a Site,
     pub vpc: &'a TextMap,
-    /// All of the VPC's.
+    /// All that the VPC has, whoever created them.
     pub groups: &'a [SecurityGroup],
     pub control_plane: &'a [Instance],
 }

@@ -24,8 +24,8 @@ use crate::{
         admin::Admin,
         discovery::{self, Overrides, Undiscovered},
         http::{ApiError, Http},
+        read::served,
         reviews,
-        survey::served,
     },
     commands::{json::key_of, shipped},
     plan::listed,
@@ -65,8 +65,8 @@ async fn apis(http: &Http) -> Findings {
     let mut faults = Vec::new();
     for (api_version, harm) in needed {
         if served(http, api_version).await?.is_empty() {
-            let cure = "use Kubernetes 1.25 or later, and do not turn it off in kube-apiserver's --runtime-config";
-            faults.push(Finding::error("apis", format!("{api_version} is not served, so {harm}"), cure));
+            let fix = "use Kubernetes 1.25 or later, and do not turn it off in kube-apiserver's --runtime-config";
+            faults.push(Finding::error("apis", format!("{api_version} is not served, so {harm}"), fix));
         }
     }
     Ok(or_ok(faults, "apis", listed(needed.map(|(api_version, _)| api_version))))
@@ -147,7 +147,7 @@ fn certificate_request(subresource: &str) -> Value {
 }
 
 async fn rbac(http: &Http, installation: &Installation) -> Findings {
-    const CURE: &str = "run `drover install`, or apply manifests/rbac.yaml";
+    const FIX: &str = "run `drover install`, or apply manifests/rbac.yaml";
     let account = format!("{SYSTEM_NAMESPACE}/{}", installation.service_account());
     let user = format!("system:serviceaccount:{}", account.replace('/', ":"));
     let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{SYSTEM_NAMESPACE}")];
@@ -157,7 +157,7 @@ async fn rbac(http: &Http, installation: &Installation) -> Findings {
     for permission in permissions.iter_mut().filter(|it| it["resource"] == "leases") {
         permission["namespace"] = json!(lease_namespace);
     }
-    let verdicts = try_join_all(permissions.iter().map(|it| reviews::allowance(http, &user, &groups, it))).await?;
+    let verdicts = try_join_all(permissions.iter().map(|it| reviews::why_allowed(http, &user, &groups, it))).await?;
 
     let mut missing: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for (permission, _) in permissions.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_none()) {
@@ -168,23 +168,23 @@ async fn rbac(http: &Http, installation: &Installation) -> Findings {
     let mut faults = Vec::new();
     if !missing.is_empty() {
         let missing = listed(missing.iter().map(|(resource, verbs)| format!("{} {resource}", verbs.join("/"))));
-        faults.push(Finding::error("rbac", format!("ServiceAccount {account} may not {missing}"), CURE));
+        faults.push(Finding::error("rbac", format!("ServiceAccount {account} may not {missing}"), FIX));
     }
-    if reviews::allowance(http, BOOTSTRAPPER.0, BOOTSTRAPPER.1, &certificate_request("")).await?.is_none() {
+    if reviews::why_allowed(http, BOOTSTRAPPER.0, BOOTSTRAPPER.1, &certificate_request("")).await?.is_none() {
         faults.push(Finding::error(
             "rbac",
             format!("{BOOTSTRAP_GROUP} may not ask for certificates, so no node can join"),
-            CURE,
+            FIX,
         ));
     }
-    if reviews::allowance(http, "system:node:doctor", &["system:nodes"], &certificate_request("selfnodeclient"))
+    if reviews::why_allowed(http, "system:node:doctor", &["system:nodes"], &certificate_request("selfnodeclient"))
         .await?
         .is_none()
     {
         faults.push(Finding::error(
             "rbac",
             "nodes may not renew their certificates, so they will drop out when those expire",
-            CURE,
+            FIX,
         ));
     }
     Ok(or_ok(faults, "rbac", format!("ServiceAccount {account} has all {} permissions", permissions.len())))
@@ -195,7 +195,7 @@ async fn controller(http: &Http, installation: &Installation) -> Findings {
     const SEE_WHY: &str = "see why with `kubectl -n kube-system describe pods -l app.kubernetes.io/name=drover`";
     const READ_LOG: &str = "read `kubectl -n kube-system logs deployment/drover`";
     let not_running = |sign: String| {
-        let (why, cure) = match (&installation.deployment, &installation.why_not_ready) {
+        let (why, fix) = match (&installation.deployment, &installation.why_not_ready) {
             (None, _) => (sign, "run `drover install`"),
             (Some(deployment), _) if deployment.replicas() == 0 => (
                 "its Deployment has no replicas".to_owned(),
@@ -204,7 +204,7 @@ async fn controller(http: &Http, installation: &Installation) -> Findings {
             (_, Some(why_not_ready)) => (why_not_ready.clone(), SEE_WHY),
             (_, None) => (sign, READ_LOG),
         };
-        Finding::error(CHECK, format!("no controller is running: {why}"), cure)
+        Finding::error(CHECK, format!("no controller is running: {why}"), fix)
     };
     let Some(namespace) = installation.lease_namespace() else {
         let is_running = installation.deployment.as_ref().is_some_and(|it| it.available_replicas() > 0);
@@ -218,7 +218,7 @@ async fn controller(http: &Http, installation: &Installation) -> Findings {
     let holder = lease.holder_identity.clone().unwrap_or_default();
     let term = seconds(lease.lease_duration_seconds.and_then(|count| count.try_into().ok()).unwrap_or(0));
     let looks_fresh = lease.renew_time.as_ref().is_some_and(|time| now().since(Time::from(time.0)) <= term);
-    // This clock may be ahead of the leader's.
+    // If this machine's clock is ahead of the leader's, a live Lease looks expired. So also watch for a renewal.
     let is_renewed = async || {
         tokio::time::sleep(RENEWAL).await;
         Ok::<_, ApiError>(read().await?.renew_time != lease.renew_time)
@@ -246,7 +246,7 @@ async fn tokens(http: &Http) -> Findings {
 }
 
 async fn approval(http: &Http) -> Findings {
-    let reason = reviews::allowance(http, BOOTSTRAPPER.0, BOOTSTRAPPER.1, &certificate_request("nodeclient")).await?;
+    let reason = reviews::why_allowed(http, BOOTSTRAPPER.0, BOOTSTRAPPER.1, &certificate_request("nodeclient")).await?;
     let fault = reason.map(|reason| {
         let message = format!(
             "Kubernetes approves any node name for drover's tokens, so a leaked one can pose as any node ({reason})"
@@ -262,7 +262,7 @@ async fn node_access(http: &Http, installation: &Installation) -> Findings {
         api_server: ["node-api-server", "override-bootstrap-kubelet-apiserver"]
             .iter()
             .find_map(|it| installation.flag(it)),
-        // Only the controller can read the file.
+        // The file exists only in the controller's Pod, so an empty certificate stands in for it.
         ca_pem: installation.flag("node-ca-file").map(|_| String::new()),
         dns: dns.split(',').filter_map(|address| address.parse().ok()).collect(),
     };

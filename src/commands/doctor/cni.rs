@@ -25,14 +25,14 @@ impl Plugins {
             if backend["Type"] == "host-gw" || backend["Type"] == "aws-vpc" || backend["DirectRouting"] == true {
                 return Some("Flannel routes pod traffic directly".to_owned());
             }
-            // Addresses from an ENI are the instance's own.
+            // With ENI addressing, the pods' addresses belong to the instance, so the source check lets them pass.
             let is_native = (data["routing-mode"] == "native" || data["tunnel"] == "disabled") && data["ipam"] != "eni";
             (is_native && data["cni-chaining-mode"] != "aws-cni").then(|| "Cilium uses native routing".to_owned())
         };
-        let felix_sees_to_it = self.felix_configurations.iter().any(|it| it["spec"]["awsSrcDstCheck"] == "Disable");
+        let felix_disables_check = self.felix_configurations.iter().any(|it| it["spec"]["awsSrcDstCheck"] == "Disable");
         let is_plain = |pool: &&Value| {
             let spec = &pool["spec"];
-            !felix_sees_to_it
+            !felix_disables_check
                 && spec["disabled"] != true
                 && spec["ipipMode"] != "Always"
                 && spec["vxlanMode"] != "Always"
@@ -43,7 +43,7 @@ impl Plugins {
         })
     }
 
-    pub fn judge(&self, source_dest_check: bool) -> Finding {
+    pub fn check(&self, source_dest_check: bool) -> Finding {
         match self.unencapsulated() {
             _ if !source_dest_check => Finding::ok(CHECK, "off"),
             None => Finding::ok(CHECK, "on, and no Calico, Cilium or Flannel setting needs it off"),

@@ -1,4 +1,4 @@
-//! What doctor makes of what it has seen.
+//! The result of one of doctor's checks.
 
 use std::fmt::Display;
 
@@ -22,38 +22,40 @@ pub struct Finding {
     pub check: &'static str,
     pub level: Level,
     pub message: String,
-    pub cure: Option<String>,
+    #[serde(rename = "cure")]
+    pub fix: Option<String>,
 }
 
 impl Finding {
     pub fn ok(check: &'static str, message: impl Display) -> Self {
-        Self { check, level: Level::Ok, message: message.to_string(), cure: None }
+        Self { check, level: Level::Ok, message: message.to_string(), fix: None }
     }
 
-    fn new(level: Level, check: &'static str, message: impl Display, cure: impl Display) -> Self {
-        Self { check, level, message: message.to_string(), cure: Some(cure.to_string()) }
+    fn new(level: Level, check: &'static str, message: impl Display, fix: impl Display) -> Self {
+        Self { check, level, message: message.to_string(), fix: Some(fix.to_string()) }
     }
 
-    pub fn skipped(check: &'static str, why: impl Display, cure: impl Display) -> Self {
-        Self::new(Level::Skipped, check, why, cure)
+    pub fn skipped(check: &'static str, why: impl Display, fix: impl Display) -> Self {
+        Self::new(Level::Skipped, check, why, fix)
     }
 
-    pub fn warning(check: &'static str, message: impl Display, cure: impl Display) -> Self {
-        Self::new(Level::Warning, check, message, cure)
+    pub fn warning(check: &'static str, message: impl Display, fix: impl Display) -> Self {
+        Self::new(Level::Warning, check, message, fix)
     }
 
-    pub fn error(check: &'static str, message: impl Display, cure: impl Display) -> Self {
-        Self::new(Level::Error, check, message, cure)
+    pub fn error(check: &'static str, message: impl Display, fix: impl Display) -> Self {
+        Self::new(Level::Error, check, message, fix)
     }
 
-    /// The controller's messages end with their cure, where they know one.
+    /// Splits one of the controller's messages at its last semicolon, after which it says what to do. `otherwise` is
+    /// the advice for a message that has none.
     pub fn of_cause(level: Level, check: &'static str, cause: &Cause, otherwise: &str) -> Self {
-        let (message, cure) = cause.message.rsplit_once("; ").unwrap_or((&cause.message, otherwise));
-        Self::new(level, check, message, cure)
+        let (message, fix) = cause.message.rsplit_once("; ").unwrap_or((&cause.message, otherwise));
+        Self::new(level, check, message, fix)
     }
 }
 
-/// The faults or, if there are none, a finding that says what is well.
+/// Returns the faults or, if there are none, one `ok` finding with the message `well`.
 pub fn or_ok(faults: impl IntoIterator<Item = Finding>, check: &'static str, well: impl Display) -> Vec<Finding> {
     let faults: Vec<_> = faults.into_iter().collect();
     if faults.is_empty() { vec![Finding::ok(check, well)] } else { faults }

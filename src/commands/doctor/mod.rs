@@ -24,7 +24,7 @@ use self::{
     pool::Pool,
 };
 use super::{
-    output::{BAD, BOLD, DOUBTFUL, FAINT, Format, GOOD, PLAIN, paint, succeed_if, table},
+    output::{BAD, BOLD, CAUTION, FAINT, Format, GOOD, PLAIN, paint, succeed_if, table},
     target::{Target, block_on},
     validate::read_valid,
     values::cluster_id,
@@ -39,7 +39,7 @@ use crate::{
     },
     cluster::{
         http::{ApiError, Http},
-        survey::{self, or_none},
+        read::{self, or_none},
     },
     plan::{counted, listed, pins::Pins, snapshot::Snapshot, store::Index},
 };
@@ -68,7 +68,7 @@ pub struct Args {
 }
 
 /// What every pool is checked against.
-struct Scene {
+struct ClusterState {
     http: Http,
     server: KubeVersion,
     installation: Installation,
@@ -99,24 +99,32 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 async fn examine(args: &Args) -> anyhow::Result<Vec<Section>> {
     let mut manifests = if args.filename.is_empty() { Vec::new() } else { read_valid(&args.filename)? };
     let (http, namespace) = args.target.connect().await?;
-    let scene = Scene::read(http, args).await?;
+    let cluster_state = ClusterState::read(http, args).await?;
     let mut in_files: Vec<MachineDeployment> = Vec::new();
     for manifest in &mut manifests {
         manifest.default_to(&namespace);
         in_files.extend(manifest.all()?);
     }
-    let mut pools = scene.pools(&in_files);
+    let mut pools = cluster_state.pools(&in_files);
     if let Some(name) = &args.name {
         pools.retain(|pool| pool.meta.name() == name);
         if pools.is_empty() {
-            return Err(super::pool::not_found(&scene.http, MachineDeployment::KIND, &Key::new(namespace, name)).await);
+            return Err(super::pool::not_found(
+                &cluster_state.http,
+                MachineDeployment::KIND,
+                &Key::new(namespace, name),
+            )
+            .await);
         }
     }
 
-    let of_pools =
-        stream::iter(&pools).map(|it| pool::examine(&scene, it)).buffered(PARALLEL_POOLS).try_collect::<Vec<_>>();
-    let (mut findings, of_pools) = tokio::join!(cluster::examine(&scene.http, &scene.installation), of_pools);
-    findings.extend(cluster::protection(&scene.http, &pools).await);
+    let of_pools = stream::iter(&pools)
+        .map(|it| pool::examine(&cluster_state, it))
+        .buffered(PARALLEL_POOLS)
+        .try_collect::<Vec<_>>();
+    let (mut findings, of_pools) =
+        tokio::join!(cluster::examine(&cluster_state.http, &cluster_state.installation), of_pools);
+    findings.extend(cluster::protection(&cluster_state.http, &pools).await);
     let (of_pools, ids): (Vec<_>, BTreeSet<_>) = of_pools?.into_iter().unzip();
     let ids: Vec<_> = ids.into_iter().flatten().collect();
     if ids.len() > 1 {
@@ -143,7 +151,7 @@ async fn examine(args: &Args) -> anyhow::Result<Vec<Section>> {
 }
 
 async fn plugins(http: &Http) -> Result<Plugins, ApiError> {
-    let list = async |kind, fields: &str| or_none(survey::list(http, kind, "", fields, |object: Value| object).await);
+    let list = async |kind, fields: &str| or_none(read::list(http, kind, "", fields, |object: Value| object).await);
     let calico = |name, plural| Kind { api_version: "crd.projectcalico.org/v1", name, plural };
     let mut plugins = Plugins {
         config_maps: Vec::new(),
@@ -156,23 +164,23 @@ async fn plugins(http: &Http) -> Result<Plugins, ApiError> {
     Ok(plugins)
 }
 
-impl Scene {
+impl ClusterState {
     async fn read(http: Http, args: &Args) -> anyhow::Result<Self> {
-        let server = survey::server_version(&http).await?;
-        let pools = or_none(survey::pools(&http, args.target.namespace.as_deref().unwrap_or_default()).await)?;
-        let snapshot = Snapshot { nodes: survey::store(&http, "").await?, ..pools };
+        let server = read::server_version(&http).await?;
+        let pools = or_none(read::pools(&http, args.target.namespace.as_deref().unwrap_or_default()).await)?;
+        let snapshot = Snapshot { nodes: read::store(&http, "").await?, ..pools };
         let installation = Installation::find(&http).await;
         let cluster_id = args.cluster_id.clone().or_else(|| installation.flag("cluster-id"));
         Ok(Self { plugins: plugins(&http).await, http, server, installation, cluster_id, snapshot })
     }
 
-    /// As many as one call to EC2 can ask about.
+    /// The instance ids of the control plane's or the workers' Nodes, at most as many as one EC2 filter takes.
     fn instance_ids(&self, of_control_plane: bool) -> Vec<String> {
         let nodes = self.snapshot.nodes.all().filter(|node| node.is_control_plane() == of_control_plane);
         nodes.filter_map(|node| node.instance_id()).take(200).map(str::to_owned).collect()
     }
 
-    /// Those in files, if there are any, else the cluster's.
+    /// The pools to check: those in the files if any were given, and otherwise the cluster's.
     fn pools<'a>(&'a self, in_files: &'a [MachineDeployment]) -> Vec<Pool<'a>> {
         let snapshot = &self.snapshot;
         let machines_of = |set: &'a MachineSet| snapshot.machines_owned_by(&set.meta.uid).map(AsRef::as_ref);
@@ -212,13 +220,13 @@ impl Section {
             let (style, word) = match finding.level {
                 Level::Ok => (GOOD, "ok"),
                 Level::Skipped => (FAINT, "skipped"),
-                Level::Warning => (DOUBTFUL, "warning"),
+                Level::Warning => (CAUTION, "warning"),
                 Level::Error => (BAD, "error"),
             };
             let level = paint(style, format!("  {word:7}"));
             rows.push(vec![level, format!("{:16}", finding.check), paint(PLAIN, &finding.message)]);
             rows.extend(
-                finding.cure.iter().map(|cure| vec![String::new(), String::new(), paint(BOLD, format!("-> {cure}"))]),
+                finding.fix.iter().map(|fix| vec![String::new(), String::new(), paint(BOLD, format!("-> {fix}"))]),
             );
         }
         let title = self.key.as_ref().map_or_else(|| self.kind.to_owned(), |key| format!("{} {key}", self.kind));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Scene,
+    ClusterState,
     account::{self, Tagged},
     finding::{Finding, Level, or_ok},
     installation::Installation,
@@ -22,11 +22,11 @@ use crate::{
         status::Cause,
         volume::Disk,
     },
-    aws::{Ec2, Rehearsal, Sdk, admin::Admin, lookups::SiteQuery},
+    aws::{DryRun, Ec2, Sdk, admin::Admin, lookups::SiteQuery},
     cluster::references::{Reader, References},
     commands::{
         node_template::{PLACEHOLDER_TOKEN, placeholder_cluster},
-        output::aws_trouble,
+        output::short_aws_message,
     },
     plan::{
         failure::{AwsFailure, Class},
@@ -53,8 +53,8 @@ pub struct Pool<'a> {
     pub machines: Vec<&'a Machine>,
 }
 
-struct Examination<'a> {
-    scene: &'a Scene,
+struct PoolCheck<'a> {
+    cluster_state: &'a ClusterState,
     pool: &'a Pool<'a>,
     provider: &'a ProviderSpec,
     ec2: Ec2,
@@ -64,9 +64,10 @@ struct Examination<'a> {
 }
 
 /// The findings, and the pool's cluster id if it has one.
-pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Finding>, Option<String>)> {
+pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::Result<(Vec<Finding>, Option<String>)> {
     let spec = &pool.spec.template.spec;
-    let referenced = References::new(Reader::User).read(&scene.http, spec.references.iter().cloned().collect()).await?;
+    let referenced =
+        References::new(Reader::User).read(&cluster_state.http, spec.references.iter().cloned().collect()).await?;
     let resolved = pool.spec.problems.clone().or_value(()).and_then(|()| spec.resolve(&referenced));
     let (provider, mut identity) = match resolved.and_then(|it| Ok((it.account.resolve(&referenced)?, it))) {
         Ok((identity, provider)) => (provider, identity),
@@ -79,44 +80,45 @@ pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Find
             return Ok((problems.0.iter().map(finding).collect(), None));
         }
     };
-    let obstacle =
-        skew::obstacle(spec, pool.spec.policy.allow_newer_kubelet, &scene.server).map(|it| (Level::Error, it));
-    let doubts =
-        obstacle.into_iter().chain(skew::warnings(spec, &scene.server).into_iter().map(|it| (Level::Warning, it)));
-    let doubts =
-        doubts.map(|(level, cause)| Finding::of_cause(level, "spec", &cause, "set cloudProviderSpec.instanceProfile"));
-    let mut findings = or_ok(doubts, "spec", "valid");
-    findings.push(match &scene.plugins {
-        Ok(plugins) => plugins.judge(provider.instance.source_dest_check),
+    let blocked_by =
+        skew::obstacle(spec, pool.spec.policy.allow_newer_kubelet, &cluster_state.server).map(|it| (Level::Error, it));
+    let warnings = blocked_by
+        .into_iter()
+        .chain(skew::warnings(spec, &cluster_state.server).into_iter().map(|it| (Level::Warning, it)));
+    let warnings = warnings
+        .map(|(level, cause)| Finding::of_cause(level, "spec", &cause, "set cloudProviderSpec.instanceProfile"));
+    let mut findings = or_ok(warnings, "spec", "valid");
+    findings.push(match &cluster_state.plugins {
+        Ok(plugins) => plugins.check(provider.instance.source_dest_check),
         Err(error) => Finding::skipped("source-check", error, super::cluster::ASK_AS_ADMIN),
     });
 
-    let whose = borrow_credentials(&scene.installation, &mut identity);
+    let whose = use_controller_credentials(&cluster_state.installation, &mut identity);
     let sdk = Sdk::connect(&identity).await;
     let ec2 = Ec2::new(std::sync::Arc::new(sdk.clone()), &identity.region, Fence::unlimited());
-    let first = sdk.rehearse_listing().await;
-    // If EC2 will not even say what is allowed, every later check would only repeat that.
+    let first = sdk.dry_run_listing().await;
+    // If EC2 rejects the credentials or cannot be reached, every later check would report the same error.
     let is_fatal = |refusal: &&AwsFailure| refusal.code != "UnauthorizedOperation" && refusal.class != Class::Throttled;
     if let Some(refusal) = first.refusal.as_ref().filter(is_fatal) {
-        let cure = match whose.level {
+        let fix = match whose.level {
             Level::Ok => "correct the controller's keys or role, or the region",
             _ => "sign in to AWS, as by setting AWS_PROFILE, or correct the region",
         };
-        findings.push(Finding::error("identity", aws_trouble(&refusal.cause), cure));
+        findings.push(Finding::error("identity", short_aws_message(&refusal.cause), fix));
         return Ok((findings, None));
     }
     findings.push(whose);
-    let mut rehearsals = vec![first];
-    rehearsals.extend(sdk.rehearse_look_ups().await);
+    let mut dry_runs = vec![first];
+    dry_runs.extend(sdk.dry_run_look_ups().await);
 
-    let mut it = Examination { scene, pool, provider: &provider, ec2, sdk, site: Site::default(), findings };
+    let mut it = PoolCheck { cluster_state, pool, provider: &provider, ec2, sdk, site: Site::default(), findings };
     if it.look_up().await {
-        rehearsals.extend(it.rehearse_launch().await);
+        dry_runs.extend(it.dry_run_launch().await);
     } else {
         it.findings.push(Finding::skipped("permissions", "the launch was not tried", "mend the errors above"));
     }
-    rehearsals.extend(it.rehearse_on_an_instance().await);
-    it.findings.extend(permissions::judge(&rehearsals, &it.site.cluster_id));
+    dry_runs.extend(it.dry_run_on_an_instance().await);
+    it.findings.extend(permissions::check(&dry_runs, &it.site.cluster_id));
     if let Some(vpc) = it.site.subnets.first().map(|subnet| subnet.vpc.clone()) {
         it.check_network(&vpc).await;
         it.inspect(&vpc).await;
@@ -124,8 +126,9 @@ pub async fn examine(scene: &Scene, pool: &Pool<'_>) -> anyhow::Result<(Vec<Find
     Ok((it.findings, Some(it.site.cluster_id).filter(|id| !id.is_empty())))
 }
 
-/// Takes on the controller's credentials where they are keys that can be read. Says whose are used.
-fn borrow_credentials(installation: &Installation, identity: &mut Identity) -> Finding {
+/// Switches to the controller's credentials if they are keys that the admin may read. The finding says whose
+/// credentials are used.
+fn use_controller_credentials(installation: &Installation, identity: &mut Identity) -> Finding {
     const CHECK: &str = "identity";
     let has_own_keys = identity.keys.is_some();
     installation.fill_in_credentials(identity);
@@ -154,8 +157,8 @@ fn is_from_aws(reason: &Reason) -> bool {
     matches!(reason, Reason::AWSRefused | Reason::AWSUnauthorized | Reason::AWSThrottled | Reason::AWSUnreachable)
 }
 
-impl Examination<'_> {
-    fn note(&mut self, check: &'static str, outcome: Result<(), Cause>, found: String) -> bool {
+impl PoolCheck<'_> {
+    fn record(&mut self, check: &'static str, outcome: Result<(), Cause>, found: String) -> bool {
         self.findings.push(match &outcome {
             Ok(()) => Finding::ok(check, found),
             Err(cause) if is_from_aws(&cause.reason) => {
@@ -170,28 +173,29 @@ impl Examination<'_> {
         outcome.is_ok()
     }
 
-    /// The controller's own look-ups, each apart so that one failure hides no other. Returns whether all succeeded.
+    /// Makes the controller's look-ups one by one, so that one failure does not hide another. Returns whether all
+    /// succeeded.
     async fn look_up(&mut self) -> bool {
-        let workers = self.scene.instance_ids(false);
-        let cluster_id_flag = self.scene.cluster_id.as_deref();
+        let workers = self.cluster_state.instance_ids(false);
+        let cluster_id_flag = self.cluster_state.cluster_id.as_deref();
         let query = SiteQuery { provider: self.provider, cluster_id_flag, pinned: &self.pool.pins, workers: &workers };
         let outcome = self.ec2.find_subnets(&query, &mut self.site).await;
-        let mut is_whole = self.note("subnets", outcome, listed(self.site.subnets.iter().map(|subnet| &subnet.id)));
-        if is_whole {
+        let mut all_found = self.record("subnets", outcome, listed(self.site.subnets.iter().map(|subnet| &subnet.id)));
+        if all_found {
             let outcome = self.ec2.find_groups(&query, &mut self.site).await;
             match self.site.pins.warnings().first() {
                 Some(cause) => {
                     self.findings.push(Finding::of_cause(Level::Warning, "groups", cause, "set securityGroupIDs"))
                 }
-                None => is_whole = self.note("groups", outcome, listed(&self.site.security_groups)),
+                None => all_found = self.record("groups", outcome, listed(&self.site.security_groups)),
             }
         }
         let outcome = self.ec2.find_image(&query, &mut self.site).await;
-        self.note("image", outcome, format!("{} ({})", self.site.image.id, self.site.image.name)) && is_whole
+        self.record("image", outcome, format!("{} ({})", self.site.image.id, self.site.image.name)) && all_found
     }
 
-    /// The very request that the controller would send, but for its token and the cluster's address.
-    async fn rehearse_launch(&mut self) -> Option<Rehearsal> {
+    /// Dry-runs the request that the controller would send, with placeholders for the token and the cluster's address.
+    async fn dry_run_launch(&mut self) -> Option<DryRun> {
         let (spec, instance) = (&self.pool.spec.template.spec, &self.provider.instance);
         let blueprint = Blueprint {
             spec,
@@ -199,7 +203,7 @@ impl Examination<'_> {
             annotations: &self.pool.meta.annotations,
             defaults: &NodeDefaults::default(),
             cluster: &placeholder_cluster(),
-            cloud_provider: request::cloud_provider(&self.scene.snapshot, spec.kubelet.as_ref()?, None),
+            cloud_provider: request::cloud_provider(&self.cluster_state.snapshot, spec.kubelet.as_ref()?, None),
         };
         let subnet = self.site.subnets.first()?.clone();
         let instance_type = instance.instance_types.first()?.clone();
@@ -207,7 +211,7 @@ impl Examination<'_> {
         let batch = Batch { subnet, offering, machines: Vec::new() };
         let tags = request::identity_tags("dry-run", &self.pool.meta.key);
         match blueprint.request(&self.site, &batch, tags, &Sensitive::new(PLACEHOLDER_TOKEN)) {
-            Ok(request) => Some(self.sdk.rehearse_launch(&request).await),
+            Ok(request) => Some(self.sdk.dry_run_launch(&request).await),
             Err(cause) => {
                 self.findings.push(Finding::of_cause(Level::Error, "spec", &cause, "correct it"));
                 None
@@ -215,7 +219,7 @@ impl Examination<'_> {
         }
     }
 
-    async fn rehearse_on_an_instance(&mut self) -> Vec<Rehearsal> {
+    async fn dry_run_on_an_instance(&mut self) -> Vec<DryRun> {
         let spec = &self.provider.instance;
         let staying = self.pool.machines.iter().filter(|machine| !machine.is_leaving() && !machine.has_failed());
         let Some(instance) =
@@ -225,7 +229,7 @@ impl Examination<'_> {
             self.findings.push(Finding::skipped("permissions", why, "run doctor again when the pool has one"));
             return Vec::new();
         };
-        self.sdk.rehearse_on(&instance.id, spec.source_dest_check, instance.spot_request.as_deref()).await
+        self.sdk.dry_run_on_instance(&instance.id, spec.source_dest_check, instance.spot_request.as_deref()).await
     }
 
     async fn check_network(&mut self, vpc: &str) {
@@ -234,18 +238,19 @@ impl Examination<'_> {
         self.findings
             .push(account::addresses(&self.site.subnets, (replicas + self.pool.surge).saturating_sub(launched)));
 
-        let (ec2, ids) = (&self.ec2, self.scene.instance_ids(true));
+        let (ec2, ids) = (&self.ec2, self.cluster_state.instance_ids(true));
         match tokio::try_join!(ec2.vpc_tags(vpc), ec2.security_groups(vpc), ec2.instances_by_id(&ids)) {
             Ok((vpc, groups, control_plane)) => {
                 let vpc = vpc.unwrap_or_default();
                 let seen = Tagged { site: &self.site, vpc: &vpc, groups: &groups, control_plane: &control_plane };
                 self.findings.extend(account::cluster_tags(&seen));
             }
-            Err(failure) => drop(self.note("cluster-tag", Err(failure.cause), String::new())),
+            Err(failure) => drop(self.record("cluster-tag", Err(failure.cause), String::new())),
         }
     }
 
-    /// Asks as the admin, because the controller has no need of these calls.
+    /// Runs the checks that need the admin's own credentials, because the controller's policy does not allow these
+    /// calls.
     async fn inspect(&mut self, vpc: &str) {
         let spec = &self.provider.instance;
         let admin = Admin::connect(&spec.region).await;
@@ -254,11 +259,12 @@ impl Examination<'_> {
             Disk::InstanceStore(_) => None,
         });
         let keys: BTreeSet<_> = spec.root_volume.kms_key.iter().chain(extra_keys).collect();
-        // Credentials that cannot see the VPC may be another account's, where nothing else would be found either.
+        // Credentials that cannot see the VPC may belong to another account, where the other checks would wrongly find
+        // nothing.
         match admin.vpc_dns(vpc).await {
             Ok(dns) => self.findings.extend(account::dns(vpc, &dns)),
             Err(error) => {
-                self.findings.push(Finding::skipped("dns-hostnames", aws_trouble(&error.0.cause), ASK_AS_ADMIN));
+                self.findings.push(Finding::skipped("dns-hostnames", short_aws_message(&error.0.cause), ASK_AS_ADMIN));
                 let others =
                     [Some("zones"), spec.profile.as_ref().map(|_| "profile"), keys.first().map(|_| "disk-key")];
                 let skipped =
@@ -266,16 +272,16 @@ impl Examination<'_> {
                 return self.findings.extend(others.into_iter().flatten().map(skipped));
             }
         }
-        let mut note = |check, outcome: Result<Finding, _>| {
+        let mut record = |check, outcome: Result<Finding, _>| {
             self.findings.push(outcome.unwrap_or_else(|error| Finding::skipped(check, error, ASK_AS_ADMIN)));
         };
         let offering = admin.zones_with_any(&spec.instance_types).await;
-        note("zones", offering.map(|zones| account::zones(&self.site.subnets, &spec.instance_types, &zones)));
+        record("zones", offering.map(|zones| account::zones(&self.site.subnets, &spec.instance_types, &zones)));
         if let Some(name) = &spec.profile {
-            note("profile", admin.profile_roles(name).await.map(|roles| account::profile(name, roles.as_deref())));
+            record("profile", admin.profile_roles(name).await.map(|roles| account::profile(name, roles.as_deref())));
         }
         for id in keys {
-            note("disk-key", admin.disk_key(id).await.map(|key| account::disk_key(id, key.as_ref())));
+            record("disk-key", admin.disk_key(id).await.map(|key| account::disk_key(id, key.as_ref())));
         }
     }
 }

@@ -4,7 +4,7 @@ use super::{account::*, cni::Plugins, definitions, finding::*, permissions};
 use crate::{
     api::{object::TextMap, reason::Reason, status::Cause},
     aws::{
-        Rehearsal,
+        DryRun,
         admin::{DiskKey, VpcDns},
     },
     plan::{
@@ -17,7 +17,7 @@ use crate::{
 #[track_caller]
 fn assert_says(finding: &Finding, level: Level, words: &str) {
     let is_as_expected = finding.level == level && finding.message.contains(words);
-    assert!(is_as_expected && finding.cure.is_some() == (level != Level::Ok), "{finding:?}");
+    assert!(is_as_expected && finding.fix.is_some() == (level != Level::Ok), "{finding:?}");
 }
 
 fn subnet(zone: &str, free_addresses: i32) -> Subnet {
@@ -50,15 +50,15 @@ fn a_disk_key_must_be_enabled_and_symmetric() {
 
 #[test]
 fn both_of_a_vpcs_dns_settings_are_needed() {
-    let judge = |hostnames, resolver| dns("vpc-1", &VpcDns { hostnames, resolver }).remove(0);
-    assert_says(&judge(true, true), Level::Ok, "on");
-    assert_says(&judge(false, true), Level::Warning, "DNS hostnames off");
-    assert_says(&judge(true, false), Level::Warning, "DNS support off");
+    let check = |hostnames, resolver| dns("vpc-1", &VpcDns { hostnames, resolver }).remove(0);
+    assert_says(&check(true, true), Level::Ok, "on");
+    assert_says(&check(false, true), Level::Warning, "DNS hostnames off");
+    assert_says(&check(true, false), Level::Warning, "DNS support off");
 }
 
 #[test]
 fn cluster_tags_must_be_there_and_agree() {
-    let judge = |subnet_tags: TextMap, control_plane: TextMap, group_tags: [TextMap; 2]| {
+    let check = |subnet_tags: TextMap, control_plane: TextMap, group_tags: [TextMap; 2]| {
         let ids = ["sg-1".to_owned(), "sg-2".to_owned()];
         let groups: Vec<_> = ids
             .clone()
@@ -74,13 +74,13 @@ fn cluster_tags_must_be_there_and_agree() {
         findings.remove(0)
     };
     let (ours, none) = (|| tags("c"), TextMap::new);
-    assert_says(&judge(ours(), ours(), [ours(), none()]), Level::Ok, "kubernetes.io/cluster/c");
-    assert_says(&judge(none(), ours(), [ours(), none()]), Level::Warning, "subnet-a has no cluster tag");
-    assert_says(&judge(tags("d"), ours(), [ours(), none()]), Level::Warning, "tagged for cluster d");
-    assert_says(&judge(ours(), tags("d"), [ours(), none()]), Level::Error, "tagged for cluster d");
-    assert_says(&judge(ours(), none(), [ours(), none()]), Level::Warning, "has no cluster tag");
-    assert_says(&judge(ours(), ours(), [ours(), ours()]), Level::Warning, "2 of the nodes' 2 security groups");
-    assert_says(&judge(ours(), ours(), [none(), none()]), Level::Warning, "0 of the nodes' 2 security groups");
+    assert_says(&check(ours(), ours(), [ours(), none()]), Level::Ok, "kubernetes.io/cluster/c");
+    assert_says(&check(none(), ours(), [ours(), none()]), Level::Warning, "subnet-a has no cluster tag");
+    assert_says(&check(tags("d"), ours(), [ours(), none()]), Level::Warning, "tagged for cluster d");
+    assert_says(&check(ours(), tags("d"), [ours(), none()]), Level::Error, "tagged for cluster d");
+    assert_says(&check(ours(), none(), [ours(), none()]), Level::Warning, "has no cluster tag");
+    assert_says(&check(ours(), ours(), [ours(), ours()]), Level::Warning, "2 of the nodes' 2 security groups");
+    assert_says(&check(ours(), ours(), [none(), none()]), Level::Warning, "0 of the nodes' 2 security groups");
 }
 
 #[test]
@@ -93,35 +93,35 @@ fn only_routed_pod_networks_need_the_source_check_off() {
         ..Plugins::default()
     };
     for routed in [flannel("host-gw"), config(json!({"routing-mode": "native"})), calico("CrossSubnet", "DoNothing")] {
-        assert_says(&routed.judge(true), Level::Error, "source check");
-        assert_says(&routed.judge(false), Level::Ok, "off");
+        assert_says(&routed.check(true), Level::Error, "source check");
+        assert_says(&routed.check(false), Level::Ok, "off");
     }
     let with_eni = config(json!({"routing-mode": "native", "ipam": "eni"}));
     for fine in [flannel("vxlan"), with_eni, calico("Always", "DoNothing"), calico("Never", "Disable")] {
-        assert_says(&fine.judge(true), Level::Ok, "on");
+        assert_says(&fine.check(true), Level::Ok, "on");
     }
 }
 
 #[test]
 fn a_refused_dry_run_names_what_is_missing() {
-    let judge = |action, class, code: &str, message: &str| {
+    let check = |action, class, code: &str, message: &str| {
         let refusal = AwsFailure { class, code: code.to_owned(), cause: Cause::new(Reason::AWSRefused, message) };
-        permissions::judge(&[Rehearsal { action, refusal: Some(refusal) }], "c").remove(0)
+        permissions::check(&[DryRun { action, refusal: Some(refusal) }], "c").remove(0)
     };
-    let denied = |action, message: &str| judge(action, Class::Auth, "UnauthorizedOperation", message);
+    let denied = |action, message: &str| check(action, Class::Auth, "UnauthorizedOperation", message);
     let named = "User: u is not authorized to perform: iam:PassRole on resource: r";
     let ungranted = denied("RunInstances", &format!("{named} because no identity-based policy allows it"));
     assert_eq!(ungranted.message, "IAM does not allow iam:PassRole on resource: r");
-    assert!(ungranted.cure.unwrap().contains("--cluster-id c --node-role"));
+    assert!(ungranted.fix.unwrap().contains("--cluster-id c --node-role"));
     for why in ["with an explicit deny in a service control policy", "because no permissions boundary allows it"] {
         let forbidden = denied("RunInstances", &format!("{named} {why}"));
         assert_says(&forbidden, Level::Error, why);
-        assert!(forbidden.cure.unwrap().starts_with("change the policy"));
+        assert!(forbidden.fix.unwrap().starts_with("change the policy"));
     }
     assert_says(&denied("DeleteTags", "no"), Level::Error, "does not allow ec2:DeleteTags");
-    let wrong_key = judge("RunInstances", Class::Configuration, "InvalidKeyPair.NotFound", "no such key");
+    let wrong_key = check("RunInstances", Class::Configuration, "InvalidKeyPair.NotFound", "no such key");
     assert_says(&wrong_key, Level::Error, "no such key");
-    assert_says(&judge("RunInstances", Class::Throttled, "RequestLimitExceeded", "slow"), Level::Skipped, "slow");
+    assert_says(&check("RunInstances", Class::Throttled, "RequestLimitExceeded", "slow"), Level::Skipped, "slow");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::{
         controller_deployment::{
             ControllerDeployment, KEY_VARIABLES, ROLE_VARIABLES, flags, from_secret, plain_variable,
         },
-        shipped::Part,
+        shipped::ShippedObject,
     },
 };
 
@@ -97,14 +97,14 @@ pub fn check_for_passwords(words: &[String]) -> Result<(), String> {
     ))
 }
 
-impl Part {
+impl ShippedObject {
     /// The object as it should be, and the fields in which an admin's edit overrides a change of drover's.
     pub fn wanted(&self, live: Option<&Value>, choices: &Choices) -> anyhow::Result<(Value, Vec<String>)> {
         let mut kept = Vec::new();
         let mut object = live.unwrap_or(&self.shipped).clone();
         let annotations = &self.shipped["metadata"]["annotations"];
         if self.kind.name == CRD.name {
-            // The schema must be the controller's own, whoever wrote the one before.
+            // A CRD's spec is always replaced, because the controller depends on its exact schema.
             object["spec"] = self.shipped["spec"].clone();
             for (name, value) in annotations.as_object().into_iter().flatten() {
                 object["metadata"]["annotations"][name] = value.clone();
@@ -112,7 +112,8 @@ impl Part {
             return Ok((object, kept));
         }
         let record = object["metadata"]["annotations"][annotation::INSTALLED].as_str();
-        // With no record, as after kustomize, a missing permission is still needed. A missing part of a pod is an edit.
+        // An install made with kustomize has no record of what was shipped. A missing RBAC rule is then added, but a
+        // field that is missing from the Deployment counts as the admin's edit.
         let unrecorded = || if self.kind.name == DEPLOYMENT.name { self.shipped.clone() } else { Value::Null };
         let previous = record.and_then(|record| serde_json::from_str(record).ok()).unwrap_or_else(unrecorded);
         object = merge::merge(&previous, &self.shipped, &object, "", &mut kept);

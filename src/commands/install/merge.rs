@@ -31,7 +31,8 @@ pub fn merge(previous: &Value, shipped: &Value, live: &Value, path: &str, kept: 
             merged.filter(|item| !item.is_null()).collect()
         }
         _ => {
-            // With no record of the field, a difference is no sign of a conflict.
+            // If drover has no record of having shipped this field, the admin has not overridden anything, so nothing
+            // is reported.
             if !previous.is_null() {
                 kept.push(path.trim_start_matches('.').to_owned());
             }
@@ -40,7 +41,7 @@ pub fn merge(previous: &Value, shipped: &Value, live: &Value, path: &str, kept: 
     }
 }
 
-/// What an entry of a list goes by: its `name`, or the name of the flag that it is.
+/// The key that identifies an entry of a list: its `name` field or, for a command-line flag, the flag's name.
 fn name(item: &Value) -> Option<&str> {
     item["name"].as_str().or_else(|| item.as_str().filter(|word| word.starts_with('-'))?.split('=').next())
 }

@@ -11,9 +11,9 @@ use self::desired::{Choices, Credentials};
 use super::{
     controllers::Controllers,
     json::items,
-    output::{BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, paint, say},
+    output::{BOLD, CAUTION, FAINT, GOOD, PLAIN, paint, say},
     run::check_flags,
-    shipped::{self, Part},
+    shipped::{self, ShippedObject},
     target::{Cluster, block_on, object_name},
     values::{cluster_id, duration},
 };
@@ -77,8 +77,8 @@ impl Waiting {
     }
 }
 
-/// One line of an install or an uninstall.
-pub fn tell(verb: &str, kind: Kind, key: &Key, note: &str) {
+/// Prints what an install or an uninstall did with one object.
+pub fn print_outcome(verb: &str, kind: Kind, key: &Key, note: &str) {
     let style = if ["unchanged", "kept", "would keep"].contains(&verb) { FAINT } else { BOLD };
     let note = if note.is_empty() { String::new() } else { format!(": {note}") };
     say(format!("{} {} {key}{note}", paint(style, format!("{verb:12}")), kind.name));
@@ -113,7 +113,12 @@ impl Args {
         say("The API server offers every API that drover needs.\n");
         for part in shipped::parts().map_err(anyhow::Error::msg)? {
             if shipped::is_optional(part.kind) && !lacking.is_empty() {
-                tell("skipped", part.kind, &part.key, "the server lacks this API, so drover/protect has no effect");
+                print_outcome(
+                    "skipped",
+                    part.kind,
+                    &part.key,
+                    "the server lacks this API, so drover/protect has no effect",
+                );
             } else {
                 let written = self.write(&admin, &part, &choices).await;
                 written.with_context(|| format!("cannot install {} {}", part.kind.name, part.key))?;
@@ -156,9 +161,9 @@ impl Args {
         credentials.map(Some).map_err(|why| anyhow!("--credentials-secret: Secret {key} {why}"))
     }
 
-    async fn write(&self, admin: &Admin, part: &Part, choices: &Choices) -> anyhow::Result<()> {
+    async fn write(&self, admin: &Admin, part: &ShippedObject, choices: &Choices) -> anyhow::Result<()> {
         const MOST_CONFLICTS: usize = 10;
-        let Part { kind, key, .. } = part;
+        let ShippedObject { kind, key, .. } = part;
         let mut conflicts = 0;
         let (outcome, kept) = loop {
             let live = admin.find(*kind, key).await?;
@@ -186,9 +191,9 @@ impl Args {
             (Outcome::Created, true) => "would create",
             (Outcome::Updated, true) => "would update",
         };
-        tell(verb, *kind, key, "");
+        print_outcome(verb, *kind, key, "");
         for field in kept {
-            say(paint(DOUBTFUL, format!("{:12} kept your {field}, though this version ships another", "")));
+            say(paint(CAUTION, format!("{:12} kept your {field}, though this version ships another", "")));
         }
         Ok(())
     }
@@ -205,8 +210,8 @@ async fn check_server(admin: &Admin) -> anyhow::Result<Vec<Kind>> {
     let needed = lacking.iter().filter(|kind| !shipped::is_optional(**kind));
     let needed: Vec<_> = needed.map(|kind| format!("{} in {}", kind.name, kind.api_version)).collect();
     if !needed.is_empty() {
-        let cure = "drover needs Kubernetes 1.25 or later, with none of these turned off by --runtime-config";
-        bail!("the API server does not offer {}; {cure}", needed.join(", "));
+        let fix = "drover needs Kubernetes 1.25 or later, with none of these turned off by --runtime-config";
+        bail!("the API server does not offer {}; {fix}", needed.join(", "));
     }
     Ok(lacking)
 }

@@ -59,7 +59,7 @@ impl Outline {
     /// The line of the problem's field or, if that is absent, of the map that it belongs in.
     pub fn line_of(&self, problem: &Problem) -> usize {
         let (mut place, mut rest) = (self, problem.field.as_str());
-        // Keys may hold dots, so the longest that fits is the one.
+        // A key may itself contain dots, so the longest key that matches the path is the right one.
         while let Some((child, after)) =
             place.children.iter().filter_map(|it| Some((it, it.strip_key(rest)?))).min_by_key(|(_, after)| after.len())
         {

@@ -1,27 +1,30 @@
-//! From a file's bytes to its YAML or JSON documents, or to the line that is wrong and its cure.
+//! Turns a file's bytes into YAML or JSON documents, or says which line is wrong and how to fix it.
 
 use serde_json::Value;
 use serde_saphyr::UserMessageFormatter;
 
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {message}")]
-pub struct Misprint {
+pub struct SyntaxError {
     pub line: usize,
     pub message: String,
 }
 
 /// Decodes UTF-8, unless a byte-order mark says UTF-16, which Windows PowerShell writes for `kubectl get > file`.
-pub fn text(bytes: &[u8]) -> Result<String, Misprint> {
+pub fn text(bytes: &[u8]) -> Result<String, SyntaxError> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if !is_malformed {
         return Ok(text.into_owned());
     }
     let valid_part = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
     let form = if encoding == encoding_rs::UTF_8 { "UTF-8" } else { "valid UTF-16" };
-    Err(Misprint { line: valid_part.split('\n').count(), message: format!("it is not {form}; save the file as UTF-8") })
+    Err(SyntaxError {
+        line: valid_part.split('\n').count(),
+        message: format!("it is not {form}; save the file as UTF-8"),
+    })
 }
 
-pub fn documents(text: &str) -> Result<Vec<Value>, Misprint> {
+pub fn documents(text: &str) -> Result<Vec<Value>, SyntaxError> {
     // Objects one after another, as `jq` prints them, are JSON but not YAML.
     let json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
     let mut documents = json.or_else(|_| {
@@ -49,34 +52,34 @@ fn drop_decimal_points(value: &mut Value) {
     }
 }
 
-fn explain(text: &str, error: &serde_saphyr::Error) -> Misprint {
+fn explain(text: &str, error: &serde_saphyr::Error) -> SyntaxError {
     let line = error.location().and_then(|place| usize::try_from(place.line()).ok()).unwrap_or(1).max(1);
-    // The parser notices these a line or so late, and has no word for them.
+    // The parser reports these mistakes up to two lines late, and with a message that does not name them.
     let nearby = text.lines().zip(1..).take(line).skip(line.saturating_sub(3));
-    if let Some(misprint) =
-        nearby.filter_map(|(text, line)| Some(Misprint { line, message: slip(text)?.into() })).last()
+    if let Some(error) =
+        nearby.filter_map(|(text, line)| Some(SyntaxError { line, message: common_mistake(text)?.into() })).last()
     {
-        return misprint;
+        return error;
     }
     let said = error.render_with_formatter(&UserMessageFormatter);
     let said = said.rsplit_once(" at line ").map_or(said.as_str(), |(said, _)| said);
-    let cure = match error {
+    let fix = match error {
         serde_saphyr::Error::DuplicateMappingKey { .. } => "remove one, or put --- between two objects",
         _ => "check the indentation, quotes and brackets here and above",
     };
-    Misprint { line, message: format!("it is not valid YAML or JSON ({said}); {cure}") }
+    SyntaxError { line, message: format!("it is not valid YAML or JSON ({said}); {fix}") }
 }
 
-/// What copying from a web page, a chat or a chart leaves in a line.
-fn slip(line: &str) -> Option<&'static str> {
+/// Recognises what is often left in a line that was copied from a web page, a chat or a Helm chart.
+fn common_mistake(line: &str) -> Option<&'static str> {
     let content = line.trim_start_matches([' ', '\t']);
     let is_yaml = !content.starts_with(['"', '{', '}', '[', ']', '#']);
-    let slips = [
+    let mistakes = [
         (content.starts_with("```"), "it is a Markdown fence; remove it"),
         (content.starts_with("//"), "neither YAML nor JSON has // comments; remove it"),
         (line.contains('\u{a0}'), "it has a no-break space; retype its spaces"),
         (content.contains("{{"), "it has a template's {{ }}; render the template first"),
         (is_yaml && line[..line.len() - content.len()].contains('\t'), "it is indented with a tab; use spaces"),
     ];
-    slips.into_iter().find_map(|(applies, message)| applies.then_some(message))
+    mistakes.into_iter().find_map(|(applies, message)| applies.then_some(message))
 }

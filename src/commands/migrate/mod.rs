@@ -8,7 +8,7 @@ use anyhow::{anyhow, bail, ensure};
 use tokio::time::{Instant, sleep};
 
 use self::plan::{
-    Effect, Obstacle, Plan, Step, Survey, back, forward,
+    Blocker, Effect, MigrationStep, Observation, Plan, back, forward,
     templates::{self, Documents},
 };
 use super::{
@@ -61,8 +61,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 impl Args {
     async fn migrate(&self) -> anyhow::Result<()> {
-        let mut hands = Hands { admin: Admin(self.cluster.connect().await?), accounts: HashMap::new() };
-        let plan = self.plan(&mut hands).await?;
+        let mut clients = Clients { admin: Admin(self.cluster.connect().await?), accounts: HashMap::new() };
+        let plan = self.plan(&mut clients).await?;
         self.report(&plan);
         self.check(&plan, "nothing was changed")?;
         if !self.apply {
@@ -70,61 +70,61 @@ impl Args {
             say(if plan.steps.is_empty() { "Nothing is left to do." } else { next });
             return Ok(());
         }
-        self.carry_out(plan, &mut hands).await?;
+        self.apply_steps(plan, &mut clients).await?;
         if self.back {
             say(paint(GOOD, "drover is stopped, and the Machines are machine-controller's again."));
             return Ok(());
         }
-        let waited = self.waiting.for_drover(&hands.admin).await;
+        let waited = self.waiting.for_drover(&clients.admin).await;
         waited.map_err(|error| anyhow!("{error:#}; mend that, or go back with `drover migrate --back --apply`"))?;
         say(paint(GOOD, "The Machines are drover's. `drover migrate --back --apply` undoes this."));
         Ok(())
     }
 
-    /// Takes the first step and plans again, until none is left.
-    async fn carry_out(&self, mut plan: Plan, hands: &mut Hands) -> anyhow::Result<()> {
-        let (mut current, mut since, mut setback) = (String::new(), Instant::now(), None);
+    /// Applies the plan's first step and plans again, until no step is left.
+    async fn apply_steps(&self, mut plan: Plan, clients: &mut Clients) -> anyhow::Result<()> {
+        let (mut current, mut since, mut last_error) = (String::new(), Instant::now(), None);
         while let Some(step) = plan.steps.first() {
-            let state = half_done(&plan);
-            if step.says == current {
-                let patience = spelled(self.waiting.timeout);
-                let why = setback.map(|error| format!(" ({error})")).unwrap_or_default();
+            let state = how_to_resume(&plan);
+            if step.description == current {
+                let timeout = spelled(self.waiting.timeout);
+                let why = last_error.map(|error| format!(" ({error})")).unwrap_or_default();
                 let is_in_time = since.elapsed() < self.waiting.timeout;
-                ensure!(is_in_time, "{patience} was not enough to {current}{why}; {state}");
+                ensure!(is_in_time, "{timeout} was not enough to {current}{why}; {state}");
                 sleep(LOOK_EVERY).await;
             } else {
-                (current, since) = (step.says.clone(), Instant::now());
+                (current, since) = (step.description.clone(), Instant::now());
                 say(format!("{} {}", paint(FAINT, "->"), paint(PLAIN, &current)));
             }
-            setback = hands.take(step).await.map_err(|error| anyhow!("cannot {current}: {error:#}; {state}"))?;
-            plan = self.plan(hands).await.map_err(|error| anyhow!("{error:#}; {state}"))?;
+            last_error = clients.apply(step).await.map_err(|error| anyhow!("cannot {current}: {error:#}; {state}"))?;
+            plan = self.plan(clients).await.map_err(|error| anyhow!("{error:#}; {state}"))?;
             if self.blocking(&plan).next().is_some() {
                 say("");
                 self.report(&plan);
             }
-            self.check(&plan, half_done(&plan))?;
+            self.check(&plan, how_to_resume(&plan))?;
         }
         say(if current.is_empty() { "Nothing is left to do." } else { "" });
         Ok(())
     }
 
-    async fn plan(&self, hands: &mut Hands) -> anyhow::Result<Plan> {
-        let mut survey = hands.survey().await?;
+    async fn plan(&self, clients: &mut Clients) -> anyhow::Result<Plan> {
+        let mut observed = clients.observe().await?;
         if !self.back {
-            return Ok(forward::plan(&survey));
+            return Ok(forward::plan(&observed));
         }
-        if !survey.controllers.upstream_is_running() {
-            survey.documents = hands.documents().await?;
+        if !observed.controllers.upstream_is_running() {
+            observed.documents = clients.documents().await?;
         }
-        Ok(back::plan(&survey))
+        Ok(back::plan(&observed))
     }
 
-    fn accepts(&self, obstacle: &Obstacle) -> bool {
-        obstacle.name.as_ref().is_some_and(|name| self.accept.contains(name))
+    fn accepts(&self, blocker: &Blocker) -> bool {
+        blocker.name.as_ref().is_some_and(|name| self.accept.contains(name))
     }
 
-    fn blocking<'a>(&self, plan: &'a Plan) -> impl Iterator<Item = &'a Obstacle> {
-        plan.obstacles.iter().filter(|obstacle| !self.accepts(obstacle))
+    fn blocking<'a>(&self, plan: &'a Plan) -> impl Iterator<Item = &'a Blocker> {
+        plan.blockers.iter().filter(|blocker| !self.accepts(blocker))
     }
 
     fn check(&self, plan: &Plan, state: &str) -> anyhow::Result<()> {
@@ -136,16 +136,16 @@ impl Args {
 
     fn report(&self, plan: &Plan) {
         let item = |style, text: &str| format!("  - {}", paint(style, text));
-        let obstacle = |obstacle: &Obstacle| {
-            let way_past = obstacle.name.as_ref().map(|name| paint(PLAIN, format!("To go on: --accept {name}")));
-            item(BAD, &obstacle.says) + &way_past.map(|text| format!("\n    {text}")).unwrap_or_default()
+        let blocker = |blocker: &Blocker| {
+            let how_to_accept = blocker.name.as_ref().map(|name| paint(PLAIN, format!("To go on: --accept {name}")));
+            item(BAD, &blocker.description) + &how_to_accept.map(|text| format!("\n    {text}")).unwrap_or_default()
         };
-        let accepted = plan.obstacles.iter().filter(|obstacle| self.accepts(obstacle));
+        let accepted = plan.blockers.iter().filter(|blocker| self.accepts(blocker));
         let sections: [(_, Vec<_>); 4] = [
             ("Found:", plan.findings.iter().map(|finding| item(PLAIN, finding)).collect()),
-            ("Accepted:", accepted.map(|obstacle| item(FAINT, &obstacle.says)).collect()),
-            ("In the way:", self.blocking(plan).map(obstacle).collect()),
-            ("Steps:", plan.steps.iter().map(|step| item(PLAIN, &step.says)).collect()),
+            ("Accepted:", accepted.map(|blocker| item(FAINT, &blocker.description)).collect()),
+            ("In the way:", self.blocking(plan).map(blocker).collect()),
+            ("Steps:", plan.steps.iter().map(|step| item(PLAIN, &step.description)).collect()),
         ];
         for (title, lines) in sections.into_iter().filter(|(_, lines)| !lines.is_empty()) {
             say(format!("{}\n{}\n", paint(BOLD, title), lines.join("\n")));
@@ -153,8 +153,8 @@ impl Args {
     }
 }
 
-fn half_done(plan: &Plan) -> &'static str {
-    if plan.is_attended {
+fn how_to_resume(plan: &Plan) -> &'static str {
+    if plan.has_running_controller {
         "the same command goes on from here"
     } else {
         "no controller runs now, and the same command goes on from here"
@@ -162,12 +162,12 @@ fn half_done(plan: &Plan) -> &'static str {
 }
 
 /// Reads and changes the cluster and EC2.
-struct Hands {
+struct Clients {
     admin: Admin,
     accounts: HashMap<Identity, Ec2>,
 }
 
-impl Hands {
+impl Clients {
     async fn ec2(&mut self, identity: &Identity) -> &Ec2 {
         if !self.accounts.contains_key(identity) {
             self.accounts.insert(identity.clone(), Ec2::connect(identity).await);
@@ -175,48 +175,50 @@ impl Hands {
         &self.accounts[identity]
     }
 
-    async fn survey(&mut self) -> anyhow::Result<Survey> {
+    async fn observe(&mut self) -> anyhow::Result<Observation> {
         let admin = &self.admin;
-        let mut survey = Survey::default();
-        // Who is running is read first: what a controller wrote before it ended is then in the snapshot.
-        survey.controllers = admin.controllers().await?;
-        for deployment in survey.controllers.upstream().chain(&survey.controllers.drover) {
-            survey.pods.extend(admin.pods_of(deployment).await?);
+        let mut observed = Observation::default();
+        // Read the controllers before the Machines, so that the snapshot has everything that a stopped controller
+        // wrote.
+        observed.controllers = admin.controllers().await?;
+        for deployment in observed.controllers.upstream().chain(&observed.controllers.drover) {
+            observed.pods.extend(admin.pods_of(deployment).await?);
         }
-        survey.lease = admin.find(LEASE, &Key::new(SYSTEM_NAMESPACE, names::LEASE)).await?.unwrap_or_default();
-        survey.now = now();
-        survey.webhooks = admin.list(MUTATING_WEBHOOKS, "", "").await?;
-        for (kind, key) in survey.controllers.sources() {
-            survey.sources.extend(admin.entries(kind, &key).await?.map(|entries| ((kind, key), entries)));
+        observed.lease = admin.find(LEASE, &Key::new(SYSTEM_NAMESPACE, names::LEASE)).await?.unwrap_or_default();
+        observed.now = now();
+        observed.webhooks = admin.list(MUTATING_WEBHOOKS, "", "").await?;
+        for (kind, key) in observed.controllers.sources() {
+            observed.sources.extend(admin.entries(kind, &key).await?.map(|entries| ((kind, key), entries)));
         }
-        survey.snapshot = admin.snapshot().await?;
-        self.ask_ec2(&mut survey).await?;
-        Ok(survey)
+        observed.snapshot = admin.snapshot().await?;
+        self.ask_ec2(&mut observed).await?;
+        Ok(observed)
     }
 
     async fn documents(&self) -> anyhow::Result<Documents> {
         let mut deployments = Vec::new();
         for stored in self.admin.list(MachineDeployment::KIND, "", "").await? {
-            let admitted = self.admin.rehearse(MachineDeployment::KIND, &key_of(&stored), &templates::probe()).await;
+            let admitted =
+                self.admin.dry_run_patch(MachineDeployment::KIND, &key_of(&stored), &templates::probe()).await;
             deployments.push((stored, admitted.map_err(|error| error.to_string())));
         }
         Ok(Documents { deployments, sets: self.admin.list(MachineSet::KIND, "", "").await? })
     }
 
-    async fn ask_ec2(&mut self, survey: &mut Survey) -> anyhow::Result<()> {
+    async fn ask_ec2(&mut self, observed: &mut Observation) -> anyhow::Result<()> {
         let references = References::new(Reader::User);
         let mut answers: HashMap<Identity, Result<Identity, String>> = HashMap::new();
-        let machines: Vec<_> = survey.snapshot.machines.all().filter(|it| !it.is_ignored()).cloned().collect();
+        let machines: Vec<_> = observed.snapshot.machines.all().filter(|it| !it.is_ignored()).cloned().collect();
         for machine in machines {
             let spec = &machine.spec.provider.account;
             let referenced = references.read(&self.admin.0, spec.references().cloned().collect()).await?;
             let account = match spec.resolve(&referenced) {
                 Ok(mut identity) => {
-                    survey.controllers.complete(&mut identity, &survey.sources);
+                    observed.controllers.complete(&mut identity, &observed.sources);
                     if !answers.contains_key(&identity) {
                         let listed = self.ec2(&identity).await.machine_instances().await;
                         let answer = listed.map(|instances| {
-                            instances.into_iter().for_each(|instance| survey.add_instance(instance));
+                            instances.into_iter().for_each(|instance| observed.add_instance(instance));
                             identity.clone()
                         });
                         answers.insert(identity.clone(), answer.map_err(|failure| failure.cause.message));
@@ -225,13 +227,14 @@ impl Hands {
                 }
                 Err(problem) => Err(problem.to_string()),
             };
-            survey.accounts.insert(machine.meta.key.clone(), account);
+            observed.accounts.insert(machine.meta.key.clone(), account);
         }
         Ok(())
     }
 
-    /// Stops at an error that may pass, and returns it: the next plan has what is left.
-    async fn take(&mut self, step: &Step) -> anyhow::Result<Option<String>> {
+    /// Applies a step's effects. It stops at a temporary error and returns that, and the next plan has the remaining
+    /// effects.
+    async fn apply(&mut self, step: &MigrationStep) -> anyhow::Result<Option<String>> {
         for effect in &step.effects {
             let written = match effect {
                 Effect::Create(kind, object) => {

@@ -8,18 +8,23 @@ use serde::Serialize;
 
 use crate::{
     api::{node::Readiness, object::Key, time::Time},
-    cluster::survey::PlacedPod,
+    cluster::read::PlacedPod,
     plan::machine::drain::{Treatment, treatment},
 };
 
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Blocker {
+pub struct BlockingBudget {
     pub budget: String,
     pub message: String,
     pub pods: Vec<String>,
 }
 
-pub fn blockers(budgets: &[PodDisruptionBudget], pods: &[PlacedPod], drained: &[String], now: Time) -> Vec<Blocker> {
+pub fn blockers(
+    budgets: &[PodDisruptionBudget],
+    pods: &[PlacedPod],
+    drained: &[String],
+    now: Time,
+) -> Vec<BlockingBudget> {
     let drained: BTreeSet<_> = drained.iter().collect();
     let evicted = pods
         .iter()
@@ -40,7 +45,10 @@ pub fn blockers(budgets: &[PodDisruptionBudget], pods: &[PlacedPod], drained: &[
             }
         }
     }
-    blocked.into_iter().map(|((budget, message), pods)| Blocker { budget: budget.to_string(), message, pods }).collect()
+    blocked
+        .into_iter()
+        .map(|((budget, message), pods)| BlockingBudget { budget: budget.to_string(), message, pods })
+        .collect()
 }
 
 fn covers(budget: &PodDisruptionBudget, placed: &PlacedPod) -> bool {

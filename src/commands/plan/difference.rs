@@ -105,7 +105,8 @@ pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
             ["spec", "template", ..] => {
                 let mut alone = before.clone();
                 *slot(&mut alone, &path) = to.clone();
-                // Half of a respelling, such as a key that goes and comes back in another case, looks graver alone.
+                // One half of a respelling, such as a key that is removed and added in another case, would alone seem
+                // to replace nodes. So no field's effect may exceed that of the whole change.
                 effect_of(&alone).min(overall)
             }
             ["spec", "replicas"] if to.is_null() => Effect::None,
@@ -140,7 +141,7 @@ fn field_name(path: &[&str]) -> String {
     path.iter().map(part).collect::<String>().trim_start_matches('.').to_owned()
 }
 
-/// Errs on the side of hiding, since a misspelt field may hold a secret too.
+/// Whether a field may hold a secret. It matches loosely, because a misspelt field may hold one too.
 fn is_secret(path: &[&str]) -> bool {
     const SIGNS: [&str; 7] = ["secret", "passw", "token", "credential", "accesskey", "externalid", "cloudconfig"];
     const HARMLESS: [&str; 6] =

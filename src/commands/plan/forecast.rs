@@ -22,14 +22,15 @@ use crate::{
     },
 };
 
-/// In Machines looked at. Replacing thousands one at a time would take minutes to play through.
+/// The limit on a forecast's work, counted in Machines visited. Without it, replacing thousands of nodes one at a time
+/// would take minutes to compute.
 const MOST_EFFORT: usize = 150_000;
-/// What a pass costs in a pool with no Machines, so that even there the effort runs out.
+/// The fixed cost of one pass, so that the limit is reached even in a pool with no Machines.
 const EFFORT_PER_PASS: usize = 20;
 
 /// What the controller does before it has to wait for nodes to join or to drain, and how the pool stands then.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Step {
+pub struct RolloutStep {
     pub launch: usize,
     pub remove: usize,
     /// Nodes that are changed in place.
@@ -46,7 +47,7 @@ pub struct Forecast {
     pub updates: usize,
     pub most_instances: usize,
     pub fewest_available: usize,
-    pub steps: Vec<Step>,
+    pub steps: Vec<RolloutStep>,
     /// Whether `steps` has only the start of a long rollout. The other fields cover all of it.
     pub truncated: bool,
     /// The Nodes of today that are drained.
@@ -56,65 +57,65 @@ pub struct Forecast {
     pub end: Cause,
 }
 
-/// The copy of the cluster, in which every launch joins and every drain ends.
-struct World {
+/// A copy of the cluster in which every launched node joins and every drain finishes.
+struct ClusterModel {
     snapshot: Snapshot,
     context: Context,
     key: Key,
     /// How many UIDs and instance ids have been made up.
-    invented: usize,
+    generated_ids: usize,
     effort: usize,
 }
 
 pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, context: &Context) -> Forecast {
-    let mut world = World {
+    let mut model = ClusterModel {
         snapshot: live.clone(),
         context: context.clone(),
         key: wanted.meta.key.clone(),
-        invented: 0,
+        generated_ids: 0,
         effort: 0,
     };
     if wanted.meta.uid.is_empty() {
-        world.christen(&mut wanted.meta);
+        model.assign_uid(&mut wanted.meta);
     }
     wanted.meta.generation += 1;
-    world.snapshot.deployments.replace(wanted);
+    model.snapshot.deployments.replace(wanted);
 
     let mut forecast = Forecast { fewest_available: usize::MAX, ..Forecast::default() };
     loop {
-        let step = world.let_the_controller_act();
+        let step = model.let_the_controller_act();
         forecast.most_instances = forecast.most_instances.max(step.instances);
         forecast.fewest_available = forecast.fewest_available.min(step.available);
         forecast.launches += step.launch;
         forecast.removals += step.remove;
         forecast.updates += step.update;
         forecast.steps.extend((step.launch + step.remove + step.update > 0).then_some(step));
-        forecast.truncated = world.effort >= MOST_EFFORT;
-        if forecast.truncated || !world.let_time_pass() {
+        forecast.truncated = model.effort >= MOST_EFFORT;
+        if forecast.truncated || !model.let_time_pass() {
             break;
         }
     }
 
-    let Some(last) = world.snapshot.deployments.get(&world.key) else { return forecast };
+    let Some(last) = model.snapshot.deployments.get(&model.key) else { return forecast };
     forecast.end = last.status.conditions.get(condition::PROGRESSING).map(|it| it.cause()).unwrap_or_default();
-    let is_doomed = |machine: &Machine| forecast.truncated && machine.status.pool.outdated;
+    let will_be_replaced = |machine: &Machine| forecast.truncated && machine.status.pool.outdated;
     let goes = |machine: &&Arc<Machine>| {
-        world.snapshot.machines.get(&machine.meta.key).is_none_or(|later| later.is_leaving() || is_doomed(later))
+        model.snapshot.machines.get(&machine.meta.key).is_none_or(|later| later.is_leaving() || will_be_replaced(later))
     };
     let drained = live.machines.all().filter(goes).filter_map(|machine| machine.node_name().map(str::to_owned));
     forecast.drained_nodes = drained.collect();
     if forecast.truncated {
         let to_launch = last.spec.replicas.unwrap_or(0) - last.status.updated_replicas;
         forecast.launches += usize::try_from(to_launch).unwrap_or(0);
-        forecast.removals += world.machines().iter().filter(|it| it.status.pool.outdated && !it.is_leaving()).count();
+        forecast.removals += model.machines().iter().filter(|it| it.status.pool.outdated && !it.is_leaving()).count();
     }
     forecast
 }
 
-impl World {
-    fn christen(&mut self, meta: &mut Meta) {
-        self.invented += 1;
-        (meta.uid, meta.created) = (format!("planned-{}", self.invented), self.context.now);
+impl ClusterModel {
+    fn assign_uid(&mut self, meta: &mut Meta) {
+        self.generated_ids += 1;
+        (meta.uid, meta.created) = (format!("planned-{}", self.generated_ids), self.context.now);
     }
 
     fn machines(&self) -> Vec<Arc<Machine>> {
@@ -123,14 +124,14 @@ impl World {
         sets.flat_map(|set| self.snapshot.machines_owned_by(&set.meta.uid)).cloned().collect()
     }
 
-    fn let_the_controller_act(&mut self) -> Step {
-        let mut step = Step::default();
+    fn let_the_controller_act(&mut self) -> RolloutStep {
+        let mut step = RolloutStep::default();
         while let Some(pool) = self.snapshot.deployments.get(&self.key) {
             (step.instances, step.available) =
                 (self.machines().len(), pool.status.available_replicas.try_into().unwrap_or(0));
             self.effort += step.instances + EFFORT_PER_PASS;
             let writes = deployment::plan(&self.snapshot, pool, None, &self.context).stages.concat();
-            // Twice the limit, so that it is rarely a step's middle where the effort runs out.
+            // Allow twice the limit here, so that a forecast is rarely cut off in the middle of a step.
             if writes.is_empty() || self.effort >= 2 * MOST_EFFORT {
                 break;
             }
@@ -139,17 +140,17 @@ impl World {
         step
     }
 
-    fn apply(&mut self, write: Write, step: &mut Step) {
+    fn apply(&mut self, write: Write, step: &mut RolloutStep) {
         match write {
             Write::Deployment(change) => self.make(change),
             Write::Set(Change::Create(mut set)) => {
-                self.christen(&mut set.meta);
+                self.assign_uid(&mut set.meta);
                 self.snapshot.sets.replace(*set);
             }
             Write::Set(change) => self.make(change),
             Write::Machine(Change::Create(mut machine)) => {
                 step.launch += 1;
-                self.christen(&mut machine.meta);
+                self.assign_uid(&mut machine.meta);
                 self.snapshot.machines.replace(*machine);
             }
             Write::Machine(Change::Update { before, after }) => {
@@ -204,10 +205,10 @@ impl World {
     }
 
     fn join(&mut self, mut machine: Machine) {
-        self.invented += 1;
+        self.generated_ids += 1;
         let preferred = machine.status.pool.predecessor.as_ref().map(|predecessor| predecessor.zone.as_str());
         let zone = machine.zone().or(machine.spec.provider.instance.zone.as_deref()).or(preferred).unwrap_or_default();
-        let name = format!("i-planned{}", self.invented);
+        let name = format!("i-planned{}", self.generated_ids);
         let provider_id = format!("aws:///{zone}/{name}");
         machine.provider_id = Some(provider_id.clone());
         machine.status.node_ref =
@@ -224,10 +225,10 @@ impl World {
 #[cfg(test)]
 pub fn settled(pool: MachineDeployment, context: Context) -> Snapshot {
     let key = pool.meta.key.clone();
-    let mut world = World { snapshot: Snapshot::default(), context, key, invented: 1_000_000, effort: 0 };
-    world.snapshot.deployments.replace(pool);
-    world.let_the_controller_act();
-    world.let_time_pass();
-    world.let_the_controller_act();
-    world.snapshot
+    let mut model = ClusterModel { snapshot: Snapshot::default(), context, key, generated_ids: 1_000_000, effort: 0 };
+    model.snapshot.deployments.replace(pool);
+    model.let_the_controller_act();
+    model.let_time_pass();
+    model.let_the_controller_act();
+    model.snapshot
 }

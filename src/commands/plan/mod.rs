@@ -13,13 +13,13 @@ use serde::Serialize;
 use serde_json::Value;
 
 use self::{
-    budgets::Blocker,
+    budgets::BlockingBudget,
     difference::{Difference, Effect},
-    forecast::{Forecast, Step},
+    forecast::{Forecast, RolloutStep},
 };
 use super::{
     manifest::is_kind,
-    output::{BAD, BOLD, DOUBTFUL, FAINT, Format, GOOD, PLAIN, headings, paint, succeed_if, table},
+    output::{BAD, BOLD, CAUTION, FAINT, Format, GOOD, PLAIN, headings, paint, succeed_if, table},
     pool::{decoded, resume_command},
     target::{Target, block_on, explained},
     validate::read_valid,
@@ -31,7 +31,7 @@ use crate::{
         problem::shortened,
         reason::Reason,
     },
-    cluster::{http::Http, survey},
+    cluster::{http::Http, read},
     plan::{Context, counted, listed, skew, snapshot::Snapshot},
     process::now,
 };
@@ -59,10 +59,11 @@ pub struct Preview {
     differences: Vec<Difference>,
     #[serde(flatten)]
     forecast: Forecast,
-    blocking_budgets: Vec<Blocker>,
+    blocking_budgets: Vec<BlockingBudget>,
     warnings: Vec<String>,
     /// Why the controller would not carry the change through.
-    pub obstacle: Option<String>,
+    #[serde(rename = "obstacle")]
+    pub blocked_by: Option<String>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
@@ -92,20 +93,20 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     })?;
     let text = || previews.iter().map(Preview::lines).collect::<Vec<_>>().join(&String::new());
     args.format.print(&serde_json::json!({ "pools": previews }), text)?;
-    succeed_if(previews.iter().all(|preview| preview.obstacle.is_none()))
+    succeed_if(previews.iter().all(|preview| preview.blocked_by.is_none()))
 }
 
 impl Preview {
     pub async fn of(http: &Http, live: Option<&Value>, wanted: &Value) -> anyhow::Result<Self> {
         let mut deployment = decoded(wanted)?;
         if live.is_none() {
-            // The file may be another cluster's export.
+            // The file may have been exported from another cluster, so its UID and status mean nothing here.
             (deployment.meta.uid, deployment.status) = Default::default();
         }
         let key = deployment.meta.key.clone();
-        let pools = survey::pools(http, &key.namespace).await.map_err(explained)?;
-        let snapshot = Snapshot { nodes: survey::store(http, "").await?, ..pools };
-        let (now, server) = (now(), survey::server_version(http).await?);
+        let pools = read::pools(http, &key.namespace).await.map_err(explained)?;
+        let snapshot = Snapshot { nodes: read::store(http, "").await?, ..pools };
+        let (now, server) = (now(), read::server_version(http).await?);
         let mut warnings: Vec<_> =
             skew::warnings(&deployment.spec.template.spec, &server).into_iter().map(|cause| cause.message).collect();
         let context = Context {
@@ -120,7 +121,7 @@ impl Preview {
 
         let mut blocking_budgets = Vec::new();
         if !forecast.drained_nodes.is_empty() {
-            match survey::budgeted_pods(http).await {
+            match read::budgeted_pods(http).await {
                 Ok((budgets, pods)) => {
                     blocking_budgets = budgets::blockers(&budgets, &pods, &forecast.drained_nodes, now)
                 }
@@ -128,7 +129,7 @@ impl Preview {
             }
         }
         let end = &forecast.end;
-        let obstacle = match &end.reason {
+        let blocked_by = match &end.reason {
             Reason::InvalidSpec | Reason::Deleting | Reason::KubeletTooNew | Reason::LastNodeInZone => {
                 Some(end.message.clone())
             }
@@ -143,7 +144,7 @@ impl Preview {
             }
         };
         let differences = live.map(|live| difference::differences(live, wanted)).unwrap_or_default();
-        Ok(Self { key, exists: live.is_some(), differences, forecast, blocking_budgets, warnings, obstacle })
+        Ok(Self { key, exists: live.is_some(), differences, forecast, blocking_budgets, warnings, blocked_by })
     }
 
     pub fn lines(&self) -> Vec<String> {
@@ -157,12 +158,12 @@ impl Preview {
             lines.extend(self.steps().iter().map(|line| format!("  {line}")));
         }
         let mut notes = Vec::new();
-        for Blocker { budget, message, pods } in &self.blocking_budgets {
+        for BlockingBudget { budget, message, pods } in &self.blocking_budgets {
             let text = format!("a drain would wait at pod {}: budget {budget} {message}", listed(pods));
-            notes.push((DOUBTFUL, "blocked:", text));
+            notes.push((CAUTION, "blocked:", text));
         }
-        notes.extend(self.warnings.iter().map(|text| (DOUBTFUL, "warning:", text.clone())));
-        notes.extend(self.obstacle.iter().map(|text| (BAD, "error:", text.clone())));
+        notes.extend(self.warnings.iter().map(|text| (CAUTION, "warning:", text.clone())));
+        notes.extend(self.blocked_by.iter().map(|text| (BAD, "error:", text.clone())));
         lines.extend((!notes.is_empty()).then(String::new));
         lines.extend(
             notes.iter().map(|(style, label, text)| format!("  {} {}", paint(*style, label), paint(PLAIN, text))),
@@ -193,7 +194,7 @@ impl Preview {
 
     fn steps(&self) -> Vec<String> {
         let Forecast { steps, most_instances, fewest_available, truncated, .. } = &self.forecast;
-        let row = |(index, step): (usize, &Step)| {
+        let row = |(index, step): (usize, &RolloutStep)| {
             let actions = [(step.launch, "launch"), (step.remove, "drain"), (step.update, "update")];
             let actions = actions.iter().filter(|(count, _)| *count > 0).map(|(count, verb)| format!("{verb} {count}"));
             vec![(index + 1).to_string(), listed(actions), step.instances.to_string(), step.available.to_string()]
@@ -217,9 +218,9 @@ fn describe(difference: &Difference) -> [String; 2] {
         Effect::NewNodes => (GOOD, "reaches only nodes that launch later"),
         Effect::InPlace => (GOOD, "changes nodes in place"),
         Effect::ReplaceByPolicy => {
-            (DOUBTFUL, "replaces nodes; the annotation drover/in-place: \"true\" would avoid that")
+            (CAUTION, "replaces nodes; the annotation drover/in-place: \"true\" would avoid that")
         }
-        Effect::Replace => (DOUBTFUL, "replaces nodes, because only a new instance can have it"),
+        Effect::Replace => (CAUTION, "replaces nodes, because only a new instance can have it"),
     };
     let shown = |value: &Value| {
         let text = match value {

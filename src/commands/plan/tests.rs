@@ -12,7 +12,7 @@ use crate::{
         reason::Reason,
         time::Time,
     },
-    cluster::survey::PlacedPod,
+    cluster::read::PlacedPod,
     commands::json::slot,
     plan::{Context, machine::drain::Pod},
 };

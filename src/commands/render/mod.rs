@@ -11,7 +11,7 @@ use anyhow::{Context, bail};
 use super::{
     manifest::Manifest,
     node_flags::NodeFlags,
-    node_template::{self, Subject},
+    node_template::{self, NodeTemplate},
 };
 use crate::api::config_var::Sensitive;
 
@@ -55,9 +55,9 @@ fn render(args: &Args, manifest: &Manifest) -> anyhow::Result<Output> {
     let placeholders =
         "The token, the API server, its CA and the cluster DNS are placeholders. A real CA adds 1 to 2 kB.";
     let mut output = Output { documents: Vec::new(), notes: vec![placeholders.to_owned()] };
-    for subject in subjects(manifest, args.name.as_deref())? {
-        let title = format!("{} {}", subject.kind, subject.meta.key.to_string().escape_debug());
-        let (document, notes) = subject
+    for template in templates(manifest, args.name.as_deref())? {
+        let title = format!("{} {}", template.kind, template.meta.key.to_string().escape_debug());
+        let (document, notes) = template
             .render(manifest, &defaults, args.node_external_cloud_provider)
             .with_context(|| format!("{}: {title}", manifest.source))?;
         output.documents.push(document);
@@ -67,17 +67,17 @@ fn render(args: &Args, manifest: &Manifest) -> anyhow::Result<Output> {
 }
 
 /// The named objects, or else all but those whose owner is in the file too.
-fn subjects(manifest: &Manifest, name: Option<&str>) -> anyhow::Result<Vec<Subject>> {
+fn templates(manifest: &Manifest, name: Option<&str>) -> anyhow::Result<Vec<NodeTemplate>> {
     let mut all = Vec::new();
-    all.extend(manifest.all()?.into_iter().map(Subject::of_deployment));
-    all.extend(manifest.all()?.into_iter().map(Subject::of_set));
-    all.extend(manifest.all()?.into_iter().map(Subject::of_machine));
+    all.extend(manifest.all()?.into_iter().map(NodeTemplate::of_deployment));
+    all.extend(manifest.all()?.into_iter().map(NodeTemplate::of_set));
+    all.extend(manifest.all()?.into_iter().map(NodeTemplate::of_machine));
     if all.is_empty() {
         bail!(manifest.lacks(node_template::KINDS));
     }
 
     let present: BTreeSet<_> = all.iter().map(|it| (it.kind, it.meta.key.namespace.as_str(), it.meta.name())).collect();
-    let is_top = |it: &&Subject| {
+    let is_top = |it: &&NodeTemplate| {
         it.meta
             .controller()
             .is_none_or(|owner| !present.contains(&(&*owner.kind, &*it.meta.key.namespace, &*owner.name)))

@@ -24,7 +24,7 @@ use crate::{
         object::Object,
         time::Time,
     },
-    cluster::survey,
+    cluster::read,
     plan::listed,
 };
 
@@ -129,7 +129,7 @@ async fn change_template(pool: &Pool, live: &Value, path: &[&str], value: Value,
 
 /// Oldest first.
 async fn revisions(pool: &Pool, deployment: &MachineDeployment) -> anyhow::Result<Vec<MachineSet>> {
-    let mut sets = survey::list(&pool.http, MachineSet::KIND, &pool.key.namespace, "", MachineSet::decode).await?;
+    let mut sets = read::list(&pool.http, MachineSet::KIND, &pool.key.namespace, "", MachineSet::decode).await?;
     sets.retain(|set| {
         set.meta.deleted.is_none() && set.meta.controller().is_some_and(|it| it.uid == deployment.meta.uid)
     });
@@ -137,7 +137,7 @@ async fn revisions(pool: &Pool, deployment: &MachineDeployment) -> anyhow::Resul
     Ok(sets)
 }
 
-/// As a deployment would have it.
+/// The set's template without the hash label, which is how it appears in a deployment.
 fn template_of(set: &MachineSet) -> Value {
     let mut set = set.clone();
     set.spec.template.labels.remove(label::TEMPLATE_HASH);

@@ -109,7 +109,7 @@ fn queue_url(text: &str) -> Result<String, String> {
     })
 }
 
-/// Refuses flags with which `drover run` would not start. Files are left to the Pod, where they are.
+/// Refuses flags with which `drover run` would not start. Files are not checked, because they exist only in the Pod.
 pub fn check_flags(flags: &[String]) -> anyhow::Result<()> {
     let line = ["drover", "run"].into_iter().chain(flags.iter().map(String::as_str)).map(Into::into);
     let matches = Run::augment_args(clap::Command::new("drover run"))
@@ -128,7 +128,8 @@ impl Run {
         for (flag, why) in &self.idle.0 {
             tracing::warn!("-{flag} has no effect: {why}");
         }
-        // One worker is enough, and a second would keep a heap of its own. This thread stays free for the Lease.
+        // One worker thread is enough, and a second would cost memory for its own heap. The main thread stays free to
+        // renew the Lease.
         tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()

@@ -22,7 +22,7 @@ use crate::{
     },
     cluster::{
         http::Http,
-        survey::{self, Followed},
+        read::{self, Followed},
     },
     process::error_chain,
 };
@@ -75,7 +75,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         contexts.extend(contexts.is_empty().then_some(None));
         let sources = join_all(contexts.into_iter().map(|context| args.open(context))).await;
         if let [only] = sources.as_slice() {
-            args.insist_on(only).await?;
+            args.fail_if_unusable(only).await?;
         }
         if args.watch {
             return args.watch(&sources).await;
@@ -94,19 +94,19 @@ impl Args {
             let (http, namespace) = Target { cluster, namespace: self.namespace.clone() }.connect().await?;
             let (http, namespace) =
                 connection.insert((http, if self.all_namespaces { String::new() } else { namespace }));
-            let answer = tokio::time::timeout(FIRST_ANSWER, survey::server_version(http)).await;
+            let answer = tokio::time::timeout(FIRST_ANSWER, read::server_version(http)).await;
             answer.ok().context("no answer from the API server: timed out")??;
-            survey::pools(http, namespace).await.map_err(explained)
+            read::pools(http, namespace).await.map_err(explained)
         };
         let followed = match read.await {
-            Ok(snapshot) => Followed { snapshot, trouble: None },
-            Err(error) => Followed { trouble: Some(error_chain(error.as_ref())), ..Followed::default() },
+            Ok(snapshot) => Followed { snapshot, error: None },
+            Err(error) => Followed { error: Some(error_chain(error.as_ref())), ..Followed::default() },
         };
         Source { context, connection, followed: Mutex::new(followed) }
     }
 
-    /// With one cluster there is nothing else to show, so its trouble is the command's.
-    async fn insist_on(&self, source: &Source) -> anyhow::Result<()> {
+    /// If only one cluster was asked for, an error in reading it fails the command.
+    async fn fail_if_unusable(&self, source: &Source) -> anyhow::Result<()> {
         let view = self.view(source);
         match (view.error, &self.name, &source.connection) {
             (Some(error), ..) => bail!(error),
@@ -123,16 +123,16 @@ impl Args {
     fn view(&self, source: &Source) -> View {
         let followed = source.followed.lock();
         let items = tree::entries(&followed.snapshot, self.name.as_deref());
-        View { context: source.context.clone(), error: followed.trouble.clone(), items }
+        View { context: source.context.clone(), error: followed.error.clone(), items }
     }
 
     fn views(&self, sources: &[Source]) -> Vec<View> {
         sources.iter().map(|source| self.view(source)).collect()
     }
 
-    /// A `brief` view counts the Machines that are well instead of listing them.
+    /// A `brief` view counts the healthy Machines instead of listing them.
     fn lines(&self, sources: &[Source], views: &[View], brief: bool) -> Vec<String> {
-        // Ages would make every look differ from the last, and fill a log.
+        // When a watch goes to a log, changing ages would print the view again at every refresh.
         let with_age = !self.watch || Screen::size().is_some();
         let style = tree::Style { with_namespace: self.all_namespaces, with_age, brief, narrow: false };
         let section = |(source, view): (&Source, &View)| {
@@ -159,7 +159,7 @@ impl Args {
     async fn watch(&self, sources: &[Source]) -> anyhow::Result<()> {
         let watches = sources.iter().filter_map(|source| {
             let (http, namespace) = source.connection.as_ref()?;
-            Some(survey::follow(http, namespace, &source.followed))
+            Some(read::follow(http, namespace, &source.followed))
         });
         let draw = async {
             let (mut screen, mut printed) = (Screen::default(), String::new());

@@ -15,8 +15,8 @@ use crate::{
         time::Time,
     },
     commands::{
-        output::{BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, age, headings, paint, table, width},
-        progress::UNSEEN,
+        output::{BAD, BOLD, CAUTION, FAINT, GOOD, PLAIN, age, headings, paint, table, width},
+        progress::NOT_OBSERVED,
     },
     plan::{machine::waiting_for, snapshot::Snapshot, store::Index},
 };
@@ -57,7 +57,8 @@ struct MachineDetails {
     node: Option<String>,
 }
 
-/// What has no owner in the snapshot is a root, so that nothing goes unseen. With a `name`, whatever has it is.
+/// The roots of the tree: every object whose owner is not in the snapshot or, given a `name`, every object with that
+/// name.
 pub fn entries(snapshot: &Snapshot, name: Option<&str>) -> Vec<Entry> {
     let is_root = |meta: &Meta, is_owned: bool| name.map_or(!is_owned, |name| meta.name() == name);
     let has_deployment = |set: &MachineSet| {
@@ -91,7 +92,7 @@ impl Entry {
 
     fn of_pool<K: Object>(object: &K, spec: &PoolSpec, conditions: &Conditions, observed: i64, available: i32) -> Self {
         let progress = conditions.get(condition::PROGRESSING).filter(|_| observed >= object.meta().generation);
-        let progress = progress.map_or_else(|| Cause::new(Reason::Unobserved, UNSEEN), |it| it.cause());
+        let progress = progress.map_or_else(|| Cause::new(Reason::Unobserved, NOT_OBSERVED), |it| it.cause());
         let node = &spec.template.spec;
         let region = node.provider.instance.region.clone();
         Self {
@@ -139,7 +140,7 @@ impl Entry {
         }
     }
 
-    fn is_well(&self) -> bool {
+    fn is_healthy(&self) -> bool {
         self.machine.is_some() && self.phase == phase::RUNNING && self.reason.is_none() && self.warning.is_none()
     }
 }
@@ -181,7 +182,7 @@ impl Style {
             (false, Some(revision)) => format!("{} {}", entry.key.name, paint(FAINT, format!("(revision {revision})"))),
             (false, None) => entry.key.name.clone(),
         };
-        let colour = entry.reason.as_ref().map_or(GOOD, |it| if it.is_routine() { DOUBTFUL } else { BAD });
+        let colour = entry.reason.as_ref().map_or(GOOD, |it| if it.is_routine() { CAUTION } else { BAD });
         let text = |text: Option<&String>| text.map(|text| paint(PLAIN, text)).unwrap_or_default();
         let (pool, machine) = (entry.pool.as_ref(), entry.machine.as_ref());
         let mut row = vec![
@@ -195,14 +196,14 @@ impl Style {
         row.extend(self.with_age.then(|| age(entry.created)));
         rows.push(row);
 
-        // A set under a deployment would only repeat what stands above or below it.
+        // The messages of a deployment's set are left out, because the deployment or the Machines show the same ones.
         if is_root || machine.is_some() {
             let indent = format!("{trunk}{}", if entry.children.is_empty() { "  " } else { "│ " });
-            let warning = entry.warning.iter().map(|text| paint(DOUBTFUL, format!("warning: {text}")));
+            let warning = entry.warning.iter().map(|text| paint(CAUTION, format!("warning: {text}")));
             let notes = entry.message.iter().map(|text| paint(colour, text)).chain(warning);
             rows.extend(notes.map(|note| vec![format!("{indent}{note}")]));
         }
-        let (counted, listed): (Vec<_>, Vec<_>) = entry.children.iter().partition(|it| self.brief && it.is_well());
+        let (counted, listed): (Vec<_>, Vec<_>) = entry.children.iter().partition(|it| self.brief && it.is_healthy());
         for (index, child) in listed.iter().enumerate() {
             let is_last = counted.is_empty() && index + 1 == listed.len();
             let (branch, below) = if is_last { ("└─", "  ") } else { ("├─", "│ ") };

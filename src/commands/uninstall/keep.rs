@@ -2,11 +2,11 @@
 
 use crate::{
     api::builtin::CRD,
-    commands::shipped::{Part, is_optional},
+    commands::shipped::{ShippedObject, is_optional},
     plan::{counted, listed, snapshot::Snapshot},
 };
 
-impl Part {
+impl ShippedObject {
     /// Why uninstalling leaves this part, if it does.
     pub fn reason_to_keep(&self, snapshot: &Snapshot, has_upstream: bool) -> Option<&'static str> {
         let has_machines = snapshot.machines.all().next().is_some();
@@ -25,8 +25,8 @@ impl Part {
     }
 }
 
-/// What would be left without a controller if drover went now.
-pub fn dependants(snapshot: &Snapshot) -> Option<String> {
+/// Describes the Machines or open launches that would have no controller if drover were removed now.
+pub fn dependents(snapshot: &Snapshot) -> Option<String> {
     let machines: Vec<_> = snapshot.machines.all().map(|machine| machine.meta.key.to_string()).collect();
     if !machines.is_empty() {
         return Some(format!("{} ({})", counted(machines.len(), "Machine"), listed(machines)));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::bail;
 
 use super::{
-    install::tell,
+    install::print_outcome,
     output::{GOOD, paint, say},
     shipped,
     target::{Cluster, block_on},
@@ -45,30 +45,30 @@ impl Args {
     async fn uninstall(&self) -> anyhow::Result<()> {
         let admin = Admin(self.cluster.connect().await?);
         let controllers = admin.controllers().await?;
-        if let Some(dependants) = keep::dependants(&admin.snapshot().await?).filter(|_| !self.leave_machines) {
-            let cure = if controllers.upstream_is_running() {
+        if let Some(dependents) = keep::dependents(&admin.snapshot().await?).filter(|_| !self.leave_machines) {
+            let fix = if controllers.upstream_is_running() {
                 "pass --leave-machines to leave them to machine-controller"
             } else {
                 "delete the MachineDeployments and wait for their Machines to go, or pass --leave-machines to keep \
                  the instances running"
             };
-            bail!("nothing was deleted, because the cluster has {dependants}; {cure}");
+            bail!("nothing was deleted, because the cluster has {dependents}; {fix}");
         }
         let own = |name| Key::new(SYSTEM_NAMESPACE, name);
         self.remove(&admin, DEPLOYMENT, &own(names::DEPLOYMENT), None).await?;
-        // It needs its permissions to finish what it has begun.
+        // Wait before deleting the RBAC objects, because drover needs them to finish its work in progress.
         wait_until("drover has not stopped", self.timeout, async || {
             let is_there = !self.dry_run && admin.find(DEPLOYMENT, &own(names::DEPLOYMENT)).await?.is_some();
             Ok(is_there.then(|| "a pod is still there; check its Node, then uninstall again".to_owned()))
         })
         .await?;
-        // Read again: a Machine may have been made meanwhile, and must not go with its CRD.
+        // Read again, because a Machine may have been created meanwhile, and deleting its CRD would delete it.
         let (snapshot, has_upstream) = (admin.snapshot().await?, controllers.machine_controller.is_some());
         let parts = shipped::parts().map_err(anyhow::Error::msg)?;
         for part in parts.iter().rev().filter(|part| part.kind.name != DEPLOYMENT.name) {
             self.remove(&admin, part.kind, &part.key, part.reason_to_keep(&snapshot, has_upstream)).await?;
         }
-        let is_abandoning = !controllers.upstream_is_running() && keep::dependants(&snapshot).is_some();
+        let is_abandoning = !controllers.upstream_is_running() && keep::dependents(&snapshot).is_some();
         let only_copy = is_abandoning.then_some("it may be the only copy of your nodes' settings");
         self.remove(&admin, SECRET, &own(names::MIGRATED_SECRET), only_copy).await?;
         if !has_upstream && !is_abandoning {
@@ -90,7 +90,7 @@ impl Args {
             }
         };
         if exists {
-            tell(verb, kind, key, reason_to_keep.unwrap_or_default());
+            print_outcome(verb, kind, key, reason_to_keep.unwrap_or_default());
         }
         Ok(())
     }

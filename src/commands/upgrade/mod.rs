@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{reason::Reason, version::KubeVersion},
-    cluster::survey,
+    cluster::read,
     plan::skew,
 };
 
@@ -60,7 +60,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             check(&pool, &wanted).await?;
             let preview = Preview::of(&pool.http, Some(&live), &wanted).await?;
             print(preview.lines().iter().map(String::as_str).chain([""]))?;
-            succeed_if(preview.obstacle.is_none())?;
+            succeed_if(preview.blocked_by.is_none())?;
             if !args.dry_run {
                 if !args.yes && io::stdin().is_terminal() {
                     confirm("Start the upgrade?")?;
@@ -77,7 +77,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 async fn check(pool: &Pool, wanted: &serde_json::Value) -> anyhow::Result<()> {
-    let (deployment, server) = (decoded(wanted)?, survey::server_version(&pool.http).await?);
+    let (deployment, server) = (decoded(wanted)?, read::server_version(&pool.http).await?);
     let spec = &deployment.spec.template.spec;
     let too_old = || skew::warnings(spec, &server).into_iter().find(|cause| cause.reason == Reason::KubeletTooOld);
     if let Some(cause) = skew::obstacle(spec, deployment.spec.policy.allow_newer_kubelet, &server).or_else(too_old) {

@@ -11,9 +11,9 @@ use anyhow::bail;
 use serde::Serialize;
 
 use super::{
-    manifest::{self, Manifest, is_kind, syntax::Misprint},
+    manifest::{self, Manifest, is_kind, syntax::SyntaxError},
     node_template,
-    output::{BAD, BOLD, DOUBTFUL, Format, GOOD, PLAIN, paint, remark, succeed_if},
+    output::{BAD, BOLD, CAUTION, Format, GOOD, PLAIN, paint, remark, succeed_if},
 };
 use crate::{
     api::{deployment::MachineDeployment, object::Object, problem::Problem, version::KubeVersion},
@@ -47,7 +47,7 @@ pub enum Severity {
     Warning,
 }
 
-/// What concerns a whole file has no object or field.
+/// A finding about a whole file has no object and no field.
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub severity: Severity,
@@ -74,14 +74,14 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                 unrelated.push((manifest.lacks(node_template::KINDS), manifest.source));
             }
             Err(error) => match error.downcast_ref() {
-                Some(Misprint { line, message }) => {
+                Some(SyntaxError { line, message }) => {
                     report.refuse_file(manifest::source_name(&path), Some(*line), message.clone())
                 }
                 None => report.refuse_file(manifest::source_name(&path), None, error_chain(error.as_ref())),
             },
         }
     }
-    // Passing would hide a wrong path or apiVersion.
+    // Fail if nothing was checked, because success would hide a wrong path or apiVersion.
     if report.objects == 0 && report.findings.is_empty() {
         unrelated.into_iter().for_each(|(message, file)| report.refuse_file(file, None, message));
     }
@@ -148,7 +148,7 @@ impl Report {
         let describe = |finding: &Finding| {
             let severity = match finding.severity {
                 Severity::Error => paint(BAD, "error:"),
-                Severity::Warning => paint(DOUBTFUL, "warning:"),
+                Severity::Warning => paint(CAUTION, "warning:"),
             };
             let message = paint(PLAIN, &finding.message);
             let line = finding.line.map(|line| format!("{line}:")).unwrap_or_default();

@@ -17,7 +17,7 @@ use crate::{
     },
     commands::{
         manifest::{Manifest, decode, is_kind},
-        node_template::{self, Subject},
+        node_template::{self, NodeTemplate},
         target::object_name,
     },
     plan::{site, skew},
@@ -25,7 +25,7 @@ use crate::{
 };
 
 #[derive(Default)]
-struct Verdict {
+struct Checker {
     errors: Problems,
     warnings: Problems,
 }
@@ -36,36 +36,37 @@ pub fn check(object: &Value, manifest: &Manifest, server: Option<&KubeVersion>) 
     if group != names::GROUP && !is_mistyped(group, object) {
         return None;
     }
-    let mut verdict = Verdict::default();
+    let mut checker = Checker::default();
     let mut object = object.clone();
     if object["apiVersion"] != names::API_VERSION {
-        verdict.errors.add("apiVersion", format!("is not served; use {}", names::API_VERSION));
+        checker.errors.add("apiVersion", format!("is not served; use {}", names::API_VERSION));
         object["apiVersion"] = names::API_VERSION.into();
     }
     let kind = object["kind"].as_str()?;
     if schema::kinds().any(|known| known == kind) {
-        schema::conform(&mut object, &mut verdict.errors);
-        verdict.check_names(&object["metadata"]);
-        match verdict.decode(&object) {
-            Ok(subject) => verdict.check_subject(&subject, &object, manifest, server),
-            Err(problem) => verdict.errors.0.push(problem),
+        schema::conform(&mut object, &mut checker.errors);
+        checker.check_names(&object["metadata"]);
+        match checker.decode(&object) {
+            Ok(template) => checker.check_template(&template, &object, manifest, server),
+            Err(problem) => checker.errors.0.push(problem),
         }
     } else {
         // The group has kinds that are not drover's, such as Cluster and MachineClass.
         nearest(kind, schema::kinds()).filter(|_| kind != "MachineClass")?;
-        verdict.errors.add("kind", format!("is not served; use {}", node_template::KINDS));
+        checker.errors.add("kind", format!("is not served; use {}", node_template::KINDS));
     }
-    let errors = verdict.errors.0.into_iter().map(|problem| (Severity::Error, problem));
-    Some(errors.chain(verdict.warnings.0.into_iter().map(|problem| (Severity::Warning, problem))).collect())
+    let errors = checker.errors.0.into_iter().map(|problem| (Severity::Error, problem));
+    Some(errors.chain(checker.warnings.0.into_iter().map(|problem| (Severity::Warning, problem))).collect())
 }
 
-/// Skipping one of drover's objects for a slip in its apiVersion would pass the file unchecked.
+/// Whether this is one of drover's objects with a typo in its apiVersion. Skipping it would let the file pass
+/// unchecked.
 fn is_mistyped(group: &str, object: &Value) -> bool {
-    let is_slip = !group.contains('.') || strsim::damerau_levenshtein(group, names::GROUP) == 1;
-    is_slip && schema::kinds().any(|kind| object["kind"] == kind)
+    let is_typo = !group.contains('.') || strsim::damerau_levenshtein(group, names::GROUP) == 1;
+    is_typo && schema::kinds().any(|kind| object["kind"] == kind)
 }
 
-impl Verdict {
+impl Checker {
     fn check_names(&mut self, metadata: &Value) {
         let text = |key: &str| metadata[key].as_str().filter(|text| !text.is_empty());
         if text("name").or(text("generateName")).is_none() {
@@ -82,14 +83,14 @@ impl Verdict {
         }
     }
 
-    fn decode(&mut self, object: &Value) -> Result<Subject, Problem> {
+    fn decode(&mut self, object: &Value) -> Result<NodeTemplate, Problem> {
         if is_kind::<Machine>(object) {
-            let mut subject = Subject::of_machine(decode(object)?);
-            subject.problems.0.extend(KubeletSettings::read(&subject.annotations).err().unwrap_or_default().0);
-            return Ok(subject);
+            let mut template = NodeTemplate::of_machine(decode(object)?);
+            template.problems.0.extend(KubeletSettings::read(&template.annotations).err().unwrap_or_default().0);
+            return Ok(template);
         }
         if !is_kind::<MachineDeployment>(object) {
-            return decode(object).map(Subject::of_set);
+            return decode(object).map(NodeTemplate::of_set);
         }
         // The CRD has these two as CEL rules, which only an API server evaluates.
         let deployment: MachineDeployment = decode(object)?;
@@ -101,10 +102,10 @@ impl Verdict {
         if matches!(deployment.max_unavailable, Amount::Percent(101..)) {
             self.errors.add(format!("{field}.maxUnavailable"), "is over 100%; lower it");
         }
-        Ok(Subject::of_deployment(deployment))
+        Ok(NodeTemplate::of_deployment(deployment))
     }
 
-    /// Leaves out what follows from an earlier error in the same field or around it.
+    /// Adds the problems, except those in or below a field that already has an error.
     fn add_new(&mut self, problems: Problems) {
         let covers = |earlier: &Problem, later: &Problem| {
             later.field.strip_prefix(&earlier.field).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
@@ -114,8 +115,14 @@ impl Verdict {
         self.errors.0.extend(problems);
     }
 
-    fn check_subject(&mut self, subject: &Subject, object: &Value, manifest: &Manifest, server: Option<&KubeVersion>) {
-        let (spec_field, stored) = match subject.kind == Machine::KIND.name {
+    fn check_template(
+        &mut self,
+        template: &NodeTemplate,
+        object: &Value,
+        manifest: &Manifest,
+        server: Option<&KubeVersion>,
+    ) {
+        let (spec_field, stored) = match template.kind == Machine::KIND.name {
             true => ("spec", &object["spec"]),
             false => ("spec.template.spec", &object["spec"]["template"]["spec"]),
         };
@@ -126,32 +133,32 @@ impl Verdict {
         };
         let cloud = |key: &str| format!("{spec_field}.{provider}.cloudProviderSpec.{key}");
         let kubelet_field = format!("{spec_field}.versions.kubelet");
-        let instance = &subject.spec.provider.instance;
+        let instance = &template.spec.provider.instance;
 
-        let mut found = subject.problems.clone();
-        labels::check_metadata(&subject.meta.labels, &subject.meta.annotations, &mut found);
+        let mut found = template.problems.clone();
+        labels::check_metadata(&template.meta.labels, &template.meta.annotations, &mut found);
         if let Err(cause) = site::stated_cluster_id(None, instance) {
             found.add(cloud("tags"), cause.message);
         }
         self.add_new(found);
 
-        let Some(kubelet) = &subject.spec.kubelet else { return };
+        let Some(kubelet) = &template.spec.kubelet else { return };
         let server = server.unwrap_or(kubelet);
-        let allow_newer = subject.meta.annotation(annotation::ALLOW_NEWER_KUBELET) == Some("true");
+        let allow_newer = template.meta.annotation(annotation::ALLOW_NEWER_KUBELET) == Some("true");
         if let Err(why) = versions::check(kubelet) {
             self.errors.add(&kubelet_field, why);
-        } else if let Some(cause) = skew::obstacle(&subject.spec, allow_newer, server) {
+        } else if let Some(cause) = skew::obstacle(&template.spec, allow_newer, server) {
             self.errors.add(&kubelet_field, cause.message);
         }
         if self.errors.0.is_empty()
-            && let Err(error) = subject.render(manifest, &NodeDefaults::default(), None)
+            && let Err(error) = template.render(manifest, &NodeDefaults::default(), None)
         {
             let problems =
                 error.downcast().unwrap_or_else(|error| Problems::from(Problem::new(provider, error.to_string())));
             self.add_new(problems.below(spec_field));
         }
 
-        for cause in skew::warnings(&subject.spec, server) {
+        for cause in skew::warnings(&template.spec, server) {
             match cause.reason {
                 Reason::NoInstanceProfile => self.warnings.add(cloud("instanceProfile"), format!("{cause}; name one")),
                 _ => self.warnings.add(&kubelet_field, cause.message),

@@ -15,11 +15,11 @@ pub fn kinds() -> impl Iterator<Item = &'static str> {
     DEFINITIONS.iter().filter_map(|definition| definition["spec"]["names"]["kind"].as_str())
 }
 
-/// Reports each value that does not fit, and mends or removes it, so that the rest can still be decoded.
+/// Reports each value that does not fit the schema, and converts or removes it, so that the rest can still be decoded.
 pub fn conform(object: &mut Value, problems: &mut Problems) {
     let Some(definition) = DEFINITIONS.iter().find(|it| it["spec"]["names"]["kind"] == object["kind"]) else { return };
     let mut schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
-    // A CRD leaves these to the API server. The status is not the admin's to write.
+    // A CRD's schema does not describe apiVersion and kind, and the API server ignores a status in a manifest.
     for key in ["apiVersion", "kind", "status"] {
         schema["properties"][key] = json!({});
     }
@@ -52,9 +52,9 @@ fn fit(value: &mut Value, schema: &Value, path: &str, problems: &mut Problems) -
             None
         }
         (Some("string"), Value::Number(_) | Value::Bool(_)) => {
-            let cure =
+            let fix =
                 if path.ends_with(".kubelet") { "write all three numbers, such as 1.34.3" } else { "put it in quotes" };
-            problems.add(path, format!("must be text; {cure}"));
+            problems.add(path, format!("must be text; {fix}"));
             *value = value.to_string().into();
             None
         }
@@ -96,9 +96,9 @@ fn fit_fields(fields: &mut Map<String, Value>, schema: &Value, path: &str, probl
         (None, None) if schema["x-kubernetes-preserve-unknown-fields"] == true => true,
         (None, None) => {
             let known = schema["properties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str);
-            let cure = nearest(key, known)
+            let fix = nearest(key, known)
                 .map_or_else(|| "remove it, or check its indentation".to_owned(), |it| format!("did you mean {it}?"));
-            problems.add(below(&shortened(key, 64)), format!("unknown field; {cure}"));
+            problems.add(below(&shortened(key, 64)), format!("unknown field; {fix}"));
             false
         }
     });

@@ -58,7 +58,7 @@ impl Container {
         Ok(Self { supervisor, disk: disk.keep() })
     }
 
-    /// Cuts the power. The supervisor cleans up in the background.
+    /// Kills the container. The supervisor cleans up in the background.
     pub fn kill(&mut self) {
         self.supervisor.stdin.take();
     }

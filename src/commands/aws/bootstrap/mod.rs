@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use ipnet::{IpNet, Ipv4Net};
 
 use self::steps::Wanted;
-use super::{Place, take};
+use super::{Scope, run_step};
 use crate::{
     api::{instance_spec, ssh, version::KubeVersion},
     aws::{
@@ -17,7 +17,7 @@ use crate::{
         bootstrap::{Found, Names},
     },
     commands::{
-        output::{DOUBTFUL, GOOD, paint, print, remark, table},
+        output::{CAUTION, GOOD, paint, print, remark, table},
         upgrade::kubelet_version,
     },
 };
@@ -25,7 +25,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    place: Place,
+    scope: Scope,
     /// Build in this VPC [default: the one with the cluster tag, else a new one]
     #[arg(long, value_name = "ID")]
     vpc_id: Option<String>,
@@ -62,7 +62,7 @@ fn instance_type(text: &str) -> Result<String, String> {
 fn range(text: &str) -> Result<IpNet, String> {
     let range = text.parse().or_else(|_| text.parse::<std::net::IpAddr>().map(IpNet::from));
     let range: IpNet = range.map_err(|_| "give an address or a range, such as 203.0.113.0/24".to_owned())?;
-    // EC2 would quietly widen it.
+    // EC2 would silently widen an address with host bits, such as 10.0.0.1/8, to its whole range.
     if range == range.trunc() {
         Ok(range)
     } else {
@@ -93,7 +93,7 @@ fn read_key(file: &Path) -> anyhow::Result<String> {
 
 pub async fn run(args: &Args) -> anyhow::Result<()> {
     let public_key = args.ssh_key.as_deref().map(read_key).transpose()?;
-    let (admin, names) = args.place.connect().await?;
+    let (admin, names) = args.scope.connect().await?;
     let wanted = Wanted {
         cidr: args.cidr,
         zones: zones(&admin, args).await?,
@@ -102,20 +102,20 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
         public_key,
         queue: args.interruption_queue,
     };
-    let mut found = admin.survey_network(&names, args.vpc_id.as_deref(), true).await?;
-    admin.survey_access(&names, &mut found).await?;
+    let mut found = admin.find_network(&names, args.vpc_id.as_deref(), true).await?;
+    admin.find_access(&names, &mut found).await?;
     if wanted.queue {
-        admin.survey_queue(&names, &mut found).await?;
+        admin.find_queue(&names, &mut found).await?;
     }
     let steps = steps::steps(&names, &wanted, &found).map_err(|why| anyhow!(why))?;
     if !steps.is_empty() {
         show("\nFound, and used as it is:", &names, &found);
         let described: Vec<_> = steps.iter().map(|step| step.describe(&names)).collect();
-        if !args.place.agrees_to(&described)? {
+        if !args.scope.confirm_steps(&described)? {
             return Ok(());
         }
         for (index, step) in steps.iter().enumerate() {
-            take(index, &described, admin.build(&names, step, &mut found)).await?;
+            run_step(index, &described, admin.create(&names, step, &mut found)).await?;
         }
     }
     found.profile.get_or_insert_default();
@@ -126,7 +126,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 async fn zones(admin: &Admin, args: &Args) -> anyhow::Result<Vec<String>> {
-    let (region, instance_type) = (&args.place.region, &args.instance_type);
+    let (region, instance_type) = (&args.scope.region, &args.instance_type);
     let mut zones = admin.zones_offering(region, instance_type).await?;
     ensure!(!zones.is_empty(), "{region} does not offer {instance_type}; choose another --instance-type");
     if let Some(unknown) = args.zones.iter().find(|zone| !zones.contains(zone)) {
@@ -156,11 +156,7 @@ fn show(title: &str, names: &Names, found: &Found) {
 
 fn advise(names: &Names, found: &Found) {
     if let Some(vpc) = found.vpc.as_ref().filter(|vpc| !vpc.is_ours && !vpc.has_dns_hostnames) {
-        remark(format!(
-            "{} {} has DNS hostnames off, and Node names need them on",
-            paint(DOUBTFUL, "warning:"),
-            vpc.id
-        ));
+        remark(format!("{} {} has DNS hostnames off, and Node names need them on", paint(CAUTION, "warning:"), vpc.id));
     }
     let Names { cluster_id, region } = names;
     let [arn, url] = match &found.queue {

@@ -31,7 +31,7 @@ pub struct Args {
     assume_role: Vec<String>,
 }
 
-/// One thing's ARN. In a policy `*`, `?` and `${` would stand for others.
+/// Accepts the ARN of a single resource. In a policy, `*`, `?` and `${` would make it match other resources too.
 fn arn(text: &str, service: &str, kind: &str) -> Result<String, String> {
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "+=,.@_-/:".contains(c));
     match text.split(':').collect::<Vec<_>>()[..] {

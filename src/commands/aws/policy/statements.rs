@@ -41,7 +41,7 @@ pub fn controller_policy(needs: &Needs) -> Policy {
         named => named.to_vec(),
     };
     let spot_role = format!("arn:{partition}:iam::*:role/aws-service-role/spot.amazonaws.com/AWSServiceRoleForEC2Spot");
-    // China's regions go by either name, depending on the service that asks.
+    // In China, EC2's service principal has two names, and which one is used depends on the calling service.
     let ec2_service = if partition == "aws-cn" {
         json!(["ec2.amazonaws.com", "ec2.amazonaws.com.cn"])
     } else {

@@ -3,16 +3,17 @@
 use crate::{
     aws::bootstrap::{
         Found, Ingress, Names,
-        dependents::{Tenant, Tenants, role_resource},
+        dependents::{Dependent, Dependents, role_resource},
         steps::Removal,
     },
     plan::listed,
 };
 
-/// Whatever marks the VPC as the cluster's goes last, so that a rerun finds what is left.
+/// The steps of a teardown. The resources by which the VPC is found go last, so that a second run finds what is left.
 pub fn removals(found: &Found) -> Vec<Removal> {
     let rules = found.rules.iter().filter(|rule| rule.is_ours);
-    let mut steps: Vec<_> = rules.map(|rule| Removal::Rule { feed: rule.feed, has_target: rule.has_target }).collect();
+    let mut steps: Vec<_> =
+        rules.map(|rule| Removal::Rule { source: rule.source, has_target: rule.has_target }).collect();
     steps.extend(found.queue.iter().filter(|it| it.is_ours).map(|queue| Removal::Queue(queue.url.clone())));
     steps.extend(found.key.iter().filter(|it| it.is_ours).map(|_| Removal::Key));
     steps.extend(found.profile.iter().filter(|it| it.is_ours).map(|it| Removal::Profile { role: it.role.clone() }));
@@ -26,7 +27,7 @@ pub fn removals(found: &Found) -> Vec<Removal> {
         id: subnet.id.clone(),
         association: found.routes.as_ref().and_then(|routes| routes.subnets.get(&subnet.id).cloned()),
     }));
-    steps.extend(found.spares.iter().cloned());
+    steps.extend(found.duplicates.iter().cloned());
     steps.extend(found.routes.iter().map(|routes| Removal::RouteTable(routes.id.clone())));
     steps.extend(found.gateway.iter().filter(|it| it.is_ours).map(|gateway| Removal::Gateway {
         id: gateway.id.clone(),
@@ -37,8 +38,8 @@ pub fn removals(found: &Found) -> Vec<Removal> {
     steps
 }
 
-/// Why nothing may be removed yet, if so.
-pub fn objection(names: &Names, found: &Found, tenants: &Tenants) -> Option<String> {
+/// Says what still uses the resources, if anything does. Teardown then removes nothing.
+pub fn blocked_by(names: &Names, found: &Found, dependents: &Dependents) -> Option<String> {
     let in_use = |removal: Removal| match removal {
         Removal::Group(id, _) | Removal::Subnet { id, .. } | Removal::Vpc(id) => Some(id),
         Removal::Gateway { id, .. } => Some(id),
@@ -47,23 +48,23 @@ pub fn objection(names: &Names, found: &Found, tenants: &Tenants) -> Option<Stri
         _ => None,
     };
     let going: Vec<_> = removals(found).into_iter().filter_map(in_use).collect();
-    let affected = |tenants: &[Tenant]| {
-        let affected = tenants.iter().filter(|it| it.is_worker || it.uses.iter().any(|used| going.contains(used)));
-        listed(affected.map(|tenant| &tenant.name))
+    let affected = |dependents: &[Dependent]| {
+        let affected = dependents.iter().filter(|it| it.is_worker || it.uses.iter().any(|used| going.contains(used)));
+        listed(affected.map(|dependent| &dependent.name))
     };
     let own_vpc = found.vpc.as_ref().is_some_and(|vpc| vpc.is_ours);
     let is_routed = |id| found.routes.as_ref().is_some_and(|routes| routes.subnets.contains_key(id));
     let foreign_subnets = found.subnets.iter().filter(|subnet| !subnet.is_ours && (own_vpc || is_routed(&subnet.id)));
     let added_policies = found.role.iter().filter(|role| role.is_ours).flat_map(|role| &role.other_policies);
-    let objections = [
+    let checks = [
         (
             "instances still run",
-            affected(&tenants.instances),
+            affected(&dependents.instances),
             "delete the MachineDeployments, and terminate the others",
         ),
         (
             "network interfaces are in use",
-            affected(&tenants.interfaces),
+            affected(&dependents.interfaces),
             "delete the load balancers or gateways that have them",
         ),
         (
@@ -73,21 +74,21 @@ pub fn objection(names: &Names, found: &Found, tenants: &Tenants) -> Option<Stri
         ),
         (
             "other things depend on what would go",
-            affected(&tenants.others),
+            affected(&dependents.others),
             "delete them, or their rules and routes to it",
         ),
         ("the node role has policies that bootstrap did not add", listed(added_policies), "take them off it"),
     ];
-    objections
+    checks
         .into_iter()
         .find(|(_, which, _)| !which.is_empty())
-        .map(|(what, which, cure)| format!("{what} ({which}); {cure}"))
+        .map(|(what, which, fix)| format!("{what} ({which}); {fix}"))
 }
 
 impl Removal {
     pub fn describe(&self, names: &Names) -> String {
         match self {
-            Self::Rule { feed, .. } => format!("delete EventBridge rule {}", names.of(feed.name())),
+            Self::Rule { source, .. } => format!("delete EventBridge rule {}", names.of(source.name())),
             Self::Queue(_) => format!("delete SQS queue {}", names.base()),
             Self::Key => format!("delete key pair {}", names.base()),
             Self::Profile { .. } => format!("delete instance profile {}", names.role()),

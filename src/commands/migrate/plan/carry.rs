@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use k8s_openapi::api::core::v1::{EnvVar, SecretVolumeSource, Volume};
 use serde_json::{Map, Value, json};
 
-use super::{Effect, Plan, Step, Survey};
+use super::{Effect, MigrationStep, Observation, Plan};
 use crate::{
     api::{
         builtin::{DEPLOYMENT, SECRET},
@@ -29,7 +29,8 @@ use crate::{
 pub const REGISTRY_LOGINS: &str = "node-registry-credentials-secret";
 const FOLDER: &str = "/etc/drover/migrated";
 const TRUST_VARIABLE: &str = "SSL_CERT_FILE";
-/// Go reads this folder besides that file. Rust's TLS must be told to, or AWS's own certificates would be refused.
+/// Go trusts the certificates in this folder in addition to `SSL_CERT_FILE`. Rust's TLS does so only if this variable
+/// is set, and would otherwise refuse AWS's certificates.
 const PUBLIC_TRUST: (&str, &str) = ("SSL_CERT_DIR", "/etc/ssl/certs");
 
 /// Flags that concern only upstream's own process.
@@ -48,7 +49,7 @@ const OF_THE_PROCESS: [&str; 11] = [
 ];
 
 /// What becomes of one of upstream's flags.
-enum Fate {
+enum Translation {
     Dropped,
     /// drover's flag, and its value.
     Flag(&'static str, String),
@@ -60,10 +61,10 @@ enum Fate {
     Trust(String),
 }
 
-/// Adds the steps that configure `drover`, and an obstacle for each setting that cannot be carried over.
-pub fn settings(survey: &Survey, drover: &ControllerDeployment, plan: &mut Plan) {
-    let (controllers, sources) = (&survey.controllers, &survey.sources);
-    let mut carrier = Carrier {
+/// Adds the steps that configure `drover`, and a blocker for each setting that cannot be carried over.
+pub fn settings(observed: &Observation, drover: &ControllerDeployment, plan: &mut Plan) {
+    let (controllers, sources) = (&observed.controllers, &observed.sources);
+    let mut copier = SettingsCopier {
         sources,
         before: drover,
         after: drover.clone(),
@@ -72,18 +73,20 @@ pub fn settings(survey: &Survey, drover: &ControllerDeployment, plan: &mut Plan)
         plan,
     };
     if let Some(manager) = &controllers.system_manager {
-        carrier.flags(manager, |name, value| node_fate(manager, name, value, sources));
+        copier.flags(manager, |name, value| translate_node_flag(manager, name, value, sources));
     }
     if let Some(controller) = &controllers.machine_controller {
         let writes_userdata = controllers.system_manager.is_none();
-        carrier.flags(controller, |name, value| controller_fate(controller, name, value, writes_userdata, sources));
-        carrier.variables(controller);
-        if controller.flag("skip-eviction-after").or(carrier.after.flag("skip-eviction-after")).is_none() {
+        copier.flags(controller, |name, value| {
+            translate_controller_flag(controller, name, value, writes_userdata, sources)
+        });
+        copier.variables(controller);
+        if controller.flag("skip-eviction-after").or(copier.after.flag("skip-eviction-after")).is_none() {
             let change = "machine-controller gives up a blocked drain after 2h; drover does not, unless given --skip-eviction-after";
-            carrier.plan.findings.push(change.to_owned());
+            copier.plan.findings.push(change.to_owned());
         }
     }
-    carrier.finish();
+    copier.finish();
 }
 
 pub fn login_source(reference: &str) -> Option<(SourceKind, Key)> {
@@ -92,41 +95,50 @@ pub fn login_source(reference: &str) -> Option<(SourceKind, Key)> {
     (is_name(namespace) && is_name(name)).then(|| (SourceKind::Secret, Key::new(namespace, name)))
 }
 
-fn controller_fate(
+fn translate_controller_flag(
     controller: &ControllerDeployment,
     name: &str,
     value: &str,
     writes_userdata: bool,
     sources: &Sources,
-) -> Result<Fate, String> {
-    let duration = |flag| parse_duration(value).map(|_| Fate::Flag(flag, value.to_owned()));
+) -> Result<Translation, String> {
+    let duration = |flag| parse_duration(value).map(|_| Translation::Flag(flag, value.to_owned()));
     match name {
         "join-cluster-timeout" => duration("join-cluster-timeout"),
         "skip-eviction-after" => duration("skip-eviction-after"),
-        "ca-bundle" => bundle(controller, value, sources).map(Fate::Trust),
+        "ca-bundle" => bundle(controller, value, sources).map(Translation::Trust),
         "name" => Err("drover manages only Machines without the label machine.k8s.io/controller".to_owned()),
-        "cluster-dns" => Ok(Fate::Dropped),
-        "node-external-cloud-provider" => node_fate(controller, name, value, sources),
-        _ if writes_userdata => node_fate(controller, name, value, sources),
+        "cluster-dns" => Ok(Translation::Dropped),
+        "node-external-cloud-provider" => translate_node_flag(controller, name, value, sources),
+        _ if writes_userdata => translate_node_flag(controller, name, value, sources),
         // With operating-system-manager there, upstream ignores its own node flags.
-        _ if name.starts_with("node-") => Ok(Fate::Dropped),
-        _ => node_fate(controller, name, value, sources),
+        _ if name.starts_with("node-") => Ok(Translation::Dropped),
+        _ => translate_node_flag(controller, name, value, sources),
     }
 }
 
 /// Each value is checked as `drover run` will check it. No error shows the value.
-fn node_fate(owner: &ControllerDeployment, name: &str, value: &str, sources: &Sources) -> Result<Fate, String> {
-    fn each<T>(flag: &'static str, list: &str, check: impl Fn(&str) -> Result<T, String>) -> Result<Fate, String> {
+fn translate_node_flag(
+    owner: &ControllerDeployment,
+    name: &str,
+    value: &str,
+    sources: &Sources,
+) -> Result<Translation, String> {
+    fn each<T>(
+        flag: &'static str,
+        list: &str,
+        check: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Translation, String> {
         let entries: Vec<_> = list.split(',').map(str::trim).filter(|entry| !entry.is_empty()).collect();
         entries.iter().try_for_each(|entry| check(entry).map(drop))?;
-        Ok(Fate::Flag(flag, entries.join(",")))
+        Ok(Translation::Flag(flag, entries.join(",")))
     }
     match name {
         "cluster-dns" => each("node-cluster-dns", value, |address| {
             address.parse::<IpAddr>().map_err(|_| "is not a list of IP addresses".to_owned())
         }),
         "pause-image" | "node-pause-image" => each("node-pause-image", value, registry::image),
-        "node-http-proxy" => proxy_url(value).map(|_| Fate::Secret("DROVER_NODE_HTTP_PROXY", value.to_owned())),
+        "node-http-proxy" => proxy_url(value).map(|_| Translation::Secret("DROVER_NODE_HTTP_PROXY", value.to_owned())),
         "node-no-proxy" => each("node-no-proxy", value, no_proxy),
         "node-insecure-registries" => each("node-insecure-registries", value, registry::host),
         "node-registry-mirrors" => each("node-registry-mirrors", value, RegistryMirror::parse),
@@ -137,15 +149,15 @@ fn node_fate(owner: &ControllerDeployment, name: &str, value: &str, sources: &So
         }),
         "external-cloud-provider" | "node-external-cloud-provider" => {
             let is_external = go_bool(value).ok_or("is not a boolean")?;
-            Ok(Fate::Flag("node-external-cloud-provider", is_external.to_string()))
+            Ok(Translation::Flag("node-external-cloud-provider", is_external.to_string()))
         }
         "override-bootstrap-kubelet-apiserver" => {
-            upstream::api_server(value).map(|url| Fate::Flag("node-api-server", url))
+            upstream::api_server(value).map(|url| Translation::Flag("node-api-server", url))
         }
-        "ca-bundle" if owner.flag("host-ca-bundle").is_some() => Ok(Fate::Dropped),
-        "ca-bundle" | "host-ca-bundle" => Ok(Fate::File("node-extra-ca-file", bundle(owner, value, sources)?)),
-        "kubernetes-ca-bundle" => Ok(Fate::File("node-ca-file", bundle(owner, value, sources)?)),
-        REGISTRY_LOGINS => Ok(Fate::File("node-registry-credentials-file", docker_config(value, sources)?)),
+        "ca-bundle" if owner.flag("host-ca-bundle").is_some() => Ok(Translation::Dropped),
+        "ca-bundle" | "host-ca-bundle" => Ok(Translation::File("node-extra-ca-file", bundle(owner, value, sources)?)),
+        "kubernetes-ca-bundle" => Ok(Translation::File("node-ca-file", bundle(owner, value, sources)?)),
+        REGISTRY_LOGINS => Ok(Translation::File("node-registry-credentials-file", docker_config(value, sources)?)),
         "container-runtime" | "node-container-runtime" if value != "containerd" => {
             Err("drover's nodes run containerd".to_owned())
         }
@@ -156,8 +168,8 @@ fn node_fate(owner: &ControllerDeployment, name: &str, value: &str, sources: &So
         "kubeconfig" | "master" | "worker-cluster-kubeconfig" => {
             Err("drover manages the cluster that it runs in".to_owned())
         }
-        _ if name == "container-runtime" || OF_THE_PROCESS.contains(&name) => Ok(Fate::Dropped),
-        _ if upstream::IDLE_FLAGS.iter().any(|(idle, _)| *idle == name) => Ok(Fate::Dropped),
+        _ if name == "container-runtime" || OF_THE_PROCESS.contains(&name) => Ok(Translation::Dropped),
+        _ if upstream::IDLE_FLAGS.iter().any(|(idle, _)| *idle == name) => Ok(Translation::Dropped),
         _ => Err("drover knows no such setting".to_owned()),
     }
 }
@@ -181,7 +193,7 @@ fn docker_config(reference: &str, sources: &Sources) -> Result<String, String> {
     registry::logins(&config).map(|_| config)
 }
 
-struct Carrier<'a> {
+struct SettingsCopier<'a> {
     sources: &'a Sources,
     before: &'a ControllerDeployment,
     after: ControllerDeployment,
@@ -191,13 +203,13 @@ struct Carrier<'a> {
     plan: &'a mut Plan,
 }
 
-impl Carrier<'_> {
-    fn flags(&mut self, owner: &ControllerDeployment, fate: impl Fn(&str, &str) -> Result<Fate, String>) {
+impl SettingsCopier<'_> {
+    fn flags(&mut self, owner: &ControllerDeployment, translate: impl Fn(&str, &str) -> Result<Translation, String>) {
         let mut words = Vec::new();
         for flag in owner.flags().iter().filter(|flag| !flag.value.is_empty()) {
-            match fate(&flag.name, &flag.value) {
-                Ok(Fate::Dropped) => {}
-                Ok(Fate::Flag(name, value)) => match self.after.flag(name) {
+            match translate(&flag.name, &flag.value) {
+                Ok(Translation::Dropped) => {}
+                Ok(Translation::Flag(name, value)) => match self.after.flag(name) {
                     None => words.push(format!("--{name}={value}")),
                     Some(_) if self.after.flags().iter().any(|own| own.name == name && own.value == value) => {}
                     Some(_) => self
@@ -205,12 +217,12 @@ impl Carrier<'_> {
                         .findings
                         .push(format!("drover keeps its own --{name}, though {}'s differs", owner.name())),
                 },
-                Ok(Fate::File(name, content)) if self.after.flag(name).is_none() => {
+                Ok(Translation::File(name, content)) if self.after.flag(name).is_none() => {
                     words.push(format!("--{name}={}", self.file(name, content)));
                 }
-                Ok(Fate::File(..)) => {}
-                Ok(Fate::Secret(name, value)) => self.secret_variable(name, value),
-                Ok(Fate::Trust(content)) => self.trust(content),
+                Ok(Translation::File(..)) => {}
+                Ok(Translation::Secret(name, value)) => self.secret_variable(name, value),
+                Ok(Translation::Trust(content)) => self.trust(content),
                 Err(why) => self.refuse(&flag.name, format!("the flag -{} of {}", flag.name, owner.name()), &why),
             }
         }
@@ -225,7 +237,8 @@ impl Carrier<'_> {
         for (name, variable) in owner.variables(self.sources) {
             let is_proxy = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"].contains(&name.to_uppercase().as_str());
             let is_key = KEY_VARIABLES.contains(&name.as_str());
-            // Upstream reads no AWS variables besides these, but an endpoint's is for the same account.
+            // Upstream reads only the role variables. An endpoint variable is copied too, because it belongs to the
+            // same account.
             let is_aws = name.starts_with("AWS_ASSUME_ROLE_") || name.starts_with("AWS_ENDPOINT_URL");
             let is_wanted = is_proxy || is_aws || name == TRUST_VARIABLE || (is_key && !has_credentials);
             if !is_wanted || self.has_variable(&name) {
@@ -242,14 +255,14 @@ impl Carrier<'_> {
                 Some(value) if variable.definition.value_from.is_none() => {
                     self.secret_variable(&name, value.to_owned());
                 }
-                // The reference itself, so that keys are still rotated in one place.
+                // Copy the reference and not its value, so that the keys are still rotated in one place.
                 Some(_) => self.variable(variable.definition),
             }
         }
     }
 
     fn refuse(&mut self, name: &str, what: String, why: &str) {
-        self.plan.obstruct(Some(name), format!("{what} cannot be carried over: {why}"));
+        self.plan.block(Some(name), format!("{what} cannot be carried over: {why}"));
     }
 
     fn has_variable(&self, name: &str) -> bool {
@@ -288,8 +301,10 @@ impl Carrier<'_> {
     }
 
     fn finish(self) {
-        let says = format!("carry these settings over to drover: {}", Vec::from_iter(self.carried).join(", "));
-        let Some(mut step) = Step::edit(says, DEPLOYMENT, &self.before.to_json(), &self.after.to_json()) else {
+        let description = format!("carry these settings over to drover: {}", Vec::from_iter(self.carried).join(", "));
+        let Some(mut step) =
+            MigrationStep::edit(description, DEPLOYMENT, &self.before.to_json(), &self.after.to_json())
+        else {
             return;
         };
         if !self.secret.is_empty() {

@@ -50,7 +50,7 @@ impl Controllers {
 
 /// Everything that a migration is decided from.
 #[derive(Default)]
-pub struct Survey {
+pub struct Observation {
     pub now: Time,
     pub controllers: Controllers,
     pub pods: Vec<Value>,
@@ -68,7 +68,7 @@ pub struct Survey {
     ids_by_machine_uid: BTreeMap<String, Vec<String>>,
 }
 
-impl Survey {
+impl Observation {
     pub fn add_instance(&mut self, instance: Instance) {
         if !instance.state.is_ending() && !self.instances.contains_key(&instance.id) {
             let uid = instance.tag(tag::MACHINE_UID).unwrap_or_default().to_owned();
@@ -81,13 +81,13 @@ impl Survey {
         self.ids_by_machine_uid.get(machine_uid).into_iter().flatten().filter_map(|id| self.instances.get(id))
     }
 
-    /// The Machines for which EC2 has answered. Each other account becomes an obstacle.
+    /// The Machines for which EC2 has answered. Each other account becomes a blocker.
     fn reachable_machines(&self, plan: &mut Plan) -> Vec<(&Machine, &Identity)> {
         let mut machines = Vec::new();
         for machine in self.snapshot.machines.all() {
             match self.accounts.get(&machine.meta.key) {
                 Some(Ok(identity)) => machines.push((&**machine, identity)),
-                Some(Err(why)) => plan.obstruct(Some("ec2"), format!("cannot ask EC2 about some Machines: {why}")),
+                Some(Err(why)) => plan.block(Some("ec2"), format!("cannot ask EC2 about some Machines: {why}")),
                 None => {}
             }
         }
@@ -97,7 +97,7 @@ impl Survey {
     fn lease_holder(&self) -> Option<&str> {
         let spec = &self.lease["spec"];
         let renewed: Time = serde_json::from_value(spec["renewTime"].clone()).ok()?;
-        // Twice the duration, as the holder's clock is not ours.
+        // Allow twice the duration, because the holder's clock may differ from this machine's.
         let lasts = seconds(spec["leaseDurationSeconds"].as_u64().unwrap_or(15) * 2);
         Some(text(&spec["holderIdentity"])).filter(|holder| !holder.is_empty() && self.now < renewed + lasts)
     }
@@ -111,19 +111,19 @@ impl Survey {
         sets.map(|set| &**set).filter(|set| set.meta.deleted.is_none())
     }
 
-    /// The set that drover takes for the one with this template.
+    /// The MachineSet that drover would treat as current for this template.
     fn current_set(&self, deployment_uid: &str, template: &Template) -> Option<&MachineSet> {
         let alike = self.sets_of(deployment_uid).filter(|set| set.spec.template.means_the_same_as(template));
         alike.max_by_key(|set| (set.revision(), set.meta.created))
     }
 
-    fn await_stop(&self, deployment: &ControllerDeployment) -> Option<Step> {
+    fn await_stop(&self, deployment: &ControllerDeployment) -> Option<MigrationStep> {
         let is_running = self.pods.iter().any(|pod| deployment.runs(pod));
-        is_running.then(|| Step::wait(format!("the pods of Deployment {} to end", deployment.name())))
+        is_running.then(|| MigrationStep::wait(format!("the pods of Deployment {} to end", deployment.name())))
     }
 
     /// Switches upstream's webhooks for drover's kinds off or on. Off, they select a label that nothing has.
-    fn switch_webhooks(&self, on: bool) -> Vec<Step> {
+    fn switch_webhooks(&self, on: bool) -> Vec<MigrationStep> {
         let nothing = json!({ "key": label::WEBHOOK_OFF, "operator": "Exists" });
         let switch = |before: &Value| {
             let mut after = before.clone();
@@ -137,8 +137,8 @@ impl Survey {
                 }
             }
             let name = key_of(before).name;
-            let says = format!("switch {} the webhook {name}", if on { "on" } else { "off" });
-            Step::edit(says, MUTATING_WEBHOOKS, before, &after)
+            let description = format!("switch {} the webhook {name}", if on { "on" } else { "off" });
+            MigrationStep::edit(description, MUTATING_WEBHOOKS, before, &after)
         };
         self.webhooks.iter().filter_map(switch).collect()
     }
@@ -164,24 +164,24 @@ pub enum Effect {
 }
 
 /// A step with no effects is a wait.
-pub struct Step {
-    pub says: String,
+pub struct MigrationStep {
+    pub description: String,
     pub effects: Vec<Effect>,
 }
 
-impl Step {
+impl MigrationStep {
     fn wait(what: String) -> Self {
-        Self { says: format!("wait for {what}"), effects: Vec::new() }
+        Self { description: format!("wait for {what}"), effects: Vec::new() }
     }
 
-    fn unless_empty(says: String, effects: Vec<Effect>) -> Option<Self> {
-        (!effects.is_empty()).then_some(Self { says, effects })
+    fn unless_empty(description: String, effects: Vec<Effect>) -> Option<Self> {
+        (!effects.is_empty()).then_some(Self { description, effects })
     }
 
-    fn edit(says: String, kind: Kind, before: &Value, after: &Value) -> Option<Self> {
+    fn edit(description: String, kind: Kind, before: &Value, after: &Value) -> Option<Self> {
         let mut patch = merge_patch(before, after)?;
         patch["metadata"]["resourceVersion"] = before["metadata"]["resourceVersion"].clone();
-        Some(Self { says, effects: vec![Effect::Patch(kind, key_of(before), patch)] })
+        Some(Self { description, effects: vec![Effect::Patch(kind, key_of(before), patch)] })
     }
 
     fn scale(deployment: &ControllerDeployment, on: bool) -> Option<Self> {
@@ -191,39 +191,42 @@ impl Step {
         } else {
             after.stop()
         }
-        let says = format!("{} Deployment {}", if on { "start" } else { "stop" }, deployment.name());
-        Self::edit(says, DEPLOYMENT, &deployment.to_json(), &after.to_json())
+        let description = format!("{} Deployment {}", if on { "start" } else { "stop" }, deployment.name());
+        Self::edit(description, DEPLOYMENT, &deployment.to_json(), &after.to_json())
     }
 }
 
-/// Something that only the admin can clear.
+/// Something that stops the migration until the admin fixes or accepts it.
 #[derive(Debug, PartialEq)]
-pub struct Obstacle {
+pub struct Blocker {
     /// The name by which `--accept` passes over it, if it may be passed over.
     pub name: Option<String>,
-    pub says: String,
+    pub description: String,
 }
 
 #[derive(Default)]
 pub struct Plan {
     /// Whether drover or upstream has replicas.
-    pub is_attended: bool,
+    pub has_running_controller: bool,
     /// What is there, and what will be different afterwards.
     pub findings: Vec<String>,
-    pub obstacles: Vec<Obstacle>,
-    /// Only the first is to be taken: the rest are decided again afterwards.
-    pub steps: Vec<Step>,
+    pub blockers: Vec<Blocker>,
+    /// Only the first step is applied. The plan is then made again.
+    pub steps: Vec<MigrationStep>,
 }
 
 impl Plan {
     fn new(controllers: &Controllers) -> Self {
-        Self { is_attended: controllers.drover_is_running() || controllers.upstream_is_running(), ..Self::default() }
+        Self {
+            has_running_controller: controllers.drover_is_running() || controllers.upstream_is_running(),
+            ..Self::default()
+        }
     }
 
-    fn obstruct(&mut self, name: Option<&str>, says: String) {
-        let obstacle = Obstacle { name: name.map(str::to_owned), says };
-        if !self.obstacles.contains(&obstacle) {
-            self.obstacles.push(obstacle);
+    fn block(&mut self, name: Option<&str>, description: String) {
+        let blocker = Blocker { name: name.map(str::to_owned), description };
+        if !self.blockers.contains(&blocker) {
+            self.blockers.push(blocker);
         }
     }
 }

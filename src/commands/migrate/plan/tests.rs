@@ -42,22 +42,22 @@ fn controller_object(name: &str, replicas: u64, container: Value) -> Value {
     json!({"metadata": {"name": name}, "spec": spec})
 }
 
-fn survey(deployments: Vec<Value>, machine: Option<Machine>) -> Survey {
-    let mut survey = Survey { controllers: Controllers::among(deployments).unwrap(), ..Survey::default() };
+fn observation(deployments: Vec<Value>, machine: Option<Machine>) -> Observation {
+    let mut observed = Observation { controllers: Controllers::among(deployments).unwrap(), ..Observation::default() };
     if let Some(machine) = machine {
         let identity = Identity { region: String::new(), keys: None, role_arn: None, external_id: None };
-        survey.accounts.insert(machine.meta.key.clone(), Ok(identity));
-        survey.snapshot.machines.replace(machine);
+        observed.accounts.insert(machine.meta.key.clone(), Ok(identity));
+        observed.snapshot.machines.replace(machine);
     }
-    survey
+    observed
 }
 
-fn obstacles(plan: &Plan) -> Vec<&str> {
-    plan.obstacles.iter().map(|obstacle| obstacle.name.as_deref().unwrap_or("-")).collect()
+fn blockers(plan: &Plan) -> Vec<&str> {
+    plan.blockers.iter().map(|blocker| blocker.name.as_deref().unwrap_or("-")).collect()
 }
 
 fn steps(plan: &Plan) -> Vec<&str> {
-    plan.steps.iter().map(|step| step.says.as_str()).collect()
+    plan.steps.iter().map(|step| step.description.as_str()).collect()
 }
 
 fn tagged_instance(id: &str) -> Instance {
@@ -75,41 +75,43 @@ fn a_setting_that_cannot_be_carried_over_stops_the_migration_and_is_not_shown() 
         "-something-new=hunter2",
     ];
     let manager = controller_object("osm", 1, json!({"command": ["/bin/osm-controller"], "args": flags}));
-    let plan = forward::plan(&survey(vec![controller_object("drover", 0, json!({})), manager], None));
-    assert_eq!(obstacles(&plan), flags.map(|flag| flag[1..].split('=').next().unwrap()));
-    assert!(!format!("{:?}", plan.obstacles).contains("hunter2"));
+    let plan = forward::plan(&observation(vec![controller_object("drover", 0, json!({})), manager], None));
+    assert_eq!(blockers(&plan), flags.map(|flag| flag[1..].split('=').next().unwrap()));
+    assert!(!format!("{:?}", plan.blockers).contains("hunter2"));
 }
 
 #[test]
 fn without_the_system_manager_node_flags_come_from_the_controller_and_drovers_own_stay() {
     let flags = ["-node-pause-image", "p:1", "-node-no-proxy=a", "-cluster-dns=10.10.10.10"];
     let drover = controller_object("drover", 0, json!({"args": ["run", "--node-no-proxy=b"]}));
-    let plan =
-        forward::plan(&survey(vec![drover, controller_object("machine-controller", 1, json!({"args": flags}))], None));
+    let plan = forward::plan(&observation(
+        vec![drover, controller_object("machine-controller", 1, json!({"args": flags}))],
+        None,
+    ));
     let Effect::Patch(.., patch) = &plan.steps[0].effects[0] else { panic!("no patch") };
     let arguments = &patch["spec"]["template"]["spec"]["containers"][0]["args"];
     assert_eq!(*arguments, json!(["run", "--node-no-proxy=b", "--node-pause-image=p:1"]));
 }
 
 #[test]
-fn doubt_about_a_machines_instance_stops_the_migration() {
+fn a_missing_or_second_instance_stops_the_migration() {
     let joined = inherited(cloud(), json!({"nodeRef": {"name": "node"}}));
-    let mut survey = survey(vec![controller_object("drover", 0, json!({}))], Some(joined));
-    survey.snapshot.nodes.replace(ready_node());
-    assert_eq!(obstacles(&forward::plan(&survey)), ["ec2"]);
+    let mut observed = observation(vec![controller_object("drover", 0, json!({}))], Some(joined));
+    observed.snapshot.nodes.replace(ready_node());
+    assert_eq!(blockers(&forward::plan(&observed)), ["ec2"]);
     for (id, expected) in [("i-1", &[][..]), ("i-2", &["extra-instance"])] {
-        survey.add_instance(tagged_instance(id));
-        assert_eq!(obstacles(&forward::plan(&survey)), expected);
+        observed.add_instance(tagged_instance(id));
+        assert_eq!(blockers(&forward::plan(&observed)), expected);
     }
 }
 
 #[test]
 fn an_upstream_outside_the_cluster_shows_by_its_lease() {
-    let mut survey = survey(vec![controller_object("drover", 0, json!({}))], None);
-    survey.lease = json!({"spec": {"holderIdentity": "elsewhere", "renewTime": Time(100)}});
+    let mut observed = observation(vec![controller_object("drover", 0, json!({}))], None);
+    observed.lease = json!({"spec": {"holderIdentity": "elsewhere", "renewTime": Time(100)}});
     for (now, expected) in [(110, &["-"][..]), (200, &[])] {
-        survey.now = Time(now);
-        assert_eq!(obstacles(&forward::plan(&survey)), expected);
+        observed.now = Time(now);
+        assert_eq!(blockers(&forward::plan(&observed)), expected);
     }
 }
 
@@ -119,11 +121,11 @@ fn a_private_bundle_does_not_displace_the_public_authorities() {
     let mut controller =
         controller_object("machine-controller", 1, json!({"args": ["-ca-bundle=/ca/pem"], "volumeMounts": mounts}));
     controller["spec"]["template"]["spec"]["volumes"] = json!([{"name": "ca", "configMap": {"name": "ca"}}]);
-    let mut survey = survey(vec![controller_object("drover", 0, json!({})), controller], None);
+    let mut observed = observation(vec![controller_object("drover", 0, json!({})), controller], None);
     let pem = rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap().cert.pem();
     let entries = [("pem".to_owned(), crate::api::config_var::Sensitive::new(&pem))];
-    survey.sources.insert((SourceKind::ConfigMap, Key::new(SYSTEM_NAMESPACE, "ca")), entries.into());
-    let plan = forward::plan(&survey);
+    observed.sources.insert((SourceKind::ConfigMap, Key::new(SYSTEM_NAMESPACE, "ca")), entries.into());
+    let plan = forward::plan(&observed);
     let [Effect::Create(_, secret), Effect::Patch(.., patch)] = &plan.steps[0].effects[..] else { panic!("no Secret") };
     assert_eq!(secret["stringData"]["ca-bundle"], pem);
     let variables = ControllerDeployment::decode(patch.clone()).unwrap().variables(&Sources::new());
@@ -133,24 +135,24 @@ fn a_private_bundle_does_not_displace_the_public_authorities() {
 #[test]
 fn when_both_run_the_one_without_the_lease_stops_first() {
     let controller = controller_object("machine-controller", 1, json!({"args": ["-skip-eviction-after=1h"]}));
-    let mut survey = survey(vec![controller_object("drover", 2, json!({})), controller], None);
-    assert!(survey.controllers.check_upgrade().is_err());
+    let mut observed = observation(vec![controller_object("drover", 2, json!({})), controller], None);
+    assert!(observed.controllers.check_upgrade().is_err());
     for (holder, first) in [("upstream", "stop Deployment drover"), ("drover_1", "stop Deployment machine-controller")]
     {
-        survey.lease = json!({"spec": {"holderIdentity": holder, "renewTime": Time(0)}});
-        assert_eq!(steps(&forward::plan(&survey))[0], first);
+        observed.lease = json!({"spec": {"holderIdentity": holder, "renewTime": Time(0)}});
+        assert_eq!(steps(&forward::plan(&observed))[0], first);
     }
-    assert!(!steps(&forward::plan(&survey)).contains(&"stop Deployment drover"));
+    assert!(!steps(&forward::plan(&observed)).contains(&"stop Deployment drover"));
 }
 
 #[test]
 fn drover_looks_for_an_instance_that_upstream_launched_for_one_of_its_own_machines() {
     let mut machine = inherited(cloud(), json!({}));
     machine.meta.annotate(names::annotation::MANAGED, true);
-    let mut survey = survey(vec![controller_object("drover", 2, json!({}))], Some(machine));
-    assert_eq!(steps(&forward::plan(&survey)), [""; 0]);
-    survey.add_instance(tagged_instance("i-1"));
-    assert_eq!(steps(&forward::plan(&survey)), ["have drover look for the instances of 1 Machine"]);
+    let mut observed = observation(vec![controller_object("drover", 2, json!({}))], Some(machine));
+    assert_eq!(steps(&forward::plan(&observed)), [""; 0]);
+    observed.add_instance(tagged_instance("i-1"));
+    assert_eq!(steps(&forward::plan(&observed)), ["have drover look for the instances of 1 Machine"]);
 }
 
 #[test]
@@ -158,29 +160,29 @@ fn a_machine_that_was_taken_out_of_its_set_and_unknown_node_settings_stop_the_mi
     let owned_by = |kind: &str, uid: &str| json!([{"apiVersion": names::API_VERSION, "kind": kind, "name": uid, "uid": uid, "controller": true}]);
     let mut machine = inherited(cloud(), json!({}));
     machine.meta.owners = serde_json::from_value(owned_by("MachineSet", "set")).unwrap();
-    let mut survey = survey(vec![controller_object("drover", 0, json!({}))], Some(machine));
+    let mut observed = observation(vec![controller_object("drover", 0, json!({}))], Some(machine));
     let set =
         json!({"metadata": {"name": "set", "uid": "set", "ownerReferences": owned_by("MachineDeployment", "web")}});
-    survey.snapshot.sets.replace(decode(&deployment(set)));
+    observed.snapshot.sets.replace(decode(&deployment(set)));
     let restarted = json!({"template": {"metadata": {"annotations": {"forceRestart": "1"}}}});
     let pool = json!({"metadata": {"finalizers": [names::finalizer::SYSTEM_MANAGER]}, "spec": restarted});
-    survey.snapshot.deployments.replace(decode(&deployment(pool)));
-    let plan = forward::plan(&survey);
-    assert_eq!(obstacles(&plan), ["node-settings", "relabelled"]);
+    observed.snapshot.deployments.replace(decode(&deployment(pool)));
+    let plan = forward::plan(&observed);
+    assert_eq!(blockers(&plan), ["node-settings", "relabelled"]);
     assert!(plan.findings.iter().any(|it| it.ends_with("rollout of pools/web, which has 1 Machine to replace")));
 }
 
 #[test]
 fn a_webhook_is_known_by_its_service_too_and_a_strangers_is_left_on() {
-    let mut survey = survey(vec![controller_object("drover", 2, json!({}))], None);
+    let mut observed = observation(vec![controller_object("drover", 2, json!({}))], None);
     let configuration = |service: &str| {
         let client = json!({"service": {"name": service}});
         let webhook =
             json!({"name": "pools.example", "clientConfig": client, "rules": [{"apiGroups": [names::GROUP]}]});
         json!({"metadata": {"name": service}, "webhooks": [webhook]})
     };
-    survey.webhooks = ["policy-engine", "operating-system-manager-webhook"].map(configuration).into();
-    assert_eq!(steps(&forward::plan(&survey)), ["switch off the webhook operating-system-manager-webhook"]);
+    observed.webhooks = ["policy-engine", "operating-system-manager-webhook"].map(configuration).into();
+    assert_eq!(steps(&forward::plan(&observed)), ["switch off the webhook operating-system-manager-webhook"]);
 }
 
 #[test]
@@ -190,9 +192,12 @@ fn going_back_restarts_drover_for_a_booting_node_and_stops_at_a_spec_that_upstre
     let mut booting = inherited(cloud, json!({"instance": {"id": "i-1", "tokenID": "abcdef"}}));
     booting.provider_id = Some("aws:///z/i-1".to_owned());
     let controllers = ["drover", "machine-controller"].map(|name| controller_object(name, 0, json!({})));
-    let plan = back::plan(&survey(controllers.into(), Some(booting)));
-    assert_eq!([&plan.steps[0].says, &plan.steps[1].says], ["start Deployment drover", "wait for m to join"]);
-    assert!(plan.obstacles[0].says.contains("cloudProviderSpec.subnetIDs"));
+    let plan = back::plan(&observation(controllers.into(), Some(booting)));
+    assert_eq!(
+        [&plan.steps[0].description, &plan.steps[1].description],
+        ["start Deployment drover", "wait for m to join"]
+    );
+    assert!(plan.blockers[0].description.contains("cloudProviderSpec.subnetIDs"));
 }
 
 /// The Machine after listings over this many minutes have shown no instance for it.

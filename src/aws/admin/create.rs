@@ -1,4 +1,4 @@
-//! Carries out bootstrap's steps. Each thing gets its tags in the call that makes it, so none is ever unmarked.
+//! Creates bootstrap's resources. Each gets its tags in the call that creates it, so teardown can always find it.
 
 use std::collections::BTreeSet;
 
@@ -11,29 +11,29 @@ use aws_sdk_eventbridge::types::Target;
 use aws_sdk_sqs::types::QueueAttributeName;
 use ipnet::IpNet;
 
-use super::{Admin, PART_NAME, is_absent, persist};
+use super::{Admin, PART_NAME, is_absent, send_with_retries};
 use crate::{
     api::object::TextMap,
     aws::{
         bootstrap::{
-            Found, Gateway, Group, Ingress, KeyPair, Names, Queue, Routes, Subnet, Vpc, documents, steps::Step,
+            Found, Gateway, Group, Ingress, KeyPair, Names, Queue, Routes, Subnet, Vpc, documents, steps::Creation,
         },
         convert,
     },
     plan::failure::AwsFailure,
 };
 
-/// Whether the refusal only shows that part of AWS has yet to hear of an earlier step.
-fn is_lagging(failure: &AwsFailure) -> bool {
+/// Whether AWS refused only because a resource from an earlier step is not yet visible everywhere.
+fn is_propagation_delay(failure: &AwsFailure) -> bool {
     let signs = ["belong to different networks", "Invalid IAM Instance Profile name", "QueueDeletedRecently"];
     is_absent(failure) || signs.iter().any(|sign| failure.cause.message.contains(sign))
 }
 
-/// Sends a request, and again while AWS lags.
-macro_rules! make {
+/// Sends a request, and repeats it until the resources from earlier steps are visible.
+macro_rules! create {
     ($action:literal, $request:expr) => {{
         let request = $request;
-        persist($action, is_lagging, || request.clone().send()).await?
+        send_with_retries($action, is_propagation_delay, || request.clone().send()).await?
     }};
 }
 
@@ -60,8 +60,8 @@ fn from_range(port: i32, range: IpNet) -> IpPermission {
 }
 
 impl Admin {
-    /// Notes in `found` the ids that later steps and the manifest need.
-    pub async fn build(&self, names: &Names, step: &Step, found: &mut Found) -> anyhow::Result<()> {
+    /// Creates one resource, and records in `found` the ids that later steps and the manifest need.
+    pub async fn create(&self, names: &Names, step: &Creation, found: &mut Found) -> anyhow::Result<()> {
         let (ec2, iam) = (&self.ec2, &self.iam);
         let (base, role) = (names.base(), names.role());
         let tags = names.tags(&base);
@@ -74,46 +74,47 @@ impl Admin {
             names.tags(&role).into_iter().map(tag).collect::<Result<Vec<_>, _>>().map(Some)
         };
         match step {
-            Step::Vpc(cidr) => {
+            Creation::Vpc(cidr) => {
                 let request = ec2.create_vpc().cidr_block(cidr.to_string());
-                let reply = make!("CreateVpc", request.tag_specifications(tagged(ResourceType::Vpc, &tags)));
+                let reply = create!("CreateVpc", request.tag_specifications(tagged(ResourceType::Vpc, &tags)));
                 let id = reply.vpc.and_then(|it| it.vpc_id).context(NO_ID)?;
                 found.vpc = Some(Vpc { id, is_ours: true, cidr: *cidr, has_dns_hostnames: false });
             }
-            Step::DnsHostnames => {
+            Creation::DnsHostnames => {
                 let on = AttributeBooleanValue::builder().value(true).build();
-                make!("ModifyVpcAttribute", ec2.modify_vpc_attribute().set_vpc_id(vpc).enable_dns_hostnames(on));
+                create!("ModifyVpcAttribute", ec2.modify_vpc_attribute().set_vpc_id(vpc).enable_dns_hostnames(on));
             }
-            Step::Gateway => {
+            Creation::Gateway => {
                 let request =
                     ec2.create_internet_gateway().tag_specifications(tagged(ResourceType::InternetGateway, &tags));
-                let id = make!("CreateInternetGateway", request).internet_gateway.and_then(|it| it.internet_gateway_id);
+                let id =
+                    create!("CreateInternetGateway", request).internet_gateway.and_then(|it| it.internet_gateway_id);
                 found.gateway = Some(Gateway { id: id.context(NO_ID)?, ..Gateway::default() });
             }
-            Step::AttachGateway => {
-                make!(
+            Creation::AttachGateway => {
+                create!(
                     "AttachInternetGateway",
                     ec2.attach_internet_gateway().set_internet_gateway_id(gateway).set_vpc_id(vpc)
                 );
             }
-            Step::RouteTable => {
+            Creation::RouteTable => {
                 let request = ec2
                     .create_route_table()
                     .set_vpc_id(vpc)
                     .tag_specifications(tagged(ResourceType::RouteTable, &tags));
-                let id = make!("CreateRouteTable", request).route_table.and_then(|it| it.route_table_id);
+                let id = create!("CreateRouteTable", request).route_table.and_then(|it| it.route_table_id);
                 found.routes = Some(Routes { id: id.context(NO_ID)?, ..Routes::default() });
             }
-            Step::DefaultRoute => {
+            Creation::DefaultRoute => {
                 let request = ec2.create_route().set_route_table_id(table).destination_cidr_block("0.0.0.0/0");
-                make!("CreateRoute", request.set_gateway_id(gateway));
+                create!("CreateRoute", request.set_gateway_id(gateway));
             }
-            Step::Subnet { zone, cidr } => {
+            Creation::Subnet { zone, cidr } => {
                 let mut tags = names.tags(&names.of(zone));
                 // Load balancers, and drover itself, tell a public subnet by this.
                 tags.insert("kubernetes.io/role/elb".to_owned(), "1".to_owned());
                 let request = ec2.create_subnet().set_vpc_id(vpc).availability_zone(zone).cidr_block(cidr.to_string());
-                let reply = make!("CreateSubnet", request.tag_specifications(tagged(ResourceType::Subnet, &tags)));
+                let reply = create!("CreateSubnet", request.tag_specifications(tagged(ResourceType::Subnet, &tags)));
                 let (id, zone) = (reply.subnet.and_then(|it| it.subnet_id).context(NO_ID)?, zone.clone());
                 found.subnets.push(Subnet {
                     id,
@@ -124,93 +125,94 @@ impl Admin {
                     is_public: true,
                 });
             }
-            Step::RouteSubnet { zone } => {
+            Creation::RouteSubnet { zone } => {
                 let subnet = found.own_subnets().find(|subnet| subnet.zone == *zone).map(|subnet| subnet.id.clone());
-                make!(
+                create!(
                     "AssociateRouteTable",
                     ec2.associate_route_table().set_route_table_id(table).set_subnet_id(subnet)
                 );
             }
-            Step::Group(tier) => {
+            Creation::Group(tier) => {
                 let name = names.of(tier.name());
                 let request = ec2
                     .create_security_group()
                     .set_vpc_id(vpc)
                     .group_name(&name)
                     .description(format!("Kubernetes {}", tier.name()));
-                let reply = make!(
+                let reply = create!(
                     "CreateSecurityGroup",
                     request.tag_specifications(tagged(ResourceType::SecurityGroup, &names.tags(&name)))
                 );
                 found.groups.push(Group { id: reply.group_id.context(NO_ID)?, tier: *tier, ingress: BTreeSet::new() });
             }
-            Step::Admit(tier, ingress) => {
+            Creation::Admit(tier, ingress) => {
                 let id_of = |tier| found.group(tier).map(|group| &group.id).context(NO_ID);
                 let rule = match ingress {
                     Ingress::Members(from) => from_group(id_of(*from)?),
                     Ingress::Tcp(port, range) => from_range(*port, *range),
                 };
-                make!(
+                create!(
                     "AuthorizeSecurityGroupIngress",
                     ec2.authorize_security_group_ingress().group_id(id_of(*tier)?).ip_permissions(rule)
                 );
             }
-            Step::Role => {
+            Creation::Role => {
                 let request = iam.create_role().role_name(&role).path(Names::role_path(&names.cluster_id));
-                make!(
+                create!(
                     "CreateRole",
                     request.assume_role_policy_document(documents::node_trust().to_string()).set_tags(iam_tags()?)
                 );
             }
-            Step::RolePolicy => {
+            Creation::RolePolicy => {
                 let request = iam.put_role_policy().role_name(&role).policy_name(PART_NAME);
-                make!("PutRolePolicy", request.policy_document(documents::node_policy().to_string()));
+                create!("PutRolePolicy", request.policy_document(documents::node_policy().to_string()));
             }
-            Step::Profile => {
-                make!(
+            Creation::Profile => {
+                create!(
                     "CreateInstanceProfile",
                     iam.create_instance_profile().instance_profile_name(&role).set_tags(iam_tags()?)
                 );
             }
-            Step::AddRoleToProfile => {
-                make!(
+            Creation::AddRoleToProfile => {
+                create!(
                     "AddRoleToInstanceProfile",
                     iam.add_role_to_instance_profile().instance_profile_name(&role).role_name(&role)
                 );
             }
-            Step::Key(line) => {
+            Creation::Key(line) => {
                 let request = ec2.import_key_pair().key_name(base).public_key_material(Blob::new(line.as_bytes()));
-                make!("ImportKeyPair", request.tag_specifications(tagged(ResourceType::KeyPair, &tags)));
+                create!("ImportKeyPair", request.tag_specifications(tagged(ResourceType::KeyPair, &tags)));
                 found.key = Some(KeyPair::default());
             }
-            Step::Queue => {
+            Creation::Queue => {
                 let request = self.sqs.create_queue().queue_name(base).set_tags(Some(tags.into_iter().collect()));
-                let url = make!("CreateQueue", request.attributes(QueueAttributeName::SqsManagedSseEnabled, "true"))
+                let url = create!("CreateQueue", request.attributes(QueueAttributeName::SqsManagedSseEnabled, "true"))
                     .queue_url;
                 let url = url.context(NO_ID)?;
                 let request = self.sqs.get_queue_attributes().queue_url(&url);
-                let reply = make!("GetQueueAttributes", request.attribute_names(QueueAttributeName::QueueArn));
+                let reply = create!("GetQueueAttributes", request.attribute_names(QueueAttributeName::QueueArn));
                 let arn = reply.attributes.and_then(|mut it| it.remove(&QueueAttributeName::QueueArn));
                 found.queue = Some(Queue { url, arn: arn.context(NO_ID)?, is_ours: true, has_policy: false });
             }
-            Step::QueuePolicy => {
+            Creation::QueuePolicy => {
                 let policy = documents::queue_policy(names, &queue.arn).to_string();
-                make!(
+                create!(
                     "SetQueueAttributes",
                     self.sqs.set_queue_attributes().queue_url(queue.url).attributes(QueueAttributeName::Policy, policy)
                 );
             }
-            Step::Rule(feed) => {
-                let name = names.of(feed.name());
+            Creation::Rule(source) => {
+                let name = names.of(source.name());
                 let tag = |(key, value)| aws_sdk_eventbridge::types::Tag::builder().key(key).value(value).build();
                 let tags = names.tags(&name).into_iter().map(tag).collect::<Result<_, _>>()?;
                 let request =
-                    self.events.put_rule().name(name).event_pattern(documents::event_pattern(*feed).to_string());
-                make!("PutRule", request.set_tags(Some(tags)));
+                    self.events.put_rule().name(name).event_pattern(documents::event_pattern(*source).to_string());
+                create!("PutRule", request.set_tags(Some(tags)));
             }
-            Step::RuleTarget(feed) => {
+            Creation::RuleTarget(source) => {
                 let target = Target::builder().id(PART_NAME).arn(queue.arn).build()?;
-                let reply = make!("PutTargets", self.events.put_targets().rule(names.of(feed.name())).targets(target));
+                let reply =
+                    create!("PutTargets", self.events.put_targets().rule(names.of(source.name())).targets(target));
                 if let Some(refused) = reply.failed_entries().first() {
                     anyhow::bail!("PutTargets: {}", refused.error_message().unwrap_or("refused"));
                 }

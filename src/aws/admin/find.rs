@@ -7,14 +7,14 @@ use aws_sdk_sqs::types::QueueAttributeName;
 use super::{Admin, Failed, PART_NAME, send, unless_absent};
 use crate::aws::{
     bootstrap::{
-        Feed, Found, Gateway, Group, Ingress, KeyPair, MADE_FOR, Names, Profile, Queue, Role, Routes, Rule, Subnet,
-        Tier, Vpc, VpcCandidates, steps::Removal,
+        EventSource, Found, Gateway, Group, Ingress, KeyPair, MADE_FOR, Names, Profile, Queue, Role, Routes, Rule,
+        Subnet, Tier, Vpc, VpcCandidates, steps::Removal,
     },
     convert,
     sdk::exactly,
 };
 
-fn marks(names: &Names, key: &str, value: &str) -> bool {
+fn is_bootstrap_tag(names: &Names, key: &str, value: &str) -> bool {
     key == MADE_FOR && value == names.cluster_id
 }
 
@@ -41,7 +41,7 @@ impl Admin {
     pub(super) async fn locations_offering(&self, instance_type: &str) -> Result<Vec<String>, Failed> {
         let request = self.ec2.describe_instance_type_offerings().location_type(LocationType::AvailabilityZone);
         let request = request.filters(exactly("instance-type", [instance_type]));
-        let offerings = every!("DescribeInstanceTypeOfferings", request);
+        let offerings = all_pages!("DescribeInstanceTypeOfferings", request);
         let mut zones: Vec<_> = offerings.into_iter().filter_map(|offering| offering.location).collect();
         zones.sort();
         Ok(zones)
@@ -58,13 +58,14 @@ impl Admin {
         Ok(value.and_then(|value| value.value).unwrap_or(false))
     }
 
-    /// Only with `adopt` does the cluster tag alone make a VPC the cluster's.
-    pub async fn survey_network(&self, names: &Names, named: Option<&str>, adopt: bool) -> anyhow::Result<Found> {
+    /// Finds the cluster's VPC and what bootstrap created in it. A VPC that has only the cluster tag counts if `adopt`
+    /// is set.
+    pub async fn find_network(&self, names: &Names, named: Option<&str>, adopt: bool) -> anyhow::Result<Found> {
         let ec2 = &self.ec2;
-        let groups = every!("DescribeSecurityGroups", ec2.describe_security_groups().filters(ours(names)));
-        let tables = every!("DescribeRouteTables", ec2.describe_route_tables().filters(ours(names)));
-        let vpcs = every!("DescribeVpcs", ec2.describe_vpcs());
-        let gateways = every!("DescribeInternetGateways", ec2.describe_internet_gateways());
+        let groups = all_pages!("DescribeSecurityGroups", ec2.describe_security_groups().filters(ours(names)));
+        let tables = all_pages!("DescribeRouteTables", ec2.describe_route_tables().filters(ours(names)));
+        let vpcs = all_pages!("DescribeVpcs", ec2.describe_vpcs());
+        let gateways = all_pages!("DescribeInternetGateways", ec2.describe_internet_gateways());
 
         let made = || vpcs.iter().filter(|vpc| is_ours(names, vpc.tags())).filter_map(|vpc| vpc.vpc_id());
         let of_groups = groups.iter().filter_map(|group| group.vpc_id());
@@ -95,9 +96,9 @@ impl Admin {
             groups: own_groups(names, &groups),
             ..Found::default()
         };
-        found.spares.extend(tables.into_iter().map(|table| Removal::RouteTable(table.id)));
-        found.spares.extend(gateways.into_iter().map(|it| Removal::Gateway { id: it.id, attached_to: None }));
-        found.spares.extend(made().filter(|vpc| Some(*vpc) != id).map(|vpc| Removal::Vpc(vpc.to_owned())));
+        found.duplicates.extend(tables.into_iter().map(|table| Removal::RouteTable(table.id)));
+        found.duplicates.extend(gateways.into_iter().map(|it| Removal::Gateway { id: it.id, attached_to: None }));
+        found.duplicates.extend(made().filter(|vpc| Some(*vpc) != id).map(|vpc| Removal::Vpc(vpc.to_owned())));
 
         let Some(id) = id else { return Ok(found) };
         let Some(vpc) = vpcs.iter().find(|vpc| vpc.vpc_id() == Some(id)) else {
@@ -109,15 +110,16 @@ impl Admin {
             cidr: vpc.cidr_block().unwrap_or_default().parse()?,
             has_dns_hostnames: self.vpc_has(id, VpcAttributeName::EnableDnsHostnames).await?,
         });
-        let subnets = every!("DescribeSubnets", ec2.describe_subnets().filters(exactly("vpc-id", [id])));
+        let subnets = all_pages!("DescribeSubnets", ec2.describe_subnets().filters(exactly("vpc-id", [id])));
         found.subnets = subnets.iter().map(|it| subnet(names, it)).collect();
         Ok(found)
     }
 
     /// The node role, its profile and the key pair.
-    pub async fn survey_access(&self, names: &Names, found: &mut Found) -> Result<(), Failed> {
+    pub async fn find_access(&self, names: &Names, found: &mut Found) -> Result<(), Failed> {
         let (iam, name) = (&self.iam, names.role());
-        let is_marked = |tags: &[aws_sdk_iam::types::Tag]| tags.iter().any(|tag| marks(names, tag.key(), tag.value()));
+        let is_marked =
+            |tags: &[aws_sdk_iam::types::Tag]| tags.iter().any(|tag| is_bootstrap_tag(names, tag.key(), tag.value()));
         if let Some(role) =
             unless_absent(send("GetRole", || iam.get_role().role_name(&name).send()).await)?.and_then(|it| it.role)
         {
@@ -152,14 +154,14 @@ impl Admin {
         Ok(unless_absent(reply)?.and_then(|reply| reply.instance_profile))
     }
 
-    pub async fn survey_queue(&self, names: &Names, found: &mut Found) -> Result<(), Failed> {
+    pub async fn find_queue(&self, names: &Names, found: &mut Found) -> Result<(), Failed> {
         let reply = send("GetQueueUrl", || self.sqs.get_queue_url().queue_name(names.base()).send()).await;
         if let Some(url) = unless_absent(reply)?.and_then(|reply| reply.queue_url) {
             found.queue = unless_absent(self.queue(names, &url).await)?;
         }
         let events = &self.events;
-        for feed in Feed::ALL {
-            let name = names.of(feed.name());
+        for source in EventSource::ALL {
+            let name = names.of(source.name());
             let Some(rule) = unless_absent(send("DescribeRule", || events.describe_rule().name(&name).send()).await)?
             else {
                 continue;
@@ -168,8 +170,8 @@ impl Admin {
             let tags = send("ListTagsForResource", || request.clone().send()).await?;
             let targets = send("ListTargetsByRule", || events.list_targets_by_rule().rule(&name).send()).await?;
             found.rules.push(Rule {
-                feed,
-                is_ours: tags.tags().iter().any(|tag| marks(names, tag.key(), tag.value())),
+                source,
+                is_ours: tags.tags().iter().any(|tag| is_bootstrap_tag(names, tag.key(), tag.value())),
                 has_target: targets.targets().iter().any(|target| target.id() == PART_NAME),
             });
         }
@@ -184,7 +186,7 @@ impl Admin {
         Ok(Queue {
             url: url.to_owned(),
             arn: attributes.remove(&QueueAttributeName::QueueArn).unwrap_or_default(),
-            is_ours: tags.iter().flatten().any(|(key, value)| marks(names, key, value)),
+            is_ours: tags.iter().flatten().any(|(key, value)| is_bootstrap_tag(names, key, value)),
             has_policy: attributes.contains_key(&QueueAttributeName::Policy),
         })
     }

@@ -144,17 +144,17 @@ pub async fn budgeted_pods(http: &Http) -> Result<(Vec<PodDisruptionBudget>, Vec
 pub struct Followed {
     pub snapshot: Snapshot,
     /// Why the snapshot may be out of date.
-    pub trouble: Option<String>,
+    pub error: Option<String>,
 }
 
 /// Keeps the deployments, sets and Machines up to date, for ever.
 pub async fn follow(http: &Http, namespace: &str, followed: &Mutex<Followed>) {
-    // A watch that resumes is silent until something changes, so it cannot say that the trouble is over.
+    // A watch that has reconnected sends nothing until an object changes, so a periodic request clears the error.
     let probe = async {
         loop {
             tokio::time::sleep(std::time::Duration::from_secs(5)).await;
-            let trouble = list_one(http, namespace).await.err().map(|error| error.to_string());
-            followed.lock().trouble = trouble;
+            let error = list_one(http, namespace).await.err().map(|error| error.to_string());
+            followed.lock().error = error;
         }
     };
     tokio::join!(
@@ -190,7 +190,7 @@ async fn follow_kind<K: Cached>(http: &Http, namespace: &str, followed: &Mutex<F
             }
             // The history has been compacted, and a new listing follows.
             Err(watcher::Error::WatchError(_)) => {}
-            Err(error) => followed.trouble = Some(error_chain(&error)),
+            Err(error) => followed.error = Some(error_chain(&error)),
         }
     }
 }
