@@ -10,6 +10,7 @@ mod boot_diagnosis;
 mod capacity;
 mod commands;
 mod common;
+mod compatibility;
 mod demo;
 mod doctor;
 mod drain;
