@@ -615,7 +615,7 @@ spec:
                       nullable: true
                       type: string
                     message:
-                      description: The cause in words, with the cure where one is known.
+                      description: The cause in words, with the fix where one is known.
                       type: string
                     reason:
                       description: A stable code for the cause.
@@ -1239,7 +1239,7 @@ spec:
                       nullable: true
                       type: string
                     message:
-                      description: The cause in words, with the cure where one is known.
+                      description: The cause in words, with the fix where one is known.
                       type: string
                     reason:
                       description: A stable code for the cause.
@@ -1812,7 +1812,7 @@ spec:
                       nullable: true
                       type: string
                     message:
-                      description: The cause in words, with the cure where one is known.
+                      description: The cause in words, with the fix where one is known.
                       type: string
                     reason:
                       description: A stable code for the cause.

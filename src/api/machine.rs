@@ -91,7 +91,7 @@ impl Machine {
     }
 
     /// When its instance was launched, or else when it was made.
-    pub fn born(&self) -> Time {
+    pub fn started_at(&self) -> Time {
         self.status.instance.as_ref().map_or(self.meta.created, |instance| instance.launched_at)
     }
 
@@ -118,7 +118,7 @@ impl Machine {
     }
 
     /// Whether it is being deleted, or is about to be.
-    pub fn is_leaving(&self) -> bool {
+    pub fn is_deleting_or_retired(&self) -> bool {
         self.meta.deleted.is_some() || self.status.pool.retired.is_some()
     }
 
@@ -140,12 +140,12 @@ impl Machine {
 
     pub fn awaits_launch(&self) -> bool {
         let is_unbound = self.provider_id.is_none() && self.instance_id().is_none();
-        is_unbound && self.is_managed() && !self.is_leaving() && !self.has_failed() && !self.is_ignored()
+        is_unbound && self.is_managed() && !self.is_deleting_or_retired() && !self.has_failed() && !self.is_ignored()
     }
 
     /// Whether its launch's bootstrap token must stay valid for its sake.
     pub fn awaits_join(&self) -> bool {
-        self.instance_id().is_some() && !self.has_joined() && !self.is_leaving() && !self.has_failed()
+        self.instance_id().is_some() && !self.has_joined() && !self.is_deleting_or_retired() && !self.has_failed()
     }
 
     pub fn set_key(&self) -> Option<Key> {

@@ -25,7 +25,7 @@ pub mod condition {
     pub const TERMINATED: &str = "Terminated";
 }
 
-/// Why something is as it is: a stable code for programs and a sentence for people.
+/// A reason for programs, with a message for people.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Cause {
     pub reason: Reason,
@@ -55,7 +55,7 @@ pub struct Condition {
     pub status: String,
     /// A stable code for the cause.
     pub reason: Reason,
-    /// The cause in words, with the cure where one is known.
+    /// The cause in words, with the fix where one is known.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
     /// When the status last changed.
@@ -213,8 +213,8 @@ pub struct MachineStatus {
     /// Launched and Ready; Warning while EC2 refuses its tags; during deletion also Drained and Terminated.
     pub conditions: Conditions,
     /// What the Machine's deployment or set has decided for it.
-    #[serde(skip_serializing_if = "PoolNotes::is_empty")]
-    pub pool: PoolNotes,
+    #[serde(skip_serializing_if = "MachinePoolStatus::is_empty")]
+    pub pool: MachinePoolStatus,
     /// A stable code for why the Machine has failed for good.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_reason: Option<Reason>,
@@ -282,7 +282,7 @@ pub struct Address {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct PoolNotes {
+pub struct MachinePoolStatus {
     /// The pool's annotations that concern single Machines. The copy serves when the pool is gone.
     #[serde(skip_serializing_if = "TextMap::is_empty")]
     pub policy: TextMap,
@@ -297,7 +297,7 @@ pub struct PoolNotes {
     pub predecessor: Option<Predecessor>,
 }
 
-impl PoolNotes {
+impl MachinePoolStatus {
     fn is_empty(&self) -> bool {
         *self == Self::default()
     }

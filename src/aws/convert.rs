@@ -8,7 +8,7 @@ use crate::{
         capacity::Shape,
         images::Image,
         instance::{Instance, State},
-        site::{SecurityGroup, Subnet},
+        launch_config::{SecurityGroup, Subnet},
     },
 };
 

@@ -10,46 +10,50 @@ use crate::{
         capacity::Shape,
         failure::AwsFailure,
         images::{self, Image},
-        pins::{Pin, Pins, answer},
-        site::{self, SecurityGroup, Site, Subnet},
+        launch_config::{self, ResolvedLaunchConfig, SecurityGroup, Subnet},
+        saved_lookups::{SavedLookup, SavedLookups, value_for},
     },
 };
 
-pub struct SiteQuery<'a> {
+pub struct LaunchConfigQuery<'a> {
     pub provider: &'a ProviderSpec,
     pub cluster_id_flag: Option<&'a str>,
-    pub pinned: &'a Pins,
+    pub saved: &'a SavedLookups,
     /// Instances of the cluster's workers, at most 200.
     pub workers: &'a [String],
 }
 
-fn with_pin_advice(cause: Cause) -> Cause {
+fn with_saved_lookup_advice(cause: Cause) -> Cause {
     let advice =
         format!("drover chose it, and chooses again if you remove the MachineSet's annotation {}", annotation::PINNED);
     Cause::new(cause.reason.clone(), format!("{cause} ({advice})"))
 }
 
-fn image_question(system: OperatingSystem, architecture: Architecture, region: &str) -> String {
+fn image_inputs(system: OperatingSystem, architecture: Architecture, region: &str) -> String {
     format!("{}/{}/{region}", system.name(), architecture.go_name())
 }
 
 impl Ec2 {
-    pub async fn site(&self, query: &SiteQuery<'_>) -> Result<Site, Cause> {
-        let mut site = Site::default();
-        self.find_subnets(query, &mut site).await?;
-        self.find_groups(query, &mut site).await?;
-        self.find_image(query, &mut site).await?;
-        Ok(site)
+    pub async fn resolve_launch_config(&self, query: &LaunchConfigQuery<'_>) -> Result<ResolvedLaunchConfig, Cause> {
+        let mut config = ResolvedLaunchConfig::default();
+        self.find_subnets(query, &mut config).await?;
+        self.find_groups(query, &mut config).await?;
+        self.find_image(query, &mut config).await?;
+        Ok(config)
     }
 
-    pub async fn find_subnets(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
+    pub async fn find_subnets(
+        &self,
+        query: &LaunchConfigQuery<'_>,
+        config: &mut ResolvedLaunchConfig,
+    ) -> Result<(), Cause> {
         let spec = &query.provider.instance;
-        let stated_id = site::stated_cluster_id(query.cluster_id_flag, spec)?;
+        let stated_id = launch_config::stated_cluster_id(query.cluster_id_flag, spec)?;
         let place =
             [Some(&spec.region), spec.vpc.as_ref(), spec.zone.as_ref()].into_iter().flatten().chain(&spec.subnets);
-        let question = place.map(String::as_str).collect::<Vec<_>>().join("/");
-        let pinned = answer(&query.pinned.subnet, &question).filter(|_| spec.subnets.is_empty()).cloned();
-        let named: Vec<_> = spec.subnets.iter().cloned().chain(pinned.clone()).collect();
+        let inputs = place.map(String::as_str).collect::<Vec<_>>().join("/");
+        let saved = value_for(&query.saved.subnet, &inputs).filter(|_| spec.subnets.is_empty()).cloned();
+        let named: Vec<_> = spec.subnets.iter().cloned().chain(saved.clone()).collect();
 
         let candidates = if named.is_empty() {
             let within = [("vpc-id", &spec.vpc), ("availability-zone", &spec.zone)];
@@ -57,24 +61,30 @@ impl Ec2 {
                 .await?
         } else {
             let found = self.subnets(vec![Filter::new("subnet-id", &named)]).await?;
-            site::named_subnets(spec, &named, &found)
-                .map_err(|cause| if pinned.is_some() { with_pin_advice(cause) } else { cause })?
+            launch_config::named_subnets(spec, &named, &found)
+                .map_err(|cause| if saved.is_some() { with_saved_lookup_advice(cause) } else { cause })?
         };
-        site.cluster_id = match (stated_id, answer(&query.pinned.cluster_id, &question)) {
+        config.cluster_id = match (stated_id, value_for(&query.saved.cluster_id, &inputs)) {
             (Some(id), _) => id,
-            (None, pinned) => {
-                let id = match pinned {
+            (None, saved) => {
+                let id = match saved {
                     Some(id) => id.clone(),
                     None => self.discover_cluster_id(spec, &candidates).await?,
                 };
-                site.pins.cluster_id = Some(Pin { value: id.clone(), question: question.clone() });
+                config.saved_lookups.cluster_id = Some(SavedLookup { value: id.clone(), inputs: inputs.clone() });
                 id
             }
         };
-        site.subnets =
-            if named.is_empty() { vec![site::choose_subnet(spec, &site.cluster_id, candidates)?] } else { candidates };
-        site.pins.subnet =
-            site.subnets.first().filter(|_| spec.subnets.is_empty()).map(|it| Pin { value: it.id.clone(), question });
+        config.subnets = if named.is_empty() {
+            vec![launch_config::choose_subnet(spec, &config.cluster_id, candidates)?]
+        } else {
+            candidates
+        };
+        config.saved_lookups.subnet = config
+            .subnets
+            .first()
+            .filter(|_| spec.subnets.is_empty())
+            .map(|it| SavedLookup { value: it.id.clone(), inputs });
         Ok(())
     }
 
@@ -92,7 +102,7 @@ impl Ec2 {
             }
             None => TextMap::new(),
         };
-        site::discovered_cluster_id(subnets, &vpc_tags)
+        launch_config::discovered_cluster_id(subnets, &vpc_tags)
     }
 
     /// `None` if the VPC does not exist.
@@ -100,26 +110,40 @@ impl Ec2 {
         self.call("DescribeVpcs", self.api.describe_vpc(vpc)).await
     }
 
-    pub async fn find_groups(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
+    pub async fn find_groups(
+        &self,
+        query: &LaunchConfigQuery<'_>,
+        config: &mut ResolvedLaunchConfig,
+    ) -> Result<(), Cause> {
         let named = &query.provider.instance.security_groups;
-        let vpc = site.subnets.first().map(|subnet| subnet.vpc.clone()).unwrap_or_default();
+        let vpc = config.subnets.first().map(|subnet| subnet.vpc.clone()).unwrap_or_default();
         let in_vpc = self.security_groups(&vpc).await?;
         if !named.is_empty() {
-            site.security_groups.clone_from(named);
-            return site::check_named_groups(named, &vpc, &in_vpc);
+            config.security_groups.clone_from(named);
+            return launch_config::check_named_groups(named, &vpc, &in_vpc);
         }
-        (site.security_groups, site.pins.is_default_group) = match answer(&query.pinned.security_groups, &vpc) {
-            Some(pinned) => {
-                site::check_named_groups(pinned, &vpc, &in_vpc).map_err(with_pin_advice)?;
-                (pinned.clone(), query.pinned.is_default_group)
-            }
-            None => site::choose_groups(&site.cluster_id, &vpc, &self.instances_by_id(query.workers).await?, &in_vpc)?,
-        };
-        site.pins.security_groups = Some(Pin { value: site.security_groups.clone(), question: vpc });
+        (config.security_groups, config.saved_lookups.is_default_group) =
+            match value_for(&query.saved.security_groups, &vpc) {
+                Some(saved) => {
+                    launch_config::check_named_groups(saved, &vpc, &in_vpc).map_err(with_saved_lookup_advice)?;
+                    (saved.clone(), query.saved.is_default_group)
+                }
+                None => launch_config::choose_groups(
+                    &config.cluster_id,
+                    &vpc,
+                    &self.instances_by_id(query.workers).await?,
+                    &in_vpc,
+                )?,
+            };
+        config.saved_lookups.security_groups = Some(SavedLookup { value: config.security_groups.clone(), inputs: vpc });
         Ok(())
     }
 
-    pub async fn find_image(&self, query: &SiteQuery<'_>, site: &mut Site) -> Result<(), Cause> {
+    pub async fn find_image(
+        &self,
+        query: &LaunchConfigQuery<'_>,
+        config: &mut ResolvedLaunchConfig,
+    ) -> Result<(), Cause> {
         let spec = &query.provider.instance;
         let architecture = self.preferred_type(spec).await?.architecture;
         if let Some(id) = &spec.image {
@@ -127,33 +151,37 @@ impl Ec2 {
                 "image {id} does not exist in {}, or this account may not use it; correct cloudProviderSpec.ami",
                 spec.region
             );
-            site.image = self.image(id).await?.ok_or_else(|| Cause::new(Reason::ImageNotFound, message))?;
+            config.image = self.image(id).await?.ok_or_else(|| Cause::new(Reason::ImageNotFound, message))?;
         } else {
             let system = query.provider.system.unwrap_or(OperatingSystem::Ubuntu);
-            let question = image_question(system, architecture, &spec.region);
+            let inputs = image_inputs(system, architecture, &spec.region);
             // Publishers withdraw old images. Taking a newer one then replaces no node, and keeps the pool able to grow.
-            let pinned = match answer(&query.pinned.image, &question) {
+            let saved = match value_for(&query.saved.image, &inputs) {
                 Some(id) => self.image(id).await?,
                 None => None,
             };
-            site.pins.newer_image = query.pinned.newer_image.clone().filter(|_| pinned.is_some());
-            site.image = match pinned {
+            config.saved_lookups.newer_image = query.saved.newer_image.clone().filter(|_| saved.is_some());
+            config.image = match saved {
                 Some(image) => image,
                 None => self.newest_image(system, architecture, &spec.region).await?,
             };
-            site.pins.image = Some(Pin { value: site.image.id.clone(), question });
+            config.saved_lookups.image = Some(SavedLookup { value: config.image.id.clone(), inputs });
         }
-        site::check_image(spec, &site.image, architecture)
+        launch_config::check_image(spec, &config.image, architecture)
     }
 
-    /// The image that a look-up would find today, if it is not the pinned one.
-    pub async fn image_newer_than(&self, pin: &Pin<String>, system: OperatingSystem) -> Result<Option<String>, Cause> {
+    /// The image that a look-up would find today, if it is not the saved one.
+    pub async fn image_newer_than(
+        &self,
+        saved: &SavedLookup<String>,
+        system: OperatingSystem,
+    ) -> Result<Option<String>, Cause> {
         let region = &self.region;
         let asked = [Architecture::Amd64, Architecture::Arm64]
             .into_iter()
-            .find(|it| image_question(system, *it, region) == pin.question);
+            .find(|it| image_inputs(system, *it, region) == saved.inputs);
         let Some(architecture) = asked else { return Ok(None) };
-        Ok(Some(self.newest_image(system, architecture, region).await?.id).filter(|id| *id != pin.value))
+        Ok(Some(self.newest_image(system, architecture, region).await?.id).filter(|id| *id != saved.value))
     }
 
     async fn newest_image(
@@ -182,7 +210,7 @@ impl Ec2 {
     /// The spec's preferred type, once all its types are known to exist and to have one architecture.
     async fn preferred_type(&self, spec: &InstanceSpec) -> Result<Shape, Cause> {
         let offered = self.pages("DescribeInstanceTypes", |token| self.api.describe_instance_types(spec, token));
-        site::preferred_type(spec, &offered.await?)
+        launch_config::preferred_type(spec, &offered.await?)
     }
 
     pub async fn shape(&self, spec: &InstanceSpec) -> Result<Shape, Cause> {

@@ -28,7 +28,7 @@ use crate::{
         images::{Image, ImageQuery},
         instance::{Instance, State},
         launch::record::Launch,
-        site::{SecurityGroup, Subnet},
+        launch_config::{SecurityGroup, Subnet},
     },
 };
 

@@ -24,9 +24,9 @@ pub struct Cache {
     pub http: Http,
     snapshot: RwLock<Snapshot>,
     wake: Arc<dyn Fn(Task) + Send + Sync>,
-    /// Machines for which a write went unanswered, so that the cache may be behind us.
-    pub(super) in_doubt: Mutex<BTreeSet<Key>>,
-    settling: tokio::sync::Mutex<()>,
+    /// The Machines for which a write went unanswered. The write may have been made without the cache showing it.
+    pub(super) unconfirmed_writes: Mutex<BTreeSet<Key>>,
+    confirming: tokio::sync::Mutex<()>,
 }
 
 impl Cache {
@@ -35,8 +35,8 @@ impl Cache {
             http,
             snapshot: RwLock::default(),
             wake,
-            in_doubt: Mutex::default(),
-            settling: tokio::sync::Mutex::default(),
+            unconfirmed_writes: Mutex::default(),
+            confirming: tokio::sync::Mutex::default(),
         }
     }
 
@@ -51,7 +51,7 @@ impl Cache {
     pub(super) fn change<K: Wakes>(&self, change: impl FnOnce(&mut Store<K>) -> Option<Changed<K>>) {
         let mut snapshot = self.snapshot.write();
         let Some(changed) = change(K::store_mut(&mut snapshot)) else { return };
-        let mut tasks = K::concerned(&snapshot, &changed);
+        let mut tasks = K::tasks_to_wake(&snapshot, &changed);
         drop(snapshot);
         tasks.sort_unstable();
         tasks.dedup();
@@ -60,7 +60,7 @@ impl Cache {
 
     pub(super) fn observe<K: Wakes>(&self, wire: WireOf<K>) {
         let object = K::decode(wire);
-        if object.is_spent() {
+        if object.is_terminal() {
             return self.forget::<K>(&object.meta().key, &object.meta().uid);
         }
         self.change(|store| store.observe(object));
@@ -86,16 +86,16 @@ impl Cache {
         Ok(())
     }
 
-    /// Finds out what became of unanswered writes. A pool must not count its Machines before that.
-    pub async fn settle_doubts(&self) -> Result<(), ApiError> {
-        let _turn = self.settling.lock().await;
+    /// Reads the Machines with unconfirmed writes live. A pool must not count its Machines before that.
+    pub async fn confirm_writes(&self) -> Result<(), ApiError> {
+        let _turn = self.confirming.lock().await;
         loop {
             let keys: Vec<_> =
-                std::iter::from_fn(|| self.in_doubt.lock().pop_first()).take(4 * PARALLEL_REQUESTS).collect();
+                std::iter::from_fn(|| self.unconfirmed_writes.lock().pop_first()).take(4 * PARALLEL_REQUESTS).collect();
             if keys.is_empty() {
                 return Ok(());
             }
-            self.refresh_machines(keys.clone()).await.inspect_err(|_| self.in_doubt.lock().extend(keys))?;
+            self.refresh_machines(keys.clone()).await.inspect_err(|_| self.unconfirmed_writes.lock().extend(keys))?;
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     userdata::ClusterAccess,
 };
 
-/// What flags say in place of what the cluster does.
+/// Values from flags, which are used instead of what the cluster publishes.
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
     pub api_server: Option<String>,
@@ -31,42 +31,42 @@ pub async fn cluster_uid(http: &Http) -> Result<String, ApiError> {
     Ok(namespace.metadata.uid.unwrap_or_default())
 }
 
-/// Why an object does not tell what it should.
+/// Why the wanted value could not be read from an object.
 #[derive(thiserror::Error, Debug)]
-enum Lack {
+enum ReadError {
     #[error(transparent)]
-    Unread(#[from] ApiError),
+    Api(#[from] ApiError),
     #[error("{0}")]
-    Faulty(&'static str),
+    Invalid(&'static str),
 }
 
-const ABSENT: Lack = Lack::Faulty("it does not exist");
+const ABSENT: ReadError = ReadError::Invalid("it does not exist");
 
-pub struct Undiscovered {
+pub struct DiscoveryError {
     pub cause: Cause,
-    /// If so, the object itself may be sound.
+    /// Set if the request failed, in which case the object itself may be correct.
     pub read_error: Option<ApiError>,
 }
 
-impl Lack {
-    fn explained(self, reason: Reason, need: &str, cure: &str) -> Undiscovered {
-        let cause = Cause::new(reason, format!("{need}, but {self}; {cure}"));
+impl ReadError {
+    fn explained(self, reason: Reason, need: &str, fix: &str) -> DiscoveryError {
+        let cause = Cause::new(reason, format!("{need}, but {self}; {fix}"));
         match self {
-            Self::Unread(error) => Undiscovered { cause, read_error: Some(error) },
-            Self::Faulty(_) => Undiscovered { cause, read_error: None },
+            Self::Api(error) => DiscoveryError { cause, read_error: Some(error) },
+            Self::Invalid(_) => DiscoveryError { cause, read_error: None },
         }
     }
 }
 
-pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess, Undiscovered> {
+pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess, DiscoveryError> {
     let (api_server, ca_pem) = match (overrides.api_server.clone(), overrides.ca_pem.clone()) {
         (Some(api_server), Some(ca_pem)) => (api_server, ca_pem),
         (api_server, ca_pem) => {
-            let published = cluster_info(http).await.map_err(|lack| {
-                lack.explained(
+            let published = cluster_info(http).await.map_err(|error| {
+                error.explained(
                     Reason::ClusterInfoMissing,
                     "nodes find the API server by ConfigMap kube-public/cluster-info",
-                    "mend it, or start drover with --node-api-server and --node-ca-file",
+                    "correct it, or start drover with --node-api-server and --node-ca-file",
                 )
             })?;
             (api_server.unwrap_or(published.0), ca_pem.unwrap_or(published.1))
@@ -74,8 +74,8 @@ pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess,
     };
     let dns = match overrides.dns.is_empty() {
         false => overrides.dns.clone(),
-        true => dns_addresses(http).await.map_err(|lack| {
-            lack.explained(
+        true => dns_addresses(http).await.map_err(|error| {
+            error.explained(
                 Reason::ClusterDNSMissing,
                 "nodes find the cluster's DNS by Service kube-system/kube-dns",
                 "install the cluster's DNS, or start drover with --node-cluster-dns",
@@ -85,7 +85,7 @@ pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess,
     Ok(ClusterAccess { api_server, ca_pem, dns })
 }
 
-async fn cluster_info(http: &Http) -> Result<(String, String), Lack> {
+async fn cluster_info(http: &Http) -> Result<(String, String), ReadError> {
     let found = http.find::<ConfigMap>(CONFIG_MAP, &Key::new("kube-public", "cluster-info")).await;
     let config_map = found?.ok_or(ABSENT)?;
     let read = || {
@@ -94,13 +94,13 @@ async fn cluster_info(http: &Http) -> Result<(String, String), Lack> {
         let ca_pem = String::from_utf8(STANDARD.decode(cluster.certificate_authority_data?.trim()).ok()?).ok()?;
         Some((cluster.server?, ca_pem))
     };
-    read().ok_or(Lack::Faulty("its kubeconfig has no cluster with a server and certificate-authority-data"))
+    read().ok_or(ReadError::Invalid("its kubeconfig has no cluster with a server and certificate-authority-data"))
 }
 
-async fn dns_addresses(http: &Http) -> Result<Vec<IpAddr>, Lack> {
+async fn dns_addresses(http: &Http) -> Result<Vec<IpAddr>, ReadError> {
     let found = http.find::<Service>(SERVICE, &Key::new(SYSTEM_NAMESPACE, "kube-dns")).await;
     let spec = found?.ok_or(ABSENT)?.spec.unwrap_or_default();
     let addresses: Vec<_> =
         spec.cluster_ips.unwrap_or_default().iter().filter_map(|address| address.parse().ok()).collect();
-    if addresses.is_empty() { Err(Lack::Faulty("it has no cluster IP")) } else { Ok(addresses) }
+    if addresses.is_empty() { Err(ReadError::Invalid("it has no cluster IP")) } else { Ok(addresses) }
 }

@@ -96,8 +96,8 @@ async fn evict(http: &Http, pod: Pod) -> Result<(Key, Option<String>), ApiError>
     let refusal =
         match http.write::<IgnoredAny>(Method::POST, POD, &(path(POD, &pod.key) + "/eviction"), &eviction).await {
             Ok(_) => None,
-            // Gone, or replaced under the same name: the next round sees which.
-            Err(error) if error.is_stale() => None,
+            // The pod is gone, or was replaced under the same name. The next round of the drain sees which.
+            Err(error) if error.is_conflict() => None,
             Err(ApiError::Refused(status)) => Some(explain(&status, &pod.key.namespace)),
             Err(error) => return Err(error),
         };

@@ -15,30 +15,30 @@ use crate::{
         problem::shortened,
         time::{Time, minutes},
     },
-    plan::Note,
+    plan::Event,
     process::now,
 };
 
 const BACKLOG: usize = 256;
 
-pub struct Events(mpsc::Sender<Value>);
+pub struct EventRecorder(mpsc::Sender<Value>);
 
-impl Events {
-    /// The future writes the Events.
+impl EventRecorder {
+    /// The caller must run the returned future, which sends the Events to the API server.
     pub fn new(http: Http) -> (Self, impl Future<Output = ()>) {
         let (sender, receiver) = mpsc::channel(BACKLOG);
         (Self(sender), write_forever(http, receiver))
     }
 
-    pub fn tell<K: Object>(&self, object: &K, notes: impl IntoIterator<Item = Note>) {
+    pub fn record<K: Object>(&self, object: &K, events: impl IntoIterator<Item = Event>) {
         let (kind, meta) = (K::KIND.name, object.meta());
-        for note in notes {
-            let (severity, cause) = match note {
-                Note::Normal(cause) => {
+        for event in events {
+            let (severity, cause) = match event {
+                Event::Normal(cause) => {
                     tracing::info!(kind, object = %meta.key, reason = cause.reason.as_str(), "{cause}");
                     ("Normal", cause)
                 }
-                Note::Warning(cause) => {
+                Event::Warning(cause) => {
                     tracing::warn!(kind, object = %meta.key, reason = cause.reason.as_str(), "{cause}");
                     ("Warning", cause)
                 }

@@ -54,20 +54,20 @@ impl ApiError {
         }
     }
 
-    /// The object is not as the cache had it. That is routine, and a fresh look settles it.
-    pub fn is_stale(&self) -> bool {
+    /// Whether the object has changed or gone since it was cached. That is routine, and reading it again resolves it.
+    pub fn is_conflict(&self) -> bool {
         matches!(self.code(), Some(404 | 409))
     }
 
-    /// Whether the write may have been made all the same.
-    pub fn leaves_doubt(&self) -> bool {
+    /// Whether the write may have been made despite the error.
+    pub fn is_unconfirmed(&self) -> bool {
         matches!(self, Self::Unanswered(_)) || self.code().is_some_and(|code| code >= 500)
     }
 
     /// What to tell the admin, if trying again will not help.
-    pub fn lasting_cause(&self) -> Option<Cause> {
-        let is_lasting = self.code().is_some_and(|code| ![404, 409, 429, 503, 504].contains(&code));
-        is_lasting.then(|| Cause::new(Reason::KubernetesRefused, self))
+    pub fn persistent_cause(&self) -> Option<Cause> {
+        let is_persistent = self.code().is_some_and(|code| ![404, 409, 429, 503, 504].contains(&code));
+        is_persistent.then(|| Cause::new(Reason::KubernetesRefused, self))
     }
 }
 
@@ -98,7 +98,7 @@ pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow
         None if is_in_pod && context.is_none() && std::env::var_os("KUBECONFIG").is_none() => Config::incluster()?,
         None => Config::from_kubeconfig(&options).await.context("found no cluster; set KUBECONFIG or --kubeconfig")?,
     };
-    // The library would repeat any request, an eviction that a budget refused too.
+    // The client library would otherwise retry any request, including an eviction that a disruption budget refused.
     config.default_retry = false;
     // It names drover in audit logs and in `managedFields`.
     config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("drover/", env!("CARGO_PKG_VERSION")))));

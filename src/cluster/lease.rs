@@ -26,7 +26,7 @@ const WATCH_EVERY: Duration = Duration::from_millis(500);
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
 
 pub struct Election {
-    /// Its own, so that a busy controller cannot starve the renewal.
+    /// The election has its own client, so that a busy controller cannot delay the renewal.
     http: Http,
     key: Key,
     identity: String,
@@ -145,7 +145,7 @@ impl Election {
                 let spec = LeaseSpec { holder_identity: Some(String::new()), ..lease.spec.clone().unwrap_or_default() };
                 // A renewal that was cut short may still land first.
                 match self.store(Some(lease), spec).await {
-                    Err(error) if error.is_stale() => {}
+                    Err(error) if error.is_conflict() => {}
                     outcome => return outcome.map(drop),
                 }
             }

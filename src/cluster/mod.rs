@@ -1,8 +1,8 @@
 //! Kubernetes effects: caches, writes, drains, references, the Lease and Events.
 
 pub mod admin;
+pub mod api_health;
 pub mod cache;
-pub mod contact;
 pub mod discovery;
 pub mod drain;
 pub mod events;

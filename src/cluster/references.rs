@@ -18,7 +18,7 @@ use crate::api::{
     problem::ProblemKind,
 };
 
-/// A thousand Machines with one Secret then cause one read.
+/// How long a read is reused, so that a thousand Machines with one Secret cause one request.
 const FRESH_FOR: Duration = Duration::from_secs(5);
 
 /// An object's entries, or why they cannot be had.
@@ -53,7 +53,8 @@ impl References {
         Self { reader, readings: Mutex::default() }
     }
 
-    /// Fails only if the API server does not say. What is missing or forbidden is an entry's own error.
+    /// Fails only if the API server gives no usable answer. A missing or forbidden object is reported as an error of
+    /// its own entries.
     pub async fn read(&self, http: &Http, references: Vec<Reference>) -> Result<Referenced, ApiError> {
         let mut referenced = Referenced::new();
         for reference in references {

@@ -16,8 +16,8 @@ use serde::Deserialize;
 use tokio::sync::oneshot;
 
 use super::{
+    api_health::ApiHealth,
     cache::{Cache, WireOf},
-    contact::Contact,
     http::{ApiError, WATCH_SECONDS},
 };
 use crate::{
@@ -89,7 +89,12 @@ impl Cache {
     }
 
     /// Watches every `K`, or drover's Secrets of one role. `synced` fires when the first listing is whole.
-    pub async fn watch<K: Wakes>(&self, secret_role: Option<&str>, contact: &Contact, synced: oneshot::Sender<()>) {
+    pub async fn watch<K: Wakes>(
+        &self,
+        secret_role: Option<&str>,
+        api_health: &ApiHealth,
+        synced: oneshot::Sender<()>,
+    ) {
         let (api, label_selector) = self.api::<K>(secret_role);
         let config = watcher::Config { label_selector, ..watcher::Config::default() }
             .page_size(PAGE_SIZE)
@@ -97,7 +102,8 @@ impl Cache {
         let mut events = pin!(watcher(api, config));
         let mut retry = Retry::for_watch();
         let mut synced = Some(synced);
-        // A listing is the truth about an object unless we have written that object since the listing began.
+        // A listed object replaces the cached one even if its version is lower, as after an etcd restore. The exception
+        // is an object that this process has written since the listing began.
         let mut before_listing: HashMap<Key, u64> = HashMap::new();
         let mut listed: HashSet<Key> = HashSet::new();
         while let Some(event) = events.next().await {
@@ -118,7 +124,7 @@ impl Cache {
                 }
                 Ok(watcher::Event::InitApply(object)) => {
                     let object = K::decode(object.0);
-                    if object.is_spent() {
+                    if object.is_terminal() {
                         continue;
                     }
                     let key = object.meta().key.clone();
@@ -135,7 +141,7 @@ impl Cache {
                     }
                 }
                 Err(error) => {
-                    report::<K>(&error, contact);
+                    report::<K>(&error, api_health);
                     tokio::time::sleep(retry.next_delay()).await;
                 }
             }
@@ -169,7 +175,7 @@ impl Cache {
     }
 }
 
-fn report<K: Object>(error: &watcher::Error, contact: &Contact) {
+fn report<K: Object>(error: &watcher::Error, api_health: &ApiHealth) {
     use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
     let status = match error {
         WatchError(status)
@@ -177,7 +183,7 @@ fn report<K: Object>(error: &watcher::Error, contact: &Contact) {
         | WatchStartFailed(kube::Error::Api(status)) => Some(status),
         _ => None,
     };
-    let cure = match status.map(|status| status.code) {
+    let fix = match status.map(|status| status.code) {
         // The watch fell too far behind and lists again, which is routine.
         Some(410) => return,
         Some(404) => "; install the CRDs with: drover crds | kubectl apply -f -",
@@ -188,7 +194,7 @@ fn report<K: Object>(error: &watcher::Error, contact: &Contact) {
     if matches!(error, watcher::Error::WatchFailed(_)) {
         return tracing::debug!(kind = K::KIND.name, "a watch was cut");
     }
-    contact.interrupt();
+    api_health.interrupt();
     let why = status.map_or_else(|| error.to_string(), |status| status.message.trim().to_owned());
-    tracing::warn!(error = why, "cannot watch {} of {}{cure}", K::KIND.plural, K::KIND.api_version);
+    tracing::warn!(error = why, "cannot watch {} of {}{fix}", K::KIND.plural, K::KIND.api_version);
 }

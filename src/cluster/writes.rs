@@ -22,7 +22,8 @@ use crate::{
     },
 };
 
-/// A set's status is written often while it grows.
+/// How often a write is tried when it meets conflicts. A set's status is written often while the set grows, so a few
+/// tries would not do.
 const TRIES: u32 = 10;
 
 impl Cache {
@@ -33,8 +34,8 @@ impl Cache {
             Write::Machine(change) => {
                 let key = change.subject().meta.key.clone();
                 let outcome = self.make(change).await;
-                if outcome.as_ref().is_err_and(ApiError::leaves_doubt) {
-                    self.in_doubt.lock().insert(key);
+                if outcome.as_ref().is_err_and(ApiError::is_unconfirmed) {
+                    self.unconfirmed_writes.lock().insert(key);
                 }
                 outcome
             }
@@ -44,23 +45,23 @@ impl Cache {
         }
     }
 
-    /// Makes the write that `decide` asks for, and asks again after a stale view. Returns whether there was one.
+    /// Makes the write that `decide` asks for, and asks again after a conflict. Returns whether a write was made.
     pub async fn apply_current(&self, decide: impl Fn(&Snapshot) -> Option<Write>) -> Result<bool, ApiError> {
         let mut tries_left = TRIES;
         while let Some(write) = self.read(&decide) {
             tries_left -= 1;
             match self.apply(write).await {
-                Err(error) if error.is_stale() && tries_left > 0 => {}
+                Err(error) if error.is_conflict() && tries_left > 0 => {}
                 outcome => return outcome.map(|()| true),
             }
         }
         Ok(false)
     }
 
-    /// Makes the writes side by side, and starts no more after a failure other than a stale view.
+    /// Makes the writes concurrently, and starts no more after a failure other than a conflict.
     pub async fn apply_all(&self, writes: Vec<Write>) -> Result<(), ApiError> {
         let failure = parking_lot::Mutex::new(None::<ApiError>);
-        let is_healthy = || failure.lock().as_ref().is_none_or(ApiError::is_stale);
+        let is_healthy = || failure.lock().as_ref().is_none_or(ApiError::is_conflict);
         let attempt = |write| async {
             if is_healthy()
                 && let Err(error) = self.apply(write).await
@@ -81,7 +82,7 @@ impl Cache {
             Change::Delete(object) => self.delete::<K>(object.meta(), false).await,
             Change::DeleteIfUnchanged(object) => self.delete::<K>(object.meta(), true).await,
         };
-        if outcome.as_ref().is_err_and(ApiError::is_stale) {
+        if outcome.as_ref().is_err_and(ApiError::is_conflict) {
             self.refresh::<K>(&key).await?;
         }
         outcome
@@ -134,7 +135,12 @@ impl Cache {
         Ok(())
     }
 
-    pub async fn judge(&self, request: &CertificateRequest, approve: bool, why: &str) -> Result<(), ApiError> {
+    pub async fn approve_or_deny(
+        &self,
+        request: &CertificateRequest,
+        approve: bool,
+        why: &str,
+    ) -> Result<(), ApiError> {
         let (kind, reason) =
             if approve { ("Approved", Reason::DroverApproved) } else { ("Denied", Reason::DroverDenied) };
         // The version ties the verdict to the request that was read, not to a later one with its name.

@@ -17,7 +17,7 @@ use crate::{
         problem::Problems,
     },
     plan::{
-        request::{Blueprint, cloud_provider},
+        request::{LaunchInputs, cloud_provider},
         snapshot::Snapshot,
     },
     userdata::{self, ClusterAccess, MOST_BYTES, NodeDefaults, versions},
@@ -95,7 +95,7 @@ impl NodeTemplate {
         }
 
         let external = external.unwrap_or_else(|| !versions::has_in_tree_provider(kubelet));
-        let blueprint = Blueprint {
+        let launch_inputs = LaunchInputs {
             spec: &self.spec,
             provider: &provider,
             annotations: &self.annotations,
@@ -106,7 +106,7 @@ impl NodeTemplate {
         // In a real launch the hostname type depends on the subnet, which is not known here.
         let hostname_type =
             if provider.ip_family == IpFamily::V6 { HostnameType::ResourceName } else { HostnameType::IpName };
-        let userdata = blueprint.userdata(hostname_type, &Sensitive::new(PLACEHOLDER_TOKEN))?;
+        let userdata = launch_inputs.userdata(hostname_type, &Sensitive::new(PLACEHOLDER_TOKEN))?;
         notes.extend(provider.system.into_iter().flat_map(|system| userdata::warnings(system, kubelet)));
         notes.push(format!("{} of {MOST_BYTES} bytes", userdata.bytes.len()));
         Ok((userdata.text, notes))

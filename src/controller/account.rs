@@ -17,13 +17,14 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     api::{instance_spec::Identity, object::Key},
     aws::{Ec2, api::Connector},
-    plan::inventory::{Interest, Inventory},
+    plan::inventory::{Inventory, Subscription},
     process::{fence::Fence, now, until},
 };
 
-/// Long enough for requests that come in a burst to share a call.
+/// How long terminations are collected, so that those which come in a burst share a call.
 const GATHER: Duration = Duration::from_millis(200);
-/// Machines get their instances one by one, and each would otherwise cause a look-up.
+/// How long look-ups are collected. Machines get their instances one by one, and each would otherwise cause its own
+/// call.
 const GATHER_POLLS: Duration = Duration::from_millis(700);
 const TERMINATION_BATCH: usize = 250;
 const PARALLEL_ADJUSTMENTS: usize = 3;
@@ -49,7 +50,7 @@ impl Account {
         }
     }
 
-    /// Changes the inventory, and wakes the Machines that the change has news for.
+    /// Changes the inventory, and wakes the Machines that `change` returns.
     pub fn update(&self, change: impl FnOnce(&mut Inventory) -> BTreeSet<Key>) {
         let woken = change(&mut self.inventory.lock());
         woken.into_iter().for_each(|machine| (self.wake)(machine));
@@ -91,7 +92,7 @@ impl Account {
                     Ok(_) => tracing::info!(instance = id, "terminating"),
                     Err(failure) => tracing::warn!(instance = id, error = %failure.cause, "cannot terminate"),
                 }
-                self.update(|inventory| inventory.note_termination(&id, outcome.map_err(Into::into), now()));
+                self.update(|inventory| inventory.record_termination(&id, outcome.map_err(Into::into), now()));
             }
             self.request(|_| {});
         }
@@ -109,7 +110,7 @@ impl Account {
             if let Err(failure) = &outcome {
                 tracing::warn!(instance = instance.id, error = %failure.cause, "cannot tag or adjust the instance yet");
             }
-            self.update(|inventory| inventory.note_adjustment(&instance.id, outcome.map(|()| &adjustment), now()));
+            self.update(|inventory| inventory.record_adjustment(&instance.id, outcome.map(|()| &adjustment), now()));
         }
     }
 }
@@ -125,7 +126,8 @@ pub struct Accounts {
 }
 
 impl Accounts {
-    /// `wake` is called for each Machine that an inventory has news for. `stop` ends the tasks, and is cancelled if one panics.
+    /// `wake` is called for each Machine whose instance has changed. `stop` ends the tasks, and is cancelled if one
+    /// panics.
     pub fn new(
         connector: Arc<dyn Connector>,
         cluster_uid: String,
@@ -169,8 +171,8 @@ impl Accounts {
         account
     }
 
-    /// Moves a Machine's interest to `account`, or ends it.
-    pub fn watch(&self, machine: &Key, wanted: Option<(&Arc<Account>, Interest)>) {
+    /// Sets a Machine's subscription in the given account and ends it in any other. `None` ends it everywhere.
+    pub fn watch(&self, machine: &Key, wanted: Option<(&Arc<Account>, Subscription)>) {
         let former = match &wanted {
             Some((account, _)) => self.by_machine.lock().insert(machine.clone(), Arc::clone(account)),
             None => self.by_machine.lock().remove(machine),
@@ -178,10 +180,10 @@ impl Accounts {
         if let Some(former) =
             former.filter(|former| wanted.as_ref().is_none_or(|(account, _)| !Arc::ptr_eq(account, former)))
         {
-            former.inventory.lock().watch(machine, Interest::default(), now());
+            former.inventory.lock().watch(machine, Subscription::default(), now());
         }
-        if let Some((account, interest)) = wanted
-            && account.inventory.lock().watch(machine, interest, now())
+        if let Some((account, subscription)) = wanted
+            && account.inventory.lock().watch(machine, subscription, now())
         {
             account.to_poll.notify_one();
         }
@@ -195,8 +197,8 @@ impl Accounts {
     pub async fn sweep(&self) -> Vec<Arc<Account>> {
         let mut accounts = self.by_identity.lock().await;
         accounts.retain(|_, account| {
-            // One reference is this map's and one is the tasks'.
-            let is_useless = Arc::strong_count(account) <= 2 && account.inventory.lock().trouble.is_some();
+            // This map holds one reference and the account's tasks hold another, so any more mean that it is in use.
+            let is_useless = Arc::strong_count(account) <= 2 && account.inventory.lock().poll_failure.is_some();
             if is_useless {
                 account.retired.cancel();
             }

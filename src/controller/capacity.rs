@@ -1,4 +1,4 @@
-//! The loop that fills in a MachineDeployment's scale-from-zero annotations.
+//! The reconciler that fills in a MachineDeployment's scale-from-zero annotations.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -15,23 +15,23 @@ use crate::{
         time::{Time, minutes},
     },
     plan::{
-        Note, Recheck,
+        Event, RequeueAt,
         capacity::{self, Shape},
     },
     process::now,
 };
 
-/// The spec that was asked about, and its shape or else when to ask again.
+/// The spec that was looked up, with its shape or else the time at which to try again.
 type Answer = (Arc<NodeSpec>, Result<Shape, Time>);
 
-/// By deployment, so that EC2 is asked once for each template.
+/// The look-ups by deployment, so that EC2 is asked once for each template.
 #[derive(Default)]
 pub struct Shapes(Mutex<HashMap<Key, Answer>>);
 
 pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
     let known = shared.shapes.0.lock().remove(key);
     let Some(deployment) = shared.cache.get::<MachineDeployment>(key).filter(|it| capacity::is_wanted(it)) else {
-        return Ok(Recheck::default());
+        return Ok(RequeueAt::default());
     };
     let spec = &deployment.spec.template.spec;
     let shape = match known.filter(|(asked, shape)| asked == spec && !shape.as_ref().is_err_and(|at| *at <= now())) {
@@ -41,7 +41,7 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
             Err(Error::Api(error)) => return Err(error),
             Err(Error::Blocked(cause)) => {
                 let message = format!("the autoscaler cannot scale this pool from zero yet: {cause}");
-                shared.events.tell(&*deployment, [Note::Warning(Cause::new(cause.reason, message))]);
+                shared.events.record(&*deployment, [Event::Warning(Cause::new(cause.reason, message))]);
                 Err(now() + minutes(1))
             }
         },
@@ -49,7 +49,7 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
     shared.shapes.0.lock().insert(key.clone(), (Arc::clone(spec), shape.clone()));
     let write = shape.as_ref().ok().and_then(|shape| capacity::fill(&deployment, shape));
     shared.cache.apply_all(Vec::from_iter(write)).await?;
-    Ok(Recheck(shape.err()))
+    Ok(RequeueAt(shape.err()))
 }
 
 async fn look_up(shared: &Shared, spec: &NodeSpec) -> Result<Shape, Error> {

@@ -8,7 +8,7 @@ use crate::{
     aws::queue::Queue,
     cluster::http::ApiError,
     plan::{
-        Note,
+        Event,
         interruption::{self, Notice},
         write,
     },
@@ -62,7 +62,7 @@ async fn mark(shared: &Shared, id: &str, why: &str) -> Result<(), ApiError> {
         write::edit(current, |machine| machine.meta.annotate(annotation::INTERRUPTED, why))
     });
     if marked.await? {
-        shared.events.tell(&*machine, [Note::Warning(Cause::new(Reason::Interrupted, why))]);
+        shared.events.record(&*machine, [Event::Warning(Cause::new(Reason::Interrupted, why))]);
     }
     Ok(())
 }

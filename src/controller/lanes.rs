@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::plan::wake::Task;
 
-/// Changes that come together share a write of their pool's status.
+/// A lane starts this many tasks in a row, so that their changes share one write of their pool's status.
 const TASKS_PER_TURN: usize = 8;
 
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub struct Lanes {
     lanes: HashMap<String, VecDeque<Task>>,
     starts_in_turn: usize,
     waiting: HashSet<Task>,
-    /// Each with whether it has been woken since it started.
+    /// The tasks that are running or resting, each with whether it has been woken since it started.
     running: HashMap<Task, bool>,
 }
 

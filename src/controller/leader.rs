@@ -11,16 +11,16 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Settings, Shared, account::Accounts, capacity, certificates, interruptions, launcher, machine, orphans, pool,
-    queue, server::Health, stale_images, token,
+    Settings, Shared, account::Accounts, capacity, csr, interruptions, launcher, machine, orphans, pool, queue,
+    server::Health, stale_images, token,
 };
 use crate::{
     api::{deployment::MachineDeployment, machine::Machine, machine_set::MachineSet, node::Node, version::KubeVersion},
     cluster::{
+        api_health::ApiHealth,
         cache::Cache,
-        contact::Contact,
         discovery,
-        events::Events,
+        events::EventRecorder,
         http::Http,
         references::{Reader, References},
     },
@@ -47,15 +47,15 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
 
     let (wake, queues) = queues();
     let cache = Arc::new(Cache::new(http.clone(), Arc::clone(&wake)));
-    let contact = Arc::clone(&health.contact);
+    let api_health = Arc::clone(&health.api_health);
     let start = async {
-        let facts = learn_about_cluster(&http, &contact).await;
-        fill(&cache, &contact, &mut background).await;
+        let facts = learn_about_cluster(&http, &api_health).await;
+        fill(&cache, &api_health, &mut background).await;
         facts
     };
     let Some((cluster_uid, server)) = shutdown.run_until_cancelled(start).await else { return };
 
-    let (events, write_events) = Events::new(http);
+    let (events, write_events) = EventRecorder::new(http);
     background.spawn(write_events);
     let wake_machine = Arc::clone(&wake);
     let (join_timeout, drain_timeout) = (settings.join_timeout, settings.drain_timeout);
@@ -72,9 +72,9 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
         references: References::new(Reader::Controller),
         launchers: launcher::Launchers::default(),
         shapes: capacity::Shapes::default(),
-        obstacles: pool::Obstacles::default(),
+        refused_writes: pool::RefusedWrites::default(),
         cache,
-        contact,
+        api_health,
         events,
         wake,
     });
@@ -118,7 +118,7 @@ fn queues() -> (Arc<dyn Fn(Task) + Send + Sync>, Vec<queue::Queue>) {
         Task::Launcher(_) => launchers.wake(task),
         Task::Capacity(_) => capacities.wake(task),
         Task::Token(_) => tokens.wake(task),
-        Task::Request(_) | Task::ServingRequest(_) => csrs.wake(task),
+        Task::Csr(_) | Task::ServingCsr(_) => csrs.wake(task),
     };
     let queues = vec![pool_queue, machine_queue, launcher_queue, capacity_queue, token_queue, csr_queue];
     (Arc::new(wake), queues)
@@ -133,14 +133,14 @@ async fn reconcile(shared: Arc<Shared>, task: Task) -> queue::Reconciled {
         Task::Machine(key) => machine::reconcile(&shared, key).boxed(),
         Task::Launcher(owner) => launcher::reconcile(&shared, owner).boxed(),
         Task::Token(key) => token::reconcile(&shared, key).boxed(),
-        Task::Request(key) | Task::ServingRequest(key) => certificates::reconcile(&shared, key).boxed(),
+        Task::Csr(key) | Task::ServingCsr(key) => csr::reconcile(&shared, key).boxed(),
     };
     job.await.into()
 }
 
-async fn learn_about_cluster(http: &Http, contact: &Contact) -> (String, KubeVersion) {
+async fn learn_about_cluster(http: &Http, api_health: &ApiHealth) -> (String, KubeVersion) {
     loop {
-        match (discovery::cluster_uid(http).await, contact.version()) {
+        match (discovery::cluster_uid(http).await, api_health.version()) {
             (Ok(uid), Some(version)) => return (uid, version),
             (Ok(_), None) => sleep(Duration::from_millis(100)).await,
             (Err(error), _) => {
@@ -151,27 +151,27 @@ async fn learn_about_cluster(http: &Http, contact: &Contact) -> (String, KubeVer
     }
 }
 
-/// Starts the watches, and returns when every cache is whole. Nothing may be counted before that.
-async fn fill(cache: &Arc<Cache>, contact: &Arc<Contact>, tasks: &mut JoinSet<()>) {
+/// Starts the watches, and returns when every cache has synced. No reconciler may run before that.
+async fn fill(cache: &Arc<Cache>, api_health: &Arc<ApiHealth>, tasks: &mut JoinSet<()>) {
     fn start<K: Wakes>(
         cache: &Arc<Cache>,
-        contact: &Arc<Contact>,
+        api_health: &Arc<ApiHealth>,
         tasks: &mut JoinSet<()>,
         role: Option<&'static str>,
     ) -> oneshot::Receiver<()> {
         let (synced, is_synced) = oneshot::channel();
-        let (cache, contact) = (Arc::clone(cache), Arc::clone(contact));
-        tasks.spawn(async move { cache.watch::<K>(role, &contact, synced).await });
+        let (cache, api_health) = (Arc::clone(cache), Arc::clone(api_health));
+        tasks.spawn(async move { cache.watch::<K>(role, &api_health, synced).await });
         is_synced
     }
     let synced = [
-        start::<MachineDeployment>(cache, contact, tasks, None),
-        start::<MachineSet>(cache, contact, tasks, None),
-        start::<Machine>(cache, contact, tasks, None),
-        start::<Node>(cache, contact, tasks, None),
-        start::<CertificateRequest>(cache, contact, tasks, None),
-        start::<Record>(cache, contact, tasks, Some(record::ROLE)),
-        start::<Token>(cache, contact, tasks, Some(tokens::ROLE)),
+        start::<MachineDeployment>(cache, api_health, tasks, None),
+        start::<MachineSet>(cache, api_health, tasks, None),
+        start::<Machine>(cache, api_health, tasks, None),
+        start::<Node>(cache, api_health, tasks, None),
+        start::<CertificateRequest>(cache, api_health, tasks, None),
+        start::<Record>(cache, api_health, tasks, Some(record::ROLE)),
+        start::<Token>(cache, api_health, tasks, Some(tokens::ROLE)),
     ];
     if join_all(synced).await.iter().any(Result::is_err) {
         tracing::error!("a watch has ended before its first listing, so drover cannot act");

@@ -25,10 +25,10 @@ use crate::{
     },
     cluster::{drain::drain, http::ApiError},
     plan::{
-        Context, Recheck,
-        inventory::Interest,
+        Context, RequeueAt,
+        inventory::Subscription,
         live_read::LiveRead,
-        machine::{self, MachinePlan, MachineStep, Outside, drain::DrainReport},
+        machine::{self, MachineInputs, MachinePlan, MachineStep, drain::DrainReport},
     },
     process::{metrics::METRICS, now},
     userdata::diagnosis::diagnose,
@@ -61,7 +61,7 @@ struct Reconcile<'a> {
     shared: &'a Shared,
     /// The Machine as it was when the reconcile began.
     first_seen: Arc<Machine>,
-    interest: Interest,
+    subscription: Subscription,
     /// The Machine's account, or why it cannot be had. The cause is empty if the Machine needs no account.
     account: Result<Arc<Account>, Cause>,
     launch_problem: Option<Cause>,
@@ -70,12 +70,12 @@ struct Reconcile<'a> {
 pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
     let found = shared
         .cache
-        .read(|snapshot| snapshot.machines.get(key).map(|it| (Arc::clone(it), machine::interest(snapshot, it))));
-    let Some((first_seen, interest)) = found else {
+        .read(|snapshot| snapshot.machines.get(key).map(|it| (Arc::clone(it), machine::subscription(snapshot, it))));
+    let Some((first_seen, subscription)) = found else {
         shared.accounts.watch(key, None);
-        return Ok(Recheck::default());
+        return Ok(RequeueAt::default());
     };
-    let account = if interest == Interest::default() {
+    let account = if subscription == Subscription::default() {
         Err(Cause::default())
     } else {
         match shared.account(&first_seen.spec.provider.account, first_seen.zone()).await {
@@ -84,9 +84,9 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
             Err(Error::Api(error)) => return Err(error),
         }
     };
-    shared.accounts.watch(key, account.as_ref().ok().map(|account| (account, interest.clone())));
+    shared.accounts.watch(key, account.as_ref().ok().map(|account| (account, subscription.clone())));
     let launch_problem = shared.launchers.problem(&first_seen);
-    Reconcile { shared, first_seen, interest, account, launch_problem }.run().await
+    Reconcile { shared, first_seen, subscription, account, launch_problem }.run().await
 }
 
 impl Reconcile<'_> {
@@ -96,19 +96,19 @@ impl Reconcile<'_> {
         loop {
             let context = self.shared.context();
             let Some((current, plan)) = self.decide(&state, &live_reads, &context) else {
-                return Ok(Recheck(Some(now())));
+                return Ok(RequeueAt(Some(now())));
             };
-            let MachinePlan { steps, notes, mut recheck } = plan;
+            let MachinePlan { steps, events, mut requeue } = plan;
             // The future is large, and most decisions have no step, so it is boxed and made only when needed.
             let result = if steps.is_empty() { Ok(StepResult::Done) } else { Box::pin(self.take(steps)).await };
             if !matches!(result, Err(_) | Ok(StepResult::AwsFailed(_))) {
-                self.shared.events.tell(&*current, notes);
+                self.shared.events.record(&*current, events);
             }
             state = match (state, result) {
                 (State::Reporting { .. }, Err(error)) | (State::Reporting { refusal: Some(error), .. }, Ok(_)) => {
                     return Err(error);
                 }
-                (State::Acting { .. }, Err(error)) => match error.lasting_cause() {
+                (State::Acting { .. }, Err(error)) => match error.persistent_cause() {
                     Some(cause) => State::Reporting { cause, refusal: Some(error) },
                     None => return Err(error),
                 },
@@ -121,10 +121,10 @@ impl Reconcile<'_> {
                 }
                 (state, Ok(StepResult::Done)) => {
                     self.observe_durations(&current, context.now);
-                    let lacks_account = self.interest != Interest::default() && self.account.is_err();
+                    let lacks_account = self.subscription != Subscription::default() && self.account.is_err();
                     let is_blocked = lacks_account || matches!(state, State::Reporting { .. });
-                    recheck.at(context.now + if is_blocked { RETRY_BLOCKED } else { RESYNC });
-                    return Ok(recheck);
+                    requeue.at(context.now + if is_blocked { RETRY_BLOCKED } else { RESYNC });
+                    return Ok(requeue);
                 }
             };
         }
@@ -132,24 +132,26 @@ impl Reconcile<'_> {
 
     /// `None` if the Machine is gone, or now needs other instances from the inventory. The reconcile must then restart.
     fn decide(&self, state: &State, live_reads: &[LiveRead], context: &Context) -> Option<(Arc<Machine>, MachinePlan)> {
-        let (drain, obstacle) = match state {
+        let (drain, blocked_by) = match state {
             State::Acting { drain } => (drain.as_ref(), None),
             State::Reporting { cause, .. } => (None, Some(cause)),
         };
         self.shared.cache.read(|snapshot| {
             let current = snapshot.machines.get(&self.first_seen.meta.key)?;
-            if current.meta.uid != self.first_seen.meta.uid || machine::interest(snapshot, current) != self.interest {
+            if current.meta.uid != self.first_seen.meta.uid
+                || machine::subscription(snapshot, current) != self.subscription
+            {
                 return None;
             }
             let inventory = self.account.as_ref().map(|account| account.inventory.lock());
-            let outside = Outside {
+            let inputs = MachineInputs {
                 inventory: inventory.as_deref().map_err(|cause| *cause),
                 launch_problem: self.launch_problem.as_ref(),
                 live_reads,
                 drain,
-                obstacle,
+                blocked_by,
             };
-            Some((Arc::clone(current), machine::decide(snapshot, current, outside, context)))
+            Some((Arc::clone(current), machine::decide(snapshot, current, inputs, context)))
         })
     }
 
@@ -176,7 +178,7 @@ impl Reconcile<'_> {
                 }
                 (MachineStep::ReadConsole(id), Ok(account)) => {
                     let diagnosis = diagnose_console(account, &id).await;
-                    account.inventory.lock().note_console(&id, diagnosis, now());
+                    account.inventory.lock().record_console(&id, diagnosis, now());
                     result = StepResult::ConsoleRead;
                 }
                 (MachineStep::Terminate(id), Ok(account)) => account.request(|it| it.request_termination(&id)),

@@ -2,7 +2,7 @@
 
 mod account;
 mod capacity;
-mod certificates;
+mod csr;
 mod error;
 mod gauges;
 mod interruptions;
@@ -31,10 +31,10 @@ use crate::{
     api::instance_spec::AccountSpec,
     aws::api::Connector,
     cluster::{
-        cache::Cache, contact::Contact, discovery::Overrides, events::Events, http::Http, lease::Election,
+        api_health::ApiHealth, cache::Cache, discovery::Overrides, events::EventRecorder, http::Http, lease::Election,
         references::References,
     },
-    plan::{Context, site, wake::Task},
+    plan::{Context, launch_config, wake::Task},
     process::{fence::Fence, now},
     userdata::NodeDefaults,
 };
@@ -55,33 +55,33 @@ pub struct Settings {
     pub terminate_orphans_after: Option<Duration>,
 }
 
-/// What the loops share. It lasts for one term as leader, so no term inherits stale knowledge.
+/// What the reconcilers share. It lasts for one term as leader, so that no term starts with stale state.
 struct Shared {
     settings: Arc<Settings>,
     cache: Arc<Cache>,
-    contact: Arc<Contact>,
+    api_health: Arc<ApiHealth>,
     accounts: Accounts,
     references: References,
-    events: Events,
+    events: EventRecorder,
     launchers: launcher::Launchers,
     shapes: capacity::Shapes,
-    obstacles: pool::Obstacles,
+    refused_writes: pool::RefusedWrites,
     wake: Arc<dyn Fn(Task) + Send + Sync>,
-    /// Its times and the server's version are replaced on each use.
+    /// The fixed parts of a decision's context. [`Shared::context`] fills in the times and the server's version.
     context: Context,
 }
 
 impl Shared {
     fn context(&self) -> Context {
-        let server = self.contact.version().unwrap_or_else(|| self.context.server.clone());
-        let watching_since = self.contact.since().max(self.context.watching_since);
+        let server = self.api_health.version().unwrap_or_else(|| self.context.server.clone());
+        let watching_since = self.api_health.since().max(self.context.watching_since);
         Context { now: now(), watching_since, server, ..self.context.clone() }
     }
 
     /// The account that a spec names, or why it cannot be had.
     async fn account(&self, spec: &AccountSpec, place: Option<&str>) -> Result<Arc<Account>, Error> {
         let referenced = self.references.read(&self.cache.http, spec.references().cloned().collect()).await?;
-        let identity = site::identity(spec, &referenced, place)?;
+        let identity = launch_config::identity(spec, &referenced, place)?;
         Ok(self.accounts.get(&identity).await)
     }
 }
@@ -110,19 +110,20 @@ pub async fn run(client: Client, settings: Settings, health: Arc<server::Health>
             let stand_by = || health.is_standing_by.store(true, Ordering::Relaxed);
             if shutdown.run_until_cancelled(election.win(&fence, stand_by)).await.is_some() {
                 health.is_standing_by.store(false, Ordering::Relaxed);
+                let http = Http::new(client.clone(), fence.clone());
                 tokio::select! {
-                biased;
-                                   () = leader::lead(Http::new(client.clone(), fence.clone()), fence.clone(), &settings, &health, &shutdown) => {}
-                                   () = election.hold(&fence) => tracing::warn!("lost the Lease"),
-                               }
+                    biased;
+                    () = leader::lead(http, fence.clone(), &settings, &health, &shutdown) => {}
+                    () = election.hold(&fence) => tracing::warn!("lost the Lease"),
+                }
             }
             fence.revoke();
         }
         election.resign().await;
     };
     tokio::select! {
-    biased;
-           () = terms => {}
-           () = health.contact.probe_forever(&probe_http) => {}
-       }
+        biased;
+        () = terms => {}
+        () = health.api_health.probe_forever(&probe_http) => {}
+    }
 }

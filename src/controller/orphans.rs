@@ -24,7 +24,7 @@ pub async fn watch(shared: Arc<Shared>) {
             let mut found =
                 shared.cache.read(|snapshot| orphans::find(snapshot, unwatched, &shared.context.cluster_uid));
             found.retain(|instance| suspects.confirm(&instance.id));
-            // An idle account lists seldom, so what it has may be old.
+            // An account without Machines is seldom listed, so each instance is looked up again before it is reported.
             let fresh: Vec<_> =
                 found.iter().map(|it| it.id.clone()).filter(|id| !reported.contains(id)).take(200).collect();
             for instance in account.ec2.instances_by_id(&fresh).await.unwrap_or_default() {
@@ -48,11 +48,12 @@ pub async fn watch(shared: Arc<Shared>) {
     }
 }
 
-/// A pool that has no Machine at the moment may still have left an instance behind.
+/// Opens the account of every set, because a pool that has no Machine at the moment may still have left an instance
+/// behind.
 async fn open_accounts(shared: &Shared) {
     let mut specs = Vec::new();
     shared.cache.read(|snapshot| {
-        // Reading referenced keys on every pass would cost more than it finds.
+        // Sets whose keys are in a Secret are skipped, because reading those Secrets on every pass would cost too much.
         for spec in snapshot.sets.all().map(|set| &set.spec.template.spec.provider.account) {
             if spec.references().next().is_none() && !specs.contains(spec) {
                 specs.push(spec.clone());
@@ -92,7 +93,7 @@ async fn terminate(
             Ok(_) => tracing::warn!(instance = id, "terminated an orphan"),
             Err(failure) => tracing::warn!(instance = id, error = %failure.cause, "cannot terminate an orphan"),
         }
-        account.update(|inventory| inventory.note_termination(&id, outcome.map_err(Into::into), context.now));
+        account.update(|inventory| inventory.record_termination(&id, outcome.map_err(Into::into), context.now));
     }
     Ok(ids.len().min(most))
 }

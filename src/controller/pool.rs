@@ -1,4 +1,4 @@
-//! The loop for MachineDeployments and lone MachineSets.
+//! The reconciler for MachineDeployments and lone MachineSets.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -12,20 +12,21 @@ use crate::{
     api::{object::Key, status::Cause, time::seconds},
     cluster::http::ApiError,
     plan::{
-        Context, Recheck,
-        pool::{Obstacle, PoolPlan},
+        Context, RequeueAt,
+        pool::{PoolPlan, RefusedWrite},
         snapshot::Snapshot,
         wake::Wakes,
     },
 };
 
-/// Remembered between passes, or a pool's status would flip between clean and refused, waking it each time.
+/// The last refused write of each pool. Without it, a pool's status would alternate between healthy and refused, and
+/// each change would wake the pool again.
 #[derive(Default)]
-pub struct Obstacles(Mutex<HashMap<(&'static str, Key), Cause>>);
+pub struct RefusedWrites(Mutex<HashMap<(&'static str, Key), Cause>>);
 
-type Planner<K> = fn(&Snapshot, &Arc<K>, Option<&Obstacle>, &Context) -> PoolPlan;
+type Planner<K> = fn(&Snapshot, &Arc<K>, Option<&RefusedWrite>, &Context) -> PoolPlan;
 
-/// A change of the API server's version sends no event.
+/// Pools are reconciled this often, because an upgrade of the API server can unblock one without any watch event.
 const RESYNC: Duration = seconds(30);
 
 pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>) -> Reconciled {
@@ -36,44 +37,44 @@ pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>
 
 /// Sets `rest` as soon as there is a plan, because the pool must also rest after a write has failed.
 async fn plan_and_apply<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>, rest: &mut Duration) -> Outcome {
-    shared.cache.settle_doubts().await?;
+    shared.cache.confirm_writes().await?;
     let context = shared.context();
-    let decide = |obstacle: Option<&Obstacle>| {
+    let decide = |refused: Option<&RefusedWrite>| {
         shared.cache.read(|snapshot| {
-            K::store(snapshot).get(key).map(|pool| (Arc::clone(pool), planner(snapshot, pool, obstacle, &context)))
+            K::store(snapshot).get(key).map(|pool| (Arc::clone(pool), planner(snapshot, pool, refused, &context)))
         })
     };
     let id = (K::KIND.name, key.clone());
-    let standing = shared.obstacles.0.lock().remove(&id).map(|cause| Obstacle { cause, is_fresh: false });
-    let Some((mut pool, mut plan)) = decide(standing.as_ref()) else { return Ok(Recheck::default()) };
+    let earlier = shared.refused_writes.0.lock().remove(&id).map(|cause| RefusedWrite { cause, is_fresh: false });
+    let Some((mut pool, mut plan)) = decide(earlier.as_ref()) else { return Ok(RequeueAt::default()) };
 
     if let Some(read) = &plan.live_read {
         shared.cache.read_live(read).await?;
-        let again = decide(standing.as_ref()).filter(|(same, _)| same.meta().generation == pool.meta().generation);
-        let Some(again) = again else { return Ok(Recheck(Some(context.now))) };
+        let again = decide(earlier.as_ref()).filter(|(same, _)| same.meta().generation == pool.meta().generation);
+        let Some(again) = again else { return Ok(RequeueAt(Some(context.now))) };
         (pool, plan) = again;
     }
 
     *rest = plan.rest;
-    let mut recheck = plan.recheck;
-    recheck.at(context.now + RESYNC);
-    let outcome = carry_out(shared, &pool, plan).await;
-    match (&outcome, standing) {
+    let mut requeue = plan.requeue;
+    requeue.at(context.now + RESYNC);
+    let outcome = apply(shared, &pool, plan).await;
+    match (&outcome, earlier) {
         (Ok(()), None) => {}
-        (Ok(()), Some(_)) => recheck.at(context.now),
-        (Err(error), standing) => {
-            if let Some(cause) = error.lasting_cause().or(standing.map(|it| it.cause)) {
-                shared.obstacles.0.lock().insert(id, cause.clone());
-                if let Some((pool, report)) = decide(Some(&Obstacle { cause, is_fresh: true })) {
-                    carry_out(shared, &pool, report).await?;
+        (Ok(()), Some(_)) => requeue.at(context.now),
+        (Err(error), earlier) => {
+            if let Some(cause) = error.persistent_cause().or(earlier.map(|it| it.cause)) {
+                shared.refused_writes.0.lock().insert(id, cause.clone());
+                if let Some((pool, report)) = decide(Some(&RefusedWrite { cause, is_fresh: true })) {
+                    apply(shared, &pool, report).await?;
                 }
             }
         }
     }
-    outcome.map(|()| recheck)
+    outcome.map(|()| requeue)
 }
 
-async fn carry_out<K: Wakes>(shared: &Shared, pool: &Arc<K>, plan: PoolPlan) -> Result<(), ApiError> {
+async fn apply<K: Wakes>(shared: &Shared, pool: &Arc<K>, plan: PoolPlan) -> Result<(), ApiError> {
     if let Some(read) = &plan.precondition {
         shared.cache.read_live(read).await?;
         if shared.cache.get::<K>(&pool.meta().key).as_ref() != Some(pool) {
@@ -81,11 +82,12 @@ async fn carry_out<K: Wakes>(shared: &Shared, pool: &Arc<K>, plan: PoolPlan) -> 
             return Ok(());
         }
     }
-    let mut notes = plan.notes;
+    let mut events = plan.events;
     for stage in plan.stages {
         shared.cache.apply_all(stage).await?;
-        // The first stage holds what the notes tell of. A later one may fail, and the next plan would not tell it again.
-        shared.events.tell(&**pool, notes.drain(..));
+        // The Events describe the first stage. They are recorded now because a later stage may fail, and the next plan
+        // would not repeat them.
+        shared.events.record(&**pool, events.drain(..));
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::lanes::Lanes;
 use crate::{
     cluster::http::ApiError,
-    plan::{Recheck, wake::Task},
+    plan::{RequeueAt, wake::Task},
     process::{
         metrics::{METRICS, labels},
         retry::Retry,
@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// When to run the task again if nothing wakes it.
-pub type Outcome = Result<Recheck, ApiError>;
+pub type Outcome = Result<RequeueAt, ApiError>;
 
 /// What one reconcile returns to its queue.
 pub struct Reconciled {
@@ -45,7 +45,7 @@ impl Waker {
     }
 
     fn wake_after(&self, task: Task, delay: Duration) {
-        // Fails only when the term is over.
+        // Sending fails only when this process has stopped leading, and the task is then not needed.
         let _ = self.0.unbounded_send(ScheduleRequest { message: task, run_at: Instant::now() + delay });
     }
 }
@@ -99,11 +99,11 @@ impl Queue {
                         None => lanes.finish(task.clone(), &lane_of),
                     }
                     let outcome = reconciled.map(|it| it.outcome);
-                    let delay = match note(&task, outcome, took) {
-                        Some(recheck) => {
+                    let delay = match log_and_count(&task, outcome, took) {
+                        Some(requeue) => {
                             retries.remove(&task);
-                            // The cap keeps a far-off time within what the timer takes.
-                            recheck.0.map(|time| until(time).clamp(Duration::from_millis(50), Duration::from_secs(3600)))
+                            // The delay is capped because the timer does not accept a time that is far in the future.
+                            requeue.0.map(|time| until(time).clamp(Duration::from_millis(50), Duration::from_secs(3600)))
                         }
                         None => Some(retries.entry(task.clone()).or_default().next_delay()),
                     };
@@ -119,14 +119,14 @@ impl Queue {
 }
 
 /// Logs and counts a reconcile. `None` if it failed.
-fn note(task: &Task, outcome: Option<Outcome>, took: Duration) -> Option<Recheck> {
+fn log_and_count(task: &Task, outcome: Option<Outcome>, took: Duration) -> Option<RequeueAt> {
     let result = match &outcome {
         Some(Ok(_)) => "success",
-        Some(Err(error)) if error.is_stale() => {
+        Some(Err(error)) if error.is_conflict() => {
             tracing::debug!(?task, %error, "deciding again");
             "conflict"
         }
-        // The election says why, once for each renewal instead of once for each Machine.
+        // This is only a debug line, because the election already logs each failed renewal once.
         Some(Err(error @ ApiError::NotLeader)) => {
             tracing::debug!(?task, %error, "waiting for the Lease");
             "error"
@@ -157,8 +157,8 @@ fn controller_label(task: &Task) -> &'static str {
         Task::Launcher(_) => "launcher",
         Task::Capacity(_) => "capacity",
         Task::Token(_) => "token",
-        Task::Request(_) => "join",
-        Task::ServingRequest(_) => "serving",
+        Task::Csr(_) => "join",
+        Task::ServingCsr(_) => "serving",
     }
 }
 
@@ -174,7 +174,7 @@ mod tests {
         let began = Instant::now();
         let reconcile = |task: Task| {
             report.unbounded_send((task, began.elapsed().as_secs())).unwrap();
-            async { Reconciled { outcome: Ok(Recheck::default()), rest: Duration::from_secs(4) } }
+            async { Reconciled { outcome: Ok(RequeueAt::default()), rest: Duration::from_secs(4) } }
         };
         let wake_and_collect = async {
             for task in [&large, &large, &small] {

@@ -16,15 +16,15 @@ use parking_lot::Mutex;
 
 use super::gauges;
 use crate::{
-    cluster::{cache::Cache, contact::Contact},
+    cluster::{api_health::ApiHealth, cache::Cache},
     process::metrics::METRICS,
 };
 
 #[derive(Default)]
 pub struct Health {
-    pub(super) contact: Arc<Contact>,
+    pub(super) api_health: Arc<ApiHealth>,
     pub(super) is_standing_by: AtomicBool,
-    /// The leader's cache, from the moment that it is whole.
+    /// The leader's cache, once it has synced.
     cache: Mutex<Weak<Cache>>,
 }
 
@@ -52,9 +52,9 @@ pub fn metrics(health: Arc<Health>) -> Router {
     Router::new().route("/metrics", get(scrape)).with_state(health)
 }
 
-/// A standby is ready too, or its Deployment could never roll.
+/// A standby counts as ready, because otherwise a rolling update of drover's Deployment could never finish.
 async fn readiness(State(health): State<Arc<Health>>) -> (StatusCode, &'static str) {
-    if !health.contact.is_in_sight() {
+    if !health.api_health.is_reachable() {
         (StatusCode::SERVICE_UNAVAILABLE, "cannot reach the API server\n")
     } else if health.cache.lock().strong_count() > 0 || health.is_standing_by.load(Ordering::Relaxed) {
         (StatusCode::OK, "ok\n")
@@ -64,7 +64,7 @@ async fn readiness(State(health): State<Arc<Health>>) -> (StatusCode, &'static s
 }
 
 async fn scrape(State(health): State<Arc<Health>>) -> Result<impl IntoResponse, StatusCode> {
-    // Held throughout, so that one scrape does not clear the gauges under another.
+    // The lock is held throughout, so that one scrape does not clear the gauges while another reads them.
     let leader = health.cache.lock();
     gauges::measure(leader.upgrade().as_deref());
     let text = METRICS.render().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;

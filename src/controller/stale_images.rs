@@ -1,11 +1,11 @@
-//! Notes on each set in use when its system has a newer image than the pinned one. That rolls nothing.
+//! Records on each set in use when its operating system has a newer image than the saved one. That replaces no node.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{Shared, error::Error};
 use crate::{
     api::machine_set::MachineSet,
-    plan::{pins::Pins, write},
+    plan::{saved_lookups::SavedLookups, write},
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(6 * 3600);
@@ -24,20 +24,20 @@ pub async fn watch(shared: Arc<Shared>) {
     }
 }
 
-/// `answers` holds the newer image for each pinned one, so that sets with one image share a call.
+/// `answers` holds the newer image for each saved one, so that sets with one image share a call.
 async fn check(shared: &Shared, set: &MachineSet, answers: &mut HashMap<String, Option<String>>) -> Result<(), Error> {
     let provider = &set.spec.template.spec.provider;
-    let (Some(pin), Some(system)) = (Pins::of(&set.meta).image, provider.system) else { return Ok(()) };
-    if !answers.contains_key(&pin.value) {
+    let (Some(image), Some(system)) = (SavedLookups::of(&set.meta).image, provider.system) else { return Ok(()) };
+    if !answers.contains_key(&image.value) {
         let account = shared.account(&provider.account, None).await?;
-        answers.insert(pin.value.clone(), account.ec2.image_newer_than(&pin, system).await?);
+        answers.insert(image.value.clone(), account.ec2.image_newer_than(&image, system).await?);
     }
-    let newer_image = answers.get(&pin.value).cloned().flatten();
-    let noted = shared.cache.apply_current(|snapshot| {
+    let newer_image = answers.get(&image.value).cloned().flatten();
+    let written = shared.cache.apply_current(|snapshot| {
         let set = snapshot.sets.get(&set.meta.key)?;
-        let pins = Some(Pins::of(&set.meta)).filter(|pins| pins.image.as_ref() == Some(&pin))?;
-        write::edit(set, |set| Pins { newer_image: newer_image.clone(), ..pins }.store(&mut set.meta))
+        let saved = Some(SavedLookups::of(&set.meta)).filter(|saved| saved.image.as_ref() == Some(&image))?;
+        write::edit(set, |set| SavedLookups { newer_image: newer_image.clone(), ..saved }.store(&mut set.meta))
     });
-    noted.await?;
+    written.await?;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The loop for bootstrap tokens.
+//! The reconciler for bootstrap tokens.
 
 use super::{Shared, queue::Outcome};
 use crate::{
@@ -13,10 +13,10 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
     loop {
         let decided =
             cache.read(|snapshot| Some(token::decide(snapshot, snapshot.tokens.get(key)?, &live_reads, now())));
-        let (step, recheck) = decided.unwrap_or_default();
+        let (step, requeue) = decided.unwrap_or_default();
         match step {
-            None => return Ok(recheck),
-            Some(TokenStep::Write(write)) => return cache.apply(write).await.map(|()| recheck),
+            None => return Ok(requeue),
+            Some(TokenStep::Write(write)) => return cache.apply(write).await.map(|()| requeue),
             Some(TokenStep::ReadLive(read)) => {
                 cache.read_live(&read).await?;
                 live_reads.push(read);

@@ -20,7 +20,7 @@ pub struct Shape {
     pub memory_mib: i64,
     pub nvidia_gpus: i32,
     pub region: String,
-    /// Unless the pool spans zones, or its subnet is yet to be chosen.
+    /// `None` if the pool spans zones, or if its subnet is yet to be chosen.
     pub zone: Option<String>,
     pub disk_gib: i32,
 }

@@ -14,7 +14,7 @@ use x509_parser::{
 
 use super::{
     instance::Instance,
-    inventory::Sighting,
+    inventory::Observation,
     snapshot::Snapshot,
     store::{Index, Indexed},
 };
@@ -31,7 +31,7 @@ const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
 const NODE_USER_PREFIX: &str = "system:node:";
 const TOKEN_USER_PREFIX: &str = "system:bootstrap:";
-/// How long EC2 gets to confirm an address that the kubelet already knows.
+/// How long a request may wait for EC2 to list an address that the kubelet already knows.
 const ADDRESS_LAG: Duration = minutes(2);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,7 +80,7 @@ impl CertificateRequest {
         self.pending.as_ref().is_some_and(|fields| fields.signer_name == SERVING_SIGNER)
     }
 
-    /// The token or the Node that is waiting for a verdict.
+    /// The bootstrap token or the Node that made the request, while the request is pending.
     pub fn requester(&self) -> Option<Index> {
         let user = &self.pending.as_ref()?.username;
         let token = user.strip_prefix(TOKEN_USER_PREFIX).map(|id| Index::Token(id.to_owned()));
@@ -93,7 +93,7 @@ impl Indexed for CertificateRequest {
         Vec::from_iter(self.requester())
     }
 
-    fn is_spent(&self) -> bool {
+    fn is_terminal(&self) -> bool {
         self.pending.is_none()
     }
 }
@@ -102,37 +102,37 @@ impl Indexed for CertificateRequest {
 pub enum Verdict {
     Approve(String),
     Deny(String),
-    /// It concerns one of drover's Machines, and cannot be judged yet.
+    /// The request concerns one of drover's Machines, and cannot be decided yet.
     Wait,
     NotOurs,
 }
 
-/// The Machine whose instance must vouch for a serving request.
+/// The Machine whose instance must have the names and addresses that a serving request asks for.
 pub fn serving_machine<'a>(snapshot: &'a Snapshot, request: &CertificateRequest) -> Option<&'a Arc<Machine>> {
     let fields = request.pending.as_ref().filter(|_| request.is_for_serving())?;
     let node = snapshot.node_named(fields.username.strip_prefix(NODE_USER_PREFIX)?)?;
-    snapshot.machines_near(node).find(|machine| !machine.is_ignored() && snapshot.node_of(machine) == Some(node))
+    snapshot.machines_related_to(node).find(|machine| !machine.is_ignored() && snapshot.node_of(machine) == Some(node))
 }
 
-/// `sighting` is of the instance of [`serving_machine`].
-pub fn decide(snapshot: &Snapshot, request: &CertificateRequest, sighting: &Sighting) -> Verdict {
+/// `observation` is what EC2 last said about the instance of [`serving_machine`].
+pub fn decide(snapshot: &Snapshot, request: &CertificateRequest, observation: &Observation) -> Verdict {
     let Some(fields) = &request.pending else { return Verdict::NotOurs };
     let is_from_our_token = fields.groups.iter().any(|group| group == names::BOOTSTRAP_GROUP);
     let verdict = match (fields.username.strip_prefix(TOKEN_USER_PREFIX), serving_machine(snapshot, request)) {
-        (Some(token_id), _) if is_from_our_token => judge_client(snapshot, fields, token_id),
-        (_, Some(machine)) => judge_serving(request, fields, machine, sighting),
+        (Some(token_id), _) if is_from_our_token => decide_client(snapshot, fields, token_id),
+        (_, Some(machine)) => decide_serving(request, fields, machine, observation),
         _ => Ok(Verdict::NotOurs),
     };
     verdict.unwrap_or_else(Verdict::Deny)
 }
 
-fn judge_client(snapshot: &Snapshot, fields: &RequestFields, token_id: &str) -> Result<Verdict, String> {
+fn decide_client(snapshot: &Snapshot, fields: &RequestFields, token_id: &str) -> Result<Verdict, String> {
     if fields.signer_name != CLIENT_SIGNER {
         return Err(format!("a bootstrap token may only ask for signer {CLIENT_SIGNER}"));
     }
     let token = Index::Token(token_id.to_owned());
     let is_still_binding = snapshot.records.by(&token).next().is_some();
-    // Spares checking the signature on each look.
+    // No Machine is bound yet, so waiting here avoids checking the signature on every reconcile.
     if is_still_binding && snapshot.machines.by(&token).next().is_none() {
         return Ok(Verdict::Wait);
     }
@@ -149,18 +149,19 @@ fn judge_client(snapshot: &Snapshot, fields: &RequestFields, token_id: &str) -> 
     if !machine.awaits_join() || snapshot.node_of(machine).is_some() {
         return Err(format!("Machine {} has joined already, or is leaving", machine.meta.key));
     }
-    // The certificate would give power over the Node that holds the name. If that is stale, it goes first.
+    // The certificate would give control of the existing Node with that name. If that Node is stale, the Machine's
+    // reconciler deletes it first.
     if snapshot.node_named(&subject.node).is_some() {
         return Ok(Verdict::Wait);
     }
     Ok(Verdict::Approve(format!("the token was launched with Machine {}", machine.meta.key)))
 }
 
-fn judge_serving(
+fn decide_serving(
     request: &CertificateRequest,
     fields: &RequestFields,
     machine: &Machine,
-    sighting: &Sighting,
+    observation: &Observation,
 ) -> Result<Verdict, String> {
     let subject = Subject::read(fields, "server auth")?;
     let is_own = fields.username.strip_prefix(NODE_USER_PREFIX) == Some(&subject.node);
@@ -170,7 +171,7 @@ fn judge_serving(
     if subject.dns_names.is_empty() && subject.addresses.is_empty() {
         return Err("a serving certificate needs a name or an address".to_owned());
     }
-    let Sighting::Present { instance, at } = sighting else { return Ok(Verdict::Wait) };
+    let Observation::Present { instance, at } = observation else { return Ok(Verdict::Wait) };
     match subject.unconfirmed(instance) {
         None => Ok(Verdict::Approve(format!("EC2 confirms the names and addresses of Machine {}", machine.meta.key))),
         Some(_) if *at < request.meta.created + ADDRESS_LAG => Ok(Verdict::Wait),

@@ -6,7 +6,8 @@ use crate::api::status::Cause;
 pub enum Class {
     /// Another zone, type or market may work. Any request for this one would fail.
     Capacity,
-    /// Likewise, but it may be only this request that cannot have it, as with a spot price that is too low.
+    /// Another zone, type or market may work, but the fault may lie with this request alone, as with a spot price that
+    /// is too low.
     Unsuitable,
     Quota,
     Configuration,

@@ -14,7 +14,7 @@ pub enum State {
 }
 
 impl State {
-    /// There is no way back from these.
+    /// Whether the instance is shutting down or terminated. It never leaves those states for any other.
     pub fn is_ending(self) -> bool {
         matches!(self, Self::ShuttingDown | Self::Terminated)
     }
@@ -36,7 +36,7 @@ pub struct Instance {
     pub spot_request: Option<String>,
     pub is_spot: bool,
     pub private_dns_name: String,
-    /// Sorted. Of the primary interface, and the primary addresses of others.
+    /// The addresses of the primary interface and the primary address of each other interface, sorted.
     pub addresses: Vec<Address>,
     /// Every other address on its interfaces. With the VPC CNI there are dozens, and they change.
     pub secondary_addresses: Vec<std::net::IpAddr>,

@@ -37,7 +37,7 @@ struct Entity {
     entity_value: String,
 }
 
-/// `None` for anything else, rebalance recommendations included: those are advice, and nobody asked to act on it.
+/// `None` for any other message. That includes rebalance recommendations, which are only advice and replace no node.
 pub fn read(body: &str) -> Option<Notice> {
     let Event { source, kind, detail } = serde_json::from_str(body).ok()?;
     let (instances, why) = match (source.as_str(), kind.as_str()) {

@@ -7,13 +7,13 @@ use crate::api::object::Key;
 pub fn of(task: &Task, snapshot: &Snapshot) -> String {
     let owner = match task {
         Task::Machine(key) => snapshot.machines.get(key).map(|machine| machine.launch_owner()),
-        Task::Request(key) | Task::ServingRequest(key) => owner_of_request(snapshot, key),
+        Task::Csr(key) | Task::ServingCsr(key) => owner_of_request(snapshot, key),
         _ => None,
     };
     owner.unwrap_or_default().to_owned()
 }
 
-/// Until its launch is bound, only the record knows a token.
+/// Until a launch's Machines are bound, only the launch record says which owner a token belongs to.
 fn owner_of_request<'a>(snapshot: &'a Snapshot, key: &Key) -> Option<&'a str> {
     let requester = snapshot.requests.get(key)?.requester()?;
     let of_machine = snapshot.machines.by(&requester).next().map(|machine| machine.launch_owner());
@@ -42,7 +42,7 @@ mod tests {
         let key = Key::new("", "csr");
         let lanes = ["system:bootstrap:abcdef", "system:node:ip-1", "system:node:other"].map(|user| {
             snapshot.requests.replace(decode(&json!({"metadata": {"name": key.name}, "spec": {"username": user}})));
-            of(&Task::Request(key.clone()), &snapshot)
+            of(&Task::Csr(key.clone()), &snapshot)
         });
         assert_eq!(lanes, ["owner", "owner", ""]);
     }

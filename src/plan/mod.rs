@@ -10,14 +10,14 @@ pub mod interruption;
 pub mod inventory;
 pub mod lane;
 pub mod launch;
+pub mod launch_config;
 pub mod live_read;
 pub mod machine;
 pub mod orphans;
-pub mod pins;
 pub mod placement;
 pub mod pool;
 pub mod request;
-pub mod site;
+pub mod saved_lookups;
 pub mod skew;
 pub mod snapshot;
 pub mod store;
@@ -37,7 +37,8 @@ use crate::api::{
 #[derive(Clone, Debug)]
 pub struct Context {
     pub now: Time,
-    /// Since when this process has had the API server in sight. Timeouts that destroy count from no earlier.
+    /// Since when this process has reached the API server without a break. A timeout that deletes something counts from
+    /// no earlier than this, so that an outage cannot make it expire.
     pub watching_since: Time,
     pub server: KubeVersion,
     pub cluster_uid: String,
@@ -45,18 +46,18 @@ pub struct Context {
     pub drain_timeout: Option<Duration>,
 }
 
-/// Something worth an Event.
+/// A Kubernetes Event to record on the object.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Note {
+pub enum Event {
     Normal(Cause),
     Warning(Cause),
 }
 
-/// The soonest of the times at which a decision could change with no other news.
+/// When to reconcile again if no watch event comes first: the earliest time at which the decision could change.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Recheck(pub Option<Time>);
+pub struct RequeueAt(pub Option<Time>);
 
-impl Recheck {
+impl RequeueAt {
     pub fn at(&mut self, time: Time) {
         self.0 = Some(self.0.map_or(time, |soonest| soonest.min(time)));
     }
@@ -79,7 +80,7 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The first few of a list, for a message.
+/// Joins the first few items of a list for a message, and counts the rest.
 pub fn listed<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 5;
     let items: Vec<T> = items.into_iter().collect();

@@ -5,13 +5,15 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use super::{Context, instance::Instance, live_read::LiveRead, snapshot::Snapshot};
 use crate::api::names::tag;
 
-/// So that a mistake, such as a restore that is still running, costs few instances before an admin sees it.
+/// The limit is low so that a mistake, such as a restore that is still running, costs few instances before an admin
+/// sees it.
 pub const MOST_PER_PASS: usize = 3;
 
 /// Before an orphan is terminated, the decision is made again after these reads, in case the cache lacks its owner.
 pub const LIVE_READS: [LiveRead; 2] = [LiveRead::AllLaunches, LiveRead::AllNodes];
 
-/// An instance counts as an orphan in its second pass: one may catch it between its launch and its Machine.
+/// An instance counts as an orphan only when two passes in a row find it unclaimed. A single pass may see it after its
+/// launch and before it is bound to its Machine.
 #[derive(Default)]
 pub struct Suspects {
     earlier: BTreeSet<String>,
@@ -23,7 +25,8 @@ impl Suspects {
         self.earlier = std::mem::take(&mut self.current);
     }
 
-    /// True once in a pass, though two accounts may see the instance.
+    /// Notes an unclaimed instance, and returns whether the previous pass saw it too. It returns true only once in a
+    /// pass, even if two accounts list the instance.
     pub fn confirm(&mut self, id: &str) -> bool {
         self.current.insert(id.to_owned()) && self.earlier.contains(id)
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{instance::Instance, site::Subnet};
+use super::{instance::Instance, launch_config::Subnet};
 use crate::api::{
     instance_spec::InstanceSpec,
     machine::Machine,
@@ -11,7 +11,7 @@ use crate::api::{
 };
 
 const AVOID_FOR: Duration = minutes(3);
-/// With every offering avoided, one is tried this often.
+/// When every offering has failed recently, one of them is tried again this often.
 const RETRY_EVERY: Duration = seconds(20);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,13 +53,13 @@ pub struct Batch {
     pub machines: Vec<Arc<Machine>>,
 }
 
-/// Nothing can be had now: why, and when to try again.
+/// Every offering has failed recently. This says why, and when to try again.
 pub struct Exhausted {
     pub cause: Cause,
     pub until: Time,
 }
 
-/// Best first: every type as spot, then every type on demand.
+/// The offerings in order of preference: every type as spot, then every type on demand.
 fn offerings<'a>(spec: &InstanceSpec, subnets: &'a [Subnet]) -> Vec<(&'a Subnet, Offering)> {
     let markets = [(true, spec.spot.is_some()), (false, spec.spot.is_none() || spec.fall_back_to_on_demand)];
     let mut all = Vec::new();
@@ -95,7 +95,7 @@ pub fn next_batch(demand: &Demand, avoided: &Avoided, most: usize, now: Time) ->
     if best_in_zone.is_empty() {
         let failures = all.iter().filter_map(|candidate| Some((avoided.failure(&candidate.1, now)?, candidate)));
         let latest = failures.clone().map(|((at, _), _)| *at).max().unwrap_or_default();
-        // The first choice's cause, so that the message does not change with each retry.
+        // The cause of the preferred offering is reported, so that the message does not change with each retry.
         if let Some(((_, cause), _)) = failures.clone().next().filter(|_| now < latest + RETRY_EVERY) {
             return Err(Exhausted { cause: cause.clone(), until: latest + RETRY_EVERY });
         }

@@ -3,7 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 
-use super::{placement::Batch, site::Site, snapshot::Snapshot, store::Index};
+use super::{launch_config::ResolvedLaunchConfig, placement::Batch, snapshot::Snapshot, store::Index};
 use crate::{
     api::{
         config_var::Sensitive,
@@ -24,7 +24,8 @@ use crate::{
     userdata::{self, Boot, ClusterAccess, NodeDefaults, Userdata, versions},
 };
 
-/// Frozen in the launch record, because EC2 takes only an identical request as a repeat.
+/// The parameters of a RunInstances call. They are stored in the launch record, because EC2 treats a call as a repeat
+/// only if it is identical.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LaunchRequest {
@@ -51,7 +52,7 @@ pub struct LaunchRequest {
 }
 
 impl LaunchRequest {
-    /// The values that the spec's reader lets through whatever they are.
+    /// The values that come from the spec without any check of their form.
     pub fn free_text(&self) -> impl Iterator<Item = &String> {
         let of_volumes = self.volumes.iter().flat_map(|volume| match &volume.disk {
             Disk::Ebs(ebs) => [Some(&volume.device), ebs.kms_key.as_ref()],
@@ -61,8 +62,8 @@ impl LaunchRequest {
     }
 }
 
-/// One kind of node, with its references read.
-pub struct Blueprint<'a> {
+/// Everything that a launch request is built from, with the spec's references resolved.
+pub struct LaunchInputs<'a> {
     pub spec: &'a NodeSpec,
     pub provider: &'a ProviderSpec,
     /// The Machine's annotations, for the kubelet settings among them.
@@ -72,7 +73,7 @@ pub struct Blueprint<'a> {
     pub cloud_provider: CloudProvider,
 }
 
-impl Blueprint<'_> {
+impl LaunchInputs<'_> {
     pub fn userdata(&self, hostname_type: HostnameType, token: &Sensitive) -> Result<Userdata, Problems> {
         let required = |field| Problem::new(field, "is required");
         let boot = Boot {
@@ -98,7 +99,7 @@ impl Blueprint<'_> {
 
     pub fn request(
         &self,
-        site: &Site,
+        config: &ResolvedLaunchConfig,
         batch: &Batch,
         identity: TextMap,
         token: &Sensitive,
@@ -114,17 +115,17 @@ impl Blueprint<'_> {
             self.userdata(hostname_type, token).map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?;
 
         let mut tags = instance.tags.clone();
-        tags.entry(format!("{}{}", tag::CLUSTER_PREFIX, site.cluster_id)).or_insert_with(|| "owned".to_owned());
+        tags.entry(format!("{}{}", tag::CLUSTER_PREFIX, config.cluster_id)).or_insert_with(|| "owned".to_owned());
         tags.extend(identity);
         let root =
-            ExtraVolume { device: site.image.root_device.clone(), disk: Disk::Ebs(instance.root_volume.clone()) };
+            ExtraVolume { device: config.image.root_device.clone(), disk: Disk::Ebs(instance.root_volume.clone()) };
         Ok(LaunchRequest {
             region: instance.region.clone(),
-            image: site.image.id.clone(),
+            image: config.image.id.clone(),
             instance_type: batch.offering.instance_type.clone(),
             zone: batch.subnet.zone.clone(),
             subnet: batch.subnet.id.clone(),
-            security_groups: site.security_groups.clone(),
+            security_groups: config.security_groups.clone(),
             profile: instance.profile.clone(),
             key_name: instance.key_name.clone(),
             volumes: [root].into_iter().chain(instance.extra_volumes.clone()).collect(),
@@ -148,7 +149,7 @@ pub fn identity_tags(cluster_uid: &str, owner: &Key) -> TextMap {
     [(tag::CLUSTER_UID.to_owned(), cluster_uid.to_owned()), (tag::OWNER.to_owned(), owner)].into()
 }
 
-/// The provider that a new kubelet needs in order to be like the cluster's other Nodes, unless `external` says.
+/// The cloud provider that a new kubelet needs to match the cluster's other Nodes, unless `external` decides it.
 pub fn cloud_provider(snapshot: &Snapshot, kubelet: &KubeVersion, external: Option<bool>) -> CloudProvider {
     let has_in_tree = versions::has_in_tree_provider(kubelet);
     let some_node_has = |sign| snapshot.nodes.by(&sign).next().is_some();

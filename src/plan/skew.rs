@@ -1,4 +1,4 @@
-//! Whether a kubelet suits this drover and this API server, and other doubts about a valid spec.
+//! Whether a kubelet version suits this drover and this API server, and warnings about a valid spec.
 
 use crate::{
     api::{names::annotation, node_spec::NodeSpec, reason::Reason, status::Cause, version::KubeVersion},
@@ -6,24 +6,24 @@ use crate::{
 };
 
 /// Why no node may be launched from a spec, if none may.
-pub fn obstacle(spec: &NodeSpec, allow_newer: bool, server: &KubeVersion) -> Option<Cause> {
+pub fn blocked_by(spec: &NodeSpec, allow_newer: bool, server: &KubeVersion) -> Option<Cause> {
     let kubelet = spec.kubelet.as_ref()?;
     if let Err(why) = userdata::versions::check(kubelet) {
         return Some(Cause::new(Reason::InvalidSpec, format!("versions.kubelet: {why}")));
     }
     (kubelet.minor > server.minor && !allow_newer).then(|| {
-        let cure = format!(
+        let fix = format!(
             "upgrade the control plane first, or set the annotation {}: \"true\"",
             annotation::ALLOW_NEWER_KUBELET
         );
         Cause::new(
             Reason::KubeletTooNew,
-            format!("kubelet {kubelet} is newer than the API server (1.{}); {cure}", server.minor),
+            format!("kubelet {kubelet} is newer than the API server (1.{}); {fix}", server.minor),
         )
     })
 }
 
-/// What launches, but may not be what the admin wants. The gravest comes first.
+/// Warnings about a spec that launches but may not be what the admin wants. The most severe comes first.
 pub fn warnings(spec: &NodeSpec, server: &KubeVersion) -> Vec<Cause> {
     let mut warnings = Vec::new();
     if let Some(kubelet) = &spec.kubelet {

@@ -124,9 +124,10 @@ impl Snapshot {
         if id.is_some() && named.is_some_and(|node| node.instance_id() == id) {
             return named;
         }
-        // A kubelet chooses its provider id, so one that has another Machine's name is not believed.
+        // A kubelet can set any provider id, so a Node is not matched by id if its name belongs to another Machine.
         let is_anothers = |node: &Node| {
-            self.machines_with_node_name(node.meta.name()).any(|other| other.instance_id() != id && !other.is_leaving())
+            self.machines_with_node_name(node.meta.name())
+                .any(|other| other.instance_id() != id && !other.is_deleting_or_retired())
         };
         let by_id = id.and_then(|id| self.nodes_with_instance(id).find(|node| !is_anothers(node)));
         // Upstream's Nodes may have no AWS provider id, and its Machines have none until they are adopted.
@@ -140,7 +141,7 @@ impl Snapshot {
     }
 
     /// The Machines that a change of this Node may concern.
-    pub fn machines_near(&self, node: &Node) -> impl Iterator<Item = &Arc<Machine>> + use<'_> {
+    pub fn machines_related_to(&self, node: &Node) -> impl Iterator<Item = &Arc<Machine>> + use<'_> {
         let by_id = self.machines_with_instance(node.instance_id().unwrap_or_default());
         by_id.chain(self.machines_with_node_name(node.meta.name()))
     }

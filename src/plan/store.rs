@@ -1,5 +1,5 @@
-//! An indexed cache of one kind. It takes both watch events and the replies to our own writes, in any
-//! order, and never goes back in time: a decision always sees what this process has written.
+//! An indexed cache of one kind. It takes both watch events and the replies to our own writes, in any order, and never
+//! replaces an object with an older version. A decision therefore always sees what this process has written.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -19,9 +19,9 @@ pub enum Index {
     NodeName(String),
     MachineUid(String),
     Zone(String),
-    /// A Node that only an external cloud provider could have left as it is.
+    /// A Node whose state shows that the cluster uses an external cloud provider.
     ExternalCloudProvider,
-    /// A Node that either kind may have initialized.
+    /// A Node that was initialized by a cloud provider, which may be in-tree or external.
     SomeCloudProvider,
 }
 
@@ -31,7 +31,7 @@ pub trait Indexed: Object {
     }
 
     /// Whether no decision will ever read it again, so that it need not be kept.
-    fn is_spent(&self) -> bool {
+    fn is_terminal(&self) -> bool {
         false
     }
 }
@@ -53,7 +53,7 @@ pub struct Store<T> {
     objects: BTreeMap<Key, Arc<T>>,
     /// Sorted by key. Most lists hold one object, for which a tree would take a hundred times the memory.
     index: BTreeMap<Index, Vec<Arc<T>>>,
-    /// The UIDs of deleted objects, so that late news of one does not bring it back.
+    /// The UIDs of deleted objects, so that a late watch event or reply does not bring one back.
     deleted: BTreeMap<String, Time>,
     pruned: Time,
 }
@@ -82,7 +82,8 @@ impl<T: Indexed> Store<T> {
         if self.is_old(&object) { None } else { self.replace(object) }
     }
 
-    /// Likewise, for the result of our own write. If somebody has undone that, the watch may have shown no change.
+    /// Stores the reply to our own write, unless a later version is known. If that version has undone the write, this
+    /// still reports a change, because the watch may have shown none.
     pub fn observe_reply(&mut self, object: T) -> Option<Changed<T>> {
         if !self.is_old(&object) {
             return self.replace(object);
@@ -170,7 +171,7 @@ mod tests {
     }
 
     #[test]
-    fn late_news_neither_undoes_a_write_nor_revives_an_object() {
+    fn a_late_event_neither_undoes_a_write_nor_revives_an_object() {
         let mut store = Store::default();
         let holds = |store: &Store<Node>, id: &str| store.by(&Index::Instance(id.to_owned())).count() == 1;
         store.observe(node(1, "i-old"));

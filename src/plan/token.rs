@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
-    Recheck,
+    RequeueAt,
     launch::record::Launch,
     live_read::LiveRead,
     snapshot::Snapshot,
@@ -95,8 +95,8 @@ pub fn decide(
     token: &Arc<Token>,
     live_reads: &[LiveRead],
     now: Time,
-) -> (Option<TokenStep>, Recheck) {
-    let mut recheck = Recheck::default();
+) -> (Option<TokenStep>, RequeueAt) {
+    let mut requeue = RequeueAt::default();
     let index = Index::Token(token.id().to_owned());
     let mut launches = snapshot.records.by(&index).flat_map(|record| &record.launches);
     let is_needed = launches.any(|launch| launch.token_id == token.id() && launch.is_wanted(snapshot))
@@ -104,14 +104,15 @@ pub fn decide(
     let step = if is_needed {
         let renew_at = Time(token.expires.0.saturating_sub_unsigned(LIFETIME.as_secs() / 2));
         let renewal = || write::edit(token, |token| token.expires = now + LIFETIME).map(TokenStep::Write);
-        recheck.reached(renew_at, now).then(renewal).flatten()
+        requeue.reached(renew_at, now).then(renewal).flatten()
     } else if live_reads.contains(&LiveRead::AllLaunches) || snapshot.machines.by(&index).next().is_some() {
         Some(TokenStep::Write(write::delete(token)))
     } else {
-        // With no trace of its launch, it may be another leader's. The watches get a minute to save the listing.
-        recheck.reached(token.meta.created + minutes(1), now).then_some(TokenStep::ReadLive(LiveRead::AllLaunches))
+        // The cache knows nothing of the token's launch, so the launch may be another leader's. The watches get a
+        // minute to show it, which usually avoids the live listing.
+        requeue.reached(token.meta.created + minutes(1), now).then_some(TokenStep::ReadLive(LiveRead::AllLaunches))
     };
-    (step, recheck)
+    (step, requeue)
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Which decisions a change of an object may alter. Each is found through an index, not by a scan.
+//! Which tasks to wake when an object changes. They are found through indexes, not by scanning the cache.
 
 use super::{
     certificates::CertificateRequest,
@@ -22,16 +22,16 @@ pub enum Task {
     /// A deployment's annotations for the autoscaler.
     Capacity(Key),
     Machine(Key),
-    /// By the UID of a set or lone Machine.
+    /// The launches of a set or of a lone Machine, by its UID.
     Launcher(String),
     Token(Key),
     /// Any certificate request but one for serving.
-    Request(Key),
-    ServingRequest(Key),
+    Csr(Key),
+    ServingCsr(Key),
 }
 
 pub trait Wakes: Cached {
-    fn concerned(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task>;
+    fn tasks_to_wake(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task>;
 }
 
 fn pool_of_set(set: &MachineSet) -> Task {
@@ -43,12 +43,12 @@ fn machine_and_pool(snapshot: &Snapshot, machine: &Machine) -> impl Iterator<Ite
 }
 
 fn requests(snapshot: &Snapshot, index: Index) -> impl Iterator<Item = Task> {
-    snapshot.requests.by(&index).map(|request| judging(request))
+    snapshot.requests.by(&index).map(|request| csr_task(request))
 }
 
-fn judging(request: &CertificateRequest) -> Task {
+fn csr_task(request: &CertificateRequest) -> Task {
     let key = request.meta.key.clone();
-    if request.is_for_serving() { Task::ServingRequest(key) } else { Task::Request(key) }
+    if request.is_for_serving() { Task::ServingCsr(key) } else { Task::Csr(key) }
 }
 
 fn token_and_requests<'a>(snapshot: &'a Snapshot, id: &str) -> impl Iterator<Item = Task> + use<'a> {
@@ -63,14 +63,19 @@ fn adopters<T: Object>(snapshot: &Snapshot, changed: &Changed<T>) -> Vec<Task> {
     if changed.before.as_ref().is_some_and(|it| it.meta().controller().is_none() && it.meta().labels == meta.labels) {
         return Vec::new();
     }
-    let is_near = |other: &Meta| other.key.namespace == meta.key.namespace;
-    let deployments =
-        snapshot.deployments.all().filter(|it| is_near(&it.meta)).map(|it| Task::Deployment(it.meta.key.clone()));
-    deployments.chain(snapshot.sets.all().filter(|set| is_near(&set.meta)).map(|set| pool_of_set(set))).collect()
+    let is_in_namespace = |other: &Meta| other.key.namespace == meta.key.namespace;
+    let deployments = snapshot
+        .deployments
+        .all()
+        .filter(|it| is_in_namespace(&it.meta))
+        .map(|it| Task::Deployment(it.meta.key.clone()));
+    deployments
+        .chain(snapshot.sets.all().filter(|set| is_in_namespace(&set.meta)).map(|set| pool_of_set(set)))
+        .collect()
 }
 
 impl Wakes for MachineDeployment {
-    fn concerned(_: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+    fn tasks_to_wake(_: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
         let autoscaled =
             changed.versions().filter(|it| it.spec.policy.is_autoscaled).map(|it| Task::Capacity(it.meta.key.clone()));
         changed.versions().map(|deployment| Task::Deployment(deployment.meta.key.clone())).chain(autoscaled).collect()
@@ -78,7 +83,7 @@ impl Wakes for MachineDeployment {
 }
 
 impl Wakes for MachineSet {
-    fn concerned(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+    fn tasks_to_wake(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
         let mut tasks = adopters(snapshot, changed);
         tasks.extend(changed.versions().map(|set| pool_of_set(set)));
         let is_new = |set: &&std::sync::Arc<Self>| changed.before.as_ref().is_none_or(|it| it.meta.uid != set.meta.uid);
@@ -88,9 +93,9 @@ impl Wakes for MachineSet {
 }
 
 impl Wakes for Machine {
-    fn concerned(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+    fn tasks_to_wake(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
         let mut tasks = adopters(snapshot, changed);
-        // The launcher's own verdict, written to a thousand Machines, must not wake it a thousand times.
+        // The launcher's own cause, written to the status of a thousand Machines, must not wake it a thousand times.
         let is_status_only = changed.before.as_ref().zip(changed.after.as_ref()).is_some_and(|(before, after)| {
             let meta = Meta { generation: before.meta.generation, ..after.meta.clone() };
             before.instance_id().is_none()
@@ -124,11 +129,11 @@ impl Wakes for Machine {
 }
 
 impl Wakes for Node {
-    fn concerned(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+    fn tasks_to_wake(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
         let mut tasks = Vec::new();
         for node in changed.versions() {
             tasks.extend(requests(snapshot, Index::NodeName(node.meta.name().to_owned())));
-            for machine in snapshot.machines_near(node) {
+            for machine in snapshot.machines_related_to(node) {
                 tasks.extend(machine_and_pool(snapshot, machine));
                 // A request may have been waiting for a stale Node to go.
                 let token = machine.token_id().filter(|_| changed.after.is_none() && machine.awaits_join());
@@ -140,7 +145,7 @@ impl Wakes for Node {
 }
 
 impl Wakes for Record {
-    fn concerned(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+    fn tasks_to_wake(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
         let mut tasks = Vec::new();
         let has_changed = |launch: &Launch| {
             [&changed.before, &changed.after]
@@ -153,7 +158,7 @@ impl Wakes for Record {
                 tasks.extend(token_and_requests(snapshot, &launch.token_id));
                 let machines = launch.machines.iter().filter_map(|claim| snapshot.machines.get(&claim.key));
                 for machine in machines.filter(|machine| machine.instance_id().is_none()) {
-                    tasks.extend(machine.is_leaving().then(|| Task::Machine(machine.meta.key.clone())));
+                    tasks.extend(machine.is_deleting_or_retired().then(|| Task::Machine(machine.meta.key.clone())));
                     tasks.push(Task::Launcher(machine.launch_owner().to_owned()));
                 }
             }
@@ -163,13 +168,13 @@ impl Wakes for Record {
 }
 
 impl Wakes for Token {
-    fn concerned(_: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+    fn tasks_to_wake(_: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
         changed.after.iter().map(|token| Task::Token(token.meta.key.clone())).collect()
     }
 }
 
 impl Wakes for CertificateRequest {
-    fn concerned(_: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
-        changed.after.iter().filter(|it| it.pending.is_some()).map(|it| judging(it)).collect()
+    fn tasks_to_wake(_: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+        changed.after.iter().filter(|it| it.pending.is_some()).map(|it| csr_task(it)).collect()
     }
 }

@@ -8,8 +8,8 @@ use crate::{
     aws::admin::{DiskKey, VpcDns},
     plan::{
         instance::Instance,
+        launch_config::{ResolvedLaunchConfig, SecurityGroup, Subnet, cluster_ids, is_tagged_for},
         listed,
-        site::{SecurityGroup, Site, Subnet, cluster_ids, is_tagged_for},
     },
 };
 
@@ -88,7 +88,7 @@ pub fn disk_key(id: &str, key: Option<&DiskKey>) -> Finding {
 
 /// The resources that should have the cluster tag.
 pub struct Tagged<'a> {
-    pub site: &'a Site,
+    pub config: &'a ResolvedLaunchConfig,
     pub vpc: &'a TextMap,
     /// All that the VPC has, whoever created them.
     pub groups: &'a [SecurityGroup],
@@ -97,7 +97,7 @@ pub struct Tagged<'a> {
 
 pub fn cluster_tags(seen: &Tagged) -> Vec<Finding> {
     const CHECK: &str = "cluster-tag";
-    let id = &seen.site.cluster_id;
+    let id = &seen.config.cluster_id;
     let key = format!("{}{id}", tag::CLUSTER_PREFIX);
     let add_to =
         |resource: &str| format!("run `aws ec2 create-tags --resources {resource} --tags Key={key},Value=shared`");
@@ -116,7 +116,7 @@ pub fn cluster_tags(seen: &Tagged) -> Vec<Finding> {
             ),
         });
     }
-    for subnet in seen.site.subnets.iter().filter(|subnet| !is_tagged_for(&subnet.tags, id)) {
+    for subnet in seen.config.subnets.iter().filter(|subnet| !is_tagged_for(&subnet.tags, id)) {
         let others = listed(
             cluster_ids(&subnet.tags).chain(cluster_ids(seen.vpc)).filter(|it| it != id).collect::<BTreeSet<_>>(),
         );
@@ -133,7 +133,7 @@ pub fn cluster_tags(seen: &Tagged) -> Vec<Finding> {
             ),
         });
     }
-    let used = &seen.site.security_groups;
+    let used = &seen.config.security_groups;
     let tagged = seen.groups.iter().filter(|group| used.contains(&group.id) && is_tagged_for(&group.tags, id)).count();
     if used.len() > 1 && tagged != 1 {
         let message = format!(

@@ -22,7 +22,7 @@ use crate::{
     },
     cluster::{
         admin::Admin,
-        discovery::{self, Overrides, Undiscovered},
+        discovery::{self, DiscoveryError, Overrides},
         http::{ApiError, Http},
         read::served,
         reviews,
@@ -268,7 +268,7 @@ async fn node_access(http: &Http, installation: &Installation) -> Findings {
     };
     Ok(vec![match discovery::access(http, &overrides).await {
         Ok(access) => Finding::ok("discovery", format!("nodes join at {}", access.api_server)),
-        Err(Undiscovered { read_error: Some(error), .. }) => return Err(error.into()),
-        Err(Undiscovered { cause, .. }) => Finding::of_cause(Level::Error, "discovery", &cause, "mend it"),
+        Err(DiscoveryError { read_error: Some(error), .. }) => return Err(error.into()),
+        Err(DiscoveryError { cause, .. }) => Finding::of_cause(Level::Error, "discovery", &cause, "mend it"),
     }])
 }

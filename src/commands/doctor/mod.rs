@@ -41,7 +41,7 @@ use crate::{
         http::{ApiError, Http},
         read::{self, or_none},
     },
-    plan::{counted, listed, pins::Pins, snapshot::Snapshot, store::Index},
+    plan::{counted, listed, saved_lookups::SavedLookups, snapshot::Snapshot, store::Index},
 };
 
 const PARALLEL_POOLS: usize = 3;
@@ -187,10 +187,11 @@ impl ClusterState {
         let of_deployment = |it: &'a MachineDeployment| {
             let uid = snapshot.deployments.get(&it.meta.key).map(|live| live.meta.uid.clone()).unwrap_or_default();
             let sets: Vec<_> = snapshot.sets.by(&Index::Owner(uid)).collect();
-            let pins = sets.iter().max_by_key(|set| set.revision()).map(|newest| match Pins::of(&newest.meta) {
-                pins if newest.spec.template.launches_like(&it.spec.template) => pins,
-                pins => pins.for_successor(),
-            });
+            let saved_lookups =
+                sets.iter().max_by_key(|set| set.revision()).map(|newest| match SavedLookups::of(&newest.meta) {
+                    saved_lookups if newest.spec.template.launches_like(&it.spec.template) => saved_lookups,
+                    saved_lookups => saved_lookups.for_successor(),
+                });
             let surge = it.bounds(it.spec.replicas.and_then(|count| count.try_into().ok()).unwrap_or(1)).surge;
             let machines = sets.into_iter().flat_map(|set| machines_of(set)).collect();
             Pool {
@@ -198,7 +199,7 @@ impl ClusterState {
                 meta: &it.meta,
                 spec: &it.spec,
                 surge,
-                pins: pins.unwrap_or_default(),
+                saved_lookups: saved_lookups.unwrap_or_default(),
                 machines,
             }
         };
@@ -206,8 +207,8 @@ impl ClusterState {
             return in_files.iter().map(of_deployment).collect();
         }
         let lone_sets = snapshot.sets.all().filter(|set| set.meta.controller().is_none()).map(|set| {
-            let (pins, machines) = (Pins::of(&set.meta), machines_of(set).collect());
-            Pool { kind: MachineSet::KIND.name, meta: &set.meta, spec: &set.spec, surge: 0, pins, machines }
+            let (saved_lookups, machines) = (SavedLookups::of(&set.meta), machines_of(set).collect());
+            Pool { kind: MachineSet::KIND.name, meta: &set.meta, spec: &set.spec, surge: 0, saved_lookups, machines }
         });
         snapshot.deployments.all().map(|it| of_deployment(it)).chain(lone_sets).collect()
     }

@@ -22,7 +22,7 @@ use crate::{
         status::Cause,
         volume::Disk,
     },
-    aws::{DryRun, Ec2, Sdk, admin::Admin, lookups::SiteQuery},
+    aws::{DryRun, Ec2, Sdk, admin::Admin, lookups::LaunchConfigQuery},
     cluster::references::{Reader, References},
     commands::{
         node_template::{PLACEHOLDER_TOKEN, placeholder_cluster},
@@ -30,11 +30,11 @@ use crate::{
     },
     plan::{
         failure::{AwsFailure, Class},
+        launch_config::ResolvedLaunchConfig,
         listed,
-        pins::Pins,
         placement::{Batch, Offering},
-        request::{self, Blueprint},
-        site::Site,
+        request::{self, LaunchInputs},
+        saved_lookups::SavedLookups,
         skew,
     },
     process::fence::Fence,
@@ -49,7 +49,7 @@ pub struct Pool<'a> {
     pub meta: &'a Meta,
     pub spec: &'a PoolSpec,
     pub surge: usize,
-    pub pins: Pins,
+    pub saved_lookups: SavedLookups,
     pub machines: Vec<&'a Machine>,
 }
 
@@ -59,7 +59,7 @@ struct PoolCheck<'a> {
     provider: &'a ProviderSpec,
     ec2: Ec2,
     sdk: Sdk,
-    site: Site,
+    config: ResolvedLaunchConfig,
     findings: Vec<Finding>,
 }
 
@@ -80,8 +80,8 @@ pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::R
             return Ok((problems.0.iter().map(finding).collect(), None));
         }
     };
-    let blocked_by =
-        skew::obstacle(spec, pool.spec.policy.allow_newer_kubelet, &cluster_state.server).map(|it| (Level::Error, it));
+    let blocked_by = skew::blocked_by(spec, pool.spec.policy.allow_newer_kubelet, &cluster_state.server)
+        .map(|it| (Level::Error, it));
     let warnings = blocked_by
         .into_iter()
         .chain(skew::warnings(spec, &cluster_state.server).into_iter().map(|it| (Level::Warning, it)));
@@ -111,19 +111,27 @@ pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::R
     let mut dry_runs = vec![first];
     dry_runs.extend(sdk.dry_run_look_ups().await);
 
-    let mut it = PoolCheck { cluster_state, pool, provider: &provider, ec2, sdk, site: Site::default(), findings };
+    let mut it = PoolCheck {
+        cluster_state,
+        pool,
+        provider: &provider,
+        ec2,
+        sdk,
+        config: ResolvedLaunchConfig::default(),
+        findings,
+    };
     if it.look_up().await {
         dry_runs.extend(it.dry_run_launch().await);
     } else {
         it.findings.push(Finding::skipped("permissions", "the launch was not tried", "mend the errors above"));
     }
     dry_runs.extend(it.dry_run_on_an_instance().await);
-    it.findings.extend(permissions::check(&dry_runs, &it.site.cluster_id));
-    if let Some(vpc) = it.site.subnets.first().map(|subnet| subnet.vpc.clone()) {
+    it.findings.extend(permissions::check(&dry_runs, &it.config.cluster_id));
+    if let Some(vpc) = it.config.subnets.first().map(|subnet| subnet.vpc.clone()) {
         it.check_network(&vpc).await;
         it.inspect(&vpc).await;
     }
-    Ok((it.findings, Some(it.site.cluster_id).filter(|id| !id.is_empty())))
+    Ok((it.findings, Some(it.config.cluster_id).filter(|id| !id.is_empty())))
 }
 
 /// Switches to the controller's credentials if they are keys that the admin may read. The finding says whose
@@ -178,26 +186,32 @@ impl PoolCheck<'_> {
     async fn look_up(&mut self) -> bool {
         let workers = self.cluster_state.instance_ids(false);
         let cluster_id_flag = self.cluster_state.cluster_id.as_deref();
-        let query = SiteQuery { provider: self.provider, cluster_id_flag, pinned: &self.pool.pins, workers: &workers };
-        let outcome = self.ec2.find_subnets(&query, &mut self.site).await;
-        let mut all_found = self.record("subnets", outcome, listed(self.site.subnets.iter().map(|subnet| &subnet.id)));
+        let query = LaunchConfigQuery {
+            provider: self.provider,
+            cluster_id_flag,
+            saved: &self.pool.saved_lookups,
+            workers: &workers,
+        };
+        let outcome = self.ec2.find_subnets(&query, &mut self.config).await;
+        let mut all_found =
+            self.record("subnets", outcome, listed(self.config.subnets.iter().map(|subnet| &subnet.id)));
         if all_found {
-            let outcome = self.ec2.find_groups(&query, &mut self.site).await;
-            match self.site.pins.warnings().first() {
+            let outcome = self.ec2.find_groups(&query, &mut self.config).await;
+            match self.config.saved_lookups.warnings().first() {
                 Some(cause) => {
                     self.findings.push(Finding::of_cause(Level::Warning, "groups", cause, "set securityGroupIDs"))
                 }
-                None => all_found = self.record("groups", outcome, listed(&self.site.security_groups)),
+                None => all_found = self.record("groups", outcome, listed(&self.config.security_groups)),
             }
         }
-        let outcome = self.ec2.find_image(&query, &mut self.site).await;
-        self.record("image", outcome, format!("{} ({})", self.site.image.id, self.site.image.name)) && all_found
+        let outcome = self.ec2.find_image(&query, &mut self.config).await;
+        self.record("image", outcome, format!("{} ({})", self.config.image.id, self.config.image.name)) && all_found
     }
 
     /// Dry-runs the request that the controller would send, with placeholders for the token and the cluster's address.
     async fn dry_run_launch(&mut self) -> Option<DryRun> {
         let (spec, instance) = (&self.pool.spec.template.spec, &self.provider.instance);
-        let blueprint = Blueprint {
+        let launch_inputs = LaunchInputs {
             spec,
             provider: self.provider,
             annotations: &self.pool.meta.annotations,
@@ -205,12 +219,12 @@ impl PoolCheck<'_> {
             cluster: &placeholder_cluster(),
             cloud_provider: request::cloud_provider(&self.cluster_state.snapshot, spec.kubelet.as_ref()?, None),
         };
-        let subnet = self.site.subnets.first()?.clone();
+        let subnet = self.config.subnets.first()?.clone();
         let instance_type = instance.instance_types.first()?.clone();
         let offering = Offering { subnet: subnet.id.clone(), instance_type, spot: instance.spot.is_some() };
         let batch = Batch { subnet, offering, machines: Vec::new() };
         let tags = request::identity_tags("dry-run", &self.pool.meta.key);
-        match blueprint.request(&self.site, &batch, tags, &Sensitive::new(PLACEHOLDER_TOKEN)) {
+        match launch_inputs.request(&self.config, &batch, tags, &Sensitive::new(PLACEHOLDER_TOKEN)) {
             Ok(request) => Some(self.sdk.dry_run_launch(&request).await),
             Err(cause) => {
                 self.findings.push(Finding::of_cause(Level::Error, "spec", &cause, "correct it"));
@@ -221,7 +235,8 @@ impl PoolCheck<'_> {
 
     async fn dry_run_on_an_instance(&mut self) -> Vec<DryRun> {
         let spec = &self.provider.instance;
-        let staying = self.pool.machines.iter().filter(|machine| !machine.is_leaving() && !machine.has_failed());
+        let staying =
+            self.pool.machines.iter().filter(|machine| !machine.is_deleting_or_retired() && !machine.has_failed());
         let Some(instance) =
             staying.filter_map(|it| it.status.instance.as_ref()).find(|it| it.zone.starts_with(&spec.region))
         else {
@@ -236,13 +251,13 @@ impl PoolCheck<'_> {
         let replicas = usize::try_from(self.pool.spec.replicas.unwrap_or(1)).unwrap_or(0);
         let launched = self.pool.machines.iter().filter(|machine| machine.instance_id().is_some()).count();
         self.findings
-            .push(account::addresses(&self.site.subnets, (replicas + self.pool.surge).saturating_sub(launched)));
+            .push(account::addresses(&self.config.subnets, (replicas + self.pool.surge).saturating_sub(launched)));
 
         let (ec2, ids) = (&self.ec2, self.cluster_state.instance_ids(true));
         match tokio::try_join!(ec2.vpc_tags(vpc), ec2.security_groups(vpc), ec2.instances_by_id(&ids)) {
             Ok((vpc, groups, control_plane)) => {
                 let vpc = vpc.unwrap_or_default();
-                let seen = Tagged { site: &self.site, vpc: &vpc, groups: &groups, control_plane: &control_plane };
+                let seen = Tagged { config: &self.config, vpc: &vpc, groups: &groups, control_plane: &control_plane };
                 self.findings.extend(account::cluster_tags(&seen));
             }
             Err(failure) => drop(self.record("cluster-tag", Err(failure.cause), String::new())),
@@ -276,7 +291,7 @@ impl PoolCheck<'_> {
             self.findings.push(outcome.unwrap_or_else(|error| Finding::skipped(check, error, ASK_AS_ADMIN)));
         };
         let offering = admin.zones_with_any(&spec.instance_types).await;
-        record("zones", offering.map(|zones| account::zones(&self.site.subnets, &spec.instance_types, &zones)));
+        record("zones", offering.map(|zones| account::zones(&self.config.subnets, &spec.instance_types, &zones)));
         if let Some(name) = &spec.profile {
             record("profile", admin.profile_roles(name).await.map(|roles| account::profile(name, roles.as_deref())));
         }

@@ -10,7 +10,7 @@ use crate::{
     plan::{
         failure::{AwsFailure, Class},
         instance::Instance,
-        site::{SecurityGroup, Site, Subnet},
+        launch_config::{ResolvedLaunchConfig, SecurityGroup, Subnet},
     },
 };
 
@@ -67,9 +67,15 @@ fn cluster_tags_must_be_there_and_agree() {
             .map(|(id, tags)| SecurityGroup { id, tags, name: String::new() })
             .collect();
         let subnets = vec![Subnet { tags: subnet_tags, ..subnet("a", 1) }];
-        let site = Site { cluster_id: "c".to_owned(), subnets, security_groups: ids.into(), ..Site::default() };
+        let config = ResolvedLaunchConfig {
+            cluster_id: "c".to_owned(),
+            subnets,
+            security_groups: ids.into(),
+            ..ResolvedLaunchConfig::default()
+        };
         let control_plane = &[Instance { tags: control_plane, ..Instance::default() }];
-        let mut findings = cluster_tags(&Tagged { site: &site, vpc: &TextMap::new(), groups: &groups, control_plane });
+        let mut findings =
+            cluster_tags(&Tagged { config: &config, vpc: &TextMap::new(), groups: &groups, control_plane });
         assert_eq!(findings.len(), 1, "{findings:?}");
         findings.remove(0)
     };

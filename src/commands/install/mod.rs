@@ -171,7 +171,7 @@ impl Args {
             ensure!(!is_going, "it is being deleted; install again once it has gone");
             let (wanted, kept) = part.wanted(live.as_ref(), choices)?;
             match admin.put(*kind, key, live.as_ref(), &wanted, self.dry_run).await {
-                Err(error) if error.is_stale() && conflicts < MOST_CONFLICTS => conflicts += 1,
+                Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => conflicts += 1,
                 outcome => break (outcome?, kept),
             }
         };

@@ -254,7 +254,7 @@ impl Clients {
             };
             match written {
                 // The API server goes on calling a webhook for a moment after it is switched off.
-                Err(error) if error.is_stale() || error.code() == Some(500) => return Ok(Some(error.to_string())),
+                Err(error) if error.is_conflict() || error.code() == Some(500) => return Ok(Some(error.to_string())),
                 other => other?,
             }
         }

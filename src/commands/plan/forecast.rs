@@ -100,14 +100,19 @@ pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, context: &Contex
     forecast.end = last.status.conditions.get(condition::PROGRESSING).map(|it| it.cause()).unwrap_or_default();
     let will_be_replaced = |machine: &Machine| forecast.truncated && machine.status.pool.outdated;
     let goes = |machine: &&Arc<Machine>| {
-        model.snapshot.machines.get(&machine.meta.key).is_none_or(|later| later.is_leaving() || will_be_replaced(later))
+        model
+            .snapshot
+            .machines
+            .get(&machine.meta.key)
+            .is_none_or(|later| later.is_deleting_or_retired() || will_be_replaced(later))
     };
     let drained = live.machines.all().filter(goes).filter_map(|machine| machine.node_name().map(str::to_owned));
     forecast.drained_nodes = drained.collect();
     if forecast.truncated {
         let to_launch = last.spec.replicas.unwrap_or(0) - last.status.updated_replicas;
         forecast.launches += usize::try_from(to_launch).unwrap_or(0);
-        forecast.removals += model.machines().iter().filter(|it| it.status.pool.outdated && !it.is_leaving()).count();
+        forecast.removals +=
+            model.machines().iter().filter(|it| it.status.pool.outdated && !it.is_deleting_or_retired()).count();
     }
     forecast
 }
@@ -154,7 +159,7 @@ impl ClusterModel {
                 self.snapshot.machines.replace(*machine);
             }
             Write::Machine(Change::Update { before, after }) => {
-                step.remove += usize::from(after.is_leaving() && !before.is_leaving());
+                step.remove += usize::from(after.is_deleting_or_retired() && !before.is_deleting_or_retired());
                 step.update += usize::from(before.spec != after.spec);
                 self.snapshot.machines.replace(*after);
             }
@@ -185,7 +190,7 @@ impl ClusterModel {
         let mut has_changed =
             pool.status.ready_replicas > pool.status.available_replicas && !pool.spec.min_ready().is_zero();
         for machine in self.machines() {
-            if machine.is_leaving() {
+            if machine.is_deleting_or_retired() {
                 self.snapshot.machines.remove(&machine.meta.key, &machine.meta.uid, self.context.now);
             } else if !machine.has_joined() && !machine.has_failed() {
                 self.join(Machine::clone(&machine));

@@ -80,7 +80,7 @@ async fn check(pool: &Pool, wanted: &serde_json::Value) -> anyhow::Result<()> {
     let (deployment, server) = (decoded(wanted)?, read::server_version(&pool.http).await?);
     let spec = &deployment.spec.template.spec;
     let too_old = || skew::warnings(spec, &server).into_iter().find(|cause| cause.reason == Reason::KubeletTooOld);
-    if let Some(cause) = skew::obstacle(spec, deployment.spec.policy.allow_newer_kubelet, &server).or_else(too_old) {
+    if let Some(cause) = skew::blocked_by(spec, deployment.spec.policy.allow_newer_kubelet, &server).or_else(too_old) {
         bail!("{cause}");
     }
     ensure!(!deployment.paused, "{} is paused; first run {}", pool.key, pool::resume_command(&pool.key));

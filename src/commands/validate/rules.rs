@@ -20,7 +20,7 @@ use crate::{
         node_template::{self, NodeTemplate},
         target::object_name,
     },
-    plan::{site, skew},
+    plan::{launch_config, skew},
     userdata::{NodeDefaults, versions},
 };
 
@@ -137,7 +137,7 @@ impl Checker {
 
         let mut found = template.problems.clone();
         labels::check_metadata(&template.meta.labels, &template.meta.annotations, &mut found);
-        if let Err(cause) = site::stated_cluster_id(None, instance) {
+        if let Err(cause) = launch_config::stated_cluster_id(None, instance) {
             found.add(cloud("tags"), cause.message);
         }
         self.add_new(found);
@@ -147,7 +147,7 @@ impl Checker {
         let allow_newer = template.meta.annotation(annotation::ALLOW_NEWER_KUBELET) == Some("true");
         if let Err(why) = versions::check(kubelet) {
             self.errors.add(&kubelet_field, why);
-        } else if let Some(cause) = skew::obstacle(&template.spec, allow_newer, server) {
+        } else if let Some(cause) = skew::blocked_by(&template.spec, allow_newer, server) {
             self.errors.add(&kubelet_field, cause.message);
         }
         if self.errors.0.is_empty()

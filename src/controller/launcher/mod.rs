@@ -1,4 +1,5 @@
-//! The loop that launches for one MachineSet or lone Machine: settle what is open, then write down the next.
+//! The reconciler that launches for one MachineSet or lone Machine. It first advances the open launches, and then
+//! records the next one.
 
 mod open;
 mod settle;
@@ -10,7 +11,7 @@ use parking_lot::Mutex;
 use super::{Shared, queue::Outcome};
 use crate::{
     api::{machine::Machine, status::Cause},
-    plan::{Note, Recheck, launch::Launcher, wake::Task},
+    plan::{Event, RequeueAt, launch::Launcher, wake::Task},
 };
 
 #[derive(Default)]
@@ -21,13 +22,13 @@ struct Memory {
 
 #[derive(Default)]
 pub struct Launchers {
-    /// By owner UID, as are the problems.
+    /// Both maps are keyed by the owner's UID.
     memories: Mutex<HashMap<String, Memory>>,
     problems: Mutex<HashMap<String, BTreeMap<String, Cause>>>,
 }
 
 impl Launchers {
-    /// Why the Machine has no instance, if there is more to say than that its turn will come.
+    /// Why the Machine's launch is held up. `None` if it only waits for its turn.
     pub fn problem(&self, machine: &Machine) -> Option<Cause> {
         self.problems.lock().get(machine.launch_owner())?.get(&machine.meta.uid).cloned()
     }
@@ -35,22 +36,23 @@ impl Launchers {
 
 pub async fn reconcile(shared: &Shared, owner: &str) -> Outcome {
     let mut memory = shared.launchers.memories.lock().remove(owner).unwrap_or_default();
-    let mut recheck = Recheck::default();
-    let mut outcome = settle::open_launches(shared, owner, &mut memory, &mut recheck).await;
+    let mut requeue = RequeueAt::default();
+    let mut outcome = settle::open_launches(shared, owner, &mut memory, &mut requeue).await;
     if outcome.is_ok() {
-        outcome = open::next_launch(shared, owner, &mut memory, &mut recheck).await;
+        outcome = open::next_launch(shared, owner, &mut memory, &mut requeue).await;
     }
     let has_work = publish_problems(shared, owner, &mut memory.launcher);
     if has_work || !memory.launcher.is_empty() {
         shared.launchers.memories.lock().insert(owner.to_owned(), memory);
     }
-    outcome.map(|()| recheck)
+    outcome.map(|()| requeue)
 }
 
-/// Tells the Machines what holds them up. Returns whether any still awaits its launch.
+/// Stores why each Machine's launch is held up, and wakes those whose cause has changed. Returns whether any still
+/// awaits its launch.
 fn publish_problems(shared: &Shared, owner: &str, launcher: &mut Launcher) -> bool {
     shared.cache.read(|snapshot| {
-        launcher.tidy(snapshot, owner);
+        launcher.prune(snapshot, owner);
         let causes = launcher.causes(snapshot, owner);
         let mut problems = shared.launchers.problems.lock();
         let former = problems.remove(owner).unwrap_or_default();
@@ -67,12 +69,12 @@ fn publish_problems(shared: &Shared, owner: &str, launcher: &mut Launcher) -> bo
 }
 
 /// Puts an Event on the set, or on the Machine if it is a lone one.
-fn tell(shared: &Shared, owner: &str, note: Note) {
+fn record_event(shared: &Shared, owner: &str, event: Event) {
     shared.cache.read(|snapshot| {
         let Some(machine) = snapshot.machines_owned_by(owner).next() else { return };
         match snapshot.set_of(machine) {
-            Some(set) => shared.events.tell(&**set, [note]),
-            None => shared.events.tell(&**machine, [note]),
+            Some(set) => shared.events.record(&**set, [event]),
+            None => shared.events.record(&**machine, [event]),
         }
     });
 }

@@ -4,18 +4,18 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Memory, tell};
+use super::{Memory, record_event};
 use crate::{
     api::{machine::Machine, node_spec::NodeSpec, provider::ProviderSpec, reason::Reason, status::Cause},
-    aws::lookups::SiteQuery,
+    aws::lookups::LaunchConfigQuery,
     cluster::{discovery, http::ApiError},
     controller::{Shared, account::Account, error::Error},
     plan::{
-        Note, Recheck,
+        Event, RequeueAt,
         launch::{Secrets, Supply, record::Record, settle::Progress},
-        pins::Pins,
-        request::{self, Blueprint},
-        site::Site,
+        launch_config::ResolvedLaunchConfig,
+        request::{self, LaunchInputs},
+        saved_lookups::SavedLookups,
         skew, write,
     },
     process::{now, random},
@@ -33,7 +33,7 @@ pub struct Prepared {
     spec: Arc<NodeSpec>,
     provider: ProviderSpec,
     account: Arc<Account>,
-    site: Site,
+    config: ResolvedLaunchConfig,
     cluster: ClusterAccess,
     at: Instant,
 }
@@ -42,13 +42,13 @@ pub async fn next_launch(
     shared: &Shared,
     owner: &str,
     memory: &mut Memory,
-    recheck: &mut Recheck,
+    requeue: &mut RequeueAt,
 ) -> Result<(), ApiError> {
     let began = Instant::now();
     let mut gathered = 0;
     let waiting = loop {
         let context = shared.context();
-        let group = shared.cache.read(|snapshot| memory.launcher.next_group(snapshot, owner, &context, recheck));
+        let group = shared.cache.read(|snapshot| memory.launcher.next_group(snapshot, owner, &context, requeue));
         if group.len() <= gathered
             || group.len() >= shared.settings.launch_batch_size
             || began.elapsed() >= LONGEST_GATHER
@@ -59,19 +59,19 @@ pub async fn next_launch(
         tokio::time::sleep(GATHER_STEP).await;
     };
     let Some(sample) = waiting.first() else { return Ok(()) };
-    // Whatever happens, other Machines may be waiting behind these.
-    recheck.at(now());
-    let cause = match write_down(shared, owner, &waiting, sample, memory).await {
+    // The owner is reconciled again at once, because other Machines may be waiting behind these.
+    requeue.at(now());
+    let cause = match record_launch(shared, owner, &waiting, sample, memory).await {
         Ok(()) => return Ok(()),
-        Err(Error::Api(error)) => error.lasting_cause().ok_or(error)?,
+        Err(Error::Api(error)) => error.persistent_cause().ok_or(error)?,
         Err(Error::Blocked(cause)) => cause,
     };
-    tell(shared, owner, Note::Warning(cause.clone()));
-    memory.launcher.hold(sample, cause, now());
+    record_event(shared, owner, Event::Warning(cause.clone()));
+    memory.launcher.back_off(sample, cause, now());
     Ok(())
 }
 
-async fn write_down(
+async fn record_launch(
     shared: &Shared,
     owner: &str,
     waiting: &[Arc<Machine>],
@@ -82,12 +82,13 @@ async fn write_down(
         Some(prepared) => prepared,
         None => prepare(shared, owner, sample).await?,
     };
-    let Prepared { provider, account, site, cluster, .. } = &prepared;
+    let Prepared { provider, account, config, cluster, .. } = &prepared;
     let context = shared.context();
-    // Read together, so that the write fails if another launch has claimed these Machines since.
+    // The Machines and the record come from one snapshot, so that the write fails if another launch has claimed these
+    // Machines since.
     let planned = shared.cache.read(|snapshot| {
         let (avoided, batch_size) = (&account.inventory.lock().avoided, shared.settings.launch_batch_size);
-        let supply = Supply { spec: &provider.instance, subnets: &site.subnets, avoided, batch_size };
+        let supply = Supply { spec: &provider.instance, subnets: &config.subnets, avoided, batch_size };
         let batch = memory.launcher.next_batch(snapshot, waiting, &supply, context.now)?;
         let external = shared.settings.external_cloud_provider;
         let cloud_provider = request::cloud_provider(snapshot, sample.spec.kubelet.as_ref()?, external);
@@ -95,7 +96,7 @@ async fn write_down(
     });
     let Some((batch, cloud_provider, record)) = planned else { return Ok(()) };
     let defaults = &shared.settings.node_defaults;
-    let blueprint = Blueprint {
+    let launch_inputs = LaunchInputs {
         spec: &sample.spec,
         provider,
         annotations: &sample.meta.annotations,
@@ -106,7 +107,7 @@ async fn write_down(
     let secrets = Secrets::draw(random::below);
     let identity =
         request::identity_tags(&context.cluster_uid, &sample.set_key().unwrap_or_else(|| sample.meta.key.clone()));
-    let request = blueprint.request(site, &batch, identity, &secrets.bootstrap_token())?;
+    let request = launch_inputs.request(config, &batch, identity, &secrets.bootstrap_token())?;
     let launch = secrets.into_launch(&batch, request, context.now);
 
     let (client_token, progress) = (launch.client_token.clone(), Progress::authored(&launch));
@@ -123,32 +124,36 @@ async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepa
     let account = shared.account(&provider.account, None).await?;
     let cluster = discovery::access(http, &shared.settings.overrides).await.map_err(|it| it.cause)?;
 
-    let (pinned, workers) = shared.cache.read(|snapshot| {
+    let (saved, workers) = shared.cache.read(|snapshot| {
         let workers =
             snapshot.nodes.all().filter(|node| !node.is_control_plane()).filter_map(|node| node.instance_id());
         (
-            snapshot.set_of(sample).map(|set| Pins::of(&set.meta)),
+            snapshot.set_of(sample).map(|set| SavedLookups::of(&set.meta)),
             workers.take(200).map(str::to_owned).collect::<Vec<_>>(),
         )
     });
     let cluster_id_flag = shared.settings.cluster_id.as_deref();
-    let query = SiteQuery {
+    let query = LaunchConfigQuery {
         provider: &provider,
         cluster_id_flag,
-        pinned: &pinned.clone().unwrap_or_default(),
+        saved: &saved.clone().unwrap_or_default(),
         workers: &workers,
     };
-    let site = account.ec2.site(&query).await?;
+    let config = account.ec2.resolve_launch_config(&query).await?;
 
     shared
         .cache
-        .apply_current(|snapshot| write::edit(snapshot.set_of(sample)?, |set| site.pins.store(&mut set.meta)))
+        .apply_current(|snapshot| {
+            write::edit(snapshot.set_of(sample)?, |set| config.saved_lookups.store(&mut set.meta))
+        })
         .await?;
-    // A set has a condition for these.
-    if pinned.is_none() {
-        for warning in skew::warnings(&sample.spec, &shared.context().server).into_iter().chain(site.pins.warnings()) {
-            tell(shared, owner, Note::Warning(warning));
+    // A set shows these warnings in a condition. A lone Machine gets them as Events instead.
+    if saved.is_none() {
+        for warning in
+            skew::warnings(&sample.spec, &shared.context().server).into_iter().chain(config.saved_lookups.warnings())
+        {
+            record_event(shared, owner, Event::Warning(warning));
         }
     }
-    Ok(Prepared { spec: Arc::clone(&sample.spec), provider, account, site, cluster, at: Instant::now() })
+    Ok(Prepared { spec: Arc::clone(&sample.spec), provider, account, config, cluster, at: Instant::now() })
 }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::{Memory, tell};
+use super::{Memory, record_event};
 use crate::{
     api::{reason::Reason, status::Cause, time::seconds},
     cluster::http::ApiError,
     controller::account::Account,
     controller::{Shared, error::Error},
     plan::{
-        Note, Recheck, counted,
+        Event, RequeueAt, counted,
         instance::Instance,
         launch::{
             record::{Launch, Record},
@@ -27,7 +27,7 @@ pub async fn open_launches(
     shared: &Shared,
     owner: &str,
     memory: &mut Memory,
-    recheck: &mut Recheck,
+    requeue: &mut RequeueAt,
 ) -> Result<(), ApiError> {
     let Some(record) = shared.cache.get::<Record>(&Record::key(owner)) else { return Ok(()) };
     // The newest may be unsent, and the others may only need binding.
@@ -38,11 +38,11 @@ pub async fn open_launches(
             Err(Error::Api(error)) => return Err(error),
             Err(Error::Blocked(cause)) => {
                 progress.failed(cause, now());
-                recheck.at(now() + RETRY_ACCOUNT);
+                requeue.at(now() + RETRY_ACCOUNT);
                 continue;
             }
         };
-        match settle(shared, owner, &launch.client_token, &account, progress, recheck).await {
+        match settle(shared, owner, &launch.client_token, &account, progress, requeue).await {
             Ok(LaunchIs::Open) => {}
             Ok(LaunchIs::Closed) => {
                 let launcher = &mut memory.launcher;
@@ -50,11 +50,11 @@ pub async fn open_launches(
                     .cache
                     .read(|snapshot| launcher.closed(snapshot, launch, &mut account.inventory.lock().avoided, now()));
                 if let Some(cause) = refusal {
-                    tell(shared, owner, Note::Warning(cause));
+                    record_event(shared, owner, Event::Warning(cause));
                 }
             }
             Err(error) => {
-                progress.cause = error.lasting_cause().or(progress.cause.take());
+                progress.cause = error.persistent_cause().or(progress.cause.take());
                 return Err(error);
             }
         }
@@ -74,7 +74,7 @@ async fn settle(
     client_token: &str,
     account: &Account,
     progress: &mut Progress,
-    recheck: &mut Recheck,
+    requeue: &mut RequeueAt,
 ) -> Result<LaunchIs, ApiError> {
     let cache = &shared.cache;
     loop {
@@ -114,14 +114,14 @@ async fn settle(
             LaunchStep::Write(writes) => {
                 cache.apply_all(writes).await?;
             }
-            LaunchStep::Terminate(strays) => {
-                let ids = strays.iter().map(|instance| &instance.id);
+            LaunchStep::Terminate(unclaimed) => {
+                let ids = unclaimed.iter().map(|instance| &instance.id);
                 tracing::info!(
                     launch = client_token,
                     instances = listed(ids),
                     "terminating instances that no Machine takes"
                 );
-                for (id, outcome) in account.ec2.discard(&strays).await {
+                for (id, outcome) in account.ec2.discard(&unclaimed).await {
                     match outcome {
                         Ok(_) => progress.terminated(id),
                         Err(failure) => progress.failed(failure.cause, now()),
@@ -135,7 +135,7 @@ async fn settle(
                 return Ok(LaunchIs::Closed);
             }
             LaunchStep::Wait(time) => {
-                recheck.at(time);
+                requeue.at(time);
                 return Ok(LaunchIs::Open);
             }
         }
@@ -147,5 +147,5 @@ fn launched(shared: &Shared, owner: &str, account: &Account, launch: &Launch, in
     let request = &launch.request;
     let (count, ids) = (counted(instances.len(), "instance"), listed(instances.iter().map(|instance| &instance.id)));
     let message = format!("launched {count} of type {} in {}: {ids}", request.instance_type, request.zone);
-    tell(shared, owner, Note::Normal(Cause::new(Reason::Launched, message)));
+    record_event(shared, owner, Event::Normal(Cause::new(Reason::Launched, message)));
 }

@@ -165,7 +165,7 @@ fn joined() -> Snapshot {
 }
 
 /// What EC2 said of `i-1`, this long after the request was made.
-fn listed_after(delay: Duration) -> Sighting {
+fn listed_after(delay: Duration) -> Observation {
     let address = |(kind, address): (&str, &str)| Address { kind: kind.into(), address: address.to_owned() };
     let addresses = [("InternalIP", "10.0.0.5"), ("InternalIP", "2001:db8::5"), ("ExternalDNS", "public.example")];
     let instance = Instance {
@@ -174,10 +174,10 @@ fn listed_after(delay: Duration) -> Sighting {
         secondary_addresses: vec!["10.0.0.77".parse().unwrap()],
         ..Instance::default()
     };
-    Sighting::Present { instance: Arc::new(instance), at: CREATED + delay }
+    Observation::Present { instance: Arc::new(instance), at: CREATED + delay }
 }
 
-fn verdict_with(snapshot: &Snapshot, fields: RequestFields, instance: &Sighting) -> Verdict {
+fn verdict_with(snapshot: &Snapshot, fields: RequestFields, instance: &Observation) -> Verdict {
     let meta = Meta { created: CREATED, ..Meta::default() };
     decide(snapshot, &CertificateRequest { meta, pending: Some(Box::new(fields)) }, instance)
 }
@@ -370,7 +370,7 @@ fn a_foreign_name_or_address_is_denied_once_ec2_has_had_time_to_list_it() {
 
 #[test]
 fn a_serving_request_waits_until_ec2_lists_the_instance() {
-    for instance in [Sighting::default(), Sighting::Absent { at: CREATED + minutes(60) }] {
+    for instance in [Observation::default(), Observation::Absent { at: CREATED + minutes(60) }] {
         assert_eq!(verdict_with(&joined(), serving_request_for(&[dns(NODE)]), &instance), Verdict::Wait);
     }
 }
@@ -412,7 +412,7 @@ fn a_request_that_has_been_answered_is_not_answered_again() {
     });
     let decide_with = |conditions: Value| {
         let request = decode(&json!({"spec": spec, "status": {"conditions": conditions}}));
-        decide(&booting(), &request, &Sighting::default())
+        decide(&booting(), &request, &Observation::default())
     };
     assert_approved(decide_with(json!([])));
     assert_eq!(decide_with(json!([{"type": "Denied", "status": "True"}])), Verdict::NotOurs);

@@ -23,7 +23,7 @@ use crate::api::{
     time::{Time, minutes, seconds},
 };
 
-/// One more than 30, so that no span of 30 seconds holds two listings.
+/// This is just over 30 seconds, so that no span of 30 seconds holds two listings.
 pub const LISTING_INTERVAL: Duration = seconds(31);
 const IDLE_LISTING_INTERVAL: Duration = minutes(10);
 /// How long a new instance may be missing from EC2's reads.
@@ -31,16 +31,16 @@ pub const VISIBILITY_LAG: Duration = minutes(10);
 /// The most values that EC2 takes in filters.
 const IDS_PER_POLL: usize = 200;
 
-/// What one Machine needs to know.
+/// The instances that one Machine wants the inventory to track.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Interest {
+pub struct Subscription {
     pub instances: Vec<String>,
     /// `Machine-UID` values to look for, when upstream may have launched an instance.
     pub machine_uids: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub enum Sighting {
+pub enum Observation {
     #[default]
     Unseen,
     Present {
@@ -55,33 +55,34 @@ pub enum Sighting {
 
 #[derive(Clone, Debug, Default)]
 pub struct Entry {
-    pub sighting: Sighting,
+    pub observation: Observation,
     /// What the console showed when it was last read.
     pub console: Option<(Time, Option<Cause>)>,
     /// Why the last termination failed, and when another may be tried.
     pub termination_failure: Option<(Cause, Time)>,
-    /// Why the last adjustment failed, if it takes an admin to mend that.
+    /// Why the last adjustment failed, if it takes an admin to correct that.
     pub adjustment_failure: Option<Cause>,
-    /// No adjustment is made before this: after one that failed, or while reads may not show one that worked.
+    /// No adjustment is made before this time, either to back off after a failure or because EC2's reads may not yet
+    /// show a success.
     pub adjust_after: Time,
     termination_attempts: u32,
-    /// Seldom more than one.
+    /// The Machines that subscribe to this instance. There is seldom more than one.
     watchers: Vec<Key>,
     /// When its state last changed, or it was first asked about.
-    moved_at: Time,
+    state_changed_at: Time,
     polled_at: Option<Time>,
     needs_poll: bool,
 }
 
 impl Entry {
     pub fn instance(&self) -> Option<&Arc<Instance>> {
-        match &self.sighting {
-            Sighting::Present { instance, .. } => Some(instance),
+        match &self.observation {
+            Observation::Present { instance, .. } => Some(instance),
             _ => None,
         }
     }
 
-    fn audience(&self) -> BTreeSet<Key> {
+    fn watchers(&self) -> BTreeSet<Key> {
         self.watchers.iter().cloned().collect()
     }
 
@@ -89,16 +90,17 @@ impl Entry {
         self.instance().map(|instance| instance.state)
     }
 
-    fn is_in_motion(&self) -> bool {
-        matches!(self.sighting, Sighting::Unseen)
+    fn is_changing_state(&self) -> bool {
+        matches!(self.observation, Observation::Unseen)
             || matches!(self.state(), Some(State::Pending | State::Stopping | State::ShuttingDown))
     }
 
-    /// An instance that has been in motion for long is asked about less often.
+    /// When to look the instance up by id. One that has been changing state for a long time is looked up less often.
     fn next_poll(&self) -> Option<Time> {
-        let Some(polled_at) = self.polled_at else { return Some(self.moved_at) };
-        let pause = (polled_at.since(self.moved_at) / 8).clamp(seconds(2), LISTING_INTERVAL);
-        (self.needs_poll || self.is_in_motion()).then(|| polled_at + if self.needs_poll { seconds(1) } else { pause })
+        let Some(polled_at) = self.polled_at else { return Some(self.state_changed_at) };
+        let pause = (polled_at.since(self.state_changed_at) / 8).clamp(seconds(2), LISTING_INTERVAL);
+        (self.needs_poll || self.is_changing_state())
+            .then(|| polled_at + if self.needs_poll { seconds(1) } else { pause })
     }
 }
 
@@ -115,7 +117,7 @@ pub enum Poll {
 struct Search {
     watchers: BTreeSet<Key>,
     /// The first and last listings that found nothing.
-    fruitless: Option<(Time, Time)>,
+    empty_listings: Option<(Time, Time)>,
     found: Option<String>,
 }
 
@@ -123,7 +125,7 @@ struct Search {
 pub struct Inventory {
     cluster_uid: String,
     entries: BTreeMap<String, Entry>,
-    interests: BTreeMap<Key, Interest>,
+    subscriptions: BTreeMap<Key, Subscription>,
     searches: BTreeMap<String, Search>,
     listed_at: Option<Time>,
     failures: u32,
@@ -131,7 +133,7 @@ pub struct Inventory {
     terminations: BTreeSet<String>,
     adjustments: BTreeMap<String, Adjustment>,
     /// Why the last poll failed, if it did.
-    pub trouble: Option<Cause>,
+    pub poll_failure: Option<Cause>,
     pub avoided: Avoided,
 }
 
@@ -145,7 +147,7 @@ impl Inventory {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.interests.is_empty()
+        self.subscriptions.is_empty()
     }
 
     /// This cluster's instances that no Machine has asked about.
@@ -157,23 +159,27 @@ impl Inventory {
     pub fn search(&self, machine_uid: &str) -> Result<&Arc<Instance>, Duration> {
         let search = self.searches.get(machine_uid).ok_or(Duration::ZERO)?;
         let found = search.found.as_ref().and_then(|id| self.entry(id)?.instance());
-        found.ok_or_else(|| search.fruitless.map_or(Duration::ZERO, |(first, last)| last.since(first)))
+        found.ok_or_else(|| search.empty_listings.map_or(Duration::ZERO, |(first, last)| last.since(first)))
     }
 
-    /// Replaces what `machine` wants to know. Returns whether that changed.
-    pub fn watch(&mut self, machine: &Key, interest: Interest, now: Time) -> bool {
-        if self.interests.get(machine).map_or(interest == Interest::default(), |known| *known == interest) {
+    /// Replaces the subscription of `machine`. Returns whether it changed.
+    pub fn watch(&mut self, machine: &Key, subscription: Subscription, now: Time) -> bool {
+        if self
+            .subscriptions
+            .get(machine)
+            .map_or(subscription == Subscription::default(), |known| *known == subscription)
+        {
             return false;
         }
-        let former = self.interests.remove(machine).unwrap_or_default();
-        for id in former.instances.iter().filter(|id| !interest.instances.contains(id)) {
+        let former = self.subscriptions.remove(machine).unwrap_or_default();
+        for id in former.instances.iter().filter(|id| !subscription.instances.contains(id)) {
             let Some(entry) = self.entries.get_mut(id) else { continue };
             entry.watchers.retain(|watcher| watcher != machine);
             if entry.watchers.is_empty() {
                 self.entries.remove(id);
             }
         }
-        for uid in former.machine_uids.iter().filter(|uid| !interest.machine_uids.contains(uid)) {
+        for uid in former.machine_uids.iter().filter(|uid| !subscription.machine_uids.contains(uid)) {
             if self
                 .searches
                 .get_mut(uid)
@@ -182,27 +188,27 @@ impl Inventory {
                 self.searches.remove(uid);
             }
         }
-        for id in &interest.instances {
+        for id in &subscription.instances {
             let watchers = &mut self.entry_mut(id, now).watchers;
             if !watchers.contains(machine) {
                 watchers.reserve_exact(1);
                 watchers.push(machine.clone());
             }
         }
-        for uid in &interest.machine_uids {
+        for uid in &subscription.machine_uids {
             self.searches.entry(uid.clone()).or_default().watchers.insert(machine.clone());
         }
-        if interest != Interest::default() {
-            self.interests.insert(machine.clone(), interest);
+        if subscription != Subscription::default() {
+            self.subscriptions.insert(machine.clone(), subscription);
         }
         true
     }
 
     fn entry_mut(&mut self, id: &str, now: Time) -> &mut Entry {
-        self.entries.entry(id.to_owned()).or_insert_with(|| Entry { moved_at: now, ..Entry::default() })
+        self.entries.entry(id.to_owned()).or_insert_with(|| Entry { state_changed_at: now, ..Entry::default() })
     }
 
-    /// Asks for a fresh sighting soon.
+    /// Asks for the instance to be looked up again soon.
     pub fn refresh(&mut self, id: &str) {
         if let Some(entry) = self.entries.get_mut(id) {
             entry.needs_poll = true;
@@ -214,7 +220,8 @@ impl Inventory {
         if now < self.poll_after {
             return Err(self.poll_after);
         }
-        let is_first_search = self.searches.values().any(|search| search.found.is_none() && search.fruitless.is_none());
+        let is_first_search =
+            self.searches.values().any(|search| search.found.is_none() && search.empty_listings.is_none());
         let interval = match (is_first_search, self.is_idle()) {
             (true, _) => seconds(1),
             (_, true) => IDLE_LISTING_INTERVAL,
@@ -231,7 +238,8 @@ impl Inventory {
             return Ok(self.next_listing());
         }
         if ids_due {
-            // Those that are not yet due ride along, which costs nothing and keeps them in step.
+            // Instances that are not yet due are included too, which costs no extra call and keeps their look-ups
+            // together.
             return Ok(Poll::Ids(times.into_iter().take(IDS_PER_POLL).map(|(_, id)| id.clone()).collect()));
         }
         Err(soonest.map_or(listing_due, |time| time.min(listing_due)))
@@ -244,15 +252,16 @@ impl Inventory {
         Poll::Listing { inherited: !self.searches.is_empty() || self.entries.values().any(is_foreign) }
     }
 
-    /// The known copy of the instance, if nothing has changed. A listing then needs no room for a second fleet.
+    /// Returns the stored copy of the instance if nothing has changed, so that a listing does not hold a second copy of
+    /// the whole fleet in memory.
     pub fn shared(&self, instance: Instance) -> Arc<Instance> {
         let known = self.entry(&instance.id).and_then(Entry::instance).filter(|known| ***known == instance);
         known.cloned().unwrap_or_else(|| Arc::new(instance))
     }
 
-    /// Takes in a poll that began at `at`. Returns the Machines for which there is news.
+    /// Takes in the result of a poll that began at `at`. Returns the Machines to wake.
     pub fn absorb(&mut self, poll: &Poll, instances: Vec<impl Into<Arc<Instance>>>, at: Time) -> BTreeSet<Key> {
-        let mut woken = if self.trouble.take().is_some() { self.all_watchers() } else { BTreeSet::new() };
+        let mut woken = if self.poll_failure.take().is_some() { self.all_watchers() } else { BTreeSet::new() };
         self.failures = 0;
         let mut seen = BTreeSet::new();
         let mut searched = BTreeSet::new();
@@ -272,7 +281,9 @@ impl Inventory {
         }
         match poll {
             Poll::Listing { inherited } => self.finish_listing(&seen, &searched, *inherited, at, &mut woken),
-            Poll::Ids(ids) => ids.iter().filter(|id| !seen.contains(*id)).for_each(|id| self.miss(id, at, &mut woken)),
+            Poll::Ids(ids) => {
+                ids.iter().filter(|id| !seen.contains(*id)).for_each(|id| self.record_absent(id, at, &mut woken))
+            }
         }
         woken
     }
@@ -286,69 +297,70 @@ impl Inventory {
         woken: &mut BTreeSet<Key>,
     ) {
         self.listed_at = Some(at);
-        self.entries.retain(|id, entry| seen.contains(id) || !entry.watchers.is_empty() || entry.moved_at >= at);
+        self.entries
+            .retain(|id, entry| seen.contains(id) || !entry.watchers.is_empty() || entry.state_changed_at >= at);
         for (_, entry) in self.entries.iter_mut().filter(|(id, _)| !seen.contains(*id)) {
             entry.needs_poll |= entry.state() != Some(State::Terminated);
         }
         for (uid, search) in self.searches.iter_mut().filter(|_| inherited) {
             if !searched.contains(uid) {
                 search.found = None;
-                search.fruitless = Some((search.fruitless.map_or(at, |(first, _)| first), at));
+                search.empty_listings = Some((search.empty_listings.map_or(at, |(first, _)| first), at));
             }
             woken.extend(search.watchers.iter().cloned());
         }
     }
 
-    fn miss(&mut self, id: &str, at: Time, woken: &mut BTreeSet<Key>) {
+    fn record_absent(&mut self, id: &str, at: Time, woken: &mut BTreeSet<Key>) {
         let Some(entry) = self.entries.get_mut(id) else { return };
         (entry.polled_at, entry.needs_poll) = (Some(at), false);
         let may_lag = entry.instance().is_some_and(|instance| at < instance.launched_at + VISIBILITY_LAG);
         if !may_lag && entry.state() != Some(State::Terminated) {
-            entry.sighting = Sighting::Absent { at };
+            entry.observation = Observation::Absent { at };
             woken.extend(entry.watchers.iter().cloned());
         }
     }
 
-    /// Takes in one sighting, from a poll or from the reply to a launch.
+    /// Takes in one instance, from a poll or from the reply to a launch. Returns the Machines to wake.
     #[must_use = "these Machines must be woken"]
     pub fn record(&mut self, instance: impl Into<Arc<Instance>>, at: Time) -> BTreeSet<Key> {
         let mut instance: Arc<Instance> = instance.into();
         let entry = self.entry_mut(&instance.id, at);
-        // Reads lag, but an instance that has begun to end does not come back.
+        // EC2's reads can be stale, but an instance that is shutting down or terminated never comes back.
         if let Some(known) = entry.state().filter(|known| known.is_ending() && instance.state != State::Terminated) {
             Arc::make_mut(&mut instance).state = known;
         }
-        let has_moved = entry.state() != Some(instance.state);
-        if has_moved {
-            entry.moved_at = at;
+        let has_new_state = entry.state() != Some(instance.state);
+        if has_new_state {
+            entry.state_changed_at = at;
         }
-        let is_news = entry.instance() != Some(&instance);
-        let woken = if is_news || entry.needs_poll { entry.audience() } else { BTreeSet::new() };
+        let has_changed = entry.instance() != Some(&instance);
+        let woken = if has_changed || entry.needs_poll { entry.watchers() } else { BTreeSet::new() };
         let lacked_capacity =
             instance.state_reason.clone().filter(|(code, _)| code.contains("InsufficientInstanceCapacity"));
         let offering = Offering::of(&instance);
         (entry.polled_at, entry.needs_poll) = (Some(at), false);
-        entry.sighting = Sighting::Present { instance, at };
-        if let Some((_, message)) = lacked_capacity.filter(|_| has_moved) {
+        entry.observation = Observation::Present { instance, at };
+        if let Some((_, message)) = lacked_capacity.filter(|_| has_new_state) {
             self.avoided.add(offering, Cause::new(Reason::InsufficientCapacity, message), at);
         }
         woken
     }
 
-    /// A failed poll changes no sighting. Returns the Machines that should hear of it.
+    /// Backs off after a failed poll, which changes no observation. Returns the Machines to wake.
     pub fn poll_failed(&mut self, cause: Cause, now: Time) -> BTreeSet<Key> {
         self.failures += 1;
         self.poll_after = now + doubling(seconds(1), LISTING_INTERVAL, self.failures);
-        let is_news = self.trouble.as_ref() != Some(&cause);
-        self.trouble = Some(cause);
-        if is_news { self.all_watchers() } else { BTreeSet::new() }
+        let has_changed = self.poll_failure.as_ref() != Some(&cause);
+        self.poll_failure = Some(cause);
+        if has_changed { self.all_watchers() } else { BTreeSet::new() }
     }
 
     fn all_watchers(&self) -> BTreeSet<Key> {
-        self.interests.keys().cloned().collect()
+        self.subscriptions.keys().cloned().collect()
     }
 
-    pub fn note_console(&mut self, id: &str, finding: Option<Cause>, now: Time) {
+    pub fn record_console(&mut self, id: &str, finding: Option<Cause>, now: Time) {
         self.entry_mut(id, now).console = Some((now, finding));
     }
 }

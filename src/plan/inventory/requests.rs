@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Inventory, Sighting};
+use super::{Inventory, Observation};
 use crate::{
     api::{
         object::{Key, TextMap},
@@ -16,12 +16,12 @@ use crate::{
     },
 };
 
-/// Changes to a running instance that are not worth holding a launch for.
+/// Changes that are made to an instance after its launch.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Adjustment {
-    /// For the instance alone.
+    /// Tags that are set on the instance alone.
     pub identity_tags: TextMap,
-    /// For the instance and its parts.
+    /// Tags that are set on the instance, its volumes and its network interface.
     pub set_tags: TextMap,
     pub remove_tags: Vec<String>,
     pub disable_source_dest_check: bool,
@@ -32,19 +32,19 @@ impl Inventory {
         self.terminations.insert(id.to_owned());
     }
 
-    /// The next batch. Each stays requested until its outcome is noted.
+    /// The next instances to terminate. Each stays requested until its outcome is recorded.
     pub fn wanted_terminations(&self, most: usize) -> Vec<String> {
         self.terminations.iter().take(most).cloned().collect()
     }
 
-    pub fn note_termination(&mut self, id: &str, outcome: Result<State, Cause>, now: Time) -> BTreeSet<Key> {
+    pub fn record_termination(&mut self, id: &str, outcome: Result<State, Cause>, now: Time) -> BTreeSet<Key> {
         self.terminations.remove(id);
         self.adjustments.remove(id);
         let Some(entry) = self.entries.get_mut(id) else { return BTreeSet::new() };
         entry.termination_attempts += 1;
         let pause = doubling(seconds(5), minutes(2), entry.termination_attempts);
         entry.termination_failure = outcome.clone().err().map(|cause| (cause, now + pause));
-        let watchers = entry.audience();
+        let watchers = entry.watchers();
         if let (Ok(state), Some(known)) = (outcome, entry.instance()) {
             let instance = Instance {
                 state: if state.is_ending() { state } else { State::ShuttingDown },
@@ -59,7 +59,8 @@ impl Inventory {
         self.adjustments.insert(id.to_owned(), adjustment);
     }
 
-    /// The next adjustment. A source check holds up pod traffic, so those come before tags.
+    /// The next adjustment to make. Disabling the source/destination check comes before tags, because the check blocks
+    /// pod traffic.
     pub fn take_adjustment(&mut self, now: Time) -> Option<(Arc<Instance>, Adjustment)> {
         loop {
             let urgent = self.adjustments.iter().find(|(_, adjustment)| adjustment.disable_source_dest_check);
@@ -73,16 +74,22 @@ impl Inventory {
         }
     }
 
-    pub fn note_adjustment(&mut self, id: &str, outcome: Result<&Adjustment, AwsFailure>, now: Time) -> BTreeSet<Key> {
+    pub fn record_adjustment(
+        &mut self,
+        id: &str,
+        outcome: Result<&Adjustment, AwsFailure>,
+        now: Time,
+    ) -> BTreeSet<Key> {
         let Some(entry) = self.entries.get_mut(id) else { return BTreeSet::new() };
         let done = outcome.as_ref().ok().copied();
-        let lasting =
+        let persistent =
             outcome.err().filter(|failure| matches!(failure.class, Class::Auth | Class::Configuration | Class::Quota));
-        entry.adjustment_failure = lasting.map(Cause::from);
-        if let Sighting::Present { instance, .. } = &mut entry.sighting {
-            // A new instance may simply not be visible yet; an old one that refuses will go on refusing.
-            let patience = (now.since(instance.launched_at) / 2).clamp(seconds(3), minutes(5));
-            entry.adjust_after = now + if done.is_some() { seconds(3) } else { patience };
+        entry.adjustment_failure = persistent.map(Cause::from);
+        if let Observation::Present { instance, .. } = &mut entry.observation {
+            // The delay grows with the instance's age: a new instance may just not be visible yet, while a failure on
+            // an old one is likely to last.
+            let retry_delay = (now.since(instance.launched_at) / 2).clamp(seconds(3), minutes(5));
+            entry.adjust_after = now + if done.is_some() { seconds(3) } else { retry_delay };
             if let Some(done) = done {
                 let instance = Arc::make_mut(instance);
                 instance.tags.retain(|key, _| !done.remove_tags.contains(key));
@@ -90,6 +97,6 @@ impl Inventory {
                 instance.source_dest_check &= !done.disable_source_dest_check;
             }
         }
-        entry.audience()
+        entry.watchers()
     }
 }

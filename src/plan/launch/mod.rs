@@ -1,4 +1,5 @@
-//! Launching: which Machines go together, and what one owner's launcher remembers.
+//! Launching: which Machines share a RunInstances call, and what the launcher remembers for each owner. An owner is a
+//! MachineSet, or a Machine that has no set.
 
 pub mod record;
 pub mod settle;
@@ -11,11 +12,11 @@ use record::{Claim, Launch, Record};
 use settle::Progress;
 
 use super::{
-    Context, Recheck, doubling,
+    Context, RequeueAt, doubling,
     failure::Class,
+    launch_config::Subnet,
     placement::{self, Avoided, Batch, Demand, Exhausted, Offering},
     request::LaunchRequest,
-    site::Subnet,
     skew,
     snapshot::Snapshot,
 };
@@ -44,7 +45,7 @@ fn launch_alike(a: &Machine, b: &Machine) -> bool {
 /// An owner's Machines that need an instance and are in no open launch.
 fn waiting<'a>(snapshot: &'a Snapshot, owner: &str) -> impl Iterator<Item = &'a Arc<Machine>> + use<'a> {
     snapshot.machines_owned_by(owner).filter(|machine| {
-        // The garbage collector is about to take the Machines of a set that is going or gone.
+        // The garbage collector is about to delete the Machines of a deleted set, so they get no instance.
         let is_wanted =
             || machine.set_key().is_none() || snapshot.set_of(machine).is_some_and(|set| set.meta.deleted.is_none());
         machine.awaits_launch() && is_wanted() && !snapshot.is_in_open_launch(machine)
@@ -87,19 +88,19 @@ impl Secrets {
     }
 }
 
-/// What a group may be launched as.
+/// The instance types, subnets and markets that a group of Machines may use.
 pub struct Supply<'a> {
-    /// With its references read.
+    /// The spec, with its Secret and ConfigMap references resolved.
     pub spec: &'a InstanceSpec,
     pub subnets: &'a [Subnet],
-    /// By the whole account.
+    /// The offerings that recently lacked capacity for any pool in the account.
     pub avoided: &'a Avoided,
     pub batch_size: usize,
 }
 
-/// Why Machines like `sample` are not being launched.
+/// Why Machines with the same request as `sample` are not being launched, and until when.
 #[derive(Clone, Debug)]
-struct Hold {
+struct Backoff {
     sample: Arc<Machine>,
     cause: Cause,
     until: Time,
@@ -109,26 +110,26 @@ struct Hold {
 /// What the launcher of one set or lone Machine remembers. Losing it costs time, never correctness.
 #[derive(Clone, Debug, Default)]
 pub struct Launcher {
-    /// By client token.
+    /// The progress of each open launch, by client token.
     pub progress: BTreeMap<String, Progress>,
-    holds: Vec<Hold>,
+    backoffs: Vec<Backoff>,
     /// Offerings that failed for this owner's own request, as with a spot price that is too low.
     avoided: Avoided,
 }
 
 impl Launcher {
-    /// Drops what no longer concerns any launch or Machine.
-    pub fn tidy(&mut self, snapshot: &Snapshot, owner: &str) {
+    /// Forgets the launches that have closed, and the backoffs that no waiting Machine needs.
+    pub fn prune(&mut self, snapshot: &Snapshot, owner: &str) {
         let launches = snapshot.records.get(&Record::key(owner)).map_or(&[][..], |record| &record.launches);
         self.progress.retain(|token, _| launches.iter().any(|launch| launch.client_token == *token));
         let waits_like = |sample: &Machine| {
             snapshot.machines_owned_by(owner).any(|it| it.awaits_launch() && launch_alike(it, sample))
         };
-        self.holds.retain(|hold| waits_like(&hold.sample));
+        self.backoffs.retain(|backoff| waits_like(&backoff.sample));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.progress.is_empty() && self.holds.is_empty()
+        self.progress.is_empty() && self.backoffs.is_empty()
     }
 
     /// The next Machines to launch. All of them have the same request.
@@ -137,21 +138,21 @@ impl Launcher {
         snapshot: &Snapshot,
         owner: &str,
         context: &Context,
-        recheck: &mut Recheck,
+        requeue: &mut RequeueAt,
     ) -> Vec<Arc<Machine>> {
         if snapshot.records.get(&Record::key(owner)).is_some_and(|record| record.is_full()) {
             return Vec::new();
         }
         for machine in waiting(snapshot, owner) {
-            if self.hold_on(machine).is_some_and(|hold| !recheck.reached(hold.until, context.now)) {
+            if self.backoff_for(machine).is_some_and(|backoff| !requeue.reached(backoff.until, context.now)) {
                 continue;
             }
             let invalid = machine.spec.problems.below("spec").or_value(()).err();
-            let obstacle = invalid.map(|problems| Cause::new(Reason::InvalidSpec, problems));
-            match obstacle
-                .or_else(|| skew::obstacle(&machine.spec, machine.policy().allow_newer_kubelet, &context.server))
+            let blocked_by = invalid.map(|problems| Cause::new(Reason::InvalidSpec, problems));
+            match blocked_by
+                .or_else(|| skew::blocked_by(&machine.spec, machine.policy().allow_newer_kubelet, &context.server))
             {
-                Some(cause) => recheck.at(self.hold(machine, cause, context.now)),
+                Some(cause) => requeue.at(self.back_off(machine, cause, context.now)),
                 None => {
                     return waiting(snapshot, owner).filter(|other| launch_alike(other, machine)).cloned().collect();
                 }
@@ -160,19 +161,19 @@ impl Launcher {
         Vec::new()
     }
 
-    fn hold_on(&self, machine: &Machine) -> Option<&Hold> {
-        self.holds.iter().find(|hold| launch_alike(&hold.sample, machine))
+    fn backoff_for(&self, machine: &Machine) -> Option<&Backoff> {
+        self.backoffs.iter().find(|backoff| launch_alike(&backoff.sample, machine))
     }
 
     /// Backs off from launching Machines like this one. Returns when to try again.
-    pub fn hold(&mut self, sample: &Arc<Machine>, cause: Cause, now: Time) -> Time {
-        let failures = self.hold_on(sample).map_or(0, |hold| hold.failures) + 1;
+    pub fn back_off(&mut self, sample: &Arc<Machine>, cause: Cause, now: Time) -> Time {
+        let failures = self.backoff_for(sample).map_or(0, |backoff| backoff.failures) + 1;
         let until = now + doubling(seconds(2), minutes(1), failures);
-        self.replace_hold(Hold { sample: Arc::clone(sample), cause, until, failures });
+        self.replace_backoff(Backoff { sample: Arc::clone(sample), cause, until, failures });
         until
     }
 
-    /// Those of a group that launch next, and where. If nothing can be had, the group is held.
+    /// Chooses the Machines of a group that launch next, and where. If no offering is left to try, the group backs off.
     pub fn next_batch(
         &mut self,
         snapshot: &Snapshot,
@@ -188,23 +189,24 @@ impl Launcher {
             Demand { spec: supply.spec, subnets: supply.subnets, waiting: &waiting, placed: &placed, final_size };
         let batch = placement::next_batch(&demand, &supply.avoided.with(&self.avoided), supply.batch_size, now);
         batch.unwrap_or_else(|Exhausted { cause, until }| {
-            self.replace_hold(Hold { sample: Arc::clone(sample), cause, until, failures: 0 });
+            self.replace_backoff(Backoff { sample: Arc::clone(sample), cause, until, failures: 0 });
             None
         })
     }
 
-    fn replace_hold(&mut self, hold: Hold) {
-        self.holds.retain(|other| !launch_alike(&other.sample, &hold.sample));
-        self.holds.push(hold);
+    fn replace_backoff(&mut self, backoff: Backoff) {
+        self.backoffs.retain(|other| !launch_alike(&other.sample, &backoff.sample));
+        self.backoffs.push(backoff);
     }
 
-    /// Learns from a launch that has left the record. Returns its refusal, if it was refused.
+    /// Updates the backoffs and the avoided offerings after a launch has closed. Returns the cause if EC2 refused the
+    /// launch.
     pub fn closed(&mut self, snapshot: &Snapshot, launch: &Launch, avoided: &mut Avoided, now: Time) -> Option<Cause> {
         let progress = self.progress.remove(&launch.client_token)?;
         let sample = launch.machines.iter().find_map(|claim| snapshot.machines.get(&claim.key))?;
         let Some(refusal) = progress.refusal().cloned() else {
             if progress.instances().next().is_some() {
-                self.holds.retain(|hold| !launch_alike(&hold.sample, sample));
+                self.backoffs.retain(|backoff| !launch_alike(&backoff.sample, sample));
             }
             return None;
         };
@@ -214,26 +216,26 @@ impl Launcher {
             let avoided = if refusal.class == Class::Capacity { avoided } else { &mut self.avoided };
             avoided.add(Offering { subnet, instance_type, spot: request.spot.is_some() }, refusal.cause.clone(), now);
         } else {
-            self.hold(sample, refusal.cause.clone(), now);
+            self.back_off(sample, refusal.cause.clone(), now);
         }
         Some(refusal.cause)
     }
 
-    /// Why each unlaunched Machine waits, by UID, where there is more to say than that its turn will come.
+    /// Why each Machine without an instance is held up, by UID. A Machine that only waits for its turn has no entry.
     pub fn causes(&self, snapshot: &Snapshot, owner: &str) -> BTreeMap<String, Cause> {
         let mut causes = BTreeMap::new();
         let record = snapshot.records.get(&Record::key(owner));
         let unreadable = record.and_then(|record| {
             let why = record.unreadable.as_ref()?;
-            let cure = "run the drover version that wrote it, or check EC2 for its instances and delete it";
+            let fix = "run the drover version that wrote it, or check EC2 for its instances and delete it";
             Some(Cause::new(
                 Reason::LaunchRecordUnreadable,
-                format!("cannot read Secret {}: {why}; {cure}", record.meta.key),
+                format!("cannot read Secret {}: {why}; {fix}", record.meta.key),
             ))
         });
-        if unreadable.is_some() || !self.holds.is_empty() {
+        if unreadable.is_some() || !self.backoffs.is_empty() {
             for machine in snapshot.machines_owned_by(owner).filter(|machine| machine.instance_id().is_none()) {
-                let cause = unreadable.as_ref().or_else(|| Some(&self.hold_on(machine)?.cause));
+                let cause = unreadable.as_ref().or_else(|| Some(&self.backoff_for(machine)?.cause));
                 causes.extend(cause.map(|cause| (machine.meta.uid.clone(), cause.clone())));
             }
         }
@@ -249,8 +251,9 @@ impl Launcher {
 /// An owner's Machines by zone, those in open launches included, and how many it will have in the end.
 fn zone_counts(snapshot: &Snapshot, owner: &str) -> (BTreeMap<String, usize>, usize) {
     let mut counts = BTreeMap::new();
-    let staying =
-        |machine: &&Arc<Machine>| !machine.is_leaving() && !machine.has_failed() && !machine.status.pool.outdated;
+    let staying = |machine: &&Arc<Machine>| {
+        !machine.is_deleting_or_retired() && !machine.has_failed() && !machine.status.pool.outdated
+    };
     for zone in snapshot.machines_owned_by(owner).filter(staying).filter_map(|machine| machine.zone()) {
         *counts.entry(zone.to_owned()).or_default() += 1;
     }

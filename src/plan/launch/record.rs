@@ -45,7 +45,8 @@ pub struct Launch {
     pub token_id: String,
     pub token_secret: Sensitive,
     pub created: Time,
-    /// Raised before every send. A leader that finds a number other than its own knows that it has missed one.
+    /// How many times RunInstances has been sent. It is raised before every send, so a leader that finds an unexpected
+    /// number knows that another process has sent.
     pub sends: u32,
     pub account: AccountSpec,
     pub request: LaunchRequest,
@@ -71,7 +72,8 @@ impl Record {
         self.meta.name().trim_start_matches(NAME_PREFIX)
     }
 
-    /// Keeps it well below a Secret's size limit, and limits what is in doubt while EC2 does not answer.
+    /// Whether no further launch may be opened. The limits keep the record well below a Secret's maximum size, and
+    /// bound the number of instances that can be unaccounted for while EC2 does not answer.
     pub fn is_full(&self) -> bool {
         self.launches.len() >= MOST_LAUNCHES
             || self.launches.iter().map(|launch| launch.machines.len()).sum::<usize>() >= MOST_MACHINES
@@ -110,7 +112,7 @@ impl Object for Record {
 
     fn decode(wire: Wire<IgnoredAny, IgnoredAny>) -> Self {
         let bytes = |key| wire.data.get(key).map(|bytes| bytes.0.as_slice()).unwrap_or_default();
-        // The parser's own message could quote the content, which holds a token.
+        // The parser's own message is dropped, because it could quote the content, which holds a bootstrap token.
         let launches = if bytes("format") == FORMAT.as_bytes() {
             serde_json::from_slice(bytes("launches")).map_err(|_| "it is damaged")
         } else {

@@ -206,39 +206,41 @@ impl Progress {
     /// Binds each found instance to its Machine, and terminates those that no Machine takes.
     fn place_instances(&self, snapshot: &Snapshot, launch: &Launch, now: Time) -> Option<LaunchStep> {
         let mut binds = Vec::new();
-        let mut strays = Vec::new();
+        let mut unclaimed = Vec::new();
         let is_free = |machine: &&Arc<Machine>| machine.provider_id.is_none() && machine.instance_id().is_none();
         let mut free: Vec<_> = launch.machines.iter().map(|claim| claimed(snapshot, claim).filter(is_free)).collect();
-        // EC2 numbers a launch's instances. Should it ever repeat a number, any free Machine will do.
+        // Each instance goes to the Machine at its launch index. If EC2 ever repeats an index, each goes to any free
+        // Machine instead.
         let indexes: BTreeSet<_> = self.instances().map(|instance| instance.launch_index).collect();
         let is_numbered = indexes.len() == self.found.len();
         for instance in self.instances() {
             if snapshot.machines_with_instance(&instance.id).next().is_some() {
                 continue;
             }
-            let taker = if is_numbered {
+            let owner = if is_numbered {
                 free.get_mut(instance.launch_index).and_then(Option::take)
             } else {
                 free.iter_mut().find_map(Option::take)
             };
-            match taker {
+            match owner {
                 Some(machine) => {
                     binds.extend(write::update(machine, binding::launched(machine, instance, launch, now)))
                 }
                 None if instance.state.is_ending() || self.terminated.contains(&instance.id) => {}
-                // It has joined, so its Machine was lost, as in a restore. The orphan check reports it.
+                // The instance has a Node, so its Machine was lost, as in a restore. It keeps running, and the orphan
+                // collector reports it.
                 None if snapshot.nodes_with_instance(&instance.id).next().is_some() => {}
-                None => strays.push(instance.clone()),
+                None => unclaimed.push(instance.clone()),
             }
         }
         if !binds.is_empty() {
             Some(LaunchStep::Write(binds))
-        } else if strays.is_empty() {
+        } else if unclaimed.is_empty() {
             None
         } else if now < self.next_try {
             Some(LaunchStep::Wait(self.next_try))
         } else {
-            self.read_machines(launch).or(Some(LaunchStep::Terminate(strays)))
+            self.read_machines(launch).or(Some(LaunchStep::Terminate(unclaimed)))
         }
     }
 
@@ -285,7 +287,7 @@ impl Progress {
         self.pause(now);
     }
 
-    /// `began` is when the look-up was sent.
+    /// Takes in the result of a look-up that was sent at `began`. `wanted` is the number of Machines in the launch.
     pub fn looked_up(&mut self, outcome: Result<Vec<Instance>, AwsFailure>, wanted: usize, began: Time) {
         match outcome {
             Ok(instances) => {
@@ -305,7 +307,7 @@ impl Progress {
         self.terminated.insert(id);
     }
 
-    /// A step failed in a way that changes nothing about the launch.
+    /// Backs off after a failed step that says nothing about what the launch made.
     pub fn failed(&mut self, cause: Cause, now: Time) {
         self.cause = Some(cause);
         self.pause(now);
@@ -319,7 +321,8 @@ impl Progress {
 }
 
 impl Launch {
-    /// EC2 quotes a value that it refuses, and a spec may have taken that value from a Secret.
+    /// Hides the request's values in a failure. EC2 quotes a value that it refuses, and the spec may have taken that
+    /// value from a Secret.
     pub fn without_secrets(&self, snapshot: &Snapshot, mut failure: AwsFailure) -> AwsFailure {
         let machines = self.machines.iter().filter_map(|claim| claimed(snapshot, claim));
         if machines.flat_map(|machine| &machine.spec.references).any(|it| it.kind == SourceKind::Secret) {
@@ -348,7 +351,8 @@ fn still_waits(snapshot: &Snapshot, record: &Record, claim: &Claim) -> bool {
         .is_some_and(|machine| machine.awaits_launch() && machine.launch_owner() == record.owner_uid())
 }
 
-/// A Machine that has gone may have had one.
+/// Whether another launch may have given the Machine an instance. For a Machine that no longer exists, that cannot be
+/// ruled out.
 fn may_have_had_other_instance(snapshot: &Snapshot, launch: &Launch, claim: &Claim) -> bool {
     claimed(snapshot, claim).is_none_or(|machine| {
         let bound_by = machine.status.instance.as_ref().and_then(|instance| instance.launch.as_ref());

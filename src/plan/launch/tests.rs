@@ -62,7 +62,7 @@ fn a_stored_record_opens_whole() {
 fn a_record_of_a_later_format_stops_its_owners_launches() {
     let mut snapshot = waiting_machines();
     let next = |snapshot: &Snapshot| {
-        Launcher::default().next_group(snapshot, "one", &context(), &mut Recheck::default()).len()
+        Launcher::default().next_group(snapshot, "one", &context(), &mut RequeueAt::default()).len()
     };
     assert_eq!(next(&snapshot), 1);
     snapshot.records.replace(Record::clone(&record("2")));
@@ -110,7 +110,7 @@ fn a_new_launch_does_not_wake_the_tokens_of_the_others() {
     let mut after = Record::clone(&before);
     after.launches.push(Launch { client_token: "next".into(), token_id: "nextid".into(), ..after.launches[0].clone() });
     let changed = Changed { before: Some(before), after: Some(Arc::new(after)) };
-    let mut woken = Record::concerned(&Snapshot::default(), &changed);
+    let mut woken = Record::tasks_to_wake(&Snapshot::default(), &changed);
     woken.retain(|task| matches!(task, Task::Token(_)));
     assert_eq!(woken, [Task::Token(Token::key("nextid"))]);
 }

@@ -1,4 +1,4 @@
-//! Tying a Machine to its instance.
+//! Binding a Machine to its instance, by recording the instance in the Machine's spec and status.
 
 use crate::{
     api::{
@@ -26,10 +26,11 @@ pub fn launched(machine: &Machine, instance: &Instance, launch: &Launch, now: Ti
     machine
 }
 
-/// For an instance that upstream launched, or whose Machine lost its status in a restore.
+/// Binds an instance that upstream launched, or one whose Machine lost its status in a restore.
 pub fn adopt(machine: &mut Machine, instance: &Instance, now: Time) {
     let spec = &machine.spec;
-    // Cancelling a one-time request does no harm, so doubt counts as persistent.
+    // Cancelling a one-time spot request does no harm, so a request counts as persistent unless the spec shows that it
+    // is not.
     let is_one_time =
         spec.references.is_empty() && spec.provider.instance.spot.as_ref().is_some_and(|it| it.persistent.is_none());
     let status = describe(instance, !is_one_time, spec.provider.instance.tags.clone());

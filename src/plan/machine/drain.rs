@@ -31,19 +31,19 @@ pub struct Pod {
 pub enum Treatment {
     Evict,
     Await,
-    /// Awaited, and worth an admin's look.
+    /// The pod is long past its grace period. The drain still waits for it, and reports it.
     Overdue,
     Ignore,
 }
 
 pub fn treatment(pod: &Pod, node: &Readiness, drain_began: Time, now: Time) -> Treatment {
-    // Evicting such a pod's successors would never end.
+    // A pod that tolerates the cordon can be recreated on the same Node, so evicting each new one would never end.
     let came_back = pod.tolerates_cordon && pod.created > drain_began;
     match pod.deleted {
         _ if pod.belongs_to_node || came_back => Treatment::Ignore,
-        // An evicted pod finishes before its kubelet removes it, and one that is left behind lingers for a minute.
+        // A pod that has already finished runs nothing, so there is no need to evict it.
         None if pod.is_finished => Treatment::Ignore,
-        // No kubelet will ever confirm it.
+        // The kubelet is unreachable, so it will never confirm that the pod has stopped.
         Some(grace_ends) if *node == Readiness::Unreachable && now >= grace_ends => Treatment::Ignore,
         Some(grace_ends) if pod.is_finished && now >= grace_ends => Treatment::Ignore,
         Some(grace_ends) if now >= grace_ends + OVERDUE_AFTER => match node {
@@ -61,7 +61,7 @@ pub fn treatment(pod: &Pod, node: &Readiness, drain_began: Time, now: Time) -> T
 pub struct DrainReport {
     pub terminating: Vec<Key>,
     pub overdue: Vec<Key>,
-    /// Each with the API server's reason.
+    /// The pods whose eviction was refused, each with the API server's explanation.
     pub refused: Vec<(Key, String)>,
 }
 

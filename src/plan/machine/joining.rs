@@ -1,8 +1,9 @@
-//! A Machine whose instance has not registered a Node: finding out why, and giving up in the end.
+//! A Machine whose instance has not registered a Node. drover reads the console to say why, and fails the Machine at
+//! the join timeout.
 
 use std::{sync::Arc, time::Duration};
 
-use super::{MachineStep, Pass, binding, living::stopped, name_holder};
+use super::{Decision, MachineStep, binding, name_holder, running::stopped};
 use crate::{
     api::{
         reason::Reason,
@@ -11,7 +12,7 @@ use crate::{
     },
     plan::{
         instance::{Instance, State},
-        inventory::{Sighting, VISIBILITY_LAG},
+        inventory::{Observation, VISIBILITY_LAG},
         write,
     },
 };
@@ -19,13 +20,13 @@ use crate::{
 /// A healthy node registers in about two minutes.
 const LATE_AFTER: Duration = minutes(3);
 
-impl Pass<'_> {
-    fn patience(&self) -> Duration {
+impl Decision<'_> {
+    fn late_after(&self) -> Duration {
         self.context.join_timeout.map_or(LATE_AFTER, |timeout| (timeout / 2).min(LATE_AFTER))
     }
 
     pub(super) fn is_late(&mut self) -> bool {
-        self.plan.recheck.reached(self.machine.born() + self.patience(), self.context.now)
+        self.plan.requeue.reached(self.machine.started_at() + self.late_after(), self.context.now)
     }
 
     pub(super) fn await_node(&mut self, id: &str, instance: Option<&Arc<Instance>>) {
@@ -34,19 +35,22 @@ impl Pass<'_> {
             return self.report(known_cause.unwrap_or_else(binding::waiting_for_node));
         }
         let now = self.context.now;
-        let deadline =
-            self.context.join_timeout.map(|timeout| self.machine.born().max(self.context.watching_since) + timeout);
-        let passed_deadline = deadline.filter(|deadline| self.plan.recheck.reached(*deadline, now));
+        let deadline = self
+            .context
+            .join_timeout
+            .map(|timeout| self.machine.started_at().max(self.context.watching_since) + timeout);
+        let passed_deadline = deadline.filter(|deadline| self.plan.requeue.reached(*deadline, now));
 
         let Some(entry) = self.entry(id).filter(|_| instance.is_some()) else {
-            // With no word from EC2 there is no console to read, and no ground for giving up.
-            return self.report(self.trouble().unwrap_or_else(binding::waiting_for_node));
+            // While EC2 does not show the instance, there is no console to read and not enough evidence to fail the
+            // Machine.
+            return self.report(self.ec2_failure().unwrap_or_else(binding::waiting_for_node));
         };
-        let pause = (self.patience() / 3).max(seconds(2)).max(now.since(self.machine.born()) / 10);
+        let pause = (self.late_after() / 3).max(seconds(2)).max(now.since(self.machine.started_at()) / 10);
         let read_at = entry.console.as_ref().map(|(at, _)| *at);
-        // The last reading comes after the deadline, so that the cause on record is the final one.
+        // The console is read once more after the deadline, so that the recorded cause is the final one.
         let is_stale = |at: Time| {
-            passed_deadline.is_some_and(|deadline| at < deadline) || self.plan.recheck.reached(at + pause, now)
+            passed_deadline.is_some_and(|deadline| at < deadline) || self.plan.requeue.reached(at + pause, now)
         };
         if read_at.is_none_or(is_stale) {
             return self.plan.steps.push(MachineStep::ReadConsole(id.to_owned()));
@@ -59,7 +63,7 @@ impl Pass<'_> {
             Cause::new(Reason::NodeLate, "its console shows nothing; check the image and the subnet's route out")
         });
         match (passed_deadline, self.context.join_timeout) {
-            (Some(_), Some(timeout)) if self.trouble().is_none() => {
+            (Some(_), Some(timeout)) if self.ec2_failure().is_none() => {
                 self.fail(Cause::new(
                     cause.reason.clone(),
                     format!("instance {id} did not join within {}: {cause}", spelled(timeout)),
@@ -73,15 +77,16 @@ impl Pass<'_> {
         }
     }
 
-    /// EC2 reuses addresses, and so names. A Node that holds this one is deleted once its instance is known to be gone.
+    /// EC2 reuses private addresses, and therefore Node names. If another Node has the name that this Machine needs, it
+    /// is deleted once its instance is known to be gone.
     fn free_node_name(&mut self) -> Option<Cause> {
         let holder = name_holder(self.snapshot, &self.machine)?;
-        let sighting = holder.instance_id().and_then(|id| self.entry(id)).map(|entry| &entry.sighting);
-        let is_stale = match sighting {
-            Some(Sighting::Present { instance, .. }) => instance.state == State::Terminated,
-            // A young Node may be that of a new instance which took the name over from this Machine's.
-            Some(Sighting::Absent { at }) => !holder.is_ready() && *at >= holder.meta.created + VISIBILITY_LAG,
-            Some(Sighting::Unseen) => return None,
+        let observation = holder.instance_id().and_then(|id| self.entry(id)).map(|entry| &entry.observation);
+        let is_stale = match observation {
+            Some(Observation::Present { instance, .. }) => instance.state == State::Terminated,
+            // A recently created Node may belong to a new instance that EC2 does not list yet, so it is left alone.
+            Some(Observation::Absent { at }) => !holder.is_ready() && *at >= holder.meta.created + VISIBILITY_LAG,
+            Some(Observation::Unseen) => return None,
             None => false,
         };
         if is_stale {

@@ -1,22 +1,22 @@
-//! The life of one Machine, from waiting for its instance to releasing its finalizers.
+//! The decisions for one Machine, from waiting for its instance to removing its finalizers.
 
 pub mod binding;
-#[cfg(test)]
-mod doubt_tests;
+mod deleting;
 pub mod drain;
 mod joining;
-mod leaving;
-mod living;
 pub mod node_metadata;
+mod running;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 
 use drain::DrainReport;
 
 use super::{
-    Context, Note, Recheck,
+    Context, Event, RequeueAt,
     instance::{Instance, State},
-    inventory::{Adjustment, Entry, Interest, Inventory, Sighting, VISIBILITY_LAG},
+    inventory::{Adjustment, Entry, Inventory, Observation, Subscription, VISIBILITY_LAG},
     listed,
     live_read::LiveRead,
     snapshot::Snapshot,
@@ -37,17 +37,17 @@ const INHERITED_SEARCH: Duration = minutes(5);
 
 /// What is known of a Machine besides the snapshot.
 #[derive(Clone, Copy)]
-pub struct Outside<'a> {
+pub struct MachineInputs<'a> {
     /// Its account's inventory, or why the account cannot be reached.
     pub inventory: Result<&'a Inventory, &'a Cause>,
-    /// What the launcher has against it.
+    /// Why its launch is held up, if it is.
     pub launch_problem: Option<&'a Cause>,
     /// The result of the [`MachineStep::Drain`] that was just taken.
     pub drain: Option<&'a DrainReport>,
     /// The live reads that have been made since the reconcile began.
     pub live_reads: &'a [LiveRead],
     /// Why the step that was just taken failed. The decision then only reports that.
-    pub obstacle: Option<&'a Cause>,
+    pub blocked_by: Option<&'a Cause>,
 }
 
 #[derive(Clone, Debug)]
@@ -76,17 +76,18 @@ pub enum MachineStep {
 #[derive(Debug, Default)]
 pub struct MachinePlan {
     pub steps: Vec<MachineStep>,
-    pub notes: Vec<Note>,
-    pub recheck: Recheck,
+    pub events: Vec<Event>,
+    pub requeue: RequeueAt,
 }
 
-/// Whether upstream may have launched an instance that drover has yet to find.
+/// Whether upstream's controller may have launched an instance for the Machine, which drover has yet to find.
 fn is_inherited_and_unfound(machine: &Machine) -> bool {
     let was_launched = machine.provider_id.is_some() || machine.meta.has_finalizer(finalizer::INSTANCE);
     machine.instance_id().is_none() && was_launched && (!machine.is_managed() || machine.provider_id.is_some())
 }
 
-/// After a restore the Machine has a new UID, and the old one is in upstream's provider id.
+/// The `Machine-UID` tag values to search for. After a restore from backup the Machine has a new UID, and the old one
+/// survives in the provider id that upstream wrote.
 pub fn sought_uids(machine: &Machine) -> Vec<String> {
     let former = machine.provider_id.as_deref().and_then(|id| id.strip_prefix("kubermatic://aws/"));
     [Some(machine.meta.uid.as_str()), former.filter(|uid| *uid != machine.meta.uid)]
@@ -102,26 +103,26 @@ fn name_holder<'a>(snapshot: &'a Snapshot, machine: &Machine) -> Option<&'a Arc<
     snapshot.node_named(name).filter(|_| snapshot.node_of(machine).is_none())
 }
 
-/// What the inventory must track for [`decide`] to see.
-pub fn interest(snapshot: &Snapshot, machine: &Machine) -> Interest {
+/// The instances that the inventory must track so that [`decide`] can see them.
+pub fn subscription(snapshot: &Snapshot, machine: &Machine) -> Subscription {
     if machine.is_ignored() {
-        return Interest::default();
+        return Subscription::default();
     }
     let holder = name_holder(snapshot, machine).and_then(|node| node.instance_id());
     let is_sought = is_inherited_and_unfound(machine) && !machine.has_failed();
-    Interest {
+    Subscription {
         instances: machine.instance_id().into_iter().chain(holder).map(str::to_owned).collect(),
         machine_uids: if is_sought { sought_uids(machine) } else { Vec::new() },
     }
 }
 
-pub fn decide(snapshot: &Snapshot, machine: &Arc<Machine>, outside: Outside, context: &Context) -> MachinePlan {
+pub fn decide(snapshot: &Snapshot, machine: &Arc<Machine>, inputs: MachineInputs, context: &Context) -> MachinePlan {
     if machine.is_ignored() {
         return MachinePlan::default();
     }
-    let mut pass = Pass {
+    let mut decision = Decision {
         snapshot,
-        outside,
+        inputs,
         context,
         node: snapshot.node_of(machine),
         before: machine,
@@ -129,13 +130,15 @@ pub fn decide(snapshot: &Snapshot, machine: &Arc<Machine>, outside: Outside, con
         plan: MachinePlan::default(),
         afterwards: Vec::new(),
     };
-    match outside.obstacle {
-        Some(cause) => pass.report(cause.clone()),
-        None if machine.meta.deleted.is_some() => pass.leave(),
-        None if machine.is_leaving() => pass.afterwards.push(MachineStep::Write(write::delete(machine))),
-        None => pass.live(),
+    match inputs.blocked_by {
+        Some(cause) => decision.report(cause.clone()),
+        None if machine.meta.deleted.is_some() => decision.sync_deleting(),
+        None if machine.is_deleting_or_retired() => {
+            decision.afterwards.push(MachineStep::Write(write::delete(machine)))
+        }
+        None => decision.sync_running(),
     }
-    pass.finish()
+    decision.finish()
 }
 
 /// What a Machine is waiting for, as its conditions tell it.
@@ -158,12 +161,12 @@ pub fn waiting_for(machine: &Machine) -> Option<Cause> {
 }
 
 /// What is known of an instance that is tied to a Machine.
-enum Fate<'a> {
+enum InstanceState<'a> {
     /// EC2 has not answered, or its answer cannot be trusted yet.
     Unknown(Option<Cause>),
     Exists(&'a Arc<Instance>),
     /// EC2 no longer lists it.
-    Vanished,
+    NotListed,
     /// It exists, but not for this Machine: drover must not touch it.
     NotOurs(Cause),
 }
@@ -178,10 +181,10 @@ enum Search {
     Undecided,
 }
 
-/// One decision in the making.
-struct Pass<'a> {
+/// The working state of one call of [`decide`].
+struct Decision<'a> {
     snapshot: &'a Snapshot,
-    outside: Outside<'a>,
+    inputs: MachineInputs<'a>,
     context: &'a Context,
     node: Option<&'a Arc<Node>>,
     before: &'a Arc<Machine>,
@@ -191,15 +194,15 @@ struct Pass<'a> {
     afterwards: Vec<MachineStep>,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> Decision<'a> {
     fn finish(mut self) -> MachinePlan {
         let reason_of = |machine| waiting_for(machine).map(|cause| cause.reason);
-        let is_news = reason_of(self.before) != reason_of(&self.machine);
-        // A launch's trouble is told once, on its owner, rather than on each of a thousand Machines.
-        let is_own_trouble = |cause: &Cause| !cause.reason.is_routine() && self.machine.instance_id().is_some();
-        self.plan
-            .notes
-            .extend(waiting_for(&self.machine).filter(|cause| is_news && is_own_trouble(cause)).map(Note::Warning));
+        let has_changed = reason_of(self.before) != reason_of(&self.machine);
+        // A problem with a launch gets one Event on the launch's owner, rather than one on each of a thousand Machines.
+        let needs_own_event = |cause: &Cause| !cause.reason.is_routine() && self.machine.instance_id().is_some();
+        self.plan.events.extend(
+            waiting_for(&self.machine).filter(|cause| has_changed && needs_own_event(cause)).map(Event::Warning),
+        );
         self.plan.steps.extend(write::update(self.before, self.machine).map(MachineStep::Write));
         self.plan.steps.append(&mut self.afterwards);
         self.plan
@@ -213,7 +216,7 @@ impl<'a> Pass<'a> {
         self.machine.status.conditions.set(kind, holds, cause, self.context.now);
     }
 
-    /// Says what the Machine is waiting for, on the condition that suits its stage.
+    /// Reports what the Machine is waiting for, on the condition that belongs to its current stage.
     fn report(&mut self, cause: Cause) {
         let kind = match (self.machine.meta.deleted, self.machine.instance_id()) {
             (Some(_), _) => condition::TERMINATED,
@@ -233,20 +236,21 @@ impl<'a> Pass<'a> {
     }
 
     fn entry(&self, id: &str) -> Option<&'a Entry> {
-        self.outside.inventory.ok()?.entry(id)
+        self.inputs.inventory.ok()?.entry(id)
     }
 
     /// Why EC2 cannot be asked, if it cannot.
-    fn trouble(&self) -> Option<Cause> {
-        self.outside.inventory.map_or_else(|cause| Some(cause.clone()), |inventory| inventory.trouble.clone())
+    fn ec2_failure(&self) -> Option<Cause> {
+        self.inputs.inventory.map_or_else(|cause| Some(cause.clone()), |inventory| inventory.poll_failure.clone())
     }
 
-    /// Whether `node` can be relied on. The cache may lack a Node that has registered, so having none takes a live read.
+    /// Whether `self.node` can be relied on. The cache may lack a Node that has just registered, so if it has none this
+    /// asks for a live read first.
     fn is_sure_of_node(&mut self) -> bool {
         let expected = self.machine.status.instance.as_ref().map(|instance| instance.node_name.as_str());
         let name = self.machine.node_name().or(expected).filter(|name| !name.is_empty());
         let Some(name) = name.filter(|_| self.node.is_none()) else { return true };
-        let Some(read) = LiveRead::Node(Key::new("", name)).unless_in(self.outside.live_reads) else { return true };
+        let Some(read) = LiveRead::Node(Key::new("", name)).unless_in(self.inputs.live_reads) else { return true };
         self.plan.steps.push(MachineStep::ReadLive(read));
         false
     }
@@ -255,35 +259,38 @@ impl<'a> Pass<'a> {
         self.node.is_some_and(|node| node.is_ready())
     }
 
-    fn fate(&self, id: &str) -> Fate<'a> {
+    fn instance_state(&self, id: &str) -> InstanceState<'a> {
         let rank = |machine: &Machine| (machine.meta.created, machine.meta.uid.clone());
         if let Some(first) = self.snapshot.machines_with_instance(id).find(|other| rank(other) < rank(&self.machine)) {
             let message = format!("instance {id} belongs to Machine {}; delete this copy", first.meta.key);
-            return Fate::NotOurs(Cause::new(Reason::DuplicateInstance, message));
+            return InstanceState::NotOurs(Cause::new(Reason::DuplicateInstance, message));
         }
-        match self.entry(id).map(|entry| &entry.sighting) {
-            Some(Sighting::Present { instance, .. }) if instance.state.is_ending() || self.owns(instance) => {
-                Fate::Exists(instance)
+        match self.entry(id).map(|entry| &entry.observation) {
+            Some(Observation::Present { instance, .. }) if instance.state.is_ending() || self.owns(instance) => {
+                InstanceState::Exists(instance)
             }
-            Some(Sighting::Present { .. }) => {
+            Some(Observation::Present { .. }) => {
                 let message = format!(
                     "instance {id} was not launched for this cluster and has no Ready Node here, so drover leaves it \
                      alone; delete the Machine to forget it"
                 );
-                Fate::NotOurs(Cause::new(Reason::ForeignInstance, message))
+                InstanceState::NotOurs(Cause::new(Reason::ForeignInstance, message))
             }
-            Some(Sighting::Absent { .. }) if self.has_ready_node() => {
+            Some(Observation::Absent { .. }) if self.has_ready_node() => {
                 let message = format!(
                     "EC2 does not list instance {id}, yet its Node is Ready; check the credentials' account and region"
                 );
-                Fate::Unknown(Some(Cause::new(Reason::InstanceNotVisible, message)))
+                InstanceState::Unknown(Some(Cause::new(Reason::InstanceNotVisible, message)))
             }
-            Some(Sighting::Absent { at }) if *at >= self.machine.born() + VISIBILITY_LAG => Fate::Vanished,
-            _ => Fate::Unknown(self.trouble()),
+            Some(Observation::Absent { at }) if *at >= self.machine.started_at() + VISIBILITY_LAG => {
+                InstanceState::NotListed
+            }
+            _ => InstanceState::Unknown(self.ec2_failure()),
         }
     }
 
-    /// A copied or restored Machine may name any instance, so the name alone is no proof.
+    /// Whether the instance really is this Machine's. A copied or restored Machine may name any instance, so its tags
+    /// or a Ready Node must confirm it.
     fn owns(&self, instance: &Instance) -> bool {
         let is_marked = match instance.cluster_uid() {
             Some(uid) => uid == self.context.cluster_uid,
@@ -298,19 +305,19 @@ impl<'a> Pass<'a> {
 
     /// Looks for the instance that upstream launched, and adopts it if there is one.
     fn find_inherited(&mut self) -> Search {
-        let mut is_certain = self.outside.inventory.is_ok();
+        let mut is_certain = self.inputs.inventory.is_ok();
         for uid in sought_uids(&self.machine) {
-            match self.outside.inventory.map(|inventory| inventory.search(&uid)) {
+            match self.inputs.inventory.map(|inventory| inventory.search(&uid)) {
                 Ok(Ok(instance)) => {
                     binding::adopt(&mut self.machine, instance, self.context.now);
                     return Search::Adopted;
                 }
-                Ok(Err(fruitless)) => is_certain &= fruitless >= INHERITED_SEARCH,
+                Ok(Err(searched_for)) => is_certain &= searched_for >= INHERITED_SEARCH,
                 Err(_) => {}
             }
         }
-        let cause = match self.trouble() {
-            Some(trouble) => trouble,
+        let cause = match self.ec2_failure() {
+            Some(failure) => failure,
             None if is_certain && self.has_ready_node() => {
                 let message = "EC2 lists no instance with this Machine's UID, yet its Node is Ready; check the credentials' account and region";
                 Cause::new(Reason::InstanceNotVisible, message)
@@ -339,10 +346,10 @@ impl<'a> Pass<'a> {
     }
 }
 
-fn is_gone(fate: &Fate) -> bool {
-    match fate {
-        Fate::Exists(instance) => instance.state == State::Terminated,
-        Fate::Vanished => true,
-        Fate::Unknown(_) | Fate::NotOurs(_) => false,
+fn is_gone(state: &InstanceState) -> bool {
+    match state {
+        InstanceState::Exists(instance) => instance.state == State::Terminated,
+        InstanceState::NotListed => true,
+        InstanceState::Unknown(_) | InstanceState::NotOurs(_) => false,
     }
 }

@@ -45,7 +45,8 @@ fn merge(actual: &mut TextMap, applied: Option<&TextMap>, wanted: &TextMap, enfo
 pub fn synced(node: &Node, machine: &Machine) -> Node {
     let mut node = node.clone();
     let mut taints = taint_map(&node.taints);
-    // A spec that is not valid may have lost entries in the reading, or have some that the API server refuses.
+    // An invalid spec is not applied: decoding may have dropped some of its entries, and the API server may refuse
+    // others.
     if machine.spec.problems.0.is_empty() {
         apply_spec(&mut node, &mut taints, machine);
     }
@@ -65,7 +66,7 @@ pub fn synced(node: &Node, machine: &Machine) -> Node {
     } else {
         taints.remove(&outdated);
     }
-    // Taints that stay keep their place and their time.
+    // Taints that stay keep their position and their `timeAdded`, so that an unchanged Node is not written.
     node.taints.retain(|taint| {
         let key = format!("{}:{}", taint.key, taint.effect);
         taints.get(&key) == Some(&taint.value) && taints.remove(&key).is_some()

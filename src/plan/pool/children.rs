@@ -17,13 +17,13 @@ use crate::{
         node_spec::Template,
         object::{Key, Meta, Object, TextMap},
         policy::Policy,
-        status::{MachineStatus, PoolNotes, SetStatus, condition, phase},
+        status::{MachinePoolStatus, MachineStatus, SetStatus, condition, phase},
         time::{Time, minutes},
     },
     plan::{
         launch::is_kubelet_setting,
         machine::binding,
-        pins::Pins,
+        saved_lookups::SavedLookups,
         snapshot::Snapshot,
         store::Index,
         write::{self, Write},
@@ -61,14 +61,15 @@ pub fn set_keys(deployment: &MachineDeployment) -> impl Iterator<Item = (Key, St
     })
 }
 
-/// An empty set for the deployment's template, unless its name is about to come free. It follows `newest`.
+/// A new, empty set for the deployment's template, with the revision after that of `newest`. `None` while an empty set
+/// that is being deleted still has the name.
 pub fn new_set(
     snapshot: &Snapshot,
     deployment: &MachineDeployment,
     newest: Option<&MachineSet>,
     now: Time,
 ) -> Option<MachineSet> {
-    // Taking the next name, while a later look takes this one, would give one template two sets.
+    // If this plan took the next name and a later plan took this one, one template would get two sets.
     let is_vanishing = |set: &Arc<MachineSet>| {
         set.meta.deleted.is_some_and(|deleted| now < deleted + EMPTY_SET_GOES_WITHIN)
             && snapshot.machines_owned_by(&set.meta.uid).next().is_none()
@@ -87,7 +88,7 @@ pub fn new_set(
     };
     meta.annotate(annotation::REVISION, newest.map_or(0, MachineSet::revision) + 1);
     if let Some(newest) = newest {
-        Pins::of(&newest.meta).for_successor().store(&mut meta);
+        SavedLookups::of(&newest.meta).for_successor().store(&mut meta);
         if let Some(replicas) = newest.meta.annotation(annotation::DESIRED_REPLICAS) {
             meta.annotate(annotation::DESIRED_REPLICAS, replicas);
         }
@@ -96,15 +97,21 @@ pub fn new_set(
     Some(MachineSet { meta, spec, delete_policy: None, status: SetStatus::default() })
 }
 
-/// The names for a set's next Machines, each with the count of names that it leaves used.
+/// The names for a set's next Machines, each with the value that the set's name counter has once that name is used.
 pub fn machine_keys<'a>(snapshot: &'a Snapshot, set: &'a MachineSet) -> impl Iterator<Item = (Key, u64)> + 'a {
     let used = set.number(annotation::NAMES_USED).unwrap_or(0);
     let keys = (used..).map(|number| (child_key(&set.meta.key, &digest(&set.meta.uid, number)[..5]), number + 1));
     keys.filter(|(key, _)| snapshot.machines.get(key).is_none())
 }
 
-/// It is born with its finalizers and first status, which saves two writes for each Machine.
-pub fn new_machine(key: Key, set: &MachineSet, pool_annotations: &TextMap, notes: PoolNotes, now: Time) -> Machine {
+/// A new Machine is created with its finalizers and its first status, which saves two writes for each Machine.
+pub fn new_machine(
+    key: Key,
+    set: &MachineSet,
+    pool_annotations: &TextMap,
+    pool_status: MachinePoolStatus,
+    now: Time,
+) -> Machine {
     let template = &set.spec.template;
     let mut annotations = pool_annotations.clone();
     annotations.retain(|key, _| is_kubelet_setting(key));
@@ -118,7 +125,7 @@ pub fn new_machine(key: Key, set: &MachineSet, pool_annotations: &TextMap, notes
         ..Meta::default()
     };
     meta.annotate(annotation::MANAGED, true);
-    let mut status = MachineStatus { phase: phase::PENDING.to_owned(), pool: notes, ..MachineStatus::default() };
+    let mut status = MachineStatus { phase: phase::PENDING.to_owned(), pool: pool_status, ..MachineStatus::default() };
     status.conditions.set(condition::LAUNCHED, false, binding::waiting_for_launch(), now);
     Machine { meta, spec: template.spec.for_child(), instance_name: None, provider_id: None, status }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Course, Obstacle, Pool, PoolPlan, children, invalid, is_on_its_way,
+    Pool, PoolPlan, RefusedWrite, ScaleParams, children, invalid, is_on_its_way,
     report::{self, Counts, Report},
 };
 use crate::{
@@ -16,13 +16,13 @@ use crate::{
         status::Cause,
         time::{Time, spelled},
     },
-    plan::{Context, Note, live_read::LiveRead, skew, snapshot::Snapshot, store::Index, write},
+    plan::{Context, Event, live_read::LiveRead, skew, snapshot::Snapshot, store::Index, write},
 };
 
 pub fn plan(
     snapshot: &Snapshot,
     deployment: &Arc<MachineDeployment>,
-    obstacle: Option<&Obstacle>,
+    refused: Option<&RefusedWrite>,
     context: &Context,
 ) -> PoolPlan {
     let spec = &deployment.spec;
@@ -32,15 +32,16 @@ pub fn plan(
     let newest = sets.iter().rposition(|set| set.meta.deleted.is_none());
     let current = sets.iter().rposition(|set| is_current(deployment, set));
 
-    let too_new = || skew::obstacle(&spec.template.spec, spec.policy.allow_newer_kubelet, &context.server);
-    let hold =
-        invalid(spec).or_else(too_new).or_else(|| altered(deployment, sets[newest.filter(|_| current.is_none())?]));
-    let is_rolling = hold.is_none() && !deployment.paused;
-    // While a set is letting go of its Machines they are in no set, and would be made again.
+    let too_new = || skew::blocked_by(&spec.template.spec, spec.policy.allow_newer_kubelet, &context.server);
+    let was_altered = || if current.is_none() { altered(deployment, sets[newest?]) } else { None };
+    let spec_problem = invalid(spec).or_else(too_new).or_else(was_altered);
+    let is_rolling = spec_problem.is_none() && !deployment.paused;
+    // While a set is being deleted with `--cascade=orphan`, its Machines belong to no set, and the pool would create
+    // them again.
     let is_orphaning = sets.iter().any(|set| set.meta.deleted.is_some() && set.meta.has_finalizer(finalizer::ORPHAN));
     let is_unreadable = spec.is_unreadable || sets.iter().any(|set| set.spec.is_unreadable);
     let may_act =
-        obstacle.is_none_or(|it| !it.is_fresh) && deployment.meta.deleted.is_none() && !is_unreadable && !is_orphaning;
+        refused.is_none_or(|it| !it.is_fresh) && deployment.meta.deleted.is_none() && !is_unreadable && !is_orphaning;
     if may_act && let Some(plan) = prepare(snapshot, deployment, &sets, is_rolling && current.is_none(), context.now) {
         return plan;
     }
@@ -49,13 +50,21 @@ pub fn plan(
     let mut edited = MachineDeployment::clone(deployment);
     let replicas = spec.replicas.and_then(|replicas| usize::try_from(replicas).ok()).unwrap_or(0);
     let bounds = deployment.bounds(replicas);
-    if let Some(target) = if is_rolling { current } else { newest }.filter(|_| may_act) {
+    let target = if is_rolling { current } else { newest };
+    if may_act && let Some(target) = target {
         let former = newest.and_then(|newest| pool.sets[newest].number(annotation::DESIRED_REPLICAS));
         let former_replicas = former.and_then(|count| count.try_into().ok()).unwrap_or(replicas);
         if is_rolling {
             promote(&mut pool, deployment, target);
         }
-        pool.steer(&Course { replicas, former_replicas, bounds, target, is_rolling, may_heal: hold.is_none() });
+        pool.scale(&ScaleParams {
+            replicas,
+            former_replicas,
+            bounds,
+            target,
+            is_rolling,
+            may_remediate: spec_problem.is_none(),
+        });
         let set = &mut pool.edited[target];
         if !pool.plan.stages.is_empty() {
             set.meta.annotate(annotation::DESIRED_REPLICAS, replicas);
@@ -68,13 +77,13 @@ pub fn plan(
     for index in 0..pool.sets.len() {
         pool.report_on_set(index, None);
     }
-    let of_set = || {
+    let unreadable_set = || {
         pool.sets.iter().filter(|set| set.spec.is_unreadable).find_map(|set| {
             Some(Cause::new(Reason::InvalidSpec, format!("MachineSet {}: {}", set.meta.name(), invalid(&set.spec)?)))
         })
     };
-    let obstacle = obstacle.map(|it| it.cause.clone()).or(hold).or_else(of_set);
-    let is_complete = report_on_deployment(&mut pool, &mut edited, current, obstacle);
+    let blocked_by = refused.map(|it| it.cause.clone()).or(spec_problem).or_else(unreadable_set);
+    let is_complete = report_on_deployment(&mut pool, &mut edited, current, blocked_by);
 
     let surplus =
         if is_complete && may_act && is_rolling { beyond_history(&pool, deployment, current) } else { BTreeSet::new() };
@@ -93,7 +102,8 @@ fn is_current(deployment: &MachineDeployment, set: &MachineSet) -> bool {
         && if deployment.spec.policy.in_place { wanted.launches_like(has) } else { wanted.means_the_same_as(has) }
 }
 
-/// Whether the set was made for this very template and stored as something else. Another would fare no better.
+/// Reports a set that was created for this very template but stored with a different one. Creating another set would
+/// give the same result.
 fn altered(deployment: &MachineDeployment, newest: &MachineSet) -> Option<Cause> {
     let was_made_for_it = children::set_keys(deployment).take(8).any(|(key, _)| key == newest.meta.key);
     (was_made_for_it && newest.meta.generation <= 1).then(|| {
@@ -106,7 +116,8 @@ fn altered(deployment: &MachineDeployment, newest: &MachineSet) -> Option<Cause>
     })
 }
 
-/// What must be stored before the pool can be sized, if anything must.
+/// The writes that must succeed before the pool can be scaled, if any: adoptions, a default for `replicas`, or a new
+/// set.
 fn prepare(
     snapshot: &Snapshot,
     deployment: &Arc<MachineDeployment>,
@@ -132,12 +143,12 @@ fn prepare(
         return Some(PoolPlan::only(write::edit(deployment, |deployment| deployment.spec.replicas = Some(size))));
     }
     let set = needs_set.then(|| children::new_set(snapshot, deployment, newest, now)).flatten()?;
-    let note = Note::Normal(Cause::new(
+    let event = Event::Normal(Cause::new(
         Reason::NewRevision,
         format!("revision {} is MachineSet {}", set.revision(), set.meta.name()),
     ));
     Some(PoolPlan {
-        notes: vec![note],
+        events: vec![event],
         precondition: Some(read_pool(deployment)),
         ..PoolPlan::only([write::create(set)])
     })
@@ -157,17 +168,18 @@ fn promote(pool: &mut Pool, deployment: &MachineDeployment, target: usize) {
         set.meta.annotate(annotation::REVISION_HISTORY, former.join(","));
         set.meta.annotate(annotation::REVISION, latest_other + 1);
         let message = format!("revision {} goes back to MachineSet {}", latest_other + 1, set.meta.name());
-        pool.plan.notes.push(Note::Normal(Cause::new(Reason::NewRevision, message)));
+        pool.plan.events.push(Event::Normal(Cause::new(Reason::NewRevision, message)));
     }
     set.spec.min_ready_seconds = deployment.spec.min_ready_seconds;
     if !set.spec.template.means_the_same_as(&deployment.spec.template) {
         set.spec.template = children::set_template(deployment, set.spec.template.labels.get(label::TEMPLATE_HASH));
         let message = "changing node labels, annotations, taints and tags without replacing nodes";
-        pool.plan.notes.push(Note::Normal(Cause::new(Reason::InPlaceUpdate, message)));
+        pool.plan.events.push(Event::Normal(Cause::new(Reason::InPlaceUpdate, message)));
     }
 }
 
-/// The autoscaler holds its scale-downs back while it sees Machines in a set that is not the latest.
+/// Sets the label and annotation by which cluster-autoscaler recognises a rollout. It pauses its scale-downs while it
+/// sees Machines in a set that is not the latest.
 fn show_to_autoscaler(set: &mut MachineSet, deployment: &MachineDeployment) {
     // A longer name cannot be a label's value.
     if deployment.meta.name().len() <= 63 {
@@ -189,7 +201,7 @@ fn report_on_deployment(
     pool: &mut Pool,
     deployment: &mut MachineDeployment,
     current: Option<usize>,
-    obstacle: Option<Cause>,
+    blocked_by: Option<Cause>,
 ) -> bool {
     let now = pool.context.now;
     let replicas = deployment.spec.replicas.unwrap_or(0);
@@ -204,7 +216,7 @@ fn report_on_deployment(
     let has_advanced = status.observed_generation != deployment.meta.generation
         || counts.available > status.available_replicas
         || outdated < status.outdated_replicas;
-    let is_watched = outdated > 0 && !deployment.paused && obstacle.is_none() && deployment.meta.deleted.is_none();
+    let is_watched = outdated > 0 && !deployment.paused && blocked_by.is_none() && deployment.meta.deleted.is_none();
     let last_progress = is_watched.then(|| status.last_progress_time.filter(|_| !has_advanced).unwrap_or(now));
 
     let mut summary = format!("{} of {replicas} available", counts.available);
@@ -212,13 +224,13 @@ fn report_on_deployment(
         summary = format!("{} of {replicas} updated, {} available", updated.present, counts.available);
     }
     let last_failure = current.and_then(|current| pool.edited[current].status.last_failure.as_ref());
-    // A Machine that is held back is only worth a word when no new node is on its way to relieve it.
-    let hindrance = pool
-        .hindrance
+    // A Machine that a rollout holds back is reported only if no new node is starting, since a new node may release it.
+    let held_back_by = pool
+        .held_back_by
         .take()
         .filter(|it| it.reason == Reason::RepairStopped || !pool.members.iter().any(is_on_its_way));
-    let waiting = report::gravest([hindrance, report::waiting_for(pool.members.iter(), last_failure)]);
-    let mut progress = match obstacle {
+    let waiting = report::most_severe([held_back_by, report::waiting_for(pool.members.iter(), last_failure)]);
+    let mut progress = match blocked_by {
         Some(cause) => cause,
         None if deployment.meta.deleted.is_some() => {
             report::progress(Reason::Deleting, &format!("{} left", counts.existing), waiting)
@@ -229,7 +241,7 @@ fn report_on_deployment(
         None if is_complete => Cause::new(Reason::Complete, summary),
         None => report::progress(if outdated > 0 { Reason::RollingOut } else { Reason::Scaling }, &summary, waiting),
     };
-    if last_progress.is_some_and(|time| pool.plan.recheck.reached(time + deployment.progress_deadline, now)) {
+    if last_progress.is_some_and(|time| pool.plan.requeue.reached(time + deployment.progress_deadline, now)) {
         let message = format!("no progress for {}; {progress}", spelled(deployment.progress_deadline));
         progress = Cause::new(Reason::ProgressDeadlineExceeded, message);
     }
@@ -244,6 +256,6 @@ fn report_on_deployment(
     (status.ready_replicas, status.available_replicas) = (counts.ready, counts.available);
     status.unavailable_replicas = (replicas.max(counts.present) - counts.available).max(0);
     status.last_progress_time = last_progress;
-    pool.plan.notes.extend(report.write(&mut status.conditions, now));
+    pool.plan.events.extend(report.write(&mut status.conditions, now));
     is_complete
 }

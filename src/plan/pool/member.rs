@@ -13,24 +13,25 @@ use crate::{
         status::Predecessor,
         time::{Time, minutes},
     },
-    plan::{Recheck, snapshot::Snapshot},
+    plan::{RequeueAt, snapshot::Snapshot},
 };
 
 /// How long a Machine that failed before joining stays for the autoscaler to see.
 const FAILURE_SHOWN_FOR: Duration = minutes(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Lifecycle {
     /// One of the pool's replicas.
-    Live,
-    /// To be replaced, the replacement first.
-    Doomed,
-    /// Failed or interrupted, and about to be deleted.
-    Dead,
-    /// Removed by the pool. It counts against maxSurge until it is gone.
+    Active,
+    /// It is marked for replacement, and is deleted once its replacement is available.
+    PendingReplacement,
+    /// It has failed or EC2 is about to take its instance, so the pool deletes it at once.
+    Failed,
+    /// A scale-down or a rollout is removing it. It counts against maxSurge until it is gone.
     Retired,
-    /// Being deleted for any other reason, or kept only by somebody else's finalizer. Its replacement need not wait for it.
-    Lost,
+    /// It is being deleted for any other reason, or only another controller's finalizer keeps it. Its replacement need
+    /// not wait for it.
+    Deleting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +43,7 @@ pub enum Health {
     Unlaunched,
     Joining,
     /// Ready, but not yet for minReadySeconds.
-    Warming,
+    ReadyNotAvailable,
     Available,
 }
 
@@ -52,7 +53,7 @@ pub struct Member<'a> {
     pub node: Option<&'a Arc<Node>>,
     /// An index into the pool's sets.
     pub set: usize,
-    pub standing: Standing,
+    pub lifecycle: Lifecycle,
     pub health: Health,
     /// Past the pool's maximum age.
     pub is_expired: bool,
@@ -64,7 +65,7 @@ impl<'a> Member<'a> {
         sets: &[&Arc<MachineSet>],
         spec: &PoolSpec,
         now: Time,
-        recheck: &mut Recheck,
+        requeue: &mut RequeueAt,
     ) -> Vec<Self> {
         let mut members = Vec::new();
         let min_ready = spec.min_ready();
@@ -74,22 +75,22 @@ impl<'a> Member<'a> {
                 let health =
                     match node.filter(|node| machine.has_joined() && node.is_ready() && !node.is_uninitialized()) {
                         _ if machine.has_failed() => Health::LaunchRefused,
-                        Some(node) if min_ready.is_zero() || recheck.reached(node.since + min_ready, now) => {
+                        Some(node) if min_ready.is_zero() || requeue.reached(node.since + min_ready, now) => {
                             Health::Available
                         }
-                        Some(_) => Health::Warming,
+                        Some(_) => Health::ReadyNotAvailable,
                         None if machine.has_joined() && !is_starting(machine) => Health::Unhealthy,
                         None if machine.instance_id().is_some() || machine.has_joined() => Health::Joining,
                         None if machine.status.error_reason.is_some() => Health::LaunchRefused,
                         None => Health::Unlaunched,
                     };
                 let mut member =
-                    Self { machine, node, set: index, standing: standing(machine, set), health, is_expired: false };
+                    Self { machine, node, set: index, lifecycle: lifecycle(machine, set), health, is_expired: false };
                 if spec.policy.is_autoscaled
-                    && matches!(member.standing, Standing::Dead | Standing::Doomed)
-                    && member.awaits_autoscaler(now, recheck)
+                    && matches!(member.lifecycle, Lifecycle::Failed | Lifecycle::PendingReplacement)
+                    && member.awaits_autoscaler(now, requeue)
                 {
-                    member.standing = Standing::Live;
+                    member.lifecycle = Lifecycle::Active;
                 }
                 members.push(member);
             }
@@ -97,25 +98,27 @@ impl<'a> Member<'a> {
         members
     }
 
-    /// Removing it now would hide a failed launch, or make the autoscaler's next scale-down take another Machine.
-    fn awaits_autoscaler(&self, now: Time, recheck: &mut Recheck) -> bool {
+    /// Whether the Machine must stay for the autoscaler's sake. Removing it now would hide a failed launch, or make the
+    /// autoscaler's next scale-down take another Machine.
+    fn awaits_autoscaler(&self, now: Time, requeue: &mut RequeueAt) -> bool {
         let failed_at =
             self.machine.status.last_updated.filter(|_| self.machine.has_failed() && !self.machine.has_joined());
-        self.is_marked() || failed_at.is_some_and(|time| !recheck.reached(time + FAILURE_SHOWN_FOR, now))
+        self.is_marked() || failed_at.is_some_and(|time| !requeue.reached(time + FAILURE_SHOWN_FOR, now))
     }
 
     pub fn is_available(&self) -> bool {
         self.health == Health::Available
     }
 
-    /// Whether pods may be running there. After an outage of drover's, a Node may have served long without its labels.
+    /// Whether pods may be running there. After an outage of drover, a Node may have been Ready for a long time without
+    /// its Machine recording it.
     pub fn may_be_serving(&self) -> bool {
         self.is_available() || (!self.machine.has_joined() && self.node.is_some_and(|node| node.is_ready()))
     }
 
-    /// Whether it is neither leaving nor about to.
+    /// Whether it is neither being deleted nor about to be.
     pub fn is_present(&self) -> bool {
-        matches!(self.standing, Standing::Live | Standing::Doomed)
+        matches!(self.lifecycle, Lifecycle::Active | Lifecycle::PendingReplacement)
     }
 
     pub fn was_rolled(&self) -> bool {
@@ -150,18 +153,18 @@ fn is_starting(machine: &Machine) -> bool {
     crate::plan::machine::waiting_for(machine).is_some_and(|cause| cause.reason == Reason::NodeStarting)
 }
 
-fn standing(machine: &Machine, set: &MachineSet) -> Standing {
+fn lifecycle(machine: &Machine, set: &MachineSet) -> Lifecycle {
     if machine.is_released() {
-        Standing::Lost
+        Lifecycle::Deleting
     } else if machine.status.pool.retired.is_some() {
-        Standing::Retired
+        Lifecycle::Retired
     } else if machine.meta.deleted.is_some() || set.meta.deleted.is_some() {
-        Standing::Lost
+        Lifecycle::Deleting
     } else if machine.has_failed() || machine.meta.annotation(annotation::INTERRUPTED).is_some() {
-        Standing::Dead
+        Lifecycle::Failed
     } else if machine.meta.annotation(annotation::REPLACE).is_some_and(|value| value != "false") {
-        Standing::Doomed
+        Lifecycle::PendingReplacement
     } else {
-        Standing::Live
+        Lifecycle::Active
     }
 }

@@ -4,26 +4,26 @@ mod children;
 pub mod deployment;
 #[cfg(test)]
 mod golden_tests;
-mod healing;
 pub mod lone_set;
 mod member;
+mod remediation;
 mod report;
+mod scale;
 mod sizing;
-mod steering;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 pub use member::has_unseen_mark;
-use member::{Health, Member, Standing};
+use member::{Health, Lifecycle, Member};
 use report::{Counts, Report};
-use steering::Course;
+use scale::ScaleParams;
 
 use super::{
-    Context, Note, Recheck,
+    Context, Event, RequeueAt,
     live_read::LiveRead,
-    pins::Pins,
+    saved_lookups::SavedLookups,
     skew,
     snapshot::Snapshot,
     write::{self, Write},
@@ -37,8 +37,8 @@ use crate::api::{
 
 /// Bounds the work of one pass, so that a large pool notices an edit while it is growing.
 const MOST_WRITES_PER_STAGE: usize = 250;
-const REST_PER_STILL: Duration = Duration::from_micros(200);
-const REST_PER_MOVING: Duration = Duration::from_millis(2);
+const REST_PER_SETTLED_MACHINE: Duration = Duration::from_micros(200);
+const REST_PER_CHANGING_MACHINE: Duration = Duration::from_millis(2);
 const SHORTEST_REST: Duration = Duration::from_millis(50);
 /// Also the longest that an edit of the largest pool waits.
 const LONGEST_REST: Duration = Duration::from_secs(4);
@@ -54,17 +54,17 @@ pub struct PoolPlan {
     /// for it, because the cache may show a pool's children being deleted before it shows the pool's own deletion.
     /// Planning again after the read would not do, as the new plan could see deletions that began after it.
     pub precondition: Option<LiveRead>,
-    pub notes: Vec<Note>,
-    pub recheck: Recheck,
-    /// How long to let news gather before the next plan.
+    pub events: Vec<Event>,
+    pub requeue: RequeueAt,
+    /// How long the queue holds the pool back after this plan, so that many changes share the next one.
     pub rest: Duration,
 }
 
 /// Why the API server refused a write of an earlier plan. The pool's status shows it until a plan succeeds.
 #[derive(Clone, Debug)]
-pub struct Obstacle {
+pub struct RefusedWrite {
     pub cause: Cause,
-    /// It has only just happened, so this plan reports it and attempts nothing.
+    /// The refusal happened in this reconcile, so the plan only reports it and attempts nothing else.
     pub is_fresh: bool,
 }
 
@@ -78,7 +78,7 @@ impl PoolPlan {
     }
 }
 
-/// One pass over a pool.
+/// The working state of one plan for a pool.
 struct Pool<'a> {
     snapshot: &'a Snapshot,
     context: &'a Context,
@@ -91,8 +91,8 @@ struct Pool<'a> {
     /// The sets as they should be.
     edited: Vec<MachineSet>,
     members: Vec<Member<'a>>,
-    /// What holds the pool up, other than its Machines.
-    hindrance: Option<Cause>,
+    /// Why a rollout or a repair is not removing a Machine that is due, if there is such a Machine.
+    held_back_by: Option<Cause>,
     plan: PoolPlan,
 }
 
@@ -106,9 +106,9 @@ impl<'a> Pool<'a> {
         sets: Vec<&'a Arc<MachineSet>>,
     ) -> Self {
         let mut plan = PoolPlan::default();
-        let members = Member::all(snapshot, &sets, spec, context.now, &mut plan.recheck);
+        let members = Member::all(snapshot, &sets, spec, context.now, &mut plan.requeue);
         let edited = sets.iter().map(|set| MachineSet::clone(set)).collect();
-        Self { snapshot, context, meta, read_pool, spec, sets, edited, members, hindrance: None, plan }
+        Self { snapshot, context, meta, read_pool, spec, sets, edited, members, held_back_by: None, plan }
     }
 
     fn members_of(&self, set: usize) -> impl Iterator<Item = &Member<'a>> + Clone {
@@ -117,7 +117,7 @@ impl<'a> Pool<'a> {
 
     fn warnings(&self, set: Option<usize>, spec: &PoolSpec) -> Vec<Cause> {
         let mut warnings = skew::warnings(&spec.template.spec, &self.context.server);
-        warnings.extend(set.map(|set| Pins::of(&self.sets[set].meta).warnings()).unwrap_or_default());
+        warnings.extend(set.map(|set| SavedLookups::of(&self.sets[set].meta).warnings()).unwrap_or_default());
         warnings.extend(self.members.iter().filter(|member| Some(member.set) == set).find_map(|member| {
             let warning = member.machine.status.conditions.get(condition::WARNING)?;
             Some(Cause::new(
@@ -128,21 +128,21 @@ impl<'a> Pool<'a> {
         warnings
     }
 
-    /// Fills in one set's status. `obstacle` comes before anything that its Machines wait for.
-    fn report_on_set(&mut self, index: usize, obstacle: Option<Cause>) -> Vec<Note> {
+    /// Fills in one set's status. `blocked_by` is reported in preference to anything that the set's Machines wait for.
+    fn report_on_set(&mut self, index: usize, blocked_by: Option<Cause>) -> Vec<Event> {
         let counts = Counts::of(self.members_of(index));
         let set = &self.edited[index];
         let replicas = set.spec.replicas.unwrap_or(0);
         let is_settled = counts.is_settled_at(replicas);
         let last_failure = set.status.last_failure.clone().filter(|_| !(is_settled && replicas > 0));
         let summary = format!("{} of {replicas} available", counts.available);
-        let progress = match obstacle {
+        let progress = match blocked_by {
             None if set.meta.deleted.is_some() => {
                 report::progress(Reason::Deleting, &summary, report::waiting_for(self.members_of(index), None))
             }
             None if is_settled => Cause::new(Reason::Complete, summary),
             _ => {
-                let waiting = obstacle.or_else(|| report::waiting_for(self.members_of(index), last_failure.as_ref()));
+                let waiting = blocked_by.or_else(|| report::waiting_for(self.members_of(index), last_failure.as_ref()));
                 report::progress(Reason::Scaling, &summary, waiting)
             }
         };
@@ -166,15 +166,20 @@ impl<'a> Pool<'a> {
         report.write(&mut status.conditions, self.context.now)
     }
 
-    /// A plan costs in proportion to the pool, and each Machine on the move wakes it. Resting keeps the total linear.
+    /// The cost of a plan grows with the pool, and every changing Machine wakes the pool. Resting in proportion to the
+    /// pool's size keeps the total cost linear instead of quadratic.
     fn rest(&self) -> Duration {
         let has_more_to_write = self.plan.stages.iter().any(|stage| stage.len() >= MOST_WRITES_PER_STAGE);
-        let is_still = |member: &Member| member.standing == Standing::Live && member.is_available();
-        let shares = self.members.iter().map(|it| if is_still(it) { REST_PER_STILL } else { REST_PER_MOVING });
+        let is_settled = |member: &Member| member.lifecycle == Lifecycle::Active && member.is_available();
+        let shares = self
+            .members
+            .iter()
+            .map(|it| if is_settled(it) { REST_PER_SETTLED_MACHINE } else { REST_PER_CHANGING_MACHINE });
         if has_more_to_write { SHORTEST_REST } else { shares.sum::<Duration>().clamp(SHORTEST_REST, LONGEST_REST) }
     }
 
-    /// The sets are written before upkeep, which may meet conflicts for as long as the Machines are busy.
+    /// Adds the writes of the sets, and `last`, before the final stage. That stage updates Machines, and can meet
+    /// conflicts for as long as they are changing.
     fn finish(mut self, last: impl IntoIterator<Item = Write>, skip: &BTreeSet<usize>) -> PoolPlan {
         self.plan.rest = self.rest();
         let sets = self.sets.into_iter().zip(self.edited).enumerate().filter(|(index, _)| !skip.contains(index));
@@ -191,5 +196,5 @@ fn invalid(spec: &PoolSpec) -> Option<Cause> {
 }
 
 fn is_on_its_way(member: &Member) -> bool {
-    member.standing == Standing::Live && member.health >= Health::Unlaunched && !member.is_available()
+    member.lifecycle == Lifecycle::Active && member.health >= Health::Unlaunched && !member.is_available()
 }

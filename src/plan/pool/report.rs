@@ -7,7 +7,7 @@ use crate::{
         status::{Cause, Conditions, Failure, condition},
         time::Time,
     },
-    plan::{Note, counted, machine},
+    plan::{Event, counted, machine},
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,7 +15,7 @@ pub struct Counts {
     pub present: i32,
     pub ready: i32,
     pub available: i32,
-    /// Every Machine that exists, those that are leaving included.
+    /// Every Machine that exists, including those that are being deleted.
     pub existing: i32,
 }
 
@@ -26,7 +26,7 @@ impl Counts {
             counts.existing += 1;
             if member.is_present() {
                 counts.present += 1;
-                counts.ready += i32::from(member.health >= Health::Warming);
+                counts.ready += i32::from(member.health >= Health::ReadyNotAvailable);
                 counts.available += i32::from(member.is_available());
             }
         }
@@ -38,10 +38,11 @@ impl Counts {
     }
 }
 
-/// The gravest thing that these members wait for: trouble, else a failure that they have had, else routine.
+/// The most severe thing that these members wait for: a current problem, else the set's last failure, else a routine
+/// wait.
 pub fn waiting_for<'a>(members: impl Iterator<Item = &'a Member<'a>>, last_failure: Option<&Failure>) -> Option<Cause> {
     let causes: Vec<_> = members.filter_map(|member| Some((member, machine::waiting_for(member.machine)?))).collect();
-    // The oldest Machine's, so that the message holds still.
+    // Among equally severe causes the oldest Machine's is chosen, so that the message does not change with every plan.
     let first = causes.iter().min_by_key(|(member, cause)| {
         let meta = &member.machine.meta;
         (cause.reason.is_routine(), meta.deleted.is_none(), meta.created, meta.name())
@@ -58,15 +59,16 @@ pub fn waiting_for<'a>(members: impl Iterator<Item = &'a Member<'a>>, last_failu
             format!("backing off after {attempts}; Machine {}: {}", failure.machine, failure.message),
         )
     });
-    gravest([of_member, of_failure])
+    most_severe([of_member, of_failure])
 }
 
-/// The first cause that needs an admin, else the first.
-pub fn gravest(causes: impl IntoIterator<Item = Option<Cause>>) -> Option<Cause> {
+/// The first cause that is not routine, or else the first of all.
+pub fn most_severe(causes: impl IntoIterator<Item = Option<Cause>>) -> Option<Cause> {
     causes.into_iter().flatten().min_by_key(|cause| cause.reason.is_routine())
 }
 
-/// `summary` says how far the pool is, and `waiting` what it waits for. Routine waits show as `activity`.
+/// The cause for the Progressing condition. `summary` says how far the pool is, and `waiting` what it waits for. The
+/// reason is `activity` unless the wait is a problem.
 pub fn progress(activity: Reason, summary: &str, waiting: Option<Cause>) -> Cause {
     match waiting {
         Some(cause) if cause.reason.is_routine() => Cause::new(activity, format!("{summary}; {cause}")),
@@ -85,8 +87,8 @@ pub struct Report {
 
 impl Report {
     /// Sets the three conditions, and returns the changes that are worth an Event.
-    pub fn write(self, conditions: &mut Conditions, now: Time) -> Vec<Note> {
-        let mut notes = Vec::new();
+    pub fn write(self, conditions: &mut Conditions, now: Time) -> Vec<Event> {
+        let mut events = Vec::new();
         let is_available = self.available >= self.needed;
         let availability = match is_available {
             true => Cause::new(Reason::MinimumReplicasAvailable, ""),
@@ -100,20 +102,20 @@ impl Report {
         let is_routine = self.progress.reason.is_routine();
         if conditions.get(condition::PROGRESSING).is_none_or(|known| known.reason != self.progress.reason) {
             if !is_routine {
-                notes.push(Note::Warning(self.progress.clone()));
+                events.push(Event::Warning(self.progress.clone()));
             } else if [Reason::Complete, Reason::Paused].contains(&self.progress.reason) {
-                notes.push(Note::Normal(self.progress.clone()));
+                events.push(Event::Normal(self.progress.clone()));
             }
         }
         conditions.set(condition::PROGRESSING, is_routine, self.progress, now);
 
         let known = conditions.get(condition::WARNING).map_or("", |known| &known.message);
-        notes.extend(
-            self.warnings.iter().filter(|warning| !known.contains(&warning.message)).cloned().map(Note::Warning),
+        events.extend(
+            self.warnings.iter().filter(|warning| !known.contains(&warning.message)).cloned().map(Event::Warning),
         );
         let messages: Vec<_> = self.warnings.iter().map(|warning| warning.message.as_str()).collect();
         let reason = self.warnings.first().map_or(Reason::NoWarnings, |warning| warning.reason.clone());
         conditions.set(condition::WARNING, !messages.is_empty(), Cause::new(reason, messages.join(". ")), now);
-        notes
+        events
     }
 }

@@ -6,7 +6,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use super::member::{Health, Member, Standing};
+use super::member::{Health, Lifecycle, Member};
 use crate::api::{deployment::Bounds, policy::DeletePolicy, reason::Reason};
 
 pub struct Goal<'a> {
@@ -21,7 +21,7 @@ pub struct Goal<'a> {
     /// Whether expired Machines are to be replaced now.
     pub is_renewing: bool,
     pub delete_policy: DeletePolicy,
-    /// A marked Machine then goes only when `replicas` is lowered.
+    /// In an autoscaled pool, a Machine that is marked for deletion is removed only when `replicas` is lowered.
     pub is_autoscaled: bool,
     /// Oldest first.
     pub sets: &'a [SetState],
@@ -29,9 +29,9 @@ pub struct Goal<'a> {
 
 pub struct SetState {
     pub replicas: usize,
-    /// A Machine of it has joined, and none has failed to since.
+    /// One of the set's Machines has joined, and none has failed to join since.
     pub works: bool,
-    /// It may make Machines now.
+    /// The set may create Machines now.
     pub may_create: bool,
 }
 
@@ -43,14 +43,14 @@ pub enum Removal {
 
 #[derive(Debug, Default)]
 pub struct Sizing {
-    /// Indexes of members.
+    /// The members to remove, by index, each with the reason.
     pub retire: Vec<(usize, Removal)>,
-    /// Doomed members whose replacements are available.
+    /// The members that were pending replacement and whose replacements are now available.
     pub replaced: Vec<usize>,
-    /// By set.
+    /// How many Machines each set creates.
     pub create: Vec<usize>,
     pub replicas: Vec<usize>,
-    /// Outdated members that stay for now, the next to go first.
+    /// The outdated members that stay for now, in the order in which they will be removed.
     pub outdated: Vec<usize>,
     /// A member that a rollout would remove, were it not the last in its zone and holding volumes.
     pub held_for_zone: Option<usize>,
@@ -94,7 +94,7 @@ struct Sizer<'a> {
     members: &'a [Member<'a>],
     /// In the order of removal.
     slots: Vec<Slot<'a>>,
-    /// Available members that are staying, doomed ones included.
+    /// The number of available members that stay, including those that are pending replacement.
     available: usize,
     available_in_zone: BTreeMap<&'a str, usize>,
     result: Sizing,
@@ -110,11 +110,11 @@ pub fn size(goal: &Goal, members: &[Member]) -> Sizing {
     let mut sizer =
         Sizer { goal, members, slots, available: serving().count(), available_in_zone, result: Sizing::default() };
     if goal.is_rolling {
-        sizer.drop_stillborn();
+        sizer.remove_never_joined();
     }
     sizer.scale_down();
     sizer.roll();
-    sizer.release_doomed();
+    sizer.remove_replaced();
     sizer.grow();
     sizer.result
 }
@@ -123,7 +123,7 @@ fn slots<'a>(goal: &Goal, members: &'a [Member<'a>]) -> Vec<Slot<'a>> {
     let mut slots = Vec::new();
     let mut filled = vec![0; goal.sets.len()];
     let is_old = |set| goal.is_rolling && set != goal.target;
-    for (index, member) in members.iter().enumerate().filter(|(_, member)| member.standing == Standing::Live) {
+    for (index, member) in members.iter().enumerate().filter(|(_, member)| member.lifecycle == Lifecycle::Active) {
         filled[member.set] += 1;
         let is_outdated = is_old(member.set) || (goal.is_renewing && member.is_expired);
         slots.push(Slot { set: member.set, member: Some((index, member)), is_outdated, is_removed: false });
@@ -136,7 +136,7 @@ fn slots<'a>(goal: &Goal, members: &'a [Member<'a>]) -> Vec<Slot<'a>> {
 }
 
 fn in_removal_order<'a>(goal: &Goal, members: &[Member], slots: Vec<Slot<'a>>) -> Vec<Slot<'a>> {
-    let successors = members.iter().filter(|member| member.standing == Standing::Live && member.is_available());
+    let successors = members.iter().filter(|member| member.lifecycle == Lifecycle::Active && member.is_available());
     let succeeded: BTreeSet<_> =
         successors.filter_map(|it| Some(it.machine.status.pool.predecessor.as_ref()?.name.as_str())).collect();
     let rank = |slot: &Slot| match slot.member {
@@ -154,7 +154,7 @@ fn in_removal_order<'a>(goal: &Goal, members: &[Member], slots: Vec<Slot<'a>>) -
     };
     let by_policy = |slot: &Slot| {
         let Some((_, member)) = slot.member else { return (0, 0) };
-        // Arbitrary but steady, so that a second look at the same pool picks the same Machine.
+        // The hash is arbitrary but stable, so that a second plan for the same pool picks the same Machine.
         let mut hasher = DefaultHasher::new();
         member.machine.meta.uid.hash(&mut hasher);
         match goal.delete_policy {
@@ -165,7 +165,8 @@ fn in_removal_order<'a>(goal: &Goal, members: &[Member], slots: Vec<Slot<'a>>) -
     };
     let mut keyed: Vec<_> = slots.into_iter().map(|slot| (rank(&slot), slot.set, by_policy(&slot), 0, slot)).collect();
     keyed.sort_by_key(|(rank, set, policy, ..)| (*rank, *set, *policy));
-    // How many would be left in its zone at its turn: taking the fullest first keeps the spread even.
+    // Each slot is ranked by how many its zone would still have at its turn. Removing from the fullest zone first keeps
+    // the spread even.
     let mut left_in_zone = BTreeMap::new();
     for (.., left, slot) in keyed.iter_mut().rev() {
         let count = left_in_zone.entry(slot.member.and_then(|(_, member)| member.zone())).or_insert(0);
@@ -185,7 +186,7 @@ impl Sizer<'_> {
         self.goal.replicas.saturating_sub(self.goal.bounds.unavailable)
     }
 
-    fn note_departure(&mut self, member: &Member) {
+    fn count_as_removed(&mut self, member: &Member) {
         if member.is_available() {
             self.available -= 1;
             if let Some(count) = member.zone().and_then(|zone| self.available_in_zone.get_mut(zone)) {
@@ -216,7 +217,7 @@ impl Sizer<'_> {
                     self.result.held_for_zone.get_or_insert(index);
                     continue;
                 }
-                self.note_departure(member);
+                self.count_as_removed(member);
                 self.result.retire.push((index, why));
             }
             self.slots[position].is_removed = true;
@@ -231,21 +232,23 @@ impl Sizer<'_> {
             && member.zone().is_some_and(|zone| in_zone(zone) <= usize::from(member.is_available()))
     }
 
-    /// Old Machines that never joined serve nobody. If their set does not work, they need not wait their turn.
-    fn drop_stillborn(&mut self) {
+    /// Outdated Machines that never joined run no pods. If their set does not work, they are removed without waiting
+    /// for new ones.
+    fn remove_never_joined(&mut self) {
         let sets = self.goal.sets;
-        let is_stillborn = |slot: &Slot| {
+        let can_go_now = |slot: &Slot| {
             let never_joined = !slot.is(|member| member.machine.has_joined() || member.node.is_some());
             slot.is_outdated && never_joined && !sets[slot.set].works
         };
-        self.remove(usize::MAX, Removal::Rollout, is_stillborn);
+        self.remove(usize::MAX, Removal::Rollout, can_go_now);
     }
 
     fn scale_down(&mut self) {
         let goal = self.goal;
         let mut lowered_by = goal.former_replicas.saturating_sub(goal.replicas);
-        // Even in a pool that is short of Machines: the autoscaler has emptied these, and now counts them as gone.
-        let has_gone = |member: &&Member| member.standing == Standing::Retired && member.is_marked();
+        // Marked Machines are removed even from a pool that is short of Machines, because the autoscaler has drained
+        // them and counts them as gone.
+        let has_gone = |member: &&Member| member.lifecycle == Lifecycle::Retired && member.is_marked();
         let demanded = lowered_by.saturating_sub(self.members.iter().filter(has_gone).count());
         lowered_by -= self.remove(demanded, Removal::ScaleDown, |slot| slot.is(|member| member.is_marked()));
 
@@ -260,7 +263,7 @@ impl Sizer<'_> {
     }
 
     fn roll(&mut self) {
-        // As in a Deployment: an old Machine that is not working goes only when a new one has proved itself.
+        // As in a Deployment, an old Machine that is not working is removed only when a new one has become available.
         let unproven = self.count(|slot| !slot.is_outdated && !slot.is_available());
         let budget = self.count(|_| true).saturating_sub(self.floor() + unproven);
         self.remove(budget, Removal::Rollout, |slot| slot.is_outdated);
@@ -268,14 +271,15 @@ impl Sizer<'_> {
         self.result.outdated = staying.filter_map(|slot| Some(slot.member?.0)).collect();
     }
 
-    fn release_doomed(&mut self) {
+    fn remove_replaced(&mut self) {
         let members = self.members;
-        let mut doomed: Vec<_> = members.iter().enumerate().filter(|(_, it)| it.standing == Standing::Doomed).collect();
-        doomed.sort_by_key(|(_, member)| member.health);
-        let spare = (self.count(|slot| slot.is_available()) + doomed.len()).saturating_sub(self.goal.replicas);
-        for (index, member) in doomed.into_iter().take(spare) {
+        let mut pending: Vec<_> =
+            members.iter().enumerate().filter(|(_, it)| it.lifecycle == Lifecycle::PendingReplacement).collect();
+        pending.sort_by_key(|(_, member)| member.health);
+        let spare = (self.count(|slot| slot.is_available()) + pending.len()).saturating_sub(self.goal.replicas);
+        for (index, member) in pending.into_iter().take(spare) {
             if !member.may_be_serving() || self.available > self.floor() {
-                self.note_departure(member);
+                self.count_as_removed(member);
                 self.result.replaced.push(index);
             }
         }
@@ -284,7 +288,7 @@ impl Sizer<'_> {
     fn grow(&mut self) {
         let goal = self.goal;
         let ceiling = goal.replicas.saturating_add(goal.bounds.surge);
-        let retired = || self.members.iter().filter(|member| member.standing == Standing::Retired);
+        let retired = || self.members.iter().filter(|member| member.lifecycle == Lifecycle::Retired);
         // Only a rollout waits for drains. After a plain scale-down, new nodes may be just what a drain is waiting for.
         let is_mid_rollout = self.slots.iter().any(|slot| slot.is_outdated || slot.set != goal.target)
             || retired().any(|member| member.set != goal.target || member.was_rolled());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Obstacle, deployment};
+use super::{RefusedWrite, deployment};
 use crate::{
     api::{
         deployment::MachineDeployment,
@@ -121,12 +121,12 @@ impl Cluster {
     }
 
     fn staying(&self) -> Vec<Arc<Machine>> {
-        self.machines(|machine| !machine.is_leaving())
+        self.machines(|machine| !machine.is_deleting_or_retired())
     }
 
     /// The kubelets of the Machines that are yet to join.
     fn coming(&self) -> Vec<String> {
-        let coming = self.machines(|machine| !machine.is_leaving() && !machine.has_joined());
+        let coming = self.machines(|machine| !machine.is_deleting_or_retired() && !machine.has_joined());
         coming.iter().map(|machine| machine.spec.kubelet.as_ref().unwrap().to_string()).collect()
     }
 
@@ -186,7 +186,7 @@ fn a_rollouts_draining_machine_holds_the_surge_until_its_instance_is_gone() {
     cluster.join_all();
     assert_eq!((cluster.staying().len(), cluster.coming().len()), (3, 0));
 
-    let retired = cluster.machines(Machine::is_leaving).remove(0);
+    let retired = cluster.machines(Machine::is_deleting_or_retired).remove(0);
     cluster.edit(&retired, |it| {
         (it.meta.deleted, it.meta.finalizers) = (Some(Time(1)), vec!["example.com/backup".into()])
     });
@@ -279,7 +279,7 @@ fn a_marked_machine_goes_even_from_a_pool_that_is_short() {
     let marked = cluster.staying().remove(0);
     cluster.edit(&marked, |it| it.meta.annotate(annotation::DELETE_MACHINE, "now"));
     cluster.apply(json!({"spec": {"replicas": 3}}));
-    assert_eq!(cluster.machines(Machine::is_leaving)[0].meta.uid, marked.meta.uid);
+    assert_eq!(cluster.machines(Machine::is_deleting_or_retired)[0].meta.uid, marked.meta.uid);
 }
 
 #[test]
@@ -337,14 +337,14 @@ fn a_selector_that_does_not_match_creates_nothing() {
 #[test]
 fn a_standing_refusal_keeps_its_status_while_the_pool_tries_again() {
     let mut cluster = Cluster::settled(json!({}));
-    let mut obstacle = Obstacle { cause: Cause::new(Reason::KubernetesRefused, "denied"), is_fresh: true };
-    let plan = |cluster: &Cluster, obstacle: &Obstacle| {
-        deployment::plan(&cluster.snapshot, cluster.pool(), Some(obstacle), &cluster.context)
+    let mut refused = RefusedWrite { cause: Cause::new(Reason::KubernetesRefused, "denied"), is_fresh: true };
+    let plan = |cluster: &Cluster, refused: &RefusedWrite| {
+        deployment::plan(&cluster.snapshot, cluster.pool(), Some(refused), &cluster.context)
     };
-    let Some(Write::Deployment(report)) = plan(&cluster, &obstacle).stages.concat().pop() else { panic!("no report") };
+    let Some(Write::Deployment(report)) = plan(&cluster, &refused).stages.concat().pop() else { panic!("no report") };
     cluster.make(report);
-    obstacle.is_fresh = false;
-    assert!(plan(&cluster, &obstacle).stages.is_empty());
+    refused.is_fresh = false;
+    assert!(plan(&cluster, &refused).stages.is_empty());
 }
 
 #[test]
@@ -352,7 +352,7 @@ fn repair_does_not_replace_a_replacement_that_never_worked() {
     let mut cluster = Cluster::settled(
         json!({"spec": {"replicas": 10}, "metadata": {"annotations": {annotation::REPAIR_AFTER: "1m"}}}),
     );
-    let sicken = |cluster: &mut Cluster, machine: &Machine, phase: &str| {
+    let make_unhealthy = |cluster: &mut Cluster, machine: &Machine, phase: &str| {
         let node = Node {
             readiness: Readiness::Unreachable,
             ..Node::clone(cluster.snapshot.node_named(&machine.meta.uid).unwrap())
@@ -364,12 +364,12 @@ fn repair_does_not_replace_a_replacement_that_never_worked() {
         });
     };
     let first = cluster.staying().remove(0);
-    sicken(&mut cluster, &first, "Running");
+    make_unhealthy(&mut cluster, &first, "Running");
     cluster.reconcile();
     let replacement = cluster.machines(|machine| !machine.has_joined()).remove(0);
     cluster.register(&replacement);
     cluster.edit(&replacement, |it| it.status.node_ref = serde_json::from_value(json!({"name": it.meta.uid})).unwrap());
-    sicken(&mut cluster, &replacement, "Provisioning");
+    make_unhealthy(&mut cluster, &replacement, "Provisioning");
     cluster.reconcile();
     assert_eq!(cluster.staying().len(), 11);
 }

@@ -74,7 +74,9 @@ fn tag_instances(observed: &Observation, plan: &mut Plan) -> Option<MigrationSte
                     tags.push(Effect::Tag(identity.clone(), id.to_owned(), wanted.into()));
                 }
             }
-            None if !machine.is_leaving() && observed.snapshot.node_of(machine).is_some_and(|node| node.is_ready()) => {
+            None if !machine.is_deleting_or_retired()
+                && observed.snapshot.node_of(machine).is_some_and(|node| node.is_ready()) =>
+            {
                 let fix = "check the account of the AWS credentials";
                 plan.block(Some("ec2"), format!("EC2 does not list {id}, yet its Node is Ready; {fix}"));
             }
@@ -119,7 +121,9 @@ fn untaint_nodes(observed: &Observation) -> Option<MigrationStep> {
 }
 
 fn check_specs(observed: &Observation, plan: &mut Plan) {
-    for machine in observed.snapshot.machines.all().filter(|machine| !machine.is_ignored() && !machine.is_leaving()) {
+    for machine in
+        observed.snapshot.machines.all().filter(|machine| !machine.is_ignored() && !machine.is_deleting_or_retired())
+    {
         let spec: Value = machine.body()["spec"].take();
         let refused = upstream::refusals(&spec["providerSpec"]["value"]);
         if !refused.is_empty() {

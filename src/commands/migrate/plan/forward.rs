@@ -15,7 +15,7 @@ use crate::{
         object::Object,
     },
     commands::controller_deployment::ControllerDeployment,
-    plan::{counted, instance::Instance, listed, machine::sought_uids, site},
+    plan::{counted, instance::Instance, launch_config, listed, machine::sought_uids},
 };
 
 /// The profiles that come with operating-system-manager. drover's own userdata does their job.
@@ -68,14 +68,14 @@ fn adopt(observed: &Observation, plan: &mut Plan) -> Option<MigrationStep> {
             without_instance.push(machine.meta.key.to_string());
             continue;
         };
-        if !machine.has_joined() && !machine.is_leaving() {
+        if !machine.has_joined() && !machine.is_deleting_or_retired() {
             without_node.push(machine.meta.key.to_string());
         }
         let owner = machine
             .set_key()
             .map_or_else(|| format!("Machine {}", machine.meta.key), |set| format!("MachineSet {set}"));
         let tagged: Vec<_> = instance.tags.iter().filter_map(|(key, value)| tag::cluster_id(key, value)).collect();
-        match site::stated_cluster_id(cluster_flag.as_deref(), &machine.spec.provider.instance) {
+        match launch_config::stated_cluster_id(cluster_flag.as_deref(), &machine.spec.provider.instance) {
             Ok(Some(id)) if tagged.is_empty() => {
                 let cluster_tag = [(format!("{}{id}", tag::CLUSTER_PREFIX), "owned".to_owned())];
                 tags.push(Effect::Tag(identity.clone(), instance.id.clone(), cluster_tag.into()));
@@ -184,7 +184,8 @@ fn check_pools(observed: &Observation, plan: &mut Plan) {
 /// Reports the nodes that drover would remove with no further edit.
 fn check_members(observed: &Observation, plan: &mut Plan) {
     let snapshot = &observed.snapshot;
-    let staying = |set: &MachineSet| snapshot.machines_owned_by(&set.meta.uid).filter(|it| !it.is_leaving());
+    let staying =
+        |set: &MachineSet| snapshot.machines_owned_by(&set.meta.uid).filter(|it| !it.is_deleting_or_retired());
     for MachineDeployment { meta, spec, paused, .. } in snapshot.deployments.all().map(|it| &**it) {
         let current = observed.current_set(&meta.uid, &spec.template).map(|set| &set.meta.uid);
         let outdated =

@@ -14,7 +14,7 @@ use crate::{
     plan::{
         Context,
         inventory::{Inventory, Poll},
-        machine::{self, Outside},
+        machine::{self, MachineInputs},
         write::{Change, Write},
     },
 };
@@ -205,16 +205,21 @@ fn after_searching(length: u64, machine: Machine, node: Option<Node>) -> Machine
     let (mut snapshot, mut inventory, now) = (Snapshot::default(), Inventory::new("c"), Time(0) + minutes(length));
     snapshot.machines.replace(machine.clone());
     node.map(|node| snapshot.nodes.replace(node));
-    inventory.watch(&machine.meta.key, machine::interest(&snapshot, &machine), Time(0));
+    inventory.watch(&machine.meta.key, machine::subscription(&snapshot, &machine), Time(0));
     for at in [Time(0), now] {
         inventory.absorb(&Poll::Listing { inherited: true }, Vec::<crate::plan::instance::Instance>::new(), at);
     }
     let (server, cluster_uid) = ("1.34.3".parse().unwrap(), "c".to_owned());
     let context =
         Context { now, watching_since: Time(0), server, cluster_uid, join_timeout: None, drain_timeout: None };
-    let outside =
-        Outside { inventory: Ok(&inventory), launch_problem: None, drain: None, live_reads: &[], obstacle: None };
-    match machine::decide(&snapshot, &Arc::new(machine.clone()), outside, &context).steps.pop() {
+    let inputs = MachineInputs {
+        inventory: Ok(&inventory),
+        launch_problem: None,
+        drain: None,
+        live_reads: &[],
+        blocked_by: None,
+    };
+    match machine::decide(&snapshot, &Arc::new(machine.clone()), inputs, &context).steps.pop() {
         Some(machine::MachineStep::Write(Write::Machine(Change::Update { after, .. }))) => *after,
         _ => machine,
     }

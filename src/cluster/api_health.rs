@@ -1,4 +1,4 @@
-//! Whether the API server is in sight, since when, and which version it is.
+//! Whether the API server is reachable, since when, and which version it is.
 
 use std::time::Duration;
 
@@ -16,11 +16,11 @@ use crate::{
 };
 
 const PROBE_EVERY: Duration = seconds(5);
-/// A longer silence means that the server was away, or that this process was.
+/// A longer gap between answers means that the server was down, or that this process was suspended.
 const LONGEST_SILENCE: Duration = seconds(20);
 
 #[derive(Default)]
-pub struct Contact(Mutex<State>);
+pub struct ApiHealth(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -35,27 +35,27 @@ struct VersionInfo {
 }
 
 impl State {
-    fn is_in_sight(&self) -> bool {
+    fn is_reachable(&self) -> bool {
         self.last_answer.is_some_and(|at| now().since(at) <= LONGEST_SILENCE)
     }
 }
 
-impl Contact {
+impl ApiHealth {
     pub fn version(&self) -> Option<KubeVersion> {
         self.0.lock().version.clone()
     }
 
-    pub fn is_in_sight(&self) -> bool {
-        self.0.lock().is_in_sight()
+    pub fn is_reachable(&self) -> bool {
+        self.0.lock().is_reachable()
     }
 
-    /// When the unbroken contact began: now, while there is none.
+    /// Since when the API server has been reachable without a break. While it is unreachable, this is the present time.
     pub fn since(&self) -> Time {
         let state = self.0.lock();
-        if state.is_in_sight() { state.since } else { now() }
+        if state.is_reachable() { state.since } else { now() }
     }
 
-    /// Starts the clock again, because events may have been missed.
+    /// Restarts the period that [`Self::since`] gives, because watch events may have been missed.
     pub fn interrupt(&self) {
         self.0.lock().since = now();
     }
@@ -78,7 +78,7 @@ impl Contact {
 
     fn answered(&self, info: &VersionInfo) {
         let mut state = self.0.lock();
-        if !state.is_in_sight() {
+        if !state.is_reachable() {
             state.since = now();
         }
         state.last_answer = Some(now());

@@ -1,10 +1,11 @@
-//! Turns a pool's sizing into writes: which Machines go, which are made, and what is handed down to the rest.
+//! Turns a pool's sizing into writes: which Machines are removed, which are created, and what is updated on the rest.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
-    MOST_WRITES_PER_STAGE, Pool, children, healing,
-    member::{Member, Standing},
+    MOST_WRITES_PER_STAGE, Pool, children,
+    member::{Lifecycle, Member},
+    remediation,
     sizing::{self, Goal, Removal, SetState, Sizing},
 };
 use crate::{
@@ -16,57 +17,60 @@ use crate::{
         names::annotation,
         policy::Policy,
         reason::Reason,
-        status::{Cause, PoolNotes, Predecessor},
+        status::{Cause, MachinePoolStatus, Predecessor},
         time::spelled,
     },
     plan::{
-        Note, counted, listed,
+        Event, counted, listed,
         live_read::LiveRead,
         write::{self, Write},
     },
 };
 
 /// How a pool is to be sized in this pass.
-pub(super) struct Course {
+pub(super) struct ScaleParams {
     pub replicas: usize,
     pub former_replicas: usize,
     pub bounds: Bounds,
     pub target: usize,
     pub is_rolling: bool,
     /// Whether policies may replace nodes.
-    pub may_heal: bool,
+    pub may_remediate: bool,
 }
 
 impl Pool<'_> {
-    /// Records new failures on the sets. Returns whether there was one: it must be stored before its Machine goes.
-    fn note_failures(&mut self) -> bool {
-        let mut is_news = false;
+    /// Records new failures on the sets. Returns whether there was one, because it must be stored before the failed
+    /// Machine is deleted.
+    fn record_failures(&mut self) -> bool {
+        let mut has_new_failure = false;
         for index in 0..self.sets.len() {
-            let failure = healing::last_failure(self.sets[index], self.members_of(index), self.context.now);
-            is_news |= failure.is_some() && failure != self.sets[index].status.last_failure;
+            let failure = remediation::last_failure(self.sets[index], self.members_of(index), self.context.now);
+            has_new_failure |= failure.is_some() && failure != self.sets[index].status.last_failure;
             let has_joined = self.members_of(index).any(|member| member.machine.has_joined());
             self.edited[index].status.proven |= has_joined;
             self.edited[index].status.last_failure = failure;
         }
-        is_news
+        has_new_failure
     }
 
     /// Plans the Machines' writes and the sets' sizes.
-    pub(super) fn steer(&mut self, course: &Course) {
-        if self.note_failures() {
+    pub(super) fn scale(&mut self, params: &ScaleParams) {
+        if self.record_failures() {
             return;
         }
         let (now, policy) = (self.context.now, &self.spec.policy);
-        let is_renewing = course.is_rolling && healing::expire(&mut self.members, policy, now, &mut self.plan.recheck);
+        let is_renewing =
+            params.is_rolling && remediation::expire(&mut self.members, policy, now, &mut self.plan.requeue);
         // A kubelet setting that cannot be read must not reach a node as its default.
         let has_valid_settings = KubeletSettings::read(&self.meta.annotations).is_ok();
         let mut states = Vec::new();
         for set in &self.edited {
             let failure = set.status.last_failure.as_ref();
-            let is_rested =
-                failure.is_none_or(|failure| self.plan.recheck.reached(healing::next_attempt(failure), now));
+            let is_backoff_over =
+                failure.is_none_or(|failure| self.plan.requeue.reached(remediation::next_attempt(failure), now));
             let is_alive = set.meta.deleted.is_none();
-            // A deployment's set may carry old copies of its annotations, which no Machine gets.
+            // A deployment's set may carry old copies of the deployment's annotations. No Machine gets those, so only
+            // its template must be valid.
             let is_valid = if set.deployment_key().is_some() {
                 set.spec.has_valid_template
             } else {
@@ -75,17 +79,17 @@ impl Pool<'_> {
             states.push(SetState {
                 replicas: set.spec.replicas.filter(|_| is_alive).and_then(|count| count.try_into().ok()).unwrap_or(0),
                 works: set.status.proven && failure.is_none(),
-                may_create: is_alive && is_rested && has_valid_settings && is_valid,
+                may_create: is_alive && is_backoff_over && has_valid_settings && is_valid,
             });
         }
         let goal = Goal {
-            replicas: course.replicas,
-            former_replicas: course.former_replicas,
-            bounds: course.bounds,
-            target: course.target,
-            is_rolling: course.is_rolling,
+            replicas: params.replicas,
+            former_replicas: params.former_replicas,
+            bounds: params.bounds,
+            target: params.target,
+            is_rolling: params.is_rolling,
             is_renewing,
-            delete_policy: policy.delete_policy.or(self.sets[course.target].delete_policy).unwrap_or_default(),
+            delete_policy: policy.delete_policy.or(self.sets[params.target].delete_policy).unwrap_or_default(),
             is_autoscaled: policy.is_autoscaled,
             sets: &states,
         };
@@ -93,18 +97,18 @@ impl Pool<'_> {
         for (set, replicas) in self.edited.iter_mut().zip(&sizing.replicas) {
             set.spec.replicas = (*replicas).try_into().ok();
         }
-        let for_autoscaler = sizing.held_for_autoscaler.map(|index| autoscaler_hold(&self.members[index]));
-        self.hindrance = sizing.held_for_zone.map(|index| zone_hold(&self.members[index])).or(for_autoscaler);
+        let for_autoscaler = sizing.held_for_autoscaler.map(|index| held_for_autoscaler(&self.members[index]));
+        self.held_back_by = sizing.held_for_zone.map(|index| held_for_zone(&self.members[index])).or(for_autoscaler);
 
         let mut touched = BTreeSet::new();
         let mut removals = self.remove(&sizing, &mut touched);
-        if let Some(after) = policy.repair_after.filter(|_| course.may_heal) {
+        if let Some(after) = policy.repair_after.filter(|_| params.may_remediate) {
             removals.extend(self.repair(after, &mut touched));
         }
-        let creations = self.create(&sizing, course);
-        let upkeep = self.upkeep(&sizing, course, &touched);
+        let creations = self.create(&sizing, params);
+        let sync_machines = self.sync_machines(&sizing, params, &touched);
         self.plan.precondition = (!creations.is_empty()).then(|| self.read_pool.clone());
-        self.plan.stages = vec![removals, creations, upkeep];
+        self.plan.stages = vec![removals, creations, sync_machines];
     }
 
     fn names(&self, indexes: impl IntoIterator<Item = usize>) -> String {
@@ -127,18 +131,18 @@ impl Pool<'_> {
             if !chosen.is_empty() {
                 let message =
                     format!("removing {}: {}", counted(chosen.len(), "Machine"), self.names(chosen.iter().copied()));
-                self.plan.notes.push(Note::Normal(Cause::new(reason, message)));
+                self.plan.events.push(Event::Normal(Cause::new(reason, message)));
             }
             touched.extend(chosen);
         }
-        let dead = self.members.iter().enumerate().filter(|(_, member)| member.standing == Standing::Dead);
-        let replaced: Vec<_> = dead.map(|(index, _)| index).chain(sizing.replaced.iter().copied()).collect();
+        let failed = self.members.iter().enumerate().filter(|(_, member)| member.lifecycle == Lifecycle::Failed);
+        let replaced: Vec<_> = failed.map(|(index, _)| index).chain(sizing.replaced.iter().copied()).collect();
         if let Some(first) = replaced.first().map(|index| self.members[*index].machine) {
-            let noted =
+            let annotated =
                 || first.meta.annotation(annotation::INTERRUPTED).or(first.meta.annotation(annotation::REPLACE));
-            let why = first.status.failure_message.as_deref().or_else(noted).unwrap_or_default();
+            let why = first.status.failure_message.as_deref().or_else(annotated).unwrap_or_default();
             let message = format!("replacing {}: {why}", self.names(replaced.iter().copied()));
-            self.plan.notes.push(Note::Warning(Cause::new(Reason::Replacing, message)));
+            self.plan.events.push(Event::Warning(Cause::new(Reason::Replacing, message)));
         }
         writes.extend(replaced.iter().map(|index| write::delete_if_unchanged(self.members[*index].machine)));
         touched.extend(replaced);
@@ -155,97 +159,102 @@ impl Pool<'_> {
     }
 
     fn repair(&mut self, after: Duration, touched: &mut BTreeSet<usize>) -> Vec<Write> {
-        let mut repairs = healing::repairs(self.snapshot, &self.members, after, self.context, &mut self.plan.recheck);
-        self.hindrance = repairs.stopped.or(self.hindrance.take());
+        let mut repairs =
+            remediation::repairs(self.snapshot, &self.members, after, self.context, &mut self.plan.requeue);
+        self.held_back_by = repairs.stopped.or(self.held_back_by.take());
         repairs.due.retain(|index| touched.insert(*index));
         let why = format!("unhealthy for {}", spelled(after));
         if !repairs.due.is_empty() {
             let message = format!("{}: {why}; launching a replacement first", self.names(repairs.due.iter().copied()));
-            self.plan.notes.push(Note::Warning(Cause::new(Reason::Repairing, message)));
+            self.plan.events.push(Event::Warning(Cause::new(Reason::Repairing, message)));
         }
-        let doom =
+        let mark =
             |index: &usize| write::edit(self.members[*index].machine, |it| it.meta.annotate(annotation::REPLACE, &why));
-        repairs.due.iter().filter_map(doom).collect()
+        repairs.due.iter().filter_map(mark).collect()
     }
 
-    /// Those that have left or are leaving and have no replacement, then those that a rollout takes next.
+    /// The Machines that new ones can replace, so that they prefer the same zones. The first list has those that are
+    /// gone or going and have no replacement yet. The second has those that a rollout removes next.
     fn predecessors(&self, sizing: &Sizing, target: usize) -> (Vec<Predecessor>, Vec<Predecessor>) {
-        let successors = self.members.iter().filter(|member| member.standing == Standing::Live).filter_map(|member| {
-            let predecessor = member.machine.status.pool.predecessor.as_ref()?;
-            (predecessor.lost || member.zone().is_none_or(|zone| zone == predecessor.zone)).then_some(&predecessor.name)
-        });
+        let successors =
+            self.members.iter().filter(|member| member.lifecycle == Lifecycle::Active).filter_map(|member| {
+                let predecessor = member.machine.status.pool.predecessor.as_ref()?;
+                (predecessor.lost || member.zone().is_none_or(|zone| zone == predecessor.zone))
+                    .then_some(&predecessor.name)
+            });
         let mut served: BTreeSet<String> = successors.cloned().collect();
 
-        let lost =
-            self.members.iter().filter(|it| matches!(it.standing, Standing::Doomed | Standing::Dead | Standing::Lost));
+        let lost = self.members.iter().filter(|it| {
+            matches!(it.lifecycle, Lifecycle::PendingReplacement | Lifecycle::Failed | Lifecycle::Deleting)
+        });
         let rolled_now =
             sizing.retire.iter().filter(|(_, why)| *why == Removal::Rollout).map(|(index, _)| &self.members[*index]);
         let rolled = self.members.iter().filter(|member| member.was_rolled()).chain(rolled_now);
-        let mut leaving = self.sets[target].status.vacated.clone();
-        leaving.extend(
+        let mut departed = self.sets[target].status.vacated.clone();
+        departed.extend(
             lost.filter_map(|it| it.as_predecessor(true)).chain(rolled.filter_map(|it| it.as_predecessor(false))),
         );
-        leaving.retain(|predecessor| served.insert(predecessor.name.clone()));
+        departed.retain(|predecessor| served.insert(predecessor.name.clone()));
         let next = sizing.outdated.iter().filter_map(|index| self.members[*index].as_predecessor(false));
-        (leaving, next.filter(|predecessor| !served.contains(&predecessor.name)).collect())
+        (departed, next.filter(|predecessor| !served.contains(&predecessor.name)).collect())
     }
 
-    fn create(&mut self, sizing: &Sizing, course: &Course) -> Vec<Write> {
-        let (leaving, next) = self.predecessors(sizing, course.target);
-        let (mut leaving, mut next) = (leaving.into_iter(), next.into_iter());
+    fn create(&mut self, sizing: &Sizing, params: &ScaleParams) -> Vec<Write> {
+        let (departed, next) = self.predecessors(sizing, params.target);
+        let (mut departed, mut next) = (departed.into_iter(), next.into_iter());
         let policy = Policy::handed_down(&self.meta.annotations);
         let mut writes = Vec::new();
         for (index, count) in sizing.create.iter().enumerate().filter(|(_, count)| **count > 0) {
             let count = (*count).min(MOST_WRITES_PER_STAGE);
             for (key, names_used) in children::machine_keys(self.snapshot, self.sets[index]).take(count) {
-                let predecessor = leaving.next().or_else(|| next.next());
-                let outdated = course.is_rolling && index != course.target;
-                let notes = PoolNotes { policy: policy.clone(), predecessor, outdated, retired: None };
+                let predecessor = departed.next().or_else(|| next.next());
+                let outdated = params.is_rolling && index != params.target;
+                let pool_status = MachinePoolStatus { policy: policy.clone(), predecessor, outdated, retired: None };
                 let set = &mut self.edited[index];
                 writes.push(write::create(children::new_machine(
                     key,
                     set,
                     &self.meta.annotations,
-                    notes,
+                    pool_status,
                     self.context.now,
                 )));
                 set.meta.annotate(annotation::NAMES_USED, names_used);
             }
             let message =
                 format!("adding {} to MachineSet {}", counted(count, "Machine"), self.sets[index].meta.name());
-            self.plan.notes.push(Note::Normal(Cause::new(Reason::ScaleUp, message)));
+            self.plan.events.push(Event::Normal(Cause::new(Reason::ScaleUp, message)));
         }
         let staying =
-            self.members_of(course.target).filter(|it| it.standing == Standing::Live && !it.is_expired).count();
-        let to_come = course.replicas.saturating_sub(staying + sizing.create[course.target]);
+            self.members_of(params.target).filter(|it| it.lifecycle == Lifecycle::Active && !it.is_expired).count();
+        let to_come = params.replicas.saturating_sub(staying + sizing.create[params.target]);
         for (index, set) in self.edited.iter_mut().enumerate() {
             set.status.vacated =
-                if index == course.target { leaving.by_ref().take(to_come.min(100)).collect() } else { Vec::new() };
+                if index == params.target { departed.by_ref().take(to_come.min(100)).collect() } else { Vec::new() };
         }
         writes
     }
 
-    /// Hands the pool's policy and in-place changes down to its Machines.
-    fn upkeep(&self, sizing: &Sizing, course: &Course, touched: &BTreeSet<usize>) -> Vec<Write> {
+    /// Copies the pool's policy, the outdated flag and in-place changes to the Machines that stay.
+    fn sync_machines(&self, sizing: &Sizing, params: &ScaleParams, touched: &BTreeSet<usize>) -> Vec<Write> {
         let policy = Policy::handed_down(&self.meta.annotations);
         let outdated: BTreeSet<_> = sizing.outdated.iter().collect();
-        let wanted_spec = self.edited[course.target].spec.template.spec.for_child();
-        let keep_up = |(index, member): (usize, &Member)| {
+        let wanted_spec = self.edited[params.target].spec.template.spec.for_child();
+        let sync = |(index, member): (usize, &Member)| {
             let machine = member.machine;
-            let notes = &machine.status.pool;
-            let is_outdated = match member.standing {
-                Standing::Live if course.is_rolling => outdated.contains(&index),
-                Standing::Live => notes.outdated && member.set != course.target,
-                Standing::Doomed => true,
-                _ => notes.outdated,
+            let pool_status = &machine.status.pool;
+            let is_outdated = match member.lifecycle {
+                Lifecycle::Active if params.is_rolling => outdated.contains(&index),
+                Lifecycle::Active => pool_status.outdated && member.set != params.target,
+                Lifecycle::PendingReplacement => true,
+                _ => pool_status.outdated,
             };
-            let changes_in_place = course.is_rolling
+            let changes_in_place = params.is_rolling
                 && self.spec.policy.in_place
-                && member.set == course.target
+                && member.set == params.target
                 && machine.spec.launches_like(&wanted_spec)
                 && !machine.spec.means_the_same_as(&wanted_spec);
             if touched.contains(&index)
-                || (notes.policy == policy && notes.outdated == is_outdated && !changes_in_place)
+                || (pool_status.policy == policy && pool_status.outdated == is_outdated && !changes_in_place)
             {
                 return None;
             }
@@ -256,11 +265,11 @@ impl Pool<'_> {
                 }
             })
         };
-        self.members.iter().enumerate().filter_map(keep_up).take(MOST_WRITES_PER_STAGE).collect()
+        self.members.iter().enumerate().filter_map(sync).take(MOST_WRITES_PER_STAGE).collect()
     }
 }
 
-fn zone_hold(member: &Member) -> Cause {
+fn held_for_zone(member: &Member) -> Cause {
     let (name, zone) = (member.machine.meta.name(), member.zone().unwrap_or_default());
     let message = format!(
         "Machine {name} has attached volumes and no other node of the pool is available in {zone}; allow a surge \
@@ -269,7 +278,7 @@ fn zone_hold(member: &Member) -> Cause {
     Cause::new(Reason::LastNodeInZone, message)
 }
 
-fn autoscaler_hold(member: &Member) -> Cause {
+fn held_for_autoscaler(member: &Member) -> Cause {
     let (name, mark) = (member.machine.meta.name(), annotation::DELETE_MACHINE);
     Cause::new(
         Reason::MarkedByAutoscaler,

@@ -42,7 +42,7 @@ impl Case {
         };
         let mut case =
             Self { snapshot: Snapshot::default(), inventory: Inventory::new("c"), context, machine: Arc::new(machine) };
-        case.inventory.watch(&case.machine.meta.key, interest(&case.snapshot, &case.machine), now);
+        case.inventory.watch(&case.machine.meta.key, subscription(&case.snapshot, &case.machine), now);
         case
     }
 
@@ -50,19 +50,19 @@ impl Case {
         let instance =
             state.map(|state| Instance { id: "i-1".into(), state, launched_at: LAUNCHED, ..Instance::default() });
         self.inventory.absorb(&Poll::Ids(vec!["i-1".into()]), Vec::from_iter(instance), self.context.now);
-        self.inventory.note_console("i-1", Some(Cause::new(Reason::TokenRejected, "the line")), self.context.now);
+        self.inventory.record_console("i-1", Some(Cause::new(Reason::TokenRejected, "the line")), self.context.now);
     }
 
     fn steps(&self, has_read_node: bool) -> Vec<MachineStep> {
         let read_node = [LiveRead::Node(Key::new("", "ip-1"))];
-        let outside = Outside {
+        let inputs = MachineInputs {
             inventory: Ok(&self.inventory),
             launch_problem: None,
             drain: None,
             live_reads: if has_read_node { &read_node } else { &[] },
-            obstacle: None,
+            blocked_by: None,
         };
-        decide(&self.snapshot, &self.machine, outside, &self.context).steps
+        decide(&self.snapshot, &self.machine, inputs, &self.context).steps
     }
 
     fn failure(&self) -> Option<Cause> {

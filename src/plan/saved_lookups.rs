@@ -7,35 +7,35 @@ use crate::api::{names::annotation, object::Meta, reason::Reason, status::Cause}
 /// Stored as JSON in the `drover/pinned` annotation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Pins {
+pub struct SavedLookups {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub image: Option<Pin<String>>,
-    /// An image that was published after the pinned one. It is only reported.
+    pub image: Option<SavedLookup<String>>,
+    /// An image that was published after the saved one. It is only reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub newer_image: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub subnet: Option<Pin<String>>,
+    pub subnet: Option<SavedLookup<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub security_groups: Option<Pin<Vec<String>>>,
+    pub security_groups: Option<SavedLookup<Vec<String>>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_default_group: bool,
     #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
-    pub cluster_id: Option<Pin<String>>,
+    pub cluster_id: Option<SavedLookup<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pin<T> {
+pub struct SavedLookup<T> {
     pub value: T,
-    /// The question that it answers. A spec that asks another is looked up afresh.
+    /// The inputs of the look-up. If the spec's inputs differ, the look-up is made again.
     #[serde(rename = "for")]
-    pub question: String,
+    pub inputs: String,
 }
 
-pub fn answer<'a, T>(pin: &'a Option<Pin<T>>, question: &str) -> Option<&'a T> {
-    pin.as_ref().filter(|pin| pin.question == question).map(|pin| &pin.value)
+pub fn value_for<'a, T>(saved: &'a Option<SavedLookup<T>>, inputs: &str) -> Option<&'a T> {
+    saved.as_ref().filter(|saved| saved.inputs == inputs).map(|saved| &saved.value)
 }
 
-impl Pins {
+impl SavedLookups {
     pub fn of(meta: &Meta) -> Self {
         meta.annotation(annotation::PINNED).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
@@ -47,7 +47,7 @@ impl Pins {
         }
     }
 
-    /// What a deployment's next set starts with: the same network, but the image of the day.
+    /// What a deployment's next set starts with: it keeps the network, and looks up the newest image.
     pub fn for_successor(self) -> Self {
         Self { image: None, newer_image: None, ..self }
     }
@@ -62,8 +62,8 @@ impl Pins {
             Cause::new(Reason::DefaultSecurityGroup, message)
         });
         let newer_image = self.newer_image.as_ref().map(|image| {
-            let cure = "to roll to it, change the forceRestart annotation in spec.template.metadata";
-            Cause::new(Reason::NewerImage, format!("a newer image is available ({image}); {cure}"))
+            let fix = "to roll to it, change the forceRestart annotation in spec.template.metadata";
+            Cause::new(Reason::NewerImage, format!("a newer image is available ({image}); {fix}"))
         });
         default_group.into_iter().chain(newer_image).collect()
     }

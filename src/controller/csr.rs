@@ -1,4 +1,4 @@
-//! The loop for certificate requests.
+//! The reconciler for certificate requests.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use super::{Shared, queue::Outcome};
 use crate::{
     api::{object::Key, time::seconds},
     plan::{
-        Recheck,
+        RequeueAt,
         certificates::{self, Verdict},
     },
     process::{
@@ -21,27 +21,27 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
         let machine = certificates::serving_machine(snapshot, request);
         let source =
             machine.and_then(|it| Some((shared.accounts.of_machine(&it.meta.key)?, it.instance_id()?.to_owned())));
-        let sighting =
-            source.as_ref().and_then(|(account, id)| Some(account.inventory.lock().entry(id)?.sighting.clone()));
-        Some((Arc::clone(request), certificates::decide(snapshot, request, &sighting.unwrap_or_default()), source))
+        let observation =
+            source.as_ref().and_then(|(account, id)| Some(account.inventory.lock().entry(id)?.observation.clone()));
+        Some((Arc::clone(request), certificates::decide(snapshot, request, &observation.unwrap_or_default()), source))
     });
-    let Some((request, verdict, source)) = decided else { return Ok(Recheck::default()) };
+    let Some((request, verdict, source)) = decided else { return Ok(RequeueAt::default()) };
     let (approve, why) = match verdict {
-        Verdict::NotOurs => return Ok(Recheck::default()),
+        Verdict::NotOurs => return Ok(RequeueAt::default()),
         Verdict::Wait => {
             if let Some((account, id)) = source {
                 account.request(|inventory| inventory.refresh(&id));
             }
-            return Ok(Recheck(Some(now() + (now().since(request.meta.created) / 2).clamp(seconds(1), seconds(60)))));
+            return Ok(RequeueAt(Some(now() + (now().since(request.meta.created) / 2).clamp(seconds(1), seconds(60)))));
         }
         Verdict::Approve(why) => (true, why),
         Verdict::Deny(why) => (false, why),
     };
-    shared.cache.judge(&request, approve, &why).await?;
+    shared.cache.approve_or_deny(&request, approve, &why).await?;
     match approve {
         true => tracing::info!(request = key.name, "approved a certificate: {why}"),
         false => tracing::warn!(request = key.name, "denied a certificate: {why}"),
     }
     METRICS.certificates.get_or_create(&labels([("verdict", if approve { "approved" } else { "denied" })])).inc();
-    Ok(Recheck::default())
+    Ok(RequeueAt::default())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{capacity::Shape, images::Image, instance::Instance, listed, pins::Pins};
+use super::{capacity::Shape, images::Image, instance::Instance, listed, saved_lookups::SavedLookups};
 use crate::api::{
     config_var::Referenced,
     host::Architecture,
@@ -13,14 +13,14 @@ use crate::api::{
     status::Cause,
 };
 
-/// Everything about a launch that had to be asked of EC2.
+/// The parts of a launch that are looked up in EC2.
 #[derive(Clone, Debug, Default)]
-pub struct Site {
+pub struct ResolvedLaunchConfig {
     pub cluster_id: String,
     pub image: Image,
     pub subnets: Vec<Subnet>,
     pub security_groups: Vec<String>,
-    pub pins: Pins,
+    pub saved_lookups: SavedLookups,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -61,7 +61,8 @@ pub fn stated_cluster_id(flag: Option<&str>, spec: &InstanceSpec) -> Result<Opti
     Ok(ids.first().map(|id| (*id).to_owned()))
 }
 
-/// The identity that a spec names. `place` is a zone or region that it must hold.
+/// The region and credentials that a spec names. `place` is the zone or region of an existing instance, which must be
+/// in the spec's region.
 pub fn identity(spec: &AccountSpec, referenced: &Referenced, place: Option<&str>) -> Result<Identity, Cause> {
     let identity = spec.resolve(referenced).map_err(|problem| Cause::new(Reason::CredentialsMissing, problem))?;
     let Some(place) = place.filter(|place| !place.starts_with(&identity.region)) else { return Ok(identity) };
@@ -74,16 +75,16 @@ pub fn identity(spec: &AccountSpec, referenced: &Referenced, place: Option<&str>
 pub fn discovered_cluster_id(subnets: &[Subnet], vpc_tags: &TextMap) -> Result<String, Cause> {
     let on_subnets: BTreeSet<_> = subnets.iter().flat_map(|subnet| cluster_ids(&subnet.tags)).collect();
     let ids: BTreeSet<_> = on_subnets.into_iter().chain(cluster_ids(vpc_tags)).collect();
-    let cure = "start drover with --cluster-id, or add kubernetes.io/cluster/<id> to cloudProviderSpec.tags";
+    let fix = "start drover with --cluster-id, or add kubernetes.io/cluster/<id> to cloudProviderSpec.tags";
     match (ids.first(), ids.len()) {
         (Some(id), 1) => Ok((*id).to_owned()),
         (None, _) => {
-            let message = format!("no cluster id is known, and a node without the cluster tag cannot join; {cure}");
+            let message = format!("no cluster id is known, and a node without the cluster tag cannot join; {fix}");
             Err(Cause::new(Reason::ClusterIDUnknown, message))
         }
         _ => Err(Cause::new(
             Reason::ClusterIDConflict,
-            format!("the subnet and VPC name several clusters ({}); {cure}", listed(ids)),
+            format!("the subnet and VPC name several clusters ({}); {fix}", listed(ids)),
         )),
     }
 }

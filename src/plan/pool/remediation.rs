@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::member::{Health, Member, Standing};
+use super::member::{Health, Lifecycle, Member};
 use crate::{
     api::{
         machine_set::MachineSet,
@@ -11,10 +11,11 @@ use crate::{
         status::{Cause, Failure, condition, phase},
         time::{Time, minutes, seconds},
     },
-    plan::{Context, Recheck, doubling, snapshot::Snapshot, store::Index},
+    plan::{Context, RequeueAt, doubling, snapshot::Snapshot, store::Index},
 };
 
-/// More than one node and more than this share at once suggests a fault that new nodes would have too.
+/// Repair stops when several nodes, and more than this share, are unhealthy at once. That suggests a fault which new
+/// nodes would have too.
 const MOST_UNHEALTHY_PERCENT: usize = 40;
 
 fn is_widespread(unhealthy: usize, total: usize) -> bool {
@@ -23,7 +24,7 @@ fn is_widespread(unhealthy: usize, total: usize) -> bool {
 
 #[derive(Default)]
 pub struct Repairs {
-    /// Indexes of members.
+    /// The indexes of the members to replace.
     pub due: Vec<usize>,
     pub stopped: Option<Cause>,
 }
@@ -33,10 +34,10 @@ pub fn repairs(
     members: &[Member],
     after: Duration,
     context: &Context,
-    recheck: &mut Recheck,
+    requeue: &mut RequeueAt,
 ) -> Repairs {
     let is_unhealthy = |member: &Member| member.is_present() && member.health == Health::Unhealthy;
-    let is_replacing = members.iter().any(|member| member.standing == Standing::Doomed);
+    let is_replacing = members.iter().any(|member| member.lifecycle == Lifecycle::PendingReplacement);
     let in_pool = (
         members.iter().filter(|it| is_unhealthy(it)).count(),
         members.iter().filter(|it| it.is_present() && it.machine.has_joined()).count(),
@@ -44,7 +45,7 @@ pub fn repairs(
     let mut in_zones = BTreeMap::new();
     let mut repairs = Repairs::default();
     for (index, member) in
-        members.iter().enumerate().filter(|(_, it)| it.standing == Standing::Live && is_unhealthy(it))
+        members.iter().enumerate().filter(|(_, it)| it.lifecycle == Lifecycle::Active && is_unhealthy(it))
     {
         // Replacing a replacement that never worked would only pile instances up.
         let has_never_worked = member.machine.status.phase == phase::PROVISIONING;
@@ -52,7 +53,7 @@ pub fn repairs(
             continue;
         }
         let since = member.machine.status.conditions.since(condition::READY, false);
-        if !since.is_some_and(|since| recheck.reached(since.max(context.watching_since) + after, context.now)) {
+        if !since.is_some_and(|since| requeue.reached(since.max(context.watching_since) + after, context.now)) {
             continue;
         }
         let zone = member.zone().unwrap_or_default();
@@ -63,7 +64,7 @@ pub fn repairs(
         let stop = |place: &str, (unhealthy, total)| {
             let message = format!(
                 "repair has stopped: {unhealthy} of {total} nodes in {place} are unhealthy, which suggests a wider \
-                 fault; mend that, or delete Machines by hand"
+                 fault; fix that, or delete Machines by hand"
             );
             is_widespread(unhealthy, total).then(|| Cause::new(Reason::RepairStopped, message))
         };
@@ -73,8 +74,8 @@ pub fn repairs(
         match stop(zone, in_zone) {
             None => repairs.due.push(index),
             stopped => {
-                // Other pools' Nodes do not wake this one.
-                recheck.at(context.now + seconds(30));
+                // The zone's count includes other pools' Nodes, whose changes do not wake this pool.
+                requeue.at(context.now + seconds(30));
                 repairs.stopped = stopped;
             }
         }
@@ -83,40 +84,43 @@ pub fn repairs(
 }
 
 /// Marks the members that are past the maximum age. Returns whether they may be replaced now.
-pub fn expire(members: &mut [Member], policy: &Policy, now: Time, recheck: &mut Recheck) -> bool {
+pub fn expire(members: &mut [Member], policy: &Policy, now: Time, requeue: &mut RequeueAt) -> bool {
     let Some(max_age) = policy.max_age else { return false };
     for member in members.iter_mut().filter(|member| member.machine.has_joined()) {
-        member.is_expired = recheck.reached(member.machine.born() + max_age, now);
+        member.is_expired = requeue.reached(member.machine.started_at() + max_age, now);
     }
     let closed = policy.maintenance_window.filter(|window| !window.contains(now));
     if let Some(opening) = closed.and_then(|window| window.next_opening(now)) {
-        recheck.at(opening);
+        requeue.at(opening);
     }
     closed.is_none()
 }
 
-/// What the set's `lastFailure` should be. Machines that were made before a noted failure belong to the same attempt.
+/// What the set's `lastFailure` should be. Machines that were made before a recorded failure belong to the same attempt.
 pub fn last_failure<'a>(
     set: &MachineSet,
     members: impl Iterator<Item = &'a Member<'a>> + Clone,
     now: Time,
 ) -> Option<Failure> {
-    let noted = set.status.last_failure.as_ref();
-    let is_later = |member: &&Member| noted.is_none_or(|noted| member.machine.meta.created > noted.time);
-    let mut stillborn =
-        members.clone().filter(|it| it.machine.has_failed() && !it.machine.is_leaving() && !it.machine.has_joined());
-    if let Some((member, cause)) = stillborn.clone().filter(is_later).find_map(|it| Some((it, it.machine.failure()?))) {
+    let recorded = set.status.last_failure.as_ref();
+    let is_later = |member: &&Member| recorded.is_none_or(|recorded| member.machine.meta.created > recorded.time);
+    let mut never_joined = members
+        .clone()
+        .filter(|it| it.machine.has_failed() && !it.machine.is_deleting_or_retired() && !it.machine.has_joined());
+    if let Some((member, cause)) =
+        never_joined.clone().filter(is_later).find_map(|it| Some((it, it.machine.failure()?)))
+    {
         return Some(Failure {
             machine: member.machine.meta.name().to_owned(),
             reason: cause.reason,
             message: cause.message,
             time: now.max(member.machine.meta.created),
-            attempts: noted.map_or(0, |noted| noted.attempts).saturating_add(1),
+            attempts: recorded.map_or(0, |recorded| recorded.attempts).saturating_add(1),
         });
     }
     let has_recovered =
-        members.filter(is_later).any(|member| member.machine.has_joined()) && stillborn.next().is_none();
-    noted.filter(|_| !has_recovered).cloned()
+        members.filter(is_later).any(|member| member.machine.has_joined()) && never_joined.next().is_none();
+    recorded.filter(|_| !has_recovered).cloned()
 }
 
 pub fn next_attempt(failure: &Failure) -> Time {

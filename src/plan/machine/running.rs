@@ -1,10 +1,11 @@
-//! A Machine that is not being deleted: waiting for its instance, or keeping step with it.
+//! A Machine that is not being deleted: it waits for its instance, and then its status follows the instance and the
+//! Node.
 
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 
-use super::{Fate, MachineStep, Pass, Search, binding, is_gone, is_inherited_and_unfound, node_metadata};
+use super::{Decision, InstanceState, MachineStep, Search, binding, is_gone, is_inherited_and_unfound, node_metadata};
 use crate::{
     api::{
         Versions,
@@ -20,38 +21,38 @@ use crate::{
     },
 };
 
-impl Pass<'_> {
-    pub(super) fn live(&mut self) {
+impl Decision<'_> {
+    pub(super) fn sync_running(&mut self) {
         let Some(id) = self.machine.instance_id().map(str::to_owned) else { return self.await_instance() };
         self.add_finalizers();
-        let fate = self.fate(&id);
+        let state = self.instance_state(&id);
         if self.machine.has_failed() {
-            return self.clear_away(&fate);
+            return self.clean_up_failed(&state);
         }
-        let instance = match fate {
-            Fate::NotOurs(cause) => return self.report(cause),
-            Fate::Vanished => {
+        let instance = match state {
+            InstanceState::NotOurs(cause) => return self.report(cause),
+            InstanceState::NotListed => {
                 return self.fail(Cause::new(Reason::InstanceTerminated, format!("instance {id} no longer exists")));
             }
             // The status of a restored Machine is rebuilt only from an instance that is known to be its own.
-            Fate::Unknown(trouble) if self.machine.status.instance.is_none() => {
+            InstanceState::Unknown(failure) if self.machine.status.instance.is_none() => {
                 let looking = || Cause::new(Reason::LookingForInstance, format!("looking for instance {id}"));
-                return self.report(trouble.unwrap_or_else(looking));
+                return self.report(failure.unwrap_or_else(looking));
             }
-            Fate::Unknown(_) => None,
-            Fate::Exists(instance) => Some(instance),
+            InstanceState::Unknown(_) => None,
+            InstanceState::Exists(instance) => Some(instance),
         };
         if let Some(instance) = instance {
             if self.machine.status.instance.is_none() {
                 binding::adopt(&mut self.machine, instance, self.context.now);
             }
-            if let Some(cause) = death(instance) {
+            if let Some(cause) = terminal_failure(instance) {
                 return self.fail(cause);
             }
             self.adjust(instance);
         }
         match self.node {
-            Some(node) => self.follow(node, instance),
+            Some(node) => self.sync_node(node, instance),
             None if self.machine.has_joined() => {
                 let name = self.machine.node_name().unwrap_or_default();
                 let missing = Cause::new(
@@ -86,8 +87,9 @@ impl Pass<'_> {
         self.add_finalizers();
         self.machine.meta.annotate(annotation::MANAGED, true);
 
-        // After a restart the launcher knows nothing yet, and the cause that it last gave still stands.
-        if let Some(cause) = self.outside.launch_problem {
+        // Without a new cause the existing condition is kept, because after a restart the launcher has forgotten the
+        // one that it gave.
+        if let Some(cause) = self.inputs.launch_problem {
             let status = &mut self.machine.status;
             (status.error_reason, status.error_message) = (Some(Reason::CreateError), Some(cause.message.clone()));
             self.report(cause.clone());
@@ -103,9 +105,10 @@ impl Pass<'_> {
         status.phase = if refusal.is_some() { phase::FAILED } else { phase::PENDING }.to_owned();
     }
 
-    /// A failed Machine that no set deletes must not keep a dead Node's name, or a request that launches again.
-    fn clear_away(&mut self, fate: &Fate) {
-        if is_gone(fate) && self.machine.set_key().is_none() {
+    /// No set deletes a failed lone Machine, so this deletes its Node, whose name another instance may need, and
+    /// cancels its spot request, which would launch again.
+    fn clean_up_failed(&mut self, state: &InstanceState) {
+        if is_gone(state) && self.machine.set_key().is_none() {
             self.write(self.node.map(write::delete));
             self.cancel_spot_request();
         }
@@ -128,7 +131,7 @@ impl Pass<'_> {
                 adjustment.identity_tags.insert(key.to_owned(), value.to_owned());
             }
         }
-        // Only a change of the spec's tags is applied: what others do to an instance's tags stays.
+        // Only a change of the spec's tags is applied, so that edits which others make to the instance's tags stay.
         let is_valid = self.machine.spec.problems.0.is_empty();
         if let Some(status) =
             self.machine.status.instance.as_mut().filter(|status| is_valid && status.tags != spec.tags)
@@ -156,13 +159,13 @@ impl Pass<'_> {
             None => self.machine.status.conditions.0.retain(|known| known.kind != condition::WARNING),
         }
         let allowed_from = self.entry(&instance.id).map(|entry| entry.adjust_after).unwrap_or_default();
-        if adjustment != Adjustment::default() && self.plan.recheck.reached(allowed_from, self.context.now) {
+        if adjustment != Adjustment::default() && self.plan.requeue.reached(allowed_from, self.context.now) {
             self.afterwards.push(MachineStep::Adjust(instance.id.clone(), adjustment));
         }
     }
 
-    /// Labels the Node, and only then records it: a Machine with a `nodeRef` may count as available.
-    fn follow(&mut self, node: &Arc<Node>, instance: Option<&Arc<Instance>>) {
+    /// Labels the Node before recording it in `nodeRef`, because a Machine with a `nodeRef` may count as available.
+    fn sync_node(&mut self, node: &Arc<Node>, instance: Option<&Arc<Instance>>) {
         self.write(write::update(node, node_metadata::synced(node, &self.machine)));
         let status = &mut self.machine.status;
         if status.node_ref.as_ref().and_then(|known| known.uid.as_ref()) != Some(&node.meta.uid) {
@@ -191,12 +194,12 @@ impl Pass<'_> {
             };
             return self.report(Cause::new(Reason::NodeStarting, format!("waiting for {awaited}")));
         }
-        self.report(stopped(instance).unwrap_or_else(|| unreadiness(node)));
+        self.report(stopped(instance).unwrap_or_else(|| why_not_ready(node)));
     }
 }
 
 /// Why an instance will never serve again, if it will not.
-fn death(instance: &Instance) -> Option<Cause> {
+fn terminal_failure(instance: &Instance) -> Option<Cause> {
     let (code, words) = instance.state_reason.clone().unwrap_or_default();
     let because = if words.is_empty() { String::new() } else { format!(" ({words})") };
     if instance.state.is_ending() {
@@ -225,9 +228,9 @@ pub(super) fn stopped(instance: Option<&Arc<Instance>>) -> Option<Cause> {
     ))
 }
 
-fn unreadiness(node: &Node) -> Cause {
+fn why_not_ready(node: &Node) -> Cause {
     let name = node.meta.name();
-    let said = |text: &str| crate::api::problem::shortened(&crate::userdata::diagnosis::redact(text), 300);
+    let redacted = |text: &str| crate::api::problem::shortened(&crate::userdata::diagnosis::redact(text), 300);
     match &node.readiness {
         Readiness::Unreachable => {
             Cause::new(Reason::NodeUnreachable, format!("the kubelet of Node {name} has stopped reporting"))
@@ -241,11 +244,11 @@ fn unreadiness(node: &Node) -> Cause {
             ),
         ),
         Readiness::NotReady(why) if why.contains("NetworkPluginNotReady") || why.contains("cni ") => {
-            let cure = "install a CNI, and check that its pods tolerate the pool's taints";
-            Cause::new(Reason::CNIMissing, format!("Node {name} has no pod network: {}; {cure}", said(why)))
+            let fix = "install a CNI, and check that its pods tolerate the pool's taints";
+            Cause::new(Reason::CNIMissing, format!("Node {name} has no pod network: {}; {fix}", redacted(why)))
         }
         Readiness::NotReady(why) => {
-            Cause::new(Reason::NodeNotReady, format!("Node {name} is not Ready: {}", said(why)))
+            Cause::new(Reason::NodeNotReady, format!("Node {name} is not Ready: {}", redacted(why)))
         }
         Readiness::Ready => Cause::new(Reason::NodeReady, ""),
     }
