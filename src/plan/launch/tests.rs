@@ -114,3 +114,100 @@ fn a_new_launch_does_not_wake_the_tokens_of_the_others() {
     woken.retain(|task| matches!(task, Task::Token(_)));
     assert_eq!(woken, [Task::Token(Token::key("nextid"))]);
 }
+
+/// One open launch for Machine `one`, whose token exists, against an EC2 in which look-ups find nothing.
+struct OpenLaunch {
+    snapshot: Snapshot,
+    record: Arc<Record>,
+    progress: Progress,
+    now: Time,
+}
+
+impl OpenLaunch {
+    fn authored() -> Self {
+        let mut record = Record::clone(&record("1"));
+        record.launches[0].machines.truncate(1);
+        let mut snapshot = waiting_machines();
+        snapshot.tokens.replace(Token::for_launch(&record.launches[0], Time(0)));
+        Self { snapshot, progress: Progress::authored(&record.launches[0]), record: Arc::new(record), now: Time(0) }
+    }
+
+    fn count_send(&mut self) {
+        Arc::make_mut(&mut self.record).launches[0].sends += 1;
+    }
+
+    /// Takes the steps up to the next send or the end of the launch, and returns their names.
+    fn run(&mut self) -> Vec<&'static str> {
+        let mut taken = Vec::new();
+        while !matches!(taken.last(), Some(&("send" | "close" | "close and delete the token"))) {
+            assert!(taken.len() < 200, "{taken:?}");
+            let context = Context { now: self.now, ..context() };
+            let step = self.progress.next(&self.snapshot, &self.record, &self.record.launches[0], &context);
+            taken.push(match step {
+                LaunchStep::ReadLive(read) => {
+                    self.progress.read_live(read);
+                    "read"
+                }
+                LaunchStep::RecordSend(_) => {
+                    self.count_send();
+                    self.progress.send_recorded();
+                    "record"
+                }
+                LaunchStep::LookUp => {
+                    self.progress.looked_up(Ok(Vec::new()), 1, self.now);
+                    "look up"
+                }
+                LaunchStep::Wait(until) => {
+                    self.now = until;
+                    "wait"
+                }
+                LaunchStep::Send => "send",
+                LaunchStep::Close(writes) if writes.len() == 1 => "close",
+                LaunchStep::Close(_) => "close and delete the token",
+                LaunchStep::Write(_) | LaunchStep::Terminate(_) => panic!("there is no instance"),
+            });
+        }
+        taken
+    }
+
+    fn after(&mut self, failure: Class) -> Vec<&'static str> {
+        self.progress.sent(Err(refusal(failure)), self.now);
+        self.run()
+    }
+}
+
+#[test]
+fn a_refusal_ends_a_launch_that_was_only_throttled_before() {
+    let mut launch = OpenLaunch::authored();
+    assert_eq!(launch.run(), ["read", "send"]);
+    assert_eq!(launch.after(Class::Throttled), ["wait", "read", "record", "send"]);
+    assert_eq!(launch.after(Class::Capacity), ["close and delete the token"]);
+    assert!(launch.progress.refusal().is_some());
+}
+
+#[test]
+fn a_refusal_proves_nothing_after_an_unanswered_send() {
+    let mut launch = OpenLaunch::authored();
+    launch.run();
+    for failure in [Class::Unknown, Class::Capacity] {
+        assert_eq!(launch.after(failure), ["wait", "look up", "read", "record", "send"]);
+    }
+    assert!(launch.progress.refusal().is_none());
+}
+
+#[test]
+fn a_refusal_proves_nothing_if_another_process_has_sent() {
+    let mut launch = OpenLaunch::authored();
+    launch.run();
+    launch.count_send();
+    assert_eq!(launch.after(Class::Capacity), ["look up", "read", "record", "send"]);
+    assert!(launch.progress.refusal().is_none());
+}
+
+#[test]
+fn a_used_client_token_is_looked_up_for_ten_minutes_and_never_sent_again() {
+    let mut launch = OpenLaunch::authored();
+    launch.run();
+    assert!(launch.after(Class::TokenUsed).ends_with(&["look up", "close"]));
+    assert!(launch.now >= Time(0) + minutes(10));
+}
