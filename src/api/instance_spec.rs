@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::{
     config_var::{ConfigVar, Reference, Referenced, Sensitive},
     fields::Fields,
-    limits,
     names::tag,
     object::TextMap,
     problem::{Problem, quoted},
+    provider_fields::{Field, cloud, metadata_options, spot, types::Scalar},
     volume::{self, Ebs, ExtraVolume},
 };
 
@@ -34,17 +34,17 @@ pub struct Identity {
 
 impl AccountSpec {
     pub fn read(fields: &Fields) -> Self {
-        fields.require("region", "name one, such as eu-central-1");
-        if fields.has("accessKeyId") != fields.has("secretAccessKey") {
-            fields
-                .problem("accessKeyId", "goes with secretAccessKey; set both, or neither to use the controller's own");
+        fields.check_required(&cloud::REGION);
+        if fields.has(&cloud::ACCESS_KEY_ID) != fields.has(&cloud::SECRET_ACCESS_KEY) {
+            let message = "goes with secretAccessKey; set both, or neither to use the controller's own";
+            fields.problem(cloud::ACCESS_KEY_ID.name, message);
         }
         Self {
-            region: fields.var("region"),
-            access_key_id: fields.var("accessKeyId"),
-            secret_access_key: fields.var("secretAccessKey"),
-            role_arn: fields.var("assumeRoleARN"),
-            external_id: fields.var("assumeRoleExternalID"),
+            region: fields.var(&cloud::REGION),
+            access_key_id: fields.var(&cloud::ACCESS_KEY_ID),
+            secret_access_key: fields.var(&cloud::SECRET_ACCESS_KEY),
+            role_arn: fields.var(&cloud::ASSUME_ROLE_ARN),
+            external_id: fields.var(&cloud::ASSUME_ROLE_EXTERNAL_ID),
         }
     }
 
@@ -55,23 +55,25 @@ impl AccountSpec {
     }
 
     pub fn resolve(&self, referenced: &Referenced) -> Result<Identity, Problem> {
-        let read = |name: &str, var: &Option<ConfigVar>| {
+        let path = |field: &Field| format!("cloudProviderSpec.{}", field.name);
+        let read = |field: &Field, var: &Option<ConfigVar>| {
             let Some(var) = var else { return Ok(None) };
-            let text = var.resolve(&format!("cloudProviderSpec.{name}"), referenced)?.expose().trim();
+            let text = var.resolve(&path(field), referenced)?.expose().trim();
             Ok::<_, Problem>((!text.is_empty()).then(|| text.to_owned()))
         };
-        let region = read("region", &self.region)?.and_then(|text| region(&text).ok());
-        let keys = match (read("accessKeyId", &self.access_key_id)?, read("secretAccessKey", &self.secret_access_key)?)
-        {
+        let region = read(&cloud::REGION, &self.region)?.and_then(|text| region(&text).ok());
+        let key_id = read(&cloud::ACCESS_KEY_ID, &self.access_key_id)?;
+        let secret_key = read(&cloud::SECRET_ACCESS_KEY, &self.secret_access_key)?;
+        let keys = match (key_id, secret_key) {
             (Some(id), Some(secret)) => Some((Sensitive::new(id), Sensitive::new(secret))),
             (None, None) => None,
-            _ => return Err(Problem::new("cloudProviderSpec.accessKeyId", "goes with secretAccessKey; set both")),
+            _ => return Err(Problem::new(path(&cloud::ACCESS_KEY_ID), "goes with secretAccessKey; set both")),
         };
         Ok(Identity {
-            region: region.ok_or_else(|| Problem::new("cloudProviderSpec.region", "must name an AWS region"))?,
+            region: region.ok_or_else(|| Problem::new(path(&cloud::REGION), "must name an AWS region"))?,
             keys,
-            role_arn: read("assumeRoleARN", &self.role_arn)?,
-            external_id: read("assumeRoleExternalID", &self.external_id)?.map(Sensitive::new),
+            role_arn: read(&cloud::ASSUME_ROLE_ARN, &self.role_arn)?,
+            external_id: read(&cloud::ASSUME_ROLE_EXTERNAL_ID, &self.external_id)?.map(Sensitive::new),
         })
     }
 }
@@ -111,87 +113,82 @@ pub struct Spot {
 
 impl InstanceSpec {
     pub fn read(fields: &Fields) -> Self {
-        fields.require("instanceType", "name one, such as t3.medium");
-        let mut instance_types = Vec::from_iter(fields.parsed("instanceType", instance_type));
-        instance_types.extend(fields.distinct_list("fallbackInstanceTypes", limits::INSTANCE_TYPES, instance_type));
+        let mut instance_types = Vec::from_iter(fields.get(&cloud::INSTANCE_TYPE));
+        instance_types.extend(fields.list(&cloud::FALLBACK_INSTANCE_TYPES));
 
-        let mut subnets = fields.distinct_list("subnetIds", limits::SUBNETS, id("subnet"));
-        subnets.extend(fields.parsed("subnetId", id("subnet")));
-        if fields.has("subnetId") && fields.has("subnetIds") {
-            fields.problem("subnetIds", "is used in place of subnetId; remove one of them");
+        let mut subnets = fields.list(&cloud::SUBNET_IDS);
+        subnets.extend(fields.get(&cloud::SUBNET_ID));
+        if fields.has(&cloud::SUBNET_ID) && fields.has(&cloud::SUBNET_IDS) {
+            fields.problem(cloud::SUBNET_IDS.name, "is used in place of subnetId; remove one of them");
         }
 
-        // It is applied after the launch, when references are no longer read.
-        if fields.var("sourceDestCheck").is_some_and(|var| var.reference().is_some()) {
-            fields.problem("sourceDestCheck", "cannot be a reference; write true or false");
+        // drover applies this setting after the launch, and by then it no longer reads references.
+        if fields.var(&cloud::SOURCE_DEST_CHECK).is_some_and(|var| var.reference().is_some()) {
+            fields.problem(cloud::SOURCE_DEST_CHECK.name, "cannot be a reference; write true or false");
         }
-        let metadata = fields.object("instanceMetadataOptions");
-        let spot = fields.object("spotInstanceConfig");
+        let metadata = fields.object(&cloud::INSTANCE_METADATA_OPTIONS);
+        let spot_config = fields.object(&cloud::SPOT_INSTANCE_CONFIG);
         let root_volume = volume::read_root(fields);
         let spec = Self {
-            region: fields.parsed("region", region).unwrap_or_default(),
-            zone: fields.parsed("availabilityZone", zone),
-            vpc: fields.parsed("vpcId", id("vpc")),
+            // `AccountSpec::read` has already reported a missing region.
+            region: fields.given(&cloud::REGION).unwrap_or_default(),
+            zone: fields.get(&cloud::AVAILABILITY_ZONE),
+            vpc: fields.get(&cloud::VPC_ID),
             subnets,
-            security_groups: fields.distinct_list("securityGroupIDs", limits::SECURITY_GROUPS, id("sg")),
-            profile: fields.parsed("instanceProfile", any_text),
-            has_profile: fields.has("instanceProfile"),
+            security_groups: fields.list(&cloud::SECURITY_GROUP_IDS),
+            profile: fields.get(&cloud::INSTANCE_PROFILE),
+            has_profile: fields.has(&cloud::INSTANCE_PROFILE),
             instance_types,
-            image: fields.parsed("ami", id("ami")),
-            key_name: fields.parsed("keyName", any_text),
+            image: fields.get(&cloud::AMI),
+            key_name: fields.get(&cloud::KEY_NAME),
             extra_volumes: volume::read_extra(fields, &root_volume),
             root_volume,
             tags: read_tags(fields),
-            public_ip: fields.flag("assignPublicIP").unwrap_or(true),
-            source_dest_check: fields.flag("sourceDestCheck").unwrap_or(true),
-            spot: read_spot(fields, &spot),
-            fall_back_to_on_demand: spot.flag("fallbackToOnDemand").unwrap_or(false),
-            require_imdsv2: metadata.choice("httpTokens", &[("required", true), ("optional", false)]),
-            metadata_hop_limit: metadata.number("httpPutResponseHopLimit", 1..=64).unwrap_or(3),
+            public_ip: fields.flag(&cloud::ASSIGN_PUBLIC_IP),
+            source_dest_check: fields.flag(&cloud::SOURCE_DEST_CHECK),
+            spot: read_spot(fields, &spot_config),
+            fall_back_to_on_demand: spot_config.flag(&spot::FALLBACK_TO_ON_DEMAND),
+            require_imdsv2: metadata.get(&metadata_options::HTTP_TOKENS),
+            metadata_hop_limit: metadata.get(&metadata_options::HOP_LIMIT).unwrap_or_default(),
         };
         metadata.refuse_unknown();
-        spot.refuse_unknown();
+        spot_config.refuse_unknown();
         if let Some(zone) = spec.zone.as_ref().filter(|zone| !zone.starts_with(&spec.region)) {
-            fields.problem("availabilityZone", format!("{zone} is not in region {}; correct one of them", spec.region));
+            let message = format!("{zone} is not in region {}; correct one of them", spec.region);
+            fields.problem(cloud::AVAILABILITY_ZONE.name, message);
         }
         spec
     }
 }
 
 fn read_spot(fields: &Fields, config: &Fields) -> Option<Spot> {
-    let flat = ["spotInstanceMaxPrice", "spotInstancePersistentRequest", "spotInstanceInterruptionBehavior"];
-    fields.ignore(&flat);
-    config.ignore(&["maxPrice", "persistentRequest", "interruptionBehavior"]);
-    if !fields.flag("isSpotInstance")? {
+    fields.skip(&[&cloud::SPOT_MAX_PRICE, &cloud::SPOT_PERSISTENT_REQUEST, &cloud::SPOT_INTERRUPTION_BEHAVIOR]);
+    config.skip(&[&spot::MAX_PRICE, &spot::PERSISTENT_REQUEST, &spot::INTERRUPTION_BEHAVIOR]);
+    if !fields.flag(&cloud::IS_SPOT_INSTANCE) {
         return None;
     }
-    // KubeOne writes a price of zero for "no limit".
-    let price = |text: &str| match text.parse::<f64>() {
-        Ok(0.0) => Ok(None),
-        Ok(price) if price > 0.001 && price.is_finite() => Ok(Some(text.to_owned())),
-        _ => Err("is not a price above 0.001 US dollars an hour; leave it out for no limit".to_owned()),
+    let max_price = spot_setting(config, &spot::MAX_PRICE, fields, &cloud::SPOT_MAX_PRICE).flatten();
+    let persistent = match spot_setting(config, &spot::PERSISTENT_REQUEST, fields, &cloud::SPOT_PERSISTENT_REQUEST) {
+        Some(true) => spot_setting(config, &spot::INTERRUPTION_BEHAVIOR, fields, &cloud::SPOT_INTERRUPTION_BEHAVIOR),
+        _ => None,
     };
-    let max_price = config.parsed("maxPrice", price).or_else(|| fields.parsed(flat[0], price)).flatten();
-    let is_persistent = config.flag("persistentRequest").or_else(|| fields.flag(flat[1])).unwrap_or(false);
-    let persistent = is_persistent.then(|| {
-        let choices = [("stop", "stop"), ("hibernate", "hibernate")];
-        let given = config.choice("interruptionBehavior", &choices).or_else(|| fields.choice(flat[2], &choices));
-        given.unwrap_or("stop").to_owned()
-    });
-    Some(Spot { max_price, persistent })
+    Some(Spot { max_price, persistent: persistent.map(str::to_owned) })
+}
+
+/// A field of `spotInstanceConfig`, or else its alias in `cloudProviderSpec`, or else its default.
+fn spot_setting<T: Scalar>(config: &Fields, field: &Field<T>, cloud: &Fields, alias: &Field<T>) -> Option<T::Value> {
+    config.given(field).or_else(|| cloud.given(alias)).or_else(|| field.default_value())
 }
 
 fn read_tags(fields: &Fields) -> TextMap {
-    let tags = fields.text_map("tags");
-    if tags.len() > limits::TAGS {
-        let limit = limits::TAGS;
-        fields.problem(
-            "tags",
-            format!("has {} entries; keep at most {limit}, as drover adds five to EC2's 50", tags.len()),
-        );
+    let tags = fields.tags(&cloud::TAGS);
+    let (name, limit) = (cloud::TAGS.name, cloud::TAGS.value_type.limit);
+    if tags.len() > limit {
+        let message = format!("has {} entries; keep at most {limit}, as drover adds five to EC2's 50", tags.len());
+        fields.problem(name, message);
     }
     for (key, value) in &tags {
-        let fault = if key.is_empty() || key.chars().count() > 128 {
+        let message = if key.is_empty() || key.chars().count() > 128 {
             "a key has 1 to 128 characters; shorten it"
         } else if value.chars().count() > 256 {
             "a value has at most 256 characters; shorten it"
@@ -204,16 +201,21 @@ fn read_tags(fields: &Fields) -> TextMap {
         } else {
             continue;
         };
-        fields.problem(&format!("tags[{}]", quoted(key)), fault);
+        fields.problem(&format!("{name}[{}]", quoted(key)), message);
     }
     tags
 }
 
-pub(super) fn any_text(text: &str) -> Result<String, String> {
-    Ok(text.to_owned())
+/// `None` means no limit.
+pub(super) fn spot_price(text: &str) -> Result<Option<String>, String> {
+    match text.parse::<f64>() {
+        Ok(0.0) => Ok(None),
+        Ok(price) if price > 0.001 && price.is_finite() => Ok(Some(text.to_owned())),
+        _ => Err("is not a price above 0.001 US dollars an hour; leave it out for no limit".to_owned()),
+    }
 }
 
-/// These values go into host names and filters, where `*` and `?` are wildcards.
+/// Allows few characters, because the value goes into host names, and into EC2 filters where `*` and `?` are wildcards.
 fn word(text: &str, punctuation: &str, what: &str) -> Result<String, String> {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || punctuation.contains(c);
     let fits = (1..=64).contains(&text.len()) && text.chars().all(is_plain);
@@ -228,7 +230,7 @@ pub fn region(text: &str) -> Result<String, String> {
         .ok_or(format!("is not {what}"))
 }
 
-fn zone(text: &str) -> Result<String, String> {
+pub(super) fn zone(text: &str) -> Result<String, String> {
     word(text, "-", "an availability zone; name one, such as eu-central-1a")
 }
 
@@ -236,10 +238,8 @@ pub fn instance_type(text: &str) -> Result<String, String> {
     word(text, "-.", "an instance type; name one, such as t3.medium")
 }
 
-fn id(prefix: &'static str) -> impl Fn(&str) -> Result<String, String> {
-    move |text| {
-        let what = format!("an id of the form {prefix}-0123456789abcdef0; copy it from EC2");
-        word(text.strip_prefix(prefix).and_then(|rest| rest.strip_prefix('-')).unwrap_or(""), "-", &what)?;
-        Ok(text.to_owned())
-    }
+pub(super) fn resource_id(prefix: &str, text: &str) -> Result<String, String> {
+    let what = format!("an id of the form {prefix}-0123456789abcdef0; copy it from EC2");
+    word(text.strip_prefix(prefix).and_then(|rest| rest.strip_prefix('-')).unwrap_or(""), "-", &what)?;
+    Ok(text.to_owned())
 }

@@ -22,7 +22,7 @@ pub mod object;
 pub mod policy;
 pub mod problem;
 pub mod provider;
-mod provider_docs;
+pub mod provider_fields;
 pub mod reason;
 mod schema;
 pub mod ssh;

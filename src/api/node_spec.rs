@@ -19,6 +19,7 @@ use super::{
     object::{TextMap, typed},
     problem::{Problems, annotation_field, quoted},
     provider::ProviderSpec,
+    provider_fields::top_level,
     schema,
     version::KubeVersion,
 };
@@ -158,7 +159,8 @@ fn read_provider(
     let is_old_form = spec["providerSpec"]["value"].is_null() && !spec["providerConfig"]["value"].is_null();
     let name = if is_old_form { "providerConfig" } else { "providerSpec" };
     let reading = Reading::new(namespace, referenced);
-    let provider = ProviderSpec::read(&reading.object(format!("{name}.value"), Some(&spec[name]["value"])));
+    let fields = reading.object(format!("{name}.value"), Some(&spec[name]["value"]), top_level::FIELDS);
+    let provider = ProviderSpec::read(&fields);
     let (problems, references) = reading.finish();
     (provider, problems, references)
 }

@@ -1,35 +1,41 @@
 //! The form in which provider specs are compared, so that another spelling of the same spec replaces no node.
 //!
-//! The defaults here are frozen: changing one would make a settled pool look outdated after an upgrade of drover.
+//! It takes each field's default and type from `provider_fields`. The form of a released field must never change, or
+//! an up-to-date pool would look outdated after an upgrade of drover. `golden_tests` pins it.
+
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde_json::{Map, Value};
 
-use super::{fields::go_bool, names::tag};
+use super::{
+    fields::go_bool,
+    names::tag,
+    provider_fields::{Field, all_outside_lists, cloud, top_level, types::Shape},
+};
 
-/// Lower-case keys with the value that an absent key has. `false`, `0` and empty values need no entry.
-const DEFAULTS: [(&str, &str); 9] = [
-    ("assignpublicip", "true"),
-    ("sourcedestcheck", "true"),
-    ("disktype", "standard"),
-    ("disksize", "50"),
-    ("ipfamily", "IPv4"),
-    ("provisioningutility", "ignition"),
-    ("interruptionbehavior", "stop"),
-    ("httpputresponsehoplimit", "3"),
-    ("maxprice", "0.000000"),
-];
+/// The fields by their names in lower case. A key is treated as the field of that name wherever it appears.
+static FIELDS: LazyLock<BTreeMap<String, &'static Field>> =
+    LazyLock::new(|| all_outside_lists(top_level::FIELDS).into_iter().map(|field| (key_of(field), field)).collect());
 
-const UNORDERED_LISTS: [&str; 3] = ["securitygroupids", "subnetids", "sshpublickeys"];
+fn key_of(field: &Field) -> String {
+    field.name.to_ascii_lowercase()
+}
 
-/// The normal form of `providerSpec.value`, and apart from it the tags that can change on a running instance.
+fn shape_of(key: &str) -> Option<Shape> {
+    FIELDS.get(key).map(|field| field.shape())
+}
+
+/// The normal form of `providerSpec.value` in two parts: what only a new instance can change, and the tags that can
+/// change on a running one. Cluster tags are in the first part.
 pub fn provider_spec(value: &Value, namespace: &str) -> (Value, Value) {
-    let mut normal = Normaliser { namespace, defaults: &DEFAULTS }.value("", value).unwrap_or(Value::Null);
-    let Some(Value::Object(cloud)) = normal.get_mut("cloudproviderspec") else { return (normal, Value::Null) };
-    let Some(Value::Object(tags)) = cloud.remove("tags") else { return (normal, Value::Null) };
+    let mut normal = Normaliser { namespace, is_in_list: false }.value("", value).unwrap_or(Value::Null);
+    let (cloud_key, tags_key) = (key_of(&top_level::CLOUD_PROVIDER_SPEC), key_of(&cloud::TAGS));
+    let Some(Value::Object(cloud)) = normal.get_mut(&cloud_key) else { return (normal, Value::Null) };
+    let Some(Value::Object(tags)) = cloud.remove(&tags_key) else { return (normal, Value::Null) };
     let (cluster, other): (Map<_, _>, Map<_, _>) =
         tags.into_iter().partition(|(key, _)| tag::cluster_id(key, "").is_some());
     if !cluster.is_empty() {
-        cloud.insert("tags".to_owned(), cluster.into());
+        cloud.insert(tags_key, cluster.into());
     }
     (normal, if other.is_empty() { Value::Null } else { other.into() })
 }
@@ -37,14 +43,14 @@ pub fn provider_spec(value: &Value, namespace: &str) -> (Value, Value) {
 #[derive(Clone, Copy)]
 struct Normaliser<'a> {
     namespace: &'a str,
-    defaults: &'a [(&'a str, &'a str)],
+    is_in_list: bool,
 }
 
 impl Normaliser<'_> {
     /// `None` if the value means the same as an absent one.
     fn value(self, key: &str, value: &Value) -> Option<Value> {
         match value {
-            Value::Object(entries) if key == "tags" => {
+            Value::Object(entries) if matches!(shape_of(key), Some(Shape::Tags { .. })) => {
                 let tags = entries.iter().map(|(name, value)| (name.clone(), text(value).into()));
                 (!entries.is_empty()).then(|| Value::Object(tags.collect()))
             }
@@ -55,21 +61,21 @@ impl Normaliser<'_> {
     }
 
     fn scalar(self, key: &str, text: String) -> Option<Value> {
-        let default = self.defaults.iter().find(|(name, _)| *name == key).map(|(_, default)| *default);
-        let is_default = match default {
+        let is_default = match FIELDS.get(key).and_then(|field| field.default) {
+            // No default applies inside a list. An extra volume with `ebsVolumeEncrypted: false` differs from one
+            // without that field, which is encrypted like the root volume.
+            _ if self.is_in_list => false,
             Some("true") => go_bool(&text) == Some(true),
-            Some(default) => text == default || text == "0",
-            // An extra volume that says false differs from one that follows the root volume.
-            None if self.defaults.is_empty() => false,
-            None => text == "false" || text == "0",
+            // Go writes 0 for a number that is not set.
+            default => text == default.unwrap_or("false") || text == "0",
         };
         (!text.is_empty() && !is_default).then_some(Value::String(text))
     }
 
     fn list(self, key: &str, items: &[Value]) -> Option<Value> {
-        let inner = Self { defaults: &[], ..self };
+        let inner = Self { is_in_list: true, ..self };
         let mut items: Vec<_> = items.iter().filter_map(|item| inner.value("", item)).collect();
-        if UNORDERED_LISTS.contains(&key) {
+        if matches!(shape_of(key), Some(Shape::List { is_ordered: false, .. })) {
             items.sort_by_cached_key(Value::to_string);
         }
         (!items.is_empty()).then_some(Value::Array(items))

@@ -5,11 +5,11 @@ use super::{
     fields::Fields,
     host::IpFamily,
     instance_spec::{AccountSpec, InstanceSpec},
-    limits, ssh,
+    provider_fields::{network, top_level},
     system::{OperatingSystem, SystemSpec},
 };
 
-/// A field that is missing, wrong, or behind an unread reference has its default here.
+/// A field has its default here if it is absent or invalid, or if it is a reference that has not been read.
 #[derive(Clone, Debug, Default)]
 pub struct ProviderSpec {
     pub account: AccountSpec,
@@ -24,14 +24,13 @@ pub struct ProviderSpec {
 
 impl ProviderSpec {
     pub fn read(fields: &Fields) -> Self {
-        fields.require("cloudProvider", "set it to aws");
-        fields.choice("cloudProvider", &[("aws", ())]);
+        // It has only one valid value, so it is read only to check it.
+        fields.get(&top_level::CLOUD_PROVIDER);
 
-        fields.require("operatingSystem", "name the system, such as ubuntu");
-        let system = fields.parsed("operatingSystem", OperatingSystem::parse);
-        let system_fields = fields.object("operatingSystemSpec");
+        let system = fields.get(&top_level::OPERATING_SYSTEM);
+        let system_fields = fields.object(&top_level::OPERATING_SYSTEM_SPEC);
 
-        let cloud = fields.object("cloudProviderSpec");
+        let cloud = fields.object(&top_level::CLOUD_PROVIDER_SPEC);
         let (account, instance) = (AccountSpec::read(&cloud), InstanceSpec::read(&cloud));
         cloud.refuse_unknown();
 
@@ -40,26 +39,18 @@ impl ProviderSpec {
             instance,
             system,
             system_spec: SystemSpec::read(&system_fields, system.unwrap_or(OperatingSystem::Ubuntu)),
-            ssh_public_keys: fields.distinct_list("sshPublicKeys", limits::SSH_KEYS, ssh::public_key),
-            ca_public_key: fields.parsed("caPublicKey", ssh::public_key),
-            ip_family: read_network(&fields.object("network")),
-            cloud_config: fields.sensitive("overwriteCloudConfig"),
+            ssh_public_keys: fields.list(&top_level::SSH_PUBLIC_KEYS),
+            ca_public_key: fields.get(&top_level::CA_PUBLIC_KEY),
+            ip_family: read_network(&fields.object(&top_level::NETWORK)),
+            cloud_config: fields.get(&top_level::OVERWRITE_CLOUD_CONFIG).map(Sensitive::new),
         };
         fields.refuse_unknown();
         spec
     }
 }
 
-fn read_network(network: &Fields) -> IpFamily {
-    let families = [
-        ("IPv4", IpFamily::V4),
-        ("IPv6", IpFamily::V6),
-        ("IPv4+IPv6", IpFamily::V4ThenV6),
-        ("IPv6+IPv4", IpFamily::V6ThenV4),
-    ];
-    let family = network.choice("ipFamily", &families).unwrap_or_default();
-    // Static addressing, for upstream's other clouds. EC2 assigns addresses itself.
-    network.ignore(&["cidr", "gateway", "dns"]);
-    network.refuse_unknown();
+fn read_network(fields: &Fields) -> IpFamily {
+    let family = fields.get(&network::IP_FAMILY).unwrap_or_default();
+    fields.refuse_unknown();
     family
 }

@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{host::Taint, limits, object::TextMap, provider_docs};
+use super::{host::Taint, limits, object::TextMap, provider_fields};
 
 pub fn free_form(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "type": "object", "nullable": true, "x-kubernetes-preserve-unknown-fields": true })
@@ -163,7 +163,7 @@ pub struct MachineSpec {
 pub struct ProviderSource {
     /// The instance and its operating system. Keys match without regard to case. Most values may instead
     /// be `{secretKeyRef: {name, key}}` or `{configMapKeyRef: {name, key}}`, with an optional namespace.
-    #[schemars(schema_with = "provider_docs::schema")]
+    #[schemars(schema_with = "provider_fields::schema::for_crd")]
     pub value: Option<Value>,
     /// Not used by drover.
     #[schemars(schema_with = "free_form")]

@@ -2,7 +2,7 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
-/// Checks one `authorized_keys` line, options and comment included. The error suits `Fields::parsed`.
+/// Checks one `authorized_keys` line, options and comment included. An error does not repeat the line.
 pub fn public_key(line: &str) -> Result<String, String> {
     let line = line.trim();
     if line.contains("PRIVATE KEY") {

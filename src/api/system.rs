@@ -8,6 +8,10 @@ pub use environment::NodeEnvironment;
 use super::{
     config_var::Sensitive,
     fields::{Fields, choose},
+    provider_fields::{
+        Field, os,
+        types::{Flag, List, Text},
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +41,7 @@ impl OperatingSystem {
         }
     }
 
-    /// The error suits [`Fields::parsed`].
+    /// An error does not repeat `text`.
     pub fn parse(text: &str) -> Result<Self, String> {
         match text.to_ascii_lowercase().as_str() {
             "centos" => Err("has reached its end of life; use its successor, rockylinux".to_owned()),
@@ -77,93 +81,84 @@ pub enum SubscriptionLogin {
     Password { user: Sensitive, password: Sensitive, auto_attach: bool },
 }
 
-const FLATCAR_KEYS: [&str; 4] =
-    ["disableAutoUpdate", "disableLocksmithD", "disableUpdateEngine", "provisioningUtility"];
-const RHEL_KEYS: [&str; 8] = [
-    "attachSubscription",
-    "rhelUseSatelliteServer",
-    "rhelSubscriptionManagerUser",
-    "rhelSubscriptionManagerPassword",
-    "rhsmOfflineToken",
-    "rhelSatelliteServer",
-    "rhelOrganizationName",
-    "rhelActivationKey",
-];
-
 impl SystemSpec {
     pub fn read(fields: &Fields, system: OperatingSystem) -> Self {
-        let flag = |key| fields.flag(key).unwrap_or(false);
-        let flatcar_flag = |key| system == OperatingSystem::Flatcar && flag(key);
+        let flag = |field: &Field<Flag>| field.applies_to(system) && fields.flag(field);
         let spec = Self {
-            dist_upgrade_on_boot: flag("distUpgradeOnBoot") && system != OperatingSystem::Flatcar,
-            unattended_upgrades: flag("unattendedUpgrades"),
-            disable_update_engine: flatcar_flag("disableAutoUpdate") | flatcar_flag("disableUpdateEngine"),
-            disable_locksmithd: flatcar_flag("disableLocksmithD"),
+            dist_upgrade_on_boot: flag(&os::DIST_UPGRADE_ON_BOOT) && system != OperatingSystem::Flatcar,
+            unattended_upgrades: flag(&os::UNATTENDED_UPGRADES),
+            // `|` reads both fields, so that a bad value in either is reported.
+            disable_update_engine: flag(&os::DISABLE_AUTO_UPDATE) | flag(&os::DISABLE_UPDATE_ENGINE),
+            disable_locksmithd: flag(&os::DISABLE_LOCKSMITHD),
             subscription: (system == OperatingSystem::Rhel).then(|| Subscription::read(fields)).flatten(),
-            pre_join_commands: commands(fields, "preJoinCommands"),
-            post_join_commands: commands(fields, "postJoinCommands"),
-            userdata_template: fields.sensitive("userdataTemplate"),
+            pre_join_commands: commands(fields, &os::PRE_JOIN_COMMANDS),
+            post_join_commands: commands(fields, &os::POST_JOIN_COMMANDS),
+            userdata_template: fields.get(&os::USERDATA_TEMPLATE).map(Sensitive::new),
             environment: NodeEnvironment::read(fields),
         };
-        if system == OperatingSystem::Flatcar {
-            // Every Flatcar image runs Ignition, so pools that chose cloud-init get it too.
-            fields.choice("provisioningUtility", &[("ignition", ()), ("cloud-init", ())]);
+        if os::PROVISIONING_UTILITY.applies_to(system) {
+            // The value is only checked. Every Flatcar image runs Ignition, so pools that chose cloud-init get it too.
+            fields.get(&os::PROVISIONING_UTILITY);
         }
-        fields.ignore(&FLATCAR_KEYS);
-        fields.ignore(&RHEL_KEYS);
         fields.refuse_unknown();
         spec
     }
 }
 
-fn commands(fields: &Fields, key: &'static str) -> Vec<Sensitive> {
-    let commands = fields.texts(key);
+fn commands(fields: &Fields, field: &Field<List>) -> Vec<Sensitive> {
+    let commands = fields.list(field);
     if commands.iter().any(|command| command.contains('\0')) {
-        fields.problem(key, "holds a NUL character, which no shell can read; remove it");
+        fields.problem(field.name, "holds a NUL character, which no shell can read; remove it");
     }
     commands.into_iter().map(Sensitive::new).collect()
 }
 
 impl Subscription {
     fn read(fields: &Fields) -> Option<Self> {
-        let use_satellite = fields.flag("rhelUseSatelliteServer").unwrap_or(false);
-        let require = |key, by: &str| {
-            if !fields.has(key) {
-                fields.problem(key, format!("is required with {by}"));
+        let use_satellite = fields.flag(&os::RHEL_USE_SATELLITE_SERVER);
+        let require = |field: &Field<Text>, because_of: &str| {
+            if !fields.has(field) {
+                fields.problem(field.name, format!("is required with {because_of}"));
             }
         };
         if use_satellite {
-            require("rhelSatelliteServer", "rhelUseSatelliteServer");
-            if !fields.has("rhelSubscriptionManagerUser") {
-                require("rhelActivationKey", "rhelUseSatelliteServer");
+            require(&os::RHEL_SATELLITE_SERVER, os::RHEL_USE_SATELLITE_SERVER.name);
+            if !fields.has(&os::RHEL_USER) {
+                require(&os::RHEL_ACTIVATION_KEY, os::RHEL_USE_SATELLITE_SERVER.name);
             }
         }
         for (given, needed) in [
-            ("rhelActivationKey", "rhelOrganizationName"),
-            ("rhelSubscriptionManagerUser", "rhelSubscriptionManagerPassword"),
-            ("rhelSubscriptionManagerPassword", "rhelSubscriptionManagerUser"),
+            (os::RHEL_ACTIVATION_KEY, os::RHEL_ORGANIZATION_NAME),
+            (os::RHEL_USER, os::RHEL_PASSWORD),
+            (os::RHEL_PASSWORD, os::RHEL_USER),
         ] {
-            if fields.has(given) {
-                require(needed, given);
+            if fields.has(&given) {
+                require(&needed, given.name);
             }
         }
 
-        // A Secret made with `echo` ends in a line break that is no part of the value.
-        let line = |text: &str| match text.trim_end_matches(['\r', '\n']) {
-            text if text.contains(char::is_control) => Err("must be one line of text".to_owned()),
-            text => Ok(text.to_owned()),
-        };
-        let secret = |key| fields.parsed_secret(key, line).map(Sensitive::new);
-        let auto_attach = fields.flag("attachSubscription").unwrap_or(false);
-        let account = secret("rhelSubscriptionManagerUser").zip(secret("rhelSubscriptionManagerPassword"));
-        let organization = fields.parsed("rhelOrganizationName", line);
-        let satellite = use_satellite
-            .then(|| fields.parsed("rhelSatelliteServer", |text| registry::host(text.trim_start_matches("https://"))));
-        let login = secret("rhelActivationKey")
+        let secret = |field: &Field<Text>| fields.get(field).map(Sensitive::new);
+        let auto_attach = fields.flag(&os::ATTACH_SUBSCRIPTION);
+        let account = secret(&os::RHEL_USER).zip(secret(&os::RHEL_PASSWORD));
+        let organization = fields.get(&os::RHEL_ORGANIZATION_NAME);
+        let satellite = if use_satellite { fields.get(&os::RHEL_SATELLITE_SERVER) } else { None };
+        let login = secret(&os::RHEL_ACTIVATION_KEY)
             .map(SubscriptionLogin::ActivationKey)
             .or(account.map(|(user, password)| SubscriptionLogin::Password { user, password, auto_attach }))?;
-        Some(Self { login, organization, satellite: satellite.flatten() })
+        Some(Self { login, organization, satellite })
     }
+}
+
+/// Drops a final line break, because a Secret made with `echo` ends in one that is not part of the value.
+pub(super) fn single_line(text: &str) -> Result<String, String> {
+    match text.trim_end_matches(['\r', '\n']) {
+        text if text.contains(char::is_control) => Err("must be one line of text".to_owned()),
+        text => Ok(text.to_owned()),
+    }
+}
+
+pub(super) fn satellite_host(text: &str) -> Result<String, String> {
+    registry::host(text.trim_start_matches("https://"))
 }
 
 #[cfg(test)]
@@ -175,7 +170,7 @@ mod tests {
 
     fn read(system: OperatingSystem, value: Value) -> Result<SystemSpec, String> {
         let reading = Reading::new("default", None);
-        let spec = SystemSpec::read(&reading.object("", Some(&value)), system);
+        let spec = SystemSpec::read(&reading.object("", Some(&value), os::FIELDS), system);
         reading.finish().0.or_value(spec).map_err(|problems| problems.to_string())
     }
 

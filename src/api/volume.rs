@@ -4,11 +4,13 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::{fields::Fields, instance_spec::any_text, limits};
-
-pub const DEFAULT_ROOT_GIB: i32 = 50;
-/// Upstream's default. It cannot change: an absent type and this one are the same template.
-pub const DEFAULT_ROOT_TYPE: &str = "standard";
+use super::{
+    fields::{Fields, choose},
+    provider_fields::{
+        Field, cloud, extra_volume,
+        types::{Flag, Number, Text},
+    },
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,7 +36,7 @@ pub struct ExtraVolume {
     pub disk: Disk,
 }
 
-struct EbsType {
+pub struct EbsType {
     name: &'static str,
     gib: RangeInclusive<i32>,
     iops: Option<RangeInclusive<i32>>,
@@ -50,64 +52,106 @@ static EBS_TYPES: [EbsType; 7] = [
     EbsType { name: "sc1", gib: 125..=16_384, iops: None },
 ];
 
+const UNBOOTABLE_TYPES: [&str; 2] = ["st1", "sc1"];
+
+impl EbsType {
+    pub(super) fn parse(text: &str) -> Result<&'static Self, String> {
+        choose(text, &EBS_TYPES.each_ref().map(|kind| (kind.name, kind)))
+    }
+
+    pub(super) fn names() -> Vec<&'static str> {
+        EBS_TYPES.iter().map(|kind| kind.name).collect()
+    }
+
+    pub(super) fn bootable_names() -> Vec<&'static str> {
+        Self::names().into_iter().filter(|name| !UNBOOTABLE_TYPES.contains(name)).collect()
+    }
+}
+
+/// The fields of one EBS volume. The root volume and the extra ones have the same names, with different defaults.
+struct EbsFields {
+    size: Field<Number>,
+    kind: Field<Text<&'static EbsType>>,
+    iops: Field<Number>,
+    throughput: Field<Number>,
+    encrypted: Field<Flag>,
+    kms_key: Field<Text>,
+}
+
+const ROOT: EbsFields = EbsFields {
+    size: cloud::DISK_SIZE,
+    kind: cloud::DISK_TYPE,
+    iops: cloud::DISK_IOPS,
+    throughput: cloud::DISK_THROUGHPUT,
+    encrypted: cloud::EBS_VOLUME_ENCRYPTED,
+    kms_key: cloud::KMS_KEY_ID,
+};
+
+const EXTRA: EbsFields = EbsFields {
+    size: extra_volume::DISK_SIZE,
+    kind: extra_volume::DISK_TYPE,
+    iops: extra_volume::DISK_IOPS,
+    throughput: extra_volume::DISK_THROUGHPUT,
+    encrypted: extra_volume::EBS_VOLUME_ENCRYPTED,
+    kms_key: extra_volume::KMS_KEY_ID,
+};
+
 pub fn read_root(fields: &Fields) -> Ebs {
-    let volume = read_ebs(fields, DEFAULT_ROOT_TYPE);
-    if ["st1", "sc1"].contains(&volume.kind.as_str()) {
-        fields.problem("diskType", format!("EC2 cannot boot from {}; use gp3", volume.kind));
+    let volume = read_ebs(fields, &ROOT);
+    if UNBOOTABLE_TYPES.contains(&volume.kind.as_str()) {
+        fields.problem(ROOT.kind.name, format!("EC2 cannot boot from {}; use gp3", volume.kind));
     }
     volume
 }
 
 /// An extra EBS volume is encrypted like `root` unless it says otherwise.
 pub fn read_extra(fields: &Fields, root: &Ebs) -> Vec<ExtraVolume> {
-    let entries = fields.objects("extraVolumes");
-    if entries.len() > limits::VOLUMES {
-        fields.problem("extraVolumes", format!("has {} entries; keep at most {}", entries.len(), limits::VOLUMES));
-        return Vec::new();
-    }
     let mut volumes: Vec<ExtraVolume> = Vec::new();
-    for entry in entries {
-        entry.require("deviceName", "name one, such as /dev/sdf");
-        let device = entry.parsed("deviceName", any_text).unwrap_or_default();
+    for entry in fields.objects(&cloud::EXTRA_VOLUMES) {
+        let device = entry.get(&extra_volume::DEVICE_NAME).unwrap_or_default();
         if !device.is_empty() && volumes.iter().any(|volume| volume.device == device) {
-            entry.problem("deviceName", "is used by an earlier volume; give each its own");
+            entry.problem(extra_volume::DEVICE_NAME.name, "is used by an earlier volume; give each its own");
         }
-        if entry.has("virtualName") == entry.has("diskSize") {
-            entry.problem("diskSize", "set either this, for an EBS volume, or virtualName, for instance store");
+        if entry.has(&extra_volume::VIRTUAL_NAME) == entry.has(&EXTRA.size) {
+            entry.problem(EXTRA.size.name, "set either this, for an EBS volume, or virtualName, for instance store");
         }
-        let mut ebs = read_ebs(&entry, "gp3");
-        if !entry.has("ebsVolumeEncrypted") && !entry.has("kmsKeyId") {
+        let mut ebs = read_ebs(&entry, &EXTRA);
+        if !entry.has(&EXTRA.encrypted) && !entry.has(&EXTRA.kms_key) {
             (ebs.encrypted, ebs.kms_key) = (root.encrypted, root.kms_key.clone());
         }
-        let disk = entry.parsed("virtualName", any_text).map_or(Disk::Ebs(ebs), Disk::InstanceStore);
+        let disk = entry.get(&extra_volume::VIRTUAL_NAME).map_or(Disk::Ebs(ebs), Disk::InstanceStore);
         entry.refuse_unknown();
         volumes.push(ExtraVolume { device, disk });
     }
     volumes
 }
 
-fn read_ebs(fields: &Fields, default_type: &str) -> Ebs {
-    let choices: Vec<_> = EBS_TYPES.iter().map(|kind| (kind.name, kind)).collect();
-    let given = fields.choice("diskType", &choices);
-    // A type that is wrong, or behind an unread reference, gets the widest ranges rather than the default's.
-    let default = EBS_TYPES.iter().find(|kind| kind.name == default_type).filter(|_| !fields.has("diskType"));
-    let kind = given.or(default);
-    let name = kind.map_or(default_type, |kind| kind.name);
+fn read_ebs(fields: &Fields, ebs: &EbsFields) -> Ebs {
+    let (given, default) = (fields.given(&ebs.kind), ebs.kind.default_value());
+    let name = given.or(default).map_or("", |kind| kind.name);
+    // The type is unknown if it is invalid, or a reference that has not been read. The default type's limits must not
+    // apply then, because they could refuse values that the real type allows.
+    let known_type = if fields.has(&ebs.kind) { given } else { default };
 
-    fields.ignore(&["diskIops", "diskThroughput"]);
-    if name.starts_with("io") && !fields.has("diskIops") {
-        fields.problem("diskIops", format!("is required for {name}; set it, or use gp3"));
+    fields.skip(&[&ebs.iops, &ebs.throughput]);
+    if name.starts_with("io") && !fields.has(&ebs.iops) {
+        fields.problem(ebs.iops.name, format!("is required for {name}; set it, or use gp3"));
     }
-    if kind.is_some() && name != "gp3" && fields.has("diskThroughput") {
-        fields.problem("diskThroughput", format!("cannot be set for {name}; remove it, or use gp3"));
+    if known_type.is_some() && name != "gp3" && fields.has(&ebs.throughput) {
+        fields.problem(ebs.throughput.name, format!("cannot be set for {name}; remove it, or use gp3"));
     }
-    let kms_key = fields.parsed("kmsKeyId", any_text);
+    let kms_key = fields.get(&ebs.kms_key);
+    let gib = match known_type {
+        Some(kind) => fields.given(&ebs.size.within(kind.gib.clone())),
+        None => fields.given(&ebs.size),
+    };
+    let iops_range = known_type.and_then(|kind| kind.iops.clone());
     Ebs {
-        gib: fields.number("diskSize", kind.map_or(1..=65_536, |kind| kind.gib.clone())).unwrap_or(DEFAULT_ROOT_GIB),
+        gib: gib.or(ebs.size.default_value()).unwrap_or_default(),
         kind: name.to_owned(),
-        iops: kind.and_then(|kind| fields.number("diskIops", kind.iops.clone()?)),
-        throughput: fields.number("diskThroughput", 125..=2000),
-        encrypted: fields.flag("ebsVolumeEncrypted").unwrap_or(false) || kms_key.is_some(),
+        iops: iops_range.and_then(|range| fields.get(&ebs.iops.within(range))),
+        throughput: fields.get(&ebs.throughput),
+        encrypted: fields.flag(&ebs.encrypted) || kms_key.is_some(),
         kms_key,
     }
 }

@@ -7,7 +7,7 @@ use http::Uri;
 use x509_parser::pem::Pem;
 
 use super::registry::{self, RegistryLogin, RegistryMirror};
-use crate::api::{config_var::Sensitive, fields::Fields};
+use crate::api::{config_var::Sensitive, fields::Fields, provider_fields::os};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeEnvironment {
@@ -24,18 +24,19 @@ pub struct NodeEnvironment {
 
 impl NodeEnvironment {
     pub(super) fn read(fields: &Fields) -> Self {
-        let mirrors = fields.texts("registryMirrors").into_iter().enumerate().filter_map(|(index, text)| {
-            RegistryMirror::parse(&text).map_err(|why| fields.problem(&format!("registryMirrors[{index}]"), why)).ok()
+        let mirrors = fields.list(&os::REGISTRY_MIRRORS).into_iter().enumerate().filter_map(|(index, text)| {
+            let report = |why| fields.problem(&format!("{}[{index}]", os::REGISTRY_MIRRORS.name), why);
+            RegistryMirror::parse(&text).map_err(report).ok()
         });
         Self {
-            http_proxy: fields.parsed_secret("httpProxy", proxy_url),
-            no_proxy: fields.parsed("noProxy", no_proxy).unwrap_or_default(),
-            ca_certificates: fields.parsed_secret("caCertificates", certificates).unwrap_or_default(),
+            http_proxy: fields.get(&os::HTTP_PROXY),
+            no_proxy: fields.get(&os::NO_PROXY).unwrap_or_default(),
+            ca_certificates: fields.get(&os::CA_CERTIFICATES).unwrap_or_default(),
             registry_mirrors: mirrors.collect(),
-            insecure_registries: fields.parsed_list("insecureRegistries", registry::host),
-            registry_credentials: fields.parsed_secret("registryCredentials", registry::logins).unwrap_or_default(),
-            pause_image: fields.parsed("pauseImage", registry::image),
-            download_mirror: fields.parsed_secret("downloadMirror", mirror_url),
+            insecure_registries: fields.list(&os::INSECURE_REGISTRIES),
+            registry_credentials: fields.get(&os::REGISTRY_CREDENTIALS).unwrap_or_default(),
+            pause_image: fields.get(&os::PAUSE_IMAGE),
+            download_mirror: fields.get(&os::DOWNLOAD_MIRROR),
         }
     }
 

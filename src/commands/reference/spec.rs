@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::markdown::{code, prose, table};
-use crate::api::{crd, limits};
+use crate::api::{crd, limits, provider_fields};
 
 pub fn tables() -> [(&'static str, String); 6] {
     let [deployment, set, machine] = crd::definitions()
@@ -53,16 +53,21 @@ fn kind(field: &Value) -> &str {
 }
 
 pub fn limits() -> String {
-    let rows = [
-        ("`replicas`", limits::REPLICAS.to_string()),
-        ("`tags`", limits::TAGS.to_string()),
-        ("`sshPublicKeys`", limits::SSH_KEYS.to_string()),
-        ("`subnetIds`", limits::SUBNETS.to_string()),
-        ("`securityGroupIDs`", limits::SECURITY_GROUPS.to_string()),
-        ("`fallbackInstanceTypes`", limits::INSTANCE_TYPES.to_string()),
-        ("`extraVolumes`", limits::VOLUMES.to_string()),
-        ("A Machine's spec", format!("{} KiB", limits::SPEC_BYTES / 1024)),
-        ("Userdata, compressed", format!("{} KiB", crate::userdata::MOST_BYTES / 1024)),
-    ];
-    table(["What", "At most"], rows.map(|(what, most)| [what.to_owned(), most]))
+    let mut rows = vec![[code("replicas"), limits::REPLICAS.to_string()]];
+    rows.extend(field_limits(&provider_fields::schema::typed()));
+    rows.push(["A Machine's spec".to_owned(), format!("{} KiB", limits::SPEC_BYTES / 1024)]);
+    rows.push(["Userdata, compressed".to_owned(), format!("{} KiB", crate::userdata::MOST_BYTES / 1024)]);
+    table(["What", "At most"], rows)
+}
+
+/// The lists and maps below `schema` that have a largest size, each with that size.
+fn field_limits(schema: &Value) -> Vec<[String; 2]> {
+    let mut rows = Vec::new();
+    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        if let Some(limit) = field.get("maxItems").or(field.get("maxProperties")) {
+            rows.push([code(name), limit.to_string()]);
+        }
+        rows.extend(field_limits(field));
+    }
+    rows
 }

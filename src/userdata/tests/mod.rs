@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::*;
-use crate::api::{fields::Reading, names::KUBELET_CONFIG_PREFIX};
+use crate::api::{fields::Reading, names::KUBELET_CONFIG_PREFIX, provider_fields::os};
 
 const TOKEN: &str = "abc123.0123456789abcdef";
 
@@ -102,7 +102,7 @@ impl Pool {
 
     fn with(self, system_spec: Value) -> Self {
         let reading = Reading::new("default", None);
-        let spec = SystemSpec::read(&reading.object("", Some(&system_spec)), self.system);
+        let spec = SystemSpec::read(&reading.object("", Some(&system_spec), os::FIELDS), self.system);
         Self { spec: reading.finish().0.or_value(spec).unwrap(), ..self }
     }
 
