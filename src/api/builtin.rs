@@ -1,4 +1,4 @@
-//! The kinds of Kubernetes' own that drover touches and has no typed view of.
+//! The built-in Kubernetes kinds that drover reads or writes as plain JSON.
 
 use super::object::Kind;
 

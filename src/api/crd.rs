@@ -57,7 +57,8 @@ fn machines() -> Value {
         wide("OS", ".spec.providerSpec.value.operatingSystem"),
         wide("Message", ".status.conditions[?(@.status==\"False\")].message"),
     ];
-    // No status subresource: upstream writes a Machine's status with the object, and must be able to take over again.
+    // A Machine has no status subresource. Upstream writes the status together with the rest of the object, and it
+    // must still work if an admin goes back to it.
     definition::<Machine>("ma", schema, columns, json!({}))
 }
 
@@ -125,7 +126,8 @@ fn definition<K: Object>(short_name: &str, schema: Value, columns: Vec<Value>, s
 fn pool_schema<Spec: JsonSchema, Status: JsonSchema>(about: &str) -> Value {
     let mut schema = root::<Spec, Status>(about);
     let spec = &mut schema["properties"]["spec"];
-    // The API server prices a rule by the largest input that the schema allows.
+    // The API server estimates a CEL rule's cost from the largest input that the schema allows, and refuses a costly
+    // rule. These bounds keep the estimate low.
     let match_labels = &mut spec["properties"]["selector"]["properties"]["matchLabels"];
     match_labels["maxProperties"] = 64.into();
     match_labels["additionalProperties"]["maxLength"] = 63.into();
@@ -179,12 +181,13 @@ fn structural<T: JsonSchema>() -> Value {
         settings.meta_schema = None;
     });
     let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
-    tidy(&mut schema);
+    clean_up(&mut schema);
     schema
 }
 
-/// Drops what serde's `default` adds: the API server would write those defaults into admins' objects.
-fn tidy(schema: &mut Value) {
+/// Puts each description on one line, and removes titles and the defaults that `#[serde(default)]` adds. The API server
+/// would write those defaults into admins' objects.
+fn clean_up(schema: &mut Value) {
     let Value::Object(keywords) = schema else { return };
     keywords.remove("default");
     keywords.remove("title");
@@ -193,8 +196,8 @@ fn tidy(schema: &mut Value) {
     }
     for (keyword, value) in keywords {
         match (keyword.as_str(), value) {
-            ("properties", Value::Object(properties)) => properties.values_mut().for_each(tidy),
-            ("items" | "additionalProperties", inner) => tidy(inner),
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(clean_up),
+            ("items" | "additionalProperties", inner) => clean_up(inner),
             _ => {}
         }
     }

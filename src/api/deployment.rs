@@ -33,7 +33,7 @@ pub enum Amount {
     Percent(usize),
 }
 
-/// How far a rollout may stray from `replicas`.
+/// `maxSurge` and `maxUnavailable` as numbers of Machines.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bounds {
     pub surge: usize,
@@ -92,7 +92,7 @@ impl Object for MachineDeployment {
         &self.meta
     }
 
-    /// Of the spec only `replicas`: the rest is the admin's alone.
+    /// `replicas` is the only field of the spec that drover writes. The rest belongs to the admin.
     fn body(&self) -> Value {
         json!({ "spec": { "replicas": self.spec.replicas }, "status": self.status })
     }

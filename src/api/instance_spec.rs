@@ -12,7 +12,8 @@ use super::{
     volume::{self, Ebs, ExtraVolume},
 };
 
-/// Where an instance lives and whose keys reach it. Deletion needs only this, so it is read apart from the rest.
+/// The region and credentials of a pool. They are read separately from the rest of the spec, because deleting a Machine
+/// needs only these and must work even if the rest is invalid.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AccountSpec {

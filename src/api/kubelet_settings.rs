@@ -1,4 +1,4 @@
-//! Kubelet settings that upstream's annotations carry.
+//! The kubelet settings that an admin gives in upstream's annotations.
 
 use std::collections::BTreeMap;
 
@@ -82,7 +82,8 @@ impl KubeletSettings {
             }
         }
 
-        // The kubelet's own defaults count here: it will not start with the two the wrong way round.
+        // The kubelet does not start unless the low threshold is below the high one, so an unset threshold is checked
+        // with the kubelet's default.
         let high = settings.image_gc_high_threshold_percent.unwrap_or(85);
         let low = settings.image_gc_low_threshold_percent.unwrap_or(80);
         if low >= high {
@@ -91,7 +92,7 @@ impl KubeletSettings {
         }
         let length = |text: &Option<String>| parse_duration(text.as_deref()?).ok().filter(|length| !length.is_zero());
         if length(&settings.image_maximum_gc_age)
-            .is_some_and(|most| most <= length(&settings.image_minimum_gc_age).unwrap_or(minutes(2)))
+            .is_some_and(|max_age| max_age <= length(&settings.image_minimum_gc_age).unwrap_or(minutes(2)))
         {
             let field = annotation_field(&format!("{KUBELET_CONFIG_PREFIX}ImageMaximumGCAge"));
             problems.add(field, "must be longer than ImageMinimumGCAge, which is 2m unless set");
@@ -131,9 +132,9 @@ pub fn feature_gate(name: &str, value: &str) -> Result<(String, bool), String> {
     Ok((name.to_owned(), on))
 }
 
-fn number(text: &str, least: i32, most: i32) -> Result<i32, String> {
-    text.parse().ok().filter(|number| (least..=most).contains(number)).ok_or_else(|| {
-        let range = if most == i32::MAX { format!("of {least} or more") } else { format!("from {least} to {most}") };
+fn number(text: &str, min: i32, max: i32) -> Result<i32, String> {
+    text.parse().ok().filter(|number| (min..=max).contains(number)).ok_or_else(|| {
+        let range = if max == i32::MAX { format!("of {min} or more") } else { format!("from {min} to {max}") };
         format!("{} must be a whole number {range}", quoted(text))
     })
 }
@@ -226,7 +227,7 @@ mod tests {
     }
 
     #[test]
-    fn a_malformed_value_names_the_annotation_and_the_cure() {
+    fn a_malformed_value_names_the_annotation_and_says_what_to_write() {
         let cases = [
             ("MaxPods", "many", "whole number of 1 or more"),
             ("MaxPod", "90", "did you mean MaxPods?"),
@@ -240,9 +241,9 @@ mod tests {
             ("EvictionHard", "nodefs.available<0", "malformed"),
             ("ImageGCHighThresholdPercent", "70", "is 80; set it below"),
         ];
-        for (key, value, cure) in cases {
+        for (key, value, advice) in cases {
             let error = read(key, value).unwrap_err();
-            assert!(error.contains(key) && error.contains(cure), "{error}");
+            assert!(error.contains(key) && error.contains(advice), "{error}");
         }
     }
 }

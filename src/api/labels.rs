@@ -9,9 +9,9 @@ const KEY_RULE: &str = "is not a valid key; use an optional DNS name and /, then
 const VALUE_RULE: &str = "is not a valid value; use up to 63 letters, digits, -, _ or ., with none of the last \
                           three at either end";
 
-fn is_token(text: &str, most: usize, allowed: impl Fn(char) -> bool) -> bool {
+fn is_token(text: &str, max_length: usize, allowed: impl Fn(char) -> bool) -> bool {
     let is_end = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= most && text.starts_with(is_end) && text.ends_with(is_end) && text.chars().all(allowed)
+    text.len() <= max_length && text.starts_with(is_end) && text.ends_with(is_end) && text.chars().all(allowed)
 }
 
 fn is_name(text: &str) -> bool {

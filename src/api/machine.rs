@@ -37,7 +37,8 @@ impl Object for Machine {
         let provider_id = take(Some(&mut wire.spec), "providerID");
         let instance_name = take(wire.spec.get_mut("metadata"), "name");
         let meta = Meta::from(wire.metadata);
-        // Whatever else is unreadable, a Machine that has joined must not look as if it never had.
+        // If the status cannot be decoded, `nodeRef` is still kept. Without it, a Machine whose Node has joined would
+        // look as if it had never joined.
         let mut status: MachineStatus = typed(&wire.status).unwrap_or_else(|_| MachineStatus {
             node_ref: typed(&wire.status["nodeRef"]).unwrap_or_default(),
             ..MachineStatus::default()
@@ -73,7 +74,8 @@ pub fn zone_in(provider_id: &str) -> Option<&str> {
 }
 
 impl Machine {
-    /// Kept outside the status, which a restore from backup drops.
+    /// The provider id is in the spec or an annotation, and not in the status, because a restore from backup drops the
+    /// status.
     fn aws_provider_id(&self) -> Option<&str> {
         let is_aws = |id: &&str| instance_id_in(id).is_some();
         self.provider_id
@@ -90,7 +92,7 @@ impl Machine {
         zone_in(self.aws_provider_id()?).or_else(|| Some(&self.status.instance.as_ref()?.zone))
     }
 
-    /// When its instance was launched, or else when it was made.
+    /// When its instance was launched. Without an instance, when the Machine was created.
     pub fn started_at(&self) -> Time {
         self.status.instance.as_ref().map_or(self.meta.created, |instance| instance.launched_at)
     }
@@ -122,18 +124,18 @@ impl Machine {
         self.meta.deleted.is_some() || self.status.pool.retired.is_some()
     }
 
-    /// Whether it is being deleted and its instance has been dealt with.
+    /// Whether it is being deleted and its instance's finalizer has been removed.
     pub fn is_released(&self) -> bool {
         self.meta.deleted.is_some() && !self.meta.has_finalizer(names::finalizer::INSTANCE)
     }
 
-    /// Whether it belongs to another controller, or waits for one.
+    /// Whether drover must leave it alone, because another controller owns it or has yet to initialize it.
     pub fn is_ignored(&self) -> bool {
         self.meta.annotation(annotation::INITIALIZERS).is_some()
             || self.meta.labels.get(label::CONTROLLER).is_some_and(|name| !name.is_empty())
     }
 
-    /// Whether drover would know of any instance that was launched for it.
+    /// Whether drover has taken it over, so that no instance can have been launched for it without drover's knowledge.
     pub fn is_managed(&self) -> bool {
         self.meta.annotation(annotation::MANAGED).is_some() && self.meta.has_finalizer(names::finalizer::INSTANCE)
     }
@@ -143,7 +145,7 @@ impl Machine {
         is_unbound && self.is_managed() && !self.is_deleting_or_retired() && !self.has_failed() && !self.is_ignored()
     }
 
-    /// Whether its launch's bootstrap token must stay valid for its sake.
+    /// Whether its instance has yet to join, and so still needs the launch's bootstrap token.
     pub fn awaits_join(&self) -> bool {
         self.instance_id().is_some() && !self.has_joined() && !self.is_deleting_or_retired() && !self.has_failed()
     }
@@ -157,7 +159,7 @@ impl Machine {
         self.meta.controller_of_kind::<MachineSet>().map_or(&self.meta.uid, |set| &set.uid)
     }
 
-    /// Its pool's policy, with its own annotations on top.
+    /// Its pool's policy, overridden by its own annotations.
     pub fn policy(&self) -> Policy {
         Policy::for_machine(&self.status.pool.policy, &self.meta.annotations)
     }

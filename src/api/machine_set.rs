@@ -35,10 +35,10 @@ pub struct PoolSpec {
     pub selector: LabelSelector,
     pub template: Template,
     pub policy: Policy,
-    /// Everything that is wrong with the object. While there is any, no rollout starts or goes on.
+    /// Everything that is wrong with the object. No rollout starts or continues until this is empty.
     pub problems: Problems,
     pub has_valid_template: bool,
-    /// Whether even `replicas` cannot be trusted, so that the pool must be left as it is.
+    /// Whether the spec could not be decoded or `replicas` is out of range. drover then does not even scale the pool.
     pub is_unreadable: bool,
 }
 
@@ -51,14 +51,14 @@ impl PoolSpec {
         let is_unreadable = !problems.0.is_empty();
         let mut found = Problems::default();
         let template = Template::read(&wire.template, &meta.key.namespace, &mut found);
-        let of_kubelet = |annotations| KubeletSettings::read(annotations).err().unwrap_or_default();
-        found.0.extend(of_kubelet(&template.annotations).below("spec.template").0);
+        let kubelet_problems = |annotations| KubeletSettings::read(annotations).err().unwrap_or_default();
+        found.0.extend(kubelet_problems(&template.annotations).below("spec.template").0);
         let has_valid_template = found.0.is_empty();
         if !labels::selects(&wire.selector, &template.labels) {
             found.add("spec.selector", "does not match spec.template.metadata.labels; select labels that it has");
         }
         let policy = Policy::read(&meta.annotations, &mut found);
-        found.0.extend(of_kubelet(&meta.annotations).0);
+        found.0.extend(kubelet_problems(&meta.annotations).0);
         Self {
             replicas: wire.replicas,
             min_ready_seconds: wire.min_ready_seconds.unwrap_or(0),

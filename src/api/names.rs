@@ -10,7 +10,7 @@ pub const API_VERSION: &str = "cluster.k8s.io/v1alpha1";
 pub const SYSTEM_NAMESPACE: &str = "kube-system";
 /// Upstream's Lease, so that the two controllers never act together.
 pub const LEASE: &str = "machine-controller";
-/// How the Lease shows that its holder is drover.
+/// The start of the Lease's holder identity while drover holds it.
 pub const LEASE_HOLDER_PREFIX: &str = "drover_";
 pub const DEPLOYMENT: &str = "drover";
 /// Holds the files and passwords that `drover migrate` has carried over.

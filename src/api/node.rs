@@ -1,4 +1,4 @@
-//! The parts of a Node that drover reads. A heartbeat changes none of them, so it wakes nothing.
+//! The parts of a Node that drover reads. A heartbeat changes none of them, so it triggers no reconcile.
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -28,7 +28,7 @@ pub struct Node {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Readiness {
     Ready,
-    /// With the kubelet's reason.
+    /// Holds the message of the Ready condition.
     NotReady(String),
     /// The kubelet has stopped reporting.
     #[default]

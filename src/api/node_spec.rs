@@ -24,16 +24,16 @@ use super::{
     version::KubeVersion,
 };
 
-/// What a Machine should be, less what sets it apart from its siblings: its name and its instance.
+/// A Machine's spec without `metadata.name` and `providerID`, which differ between the Machines of one set.
 pub struct NodeSpec {
     pub labels: TextMap,
     pub annotations: TextMap,
     pub taints: Vec<Taint>,
     pub kubelet: Option<KubeVersion>,
-    /// As far as it can be known without reading references.
+    /// The provider spec as read without its references. [`Self::resolve`] gives the complete one.
     pub provider: ProviderSpec,
     pub references: BTreeSet<Reference>,
-    /// Their fields are relative to the spec.
+    /// The field paths of these problems are relative to the spec.
     pub problems: Problems,
     namespace: String,
     stored: Value,
@@ -55,7 +55,7 @@ impl fmt::Debug for NodeSpec {
     }
 }
 
-/// Thousands of Machines have one spec between them, so each distinct spec is parsed and held once.
+/// All the Machines of a set have the same spec, so each distinct spec is parsed and held once.
 static SHARED: LazyLock<Mutex<HashMap<String, Weak<NodeSpec>>>> = LazyLock::new(Mutex::default);
 
 impl NodeSpec {
@@ -89,8 +89,8 @@ impl NodeSpec {
         }
         let (provider, found, references) = read_provider(&stored, namespace, None);
         if bytes > limits::SPEC_BYTES {
-            let cure = "move long values to a ConfigMap and refer to them";
-            problems.add("providerSpec", format!("the spec has {bytes} bytes, over {}; {cure}", limits::SPEC_BYTES));
+            let advice = "move long values to a ConfigMap and refer to them";
+            problems.add("providerSpec", format!("the spec has {bytes} bytes, over {}; {advice}", limits::SPEC_BYTES));
         } else {
             labels::check_metadata(&labels, &annotations, &mut problems);
             labels::check_taints(&taints, &mut problems);
@@ -106,13 +106,13 @@ impl NodeSpec {
             }
             (new, old) => new.or(old).unwrap_or_default(),
         };
-        // Upstream's webhook adds these to some objects and not to others.
-        let is_own = |key: &String| key != label::OPERATING_SYSTEM && key != label::SPOT;
-        let own_labels: Vec<_> = labels.iter().filter(|(key, _)| is_own(key)).collect();
+        // Upstream's webhook adds these two labels to some objects and not to others, so comparisons leave them out.
+        let is_compared = |key: &String| key != label::OPERATING_SYSTEM && key != label::SPOT;
+        let compared_labels: Vec<_> = labels.iter().filter(|(key, _)| is_compared(key)).collect();
         let sorted_taints: BTreeSet<_> = taints.iter().map(Taint::to_string).collect();
         let version = kubelet.as_ref().map_or_else(|| version.clone(), KubeVersion::to_string);
         let fixed = json!([version, launched]).to_string();
-        let mutable = json!([own_labels, annotations, sorted_taints, tags]).to_string();
+        let mutable = json!([compared_labels, annotations, sorted_taints, tags]).to_string();
         let namespace = namespace.to_owned();
         Self { labels, annotations, taints, kubelet, provider, references, problems, namespace, stored, fixed, mutable }
     }
@@ -133,7 +133,7 @@ impl NodeSpec {
         self.launches_like(other) && self.mutable == other.mutable
     }
 
-    /// The spec for a set or Machine made from this one. It says `providerSpec` even where this says `providerConfig`.
+    /// The spec for a set or Machine made from this one, with `providerConfig` renamed to `providerSpec`.
     pub fn for_child(self: &Arc<Self>) -> Arc<Self> {
         if self.stored.get("providerConfig").is_none() {
             return Arc::clone(self);
@@ -195,12 +195,12 @@ impl Template {
         template
     }
 
-    fn own_labels(&self) -> impl Iterator<Item = (&String, &String)> {
+    fn compared_labels(&self) -> impl Iterator<Item = (&String, &String)> {
         self.labels.iter().filter(|(key, _)| *key != label::TEMPLATE_HASH)
     }
 
     pub fn launches_like(&self, other: &Self) -> bool {
-        self.own_labels().eq(other.own_labels())
+        self.compared_labels().eq(other.compared_labels())
             && self.annotations == other.annotations
             && self.spec.launches_like(&other.spec)
     }
@@ -209,9 +209,11 @@ impl Template {
         self.launches_like(other) && self.spec.means_the_same_as(&other.spec)
     }
 
-    /// Text that is the same for templates that mean the same. It is for naming sets, never for matching them.
+    /// Text that is the same for templates that mean the same. A set's name is derived from it. To find a template's
+    /// set, use [`Self::means_the_same_as`], because sets that upstream made have other names.
     pub fn fingerprint(&self) -> String {
-        json!([self.own_labels().collect::<Vec<_>>(), self.annotations, self.spec.fixed, self.spec.mutable]).to_string()
+        json!([self.compared_labels().collect::<Vec<_>>(), self.annotations, self.spec.fixed, self.spec.mutable])
+            .to_string()
     }
 
     pub(super) fn stored(&self) -> Value {

@@ -16,7 +16,7 @@ use super::{
 /// Labels, annotations or tags.
 pub type TextMap = BTreeMap<String, String>;
 
-/// An object's place. The namespace is empty for a cluster-wide kind.
+/// An object's namespace and name. The namespace is empty for a cluster-wide kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key {
     pub namespace: String,
@@ -62,7 +62,7 @@ pub struct Meta {
 impl From<ObjectMeta> for Meta {
     fn from(meta: ObjectMeta) -> Self {
         let mut annotations = meta.annotations.unwrap_or_default();
-        // Large, never read, and it may repeat keys that were written in place.
+        // This annotation is large, the controller never reads it, and it can repeat AWS keys that are in the spec.
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         Self {
             key: Key::new(meta.namespace.unwrap_or_default(), meta.name.unwrap_or_default()),

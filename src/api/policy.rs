@@ -49,7 +49,7 @@ pub struct Policy {
     pub is_autoscaled: bool,
 }
 
-/// The annotations that a pool hands down to its Machines.
+/// The annotations that a Machine inherits from its pool.
 const FOR_MACHINES: [&str; 4] =
     [name::AUTOSCALER_MAX_SIZE, name::DRAIN_TIMEOUT, name::NODE_METADATA, name::ALLOW_NEWER_KUBELET];
 
@@ -69,7 +69,8 @@ const KNOWN: [&str; 12] = [
 ];
 
 impl Policy {
-    /// A value that cannot be read is reported and gives the setting that destroys least.
+    /// An invalid value is reported and gives the safest setting: no drain times out, and no node is replaced for its
+    /// age or health.
     pub fn read(annotations: &TextMap, problems: &mut Problems) -> Self {
         let is_autoscaled =
             annotations.get(name::AUTOSCALER_MAX_SIZE).is_some_and(|size| !["", "0"].contains(&size.as_str()));
@@ -89,7 +90,7 @@ impl Policy {
 
     fn set(&mut self, key: &str, text: &str) -> Result<(), String> {
         let explain = |why: String| format!("{} {why}", quoted(text));
-        // Exactly these two spellings, because the admission policy for `drover/protect` compares text.
+        // Only `true` and `false` are accepted, because the admission policy for `drover/protect` compares text.
         let flag = || text.parse::<bool>().map_err(|_| explain("is not a boolean; use \"true\" or \"false\"".into()));
         let period = || match text {
             "never" => Ok(None),
@@ -98,6 +99,7 @@ impl Policy {
         match key {
             name::DELETE_POLICY => self.delete_policy = Some(DeletePolicy::parse(text).map_err(explain)?),
             name::DRAIN_TIMEOUT => {
+                // This value stays if the next line fails, so a mistyped timeout never cuts a drain short.
                 self.drain_timeout = DrainTimeout::Never;
                 self.drain_timeout = period()?.map_or(DrainTimeout::Never, DrainTimeout::After);
             }
@@ -114,9 +116,9 @@ impl Policy {
             _ if KNOWN.contains(&key) => {}
             _ => {
                 let known = KNOWN.iter().filter_map(|known| known.strip_prefix(PREFIX));
-                let cure = nearest(key.trim_start_matches(PREFIX), known)
+                let advice = nearest(key.trim_start_matches(PREFIX), known)
                     .map_or_else(|| "remove it".to_owned(), |known| format!("did you mean {PREFIX}{known}?"));
-                return Err(format!("unknown annotation; {cure}"));
+                return Err(format!("unknown annotation; {advice}"));
             }
         }
         Ok(())

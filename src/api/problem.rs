@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// One fault in an admin's input. The message says what is wrong and how to cure it.
+/// One fault in an admin's input. The message says what is wrong and how to fix it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
     pub field: String,
@@ -31,7 +31,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Every fault found in one object, so that an admin can mend them all in one edit.
+/// Every fault found in one object, so that an admin can fix them all in one edit.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Problems(pub Vec<Problem>);
 
@@ -65,7 +65,7 @@ impl From<Problem> for Problems {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A status has to stay readable however bad the input is.
+        // Only the first few are shown, so that a status stays readable even if the input has hundreds of faults.
         const SHOWN: usize = 8;
         for (index, problem) in self.0.iter().take(SHOWN).enumerate() {
             write!(f, "{}{problem}", if index == 0 { "" } else { "; " })?;
@@ -90,7 +90,7 @@ pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     known
         .into_iter()
         .map(|word| (strsim::jaro_winkler(&given, &word.to_lowercase()), word))
-        .filter(|(likeness, _)| *likeness > 0.75)
+        .filter(|(similarity, _)| *similarity > 0.75)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, word)| word)
 }
@@ -100,8 +100,8 @@ pub fn quoted(text: &str) -> String {
     format!("{:?}", shortened(text, 80))
 }
 
-pub fn shortened(text: &str, most_chars: usize) -> String {
-    match text.char_indices().nth(most_chars) {
+pub fn shortened(text: &str, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.to_owned(),
     }

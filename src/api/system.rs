@@ -175,7 +175,7 @@ mod tests {
     }
 
     #[test]
-    fn dead_systems_name_their_successor() {
+    fn retired_systems_name_their_successor() {
         assert!(OperatingSystem::parse("centos").unwrap_err().contains("rockylinux"));
         assert!(OperatingSystem::parse("CoreOS").unwrap_err().contains("flatcar"));
         assert_eq!(OperatingSystem::parse("Amzn2023"), Ok(OperatingSystem::Amzn2023));

@@ -77,7 +77,7 @@ fn another_spelling_of_a_spec_means_the_same() {
 }
 
 #[test]
-fn a_real_change_is_one() {
+fn a_changed_value_changes_the_normal_form() {
     for change in [
         json!({"assignPublicIP": false}),
         json!({"sourceDestCheck": false}),
@@ -93,7 +93,7 @@ fn a_real_change_is_one() {
 }
 
 #[test]
-fn a_bad_spec_names_the_field_and_the_cure() {
+fn a_bad_spec_names_the_field_and_says_how_to_fix_it() {
     let too_many_tags: serde_json::Map<_, _> = (0..=45).map(|n| (n.to_string(), json!(""))).collect();
     for (cloud, words) in [
         (json!({"subnetIdd": "subnet-1"}), "cloudProviderSpec.subnetIdd: unknown field; did you mean subnetId?"),
@@ -138,7 +138,7 @@ fn a_pasted_private_key_is_never_quoted() {
 }
 
 #[test]
-fn a_bad_kubelet_annotation_is_named_where_it_stands() {
+fn a_bad_kubelet_annotation_is_reported_at_its_own_path() {
     let name = format!("{KUBELET_CONFIG_PREFIX}MaxPods");
     let annotated = json!({"metadata": {"annotations": {&name: "many"}}});
     for (patch, parent) in [(annotated.clone(), ""), (json!({"spec": {"template": annotated}}), "spec.template.")] {
@@ -150,7 +150,7 @@ fn a_bad_kubelet_annotation_is_named_where_it_stands() {
 }
 
 #[test]
-fn what_cannot_be_trusted_freezes_a_pool() {
+fn a_spec_that_cannot_be_decoded_is_marked_unreadable() {
     for spec in [json!({"replicas": "three"}), json!({"replicas": limits::REPLICAS + 1}), json!({"paused": 7})] {
         let pool: MachineDeployment = decode(&deployment(json!({"spec": spec})));
         assert!(
@@ -164,7 +164,7 @@ fn what_cannot_be_trusted_freezes_a_pool() {
 }
 
 #[test]
-fn a_policy_that_cannot_be_read_destroys_nothing() {
+fn an_invalid_policy_gives_the_safest_setting() {
     let annotations =
         json!({"drover/drain-timeout": "soon", "drover/max-age": "1h", "drover/maintenance-window": "nights"});
     let pool: MachineDeployment = decode(&deployment(json!({"metadata": {"annotations": annotations}})));

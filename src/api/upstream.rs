@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// Its flags that do nothing in drover, and why.
+/// Upstream's flags that drover accepts and ignores, each with the reason.
 pub const IDLE_FLAGS: [(&str, &str); 17] = [
     ("worker-count", "drover sets its own concurrency"),
     ("cluster-dns", "nodes use the address of Service kube-system/kube-dns, or --node-cluster-dns"),
@@ -55,7 +55,7 @@ pub fn api_server(text: &str) -> Result<String, String> {
     if is_valid { Ok(url) } else { Err("give a URL such as https://api.example.com:6443".to_owned()) }
 }
 
-/// What keeps upstream from reading a `providerSpec.value`, even to delete its Machine.
+/// The parts of a `providerSpec.value` that upstream refuses. With any of them, it cannot even delete the Machine.
 pub fn refusals(provider_spec: &Value) -> Vec<String> {
     let field = |name: &str| {
         let mut fields = provider_spec.as_object().into_iter().flatten();

@@ -25,13 +25,13 @@ struct Host {
 pub fn files(environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
     let credentials = &environment.registry_credentials;
     let logins: BTreeMap<_, _> =
-        credentials.iter().filter_map(|login| Some((whole_host(login)?, login.auth.expose()))).collect();
+        credentials.iter().filter_map(|login| Some((login_host(login)?, login.auth.expose()))).collect();
     let config = templates::render(
         include_str!("templates/containerd.toml.j2"),
         context! { pause_image => Serde(&environment.pause_image), logins => Serde(&logins) },
     )?;
     let mut files = vec![
-        // One unit for every system, so that a downloaded containerd takes the place of the system's.
+        // Every system gets this unit, so that a downloaded containerd takes the place of the packaged one.
         File::unit("containerd.service", include_str!("templates/containerd.service")),
         File::new("/etc/containerd/config.toml", config).private(),
     ];
@@ -44,8 +44,8 @@ pub fn files(environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
         );
     }
 
-    // The kubelet's file serves pods' images, and outlasts containerd's deprecated table.
-    // Only that table serves mirrors and the pause image.
+    // The logins are written twice. The kubelet uses this file for pods' images, and that will still work once
+    // containerd drops its deprecated table of logins. Mirrors and the pause image can use only containerd's table.
     if !credentials.is_empty() {
         let auths: BTreeMap<_, _> = credentials.iter().map(|it| (&it.pattern, json!({"auth": it.auth}))).collect();
         let content = format!("{}\n", json!({"auths": auths}));
@@ -54,8 +54,8 @@ pub fn files(environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
     Ok(files)
 }
 
-/// The host that containerd asks, if the login is for all of one host.
-fn whole_host(login: &RegistryLogin) -> Option<String> {
+/// The host name under which containerd looks up this login. `None` if the login has a path or a wildcard.
+fn login_host(login: &RegistryLogin) -> Option<String> {
     let name = login.pattern.split_once("://").map_or(&*login.pattern, |(_, rest)| rest).trim_end_matches('/');
     let host = registry::host(name.trim_end_matches("/v1").trim_end_matches("/v2")).ok()?;
     Some(if [DOCKER_HUB, "index.docker.io"].contains(&&*host) { "registry-1.docker.io".to_owned() } else { host })

@@ -13,13 +13,13 @@ pub use redaction::redact;
 use self::causes::{Cause, IN_BARE_LOGS, IN_LOGS, IN_REPORTS};
 use crate::api::{problem::shortened, reason::Reason};
 
-const MARK: &str = "drover: ";
-const MOST_LINE_CHARS: usize = 300;
+const PREFIX: &str = "drover: ";
+const MAX_LINE_CHARS: usize = 300;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnosis {
     pub reason: Reason,
-    /// The evidence and the cure, safe to put in a status.
+    /// What the console shows and how to fix it. It is redacted, so it is safe to put in a status.
     pub message: String,
 }
 
@@ -31,24 +31,25 @@ pub fn diagnose(console: &str) -> Option<Diagnosis> {
     };
     let quoted: Vec<_> = lines[at + 1..]
         .iter()
-        .filter_map(|line| own_text(line))
+        .filter_map(|line| script_output(line))
         .take_while(|text| text.starts_with("| "))
         .map(|text| &text[2..])
         .collect();
     Some(from_report(report, &quoted, &lines[at + 1..]))
 }
 
-/// A login prompt or a time stamp may come before the mark.
-fn own_text(line: &str) -> Option<&str> {
-    line.split_once(MARK).map(|(_, text)| text)
+/// What the node's script wrote on this line. A login prompt or a time stamp may come before the prefix.
+fn script_output(line: &str) -> Option<&str> {
+    line.split_once(PREFIX).map(|(_, text)| text)
 }
 
 fn last_report<'a>(lines: &[&'a str]) -> Option<(usize, &'a str)> {
     let is_report =
         |text: &&str| ["stage ", "ok ", "failed ", "waiting ", "done "].iter().any(|it| text.starts_with(it));
     let reports: Vec<_> =
-        lines.iter().enumerate().filter_map(|(at, line)| Some((at, own_text(line).filter(is_report)?))).collect();
-    // After a failure the script starts over and announces the same stage, which is no progress.
+        lines.iter().enumerate().filter_map(|(at, line)| Some((at, script_output(line).filter(is_report)?))).collect();
+    // After a failure the script restarts and reports the same stage again. That is not progress, so
+    // the failure still counts.
     match reports[..] {
         [.., failure, last] if failure.1.starts_with("failed ") && last.1.starts_with("stage ") => {
             let is_repeat =
@@ -60,36 +61,36 @@ fn last_report<'a>(lines: &[&'a str]) -> Option<(usize, &'a str)> {
 }
 
 fn from_report(report: &str, quoted: &[&str], later: &[&str]) -> Diagnosis {
-    // Before its Node exists, a running kubelet's own words say more than what the script could see.
-    let kubelet_knows =
+    // Until the Node exists, the kubelet's log explains a delay better than the script's report does.
+    let waits_for_kubelet =
         ["kubelet", "certificate", "registration"].map(|it| format!("waiting {it}")).contains(&report.to_owned());
-    if let Some(found) = known_in(quoted, IN_LOGS).filter(|_| kubelet_knows) {
+    if let Some(found) = find_known_cause(quoted, IN_LOGS).filter(|_| waits_for_kubelet) {
         return found;
     }
     let evidence = [&[report], last(quoted, 3)].concat();
     let whole = evidence.join("\n");
     if let Some(cause) = IN_REPORTS.iter().find(|cause| cause.matches(&whole)) {
-        return cause.shown_by(if cause.quotes_logs { &evidence } else { &evidence[..1] });
+        return cause.with_evidence(if cause.quotes_logs { &evidence } else { &evidence[..1] });
     }
-    known_in(later, IN_LOGS).unwrap_or_else(|| causes::STILL_BOOTING.shown_by(&[report]))
+    find_known_cause(later, IN_LOGS).unwrap_or_else(|| causes::STILL_BOOTING.with_evidence(&[report]))
 }
 
-/// An admin's own template, or a boot that never got as far as the script.
+/// Diagnoses a console with no report. Either the pool has a custom template, or the boot never reached the script.
 fn without_report(lines: &[&str]) -> Diagnosis {
-    known_in(lines, IN_LOGS).or_else(|| known_in(lines, IN_BARE_LOGS)).unwrap_or_else(|| {
+    find_known_cause(lines, IN_LOGS).or_else(|| find_known_cause(lines, IN_BARE_LOGS)).unwrap_or_else(|| {
         let is_relevant = |line: &&str| {
             let line = line.to_lowercase();
             ["error", "fail", "fatal", "panic", "denied", "cannot", "unable"].iter().any(|word| line.contains(word))
         };
         let relevant: Vec<_> = lines.iter().copied().filter(is_relevant).collect();
-        causes::NO_REPORT.shown_by(last(if relevant.is_empty() { lines } else { &relevant }, 3))
+        causes::NO_REPORT.with_evidence(last(if relevant.is_empty() { lines } else { &relevant }, 3))
     })
 }
 
-/// The latest line with a known cause. Causes that merely follow from others count only if there is no other.
-fn known_in(lines: &[&str], causes: &[Cause]) -> Option<Diagnosis> {
+/// The latest line with a known cause. A symptom is chosen only if no line shows a root cause.
+fn find_known_cause(lines: &[&str], causes: &[Cause]) -> Option<Diagnosis> {
     let found = lines.iter().filter_map(|line| Some((causes.iter().find(|cause| cause.matches(line))?, *line)));
-    found.max_by_key(|(cause, _)| !cause.is_symptom).map(|(cause, line)| cause.shown_by(&[line]))
+    found.max_by_key(|(cause, _)| !cause.is_symptom).map(|(cause, line)| cause.with_evidence(&[line]))
 }
 
 fn last<'a, 'b>(lines: &'a [&'b str], count: usize) -> &'a [&'b str] {
@@ -97,19 +98,19 @@ fn last<'a, 'b>(lines: &'a [&'b str], count: usize) -> &'a [&'b str] {
 }
 
 impl Cause {
-    fn shown_by(&self, lines: &[&str]) -> Diagnosis {
+    fn with_evidence(&self, lines: &[&str]) -> Diagnosis {
         let lines: Vec<_> = lines.iter().map(|line| excerpt(line)).collect();
-        let message = format!("{}. The console says: {}. {}.", self.what, lines.join(" | "), self.cure);
+        let message = format!("{}. The console says: {}. {}.", self.what, lines.join(" | "), self.advice);
         Diagnosis { reason: self.reason.clone(), message }
     }
 }
 
-/// A Go error has its root cause at the end, so a long line loses its middle.
+/// A Go error has its root cause at the end, so a long line is shortened in the middle.
 fn excerpt(line: &str) -> String {
     let length = line.chars().count();
-    if length <= MOST_LINE_CHARS {
+    if length <= MAX_LINE_CHARS {
         return line.to_owned();
     }
-    let end: String = line.chars().skip(length - MOST_LINE_CHARS * 2 / 3).collect();
-    shortened(line, MOST_LINE_CHARS / 3) + &end
+    let end: String = line.chars().skip(length - MAX_LINE_CHARS * 2 / 3).collect();
+    shortened(line, MAX_LINE_CHARS / 3) + &end
 }

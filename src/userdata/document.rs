@@ -14,7 +14,7 @@ use super::{
 };
 use crate::api::{config_var::Sensitive, problem::Problem};
 
-/// Flatcar reads it from release 3185 on.
+/// Flatcar supports this version of Ignition's config from release 3185 on.
 const IGNITION_SPEC: &str = "3.3.0";
 
 /// The header has no time in it, so the same text gives the same bytes.
@@ -23,8 +23,8 @@ pub fn gzip(text: &str) -> Vec<u8> {
     encoder.write_all(text.as_bytes()).and_then(|()| encoder.finish()).expect("writing to memory cannot fail")
 }
 
-/// Files as templates see them.
-pub fn listed(files: &[File]) -> Vec<Value> {
+/// The files in the form of the templates' `files` variable.
+pub fn template_values(files: &[File]) -> Vec<Value> {
     let entry = |it: &File| json!({"path": it.path, "permissions": format!("{:04o}", it.mode), "content": it.content});
     files.iter().map(entry).collect()
 }
@@ -32,21 +32,23 @@ pub fn listed(files: &[File]) -> Vec<Value> {
 pub fn cloud_config(boot: &Boot, files: &[File]) -> Result<Userdata, Problem> {
     let text = templates::render(
         include_str!("templates/cloud-config.yaml.j2"),
-        context! { ssh_keys => Serde(boot.ssh_public_keys), files => Serde(listed(files)) },
+        context! { ssh_keys => Serde(boot.ssh_public_keys), files => Serde(template_values(files)) },
     )?;
     Ok(Userdata { bytes: gzip(&text), text: Sensitive::new(text) })
 }
 
-/// The text is one flat config. The bytes mean the same, with most of it compressed.
+/// The readable text is one plain config. The bytes for EC2 write the same files, but most are in a compressed config.
 pub fn ignition(boot: &Boot, files: &[File]) -> Userdata {
-    // These say which cluster and kubelet an instance is for, so `jq` and `base64 -d` can still show them.
-    let is_open = |file: &&File| {
+    // These files show which cluster and kubelet an instance is for. They stay uncompressed, so that an admin can read
+    // them with `jq` and `base64 -d`.
+    let stays_uncompressed = |file: &&File| {
         [SETTINGS_PATH, kubelet::BOOTSTRAP_KUBECONFIG_PATH, kubelet::CA_PATH, kubelet::CONFIG_PATH]
             .contains(&&*file.path)
     };
-    let open = files.iter().filter(is_open).map(|file| stored(file, &base64_url(file.content.as_bytes())));
-    let mut packed = compressed(&flat_ignition(boot, files.iter().filter(|file| !is_open(file))));
-    packed["storage"] = json!({"files": open.collect::<Vec<_>>()});
+    let uncompressed =
+        files.iter().filter(stays_uncompressed).map(|file| ignition_file(file, &base64_url(file.content.as_bytes())));
+    let mut packed = compressed(&flat_ignition(boot, files.iter().filter(|file| !stays_uncompressed(file))));
+    packed["storage"] = json!({"files": uncompressed.collect::<Vec<_>>()});
     let text = format!("{:#}\n", flat_ignition(boot, files.iter()));
     Userdata { bytes: packed.to_string().into_bytes(), text: Sensitive::new(text) }
 }
@@ -65,7 +67,7 @@ fn flat_ignition<'a>(boot: &Boot, files: impl Iterator<Item = &'a File>) -> Valu
                 units.push(json!({"name": BOOTSTRAP_UNIT, "contents": file.content, "enabled": true}));
             }
             Some(name) => units.push(json!({"name": name, "contents": file.content})),
-            None => others.push(stored(file, &text_url(&file.content))),
+            None => others.push(ignition_file(file, &text_url(&file.content))),
         }
     }
 
@@ -88,7 +90,7 @@ fn flat_ignition<'a>(boot: &Boot, files: impl Iterator<Item = &'a File>) -> Valu
     config
 }
 
-fn stored(file: &File, url: &str) -> Value {
+fn ignition_file(file: &File, url: &str) -> Value {
     json!({"path": file.path, "mode": file.mode, "overwrite": true, "contents": {"source": url}})
 }
 
@@ -96,7 +98,7 @@ fn base64_url(bytes: &[u8]) -> String {
     format!("data:;base64,{}", STANDARD.encode(bytes))
 }
 
-/// Longer than base64, but it compresses far better.
+/// A percent-encoded data URL. It is longer than base64, but it compresses far better.
 fn text_url(text: &str) -> String {
     let mut url = String::from("data:,");
     for byte in text.bytes() {

@@ -22,7 +22,7 @@ pub struct File {
     pub path: String,
     pub mode: u32,
     pub content: String,
-    /// The setting to blame when userdata is too large.
+    /// The setting that this file comes from. The error for oversized userdata names it.
     pub origin: &'static str,
 }
 
@@ -88,17 +88,17 @@ pub fn all(boot: &Boot) -> Result<Vec<File>, Problem> {
     Ok(files)
 }
 
-/// The shared script with one system's part in it, less the comments.
+/// The shared script with one system's part in it. Comments are removed, because userdata is limited to 16 KiB.
 fn script(system: OperatingSystem) -> String {
     use OperatingSystem::{Amzn2, Amzn2023, Debian, Flatcar, Rhel, RockyLinux, Ubuntu};
-    let own_part = match system {
+    let system_part = match system {
         Ubuntu | Debian => include_str!("node/apt.sh"),
         Amzn2023 | Amzn2 | RockyLinux | Rhel => include_str!("node/rpm.sh"),
         Flatcar => include_str!("node/flatcar.sh"),
     };
     let parts = [
         include_str!("node/common.sh"),
-        own_part,
+        system_part,
         include_str!("node/install.sh"),
         include_str!("node/watch.sh"),
         include_str!("node/main.sh"),
@@ -136,8 +136,8 @@ fn node_env(boot: &Boot, environment: &NodeEnvironment) -> Result<String, Proble
         ("HOSTNAME_TYPE", hostname_type),
         ("NODE_DOMAIN", &domain),
         ("NODE_ADDRESSES", kubelet::node_ip_families(boot)),
-        ("DIST_UPGRADE", word(boot.system_spec.dist_upgrade_on_boot)),
-        ("UNATTENDED_UPGRADES", word(boot.system_spec.unattended_upgrades)),
+        ("DIST_UPGRADE", bool_text(boot.system_spec.dist_upgrade_on_boot)),
+        ("UNATTENDED_UPGRADES", bool_text(boot.system_spec.unattended_upgrades)),
         ("CONTAINERD_LEAST", containerd.suitable.start),
         ("CONTAINERD_BELOW", containerd.suitable.end),
         ("CONTAINERD_VERSION", containerd.release),
@@ -157,7 +157,7 @@ fn node_env(boot: &Boot, environment: &NodeEnvironment) -> Result<String, Proble
     settings.into_iter().map(assign).collect()
 }
 
-fn word(flag: bool) -> &'static str {
+fn bool_text(flag: bool) -> &'static str {
     if flag { "true" } else { "false" }
 }
 
@@ -167,7 +167,7 @@ fn subscription_settings(subscription: &Subscription) -> Vec<(&'static str, &str
         SubscriptionLogin::Password { user, password, auto_attach } => vec![
             ("RHSM_USER", user.expose()),
             ("RHSM_PASSWORD", password.expose()),
-            ("RHSM_AUTO_ATTACH", word(*auto_attach)),
+            ("RHSM_AUTO_ATTACH", bool_text(*auto_attach)),
         ],
     };
     settings.extend(subscription.organization.as_deref().map(|name| ("RHSM_ORGANIZATION", name)));

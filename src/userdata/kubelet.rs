@@ -34,7 +34,7 @@ pub fn files(boot: &Boot, environment: &NodeEnvironment) -> Result<Vec<File>, Pr
     let mut files = vec![
         File::unit("kubelet.service", unit),
         File::unit("kubelet-healthcheck.service", include_str!("templates/kubelet-healthcheck.service")),
-        // JSON is YAML, and leaves no doubt about what is a string.
+        // The file is written as JSON, which is valid YAML and quotes every string.
         File::new(CONFIG_PATH, format!("{:#}\n", config(boot))),
         File::new(BOOTSTRAP_KUBECONFIG_PATH, kubeconfig).private(),
         File::new(CA_PATH, &boot.cluster.ca_pem).origin("the cluster's CA"),
@@ -52,8 +52,8 @@ pub fn files(boot: &Boot, environment: &NodeEnvironment) -> Result<Vec<File>, Pr
 fn check(boot: &Boot) -> Result<(), Problem> {
     let kubelet = boot.kubelet;
     if boot.cloud_provider == CloudProvider::InTree && !versions::has_in_tree_provider(kubelet) {
-        let cure = "run the AWS cloud controller and pass --node-external-cloud-provider";
-        return Err(Problem::new(VERSION_FIELD, format!("kubelet {kubelet} has no in-tree AWS provider; {cure}")));
+        let advice = "run the AWS cloud controller and pass --node-external-cloud-provider";
+        return Err(Problem::new(VERSION_FIELD, format!("kubelet {kubelet} has no in-tree AWS provider; {advice}")));
     }
     if boot.kubelet_settings.image_maximum_gc_age.is_some() && kubelet.minor < versions::IMAGE_MAXIMUM_GC_AGE {
         return Err(Problem::new(
@@ -77,14 +77,14 @@ pub fn node_ip_families(boot: &Boot) -> &'static str {
     let minor = boot.kubelet.minor;
     match boot.cloud_provider {
         CloudProvider::InTree => "",
-        // One address would make the cloud controller drop the other.
+        // These kubelets accept only one address, and the cloud controller would then drop the other family's.
         CloudProvider::External if all != primary && minor < versions::DUAL_NODE_IPS_WITH_EXTERNAL => "",
         CloudProvider::None if minor < versions::DUAL_NODE_IPS => primary,
         CloudProvider::External | CloudProvider::None => all,
     }
 }
 
-/// What the config file cannot hold. systemd fills in the variables from `instance.env`.
+/// The settings that the config file cannot hold. systemd fills in the variables from `instance.env`.
 /// Labels, taints and the image have been checked, and hold no character that a unit file treats specially.
 pub fn flags(boot: &Boot, environment: &NodeEnvironment) -> Vec<String> {
     let minor = boot.kubelet.minor;
@@ -124,7 +124,7 @@ pub fn flags(boot: &Boot, environment: &NodeEnvironment) -> Vec<String> {
     if minor < versions::RUNTIME_ENDPOINT_IN_CONFIG {
         flag("container-runtime-endpoint", RUNTIME_ENDPOINT);
     }
-    // This spares the image from garbage collection.
+    // This flag keeps the kubelet from garbage-collecting the pause image.
     if let Some(image) = environment.pause_image.as_ref().filter(|_| minor < versions::PAUSE_IMAGE_FROM_RUNTIME) {
         flag("pod-infra-container-image", image);
     }
@@ -140,7 +140,7 @@ pub fn flags(boot: &Boot, environment: &NodeEnvironment) -> Vec<String> {
 
 fn config(boot: &Boot) -> Value {
     let minor = boot.kubelet.minor;
-    // Upstream's reservations, so that a pool keeps its allocatable size when drover takes it over.
+    // These are upstream's reservations, so that a pool keeps its allocatable size when drover takes it over.
     let reserved = json!({"cpu": "200m", "memory": "200Mi", "ephemeral-storage": "1Gi"});
     let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -155,7 +155,7 @@ fn config(boot: &Boot) -> Value {
         "clusterDNS": boot.cluster.dns,
         "clusterDomain": "cluster.local",
         "containerLogMaxSize": "100Mi",
-        // The kubelet's defaults, which it drops as soon as one threshold is set.
+        // These are the kubelet's defaults. They are written out because it drops them all once one threshold is set.
         "evictionHard": {
             "memory.available": "100Mi",
             "nodefs.available": "10%",
@@ -190,7 +190,7 @@ fn config(boot: &Boot) -> Value {
     config
 }
 
-/// Lays the settings that are set over `base`, key by key.
+/// Merges `settings` into `base`, key by key. A null or an empty map changes nothing.
 fn overlay(base: &mut Value, settings: Value) {
     match settings {
         Value::Null => {}
@@ -204,8 +204,9 @@ fn overlay(base: &mut Value, settings: Value) {
     }
 }
 
-/// Any other label stops the kubelet or its registration, so the controller sets it after the join.
-/// That goes for the well-known zone and type labels too, since the list of them differs by version.
+/// Whether a kubelet may register with this label. Any other would stop the kubelet or its registration, so the
+/// controller sets it after the join. The well-known zone and type labels count as others, because the list of those
+/// that a kubelet may set differs by version.
 fn kubelet_may_set(key: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     let is_within =

@@ -1,14 +1,14 @@
-//! What a node boots from: templates, the kubelet version table, and the reading of a failed boot.
+//! A node's userdata: the templates, the table of kubelet versions, and the diagnosis of a failed boot.
 //!
-//! [`files`] lists what goes on the node's disk, the same for every system but for one part of the script.
-//! A [`document`] for cloud-init or Ignition wraps that list, or else an admin's [`own_template`] does.
+//! [`files`] lists what goes on the node's disk. That list is the same for every operating system, except for one part
+//! of the script. [`document`] wraps it for cloud-init or Ignition, unless an admin gives a [`custom_template`].
 
 mod containerd;
+mod custom_template;
 pub mod diagnosis;
 mod document;
 mod files;
 mod kubelet;
-mod own_template;
 mod templates;
 #[cfg(test)]
 mod tests;
@@ -93,7 +93,7 @@ pub fn render(boot: &Boot) -> Result<Userdata, Problem> {
         _ => document::cloud_config(boot, &files)?,
     };
     let userdata = match &boot.system_spec.userdata_template {
-        Some(template) => own_template::render(template, boot, &files, &built_in)?,
+        Some(template) => custom_template::render(template, boot, &files, &built_in)?,
         None => built_in,
     };
     if userdata.bytes.len() > MOST_BYTES {
@@ -122,7 +122,7 @@ fn too_large(boot: &Boot, files: &[File], size: usize) -> Problem {
     )
 }
 
-/// Why a node of this system and version may launch and not join.
+/// Warnings about a system and a kubelet version that may not work together.
 pub fn warnings(system: OperatingSystem, kubelet: &KubeVersion) -> Vec<String> {
     let mut warnings = Vec::new();
     if system != OperatingSystem::Amzn2 && kubelet.minor < versions::CGROUP_V2 {

@@ -1,4 +1,4 @@
-//! The template engine, and the filters that keep text as text in each format.
+//! The template engine, and the filters that quote text for each format.
 
 use std::fmt::Write;
 

@@ -1,4 +1,4 @@
-//! How a node reaches the outside: proxy, trust, registries and mirrors.
+//! How a node reaches the network: proxy, trust, registries and mirrors.
 //!
 //! The parsers serve both the spec and the controller's flags. Their errors never show the value.
 

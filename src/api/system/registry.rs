@@ -92,7 +92,7 @@ pub fn logins(docker_config: &str) -> Result<Vec<RegistryLogin>, String> {
         password: String,
     }
 
-    // serde's own message can quote a password.
+    // serde's own message is left out, because it can quote a password.
     let config: Config = serde_json::from_str(docker_config.trim_start_matches('\u{feff}')).map_err(|error| {
         let form = r#"{"auths": {"HOST": {"username": "...", "password": "..."}}}"#;
         format!("is not a Docker config.json (line {}, column {}); write {form}", error.line(), error.column())
@@ -104,8 +104,8 @@ pub fn logins(docker_config: &str) -> Result<Vec<RegistryLogin>, String> {
             entry.auth
         };
         if !STANDARD.decode(&auth).is_ok_and(|pair| pair.contains(&b':')) {
-            let cure = "give it username and password, or auth with USER:PASSWORD in base64";
-            return Err(format!("entry {} of auths, in alphabetical order, has no login; {cure}", index + 1));
+            let advice = "give it username and password, or auth with USER:PASSWORD in base64";
+            return Err(format!("entry {} of auths, in alphabetical order, has no login; {advice}", index + 1));
         }
         Ok(RegistryLogin { pattern, auth: Sensitive::new(auth) })
     };

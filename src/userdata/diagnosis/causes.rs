@@ -1,22 +1,22 @@
-//! The known causes of a failed boot, with their cures. The first match in a list wins.
+//! The known causes of a failed boot, each with advice on how to fix it. The first match in a list wins.
 
 use crate::api::reason::Reason;
 
 pub struct Cause {
     pub reason: Reason,
-    /// Any one of these shows the cause. `*` stands for any text.
-    signs: &'static [&'static str],
+    /// The cause applies if any of these matches. `*` stands for any text.
+    patterns: &'static [&'static str],
     pub what: &'static str,
-    pub cure: &'static str,
-    /// It also appears when something else is wrong.
+    pub advice: &'static str,
+    /// Whether this can also be the result of another cause.
     pub is_symptom: bool,
-    /// The log lines below the report belong to the evidence.
+    /// Whether the message also quotes the log lines below the report.
     pub quotes_logs: bool,
 }
 
 impl Cause {
-    const fn new(reason: Reason, signs: &'static [&'static str], what: &'static str, cure: &'static str) -> Self {
-        Self { reason, signs, what, cure, is_symptom: false, quotes_logs: true }
+    const fn new(reason: Reason, patterns: &'static [&'static str], what: &'static str, advice: &'static str) -> Self {
+        Self { reason, patterns, what, advice, is_symptom: false, quotes_logs: true }
     }
 
     const fn symptom(mut self) -> Self {
@@ -29,14 +29,14 @@ impl Cause {
         self
     }
 
-    const fn by(mut self, signs: &'static [&'static str]) -> Self {
-        self.signs = signs;
+    const fn matching(mut self, patterns: &'static [&'static str]) -> Self {
+        self.patterns = patterns;
         self
     }
 
     pub fn matches(&self, text: &str) -> bool {
-        let follows = |sign: &str| sign.split('*').try_fold(text, |rest, part| Some(rest.split_once(part)?.1));
-        self.signs.iter().any(|sign| follows(sign).is_some())
+        let follows = |pattern: &str| pattern.split('*').try_fold(text, |rest, part| Some(rest.split_once(part)?.1));
+        self.patterns.iter().any(|pattern| follows(pattern).is_some())
     }
 }
 
@@ -72,10 +72,10 @@ const DOWNLOAD: Cause = Cause::new(
      a NAT gateway, httpProxy or downloadMirror",
 );
 
-/// Signs in the reports of the node's script.
+/// Causes to look for in the reports of the node's script.
 pub const IN_REPORTS: &[Cause] = &[
-    CHECKSUM.by(&["failed download*checksum mismatch"]),
-    DOWNLOAD.by(&["failed download"]),
+    CHECKSUM.matching(&["failed download*checksum mismatch"]),
+    DOWNLOAD.matching(&["failed download"]),
     Cause::new(
         Reason::PackageInstallFailed,
         &["failed packages"],
@@ -113,8 +113,10 @@ pub const IN_REPORTS: &[Cause] = &[
         "The node's setup failed",
         "Check that operatingSystem matches the image, and see journalctl -u drover-bootstrap on the node",
     ),
-    UNTRUSTED.by(&["waiting api-server*(60)", "waiting api-server*(51)", "waiting api-server*(77)"]).report_only(),
-    UNREACHABLE.by(&["waiting api-server"]).report_only(),
+    UNTRUSTED
+        .matching(&["waiting api-server*(60)", "waiting api-server*(51)", "waiting api-server*(77)"])
+        .report_only(),
+    UNREACHABLE.matching(&["waiting api-server"]).report_only(),
     Cause::new(
         Reason::CloudControllerMissing,
         &["waiting cloud-controller"],
@@ -122,7 +124,7 @@ pub const IN_REPORTS: &[Cause] = &[
         "Run the AWS cloud controller manager and read its log, or pass --node-external-cloud-provider=false",
     )
     .report_only(),
-    NO_CNI.by(&["waiting ready*NetworkPluginNotReady", "waiting ready*cni plugin not initialized"]).report_only(),
+    NO_CNI.matching(&["waiting ready*NetworkPluginNotReady", "waiting ready*cni plugin not initialized"]).report_only(),
     Cause::new(
         Reason::NodeNotReady,
         &["waiting ready"],
@@ -156,7 +158,7 @@ pub const IN_REPORTS: &[Cause] = &[
     .report_only(),
 ];
 
-/// Signs in one line from the kubelet or the system.
+/// Causes to look for in single log lines of the kubelet or the system.
 pub const IN_LOGS: &[Cause] = &[
     Cause::new(
         Reason::ClusterIDMissing,
@@ -211,9 +213,9 @@ pub const IN_LOGS: &[Cause] = &[
         "Bind the group system:bootstrappers:drover to the ClusterRole system:node-bootstrapper, \
          as drover's manifests do",
     ),
-    CHECKSUM.by(&["checksum mismatch", "computed checksum did NOT match"]),
-    UNTRUSTED.by(&["certificate signing request*x509: "]),
-    UNREACHABLE.by(&["certificate signing request*dial tcp", "register node*dial tcp"]).symptom(),
+    CHECKSUM.matching(&["checksum mismatch", "computed checksum did NOT match"]),
+    UNTRUSTED.matching(&["certificate signing request*x509: "]),
+    UNREACHABLE.matching(&["certificate signing request*dial tcp", "register node*dial tcp"]).symptom(),
     Cause::new(
         Reason::ContainerRuntimeFailed,
         &["validate service connection", "unknown service runtime."],
@@ -228,10 +230,10 @@ pub const IN_LOGS: &[Cause] = &[
     ),
 ];
 
-/// Signs that say something only where the script has not reported: every joining node shows some of them.
+/// Causes to look for only if the script has not reported, because a healthy node also logs these lines as it joins.
 pub const IN_BARE_LOGS: &[Cause] = &[
-    DOWNLOAD.by(&["curl: ("]),
-    NO_CNI.by(&["NetworkPluginNotReady", "cni plugin not initialized", "cni config uninitialized"]),
+    DOWNLOAD.matching(&["curl: ("]),
+    NO_CNI.matching(&["NetworkPluginNotReady", "cni plugin not initialized", "cni config uninitialized"]),
 ];
 
 pub const STILL_BOOTING: Cause = Cause::new(

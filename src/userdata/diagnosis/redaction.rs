@@ -17,7 +17,7 @@ fn printable(text: &str) -> String {
             // A colour or cursor code ends at its first letter.
             '\x1b' if chars.next_if_eq(&'[').is_some() => drop(chars.find(char::is_ascii_alphabetic)),
             _ if c.is_whitespace() => kept.push(' '),
-            // These reorder the text around them.
+            // Unicode's bidirectional controls are dropped, because they reorder the text around them.
             '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {}
             _ if c.is_control() => {}
             _ => kept.push(c),
@@ -40,7 +40,7 @@ fn hide_logins(word: &str) -> String {
     let mut hidden = parts.next().unwrap_or_default().to_owned();
     for part in parts {
         hidden += "://";
-        // A password may hold a slash, but an image digest after a plain host is no login.
+        // In `user:pass/word@host` the part before `@` is a login, but in `host/image@sha256:...` it is not.
         let is_login = |login: &str| !login.contains('/') || login.split('/').next().is_some_and(|it| it.contains(':'));
         match part.rsplit_once('@').filter(|(login, _)| is_login(login)) {
             Some((_, rest)) => hidden.extend([HIDDEN, "@", rest]),

@@ -6,9 +6,9 @@ export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
 
 apt_get() {
   local options=(-qy -o DPkg::Lock::Timeout=120 -o Acquire::http::Timeout=20 -o Dpkg::Options::=--force-confold)
-  # Mends an install that a reboot cut short.
+  # This finishes an install that a reboot interrupted.
   dpkg --force-confold --configure -a || true
-  # One dead repository need not stop the install, but its error may be the cause if that fails.
+  # One unreachable repository need not stop the install. Its error is kept, because it may explain a failed install.
   local update
   update=$(apt-get "${options[@]}" update 2>&1) || true
   apt-get "${options[@]}" "$@" && return

@@ -34,12 +34,12 @@ stage() {
   [[ ! -e $state/$1 ]] || return 0
   say "stage $1"
   "$@"
-  # A crash must not leave the mark without the work.
+  # The stage's writes go to disk first, so that a crash cannot leave an unfinished stage marked as done.
   sync -f "$state" 2>/dev/null || sync
   touch "$state/$1"
 }
 
-# retry WHAT COMMAND...: systemd starts the script again if even this gives up.
+# retry WHAT COMMAND...: if every attempt fails, systemd starts the script again.
 retry() {
   local what=$1 try output
   shift
@@ -82,7 +82,7 @@ download() {
   retry "download $base/$1" get_verified "$base/$1" "$base/$2" "$3"
 }
 
-# Keeps a unit of the image's, if it has it, from ever running.
+# Keeps a systemd unit from ever running, if the image has that unit.
 switch_off() {
   local unit
   for unit; do

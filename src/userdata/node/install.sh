@@ -49,12 +49,12 @@ trust_ssh_ca() {
 system() {
   [[ ! -e $etc/ssh-ca.pub || ! -e /etc/ssh/sshd_config ]] || trust_ssh_ca
   [[ ! -e $etc/extra-ca.pem ]] || trust "$etc/extra-ca.pem"
-  # It started before its drop-in was written, except under Ignition.
+  # The service started before its drop-in was written, except under Ignition.
   [[ $SYSTEM == flatcar ]] || systemctl try-restart systemd-networkd.service || true
   prepare_system
 }
 
-# Each command succeeds once. Its output may hold secrets, so it stays in the journal.
+# A command that has succeeded is not run again. Its output may hold secrets, so it stays in the journal.
 run_commands() {
   local number=0
   while [[ -e $etc/$1/$number ]]; do
@@ -145,7 +145,7 @@ kubelet() {
   # Pods cannot reach systemd-resolved's stub on the node's loopback.
   ! grep -qs '^nameserver 127\.0\.0\.53' $resolvers || resolvers=/run/systemd/resolve/resolv.conf
   ln -sfn $resolvers /etc/kubernetes/resolv.conf
-  # Only now, since a command may have mounted a volume there.
+  # This comes after the pre-join commands, because one of them may have mounted a volume there.
   [[ ! -e $etc/registry.json ]] || install -Dm600 "$etc/registry.json" /var/lib/kubelet/config.json
   mkdir -p /etc/kubernetes/manifests /etc/cni/net.d
   systemctl enable kubelet.service kubelet-healthcheck.service

@@ -38,7 +38,7 @@ prepare_system() {
     systemctl reload NetworkManager || true
   fi
   [[ $UNATTENDED_UPGRADES == true ]] || switch_off dnf-automatic{,-install}.timer yum-cron.service
-  # Amazon Linux 2023 sees no update until it is freed from its image's release.
+  # Amazon Linux 2023 is locked to its image's release, and sees no update until that lock is lifted.
   if [[ $SYSTEM == amzn2023 && ($UNATTENDED_UPGRADES == true || $DIST_UPGRADE == true) ]]; then
     mkdir -p /etc/dnf/vars
     echo latest >/etc/dnf/vars/releasever

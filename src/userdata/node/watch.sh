@@ -8,7 +8,7 @@ logs() {
   journalctl -q -b --no-pager -o cat -u "$1" "${@:2}" -n 2000 || true
 }
 
-# The latest errors, without repeats, stack traces, usage text or what every joining kubelet complains of.
+# The latest errors, without repeats, stack traces, usage text or the errors that every kubelet logs as it joins.
 kubelet_errors() {
   logs kubelet --since=-2min |
     grep -aiE '^([EF][0-9]{4} |error|panic|unknown|invalid)|fail|denied|exited' |
@@ -61,7 +61,7 @@ ready() {
   return 1
 }
 
-# A healthy join takes seconds and stays quiet. After that, each change is reported, and each minute.
+# A healthy join takes seconds and reports nothing. A slower one reports each change, and also once a minute.
 wait_for() {
   local missing last='' began=$SECONDS reported=0
   until missing=$("$1"); do

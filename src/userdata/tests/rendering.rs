@@ -115,19 +115,20 @@ fn flatcar_updates_itself_only_when_asked() {
     assert!(masked(json!({"unattendedUpgrades": true})).is_empty());
 }
 
-fn own(system: OperatingSystem, template: &str) -> Pool {
+fn with_template(system: OperatingSystem, template: &str) -> Pool {
     Pool::new(system, "1.34.3").with(json!({"userdataTemplate": template}))
 }
 
 #[test]
-fn an_own_template_can_extend_the_built_in_one() {
-    let document = own(Ubuntu, "\u{feff}{{ defaultUserdata }}\r\nhostname: v{{ kubeletVersion }}\r\n").document();
+fn a_custom_template_can_extend_the_built_in_one() {
+    let document =
+        with_template(Ubuntu, "\u{feff}{{ defaultUserdata }}\r\nhostname: v{{ kubeletVersion }}\r\n").document();
     assert_eq!(document["hostname"], "v1.34.3");
     assert!(Disk::of(&document).read(kubelet::BOOTSTRAP_KUBECONFIG_PATH).contains(TOKEN));
-    let ignition = own(Flatcar, r#"{ "server": {{ apiServer | tojson }} }"#).render().unwrap();
+    let ignition = with_template(Flatcar, r#"{ "server": {{ apiServer | tojson }} }"#).render().unwrap();
     assert_eq!(ignition.bytes, br#"{"server":"https://api.example:6443"}"#);
     assert_eq!(
-        Disk::of(&own(Flatcar, "{{ defaultUserdata }}").document()).0.len(),
+        Disk::of(&with_template(Flatcar, "{{ defaultUserdata }}").document()).0.len(),
         Pool::new(Flatcar, "1.34.3").disk().0.len()
     );
 }
@@ -146,7 +147,7 @@ fn a_bad_template_is_explained_without_the_token() {
         (Flatcar, "{\"token\": {{ token }}}", "no valid JSON"),
     ];
     for (system, template, complaint) in cases {
-        let problem = own(system, template).render().unwrap_err().to_string();
+        let problem = with_template(system, template).render().unwrap_err().to_string();
         assert!(problem.contains("userdataTemplate") && problem.contains(complaint), "{problem}");
         assert!(!problem.contains(TOKEN), "{problem}");
     }

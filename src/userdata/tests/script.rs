@@ -11,7 +11,7 @@ const CERTIFICATE: &str = "var/lib/kubelet/pki/kubelet-client-current.pem";
 struct Node(tempfile::TempDir);
 
 impl Node {
-    /// A node for which everything goes well, if namespaces can be had.
+    /// A node whose boot succeeds. `None` if this host does not allow the sandbox's namespaces.
     fn new(mut pool: Pool) -> Option<Self> {
         tools::isolated()?;
         pool.spec.environment.download_mirror = Some(Sensitive::new("file:///var/mirror"));
@@ -160,7 +160,7 @@ fn an_upgrade_with_a_new_kernel_reboots_once_before_the_join() {
 }
 
 #[test]
-fn each_obstacle_is_reported_until_it_is_gone() {
+fn each_failure_is_reported_until_it_is_fixed() {
     let pool = Pool::new(Ubuntu, "1.34.3").with(json!({"preJoinCommands": ["true", "echo hunter2; cat /var/go"]}));
     let Some(node) = Node::new(pool) else { return };
     node.fails_with(Reason::CommandFailed, "preJoinCommands[1]: exit status 1");

@@ -40,7 +40,7 @@ fn hostile() -> impl Strategy<Value = String> {
     prop::collection::vec(piece, 1..8).prop_map(|pieces| pieces.concat())
 }
 
-/// Puts `text` in every free field, past the checks that would refuse it in some.
+/// Puts `text` in every free field, bypassing the checks that would refuse it in some of them.
 fn pool_full_of(system: OperatingSystem, text: &str) -> Pool {
     let secret = || Sensitive::new(text);
     let mut pool = Pool::new(system, "1.26.0");
@@ -120,7 +120,7 @@ proptest! {
     }
 
     #[test]
-    fn through_the_filters_of_an_own_template(text in hostile()) {
+    fn through_the_filters_of_a_custom_template(text in hostile()) {
         let output = |template: &str| {
             let mut pool = Pool::new(OperatingSystem::Ubuntu, "1.34.3").with(json!({"userdataTemplate": template}));
             pool.token = Sensitive::new(&text);

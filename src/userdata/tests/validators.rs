@@ -1,4 +1,5 @@
-//! Other people's parsers read the userdata. Each test also breaks it once, to show that the parser objects.
+//! Checks the userdata with the programs that read it on a node. Each test also breaks it once, to show that the
+//! parser objects.
 
 use super::{tools::run, *};
 use crate::api::reason::Reason;

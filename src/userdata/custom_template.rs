@@ -1,4 +1,4 @@
-//! An admin's template in place of drover's.
+//! Renders an admin's `userdataTemplate` in place of the built-in userdata.
 
 use std::io;
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Boot, MOST_BYTES, Userdata,
-    document::{compressed, gzip, listed},
+    document::{compressed, gzip, template_values},
     files::{File, cloud_provider_name},
     kubelet, templates,
 };
@@ -19,13 +19,13 @@ use crate::api::{
 };
 
 const FIELD: &str = "operatingSystemSpec.userdataTemplate";
-/// These two keep a runaway template from stalling the controller.
-const MOST_STEPS: u64 = 200_000;
-const MOST_OUTPUT: usize = 1 << 20;
+/// These two limits keep a template with a very long loop from stalling the controller.
+const MAX_STEPS: u64 = 200_000;
+const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
 pub fn render(template: &Sensitive, boot: &Boot, files: &[File], built_in: &Userdata) -> Result<Userdata, Problem> {
     let variables = variables(boot, files, built_in);
-    // cloud-init looks for its marker at the very first byte.
+    // cloud-init expects `#cloud-config` or `#!` at the first byte, so a byte-order mark and leading space are removed.
     let source = template.expose().trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let text = expand(&source, &variables).map_err(|why| Problem::new(FIELD, why))?.trim_start().to_owned();
     if text.is_empty() {
@@ -35,8 +35,8 @@ pub fn render(template: &Sensitive, boot: &Boot, files: &[File], built_in: &User
     let is_repeated = |key: &&str| text.lines().filter(|line| line.starts_with(*key)).count() > 1;
     let keys = ["runcmd:", "write_files:", "ssh_authorized_keys:"];
     if let Some(key) = keys.into_iter().find(is_repeated).filter(|_| text.starts_with("#cloud-config")) {
-        let cure = "add commands and files by preJoinCommands, and keys by sshPublicKeys";
-        return Err(Problem::new(FIELD, format!("gives `{key}` twice, and cloud-init would drop the first; {cure}")));
+        let advice = "add commands and files by preJoinCommands, and keys by sshPublicKeys";
+        return Err(Problem::new(FIELD, format!("gives `{key}` twice, and cloud-init would drop the first; {advice}")));
     }
     let bytes = match (boot.system, serde_json::from_str::<Value>(&text)) {
         (OperatingSystem::Flatcar, Ok(ignition)) if text.len() > MOST_BYTES => {
@@ -70,16 +70,16 @@ fn variables(boot: &Boot, files: &[File], built_in: &Userdata) -> Value {
         "labels": boot.labels,
         "taints": boot.taints.iter().map(Taint::to_string).collect::<Vec<_>>(),
         "sshPublicKeys": boot.ssh_public_keys,
-        "files": listed(files),
+        "files": template_values(files),
         "defaultUserdata": built_in.text,
     })
 }
 
 fn expand(source: &str, variables: &Value) -> Result<String, String> {
     let mut engine = templates::engine().map_err(|error| explain(&error))?;
-    engine.set_fuel(Some(MOST_STEPS));
+    engine.set_fuel(Some(MAX_STEPS));
     let template = engine.template_from_str(source).map_err(|error| explain(&error))?;
-    let mut output = io::Cursor::new(vec![0; MOST_OUTPUT].into_boxed_slice());
+    let mut output = io::Cursor::new(vec![0; MAX_OUTPUT_BYTES].into_boxed_slice());
     if let Err(error) = template.render_captured_to(Serde(variables), &mut output) {
         let known: Vec<_> = variables.as_object().into_iter().flat_map(|map| map.keys()).map(String::as_str).collect();
         let is_unknown = |name: &String| !known.contains(&name.as_str()) && engine.globals().all(|(it, _)| it != name);
@@ -96,7 +96,7 @@ fn expand(source: &str, variables: &Value) -> Result<String, String> {
     Ok(String::from_utf8_lossy(&output.get_ref()[..length]).into_owned())
 }
 
-/// Leaves out the detail of an error at run time, which can quote the token.
+/// Describes a template error. The detail of an error at run time is left out, because it can quote the token.
 fn explain(error: &Error) -> String {
     let line = error.line().map(|line| format!(" at line {line}")).unwrap_or_default();
     match (error.kind(), error.detail()) {
