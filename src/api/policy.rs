@@ -124,13 +124,13 @@ impl Policy {
         Ok(())
     }
 
-    pub fn handed_down(annotations: &TextMap) -> TextMap {
+    pub fn inherited_by_machines(annotations: &TextMap) -> TextMap {
         FOR_MACHINES.iter().filter_map(|key| Some(((*key).to_owned(), annotations.get(*key)?.clone()))).collect()
     }
 
     pub fn for_machine(from_pool: &TextMap, own: &TextMap) -> Self {
         let mut annotations = from_pool.clone();
-        annotations.extend(Self::handed_down(own));
+        annotations.extend(Self::inherited_by_machines(own));
         Self::read(&annotations, &mut Problems::default())
     }
 }

@@ -75,7 +75,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 /// A duration as an admin would write it.
-pub fn spelled(duration: Duration) -> String {
+pub fn format_duration(duration: Duration) -> String {
     let total = duration.as_secs();
     let parts = [(total / 86_400, 'd'), (total / 3600 % 24, 'h'), (total / 60 % 60, 'm'), (total % 60, 's')];
     let text: String = parts.iter().filter(|(n, _)| *n > 0).map(|(n, unit)| format!("{n}{unit}")).collect();
@@ -90,7 +90,7 @@ mod tests {
     fn durations_read_and_print_alike() {
         for (text, length) in [("25m", 1500), ("1h30m", 5400), ("30d", 2_592_000), ("0s", 0)] {
             assert_eq!(parse_duration(text), Ok(seconds(length)));
-            assert_eq!(spelled(seconds(length)), text);
+            assert_eq!(format_duration(seconds(length)), text);
         }
         for text in ["", "5", "-5m", "soon", "3mo"] {
             assert!(parse_duration(text).is_err(), "{text}");

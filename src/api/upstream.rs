@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// Upstream's flags that drover accepts and ignores, each with the reason.
-pub const IDLE_FLAGS: [(&str, &str); 17] = [
+pub const IGNORED_FLAGS: [(&str, &str); 17] = [
     ("worker-count", "drover sets its own concurrency"),
     ("cluster-dns", "nodes use the address of Service kube-system/kube-dns, or --node-cluster-dns"),
     ("ca-bundle", "set SSL_CERT_FILE and SSL_CERT_DIR for drover itself, and --node-extra-ca-file for nodes"),

@@ -17,7 +17,7 @@ use crate::{
         config_var::{Sensitive, SourceKind},
         names::{SYSTEM_NAMESPACE, label},
         object::{Key, Kind, Object},
-        time::spelled,
+        time::format_duration,
     },
     plan::{
         launch::record,
@@ -131,7 +131,7 @@ pub async fn wait_until(
     let began = Instant::now();
     while let Some(why) = blocked_by().await? {
         if began.elapsed() >= timeout {
-            bail!("{failure} after {}: {why}", spelled(timeout));
+            bail!("{failure} after {}: {why}", format_duration(timeout));
         }
         sleep(Duration::from_millis(500)).await;
     }

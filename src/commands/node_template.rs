@@ -20,7 +20,7 @@ use crate::{
         request::{LaunchInputs, cloud_provider},
         snapshot::Snapshot,
     },
-    userdata::{self, ClusterAccess, MOST_BYTES, NodeDefaults, versions},
+    userdata::{self, ClusterAccess, MAX_BYTES, NodeDefaults, versions},
 };
 
 pub const KINDS: &str = "MachineDeployment, MachineSet or Machine";
@@ -108,7 +108,7 @@ impl NodeTemplate {
             if provider.ip_family == IpFamily::V6 { HostnameType::ResourceName } else { HostnameType::IpName };
         let userdata = launch_inputs.userdata(hostname_type, &Sensitive::new(PLACEHOLDER_TOKEN))?;
         notes.extend(provider.system.into_iter().flat_map(|system| userdata::warnings(system, kubelet)));
-        notes.push(format!("{} of {MOST_BYTES} bytes", userdata.bytes.len()));
+        notes.push(format!("{} of {MAX_BYTES} bytes", userdata.bytes.len()));
         Ok((userdata.text, notes))
     }
 }

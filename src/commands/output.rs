@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::{
     api::{
         status::Cause,
-        time::{Time, seconds, spelled},
+        time::{Time, format_duration, seconds},
     },
     process::now,
 };
@@ -115,7 +115,7 @@ pub fn headings(names: &[&str]) -> Vec<String> {
 pub fn age(since: Time) -> String {
     let total = now().since(since).as_secs();
     let unit = [86_400, 3600, 60].into_iter().find(|unit| total >= *unit).unwrap_or(1);
-    spelled(seconds(total / unit * unit))
+    format_duration(seconds(total / unit * unit))
 }
 
 /// Fails unless the answer is yes.

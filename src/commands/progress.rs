@@ -13,7 +13,7 @@ use crate::{
         deployment::MachineDeployment,
         reason::Reason,
         status::condition,
-        time::{Time, spelled},
+        time::{Time, format_duration},
     },
     cluster::http::ApiError,
     process::now,
@@ -62,7 +62,7 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
         _ if is_overdue => {
             return (
                 State::Failed,
-                format!("no progress for {}; {}", spelled(pool.progress_deadline), progress.message),
+                format!("no progress for {}; {}", format_duration(pool.progress_deadline), progress.message),
             );
         }
         _ if progress.holds() => State::Progressing,
@@ -101,7 +101,7 @@ pub async fn follow(pool: &Pool, timeout: Option<Duration>) -> anyhow::Result<()
             }
             (State::Failed, _) => bail!("{} cannot complete: {message}", pool.key),
             (_, Some(Duration::ZERO)) => bail!("{} is not complete: {message}", pool.key),
-            (_, Some(timeout)) => bail!("{} is not complete after {}: {message}", pool.key, spelled(timeout)),
+            (_, Some(timeout)) => bail!("{} is not complete after {}: {message}", pool.key, format_duration(timeout)),
             _ => {}
         }
         let bar = if Screen::size().is_some() { bar(&deployment) + " " } else { String::new() };

@@ -6,7 +6,7 @@ use minijinja::{Error, ErrorKind, value::Serde};
 use serde_json::{Value, json};
 
 use super::{
-    Boot, MOST_BYTES, Userdata,
+    Boot, MAX_BYTES, Userdata,
     document::{compressed, gzip, template_values},
     files::{File, cloud_provider_name},
     kubelet, templates,
@@ -39,7 +39,7 @@ pub fn render(template: &Sensitive, boot: &Boot, files: &[File], built_in: &User
         return Err(Problem::new(FIELD, format!("gives `{key}` twice, and cloud-init would drop the first; {advice}")));
     }
     let bytes = match (boot.system, serde_json::from_str::<Value>(&text)) {
-        (OperatingSystem::Flatcar, Ok(ignition)) if text.len() > MOST_BYTES => {
+        (OperatingSystem::Flatcar, Ok(ignition)) if text.len() > MAX_BYTES => {
             compressed(&ignition).to_string().into_bytes()
         }
         (OperatingSystem::Flatcar, Ok(ignition)) => ignition.to_string().into_bytes(),

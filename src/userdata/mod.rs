@@ -28,7 +28,7 @@ use crate::api::{
 };
 
 /// EC2's limit, before base64.
-pub const MOST_BYTES: usize = 16 * 1024;
+pub const MAX_BYTES: usize = 16 * 1024;
 
 const VERSION_FIELD: &str = "versions.kubelet";
 
@@ -96,7 +96,7 @@ pub fn render(boot: &Boot) -> Result<Userdata, Problem> {
         Some(template) => custom_template::render(template, boot, &files, &built_in)?,
         None => built_in,
     };
-    if userdata.bytes.len() > MOST_BYTES {
+    if userdata.bytes.len() > MAX_BYTES {
         return Err(too_large(boot, &files, userdata.bytes.len()));
     }
     Ok(userdata)
@@ -115,7 +115,7 @@ fn too_large(boot: &Boot, files: &[File], size: usize) -> Problem {
     Problem::new(
         "userdata",
         format!(
-            "is {size} bytes, and EC2 takes {MOST_BYTES}. The largest parts, in compressed bytes: {}. \
+            "is {size} bytes, and EC2 takes {MAX_BYTES}. The largest parts, in compressed bytes: {}. \
              Shorten one, or put it in the image or in a file that a command downloads",
             largest.join(", ")
         ),

@@ -25,7 +25,7 @@ use crate::{
         machine_set::MachineSet,
         names::{self, SYSTEM_NAMESPACE},
         object::{Key, Object},
-        time::spelled,
+        time::format_duration,
     },
     aws::Ec2,
     cluster::{
@@ -87,7 +87,7 @@ impl Args {
         while let Some(step) = plan.steps.first() {
             let state = how_to_resume(&plan);
             if step.description == current {
-                let timeout = spelled(self.waiting.timeout);
+                let timeout = format_duration(self.waiting.timeout);
                 let why = last_error.map(|error| format!(" ({error})")).unwrap_or_default();
                 let is_in_time = since.elapsed() < self.waiting.timeout;
                 ensure!(is_in_time, "{timeout} was not enough to {current}{why}; {state}");

@@ -11,7 +11,7 @@ use crate::{
     api::{
         kubelet_settings::SETTINGS,
         names::{KUBELET_CONFIG_PREFIX, KUBELET_FEATURE_GATE_PREFIX},
-        upstream::IDLE_FLAGS,
+        upstream::IGNORED_FLAGS,
     },
     process::metrics::METRICS,
 };
@@ -25,7 +25,7 @@ fn page() -> String {
         ("kubelet settings", table(["Setting", "Example", "Default"], kubelet_settings)),
         ("feature gate", code(&format!("{KUBELET_FEATURE_GATE_PREFIX}GATE"))),
         ("flags", flags::sections()),
-        ("idle flags", IDLE_FLAGS.map(|(name, _)| code(&format!("-{name}"))).join(", ")),
+        ("idle flags", IGNORED_FLAGS.map(|(name, _)| code(&format!("-{name}"))).join(", ")),
         ("own metrics", metrics(true)),
         ("upstream's metrics", metrics(false)),
     ];

@@ -56,7 +56,7 @@ pub fn limits() -> String {
     let mut rows = vec![[code("replicas"), limits::REPLICAS.to_string()]];
     rows.extend(field_limits(&provider_fields::schema::typed()));
     rows.push(["A Machine's spec".to_owned(), format!("{} KiB", limits::SPEC_BYTES / 1024)]);
-    rows.push(["Userdata, compressed".to_owned(), format!("{} KiB", crate::userdata::MOST_BYTES / 1024)]);
+    rows.push(["Userdata, compressed".to_owned(), format!("{} KiB", crate::userdata::MAX_BYTES / 1024)]);
     table(["What", "At most"], rows)
 }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use crate::api::{fields::go_bool, upstream::IDLE_FLAGS};
+use crate::api::{fields::go_bool, upstream::IGNORED_FLAGS};
 
 const CSR_APPROVER: &str = "node-csr-approver";
 
@@ -34,7 +34,7 @@ impl clap::Args for IdleFlags {
     fn augment_args(command: Command) -> Command {
         let hidden = |name| Arg::new(name).long(name).hide(true).num_args(0..=1).action(ArgAction::Set);
         let approver = hidden(CSR_APPROVER).default_missing_value("true").value_parser(boolean);
-        command.args(IDLE_FLAGS.map(|(name, _)| hidden(name))).arg(approver)
+        command.args(IGNORED_FLAGS.map(|(name, _)| hidden(name))).arg(approver)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -44,7 +44,7 @@ impl clap::Args for IdleFlags {
 
 impl clap::FromArgMatches for IdleFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let mut given: Vec<_> = IDLE_FLAGS.into_iter().filter(|(name, _)| matches.contains_id(name)).collect();
+        let mut given: Vec<_> = IGNORED_FLAGS.into_iter().filter(|(name, _)| matches.contains_id(name)).collect();
         if matches.get_one(CSR_APPROVER) == Some(&false) {
             given.push((CSR_APPROVER, "drover always judges the certificate requests of its own nodes"));
         }

@@ -11,7 +11,7 @@ use crate::{
         policy::DrainTimeout,
         reason::Reason,
         status::{Cause, condition, phase},
-        time::{minutes, seconds, spelled},
+        time::{format_duration, minutes, seconds},
     },
     plan::{Event, instance::State, inventory::Observation, listed, write},
 };
@@ -168,7 +168,8 @@ impl Decision<'_> {
         if let Some(timeout) =
             timeout.filter(|timeout| self.plan.requeue.reached(began.max(self.context.watching_since) + *timeout, now))
         {
-            let cause = Cause::new(Reason::DrainTimedOut, format!("gave up after {}: {cause}", spelled(timeout)));
+            let cause =
+                Cause::new(Reason::DrainTimedOut, format!("gave up after {}: {cause}", format_duration(timeout)));
             self.plan.events.push(Event::Warning(cause.clone()));
             self.set(condition::DRAINED, true, cause);
             return true;

@@ -8,7 +8,7 @@ use crate::{
     api::{
         reason::Reason,
         status::{Cause, condition},
-        time::{Time, minutes, seconds, spelled},
+        time::{Time, format_duration, minutes, seconds},
     },
     plan::{
         instance::{Instance, State},
@@ -66,7 +66,7 @@ impl Decision<'_> {
             (Some(_), Some(timeout)) if self.ec2_failure().is_none() => {
                 self.fail(Cause::new(
                     cause.reason.clone(),
-                    format!("instance {id} did not join within {}: {cause}", spelled(timeout)),
+                    format!("instance {id} did not join within {}: {cause}", format_duration(timeout)),
                 ));
             }
             _ => self.set(

@@ -14,7 +14,7 @@ use crate::{
         names::{annotation, finalizer, label},
         reason::Reason,
         status::Cause,
-        time::{Time, spelled},
+        time::{Time, format_duration},
     },
     plan::{Context, Event, live_read::LiveRead, skew, snapshot::Snapshot, store::Index, write},
 };
@@ -242,7 +242,7 @@ fn report_on_deployment(
         None => report::progress(if outdated > 0 { Reason::RollingOut } else { Reason::Scaling }, &summary, waiting),
     };
     if last_progress.is_some_and(|time| pool.plan.requeue.reached(time + deployment.progress_deadline, now)) {
-        let message = format!("no progress for {}; {progress}", spelled(deployment.progress_deadline));
+        let message = format!("no progress for {}; {progress}", format_duration(deployment.progress_deadline));
         progress = Cause::new(Reason::ProgressDeadlineExceeded, message);
     }
 

@@ -18,7 +18,7 @@ use crate::{
         policy::Policy,
         reason::Reason,
         status::{Cause, MachinePoolStatus, Predecessor},
-        time::spelled,
+        time::format_duration,
     },
     plan::{
         Event, counted, listed,
@@ -163,7 +163,7 @@ impl Pool<'_> {
             remediation::repairs(self.snapshot, &self.members, after, self.context, &mut self.plan.requeue);
         self.held_back_by = repairs.stopped.or(self.held_back_by.take());
         repairs.due.retain(|index| touched.insert(*index));
-        let why = format!("unhealthy for {}", spelled(after));
+        let why = format!("unhealthy for {}", format_duration(after));
         if !repairs.due.is_empty() {
             let message = format!("{}: {why}; launching a replacement first", self.names(repairs.due.iter().copied()));
             self.plan.events.push(Event::Warning(Cause::new(Reason::Repairing, message)));
@@ -202,7 +202,7 @@ impl Pool<'_> {
     fn create(&mut self, sizing: &Sizing, params: &ScaleParams) -> Vec<Write> {
         let (departed, next) = self.predecessors(sizing, params.target);
         let (mut departed, mut next) = (departed.into_iter(), next.into_iter());
-        let policy = Policy::handed_down(&self.meta.annotations);
+        let policy = Policy::inherited_by_machines(&self.meta.annotations);
         let mut writes = Vec::new();
         for (index, count) in sizing.create.iter().enumerate().filter(|(_, count)| **count > 0) {
             let count = (*count).min(MOST_WRITES_PER_STAGE);
@@ -236,7 +236,7 @@ impl Pool<'_> {
 
     /// Copies the pool's policy, the outdated flag and in-place changes to the Machines that stay.
     fn sync_machines(&self, sizing: &Sizing, params: &ScaleParams, touched: &BTreeSet<usize>) -> Vec<Write> {
-        let policy = Policy::handed_down(&self.meta.annotations);
+        let policy = Policy::inherited_by_machines(&self.meta.annotations);
         let outdated: BTreeSet<_> = sizing.outdated.iter().collect();
         let wanted_spec = self.edited[params.target].spec.template.spec.for_child();
         let sync = |(index, member): (usize, &Member)| {

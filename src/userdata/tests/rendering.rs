@@ -12,7 +12,7 @@ fn every_system_fits_with_three_rsa_keys_and_room_to_spare() {
         pool.cluster.ca_pem = STANDARD.encode(noise(9, 830));
         let userdata = pool.render().unwrap();
         println!("{}: {} bytes", system.name(), userdata.bytes.len());
-        assert!(userdata.bytes.len() < MOST_BYTES - 512, "{system:?}: {userdata:?}");
+        assert!(userdata.bytes.len() < MAX_BYTES - 512, "{system:?}: {userdata:?}");
         assert_eq!(userdata, pool.render().unwrap());
     }
 }
@@ -29,7 +29,7 @@ fn too_large_gives_the_size_and_the_largest_part_first() {
         let pool = Pool::new(system, "1.34.3").with(json!({"postJoinCommands": [STANDARD.encode(noise(0, 14_000))]}));
         let message = pool.render().unwrap_err().message;
         let size: usize = message.split(' ').nth(1).unwrap().parse().unwrap();
-        assert!(size > MOST_BYTES && message.contains("bytes: postJoinCommands 14"), "{message}");
+        assert!(size > MAX_BYTES && message.contains("bytes: postJoinCommands 14"), "{message}");
     }
 }
 

@@ -169,7 +169,7 @@ fn translate_node_flag(
             Err("drover manages the cluster that it runs in".to_owned())
         }
         _ if name == "container-runtime" || OF_THE_PROCESS.contains(&name) => Ok(Translation::Dropped),
-        _ if upstream::IDLE_FLAGS.iter().any(|(idle, _)| *idle == name) => Ok(Translation::Dropped),
+        _ if upstream::IGNORED_FLAGS.iter().any(|(idle, _)| *idle == name) => Ok(Translation::Dropped),
         _ => Err("drover knows no such setting".to_owned()),
     }
 }
