@@ -5,7 +5,7 @@ use aws_sdk_ec2::error::ConnectorError;
 
 use super::errors::{failed_to_connect, find_source};
 use crate::{
-    api::{reason::Reason, status::Cause},
+    api::{instance_spec::Identity, reason::Reason, status::Cause},
     plan::failure::AwsFailure,
 };
 
@@ -23,19 +23,18 @@ const OTHER_SOURCES: [&str; 5] = [
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
 ];
 
-/// Puts the true cause in a failure to get credentials, if that is the hop limit.
-pub async fn explain(failure: AwsFailure) -> AwsFailure {
+/// A client of the metadata service, if that is where the identity's credentials come from.
+pub fn metadata_client(identity: &Identity) -> Option<Client> {
     let is_set =
         |name| std::env::var(name).is_ok_and(|value| !value.is_empty() && !value.eq_ignore_ascii_case("false"));
-    if OTHER_SOURCES.into_iter().any(is_set) {
-        return failure;
-    }
-    explain_by(|| Client::builder().max_attempts(1).build(), failure).await
+    let uses_instance_profile = identity.keys.is_none() && !OTHER_SOURCES.into_iter().any(is_set);
+    uses_instance_profile.then(|| Client::builder().max_attempts(1).build())
 }
 
-async fn explain_by(metadata: impl FnOnce() -> Client, mut failure: AwsFailure) -> AwsFailure {
+/// Puts the true cause in a failure to get the instance profile's credentials, if that cause is the hop limit.
+pub async fn explain(metadata: &Client, mut failure: AwsFailure) -> AwsFailure {
     // The limit applies to the token's reply alone, so the connection is made and the read times out.
-    let Err(error) = Box::pin(metadata().get("/latest/meta-data/instance-id")).await else { return failure };
+    let Err(error) = Box::pin(metadata.get("/latest/meta-data/instance-id")).await else { return failure };
     if find_source::<ConnectorError>(&error).is_some_and(ConnectorError::is_timeout) && !failed_to_connect(&error) {
         failure.cause = Cause::new(Reason::MetadataHopLimit, ADVICE);
     }
@@ -63,7 +62,7 @@ mod tests {
                 code: String::new(),
                 cause: Cause::new(Reason::AWSUnauthorized, message),
             };
-            explain_by(|| client, failure).await.cause.reason
+            explain(&client, failure).await.cause.reason
         };
         assert_eq!(reason(&silent_url, "cannot get AWS credentials: none", 1).await, Reason::MetadataHopLimit);
         assert_eq!(reason(&closing_url, "cannot get AWS credentials: none", 20).await, Reason::AWSUnauthorized);

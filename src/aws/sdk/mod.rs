@@ -1,5 +1,8 @@
 //! [`Ec2Api`] on the AWS SDK.
 
+#[cfg(test)]
+mod tests;
+
 use std::{cell::Cell, collections::BTreeMap, error::Error, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
@@ -7,8 +10,11 @@ use aws_config::{ConfigLoader, Region, retry::RetryConfig, sts::AssumeRoleProvid
 use aws_credential_types::Credentials;
 use aws_sdk_ec2::{
     Client,
-    config::{ConfigBag, Intercept, RuntimeComponents, interceptors::BeforeTransmitInterceptorContextRef},
-    error::{BoxError, ProvideErrorMetadata, SdkError},
+    config::{
+        ConfigBag, Intercept, RuntimeComponents,
+        interceptors::{AfterDeserializationInterceptorContextRef, BeforeTransmitInterceptorContextRef},
+    },
+    error::{BoxError, ErrorMetadata, ProvideErrorMetadata, SdkError},
     types::{self as types, AttributeBooleanValue, Tag},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -47,6 +53,8 @@ impl Connector for SdkConnector {
 #[derive(Clone)]
 pub struct Sdk {
     pub(super) client: Client,
+    /// It is asked only to explain why there are no credentials.
+    metadata: Option<aws_config::imds::Client>,
 }
 
 /// The SDK's standard chain. Its retries are off: they would hide an unanswered launch, and spend the rate limit.
@@ -102,9 +110,38 @@ impl Intercept for NoteTransmission {
     }
 }
 
+/// The SDK accepts XML that is cut short, and returns the part that it has read as if that were all.
+#[derive(Debug)]
+struct RequireWholeReply;
+
+impl Intercept for RequireWholeReply {
+    fn name(&self) -> &'static str {
+        "RequireWholeReply"
+    }
+
+    fn read_after_deserialization(
+        &self,
+        context: &AfterDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let body = context.response().body().bytes().unwrap_or_default().trim_ascii_end();
+        let last_tag = body.rsplit(|byte| *byte == b'<').next().unwrap_or_default();
+        let closes_root_element = last_tag.starts_with(b"/") && last_tag.ends_with(b"Response>");
+        if context.output_or_error().is_ok() && !closes_root_element {
+            return Err("the reply was cut short".into());
+        }
+        Ok(())
+    }
+}
+
 impl Sdk {
     pub async fn connect(identity: &Identity) -> Self {
-        let mut loader = loader().region(Region::new(identity.region.clone()));
+        Self::with_loader(loader(), identity).await
+    }
+
+    async fn with_loader(loader: ConfigLoader, identity: &Identity) -> Self {
+        let mut loader = loader.region(Region::new(identity.region.clone()));
         if let Some((id, secret)) = &identity.keys {
             loader = loader.credentials_provider(Credentials::new(id.expose(), secret.expose(), None, None, "spec"));
         }
@@ -119,7 +156,8 @@ impl Sdk {
             }
             service = service.credentials_provider(assumed.build().await);
         }
-        Self { client: Client::from_conf(service.interceptor(NoteTransmission).build()) }
+        let service = service.interceptor(NoteTransmission).interceptor(RequireWholeReply);
+        Self { client: Client::from_conf(service.build()), metadata: hop_limit::metadata_client(identity) }
     }
 
     /// Sends one request, and classifies its failure.
@@ -130,9 +168,9 @@ impl Sdk {
     ) -> Reply<T> {
         let attempt = async { (Box::pin(request).await, WAS_TRANSMITTED.with(Cell::get)) };
         let (outcome, was_transmitted) = WAS_TRANSMITTED.scope(Cell::new(false), attempt).await;
-        let mut failure = match outcome {
+        let (mut failure, has_sts_answered) = match outcome {
             Ok(reply) => return Ok(reply),
-            Err(error) => errors::classify(action, &error),
+            Err(error) => (errors::classify(action, &error), errors::find_source::<ErrorMetadata>(&error).is_some()),
         };
         if was_transmitted {
             return Err(failure);
@@ -140,7 +178,10 @@ impl Sdk {
         if failure.class == Class::Unknown {
             failure.class = Class::NotSent;
         }
-        Err(hop_limit::explain(failure).await)
+        match self.metadata.as_ref().filter(|_| !has_sts_answered) {
+            Some(metadata) => Err(hop_limit::explain(metadata, failure).await),
+            None => Err(failure),
+        }
     }
 }
 
