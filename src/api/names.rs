@@ -88,6 +88,8 @@ pub mod annotation {
     pub const DESIRED_REPLICAS: &str = "machinedeployment.clusters.k8s.io/desired-replicas";
     /// On a set: that number plus `maxSurge`.
     pub const MAX_REPLICAS: &str = "machinedeployment.clusters.k8s.io/max-replicas";
+    /// On a set: a hash of the template that drover gave it, which shows whether something has changed that template.
+    pub const TEMPLATE_DIGEST: &str = "drover/template-digest";
     /// On a set: the counter from which its Machines' names are derived.
     pub const NAMES_USED: &str = "drover/names-used";
     /// On a set: the image, subnet, security groups and cluster id that were looked up. Remove it to look again.

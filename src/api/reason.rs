@@ -226,8 +226,8 @@ reasons! {
     /// The API server refuses one of drover's requests.
     /// Fix: Check drover's RBAC, resource quotas and admission webhooks.
     KubernetesRefused: NeedsAdmin,
-    /// An admission webhook or policy changed the template of a MachineSet as it was stored.
-    /// Fix: Make the same change in the deployment, or exempt MachineSets from the webhook and delete that set.
+    /// An admission webhook, a policy or an edit changed the template of the deployment's newest MachineSet.
+    /// Fix: Make the same change in the deployment, or exempt MachineSets from the webhook and undo the change.
     TemplateAltered: NeedsAdmin,
     /// The Secret that records open launches was written by a later drover, or is damaged.
     /// Fix: Run the version that wrote it until the launch has closed.

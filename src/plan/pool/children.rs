@@ -52,6 +52,12 @@ pub fn set_template(deployment: &MachineDeployment, hash: Option<&String>) -> Te
     Template { labels, annotations: template.annotations.clone(), spec: template.spec.for_child() }
 }
 
+/// The value of the annotation that says which template a set was given.
+pub fn template_digest(deployment: &MachineDeployment) -> String {
+    let [a, b, c, d, e, f, g, h, ..] = digest(&deployment.spec.template.fingerprint(), 0);
+    format!("{:016x}", u64::from_be_bytes([a, b, c, d, e, f, g, h]))
+}
+
 /// The names that a set for the deployment's template may have, each with its hash label.
 pub fn set_keys(deployment: &MachineDeployment) -> impl Iterator<Item = (Key, String)> {
     let fingerprint = deployment.spec.template.fingerprint();
@@ -87,6 +93,7 @@ pub fn new_set(
         ..Meta::default()
     };
     meta.annotate(annotation::REVISION, newest.map_or(0, MachineSet::revision) + 1);
+    meta.annotate(annotation::TEMPLATE_DIGEST, template_digest(deployment));
     if let Some(newest) = newest {
         SavedLookups::of(&newest.meta).for_successor().store(&mut meta);
         if let Some(replicas) = newest.meta.annotation(annotation::DESIRED_REPLICAS) {

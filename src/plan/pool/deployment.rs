@@ -102,14 +102,18 @@ fn is_current(deployment: &MachineDeployment, set: &MachineSet) -> bool {
         && if deployment.spec.policy.in_place { wanted.launches_like(has) } else { wanted.means_the_same_as(has) }
 }
 
-/// Reports a set that was created for this very template but stored with a different one. Creating another set would
-/// give the same result.
+/// Reports a set that drover gave this very template, and that now has a different one. A webhook that changed it would
+/// change the next set as well, so creating another would never end.
 fn altered(deployment: &MachineDeployment, newest: &MachineSet) -> Option<Cause> {
-    let was_made_for_it = children::set_keys(deployment).take(8).any(|(key, _)| key == newest.meta.key);
-    (was_made_for_it && newest.meta.generation <= 1).then(|| {
+    let was_given_it = match newest.meta.annotation(annotation::TEMPLATE_DIGEST) {
+        Some(digest) => digest == children::template_digest(deployment),
+        // An earlier drover made this set, or the webhook removes annotations too.
+        None => newest.meta.generation <= 1 && children::set_keys(deployment).take(8).any(|it| it.0 == newest.meta.key),
+    };
+    was_given_it.then(|| {
         let message = format!(
-            "an admission webhook or policy changed the template of MachineSet {} as it was stored; make the same \
-             change in the deployment, or exempt MachineSets and delete that one",
+            "an admission webhook, a policy or an edit changed the template of MachineSet {}; make the same change \
+             in the deployment, or exempt MachineSets from the webhook and undo the change",
             newest.meta.name()
         );
         Cause::new(Reason::TemplateAltered, message)
@@ -173,6 +177,7 @@ fn promote(pool: &mut Pool, deployment: &MachineDeployment, target: usize) {
     set.spec.min_ready_seconds = deployment.spec.min_ready_seconds;
     if !set.spec.template.means_the_same_as(&deployment.spec.template) {
         set.spec.template = children::set_template(deployment, set.spec.template.labels.get(label::TEMPLATE_HASH));
+        set.meta.annotate(annotation::TEMPLATE_DIGEST, children::template_digest(deployment));
         let message = "changing node labels, annotations, taints and tags without replacing nodes";
         pool.plan.events.push(Event::Normal(Cause::new(Reason::InPlaceUpdate, message)));
     }
