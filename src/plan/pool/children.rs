@@ -156,10 +156,41 @@ pub fn adopt_machines(snapshot: &Snapshot, sets: &[&Arc<MachineSet>]) -> Vec<Wri
         let set = sets.iter().find(|set| set.meta.deleted.is_none() && is_adoptable(&machine.meta, &set.spec))?;
         write::edit(machine, |machine| machine.meta.owners.push(set.as_controller()))
     };
-    snapshot
-        .machines
-        .by(&Index::Ownerless(namespace))
-        .filter(|machine| !machine.is_ignored())
-        .filter_map(adopt)
-        .collect()
+    ownerless_machines(snapshot, &namespace).filter_map(adopt).collect()
+}
+
+/// Gives a new set the Machines of a deleted set that had the same template under another hash label. The labels differ
+/// if the template was changed in place, or if upstream made the deleted set.
+pub fn adopt_from_former_set(snapshot: &Snapshot, deployment: &MachineDeployment, set: &MachineSet) -> Vec<Write> {
+    // Once the set has made Machines of its own, a Machine without an owner is one that the admin took out of the pool.
+    let is_new = set.number(annotation::NAMES_USED).is_none();
+    let template = &set.spec.template;
+    let Some(hash) = template.labels.get(label::TEMPLATE_HASH).filter(|_| is_new) else { return Vec::new() };
+    let contains = |all: &TextMap, part: &TextMap| part.iter().all(|(key, value)| all.get(key) == Some(value));
+    let adopt = |machine: &Arc<Machine>| {
+        let mut adopted = Machine::clone(machine);
+        adopted.meta.labels.insert(label::TEMPLATE_HASH.to_owned(), hash.clone()).filter(|former| former != hash)?;
+        adopted.meta.owners.push(set.as_controller());
+        let has_template = contains(&adopted.meta.labels, &template.labels)
+            && contains(&adopted.meta.annotations, &template.annotations)
+            && machine.spec.launches_like(&template.spec)
+            && (deployment.spec.policy.in_place || machine.spec.means_the_same_as(&template.spec));
+        write::update(machine, adopted).filter(|_| has_template && machine.meta.deleted.is_none())
+    };
+    ownerless_machines(snapshot, &set.meta.key.namespace).filter_map(adopt).collect()
+}
+
+/// The deployment's Machines whose set has gone. The cache may not show yet that the set released them as it went.
+pub fn machines_of_missing_sets(snapshot: &Snapshot, deployment: &MachineDeployment) -> Vec<Key> {
+    let has_missing_set = |machine: &&Arc<Machine>| {
+        machine.meta.key.namespace == deployment.meta.key.namespace
+            && machine.set_key().is_some()
+            && snapshot.set_of(machine).is_none()
+            && is_adoptable(&machine.meta, &deployment.spec)
+    };
+    snapshot.machines.all().filter(has_missing_set).map(|machine| machine.meta.key.clone()).collect()
+}
+
+fn ownerless_machines<'a>(snapshot: &'a Snapshot, namespace: &str) -> impl Iterator<Item = &'a Arc<Machine>> + use<'a> {
+    snapshot.machines.by(&Index::Ownerless(namespace.to_owned())).filter(|machine| !machine.is_ignored())
 }

@@ -131,6 +131,9 @@ fn prepare(
 ) -> Option<PoolPlan> {
     let mut adoptions = children::adopt_sets(snapshot, deployment);
     adoptions.extend(children::adopt_machines(snapshot, sets));
+    if let Some(current) = sets.iter().rfind(|set| is_current(deployment, set)).filter(|_| adoptions.is_empty()) {
+        adoptions = children::adopt_from_former_set(snapshot, deployment, current);
+    }
     if let Some(plan) = PoolPlan::adopting(adoptions, read_pool(deployment)) {
         return Some(plan);
     }
@@ -151,8 +154,10 @@ fn prepare(
         Reason::NewRevision,
         format!("revision {} is MachineSet {}", set.revision(), set.meta.name()),
     ));
+    let maybe_released = children::machines_of_missing_sets(snapshot, deployment);
     Some(PoolPlan {
         events: vec![event],
+        live_read: (!maybe_released.is_empty()).then_some(LiveRead::Machines(maybe_released)),
         precondition: Some(read_pool(deployment)),
         ..PoolPlan::only([write::create(set)])
     })

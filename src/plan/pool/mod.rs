@@ -48,7 +48,8 @@ pub struct PoolPlan {
     /// The writes of a stage may be made in any order. A stage starts only when all before it have succeeded.
     pub stages: Vec<Vec<Write>>,
     /// The controller must make this read and plan again before it writes anything. A scale-down that picks Machines by
-    /// itself asks for it, because the cache may show `replicas` lowered before it shows the mark that came first.
+    /// itself asks for it, because the cache may show `replicas` lowered before it shows the mark that came first. So does
+    /// a new set, if the cache may be hiding Machines that it could adopt.
     pub live_read: Option<LiveRead>,
     /// The controller may write only if this read finds the pool unchanged. A plan that creates or adopts objects asks
     /// for it, because the cache may show a pool's children being deleted before it shows the pool's own deletion.
