@@ -131,8 +131,11 @@ impl Machine {
 
     /// Whether drover must leave it alone, because another controller owns it or has yet to initialize it.
     pub fn is_ignored(&self) -> bool {
-        self.meta.annotation(annotation::INITIALIZERS).is_some()
-            || self.meta.labels.get(label::CONTROLLER).is_some_and(|name| !name.is_empty())
+        self.meta.annotation(annotation::INITIALIZERS).is_some() || self.has_other_controller()
+    }
+
+    pub fn has_other_controller(&self) -> bool {
+        self.meta.labels.get(label::CONTROLLER).is_some_and(|name| !name.is_empty())
     }
 
     /// Whether drover has taken it over, so that no instance can have been launched for it without drover's knowledge.

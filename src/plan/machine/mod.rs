@@ -86,6 +86,13 @@ fn is_inherited_and_unfound(machine: &Machine) -> bool {
     machine.instance_id().is_none() && was_launched && (!machine.is_managed() || machine.provider_id.is_some())
 }
 
+/// Whether the Machine was deleted while it still waited for an initializer. No other controller would remove drover's
+/// finalizers from it.
+fn is_deleted_before_initialization(machine: &Machine) -> bool {
+    let has_no_instance = machine.provider_id.is_none() && machine.instance_id().is_none();
+    machine.meta.deleted.is_some() && machine.is_managed() && has_no_instance && !machine.has_other_controller()
+}
+
 /// The `Machine-UID` tag values to search for. After a restore from backup the Machine has a new UID, and the old one
 /// survives in the provider id that upstream wrote.
 pub fn sought_uids(machine: &Machine) -> Vec<String> {
@@ -117,7 +124,7 @@ pub fn subscription(snapshot: &Snapshot, machine: &Machine) -> Subscription {
 }
 
 pub fn decide(snapshot: &Snapshot, machine: &Arc<Machine>, inputs: MachineInputs, context: &Context) -> MachinePlan {
-    if machine.is_ignored() {
+    if machine.is_ignored() && !is_deleted_before_initialization(machine) {
         return MachinePlan::default();
     }
     let mut decision = Decision {

@@ -123,18 +123,22 @@ pub fn new_machine(
     let mut annotations = pool_annotations.clone();
     annotations.retain(|key, _| is_kubelet_setting(key));
     annotations.extend(template.annotations.clone());
-    let mut meta = Meta {
+    let meta = Meta {
         key,
         labels: template.labels.clone(),
         annotations,
-        finalizers: vec![finalizer::INSTANCE.to_owned(), finalizer::NODE.to_owned()],
         owners: vec![set.as_controller()],
         ..Meta::default()
     };
-    meta.annotate(annotation::MANAGED, true);
     let mut status = MachineStatus { phase: phase::PENDING.to_owned(), pool: pool_status, ..MachineStatus::default() };
     status.conditions.set(condition::LAUNCHED, false, binding::waiting_for_launch(), now);
-    Machine { meta, spec: template.spec.for_child(), instance_name: None, provider_id: None, status }
+    let mut machine = Machine { meta, spec: template.spec.for_child(), instance_name: None, provider_id: None, status };
+    // drover would never remove its finalizers from a Machine that it ignores.
+    if !machine.is_ignored() {
+        machine.meta.finalizers = vec![finalizer::INSTANCE.to_owned(), finalizer::NODE.to_owned()];
+        machine.meta.annotate(annotation::MANAGED, true);
+    }
+    machine
 }
 
 fn is_adoptable(meta: &Meta, by: &PoolSpec) -> bool {

@@ -146,6 +146,13 @@ impl Pool<'_> {
         }
         writes.extend(replaced.iter().map(|index| write::delete_if_unchanged(self.members[*index].machine)));
         touched.extend(replaced);
+        // The Machine reconciler deletes a retired Machine, unless it has to ignore that Machine.
+        for (index, Member { machine, lifecycle, .. }) in self.members.iter().enumerate() {
+            if *lifecycle == Lifecycle::Retired && machine.is_ignored() && machine.meta.deleted.is_none() {
+                writes.push(write::delete(machine));
+                touched.insert(index);
+            }
+        }
         writes
     }
 
