@@ -66,7 +66,7 @@ impl Account {
                         Ok(instances) => self.update(|inventory| inventory.absorb(&poll, instances, began)),
                         Err(failure) => {
                             tracing::warn!(region = self.ec2.region, error = %failure.cause, "cannot list instances");
-                            self.update(|inventory| inventory.poll_failed(failure.cause, now()));
+                            self.update(|inventory| inventory.poll_failed(&poll, failure.cause, now()));
                         }
                     }
                 }
@@ -198,7 +198,7 @@ impl Accounts {
         let mut accounts = self.by_identity.lock().await;
         accounts.retain(|_, account| {
             // This map holds one reference and the account's tasks hold another, so any more mean that it is in use.
-            let is_useless = Arc::strong_count(account) <= 2 && account.inventory.lock().poll_failure.is_some();
+            let is_useless = Arc::strong_count(account) <= 2 && account.inventory.lock().poll_failure().is_some();
             if is_useless {
                 account.retired.cancel();
             }

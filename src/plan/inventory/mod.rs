@@ -121,6 +121,14 @@ struct Search {
     found: Option<String>,
 }
 
+/// The failures of one kind of poll since it last worked.
+#[derive(Clone, Default)]
+struct Backoff {
+    failures: u32,
+    until: Time,
+    cause: Option<Cause>,
+}
+
 #[derive(Clone, Default)]
 pub struct Inventory {
     cluster_uid: String,
@@ -128,12 +136,11 @@ pub struct Inventory {
     subscriptions: BTreeMap<Key, Subscription>,
     searches: BTreeMap<String, Search>,
     listed_at: Option<Time>,
-    failures: u32,
-    poll_after: Time,
+    /// A listing fails outright while one zone is down, and look-ups by id may not, so each backs off by itself.
+    listing_backoff: Backoff,
+    look_up_backoff: Backoff,
     terminations: BTreeSet<String>,
     adjustments: BTreeMap<String, Adjustment>,
-    /// Why the last poll failed, if it did.
-    pub poll_failure: Option<Cause>,
     pub avoided: Avoided,
 }
 
@@ -144,6 +151,11 @@ impl Inventory {
 
     pub fn entry(&self, id: &str) -> Option<&Entry> {
         self.entries.get(id)
+    }
+
+    /// Why the observations may be out of date, if a poll has failed.
+    pub fn poll_failure(&self) -> Option<&Cause> {
+        self.listing_backoff.cause.as_ref().or(self.look_up_backoff.cause.as_ref())
     }
 
     pub fn is_idle(&self) -> bool {
@@ -217,9 +229,6 @@ impl Inventory {
 
     /// The poll that is due, or else when one will be.
     pub fn next_poll(&self, now: Time) -> Result<Poll, Time> {
-        if now < self.poll_after {
-            return Err(self.poll_after);
-        }
         let is_first_search =
             self.searches.values().any(|search| search.found.is_none() && search.empty_listings.is_none());
         let interval = match (is_first_search, self.is_idle()) {
@@ -227,14 +236,13 @@ impl Inventory {
             (_, true) => IDLE_LISTING_INTERVAL,
             _ => LISTING_INTERVAL,
         };
-        let listing_due = self.listed_at.map_or(now, |at| at + interval);
+        let listing_due = self.listed_at.map_or(now, |at| at + interval).max(self.listing_backoff.until);
         let watched = self.entries.iter().filter(|(_, entry)| !entry.watchers.is_empty());
         let mut times: Vec<_> = watched.filter_map(|(id, entry)| Some((entry.next_poll()?, id))).collect();
         times.sort();
-        let soonest = times.first().map(|(time, _)| *time);
+        let soonest = times.first().map(|(time, _)| self.look_up_backoff.until.max(*time));
         let ids_due = soonest.is_some_and(|time| time <= now);
-        // A listing fails outright while one zone is down, and look-ups by id may not, so they take turns.
-        if listing_due <= now && !(ids_due && self.failures % 2 == 1) {
+        if listing_due <= now {
             return Ok(self.next_listing());
         }
         if ids_due {
@@ -261,8 +269,12 @@ impl Inventory {
 
     /// Takes in the result of a poll that began at `at`. Returns the Machines to wake.
     pub fn absorb(&mut self, poll: &Poll, instances: Vec<impl Into<Arc<Instance>>>, at: Time) -> BTreeSet<Key> {
-        let mut woken = if self.poll_failure.take().is_some() { self.all_watchers() } else { BTreeSet::new() };
-        self.failures = 0;
+        let mut woken = self.change_backoffs(|inventory| {
+            inventory.look_up_backoff = Backoff::default();
+            if matches!(poll, Poll::Listing { .. }) {
+                inventory.listing_backoff = Backoff::default();
+            }
+        });
         let mut seen = BTreeSet::new();
         let mut searched = BTreeSet::new();
         for instance in instances.into_iter().map(Into::<Arc<Instance>>::into) {
@@ -348,16 +360,24 @@ impl Inventory {
     }
 
     /// Backs off after a failed poll, which changes no observation. Returns the Machines to wake.
-    pub fn poll_failed(&mut self, cause: Cause, now: Time) -> BTreeSet<Key> {
-        self.failures += 1;
-        self.poll_after = now + doubling(seconds(1), LISTING_INTERVAL, self.failures);
-        let has_changed = self.poll_failure.as_ref() != Some(&cause);
-        self.poll_failure = Some(cause);
-        if has_changed { self.all_watchers() } else { BTreeSet::new() }
+    pub fn poll_failed(&mut self, poll: &Poll, cause: Cause, now: Time) -> BTreeSet<Key> {
+        self.change_backoffs(|inventory| {
+            let backoff = match poll {
+                Poll::Listing { .. } => &mut inventory.listing_backoff,
+                Poll::Ids(_) => &mut inventory.look_up_backoff,
+            };
+            backoff.failures += 1;
+            backoff.until = now + doubling(seconds(1), LISTING_INTERVAL, backoff.failures);
+            backoff.cause = Some(cause);
+        })
     }
 
-    fn all_watchers(&self) -> BTreeSet<Key> {
-        self.subscriptions.keys().cloned().collect()
+    /// Returns every Machine if `change` alters the failure that they see, and otherwise none.
+    fn change_backoffs(&mut self, change: impl FnOnce(&mut Self)) -> BTreeSet<Key> {
+        let before = self.poll_failure().cloned();
+        change(self);
+        let has_changed = self.poll_failure() != before.as_ref();
+        if has_changed { self.subscriptions.keys().cloned().collect() } else { BTreeSet::new() }
     }
 
     pub fn record_console(&mut self, id: &str, finding: Option<Cause>, now: Time) {

@@ -248,7 +248,7 @@ impl<'a> Decision<'a> {
 
     /// Why EC2 cannot be asked, if it cannot.
     fn ec2_failure(&self) -> Option<Cause> {
-        self.inputs.inventory.map_or_else(|cause| Some(cause.clone()), |inventory| inventory.poll_failure.clone())
+        self.inputs.inventory.map_or_else(|cause| Some(cause.clone()), |inventory| inventory.poll_failure().cloned())
     }
 
     /// Whether `self.node` can be relied on. The cache may lack a Node that has just registered, so if it has none this
