@@ -28,6 +28,8 @@ pub const LISTING_INTERVAL: Duration = seconds(31);
 const IDLE_LISTING_INTERVAL: Duration = minutes(10);
 /// How long a new instance may be missing from EC2's reads.
 pub const VISIBILITY_LAG: Duration = minutes(10);
+/// One empty answer may be a broken one, so an instance is absent only when look-ups have missed it for this long.
+const ABSENT_AFTER: Duration = minutes(1);
 /// The most values that EC2 takes in filters.
 const IDS_PER_POLL: usize = 200;
 
@@ -47,7 +49,7 @@ pub enum Observation {
         instance: Arc<Instance>,
         at: Time,
     },
-    /// A look-up by id found nothing.
+    /// Repeated look-ups by id found nothing.
     Absent {
         at: Time,
     },
@@ -71,6 +73,8 @@ pub struct Entry {
     /// When its state last changed, or it was first asked about.
     state_changed_at: Time,
     polled_at: Option<Time>,
+    /// The first look-up that missed the instance since it was last seen.
+    missed_since: Option<Time>,
     needs_poll: bool,
 }
 
@@ -327,7 +331,8 @@ impl Inventory {
         let Some(entry) = self.entries.get_mut(id) else { return };
         (entry.polled_at, entry.needs_poll) = (Some(at), false);
         let may_lag = entry.instance().is_some_and(|instance| at < instance.launched_at + VISIBILITY_LAG);
-        if !may_lag && entry.state() != Some(State::Terminated) {
+        let is_confirmed = at >= *entry.missed_since.get_or_insert(at) + ABSENT_AFTER;
+        if is_confirmed && !may_lag && entry.state() != Some(State::Terminated) {
             entry.observation = Observation::Absent { at };
             woken.extend(entry.watchers.iter().cloned());
         }
@@ -351,7 +356,7 @@ impl Inventory {
         let lacked_capacity =
             instance.state_reason.clone().filter(|(code, _)| code.contains("InsufficientInstanceCapacity"));
         let offering = Offering::of(&instance);
-        (entry.polled_at, entry.needs_poll) = (Some(at), false);
+        (entry.polled_at, entry.needs_poll, entry.missed_since) = (Some(at), false, None);
         entry.observation = Observation::Present { instance, at };
         if let Some((_, message)) = lacked_capacity.filter(|_| has_new_state) {
             self.avoided.add(offering, Cause::new(Reason::InsufficientCapacity, message), at);

@@ -107,6 +107,17 @@ fn an_instance_that_ec2_does_not_list_is_gone_only_when_old_and_without_a_ready_
 }
 
 #[test]
+fn an_instance_is_gone_only_after_look_ups_have_missed_it_for_a_minute() {
+    let mut case = Case::new();
+    let failures = [None, Some(State::Running), None, None].map(|answer| {
+        case.context.now = case.context.now + minutes(1);
+        case.poll(answer);
+        case.failure().is_some_and(|cause| cause.reason == Reason::InstanceTerminated)
+    });
+    assert_eq!(failures, [false, false, false, true]);
+}
+
+#[test]
 fn deletion_terminates_only_after_a_live_look_for_the_node() {
     let mut case = Case::new();
     case.poll(Some(State::Running));
