@@ -104,7 +104,7 @@ async fn settle(
                     Ok(instances) => launched(shared, owner, account, &launch, instances),
                     Err(failure) => tracing::warn!(launch = client_token, error = %failure.cause, "launch failed"),
                 }
-                progress.sent(outcome, now());
+                progress.sent(outcome, launch.machines.len(), now());
             }
             LaunchStep::LookUp => progress.looked_up(
                 account.ec2.instances_of_launch(client_token).await,

@@ -52,7 +52,9 @@ pub enum LaunchStep {
 ///
 /// | From | Event | To |
 /// |---|---|---|
-/// | `NotLaunched`, `Uncertain` | RunInstances returns instances | `Complete` |
+/// | `NotLaunched`, `Uncertain` | RunInstances returns an instance for every Machine | `Complete` |
+/// | `NotLaunched` | RunInstances returns fewer | `Uncertain` |
+/// | `Uncertain` | RunInstances returns the same fewer instances again | `Complete` |
 /// | `NotLaunched` | RunInstances goes unanswered | `Uncertain` |
 /// | `NotLaunched` | RunInstances fails in any other way but throttling | `Refused` |
 /// | `NotLaunched`, `Uncertain` | EC2 says that the client token is used | `TokenUsed` |
@@ -99,7 +101,10 @@ pub struct Progress {
     sends: u32,
     /// The record already counts the send that this process is about to make.
     is_send_recorded: bool,
+    /// The sends whose reply was missing, or may have been incomplete.
     unanswered_sends: u32,
+    /// How many instances the last successful reply to a send had.
+    last_reply_size: usize,
     /// The instances that a reply or a look-up has shown, by id.
     found: BTreeMap<String, Instance>,
     terminated: BTreeSet<String>,
@@ -253,25 +258,40 @@ impl Progress {
         self.is_send_recorded = true;
     }
 
-    pub fn sent(&mut self, outcome: Result<Vec<Instance>, AwsFailure>, now: Time) {
+    /// Takes in the result of a send. `wanted` is the number of Machines in the launch.
+    pub fn sent(&mut self, outcome: Result<Vec<Instance>, AwsFailure>, wanted: usize, now: Time) {
         self.is_send_recorded = false;
         self.checks.live_reads.clear();
         match outcome {
-            Ok(instances) => {
-                (self.state, self.cause) = (State::Complete, None);
-                self.found.extend(instances.into_iter().map(|instance| (instance.id.clone(), instance)));
-            }
+            Ok(instances) => self.send_answered(instances, wanted, now),
             Err(failure) => self.send_failed(failure, now),
         }
+    }
+
+    /// A reply has too few instances if EC2 lacked capacity for the rest, but also if it was cut short. Repeating the
+    /// request launches nothing more, and tells the two apart.
+    fn send_answered(&mut self, instances: Vec<Instance>, wanted: usize, now: Time) {
+        let size = instances.len();
+        self.found.extend(instances.into_iter().map(|instance| (instance.id.clone(), instance)));
+        let is_confirmed = size > 0 && size == self.last_reply_size && size == self.found.len();
+        (self.last_reply_size, self.cause) = (size, None);
+        if is_confirmed || self.found.len() >= wanted {
+            self.state = State::Complete;
+        } else {
+            self.become_uncertain();
+            self.pause(now);
+        }
+    }
+
+    fn become_uncertain(&mut self) {
+        (self.state, self.look_ups) = (State::Uncertain, None);
+        self.unanswered_sends += 1;
     }
 
     fn send_failed(&mut self, failure: AwsFailure, now: Time) {
         self.cause = Some(failure.cause.clone());
         match (failure.class, &self.state) {
-            (Class::Unknown, _) => {
-                (self.state, self.look_ups) = (State::Uncertain, None);
-                self.unanswered_sends += 1;
-            }
+            (Class::Unknown, _) => self.become_uncertain(),
             (Class::TokenUsed, _) => self.state = State::TokenUsed,
             // Brief throttling is normal, so the Machines show it only once it has lasted.
             (Class::Throttled, _) => self.cause = self.cause.take().filter(|_| self.failures >= 3),

@@ -73,7 +73,7 @@ fn a_record_of_a_later_format_stops_its_owners_launches() {
 #[test]
 fn instances_with_one_launch_index_still_get_a_machine_each() {
     let (record, mut progress) = (record("1"), Progress::default());
-    progress.sent(Ok(["i-1", "i-2"].map(|id| Instance { id: id.into(), ..Instance::default() }).into()), Time(0));
+    progress.sent(Ok(["i-1", "i-2"].map(|id| Instance { id: id.into(), ..Instance::default() }).into()), 2, Time(0));
     let LaunchStep::Write(binds) = progress.next(&waiting_machines(), &record, &record.launches[0], &context()) else {
         panic!("no binds")
     };
@@ -90,7 +90,7 @@ fn only_a_true_lack_of_capacity_is_held_against_other_pools() {
     for (class, is_shared) in [(Class::Capacity, true), (Class::Unsuitable, false), (Class::Quota, false)] {
         let (mut launcher, mut progress, mut of_account) =
             (Launcher::default(), Progress::authored(launch), Avoided::default());
-        progress.sent(Err(refusal(class)), Time(0));
+        progress.sent(Err(refusal(class)), 2, Time(0));
         launcher.progress.insert(launch.client_token.clone(), progress);
         launcher.closed(&waiting_machines(), launch, &mut of_account, Time(0));
         assert_eq!(of_account != Avoided::default(), is_shared, "{class:?}");
@@ -171,7 +171,7 @@ impl OpenLaunch {
     }
 
     fn after(&mut self, failure: Class) -> Vec<&'static str> {
-        self.progress.sent(Err(refusal(failure)), self.now);
+        self.progress.sent(Err(refusal(failure)), 1, self.now);
         self.run()
     }
 }
