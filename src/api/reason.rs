@@ -226,6 +226,9 @@ reasons! {
     /// The API server refuses one of drover's requests.
     /// Fix: Check drover's RBAC, resource quotas and admission webhooks.
     KubernetesRefused: NeedsAdmin,
+    /// The API server answers one of drover's requests with an error of its own. drover keeps trying.
+    /// Fix: If it lasts, check etcd and the admission webhook that the message names.
+    KubernetesError: Transient,
     /// An admission webhook, a policy or an edit changed the template of the deployment's newest MachineSet.
     /// Fix: Make the same change in the deployment, or exempt MachineSets from the webhook and undo the change.
     TemplateAltered: NeedsAdmin,

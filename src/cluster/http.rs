@@ -64,10 +64,18 @@ impl ApiError {
         matches!(self, Self::Unanswered(_)) || self.code().is_some_and(|code| code >= 500)
     }
 
-    /// What to tell the admin, if trying again will not help.
+    /// Whether the API server has understood the request and will not allow it.
+    pub fn is_refusal(&self) -> bool {
+        self.code().is_some_and(|code| code < 500 && ![404, 408, 409, 429].contains(&code))
+    }
+
+    /// What to tell the admin, if trying again may not help. A webhook that is down causes a 500 for as long as it is.
     pub fn persistent_cause(&self) -> Option<Cause> {
-        let is_persistent = self.code().is_some_and(|code| ![404, 409, 429, 503, 504].contains(&code));
-        is_persistent.then(|| Cause::new(Reason::KubernetesRefused, self))
+        match self.code()? {
+            _ if self.is_refusal() => Some(Cause::new(Reason::KubernetesRefused, self)),
+            500..=502 | 505.. => Some(Cause::new(Reason::KubernetesError, self)),
+            _ => None,
+        }
     }
 }
 

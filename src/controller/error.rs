@@ -1,6 +1,6 @@
 //! Why a piece of the controller's work could not be done.
 
-use crate::{api::status::Cause, cluster::http::ApiError, plan::failure::AwsFailure};
+use crate::{api::status::Cause, cluster::{discovery::DiscoveryError, http::ApiError}, plan::failure::AwsFailure};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -21,5 +21,12 @@ impl From<Cause> for Error {
 impl From<AwsFailure> for Error {
     fn from(failure: AwsFailure) -> Self {
         Self::Blocked(failure.cause)
+    }
+}
+
+impl From<DiscoveryError> for Error {
+    /// A read that timed out or met a server error says nothing about the object, so it is retried like any other.
+    fn from(error: DiscoveryError) -> Self {
+        error.read_error.filter(|it| !it.is_refusal()).map_or(Self::Blocked(error.cause), Self::Api)
     }
 }

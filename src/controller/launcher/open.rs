@@ -122,7 +122,7 @@ async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepa
     let referenced = shared.references.read(http, sample.spec.references.iter().cloned().collect()).await?;
     let provider = sample.spec.resolve(&referenced).map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?;
     let account = shared.account(&provider.account, None).await?;
-    let cluster = discovery::access(http, &shared.settings.overrides).await.map_err(|it| it.cause)?;
+    let cluster = discovery::access(http, &shared.settings.overrides).await?;
 
     let (saved, workers) = shared.cache.read(|snapshot| {
         let workers =
