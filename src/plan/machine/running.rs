@@ -16,7 +16,7 @@ use crate::{
     },
     plan::{
         instance::{Instance, State},
-        inventory::Adjustment,
+        inventory::{Adjustment, VISIBILITY_LAG},
         write,
     },
 };
@@ -29,6 +29,7 @@ impl Decision<'_> {
         if self.machine.has_failed() {
             return self.clean_up_failed(&state);
         }
+        let blocked_by = self.why_instance_is_unchecked(&state);
         let instance = match state {
             InstanceState::NotOurs(cause) => return self.report(cause),
             InstanceState::NotListed => {
@@ -49,7 +50,13 @@ impl Decision<'_> {
             if let Some(cause) = terminal_failure(instance) {
                 return self.fail(cause);
             }
-            self.adjust(instance);
+        }
+        let adjustment_failure = instance.and_then(|instance| self.adjust(instance));
+        match blocked_by.or(adjustment_failure) {
+            Some(warning) => self.set(condition::WARNING, true, warning),
+            // After a restart the warning stays until EC2 has answered.
+            None if instance.is_none() => {}
+            None => self.machine.status.conditions.0.retain(|known| known.kind != condition::WARNING),
         }
         match self.node {
             Some(node) => self.sync_node(node, instance),
@@ -63,6 +70,17 @@ impl Decision<'_> {
             }
             None => self.await_node(&id, instance),
         }
+    }
+
+    /// Why drover would not notice if the instance ended, if it takes an admin to correct that.
+    fn why_instance_is_unchecked(&self, state: &InstanceState) -> Option<Cause> {
+        let is_old = self.context.now >= self.machine.started_at() + VISIBILITY_LAG;
+        let cause = match state {
+            InstanceState::Unknown(cause) if is_old => cause.clone(),
+            _ => self.ec2_failure(),
+        };
+        let cause = cause.filter(|cause| cause.reason.needs_admin())?;
+        Some(Cause::new(cause.reason.clone(), format!("drover cannot check its instance: {cause}")))
     }
 
     fn add_finalizers(&mut self) {
@@ -114,7 +132,8 @@ impl Decision<'_> {
         }
     }
 
-    fn adjust(&mut self, instance: &Instance) {
+    /// Asks for the changes that the instance needs. Returns why EC2 refused them last time, if it did.
+    fn adjust(&mut self, instance: &Instance) -> Option<Cause> {
         let spec = &self.machine.spec.provider.instance;
         let mut adjustment = Adjustment {
             disable_source_dest_check: !spec.source_dest_check && instance.source_dest_check,
@@ -153,15 +172,11 @@ impl Decision<'_> {
                 status.tags = spec.tags.clone();
             }
         }
-        let failure = self.entry(&instance.id).and_then(|entry| entry.adjustment_failure.clone());
-        match failure.filter(|_| adjustment != Adjustment::default()) {
-            Some(cause) => self.set(condition::WARNING, true, Cause::new(Reason::InstanceNotUpdated, cause)),
-            None => self.machine.status.conditions.0.retain(|known| known.kind != condition::WARNING),
-        }
-        let allowed_from = self.entry(&instance.id).map(|entry| entry.adjust_after).unwrap_or_default();
-        if adjustment != Adjustment::default() && self.plan.requeue.reached(allowed_from, self.context.now) {
+        let entry = self.entry(&instance.id).filter(|_| adjustment != Adjustment::default())?;
+        if self.plan.requeue.reached(entry.adjust_after, self.context.now) {
             self.afterwards.push(MachineStep::Adjust(instance.id.clone(), adjustment));
         }
+        entry.adjustment_failure.as_ref().map(|cause| Cause::new(Reason::InstanceNotUpdated, cause))
     }
 
     /// Labels the Node before recording it in `nodeRef`, because a Machine with a `nodeRef` may count as available.
