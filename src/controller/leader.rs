@@ -11,7 +11,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Settings, Shared, account::Accounts, capacity, csr, interruptions, launcher, machine, orphans, pool, queue,
+    Settings, Shared, account::Accounts, capacity, csr, interruptions, launcher, machine, orphans, pool, queue, refusals,
     server::Health, stale_images, token,
 };
 use crate::{
@@ -27,7 +27,7 @@ use crate::{
     plan::{
         Context,
         certificates::CertificateRequest,
-        lane,
+        owner,
         launch::record::{self, Record},
         pool::{deployment, lone_set},
         token::{self as tokens, Token},
@@ -72,7 +72,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
         references: References::new(Reader::Controller),
         launchers: launcher::Launchers::default(),
         shapes: capacity::Shapes::default(),
-        refused_writes: pool::RefusedWrites::default(),
+        refusals: refusals::Refusals::default(),
         cache,
         api_health,
         events,
@@ -89,7 +89,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     let mut loops = JoinSet::new();
     for queue in queues {
         let (shared, cache) = (Arc::clone(&shared), Arc::clone(&shared.cache));
-        let lane_of = move |task: &Task| cache.read(|snapshot| lane::of(task, snapshot));
+        let lane_of = move |task: &Task| cache.read(|snapshot| owner::of(task, snapshot).unwrap_or_default().to_owned());
         loops.spawn(queue.work(move |task| reconcile(Arc::clone(&shared), task), lane_of, shutdown.clone()));
     }
     tokio::select! {
@@ -126,16 +126,17 @@ fn queues() -> (Arc<dyn Fn(Task) + Send + Sync>, Vec<queue::Queue>) {
 
 async fn reconcile(shared: Arc<Shared>, task: Task) -> queue::Reconciled {
     // The futures are boxed, because otherwise every task would take as much memory as the largest.
-    let job = match &task {
-        Task::Deployment(key) => return pool::reconcile(&shared, key, deployment::plan).boxed().await,
-        Task::LoneSet(key) => return pool::reconcile(&shared, key, lone_set::plan).boxed().await,
-        Task::Capacity(key) => capacity::reconcile(&shared, key).boxed(),
-        Task::Machine(key) => machine::reconcile(&shared, key).boxed(),
-        Task::Launcher(owner) => launcher::reconcile(&shared, owner).boxed(),
-        Task::Token(key) => token::reconcile(&shared, key).boxed(),
-        Task::Csr(key) | Task::ServingCsr(key) => csr::reconcile(&shared, key).boxed(),
+    let reconciled = match &task {
+        Task::Deployment(key) => pool::reconcile(&shared, &task, key, deployment::plan).boxed().await,
+        Task::LoneSet(key) => pool::reconcile(&shared, &task, key, lone_set::plan).boxed().await,
+        Task::Capacity(key) => capacity::reconcile(&shared, key).boxed().await.into(),
+        Task::Machine(key) => machine::reconcile(&shared, key).boxed().await.into(),
+        Task::Launcher(owner) => launcher::reconcile(&shared, owner).boxed().await.into(),
+        Task::Token(key) => token::reconcile(&shared, key).boxed().await.into(),
+        Task::Csr(key) | Task::ServingCsr(key) => csr::reconcile(&shared, key).boxed().await.into(),
     };
-    job.await.into()
+    refusals::record(&shared, task, &reconciled.outcome);
+    reconciled
 }
 
 async fn learn_about_cluster(http: &Http, api_health: &ApiHealth) -> (String, KubeVersion) {

@@ -13,6 +13,7 @@ mod machine;
 mod orphans;
 mod pool;
 mod queue;
+mod refusals;
 pub mod server;
 mod stale_images;
 mod token;
@@ -65,7 +66,7 @@ struct Shared {
     events: EventRecorder,
     launchers: launcher::Launchers,
     shapes: capacity::Shapes,
-    refused_writes: pool::RefusedWrites,
+    refusals: refusals::Refusals,
     wake: Arc<dyn Fn(Task) + Send + Sync>,
     /// The fixed parts of a decision's context. [`Shared::context`] fills in the times and the server's version.
     context: Context,

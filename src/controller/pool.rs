@@ -1,42 +1,35 @@
 //! The reconciler for MachineDeployments and lone MachineSets.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
-
-use parking_lot::Mutex;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Shared,
     queue::{Outcome, Reconciled},
 };
 use crate::{
-    api::{object::Key, status::Cause, time::seconds},
+    api::{object::Key, time::seconds},
     cluster::http::ApiError,
     plan::{
         Context, RequeueAt,
         pool::{PoolPlan, RefusedWrite},
         snapshot::Snapshot,
-        wake::Wakes,
+        wake::{Task, Wakes},
     },
 };
-
-/// The last refused write of each pool. Without it, a pool's status would alternate between healthy and refused, and
-/// each change would wake the pool again.
-#[derive(Default)]
-pub struct RefusedWrites(Mutex<HashMap<(&'static str, Key), Cause>>);
 
 type Planner<K> = fn(&Snapshot, &Arc<K>, Option<&RefusedWrite>, &Context) -> PoolPlan;
 
 /// Pools are reconciled this often, because an upgrade of the API server can unblock one without any watch event.
 const RESYNC: Duration = seconds(30);
 
-pub async fn reconcile<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>) -> Reconciled {
+pub async fn reconcile<K: Wakes>(shared: &Shared, task: &Task, key: &Key, planner: Planner<K>) -> Reconciled {
     let mut rest = Duration::ZERO;
-    let outcome = plan_and_apply(shared, key, planner, &mut rest).await;
+    let outcome = plan_and_apply(shared, task, key, planner, &mut rest).await;
     Reconciled { outcome, rest }
 }
 
 /// Sets `rest` as soon as there is a plan, because the pool must also rest after a write has failed.
-async fn plan_and_apply<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K>, rest: &mut Duration) -> Outcome {
+async fn plan_and_apply<K: Wakes>(shared: &Shared, task: &Task, key: &Key, planner: Planner<K>, rest: &mut Duration) -> Outcome {
     shared.cache.confirm_writes().await?;
     let context = shared.context();
     let decide = |refused: Option<&RefusedWrite>| {
@@ -44,8 +37,7 @@ async fn plan_and_apply<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K
             K::store(snapshot).get(key).map(|pool| (Arc::clone(pool), planner(snapshot, pool, refused, &context)))
         })
     };
-    let id = (K::KIND.name, key.clone());
-    let earlier = shared.refused_writes.0.lock().remove(&id).map(|cause| RefusedWrite { cause, is_fresh: false });
+    let earlier = shared.refusals.of_pool(task).map(|cause| RefusedWrite { cause, is_fresh: false });
     let Some((mut pool, mut plan)) = decide(earlier.as_ref()) else { return Ok(RequeueAt::default()) };
 
     if let Some(read) = &plan.live_read {
@@ -59,17 +51,12 @@ async fn plan_and_apply<K: Wakes>(shared: &Shared, key: &Key, planner: Planner<K
     let mut requeue = plan.requeue;
     requeue.at(context.now + RESYNC);
     let outcome = apply(shared, &pool, plan).await;
-    match (&outcome, earlier) {
-        (Ok(()), None) => {}
-        (Ok(()), Some(_)) => requeue.at(context.now),
-        (Err(error), earlier) => {
-            if let Some(cause) = error.persistent_cause().or(earlier.map(|it| it.cause)) {
-                shared.refused_writes.0.lock().insert(id, cause.clone());
-                if let Some((pool, report)) = decide(Some(&RefusedWrite { cause, is_fresh: true })) {
-                    apply(shared, &pool, report).await?;
-                }
-            }
-        }
+    // The failed write may have come before the one to the pool's status, so the status is written by itself.
+    if let Err(error) = &outcome
+        && let Some(cause) = error.persistent_cause().or(earlier.map(|it| it.cause))
+        && let Some((pool, report)) = decide(Some(&RefusedWrite { cause, is_fresh: true }))
+    {
+        apply(shared, &pool, report).await?;
     }
     outcome.map(|()| requeue)
 }

@@ -34,7 +34,7 @@ pub trait Wakes: Cached {
     fn tasks_to_wake(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task>;
 }
 
-fn pool_of_set(set: &MachineSet) -> Task {
+pub(super) fn pool_of_set(set: &MachineSet) -> Task {
     set.deployment_key().map_or_else(|| Task::LoneSet(set.meta.key.clone()), Task::Deployment)
 }
 

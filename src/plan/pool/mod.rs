@@ -61,7 +61,7 @@ pub struct PoolPlan {
     pub rest: Duration,
 }
 
-/// Why the API server refused a write of an earlier plan. The pool's status shows it until a plan succeeds.
+/// Why the API server refused a request that was made for the pool. The pool's status shows it until that succeeds.
 #[derive(Clone, Debug)]
 pub struct RefusedWrite {
     pub cause: Cause,
