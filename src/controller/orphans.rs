@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{Shared, error::Error};
 use crate::{
-    api::names::tag,
+    api::{instance_spec::AccountSpec, names::tag, time::{Time, minutes}},
     controller::account::Account,
     plan::{instance::Instance, orphans},
     process::{metrics::METRICS, now},
@@ -12,12 +12,23 @@ use crate::{
 
 const PASS_EVERY: Duration = Duration::from_secs(15);
 
+/// How long a spec's keys are used before their Secret is read again.
+const REREAD_KEYS_AFTER: Duration = minutes(5);
+
+/// Keeps a pool's account open, and so listed.
+struct OpenAccount {
+    spec: AccountSpec,
+    _account: Option<Arc<Account>>,
+    opened: Time,
+}
+
 pub async fn watch(shared: Arc<Shared>) {
     let (mut suspects, mut reported) = (orphans::Suspects::default(), BTreeSet::new());
+    let mut open_accounts = Vec::new();
     loop {
         tokio::time::sleep(PASS_EVERY).await;
         suspects.begin_pass();
-        open_accounts(&shared).await;
+        keep_open(&shared, &mut open_accounts).await;
         let mut allowance = orphans::MOST_PER_PASS;
         for account in shared.accounts.sweep().await {
             let unwatched = account.inventory.lock().unwatched().cloned().collect();
@@ -48,20 +59,16 @@ pub async fn watch(shared: Arc<Shared>) {
     }
 }
 
-/// Opens the account of every set, because a pool that has no Machine at the moment may still have left an instance
-/// behind.
-async fn open_accounts(shared: &Shared) {
-    let mut specs = Vec::new();
-    shared.cache.read(|snapshot| {
-        // Sets whose keys are in a Secret are skipped, because reading those Secrets on every pass would cost too much.
-        for spec in snapshot.sets.all().map(|set| &set.spec.template.spec.provider.account) {
-            if spec.references().next().is_none() && !specs.contains(spec) {
-                specs.push(spec.clone());
-            }
+/// Opens the accounts that are to be searched, and lets go of the others.
+async fn keep_open(shared: &Shared, open: &mut Vec<OpenAccount>) {
+    let wanted = shared.cache.read(orphans::accounts_to_search);
+    open.retain(|it| wanted.contains(&it.spec) && now() < it.opened + REREAD_KEYS_AFTER);
+    for spec in wanted {
+        if !open.iter().any(|it| it.spec == spec) {
+            // If the keys cannot be read, the pool's Machines report that.
+            let account = shared.account(&spec, None).await.ok();
+            open.push(OpenAccount { spec, _account: account, opened: now() });
         }
-    });
-    for spec in specs {
-        let _ = shared.account(&spec, None).await;
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{Context, instance::Instance, live_read::LiveRead, snapshot::Snapshot};
-use crate::api::names::tag;
+use crate::api::{instance_spec::AccountSpec, names::tag};
 
 /// The limit is low so that a mistake, such as a restore that is still running, costs few instances before an admin
 /// sees it.
@@ -34,6 +34,21 @@ impl Suspects {
     pub fn include(&self, id: &str) -> bool {
         self.current.contains(id)
     }
+}
+
+/// The accounts in which a launch can happen. A pool that has no Machine at the moment may still have left an instance
+/// there. A deployment's old sets do not count, because the admin may have revoked their keys.
+pub fn accounts_to_search(snapshot: &Snapshot) -> Vec<AccountSpec> {
+    let lone_sets = snapshot.sets.all().filter(|set| set.deployment_key().is_none()).map(|set| &set.spec);
+    let templates = snapshot.deployments.all().map(|it| &it.spec).chain(lone_sets).map(|pool| &pool.template.spec);
+    let waiting = snapshot.machines.all().filter(|machine| machine.awaits_launch()).map(|machine| &machine.spec);
+    let mut accounts = Vec::new();
+    for spec in templates.chain(waiting).filter(|spec| spec.problems.0.is_empty()) {
+        if !accounts.contains(&spec.provider.account) {
+            accounts.push(spec.provider.account.clone());
+        }
+    }
+    accounts
 }
 
 pub fn find(snapshot: &Snapshot, candidates: Vec<Arc<Instance>>, cluster_uid: &str) -> Vec<Arc<Instance>> {
