@@ -1,12 +1,13 @@
-//! Whether the API server is reachable, since when, and which version it is.
+//! Whether the API server and its etcd are reachable, since when, and which version the server is.
 
 use std::time::Duration;
 
+use kube::core::ListMeta;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use tokio::time::sleep;
+use tokio::{sync::Notify, time::sleep};
 
-use super::http::Http;
+use super::http::{ApiError, Http};
 use crate::{
     api::{
         time::{Time, seconds},
@@ -19,14 +20,23 @@ const PROBE_EVERY: Duration = seconds(5);
 /// A longer gap between answers means that the server was down, or that this process was suspended.
 const LONGEST_SILENCE: Duration = seconds(20);
 
+/// The API server tells its version and keeps its watches open even while etcd is down, but it needs etcd for a list.
+/// This one is of a Node that does not exist, so it costs little, and its resource version is etcd's current revision.
+const EMPTY_LIST: &str = "/api/v1/nodes?fieldSelector=metadata.name%3Ddrover-health-probe";
+
 #[derive(Default)]
-pub struct ApiHealth(Mutex<State>);
+pub struct ApiHealth {
+    state: Mutex<State>,
+    restore: Notify,
+}
 
 #[derive(Default)]
 struct State {
     version: Option<KubeVersion>,
     since: Time,
     last_answer: Option<Time>,
+    is_failing: bool,
+    revision: u64,
 }
 
 #[derive(Deserialize)]
@@ -34,40 +44,55 @@ struct VersionInfo {
     minor: String,
 }
 
+#[derive(Deserialize)]
+struct List {
+    metadata: ListMeta,
+}
+
 impl State {
+    fn has_been_silent(&self) -> bool {
+        self.last_answer.is_some_and(|at| now().since(at) > LONGEST_SILENCE)
+    }
+
     fn is_reachable(&self) -> bool {
-        self.last_answer.is_some_and(|at| now().since(at) <= LONGEST_SILENCE)
+        self.last_answer.is_some() && !self.is_failing && !self.has_been_silent()
     }
 }
 
 impl ApiHealth {
     pub fn version(&self) -> Option<KubeVersion> {
-        self.0.lock().version.clone()
+        self.state.lock().version.clone()
     }
 
     pub fn is_reachable(&self) -> bool {
-        self.0.lock().is_reachable()
+        self.state.lock().is_reachable()
     }
 
     /// Since when the API server has been reachable without a break. While it is unreachable, this is the present time.
     pub fn since(&self) -> Time {
-        let state = self.0.lock();
+        let state = self.state.lock();
         if state.is_reachable() { state.since } else { now() }
     }
 
     /// Restarts the period that [`Self::since`] gives, because watch events may have been missed.
     pub fn interrupt(&self) {
-        self.0.lock().since = now();
+        self.state.lock().since = now();
+    }
+
+    /// Returns when etcd may have been restored from a backup. The caches must then be dropped: they may be ahead of
+    /// etcd, and a watch that resumes from a version in the future delivers nothing.
+    pub async fn etcd_may_be_restored(&self) {
+        self.restore.notified().await;
     }
 
     pub async fn probe_forever(&self, http: &Http) {
         loop {
-            let answer = http.get::<VersionInfo>("/version").await;
+            let answer = probe(http).await;
             let pause = if answer.is_ok() { PROBE_EVERY } else { seconds(1) };
             match answer {
-                Ok(info) => self.answered(&info),
+                Ok((info, revision)) => self.answered(&info, revision),
                 Err(error) => {
-                    if self.0.lock().last_answer.take().is_some() || self.version().is_none() {
+                    if !std::mem::replace(&mut self.state.lock().is_failing, true) || self.version().is_none() {
                         tracing::warn!(%error, "cannot reach the API server");
                     }
                 }
@@ -76,17 +101,33 @@ impl ApiHealth {
         }
     }
 
-    fn answered(&self, info: &VersionInfo) {
-        let mut state = self.0.lock();
+    fn answered(&self, info: &VersionInfo, revision: Option<u64>) {
+        let mut state = self.state.lock();
         if !state.is_reachable() {
             state.since = now();
         }
-        state.last_answer = Some(now());
+        // A restore takes the revision back. After a long silence, new writes may already have made up the difference.
+        if revision.is_some_and(|revision| revision < state.revision) || state.has_been_silent() {
+            self.restore.notify_waiters();
+        }
+        (state.last_answer, state.is_failing) = (Some(now()), false);
+        state.revision = revision.unwrap_or(state.revision);
         // Hosted control planes write "34+".
         let minor = info.minor.trim_end_matches(|c: char| !c.is_ascii_digit()).parse::<u16>();
         match minor {
             Ok(minor) => state.version = Some(KubeVersion { minor: minor.into(), patch: 0, suffix: String::new() }),
             Err(_) => tracing::warn!(minor = info.minor, "cannot read the API server's version"),
         }
+    }
+}
+
+/// The server's version and etcd's revision.
+async fn probe(http: &Http) -> Result<(VersionInfo, Option<u64>), ApiError> {
+    let info = http.get("/version").await?;
+    match http.get::<List>(EMPTY_LIST).await {
+        Ok(list) => Ok((info, list.metadata.resource_version.and_then(|version| version.parse().ok()))),
+        // The watch of Nodes reports a missing permission, and says how to grant it.
+        Err(error) if error.is_refusal() => Ok((info, None)),
+        Err(error) => Err(error),
     }
 }

@@ -36,10 +36,6 @@ fn holder(lease: &Lease) -> &str {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
 }
 
-fn version(lease: &Lease) -> u64 {
-    lease.metadata.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or(0)
-}
-
 impl Election {
     pub fn new(client: Client, namespace: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_default();
@@ -114,14 +110,11 @@ impl Election {
 
     /// Renews until another has taken the Lease. While renewals fail the fence lapses, and nothing is changed.
     pub async fn hold(&self, fence: &Fence) {
-        let mut latest = 0;
         loop {
             sleep(RENEW_EVERY).await;
             let attempt = async {
                 match self.http.find::<Lease>(LEASE, &self.key).await? {
-                    // Versions go back when etcd is restored. A new term then drops caches that are ahead of it.
-                    Some(lease) if holder(&lease) == self.identity && version(&lease) >= latest => {
-                        latest = version(&lease);
+                    Some(lease) if holder(&lease) == self.identity => {
                         self.claim(Some(lease), fence).await.map(|()| true)
                     }
                     _ => Ok(false),

@@ -91,17 +91,20 @@ impl Shared {
 pub async fn run(client: Client, settings: Settings, health: Arc<server::Health>, shutdown: CancellationToken) {
     let settings = Arc::new(settings);
     let probe_http = Http::new(client.clone(), Fence::default());
+    let lead = async |fence: &Fence| {
+        let http = Http::new(client.clone(), fence.clone());
+        tokio::select! {
+            biased;
+            () = health.api_health.etcd_may_be_restored() => {
+                tracing::info!("listing everything again, in case etcd was restored");
+            }
+            () = leader::lead(http, fence.clone(), &settings, &health, &shutdown) => {}
+        }
+    };
     let terms = async {
         let Some(namespace) = &settings.lease_namespace else {
             while !shutdown.is_cancelled() {
-                leader::lead(
-                    Http::new(client.clone(), Fence::unlimited()),
-                    Fence::unlimited(),
-                    &settings,
-                    &health,
-                    &shutdown,
-                )
-                .await;
+                lead(&Fence::unlimited()).await;
             }
             return;
         };
@@ -111,10 +114,9 @@ pub async fn run(client: Client, settings: Settings, health: Arc<server::Health>
             let stand_by = || health.is_standing_by.store(true, Ordering::Relaxed);
             if shutdown.run_until_cancelled(election.win(&fence, stand_by)).await.is_some() {
                 health.is_standing_by.store(false, Ordering::Relaxed);
-                let http = Http::new(client.clone(), fence.clone());
                 tokio::select! {
                     biased;
-                    () = leader::lead(http, fence.clone(), &settings, &health, &shutdown) => {}
+                    () = lead(&fence) => {}
                     () = election.hold(&fence) => tracing::warn!("lost the Lease"),
                 }
             }
