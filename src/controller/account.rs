@@ -201,7 +201,7 @@ impl Accounts {
             // This map holds one reference and the account's tasks hold another, so any more mean that it is in use.
             let is_unused = Arc::strong_count(account) <= 2;
             let inventory = account.inventory.lock();
-            let has_own_credentials = identity.keys.is_some() || identity.role.is_some();
+            let has_own_credentials = identity.keys.is_some() || identity.role_arn.is_some();
             let has_orphans = inventory.unwatched().any(|instance| !instance.state.is_ending());
             let is_useless = is_unused && (inventory.poll_failure().is_some() || (has_own_credentials && !has_orphans));
             if is_useless {
