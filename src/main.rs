@@ -1,5 +1,8 @@
 //! drover gives a Kubernetes cluster its EC2 workers. Imports point down this list only.
 
+#[cfg(test)]
+mod simulation;
+
 mod commands;
 
 mod controller;

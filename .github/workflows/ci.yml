@@ -63,7 +63,7 @@ jobs:
         if: github.ref == 'refs/heads/main' && steps.cache.outputs.cache-hit != 'true'
         run: |
           sudo chown -R "$USER" "$HOME/.cargo" "$CARGO_TARGET_DIR"
-          cargo clean --locked --package drover --package drover-e2e --package drover-simulation
+          cargo clean --locked --package drover --package drover-e2e
 
       - name: Save the dependencies' build
         if: steps.trim.outcome == 'success'

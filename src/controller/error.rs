@@ -1,6 +1,10 @@
 //! Why a piece of the controller's work could not be done.
 
-use crate::{api::status::Cause, cluster::{discovery::DiscoveryError, http::ApiError}, plan::failure::AwsFailure};
+use crate::{
+    api::status::Cause,
+    cluster::{discovery::DiscoveryError, http::ApiError},
+    plan::failure::AwsFailure,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -11,8 +11,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Settings, Shared, account::Accounts, capacity, csr, interruptions, launcher, machine, orphans, pool, queue, refusals,
-    server::Health, stale_images, token,
+    Settings, Shared, account::Accounts, capacity, csr, interruptions, launcher, machine, orphans, pool, queue,
+    refusals, server::Health, stale_images, token,
 };
 use crate::{
     api::{deployment::MachineDeployment, machine::Machine, machine_set::MachineSet, node::Node, version::KubeVersion},
@@ -27,8 +27,8 @@ use crate::{
     plan::{
         Context,
         certificates::CertificateRequest,
-        owner,
         launch::record::{self, Record},
+        owner,
         pool::{deployment, lone_set},
         token::{self as tokens, Token},
         wake::{Task, Wakes},
@@ -89,7 +89,8 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     let mut loops = JoinSet::new();
     for queue in queues {
         let (shared, cache) = (Arc::clone(&shared), Arc::clone(&shared.cache));
-        let lane_of = move |task: &Task| cache.read(|snapshot| owner::of(task, snapshot).unwrap_or_default().to_owned());
+        let lane_of =
+            move |task: &Task| cache.read(|snapshot| owner::of(task, snapshot).unwrap_or_default().to_owned());
         loops.spawn(queue.work(move |task| reconcile(Arc::clone(&shared), task), lane_of, shutdown.clone()));
     }
     tokio::select! {

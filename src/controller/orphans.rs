@@ -4,7 +4,11 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{Shared, error::Error};
 use crate::{
-    api::{instance_spec::AccountSpec, names::tag, time::{Time, minutes}},
+    api::{
+        instance_spec::AccountSpec,
+        names::tag,
+        time::{Time, minutes},
+    },
     controller::account::Account,
     plan::{instance::Instance, orphans},
     process::{metrics::METRICS, now},

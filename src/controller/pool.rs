@@ -29,7 +29,13 @@ pub async fn reconcile<K: Wakes>(shared: &Shared, task: &Task, key: &Key, planne
 }
 
 /// Sets `rest` as soon as there is a plan, because the pool must also rest after a write has failed.
-async fn plan_and_apply<K: Wakes>(shared: &Shared, task: &Task, key: &Key, planner: Planner<K>, rest: &mut Duration) -> Outcome {
+async fn plan_and_apply<K: Wakes>(
+    shared: &Shared,
+    task: &Task,
+    key: &Key,
+    planner: Planner<K>,
+    rest: &mut Duration,
+) -> Outcome {
     shared.cache.confirm_writes().await?;
     let context = shared.context();
     let decide = |refused: Option<&RefusedWrite>| {

@@ -41,7 +41,10 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::api::{object::Key, tests::{decode, machine_spec}};
+    use crate::api::{
+        object::Key,
+        tests::{decode, machine_spec},
+    };
 
     fn with_machine(status: Value) -> Snapshot {
         let mut snapshot = Snapshot::default();

@@ -87,7 +87,11 @@ fn the_join_timeout_needs_ec2_the_console_the_api_server_and_time_on_watch() {
     case.context.watching_since = Time(case.context.now.0 - 60);
     assert_eq!(case.failure(), None, "drover has only just come back");
     case.context.watching_since = Time(0);
-    case.inventory.poll_failed(&Poll::Listing { inherited: false }, Cause::new(Reason::AWSUnreachable, ""), case.context.now);
+    case.inventory.poll_failed(
+        &Poll::Listing { inherited: false },
+        Cause::new(Reason::AWSUnreachable, ""),
+        case.context.now,
+    );
     assert_eq!(case.failure(), None, "EC2 is away");
 }
 

@@ -1,0 +1,214 @@
+//! One process's connection to EC2, with the faults that happen on the way.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use async_trait::async_trait;
+
+use crate::{
+    api::{
+        host::Architecture,
+        instance_spec::{Identity, InstanceSpec},
+        object::TextMap,
+    },
+    aws::{
+        api::{Connector, Ec2Api, Filter, Page, Reply},
+        errors::error_response,
+    },
+    plan::{
+        capacity::Shape,
+        failure::{AwsFailure, Class},
+        images::{Image, ImageQuery},
+        instance::{Instance, State},
+        launch::record::Launch,
+        launch_config::{SecurityGroup, Subnet},
+    },
+    process::now,
+    simulation::{connection::Connection, ec2::ZONES, faults::Ec2Outage, world::World},
+};
+
+/// Small pages make even a small fleet's listings take several requests.
+const INSTANCES_PER_PAGE: usize = 4;
+
+#[async_trait]
+impl Connector for Connection {
+    async fn connect(&self, identity: &Identity) -> Arc<dyn Ec2Api> {
+        let key = identity.keys.as_ref().map_or("controller-0", |(id, _)| id.expose());
+        let (account, _) = key.split_once('-').expect("an access key of the form ACCOUNT-NUMBER");
+        Arc::new(Client { connection: self.clone(), key: key.to_owned(), account: account.to_owned() })
+    }
+}
+
+struct Client {
+    connection: Connection,
+    key: String,
+    account: String,
+}
+
+fn no_answer(action: &str) -> AwsFailure {
+    error_response(action, 502, "", "")
+}
+
+impl Client {
+    async fn call<T: Send>(&self, action: &'static str, act: impl FnOnce(&mut World) -> Reply<T> + Send) -> Reply<T> {
+        self.connection.travel().await;
+        let reply = self.deliver(&mut self.connection.world.lock(), action, act);
+        self.connection.travel().await;
+        reply
+    }
+
+    fn deliver<T>(
+        &self,
+        world: &mut World,
+        action: &'static str,
+        act: impl FnOnce(&mut World) -> Reply<T>,
+    ) -> Reply<T> {
+        if world.ec2.revoked_keys.contains(&self.key) {
+            world.log("call with revoked keys", format_args!("{action} by {}", self.key));
+            return Err(error_response(action, 401, "AuthFailure", "the credentials are not valid"));
+        }
+        if let Some(outage) = world.faults.ec2_outage.get() {
+            return Err(match outage {
+                Ec2Outage::Throttling => error_response(action, 503, "RequestLimitExceeded", "slow down"),
+                Ec2Outage::Unauthorized => error_response(action, 403, "UnauthorizedOperation", "not authorized"),
+                Ec2Outage::InternalError => error_response(action, 500, "InternalError", "try again"),
+                Ec2Outage::Unreachable => AwsFailure { class: Class::NotSent, ..no_answer(action) },
+            });
+        }
+        let reply = act(world);
+        if matches!(action, "RunInstances" | "TerminateInstances") {
+            world.check_leadership(self.connection.process);
+            world.maybe_crash(self.connection.process, "crash after an EC2 call", 5);
+        }
+        if world.loses_message() { Err(no_answer(action)) } else { reply }
+    }
+
+    async fn change_instance(
+        &self,
+        action: &'static str,
+        id: &str,
+        change: impl FnOnce(&mut Instance) + Send,
+    ) -> Reply<()> {
+        self.call(action, |world| world.visible_instance(action, &self.account, id).map(|it| change(&mut it.described)))
+            .await
+    }
+}
+
+fn image() -> Image {
+    let (id, architecture, root_device) = ("ami-1".to_owned(), "x86_64".to_owned(), "/dev/sda1".to_owned());
+    Image { id, architecture, root_device, root_gib: 8, ..Image::default() }
+}
+
+#[async_trait]
+impl Ec2Api for Client {
+    async fn run_instances(&self, launch: &Launch) -> Reply<Vec<Instance>> {
+        let launch_with_faults = |world: &mut World| {
+            // Launches are rare among requests, and their losses matter most, so they are lost more often.
+            let is_lossy = world.faults.loss_percent > 0;
+            world.audit.secrets.insert(launch.token_secret.expose().to_owned());
+            if is_lossy && world.rng.percent(10) {
+                world.log("launch delayed on its way", &launch.client_token);
+                let arrival = now() + world.rng.seconds(0, 90);
+                world.ec2.late_launches.push((arrival, self.account.clone(), launch.clone()));
+                return Err(no_answer("RunInstances"));
+            }
+            let mut reply = world.run_instances(&self.account, launch);
+            if is_lossy && world.rng.percent(20) {
+                world.log("launch reply lost", &launch.client_token);
+                return Err(no_answer("RunInstances"));
+            }
+            if let Ok(instances) = &mut reply
+                && std::mem::take(&mut world.faults.cuts_next_launch_reply)
+            {
+                instances.truncate(world.rng.below(instances.len()));
+                world.log("launch reply cut short", format_args!("after {} instances", instances.len()));
+            }
+            reply
+        };
+        self.call("RunInstances", launch_with_faults).await
+    }
+
+    async fn describe_instances(&self, filter: &Filter, token: Option<String>) -> Reply<Page<Instance>> {
+        let page = |world: &mut World| {
+            if world.faults.fails_listings && filter.name.starts_with("tag") {
+                world.log("listing fails", "");
+                return Err(error_response("DescribeInstances", 503, "Unavailable", "a zone does not answer"));
+            }
+            if world.faults.cut_descriptions.is_active() {
+                world.log("description cut short", &filter.name);
+                return Ok((Vec::new(), None));
+            }
+            let mut instances = world.describe_instances(&self.account, filter);
+            instances.retain(|instance| Some(&instance.id) >= token.as_ref());
+            let next = instances.get(INSTANCES_PER_PAGE).map(|instance| instance.id.clone());
+            instances.truncate(INSTANCES_PER_PAGE);
+            Ok((instances, next))
+        };
+        self.call("DescribeInstances", page).await
+    }
+
+    async fn terminate_instances(&self, ids: &[String]) -> Reply<BTreeMap<String, State>> {
+        self.call("TerminateInstances", |world| world.terminate_instances(&self.account, ids)).await
+    }
+
+    async fn cancel_spot_request(&self, _: &str) -> Reply<()> {
+        panic!("no instance of the simulation has a persistent spot request")
+    }
+
+    async fn create_tags(&self, resources: &[String], tags: &TextMap) -> Reply<()> {
+        self.change_instance("CreateTags", &resources[0], |instance| instance.tags.extend(tags.clone())).await
+    }
+
+    async fn delete_tags(&self, resources: &[String], keys: &[String]) -> Reply<()> {
+        self.change_instance("DeleteTags", &resources[0], |it| it.tags.retain(|key, _| !keys.contains(key))).await
+    }
+
+    async fn disable_source_dest_check(&self, id: &str) -> Reply<()> {
+        self.change_instance("ModifyInstanceAttribute", id, |instance| instance.source_dest_check = false).await
+    }
+
+    async fn console_output(&self, _: &str, _: bool) -> Reply<String> {
+        self.call("GetConsoleOutput", |_| Ok(String::new())).await
+    }
+
+    async fn describe_subnets(&self, _: &[Filter], _: Option<String>) -> Reply<Page<Subnet>> {
+        let subnet = |zone: &str| Subnet {
+            id: format!("subnet-{zone}"),
+            vpc: "vpc-1".to_owned(),
+            zone: zone.to_owned(),
+            free_addresses: 250,
+            ..Subnet::default()
+        };
+        self.call("DescribeSubnets", |_| Ok((ZONES.map(subnet).into(), None))).await
+    }
+
+    async fn describe_vpc(&self, _: &str) -> Reply<Option<TextMap>> {
+        self.call("DescribeVpcs", |_| Ok(Some(TextMap::new()))).await
+    }
+
+    async fn describe_security_groups(&self, _: &str, _: Option<String>) -> Reply<Page<SecurityGroup>> {
+        let group = SecurityGroup { id: "sg-1".to_owned(), name: "workers".to_owned(), tags: TextMap::new() };
+        self.call("DescribeSecurityGroups", |_| Ok((vec![group], None))).await
+    }
+
+    async fn describe_image(&self, _: &str) -> Reply<Option<Image>> {
+        self.call("DescribeImages", |_| Ok(Some(image()))).await
+    }
+
+    async fn search_images(&self, _: &ImageQuery, _: &str, _: Option<String>) -> Reply<Page<Image>> {
+        self.call("DescribeImages", |_| Ok((vec![image()], None))).await
+    }
+
+    async fn describe_instance_types(&self, spec: &InstanceSpec, _: Option<String>) -> Reply<Page<Shape>> {
+        let shape = |name: &String| Shape {
+            instance_type: name.clone(),
+            architecture: Architecture::Amd64,
+            cpus: 2,
+            memory_mib: 8192,
+            nvidia_gpus: 0,
+            region: spec.region.clone(),
+            zone: spec.zone.clone(),
+            disk_gib: spec.root_volume.gib,
+        };
+        self.call("DescribeInstanceTypes", |_| Ok((spec.instance_types.iter().map(shape).collect(), None))).await
+    }
+}

@@ -1,0 +1,70 @@
+//! Once the faults have ended, the fleet becomes what the admin asked for, and nothing is left over.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{
+    plan::instance::State,
+    simulation::{admin::Credentials, api_server::Resource, kubelets::Stage, object::KubeObject, world::World},
+};
+
+impl World {
+    /// What still differs from the goal, if anything does.
+    pub fn unconverged(&self) -> Option<String> {
+        self.machine_that_is_not_up().or_else(|| self.leak()).or_else(|| self.unfinished_pool())
+    }
+
+    fn machine_that_is_not_up(&self) -> Option<String> {
+        let is_up = |machine: &&Arc<Value>| {
+            let is_serving = |id: &str| {
+                self.kubelets.get(id).is_some_and(|kubelet| kubelet.stage == Stage::Running)
+                    && self.ec2.instances[id].state() == State::Running
+            };
+            machine.instance_id().is_some_and(is_serving) && !machine.is_leaving() && machine.is_ready()
+        };
+        let machine = self.api.all(Resource::Machine).find(|machine| !is_up(machine))?;
+        Some(format!("Machine {} is not up: {}", machine.name(), machine["status"]["conditions"]))
+    }
+
+    pub fn leak(&self) -> Option<String> {
+        // Only an account that a pool uses without a Secret is certain to be searched for orphans.
+        let collects_orphans =
+            self.flags.terminates_orphans && self.pool.credentials == Credentials::Controller && !self.pool.is_deleted;
+        let may_stay = |id: &String| {
+            self.audit.orphans.contains(id) && !(collects_orphans && self.ec2.instances[id].account == "controller")
+        };
+        let instances = self.ec2.instances.iter().filter(|(id, it)| it.is_alive() && !may_stay(id)).count();
+        let [machines, nodes] = [Resource::Machine, Resource::Node].map(|resource| self.api.all(resource).count());
+        let secrets = self.api.all(Resource::Secret).filter(|secret| secret.label("drover/secret").is_some()).count();
+        let is_clean = (instances, nodes, secrets) == (machines, machines, 0) && self.ec2.late_launches.is_empty();
+        (!is_clean)
+            .then(|| format!("{machines} Machines have {instances} instances, {nodes} Nodes and {secrets} Secrets"))
+    }
+
+    fn unfinished_pool(&self) -> Option<String> {
+        let wanted = if self.pool.is_deleted { 0 } else { self.pool.replicas };
+        let is_current = |machine: &&Arc<Value>| {
+            let node = machine.instance_id().and_then(|id| self.node_of(id));
+            let has_metadata = |node: &Arc<Value>| {
+                node.label("tier") == Some(&self.pool.tier.to_string()) && node.items("/spec/taints").is_empty()
+            };
+            !self.pool.would_replace(machine) && machine.owner_uid().is_some() && node.is_some_and(has_metadata)
+        };
+        let counts = (self.pool_machines().count(), self.pool_machines().filter(is_current).count());
+        let says_complete = self.deployment().is_none_or(|deployment| {
+            deployment.condition("Progressing")["reason"] == "Complete"
+                && deployment["status"]["observedGeneration"] == deployment["metadata"]["generation"]
+                && !deployment.condition("Warning").text("/message").contains("Machine ")
+        });
+        let sets = self.api.all(Resource::MachineSet);
+        let has_short_history = sets.clone().filter(|set| set.owner_uid().is_some()).count() <= 2;
+        let is_lone_set_full =
+            sets.filter(|set| set.owner_uid().is_none()).all(|it| it["status"]["availableReplicas"] == 2);
+        let is_finished = counts == (wanted, wanted) && says_complete && has_short_history && is_lone_set_full;
+        (!is_finished).then(|| {
+            let conditions = self.deployment().map(|deployment| deployment["status"]["conditions"].to_string());
+            format!("{wanted} Machines are wanted, (all, current) are {counts:?}, and the pool says {conditions:?}")
+        })
+    }
+}

@@ -1,0 +1,313 @@
+//! drover's promises, checked against the true state at every write and every EC2 call.
+//!
+//! A controller cannot act on what it has not been told. So a request is judged against every spec, and every node that
+//! was available, since the time up to which its process had seen all changes. What a process did itself is no excuse,
+//! however stale its watches are.
+
+mod bounds;
+mod convergence;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{
+    admin::{PoolConfig, SECRET_ACCESS_KEY},
+    api_server::{Change, Resource},
+    faults::{LONGEST_STALL, Temporary},
+    kubelets::Stage,
+    object::KubeObject,
+    process::{DRAIN_TIMEOUT, JOIN_TIMEOUT},
+    world::World,
+};
+use crate::{
+    api::{
+        names::annotation,
+        object::Key,
+        time::{Time, seconds},
+    },
+    plan::{instance::State, launch::record::Claim},
+    process::now,
+};
+
+/// A controller need not notice a shorter outage.
+const NOTICEABLE_OUTAGE: Duration = seconds(30);
+
+/// What the invariants remember. Machines are known by their UIDs.
+#[derive(Default)]
+pub struct Audit {
+    /// Every configuration that the admin has applied, and when.
+    pub applied: Vec<(Instant, PoolConfig)>,
+    /// Two processes are acting, or the writes of one that has stopped may still be unseen by the other.
+    two_leaders: Temporary<()>,
+    pub requests: u64,
+    /// Without renewals of the Lease.
+    pub writes: u64,
+    /// The object of the latest write, if that changed a spec.
+    pub last_spec_patch: Option<Key>,
+    pub has_refused_a_request: bool,
+    /// The secret halves of the bootstrap tokens.
+    pub secrets: BTreeSet<String>,
+    lease_holder: Option<usize>,
+    /// When the latest outage that a controller must have noticed ends.
+    outage_end: Time,
+    /// Machines that have died, were marked for replacement or were deleted by hand. The bounds do not cover them.
+    exempt: BTreeSet<String>,
+    launched_for: BTreeSet<String>,
+    /// Instances whose Machine was lost in a restore of etcd.
+    orphans: BTreeSet<String>,
+    /// Instances whose deletion a restore of etcd has undone. A controller may still finish it.
+    undeleted: BTreeSet<String>,
+    deleted_machines: BTreeSet<String>,
+    bounds: bounds::History,
+}
+
+impl Audit {
+    pub fn exempt(&mut self, machine: &Value) {
+        self.exempt.insert(machine.uid().to_owned());
+    }
+
+    pub fn note_two_leaders(&mut self, length: Duration) {
+        let length = length + seconds(2 * LONGEST_STALL);
+        self.two_leaders = Temporary::new((), length.max(self.two_leaders.remaining()));
+    }
+
+    pub fn note_outage(&mut self, length: Duration) {
+        if length >= NOTICEABLE_OUTAGE {
+            self.outage_end = now() + length;
+        }
+    }
+
+    /// The configurations that have been in force since `time`.
+    fn applied_since(&self, time: Instant) -> impl Iterator<Item = &PoolConfig> + Clone {
+        let first = self.applied.partition_point(|(applied, _)| *applied < time).saturating_sub(1);
+        self.applied[first..].iter().map(|(_, pool)| pool)
+    }
+}
+
+impl World {
+    /// Takes note of the writes of the admin, the kubelets and the controller manager.
+    pub fn note_outside_changes(&mut self) {
+        for Change { resource, after, .. } in std::mem::take(&mut self.api.unchecked) {
+            if let Some(machine) = after.filter(|after| resource == Resource::Machine && after.is_deleting()) {
+                self.audit.exempt(&machine);
+                self.audit.deleted_machines.insert(machine.uid().to_owned());
+            }
+        }
+    }
+
+    /// Checks the writes that `process` has just made. It had seen every change before `informed_until`.
+    pub fn check_changes(&mut self, process: usize, informed_until: Instant) {
+        for change in std::mem::take(&mut self.api.unchecked) {
+            let Change { resource, before, after } = &change;
+            if *resource == Resource::Lease {
+                let previous = self.audit.lease_holder.replace(process);
+                if previous.is_some_and(|previous| previous != process) {
+                    self.log("Lease taken over", process);
+                }
+                continue;
+            }
+            self.audit.writes += 1;
+            self.check_leadership(process);
+            if *resource == Resource::Event {
+                self.check_for_secrets(after.as_ref().unwrap().text("/message"));
+                continue;
+            }
+            self.log("write", format_args!("by {process}: {}", describe(&change)));
+            if let Some(after) = after {
+                self.check_for_secrets(&serde_json::to_string(&after["status"]).unwrap());
+            }
+            let edit = before.as_ref().zip(after.as_ref());
+            self.audit.last_spec_patch = edit.filter(|(old, new)| old["spec"] != new["spec"]).map(|(_, new)| new.key());
+            match (resource, before, after) {
+                (Resource::Machine, None, Some(machine)) => self.note_creation(machine, informed_until),
+                (Resource::Machine, Some(before), after) => {
+                    self.check_machine(process, before, after.as_deref(), informed_until);
+                }
+                (Resource::MachineSet, None, _) => self.check_set_count(),
+                (Resource::MachineDeployment, Some(before), Some(after)) => {
+                    self.require(before["spec"] == after["spec"], || "the deployment's spec was changed".to_owned());
+                }
+                (Resource::Node, Some(node), None) => self.check_node_deletion(node),
+                (Resource::Secret, Some(secret), None) => self.check_token_deletion(secret),
+                (Resource::Csr, _, Some(request)) => self.check_verdict(request),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn check_leadership(&mut self, process: usize) {
+        let may_act = !self.flags.has_leader_election || self.audit.lease_holder == Some(process);
+        self.require(may_act, || format!("process {process} acted without the Lease"));
+    }
+
+    pub fn check_for_secrets(&mut self, text: &str) {
+        let is_clean = !text.contains(SECRET_ACCESS_KEY) && !self.audit.secrets.iter().any(|it| text.contains(it));
+        self.require(is_clean, || format!("a secret was shown: {text}"));
+    }
+
+    pub fn check_launch(&mut self, claims: &[Claim]) {
+        for claim in claims {
+            let is_first = self.audit.launched_for.insert(claim.uid.clone());
+            self.require(is_first, || format!("Machine {} got a second instance", claim.key.name));
+        }
+        self.check_surge(claims);
+    }
+
+    pub fn check_termination(&mut self, id: &str) {
+        if self.audit.orphans.contains(id) {
+            return self.log("orphan terminated", id);
+        }
+        if self.audit.undeleted.contains(id) {
+            return;
+        }
+        let instance = &self.ec2.instances[id];
+        let machine = self.api.all(Resource::Machine).find(|machine| machine.uid() == instance.machine_uid);
+        let is_wanted = machine.is_some_and(|machine| !machine.is_deleting());
+        let has_timed_out = machine.is_some_and(|machine| machine.condition("Drained")["reason"] == "DrainTimedOut");
+        let has_pod = instance.state() == State::Running && self.pod_of(id).is_some_and(|pod| !pod.is_deleting());
+        self.require(!is_wanted, || format!("{id} was terminated while its Machine wanted it"));
+        self.require(!has_pod || has_timed_out, || format!("{id} was terminated with a pod on it"));
+    }
+
+    fn check_machine(&mut self, process: usize, before: &Value, after: Option<&Value>, informed_until: Instant) {
+        let name = before.name();
+        let is_exempt = self.audit.exempt.contains(before.uid());
+        if after.is_none_or(KubeObject::is_deleting) {
+            self.audit.deleted_machines.insert(before.uid().to_owned());
+            if !before.is_leaving() {
+                self.require(is_exempt, || format!("{name} was deleted for no cause"));
+                self.check_removal(process, before, informed_until);
+            }
+        }
+        let Some(after) = after else { return };
+        if after.retired_for().is_some() && !before.is_leaving() {
+            self.check_removal(process, after, informed_until);
+        }
+        if after.has_failed() && !before.has_failed() {
+            self.check_failure(after);
+        }
+        if after.annotation(annotation::REPLACE).is_some() {
+            self.require(is_exempt || self.pool.has_repair, || format!("{name} is repaired, and repair is off"));
+            self.audit.exempt(after);
+        }
+        let has_timed_out = |machine: &Value| machine.condition("Drained")["reason"] == "DrainTimedOut";
+        if has_timed_out(after) && !has_timed_out(before) {
+            let began = before.condition("Drained").time("/lastTransitionTime").unwrap_or_else(now);
+            let is_due = self.flags.has_drain_timeout && self.has_run_down(began, DRAIN_TIMEOUT);
+            self.require(is_due, || format!("the drain of {name} timed out early"));
+        }
+        // The autoscaler gives up on a pool whose Machines look failed, so an error that passes must not do that.
+        if after.text("/status/phase") == "Failed" && !after.has_failed() {
+            let reason = after.condition("Launched").text("/reason");
+            let was_refused = match reason {
+                "InsufficientCapacity" | "AWSUnauthorized" | "InvalidSpec" => true,
+                "KubernetesRefused" => self.audit.has_refused_a_request,
+                _ => false,
+            };
+            self.require(was_refused, || format!("{name} shows as Failed with {reason}, and nothing refused it"));
+        }
+    }
+
+    /// A timeout starts again after an outage.
+    fn has_run_down(&self, start: Time, timeout: Duration) -> bool {
+        now() >= start.max(self.audit.outage_end) + timeout
+    }
+
+    fn check_failure(&mut self, machine: &Value) {
+        self.audit.exempt(machine);
+        let id = machine.instance_id().unwrap_or_default();
+        let instance = &self.ec2.instances[id];
+        let is_dead = !matches!(instance.state(), State::Pending | State::Running);
+        // A Node may register between the controller's last look and its write.
+        let registered_at = self.kubelets.get(id).and_then(|kubelet| kubelet.registered_at);
+        let has_joined = registered_at.is_some_and(|time| now() > time + seconds(10));
+        let is_overdue = !has_joined && self.has_run_down(instance.described.launched_at, JOIN_TIMEOUT);
+        self.require(is_dead || is_overdue, || format!("{} failed while {id} was well", machine.name()));
+    }
+
+    /// Each template has at most one set, or two if an old one was slow to go.
+    fn check_set_count(&mut self) {
+        let templates: BTreeSet<_> = self.audit.applied.iter().map(|(_, it)| it.machine_spec().to_string()).collect();
+        let count = self.api.all(Resource::MachineSet).filter(|set| set.owner_uid().is_some()).count();
+        self.require(count <= 2 * templates.len(), || format!("{count} MachineSets for {} templates", templates.len()));
+    }
+
+    fn check_node_deletion(&mut self, node: &Value) {
+        let is_alive = node.instance_id().is_some_and(|id| self.ec2.instances[id].is_alive());
+        self.require(!is_alive, || format!("Node {} was deleted while its instance lived", node.name()));
+    }
+
+    fn check_token_deletion(&mut self, secret: &Value) {
+        let Some(id) = secret.name().strip_prefix("bootstrap-token-") else { return };
+        let needs_it = |machine: &Arc<Value>| machine.text("/status/instance/tokenID") == id && machine.awaits_join();
+        let is_needed = self.api.all(Resource::Machine).any(needs_it);
+        // Another leader may be binding its instances at this moment. They then time out and are replaced.
+        let is_excused = self.audit.two_leaders.is_active();
+        self.require(!is_needed || is_excused, || format!("token {id} was deleted before its instances had joined"));
+    }
+
+    /// A request that misuses a token is named `<instance>.as.<node>`.
+    fn check_verdict(&mut self, request: &Value) {
+        let Some((_, node)) = request.name().split_once(".as.") else { return };
+        let token_id = request.text("/spec/username").trim_start_matches("system:bootstrap:");
+        let is_of_launch = |it: &&super::ec2::FakeInstance| {
+            self.ec2.first_sent.get(&it.described.client_token).is_some_and(|launch| launch.token_id == token_id)
+        };
+        let may_have_name =
+            self.ec2.instances.values().filter(is_of_launch).any(|it| it.described.private_dns_name == node);
+        let is_denied = request.condition("Approved").is_null();
+        self.require(is_denied || may_have_name, || format!("token {token_id} admitted the foreign node {node}"));
+        self.log("misused token denied", request.name());
+    }
+
+    /// What the cluster has forgotten cannot be held against the controller.
+    pub fn note_restore(&mut self, downtime: Duration) {
+        // For a moment a controller may act on a cache from before the restore, as a second leader would.
+        self.audit.note_two_leaders(downtime);
+        let records = self.api.all(Resource::Secret).filter_map(|it| STANDARD.decode(it.text("/data/launches")).ok());
+        let open_launches = String::from_utf8(records.flatten().collect()).unwrap();
+        self.ec2.late_launches.clear();
+        for (id, instance) in &self.ec2.instances {
+            let machine = self.api.all(Resource::Machine).find(|machine| machine.uid() == instance.machine_uid);
+            let is_bound = machine.is_some_and(|machine| machine.instance_id() == Some(id));
+            let is_known = is_bound || open_launches.contains(&instance.described.client_token);
+            if self.audit.deleted_machines.contains(&instance.machine_uid) {
+                self.audit.undeleted.insert(id.clone());
+            }
+            if !is_known && self.audit.orphans.insert(id.clone()) {
+                self.audit.launched_for.remove(&instance.machine_uid);
+            }
+            // A kubelet whose Node is not in the backup is restarted by the admin, unless nothing knows its instance.
+            let has_node = self.node_of(id).is_some();
+            if let Some(kubelet) = self.kubelets.get_mut(id).filter(|_| !has_node) {
+                match kubelet.registered_at.take() {
+                    _ if !is_known => kubelet.stage = Stage::Broken,
+                    Some(_) => kubelet.stage = Stage::NeedsNode,
+                    None => {}
+                }
+            }
+        }
+    }
+}
+
+fn describe(Change { resource, before, after }: &Change) -> String {
+    let Some(object) = after else { return format!("delete {resource:?} {}", before.as_ref().unwrap().name()) };
+    let verb = if before.is_some() { "update" } else { "create" };
+    let state = match resource {
+        Resource::MachineDeployment => {
+            let progress = object.condition("Progressing");
+            format!("{} {}", progress.text("/reason"), progress.text("/message"))
+        }
+        Resource::MachineSet => format!("replicas {}", object["spec"]["replicas"]),
+        Resource::Machine => {
+            let reasons: Vec<_> = object.items("/status/conditions").iter().map(|it| it.text("/reason")).collect();
+            let (instance, retired) = (object.instance_id().unwrap_or("-"), object.retired_for().unwrap_or_default());
+            format!("{} {instance} {} {retired}", object.text("/status/phase"), reasons.join(" "))
+        }
+        _ => String::new(),
+    };
+    format!("{verb} {resource:?} {} {state}{}", object.name(), if object.is_deleting() { " (deleting)" } else { "" })
+}

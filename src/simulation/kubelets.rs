@@ -1,0 +1,218 @@
+//! Kubelets, with the parts of the node controller and the scheduler that act on their Nodes.
+
+use std::sync::{Arc, LazyLock};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use serde_json::{Value, json};
+
+use super::{
+    api_server::Resource,
+    object::KubeObject,
+    world::{NAMESPACE, World},
+};
+use crate::{
+    api::{object::Key, time::Time},
+    plan::{
+        instance::{Instance, State},
+        launch::record::Launch,
+    },
+    process::now,
+};
+
+/// A kubelet of this version never starts.
+pub const BROKEN_VERSION: &str = "1.33.9";
+pub const POD_NAMESPACE: &str = "shop";
+
+pub struct Kubelet {
+    pub node_name: String,
+    pub token_id: String,
+    pub stage: Stage,
+    /// It asks for no certificate before this time.
+    next_request: Time,
+    pub registered_at: Option<Time>,
+    pub is_unreachable: bool,
+}
+
+impl Kubelet {
+    pub fn running(node_name: &str) -> Self {
+        let (node_name, token_id) = (node_name.to_owned(), String::new());
+        Self {
+            node_name,
+            token_id,
+            stage: Stage::Running,
+            next_request: now(),
+            registered_at: None,
+            is_unreachable: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Broken,
+    NeedsClientCertificate,
+    NeedsNode,
+    NeedsServingCertificate,
+    Running,
+}
+
+/// A request in the name of `node`, from `user`. A serving request also names the node's addresses.
+pub fn csr(name: &str, user: &str, node: &str, serving_address: Option<&str>) -> Value {
+    static KEY: LazyLock<KeyPair> = LazyLock::new(|| KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap());
+    let names: Vec<_> = serving_address.iter().flat_map(|address| [node, address]).map(str::to_owned).collect();
+    let mut params = CertificateParams::new(names).unwrap();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
+    params.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
+    let (signer, usage, group) = match serving_address {
+        Some(_) => ("kubernetes.io/kubelet-serving", "server auth", "system:nodes"),
+        None => ("kubernetes.io/kube-apiserver-client-kubelet", "client auth", "system:bootstrappers:drover"),
+    };
+    let request = STANDARD.encode(params.serialize_request(&*KEY).unwrap().pem().unwrap());
+    let usages = ["digital signature", usage];
+    let spec = json!({"request": request, "signerName": signer, "username": user, "groups": [group], "usages": usages});
+    json!({"metadata": {"name": name}, "spec": spec})
+}
+
+impl World {
+    pub fn boot_kubelet(&mut self, instance: &Instance, launch: &Launch) {
+        let machine = self.api.get(Resource::Machine, &launch.machines[instance.launch_index].key);
+        let is_broken = machine.is_some_and(|machine| machine.text("/spec/versions/kubelet") == BROKEN_VERSION);
+        let kubelet = Kubelet {
+            node_name: instance.private_dns_name.clone(),
+            token_id: launch.token_id.clone(),
+            stage: if is_broken { Stage::Broken } else { Stage::NeedsClientCertificate },
+            next_request: now() + self.rng.seconds(6, 30),
+            registered_at: None,
+            is_unreachable: false,
+        };
+        self.kubelets.insert(instance.id.clone(), kubelet);
+    }
+
+    pub fn node_of(&self, instance: &str) -> Option<&Arc<Value>> {
+        self.api.all(Resource::Node).find(|node| node.instance_id() == Some(instance))
+    }
+
+    /// Each node runs at most one pod, which is named after its instance.
+    pub fn pod_of(&self, instance: &str) -> Option<&Arc<Value>> {
+        self.api.get(Resource::Pod, &Key::new(POD_NAMESPACE, instance))
+    }
+
+    pub fn run_kubelets(&mut self) {
+        for id in self.kubelets.keys().cloned().collect::<Vec<_>>() {
+            let state = self.ec2.instances[&id].state();
+            if state == State::Running && !self.kubelets[&id].is_unreachable {
+                self.bootstrap(&id);
+                self.run_pod(&id);
+            }
+            if state.is_ending() {
+                self.kubelets.remove(&id);
+            }
+        }
+        self.report_readiness();
+        // The controller manager removes the pods and the requests that no kubelet is left to remove.
+        for resource in [Resource::Pod, Resource::Csr] {
+            for object in self.api.list(resource) {
+                if !self.kubelets.contains_key(object.name().split('.').next().unwrap()) {
+                    self.api.delete(resource, &object.key(), &json!({"gracePeriodSeconds": 0})).unwrap();
+                }
+            }
+        }
+    }
+
+    fn bootstrap(&mut self, id: &str) {
+        let stage = self.kubelets[id].stage;
+        let next = match stage {
+            Stage::NeedsClientCertificate if self.gets_certificate(id, false) => Stage::NeedsNode,
+            Stage::NeedsNode if self.registers(id) => Stage::NeedsServingCertificate,
+            Stage::NeedsServingCertificate if self.gets_certificate(id, true) => Stage::Running,
+            _ => return,
+        };
+        self.kubelets.get_mut(id).unwrap().stage = next;
+    }
+
+    pub fn is_token_valid(&self, token_id: &str) -> bool {
+        let secret = self.api.get(Resource::Secret, &Key::new(NAMESPACE, format!("bootstrap-token-{token_id}")));
+        secret.is_some_and(|secret| {
+            let expiration = String::from_utf8(STANDARD.decode(secret.text("/data/expiration")).unwrap()).unwrap();
+            now() < expiration.parse::<jiff::Timestamp>().unwrap().into()
+        })
+    }
+
+    /// Sends a request, or looks at the one that it has sent. After a denial it tries again later.
+    fn gets_certificate(&mut self, id: &str, is_serving: bool) -> bool {
+        let (kubelet, key) =
+            (&self.kubelets[id], Key::new("", format!("{id}.{}", if is_serving { "serving" } else { "client" })));
+        if let Some(request) = self.api.get(Resource::Csr, &key).cloned() {
+            if !request.items("/status/conditions").is_empty() {
+                self.api.delete(Resource::Csr, &key, &Value::Null).unwrap();
+            }
+            if !request.condition("Denied").is_null() {
+                self.kubelets.get_mut(id).unwrap().next_request = now() + self.rng.seconds(10, 30);
+            }
+            return !request.condition("Approved").is_null();
+        }
+        if now() >= kubelet.next_request && (is_serving || self.is_token_valid(&kubelet.token_id)) {
+            let address = is_serving.then(|| self.ec2.instances[id].described.addresses[0].address.as_str());
+            let user = match is_serving {
+                true => format!("system:node:{}", kubelet.node_name),
+                false => format!("system:bootstrap:{}", kubelet.token_id),
+            };
+            self.api.create(Resource::Csr, csr(&key.name, &user, &kubelet.node_name, address)).unwrap();
+        }
+        false
+    }
+
+    fn registers(&mut self, id: &str) -> bool {
+        let kubelet = self.kubelets.get_mut(id).unwrap();
+        let node = json!({
+            "metadata": {"name": kubelet.node_name},
+            "spec": {"providerID": self.ec2.instances[id].described.provider_id()},
+            "status": readiness(true),
+        });
+        let is_registered = self.api.create(Resource::Node, node).is_ok();
+        if is_registered {
+            kubelet.registered_at = Some(now());
+            self.log("registered", id);
+        }
+        is_registered
+    }
+
+    fn run_pod(&mut self, id: &str) {
+        match self.pod_of(id).cloned() {
+            Some(pod) if pod.is_deleting() => {
+                self.api.delete(Resource::Pod, &pod.key(), &json!({"gracePeriodSeconds": 0})).unwrap();
+            }
+            Some(_) => {}
+            // The pod selects the pool's labels, which a Node has from the time that its Machine has joined.
+            None => {
+                let is_labelled = |machine: &Arc<Value>| machine.has_joined() && !machine.is_leaving();
+                let machine = self.api.all(Resource::Machine).find(|machine| machine.instance_id() == Some(id));
+                let node = self.node_of(id).filter(|node| node.is_ready() && node["spec"]["unschedulable"] != true);
+                if let Some(node) = node.filter(|_| machine.is_some_and(is_labelled)) {
+                    let metadata = json!({"namespace": POD_NAMESPACE, "name": id, "labels": {"app": id}});
+                    let pod = json!({"metadata": metadata, "spec": {"nodeName": node.name()}});
+                    self.api.create(Resource::Pod, pod).unwrap();
+                }
+            }
+        }
+    }
+
+    fn report_readiness(&mut self) {
+        for node in self.api.list(Resource::Node) {
+            let id = node.instance_id().unwrap_or_default();
+            let is_reporting = |kubelet: &Kubelet| !kubelet.is_unreachable;
+            let is_ready =
+                self.kubelets.get(id).is_some_and(is_reporting) && self.ec2.instances[id].state() == State::Running;
+            if node.is_ready() != is_ready {
+                self.api.patch(Resource::Node, &node.key(), "status", &json!({"status": readiness(is_ready)})).unwrap();
+            }
+        }
+    }
+}
+
+fn readiness(is_ready: bool) -> Value {
+    let status = if is_ready { "True" } else { "Unknown" };
+    json!({"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": now()}]})
+}
