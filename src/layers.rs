@@ -10,7 +10,6 @@ const LAYERS: [&str; 9] = ["simulation", "commands", "controller", "kube", "aws"
 const PURE_LAYERS: [&str; 3] = ["plan", "userdata", "api"];
 
 fn rank(folder: &str) -> Option<usize> {
-    let folder = if folder == "cluster" { "kube" } else { folder };
     LAYERS.iter().position(|layer| *layer == folder)
 }
 

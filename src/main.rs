@@ -7,7 +7,7 @@ mod commands;
 
 mod controller;
 
-mod cluster;
+mod kube;
 
 mod aws;
 

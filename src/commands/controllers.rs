@@ -12,7 +12,7 @@ use crate::{
         names::{self, SYSTEM_NAMESPACE},
         object::Key,
     },
-    cluster::admin::{Admin, wait_until},
+    kube::admin::{Admin, wait_until},
 };
 
 /// The controllers' Deployments in `kube-system`.

@@ -15,7 +15,7 @@ use crate::{
         object::{Key, Kind, Meta, Object, Wire, merge_patch},
         problem::nearest,
     },
-    cluster::{
+    kube::{
         http::{Http, path},
         read,
     },

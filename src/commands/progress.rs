@@ -15,7 +15,7 @@ use crate::{
         status::condition,
         time::{Time, format_duration},
     },
-    cluster::http::ApiError,
+    kube::http::ApiError,
     process::now,
 };
 

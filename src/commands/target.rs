@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use kube::{Client, config::KubeconfigError};
 
 use crate::{
-    cluster::http::{self, ApiError, Http},
+    kube::http::{self, ApiError, Http},
     process::fence::Fence,
 };
 

@@ -2,7 +2,7 @@
 
 use crate::{
     api::status::Cause,
-    cluster::{discovery::DiscoveryError, http::ApiError},
+    kube::{discovery::DiscoveryError, http::ApiError},
     plan::failure::AwsFailure,
 };
 

@@ -5,7 +5,7 @@ use crate::{
         machine::Machine,
         status::{condition, phase},
     },
-    cluster::cache::Cache,
+    kube::cache::Cache,
     plan::snapshot::Snapshot,
     process::metrics::{METRICS, labels},
 };

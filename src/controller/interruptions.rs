@@ -6,7 +6,7 @@ use super::{Shared, error::Error};
 use crate::{
     api::{machine::Machine, names::annotation, reason::Reason, status::Cause},
     aws::queue::Queue,
-    cluster::http::ApiError,
+    kube::http::ApiError,
     plan::{
         Event,
         interruption::{self, Notice},

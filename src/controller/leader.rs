@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{deployment::MachineDeployment, machine::Machine, machine_set::MachineSet, node::Node, version::KubeVersion},
-    cluster::{
+    kube::{
         api_health::ApiHealth,
         cache::Cache,
         discovery,

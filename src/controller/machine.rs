@@ -23,7 +23,7 @@ use crate::{
         status::Cause,
         time::{Time, minutes, seconds},
     },
-    cluster::{drain::drain, http::ApiError},
+    kube::{drain::drain, http::ApiError},
     plan::{
         Context, RequeueAt,
         inventory::Subscription,

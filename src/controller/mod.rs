@@ -31,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     api::instance_spec::AccountSpec,
     aws::api::Connector,
-    cluster::{
+    kube::{
         api_health::ApiHealth, cache::Cache, discovery::Overrides, events::EventRecorder, http::Http, lease::Election,
         references::References,
     },

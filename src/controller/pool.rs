@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api::{object::Key, time::seconds},
-    cluster::http::ApiError,
+    kube::http::ApiError,
     plan::{
         Context, RequeueAt,
         pool::{PoolPlan, RefusedWrite},

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::lanes::Lanes;
 use crate::{
-    cluster::http::ApiError,
+    kube::http::ApiError,
     plan::{RequeueAt, wake::Task},
     process::{
         metrics::{METRICS, labels},

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 use super::gauges;
 use crate::{
-    cluster::{api_health::ApiHealth, cache::Cache},
+    kube::{api_health::ApiHealth, cache::Cache},
     process::metrics::METRICS,
 };
 

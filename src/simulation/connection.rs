@@ -13,7 +13,7 @@ use super::{
     object::KubeObject,
     world::{SharedWorld, World},
 };
-use crate::{api::time::seconds, cluster::http::READ_TIMEOUT};
+use crate::{api::time::seconds, kube::http::READ_TIMEOUT};
 
 /// No schedule needs nearly as many requests, so a controller that reaches this is in a busy loop.
 const MOST_REQUESTS: u64 = 100_000;

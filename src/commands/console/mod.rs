@@ -13,7 +13,7 @@ use crate::{
         object::{Key, Object},
     },
     aws::Ec2,
-    cluster::references::{Reader, References},
+    kube::references::{Reader, References},
     plan::machine::waiting_for,
     userdata::diagnosis::redact,
 };

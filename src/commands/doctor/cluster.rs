@@ -20,14 +20,14 @@ use crate::{
         object::Key,
         time::{Time, seconds},
     },
-    cluster::{
+    commands::{json::key_of, shipped},
+    kube::{
         admin::Admin,
         discovery::{self, DiscoveryError, Overrides},
         http::{ApiError, Http},
         read::served,
         reviews,
     },
-    commands::{json::key_of, shipped},
     plan::listed,
     process::now,
 };

@@ -2,8 +2,8 @@
 
 use crate::{
     api::{config_var::Sensitive, fields::go_bool, instance_spec::Identity, names},
-    cluster::{admin::Admin, http::Http},
     commands::controller_deployment::{ControllerDeployment, Sources},
+    kube::{admin::Admin, http::Http},
 };
 
 /// It is empty if the controller runs in some other way, or if the admin may not read its Deployment.

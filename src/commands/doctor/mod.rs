@@ -37,7 +37,7 @@ use crate::{
         object::{Key, Kind, Object},
         version::KubeVersion,
     },
-    cluster::{
+    kube::{
         http::{ApiError, Http},
         read::{self, or_none},
     },

@@ -23,11 +23,11 @@ use crate::{
         volume::Disk,
     },
     aws::{DryRun, Ec2, Sdk, admin::Admin, lookups::LaunchConfigQuery},
-    cluster::references::{Reader, References},
     commands::{
         node_template::{PLACEHOLDER_TOKEN, placeholder_cluster},
         output::short_aws_message,
     },
+    kube::references::{Reader, References},
     plan::{
         failure::{AwsFailure, Class},
         launch_config::ResolvedLaunchConfig,

@@ -25,7 +25,7 @@ use crate::{
         object::{Key, Kind},
         system::registry,
     },
-    cluster::admin::{Admin, Outcome, wait_until},
+    kube::admin::{Admin, Outcome, wait_until},
 };
 
 #[derive(clap::Args)]

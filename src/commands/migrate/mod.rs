@@ -28,7 +28,7 @@ use crate::{
         time::format_duration,
     },
     aws::Ec2,
-    cluster::{
+    kube::{
         admin::Admin,
         references::{Reader, References},
     },

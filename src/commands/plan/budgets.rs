@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{
     api::{node::Readiness, object::Key, time::Time},
-    cluster::read::PlacedPod,
+    kube::read::PlacedPod,
     plan::machine::drain::{Treatment, treatment},
 };
 

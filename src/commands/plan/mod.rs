@@ -31,7 +31,7 @@ use crate::{
         problem::shortened,
         reason::Reason,
     },
-    cluster::{http::Http, read},
+    kube::{http::Http, read},
     plan::{Context, counted, listed, skew, snapshot::Snapshot},
     process::now,
 };

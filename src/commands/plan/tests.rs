@@ -12,8 +12,8 @@ use crate::{
         reason::Reason,
         time::Time,
     },
-    cluster::read::PlacedPod,
     commands::json::slot,
+    kube::read::PlacedPod,
     plan::{Context, machine::drain::Pod},
 };
 

@@ -24,7 +24,7 @@ use crate::{
         object::Object,
         time::Time,
     },
-    cluster::read,
+    kube::read,
     plan::listed,
 };
 

@@ -21,8 +21,8 @@ use super::{
 use crate::{
     api::upstream::api_server,
     aws::SdkConnector,
-    cluster::{discovery::Overrides, http},
     controller::{self, Settings, server},
+    kube::{discovery::Overrides, http},
     process::logs,
 };
 

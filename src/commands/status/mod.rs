@@ -20,7 +20,7 @@ use crate::{
         deployment::MachineDeployment,
         object::{Key, Object},
     },
-    cluster::{
+    kube::{
         http::Http,
         read::{self, Followed},
     },

@@ -19,7 +19,7 @@ use crate::{
         names::{self, SYSTEM_NAMESPACE},
         object::{Key, Kind},
     },
-    cluster::admin::{Admin, wait_until},
+    kube::admin::{Admin, wait_until},
 };
 
 #[derive(clap::Args)]

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{reason::Reason, version::KubeVersion},
-    cluster::read,
+    kube::read,
     plan::skew,
 };
 

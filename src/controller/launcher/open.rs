@@ -8,8 +8,8 @@ use super::{Memory, record_event};
 use crate::{
     api::{machine::Machine, node_spec::NodeSpec, provider::ProviderSpec, reason::Reason, status::Cause},
     aws::lookups::LaunchConfigQuery,
-    cluster::{discovery, http::ApiError},
     controller::{Shared, account::Account, error::Error},
+    kube::{discovery, http::ApiError},
     plan::{
         Event, RequeueAt,
         launch::{Secrets, Supply, record::Record, settle::Progress},

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::{Memory, record_event};
 use crate::{
     api::{reason::Reason, status::Cause, time::seconds},
-    cluster::http::ApiError,
     controller::account::Account,
     controller::{Shared, error::Error},
+    kube::http::ApiError,
     plan::{
         Event, RequeueAt, counted,
         instance::Instance,
