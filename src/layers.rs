@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use proc_macro2::{Delimiter, TokenStream, TokenTree};
+
 /// A folder may use the folders after it in this list. The simulation is test code and may use anything.
 const LAYERS: [&str; 9] = ["simulation", "commands", "controller", "kube", "aws", "process", "plan", "userdata", "api"];
 const PURE_LAYERS: [&str; 3] = ["plan", "userdata", "api"];
@@ -25,7 +27,12 @@ impl SourceFile {
     fn new(path: &Path, source: &str) -> Self {
         let mut module: Vec<_> = path.with_extension("").iter().skip(1).map(|it| it.display().to_string()).collect();
         module.pop_if(|name| name == "mod");
-        Self { path: path.to_owned(), layer: module[0].clone(), depth: module.len(), tokens: tokens(source) }
+        Self {
+            path: path.to_owned(),
+            layer: module[0].clone(),
+            depth: module.len(),
+            tokens: tokens(source.parse().unwrap()),
+        }
     }
 
     fn has(&self, sequence: &[&str]) -> bool {
@@ -63,41 +70,22 @@ fn first_segments(tokens: &[String]) -> Vec<&str> {
 }
 
 /// The words and punctuation of Rust source, without its comments and literals.
-fn tokens(mut source: &str) -> Vec<String> {
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
-    let mut tokens = Vec::new();
-    while let Some(first) = source.chars().next() {
-        let length = if let Some(length) = comment_or_literal_length(source) {
-            length
-        } else {
-            let length = match first {
-                _ if source.starts_with("::") => 2,
-                _ if is_word(first) => source.find(|c| !is_word(c)).unwrap_or(source.len()),
-                _ => first.len_utf8(),
-            };
-            tokens.extend((!first.is_whitespace()).then(|| source[..length].to_owned()));
-            length
-        };
-        source = &source[length..];
-    }
-    tokens
-}
-
-fn comment_or_literal_length(source: &str) -> Option<usize> {
-    for (open, close) in [("//", "\n"), ("r#\"", "\"#"), ("br#\"", "\"#"), ("r\"", "\""), ("'\"", "'"), ("'\\\"", "'")]
-    {
-        if let Some(rest) = source.strip_prefix(open) {
-            return Some(rest.find(close).map_or(source.len(), |end| open.len() + end + close.len()));
+fn tokens(stream: TokenStream) -> Vec<String> {
+    let mut flat: Vec<String> = Vec::new();
+    for tree in stream {
+        match tree {
+            TokenTree::Literal(_) => {}
+            TokenTree::Group(group) => {
+                let [open, close] = if group.delimiter() == Delimiter::Brace { ["{", "}"] } else { ["(", ")"] };
+                flat.extend([vec![open.to_owned()], tokens(group.stream()), vec![close.to_owned()]].concat());
+            }
+            TokenTree::Punct(punct) if punct.as_char() == ':' && flat.pop_if(|last| last == ":").is_some() => {
+                flat.push("::".to_owned());
+            }
+            other => flat.push(other.to_string()),
         }
     }
-    let mut bytes = source.strip_prefix('"')?.bytes().enumerate();
-    loop {
-        match bytes.next()? {
-            (_, b'\\') => drop(bytes.next()),
-            (index, b'"') => return Some(index + 2),
-            _ => {}
-        }
-    }
+    flat
 }
 
 /// Every Rust file in the folders of `src`.
