@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::{
     config_var::{ConfigVar, Reference, Referenced, Sensitive, SourceKind},
-    object::TextMap,
+    object::StringMap,
     problem::{Problems, nearest, quoted, shortened},
     provider_fields::{
         Field, Section,
@@ -140,7 +140,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Unlike a field's name, a tag's key keeps its case, and an empty value is a value.
-    pub fn tags(&self, field: &Field<Tags>) -> TextMap {
+    pub fn tags(&self, field: &Field<Tags>) -> StringMap {
         let key = self.key_of(field);
         let entries = self.map_at(key, &[]).map.into_iter().flatten();
         let read = |(name, value): (&String, &Value)| {

@@ -6,7 +6,7 @@ use super::{
     config_var::{ConfigVar, Reference, Referenced, Sensitive},
     fields::Fields,
     names::tag,
-    object::TextMap,
+    object::StringMap,
     problem::{Problem, quoted},
     provider_fields::{Field, cloud, metadata_options, spot, types::Scalar},
     volume::{self, Ebs, ExtraVolume},
@@ -95,7 +95,7 @@ pub struct InstanceSpec {
     pub key_name: Option<String>,
     pub root_volume: Ebs,
     pub extra_volumes: Vec<ExtraVolume>,
-    pub tags: TextMap,
+    pub tags: StringMap,
     pub public_ip: bool,
     pub source_dest_check: bool,
     pub spot: Option<Spot>,
@@ -181,7 +181,7 @@ fn spot_setting<T: Scalar>(config: &Fields, field: &Field<T>, cloud: &Fields, al
     config.given(field).or_else(|| cloud.given(alias)).or_else(|| field.default_value())
 }
 
-fn read_tags(fields: &Fields) -> TextMap {
+fn read_tags(fields: &Fields) -> StringMap {
     let tags = fields.tags(&cloud::TAGS);
     let (name, limit) = (cloud::TAGS.name, cloud::TAGS.value_type.limit);
     if tags.len() > limit {

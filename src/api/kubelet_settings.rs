@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{
     fields::go_bool,
     names::{KUBELET_CONFIG_PREFIX, KUBELET_FEATURE_GATE_PREFIX},
-    object::TextMap,
+    object::StringMap,
     problem::{Problems, annotation_field, nearest, quoted},
     time::{minutes, parse_duration},
 };
@@ -63,7 +63,7 @@ const SIGNALS: [&str; 8] = [
 ];
 
 impl KubeletSettings {
-    pub fn read(annotations: &TextMap) -> Result<Self, Problems> {
+    pub fn read(annotations: &StringMap) -> Result<Self, Problems> {
         let mut settings = Self::default();
         let mut problems = Problems::default();
         for (name, value) in annotations {

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 
-use super::{host::Taint, object::TextMap, problem::Problems};
+use super::{host::Taint, object::StringMap, problem::Problems};
 
 const KEY_RULE: &str = "is not a valid key; use an optional DNS name and /, then up to 63 letters, digits, -, _ or .";
 const VALUE_RULE: &str = "is not a valid value; use up to 63 letters, digits, -, _ or ., with none of the last \
@@ -43,7 +43,7 @@ fn check_pair(field: &str, key: &str, value: &str, problems: &mut Problems) {
     }
 }
 
-pub fn check_metadata(labels: &TextMap, annotations: &TextMap, problems: &mut Problems) {
+pub fn check_metadata(labels: &StringMap, annotations: &StringMap, problems: &mut Problems) {
     for (key, value) in labels {
         check_pair("metadata.labels", key, value, problems);
     }
@@ -66,6 +66,6 @@ pub fn check_taints(taints: &[Taint], problems: &mut Problems) {
 }
 
 /// An empty or malformed selector selects nothing.
-pub fn selects(selector: &LabelSelector, labels: &TextMap) -> bool {
+pub fn selects(selector: &LabelSelector, labels: &StringMap) -> bool {
     Selector::try_from(selector.clone()).is_ok_and(|selector| !selector.selects_all() && selector.matches(labels))
 }

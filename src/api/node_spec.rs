@@ -16,7 +16,7 @@ use super::{
     labels, limits,
     names::{annotation, label},
     normalise,
-    object::{TextMap, typed},
+    object::{StringMap, typed},
     problem::{Problems, annotation_field, quoted},
     provider::ProviderSpec,
     provider_fields::top_level,
@@ -26,8 +26,8 @@ use super::{
 
 /// A Machine's spec without `metadata.name` and `providerID`, which differ between the Machines of one set.
 pub struct NodeSpec {
-    pub labels: TextMap,
-    pub annotations: TextMap,
+    pub labels: StringMap,
+    pub annotations: StringMap,
     pub taints: Vec<Taint>,
     pub kubelet: Option<KubeVersion>,
     /// The provider spec as read without its references. [`Self::resolve`] gives the complete one.
@@ -168,8 +168,8 @@ fn read_provider(
 /// What a deployment or set makes its Machines from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template {
-    pub labels: TextMap,
-    pub annotations: TextMap,
+    pub labels: StringMap,
+    pub annotations: StringMap,
     pub spec: Arc<NodeSpec>,
 }
 

@@ -14,7 +14,7 @@ use super::{
 };
 
 /// Labels, annotations or tags.
-pub type TextMap = BTreeMap<String, String>;
+pub type StringMap = BTreeMap<String, String>;
 
 /// An object's namespace and name. The namespace is empty for a cluster-wide kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -53,8 +53,8 @@ pub struct Meta {
     pub generation: i64,
     pub created: Time,
     pub deleted: Option<Time>,
-    pub labels: TextMap,
-    pub annotations: TextMap,
+    pub labels: StringMap,
+    pub annotations: StringMap,
     pub finalizers: Vec<String>,
     pub owners: Vec<OwnerReference>,
 }

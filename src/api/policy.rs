@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     fields::choose,
     names::annotation::{self as name, PREFIX},
-    object::TextMap,
+    object::StringMap,
     problem::{Problems, annotation_field, nearest, quoted},
     time::parse_duration,
     window::Window,
@@ -71,7 +71,7 @@ const KNOWN: [&str; 12] = [
 impl Policy {
     /// An invalid value is reported and gives the safest setting: no drain times out, and no node is replaced for its
     /// age or health.
-    pub fn read(annotations: &TextMap, problems: &mut Problems) -> Self {
+    pub fn read(annotations: &StringMap, problems: &mut Problems) -> Self {
         let is_autoscaled =
             annotations.get(name::AUTOSCALER_MAX_SIZE).is_some_and(|size| !["", "0"].contains(&size.as_str()));
         let mut policy = Self { is_autoscaled, ..Self::default() };
@@ -124,11 +124,11 @@ impl Policy {
         Ok(())
     }
 
-    pub fn inherited_by_machines(annotations: &TextMap) -> TextMap {
+    pub fn inherited_by_machines(annotations: &StringMap) -> StringMap {
         FOR_MACHINES.iter().filter_map(|key| Some(((*key).to_owned(), annotations.get(*key)?.clone()))).collect()
     }
 
-    pub fn for_machine(from_pool: &TextMap, own: &TextMap) -> Self {
+    pub fn for_machine(from_pool: &StringMap, own: &StringMap) -> Self {
         let mut annotations = from_pool.clone();
         annotations.extend(Self::inherited_by_machines(own));
         Self::read(&annotations, &mut Problems::default())

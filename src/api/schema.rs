@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{host::Taint, limits, object::TextMap, provider_fields};
+use super::{host::Taint, limits, object::StringMap, provider_fields};
 
 pub fn free_form(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "type": "object", "nullable": true, "x-kubernetes-preserve-unknown-fields": true })
@@ -125,9 +125,9 @@ pub struct Metadata {
     /// In a Machine's spec, the instance's Name tag, by default the Machine's name. Elsewhere not used.
     pub name: Option<String>,
     /// The labels.
-    pub labels: Option<TextMap>,
+    pub labels: Option<StringMap>,
     /// The annotations.
-    pub annotations: Option<TextMap>,
+    pub annotations: Option<StringMap>,
 }
 
 /// What the Machine should be.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    object::TextMap,
+    object::StringMap,
     problem::shortened,
     reason::Reason,
     schema::{Versions, free_form},
@@ -266,8 +266,8 @@ pub struct InstanceStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spot_request: Option<String>,
     /// The spec's tags as last put on the instance.
-    #[serde(skip_serializing_if = "TextMap::is_empty")]
-    pub tags: TextMap,
+    #[serde(skip_serializing_if = "StringMap::is_empty")]
+    pub tags: StringMap,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -284,8 +284,8 @@ pub struct Address {
 #[serde(default, rename_all = "camelCase")]
 pub struct MachinePoolStatus {
     /// The pool's annotations that concern single Machines. The copy serves when the pool is gone.
-    #[serde(skip_serializing_if = "TextMap::is_empty")]
-    pub policy: TextMap,
+    #[serde(skip_serializing_if = "StringMap::is_empty")]
+    pub policy: StringMap,
     /// Whether the Machine is due to be replaced.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub outdated: bool,

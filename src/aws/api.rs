@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use crate::{
     api::{
         instance_spec::{Identity, InstanceSpec},
-        object::TextMap,
+        object::StringMap,
     },
     plan::{
         capacity::Shape,
@@ -46,7 +46,7 @@ pub trait Ec2Api: Send + Sync {
     /// Returns the new state of each instance, by id.
     async fn terminate_instances(&self, ids: &[String]) -> Reply<BTreeMap<String, State>>;
     async fn cancel_spot_request(&self, id: &str) -> Reply<()>;
-    async fn create_tags(&self, resources: &[String], tags: &TextMap) -> Reply<()>;
+    async fn create_tags(&self, resources: &[String], tags: &StringMap) -> Reply<()>;
     async fn delete_tags(&self, resources: &[String], keys: &[String]) -> Reply<()>;
     async fn disable_source_dest_check(&self, id: &str) -> Reply<()>;
     /// With `latest`, asks for the live output instead of the last saved one.
@@ -54,7 +54,7 @@ pub trait Ec2Api: Send + Sync {
 
     async fn describe_subnets(&self, filters: &[Filter], token: Option<String>) -> Reply<Page<Subnet>>;
     /// Returns the VPC's tags, or `None` if it does not exist.
-    async fn describe_vpc(&self, id: &str) -> Reply<Option<TextMap>>;
+    async fn describe_vpc(&self, id: &str) -> Reply<Option<StringMap>>;
     async fn describe_security_groups(&self, vpc: &str, token: Option<String>) -> Reply<Page<SecurityGroup>>;
     async fn describe_image(&self, id: &str) -> Reply<Option<Image>>;
     async fn search_images(&self, query: &ImageQuery, architecture: &str, token: Option<String>) -> Reply<Page<Image>>;

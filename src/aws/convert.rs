@@ -3,7 +3,7 @@
 use aws_sdk_ec2::types::{self as sdk, ArchitectureType, InstanceLifecycleType, InstanceState, InstanceStateName, Tag};
 
 use crate::{
-    api::{host::Architecture, instance_spec::InstanceSpec, object::TextMap, status::Address, time::Time},
+    api::{host::Architecture, instance_spec::InstanceSpec, object::StringMap, status::Address, time::Time},
     plan::{
         capacity::Shape,
         images::Image,
@@ -16,11 +16,11 @@ fn text(value: Option<&str>) -> String {
     value.unwrap_or_default().to_owned()
 }
 
-pub fn tags(tags: &[Tag]) -> TextMap {
+pub fn tags(tags: &[Tag]) -> StringMap {
     tags.iter().map(|tag| (text(tag.key()), text(tag.value()))).collect()
 }
 
-pub fn sdk_tags(tags: &TextMap) -> Vec<Tag> {
+pub fn sdk_tags(tags: &StringMap) -> Vec<Tag> {
     tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use super::Ec2;
 use crate::{
-    api::object::TextMap,
+    api::object::StringMap,
     plan::{
         failure::AwsFailure,
         instance::Instance,
@@ -16,7 +16,7 @@ impl Ec2 {
         self.poll(&Poll::Listing { inherited: true }, "", |instance| instance).await
     }
 
-    pub async fn tag_instance(&self, id: &str, tags: &TextMap) -> Result<(), AwsFailure> {
+    pub async fn tag_instance(&self, id: &str, tags: &StringMap) -> Result<(), AwsFailure> {
         let instance = Instance { id: id.to_owned(), ..Instance::default() };
         self.adjust(&instance, &Adjustment { identity_tags: tags.clone(), ..Adjustment::default() }).await
     }

@@ -4,7 +4,7 @@ use futures::TryFutureExt;
 
 use super::{Ec2, api::Filter};
 use crate::{
-    api::{names::tag, object::TextMap, time::Time},
+    api::{names::tag, object::StringMap, time::Time},
     plan::{
         failure::{AwsFailure, Class},
         instance::{Instance, State},
@@ -110,7 +110,7 @@ impl Ec2 {
         self.terminate(&successors).await.into_iter().try_for_each(|(_, outcome)| outcome.map(drop))
     }
 
-    async fn create_tags(&self, resources: Vec<String>, tags: &TextMap) -> Result<(), AwsFailure> {
+    async fn create_tags(&self, resources: Vec<String>, tags: &StringMap) -> Result<(), AwsFailure> {
         if !tags.is_empty() {
             self.call("CreateTags", self.api.create_tags(&resources, tags)).await?;
         }

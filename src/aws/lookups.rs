@@ -1,9 +1,9 @@
-//! Asks EC2 what `plan::site` needs in order to choose.
+//! Asks EC2 what `plan::launch_config` needs in order to choose.
 
 use super::{Ec2, api::Filter};
 use crate::{
     api::{
-        host::Architecture, instance_spec::InstanceSpec, names::annotation, object::TextMap, provider::ProviderSpec,
+        host::Architecture, instance_spec::InstanceSpec, names::annotation, object::StringMap, provider::ProviderSpec,
         reason::Reason, status::Cause, system::OperatingSystem,
     },
     plan::{
@@ -100,13 +100,13 @@ impl Ec2 {
                 };
                 self.vpc_tags(vpc).await?.ok_or_else(missing)?
             }
-            None => TextMap::new(),
+            None => StringMap::new(),
         };
         launch_config::discovered_cluster_id(subnets, &vpc_tags)
     }
 
     /// `None` if the VPC does not exist.
-    pub async fn vpc_tags(&self, vpc: &str) -> Result<Option<TextMap>, AwsFailure> {
+    pub async fn vpc_tags(&self, vpc: &str) -> Result<Option<StringMap>, AwsFailure> {
         self.call("DescribeVpcs", self.api.describe_vpc(vpc)).await
     }
 

@@ -56,7 +56,7 @@ enum Command {
     Upgrade(upgrade::Args),
     /// Print the console of a Machine's instance
     Console(console::Args),
-    /// Check the cluster and the AWS account, and name the cure for each fault
+    /// Check the cluster and the AWS account, and name the fix for each fault
     Doctor(doctor::Args),
     /// Prepare an AWS account
     #[command(subcommand)]

@@ -13,7 +13,7 @@ use crate::{
         machine::Machine,
         machine_set::{MachineSet, PoolSpec},
         node_spec::NodeSpec,
-        object::{Meta, Object, TextMap},
+        object::{Meta, Object, StringMap},
         problem::Problems,
     },
     plan::{
@@ -31,7 +31,7 @@ pub struct NodeTemplate {
     pub meta: Meta,
     pub spec: Arc<NodeSpec>,
     /// The annotations that its Machines get.
-    pub annotations: TextMap,
+    pub annotations: StringMap,
     pub problems: Problems,
 }
 

@@ -8,7 +8,7 @@ use crate::api::{
     host::{Architecture, Taint},
     kubelet_settings::KubeletSettings,
     names::{annotation, label},
-    object::TextMap,
+    object::StringMap,
 };
 
 /// What EC2 says about a pool's preferred instance type and its place.
@@ -29,7 +29,7 @@ pub fn is_wanted(deployment: &MachineDeployment) -> bool {
     deployment.spec.policy.is_autoscaled && deployment.spec.problems.0.is_empty() && deployment.meta.deleted.is_none()
 }
 
-fn capacity(deployment: &MachineDeployment, shape: &Shape) -> TextMap {
+fn capacity(deployment: &MachineDeployment, shape: &Shape) -> StringMap {
     let template = &deployment.spec.template;
     let mut labels = template.spec.labels.clone();
     let known = [
@@ -65,7 +65,7 @@ pub fn fill(deployment: &Arc<MachineDeployment>, shape: &Shape) -> Option<Write>
         let meta = &mut deployment.meta;
         let key = |name: &str| format!("{}{name}", annotation::CAPACITY_PREFIX);
         let former = meta.annotation(annotation::FILLED_CAPACITY).and_then(|text| serde_json::from_str(text).ok());
-        let former: TextMap = former.unwrap_or_default();
+        let former: StringMap = former.unwrap_or_default();
         for (name, value) in former {
             if meta.annotations.get(&key(&name)) == Some(&value) {
                 meta.annotations.remove(&key(&name));

@@ -1,6 +1,6 @@
 //! An EC2 instance, as far as drover reads it.
 
-use crate::api::{host::HostnameType, names::tag, object::TextMap, status::Address, time::Time};
+use crate::api::{host::HostnameType, names::tag, object::StringMap, status::Address, time::Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
@@ -42,7 +42,7 @@ pub struct Instance {
     pub secondary_addresses: Vec<std::net::IpAddr>,
     pub security_groups: Vec<String>,
     pub source_dest_check: bool,
-    pub tags: TextMap,
+    pub tags: StringMap,
     /// The volumes and the interface that were launched with it.
     pub parts: Vec<String>,
 }

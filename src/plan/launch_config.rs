@@ -8,7 +8,7 @@ use crate::api::{
     host::Architecture,
     instance_spec::{AccountSpec, Identity, InstanceSpec},
     names::tag,
-    object::TextMap,
+    object::StringMap,
     reason::Reason,
     status::Cause,
 };
@@ -31,21 +31,21 @@ pub struct Subnet {
     pub free_addresses: i32,
     pub is_public: bool,
     pub is_ipv6_only: bool,
-    pub tags: TextMap,
+    pub tags: StringMap,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct SecurityGroup {
     pub id: String,
     pub name: String,
-    pub tags: TextMap,
+    pub tags: StringMap,
 }
 
-pub fn cluster_ids(tags: &TextMap) -> impl Iterator<Item = &str> {
+pub fn cluster_ids(tags: &StringMap) -> impl Iterator<Item = &str> {
     tags.iter().filter_map(|(key, value)| tag::cluster_id(key, value))
 }
 
-pub fn is_tagged_for(tags: &TextMap, cluster_id: &str) -> bool {
+pub fn is_tagged_for(tags: &StringMap, cluster_id: &str) -> bool {
     cluster_ids(tags).any(|id| id == cluster_id)
 }
 
@@ -72,7 +72,7 @@ pub fn identity(spec: &AccountSpec, referenced: &Referenced, place: Option<&str>
 }
 
 /// The only cluster id on the subnets and the VPC.
-pub fn discovered_cluster_id(subnets: &[Subnet], vpc_tags: &TextMap) -> Result<String, Cause> {
+pub fn discovered_cluster_id(subnets: &[Subnet], vpc_tags: &StringMap) -> Result<String, Cause> {
     let on_subnets: BTreeSet<_> = subnets.iter().flat_map(|subnet| cluster_ids(&subnet.tags)).collect();
     let ids: BTreeSet<_> = on_subnets.into_iter().chain(cluster_ids(vpc_tags)).collect();
     let fix = "start drover with --cluster-id, or add kubernetes.io/cluster/<id> to cloudProviderSpec.tags";

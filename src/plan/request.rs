@@ -13,7 +13,7 @@ use crate::{
         names::{annotation, label, tag},
         node::Node,
         node_spec::NodeSpec,
-        object::{Key, TextMap},
+        object::{Key, StringMap},
         problem::{Problem, Problems},
         provider::ProviderSpec,
         reason::Reason,
@@ -46,7 +46,7 @@ pub struct LaunchRequest {
     pub spot: Option<Spot>,
     pub require_imdsv2: bool,
     pub metadata_hop_limit: i32,
-    pub tags: TextMap,
+    pub tags: StringMap,
     /// In base64.
     pub userdata: Sensitive,
 }
@@ -67,7 +67,7 @@ pub struct LaunchInputs<'a> {
     pub spec: &'a NodeSpec,
     pub provider: &'a ProviderSpec,
     /// The Machine's annotations, for the kubelet settings among them.
-    pub annotations: &'a TextMap,
+    pub annotations: &'a StringMap,
     pub defaults: &'a NodeDefaults,
     pub cluster: &'a ClusterAccess,
     pub cloud_provider: CloudProvider,
@@ -101,7 +101,7 @@ impl LaunchInputs<'_> {
         &self,
         config: &ResolvedLaunchConfig,
         batch: &Batch,
-        identity: TextMap,
+        identity: StringMap,
         token: &Sensitive,
     ) -> Result<LaunchRequest, Cause> {
         let instance = &self.provider.instance;
@@ -144,7 +144,7 @@ impl LaunchInputs<'_> {
 }
 
 /// The tags by which drover knows its instances. No spec can set them.
-pub fn identity_tags(cluster_uid: &str, owner: &Key) -> TextMap {
+pub fn identity_tags(cluster_uid: &str, owner: &Key) -> StringMap {
     let owner = owner.to_string().chars().take(256).collect();
     [(tag::CLUSTER_UID.to_owned(), cluster_uid.to_owned()), (tag::OWNER.to_owned(), owner)].into()
 }

@@ -109,6 +109,6 @@ fn explain(error: &Error) -> String {
                  put text that only looks like Jinja between {{% raw %}} and {{% endraw %}}"
             )
         }
-        (kind, _) => format!("{kind}{line}; mend that line, and try it with drover render"),
+        (kind, _) => format!("{kind}{line}; correct that line, and try it with drover render"),
     }
 }

@@ -21,7 +21,7 @@ use crate::api::{
     config_var::Sensitive,
     host::{CloudProvider, HostnameType, IpFamily, Taint},
     kubelet_settings::KubeletSettings,
-    object::TextMap,
+    object::StringMap,
     problem::Problem,
     system::{NodeEnvironment, OperatingSystem, SystemSpec},
     version::KubeVersion,
@@ -64,7 +64,7 @@ pub struct Boot<'a> {
     /// `overwriteCloudConfig`. Only the in-tree provider reads it.
     pub cloud_config: Option<&'a Sensitive>,
     /// The Node's labels. The kubelet registers with those that it may set.
-    pub labels: &'a TextMap,
+    pub labels: &'a StringMap,
     pub taints: &'a [Taint],
     pub cluster: &'a ClusterAccess,
     pub token: &'a Sensitive,

@@ -13,7 +13,7 @@ use ipnet::IpNet;
 
 use super::{Admin, PART_NAME, is_absent, send_with_retries};
 use crate::{
-    api::object::TextMap,
+    api::object::StringMap,
     aws::{
         bootstrap::{
             Found, Gateway, Group, Ingress, KeyPair, Names, Queue, Routes, Subnet, Vpc, documents, steps::Creation,
@@ -39,7 +39,7 @@ macro_rules! create {
 
 const NO_ID: &str = "AWS did not say what it made";
 
-fn tagged(kind: ResourceType, tags: &TextMap) -> TagSpecification {
+fn tagged(kind: ResourceType, tags: &StringMap) -> TagSpecification {
     TagSpecification::builder().resource_type(kind).set_tags(Some(convert::sdk_tags(tags))).build()
 }
 

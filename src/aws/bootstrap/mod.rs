@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 pub use crate::api::names::tag::MADE_FOR;
 use crate::{
-    api::{names::tag, object::TextMap},
+    api::{names::tag, object::StringMap},
     plan::listed,
 };
 
@@ -55,7 +55,7 @@ impl Names {
         format!("{}{}", tag::CLUSTER_PREFIX, self.cluster_id)
     }
 
-    pub fn tags(&self, name: &str) -> TextMap {
+    pub fn tags(&self, name: &str) -> StringMap {
         let tags = [(&*self.cluster_tag(), "owned"), (MADE_FOR, &self.cluster_id), (tag::NAME, name)];
         tags.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
     }
@@ -181,7 +181,7 @@ pub struct Routes {
     pub id: String,
     pub has_default: bool,
     /// The id of each subnet's association.
-    pub subnets: TextMap,
+    pub subnets: StringMap,
 }
 
 #[derive(Clone, Debug)]

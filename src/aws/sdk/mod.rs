@@ -26,7 +26,7 @@ use super::{
 use crate::{
     api::{
         instance_spec::{Identity, InstanceSpec},
-        object::TextMap,
+        object::StringMap,
     },
     plan::{
         capacity::Shape,
@@ -214,7 +214,7 @@ impl Ec2Api for Sdk {
         self.send("CancelSpotInstanceRequests", request.send()).await.map(drop)
     }
 
-    async fn create_tags(&self, resources: &[String], tags: &TextMap) -> Reply<()> {
+    async fn create_tags(&self, resources: &[String], tags: &StringMap) -> Reply<()> {
         let request = self.client.create_tags().set_resources(Some(resources.to_vec()));
         self.send("CreateTags", request.set_tags(Some(convert::sdk_tags(tags))).send()).await.map(drop)
     }
@@ -247,7 +247,7 @@ impl Ec2Api for Sdk {
         Ok((page.subnets().iter().map(convert::subnet).collect(), page.next_token))
     }
 
-    async fn describe_vpc(&self, id: &str) -> Reply<Option<TextMap>> {
+    async fn describe_vpc(&self, id: &str) -> Reply<Option<StringMap>> {
         let request = self.client.describe_vpcs().filters(exactly("vpc-id", [id]));
         let reply = self.send("DescribeVpcs", request.send()).await?;
         Ok(reply.vpcs().first().map(|vpc| convert::tags(vpc.tags())))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::finding::{Finding, or_ok};
 use crate::{
-    api::{names::tag, object::TextMap},
+    api::{names::tag, object::StringMap},
     aws::admin::{DiskKey, VpcDns},
     plan::{
         instance::Instance,
@@ -89,7 +89,7 @@ pub fn disk_key(id: &str, key: Option<&DiskKey>) -> Finding {
 /// The resources that should have the cluster tag.
 pub struct Tagged<'a> {
     pub config: &'a ResolvedLaunchConfig,
-    pub vpc: &'a TextMap,
+    pub vpc: &'a StringMap,
     /// All that the VPC has, whoever created them.
     pub groups: &'a [SecurityGroup],
     pub control_plane: &'a [Instance],

@@ -269,6 +269,6 @@ async fn node_access(http: &Http, installation: &Installation) -> Findings {
     Ok(vec![match discovery::access(http, &overrides).await {
         Ok(access) => Finding::ok("discovery", format!("nodes join at {}", access.api_server)),
         Err(DiscoveryError { read_error: Some(error), .. }) => return Err(error.into()),
-        Err(DiscoveryError { cause, .. }) => Finding::of_cause(Level::Error, "discovery", &cause, "mend it"),
+        Err(DiscoveryError { cause, .. }) => Finding::of_cause(Level::Error, "discovery", &cause, "correct it"),
     }])
 }

@@ -123,7 +123,7 @@ pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::R
     if it.look_up().await {
         dry_runs.extend(it.dry_run_launch().await);
     } else {
-        it.findings.push(Finding::skipped("permissions", "the launch was not tried", "mend the errors above"));
+        it.findings.push(Finding::skipped("permissions", "the launch was not tried", "correct the errors above"));
     }
     dry_runs.extend(it.dry_run_on_an_instance().await);
     it.findings.extend(permissions::check(&dry_runs, &it.config.cluster_id));
@@ -170,7 +170,7 @@ impl PoolCheck<'_> {
         self.findings.push(match &outcome {
             Ok(()) => Finding::ok(check, found),
             Err(cause) if is_from_aws(&cause.reason) => {
-                Finding::skipped(check, cause, "mend that, and run doctor again")
+                Finding::skipped(check, cause, "correct that, and run doctor again")
             }
             Err(cause) => {
                 let is_about_cluster_id = matches!(cause.reason, Reason::ClusterIDUnknown | Reason::ClusterIDConflict);

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::{account::*, cni::Plugins, definitions, finding::*, permissions};
 use crate::{
-    api::{object::TextMap, reason::Reason, status::Cause},
+    api::{object::StringMap, reason::Reason, status::Cause},
     aws::{
         DryRun,
         admin::{DiskKey, VpcDns},
@@ -24,7 +24,7 @@ fn subnet(zone: &str, free_addresses: i32) -> Subnet {
     Subnet { id: format!("subnet-{zone}"), zone: zone.to_owned(), free_addresses, ..Subnet::default() }
 }
 
-fn tags(cluster_id: &str) -> TextMap {
+fn tags(cluster_id: &str) -> StringMap {
     [(format!("kubernetes.io/cluster/{cluster_id}"), "shared".to_owned())].into()
 }
 
@@ -58,7 +58,7 @@ fn both_of_a_vpcs_dns_settings_are_needed() {
 
 #[test]
 fn cluster_tags_must_be_there_and_agree() {
-    let check = |subnet_tags: TextMap, control_plane: TextMap, group_tags: [TextMap; 2]| {
+    let check = |subnet_tags: StringMap, control_plane: StringMap, group_tags: [StringMap; 2]| {
         let ids = ["sg-1".to_owned(), "sg-2".to_owned()];
         let groups: Vec<_> = ids
             .clone()
@@ -75,11 +75,11 @@ fn cluster_tags_must_be_there_and_agree() {
         };
         let control_plane = &[Instance { tags: control_plane, ..Instance::default() }];
         let mut findings =
-            cluster_tags(&Tagged { config: &config, vpc: &TextMap::new(), groups: &groups, control_plane });
+            cluster_tags(&Tagged { config: &config, vpc: &StringMap::new(), groups: &groups, control_plane });
         assert_eq!(findings.len(), 1, "{findings:?}");
         findings.remove(0)
     };
-    let (ours, none) = (|| tags("c"), TextMap::new);
+    let (ours, none) = (|| tags("c"), StringMap::new);
     assert_says(&check(ours(), ours(), [ours(), none()]), Level::Ok, "kubernetes.io/cluster/c");
     assert_says(&check(none(), ours(), [ours(), none()]), Level::Warning, "subnet-a has no cluster tag");
     assert_says(&check(tags("d"), ours(), [ours(), none()]), Level::Warning, "tagged for cluster d");

@@ -76,7 +76,7 @@ impl Args {
             return Ok(());
         }
         let waited = self.waiting.for_drover(&clients.admin).await;
-        waited.map_err(|error| anyhow!("{error:#}; mend that, or go back with `drover migrate --back --apply`"))?;
+        waited.map_err(|error| anyhow!("{error:#}; correct that, or go back with `drover migrate --back --apply`"))?;
         say(paint(GOOD, "The Machines are drover's. `drover migrate --back --apply` undoes this."));
         Ok(())
     }

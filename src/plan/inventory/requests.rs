@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{Inventory, Observation};
 use crate::{
     api::{
-        object::{Key, TextMap},
+        object::{Key, StringMap},
         status::Cause,
         time::{Time, minutes, seconds},
     },
@@ -20,9 +20,9 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Adjustment {
     /// Tags that are set on the instance alone.
-    pub identity_tags: TextMap,
+    pub identity_tags: StringMap,
     /// Tags that are set on the instance, its volumes and its network interface.
-    pub set_tags: TextMap,
+    pub set_tags: StringMap,
     pub remove_tags: Vec<String>,
     pub disable_source_dest_check: bool,
 }

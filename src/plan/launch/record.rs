@@ -12,7 +12,7 @@ use crate::{
         config_var::Sensitive,
         instance_spec::AccountSpec,
         names::{self, label},
-        object::{Key, Kind, Meta, Object, TextMap, Wire},
+        object::{Key, Kind, Meta, Object, StringMap, Wire},
         time::Time,
     },
     plan::{
@@ -51,7 +51,7 @@ pub struct Launch {
     pub account: AccountSpec,
     pub request: LaunchRequest,
     /// The spec's own tags among the request's.
-    pub spec_tags: TextMap,
+    pub spec_tags: StringMap,
     /// In the order of `AmiLaunchIndex`.
     pub machines: Vec<Claim>,
 }

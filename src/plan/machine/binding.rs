@@ -4,7 +4,7 @@ use crate::{
     api::{
         machine::Machine,
         names::annotation,
-        object::TextMap,
+        object::StringMap,
         reason::Reason,
         status::{Cause, InstanceStatus, condition, phase},
         time::Time,
@@ -37,7 +37,7 @@ pub fn adopt(machine: &mut Machine, instance: &Instance, now: Time) {
     bind(machine, instance, status, now);
 }
 
-fn describe(instance: &Instance, is_persistent: bool, tags: TextMap) -> InstanceStatus {
+fn describe(instance: &Instance, is_persistent: bool, tags: StringMap) -> InstanceStatus {
     InstanceStatus {
         id: instance.id.clone(),
         zone: instance.zone.clone(),

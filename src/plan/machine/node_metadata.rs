@@ -7,7 +7,7 @@ use crate::api::{
     machine::Machine,
     names::{annotation, label, taint},
     node::Node,
-    object::TextMap,
+    object::StringMap,
 };
 
 /// What the spec said when it was last applied, kept on the Node. Only differences from it are applied
@@ -15,20 +15,20 @@ use crate::api::{
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Applied {
-    #[serde(skip_serializing_if = "TextMap::is_empty")]
-    labels: TextMap,
-    #[serde(skip_serializing_if = "TextMap::is_empty")]
-    annotations: TextMap,
+    #[serde(skip_serializing_if = "StringMap::is_empty")]
+    labels: StringMap,
+    #[serde(skip_serializing_if = "StringMap::is_empty")]
+    annotations: StringMap,
     /// Values by `key:effect`.
-    #[serde(skip_serializing_if = "TextMap::is_empty")]
-    taints: TextMap,
+    #[serde(skip_serializing_if = "StringMap::is_empty")]
+    taints: StringMap,
 }
 
-fn taint_map(taints: &[Taint]) -> TextMap {
+fn taint_map(taints: &[Taint]) -> StringMap {
     taints.iter().map(|taint| (format!("{}:{}", taint.key, taint.effect), taint.value.clone())).collect()
 }
 
-fn merge(actual: &mut TextMap, applied: Option<&TextMap>, wanted: &TextMap, enforce: bool) {
+fn merge(actual: &mut StringMap, applied: Option<&StringMap>, wanted: &StringMap, enforce: bool) {
     for (key, value) in applied.into_iter().flatten().filter(|(key, _)| !wanted.contains_key(*key)) {
         if enforce || actual.get(key) == Some(value) {
             actual.remove(key);
@@ -78,7 +78,7 @@ pub fn synced(node: &Node, machine: &Machine) -> Node {
     node
 }
 
-fn apply_spec(node: &mut Node, taints: &mut TextMap, machine: &Machine) {
+fn apply_spec(node: &mut Node, taints: &mut StringMap, machine: &Machine) {
     let spec = &machine.spec;
     let wanted =
         Applied { labels: spec.labels.clone(), annotations: spec.annotations.clone(), taints: taint_map(&spec.taints) };

@@ -15,7 +15,7 @@ use crate::{
         machine_set::{MachineSet, PoolSpec},
         names::{annotation, finalizer, label},
         node_spec::Template,
-        object::{Key, Meta, Object, TextMap},
+        object::{Key, Meta, Object, StringMap},
         policy::Policy,
         status::{MachinePoolStatus, MachineStatus, SetStatus, condition, phase},
         time::{Time, minutes},
@@ -115,7 +115,7 @@ pub fn machine_keys<'a>(snapshot: &'a Snapshot, set: &'a MachineSet) -> impl Ite
 pub fn new_machine(
     key: Key,
     set: &MachineSet,
-    pool_annotations: &TextMap,
+    pool_annotations: &StringMap,
     pool_status: MachinePoolStatus,
     now: Time,
 ) -> Machine {
@@ -170,7 +170,7 @@ pub fn adopt_from_former_set(snapshot: &Snapshot, deployment: &MachineDeployment
     let is_new = set.number(annotation::NAMES_USED).is_none();
     let template = &set.spec.template;
     let Some(hash) = template.labels.get(label::TEMPLATE_HASH).filter(|_| is_new) else { return Vec::new() };
-    let contains = |all: &TextMap, part: &TextMap| part.iter().all(|(key, value)| all.get(key) == Some(value));
+    let contains = |all: &StringMap, part: &StringMap| part.iter().all(|(key, value)| all.get(key) == Some(value));
     let adopt = |machine: &Arc<Machine>| {
         let mut adopted = Machine::clone(machine);
         adopted.meta.labels.insert(label::TEMPLATE_HASH.to_owned(), hash.clone()).filter(|former| former != hash)?;

@@ -8,7 +8,7 @@ use crate::{
     api::{
         host::Architecture,
         instance_spec::{Identity, InstanceSpec},
-        object::TextMap,
+        object::StringMap,
     },
     aws::{
         api::{Connector, Ec2Api, Filter, Page, Reply},
@@ -154,7 +154,7 @@ impl Ec2Api for Client {
         panic!("no instance of the simulation has a persistent spot request")
     }
 
-    async fn create_tags(&self, resources: &[String], tags: &TextMap) -> Reply<()> {
+    async fn create_tags(&self, resources: &[String], tags: &StringMap) -> Reply<()> {
         self.change_instance("CreateTags", &resources[0], |instance| instance.tags.extend(tags.clone())).await
     }
 
@@ -181,12 +181,12 @@ impl Ec2Api for Client {
         self.call("DescribeSubnets", |_| Ok((ZONES.map(subnet).into(), None))).await
     }
 
-    async fn describe_vpc(&self, _: &str) -> Reply<Option<TextMap>> {
-        self.call("DescribeVpcs", |_| Ok(Some(TextMap::new()))).await
+    async fn describe_vpc(&self, _: &str) -> Reply<Option<StringMap>> {
+        self.call("DescribeVpcs", |_| Ok(Some(StringMap::new()))).await
     }
 
     async fn describe_security_groups(&self, _: &str, _: Option<String>) -> Reply<Page<SecurityGroup>> {
-        let group = SecurityGroup { id: "sg-1".to_owned(), name: "workers".to_owned(), tags: TextMap::new() };
+        let group = SecurityGroup { id: "sg-1".to_owned(), name: "workers".to_owned(), tags: StringMap::new() };
         self.call("DescribeSecurityGroups", |_| Ok((vec![group], None))).await
     }
 

@@ -99,7 +99,7 @@ pub const IN_REPORTS: &[Cause] = &[
         Reason::CommandFailed,
         &["failed command"],
         "One of the pool's commands failed",
-        "Mend the command; its output is in journalctl -u drover-bootstrap on the node",
+        "Correct the command; its output is in journalctl -u drover-bootstrap on the node",
     ),
     Cause::new(
         Reason::ContainerRuntimeFailed,

@@ -31,7 +31,7 @@ struct Pool {
     keys: Vec<String>,
     ca_key: Option<String>,
     cloud_config: Option<Sensitive>,
-    labels: TextMap,
+    labels: StringMap,
     taints: Vec<Taint>,
     cluster: ClusterAccess,
     token: Sensitive,
@@ -52,7 +52,7 @@ impl Pool {
             keys: Vec::new(),
             ca_key: None,
             cloud_config: None,
-            labels: TextMap::new(),
+            labels: StringMap::new(),
             taints: Vec::new(),
             cluster: ClusterAccess {
                 api_server: "https://api.example:6443".to_owned(),

@@ -13,7 +13,7 @@ use crate::{
         fields::go_bool,
         kubelet_settings::feature_gate,
         names::{MIGRATED_SECRET, SYSTEM_NAMESPACE},
-        object::{Key, TextMap},
+        object::{Key, StringMap},
         system::{
             environment::{certificates, no_proxy, proxy_url},
             registry::{self, RegistryMirror},
@@ -68,7 +68,7 @@ pub fn settings(observed: &Observation, drover: &ControllerDeployment, plan: &mu
         sources,
         before: drover,
         after: drover.clone(),
-        secret: TextMap::new(),
+        secret: StringMap::new(),
         carried: BTreeSet::new(),
         plan,
     };
@@ -198,7 +198,7 @@ struct SettingsCopier<'a> {
     before: &'a ControllerDeployment,
     after: ControllerDeployment,
     /// The entries for the Secret that holds files and passwords.
-    secret: TextMap,
+    secret: StringMap,
     carried: BTreeSet<String>,
     plan: &'a mut Plan,
 }

@@ -21,7 +21,7 @@ use crate::{
         machine_set::MachineSet,
         names::{self, SYSTEM_NAMESPACE, label, tag},
         node_spec::Template,
-        object::{Key, Kind, TextMap, merge_patch},
+        object::{Key, Kind, StringMap, merge_patch},
         time::{Time, seconds},
     },
     commands::{
@@ -160,7 +160,7 @@ pub enum Effect {
     Patch(Kind, Key, Value),
     /// Unlike a patch, this can store a `null`.
     Replace(Kind, Value),
-    Tag(Identity, String, TextMap),
+    Tag(Identity, String, StringMap),
 }
 
 /// A step with no effects is a wait.

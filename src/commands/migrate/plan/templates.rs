@@ -43,7 +43,7 @@ pub fn align(observed: &Observation, plan: &mut Plan) {
                 }
             }
             Err(why) => {
-                let fix = "mend the webhook, or machine-controller may later replace the pool's nodes";
+                let fix = "correct the webhook, or machine-controller may later replace the pool's nodes";
                 plan.block(Some("webhook"), format!("MachineDeployment {key} cannot be written ({why}); {fix}"));
             }
         }
