@@ -258,8 +258,8 @@ fn report_on_deployment(
 
     let unavailable_allowed = deployment.bounds(replicas.try_into().unwrap_or(0)).unavailable;
     let needed = replicas - i32::try_from(unavailable_allowed).unwrap_or(0);
-    let report =
-        Report { available: counts.available, needed, progress, warnings: pool.warnings(current, &deployment.spec) };
+    let warnings = pool.warnings(pool.members.iter(), current, &deployment.spec);
+    let report = Report { available: counts.available, needed, progress, warnings };
     let status = &mut deployment.status;
     status.observed_generation = deployment.meta.generation;
     (status.replicas, status.updated_replicas, status.outdated_replicas) = (counts.present, updated.present, outdated);

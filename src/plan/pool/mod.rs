@@ -116,16 +116,20 @@ impl<'a> Pool<'a> {
         self.members.iter().filter(move |member| member.set == set)
     }
 
-    fn warnings(&self, set: Option<usize>, spec: &PoolSpec) -> Vec<Cause> {
-        let mut warnings = skew::warnings(&spec.template.spec, &self.context.server);
+    /// `set` is the one whose look-ups apply. A Machine's warning comes first, since it is about a fault and not a risk.
+    fn warnings<'m>(
+        &self,
+        members: impl Iterator<Item = &'m Member<'m>>,
+        set: Option<usize>,
+        spec: &PoolSpec,
+    ) -> Vec<Cause> {
+        let of_member = members.filter(|member| member.is_present()).find_map(|Member { machine, .. }| {
+            let warning = machine.status.conditions.get(condition::WARNING)?;
+            Some(Cause::new(warning.reason.clone(), format!("Machine {}: {}", machine.meta.name(), warning.message)))
+        });
+        let mut warnings = Vec::from_iter(of_member);
+        warnings.extend(skew::warnings(&spec.template.spec, &self.context.server));
         warnings.extend(set.map(|set| SavedLookups::of(&self.sets[set].meta).warnings()).unwrap_or_default());
-        warnings.extend(self.members.iter().filter(|member| Some(member.set) == set).find_map(|member| {
-            let warning = member.machine.status.conditions.get(condition::WARNING)?;
-            Some(Cause::new(
-                warning.reason.clone(),
-                format!("Machine {}: {}", member.machine.meta.name(), warning.message),
-            ))
-        }));
         warnings
     }
 
@@ -155,7 +159,7 @@ impl<'a> Pool<'a> {
             available: counts.available,
             needed: replicas,
             progress,
-            warnings: self.warnings(Some(index), &set.spec),
+            warnings: self.warnings(self.members_of(index), Some(index), &set.spec),
         };
 
         let set = &mut self.edited[index];
