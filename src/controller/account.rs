@@ -193,17 +193,15 @@ impl Accounts {
         self.by_machine.lock().get(machine).cloned()
     }
 
-    /// Every account. One that nothing uses is dropped if it no longer works. It is also dropped if it has keys or a
-    /// role of its own and no orphan to report, because the admin may be about to revoke those.
+    /// Every account. One that nothing uses is dropped if it no longer works, or if it has keys or a role of its own,
+    /// which the admin may be about to revoke.
     pub async fn sweep(&self) -> Vec<Arc<Account>> {
         let mut accounts = self.by_identity.lock().await;
         accounts.retain(|identity, account| {
             // This map holds one reference and the account's tasks hold another, so any more mean that it is in use.
             let is_unused = Arc::strong_count(account) <= 2;
-            let inventory = account.inventory.lock();
             let has_own_credentials = identity.keys.is_some() || identity.role_arn.is_some();
-            let has_orphans = inventory.unwatched().any(|instance| !instance.state.is_ending());
-            let is_useless = is_unused && (inventory.poll_failure().is_some() || (has_own_credentials && !has_orphans));
+            let is_useless = is_unused && (has_own_credentials || account.inventory.lock().poll_failure().is_some());
             if is_useless {
                 account.retired.cancel();
             }

@@ -29,15 +29,22 @@ struct OpenAccount {
 pub async fn watch(shared: Arc<Shared>) {
     let (mut suspects, mut reported) = (orphans::Suspects::default(), BTreeSet::new());
     let mut open_accounts = Vec::new();
+    // An account that no pool uses any more stays open for as long as it shows orphans.
+    let mut with_orphans = Vec::new();
     loop {
         tokio::time::sleep(PASS_EVERY).await;
         suspects.begin_pass();
         keep_open(&shared, &mut open_accounts).await;
         let mut allowance = orphans::MOST_PER_PASS;
-        for account in shared.accounts.sweep().await {
+        let accounts = shared.accounts.sweep().await;
+        with_orphans.clear();
+        for account in accounts {
             let unwatched = account.inventory.lock().unwatched().cloned().collect();
             let mut found =
                 shared.cache.read(|snapshot| orphans::find(snapshot, unwatched, &shared.context.cluster_uid));
+            if !found.is_empty() && account.inventory.lock().poll_failure().is_none() {
+                with_orphans.push(Arc::clone(&account));
+            }
             found.retain(|instance| suspects.confirm(&instance.id));
             // An account without Machines is seldom listed, so each instance is looked up again before it is reported.
             let fresh: Vec<_> =
