@@ -53,7 +53,7 @@ pub struct Policy {
 const FOR_MACHINES: [&str; 4] =
     [name::AUTOSCALER_MAX_SIZE, name::DRAIN_TIMEOUT, name::NODE_METADATA, name::ALLOW_NEWER_KUBELET];
 
-const KNOWN: [&str; 12] = [
+const KNOWN: [&str; 13] = [
     name::DELETE_POLICY,
     name::DRAIN_TIMEOUT,
     name::PROTECT,
@@ -64,6 +64,7 @@ const KNOWN: [&str; 12] = [
     name::MAINTENANCE_WINDOW,
     name::ALLOW_NEWER_KUBELET,
     name::NAMES_USED,
+    name::TEMPLATE_DIGEST,
     name::PINNED,
     name::FILLED_CAPACITY,
 ];

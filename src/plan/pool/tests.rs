@@ -373,3 +373,11 @@ fn repair_does_not_replace_a_replacement_that_never_worked() {
     cluster.reconcile();
     assert_eq!(cluster.staying().len(), 11);
 }
+
+#[test]
+fn a_set_that_has_lost_its_deployment_is_valid_by_itself() {
+    let cluster = Cluster::settled(json!({}));
+    let mut stored = cluster.snapshot.sets.all().next().unwrap().document();
+    stored["metadata"]["ownerReferences"] = json!([]);
+    assert_eq!(decode::<MachineSet>(&stored).spec.problems.0, []);
+}
