@@ -233,3 +233,25 @@ pub fn check_image(spec: &InstanceSpec, image: &Image, architecture: Architectur
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::{
+        machine::Machine,
+        tests::{decode, machine_spec},
+    };
+
+    #[test]
+    fn an_instance_is_not_looked_for_in_another_region() {
+        let machine: Machine = decode(&json!({"spec": machine_spec(json!({"region": "eu-central-1"}))}));
+        let region_for = |zone| {
+            let identity = identity(&machine.spec.provider.account, &Referenced::new(), Some(zone));
+            identity.map(|identity| identity.region).map_err(|cause| cause.reason)
+        };
+        assert_eq!(region_for("eu-central-1b"), Ok("eu-central-1".to_owned()));
+        assert_eq!(region_for("us-east-1a"), Err(Reason::RegionChanged));
+    }
+}
