@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::{AsyncBufReadExt, TryStreamExt};
-use kube::Client;
+use kube::{Client, Config, config::Kubeconfig};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -43,7 +43,11 @@ async fn the_simulated_api_server_keeps_the_contract() {
 #[tokio::test]
 async fn the_real_api_server_keeps_the_contract() {
     let lab = drover_e2e::Lab::start().await.unwrap();
-    Api(lab.cluster.client.clone()).check_everything().await;
+    let kubeconfig = Kubeconfig::read_from(&lab.cluster.kubeconfig).unwrap();
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+    // The lab's own client would retry the eviction that a budget refuses.
+    (config.default_retry, config.proxy_url) = (false, None);
+    Api(config.try_into().unwrap()).check_everything().await;
     lab.finish().unwrap();
 }
 
@@ -113,7 +117,7 @@ impl Api {
         manifest["spec"]["paused"] = Value::Null;
         let created = self.ok("POST", DEPLOYMENTS, manifest).await;
         assert_eq!((&created["metadata"]["generation"], created.get("status")), (&json!(1), None));
-        assert_eq!((created["metadata"].get("finalizers"), created["spec"].get("paused")), (None, None));
+        assert_eq!((created["metadata"].get("finalizers"), created["spec"].get("paused")), (None, Some(&Value::Null)));
 
         let both = |count| json!({"spec": {"replicas": count}, "status": {"replicas": count}});
         let counts =

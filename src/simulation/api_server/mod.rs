@@ -143,7 +143,7 @@ impl ApiServer {
         if resource.has_status_subresource() && resource != Resource::Node {
             copy_field(&mut object, &Value::Null, "status");
         }
-        drop_empty_fields(&mut object);
+        drop_empty_metadata(&mut object);
         Ok(self.store(resource, object))
     }
 
@@ -174,7 +174,7 @@ impl ApiServer {
         for field in ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp"] {
             copy_field(&mut object["metadata"], &before["metadata"], field);
         }
-        drop_empty_fields(&mut object);
+        drop_empty_metadata(&mut object);
 
         let old_finalizers = before.items("/metadata/finalizers");
         if before.is_deleting() && object.items("/metadata/finalizers").iter().any(|it| !old_finalizers.contains(it)) {
@@ -221,7 +221,7 @@ impl ApiServer {
             object["metadata"]["deletionTimestamp"] = json!(now() + seconds(if has_grace_period { 30 } else { 0 }));
             raise_generation(&mut object);
         }
-        drop_empty_fields(&mut object);
+        drop_empty_metadata(&mut object);
         Ok(Some(if object == *before { before } else { self.store(resource, object) }))
     }
 
@@ -288,7 +288,7 @@ fn copy_field(target: &mut Value, source: &Value, field: &str) {
     }
 }
 
-fn drop_empty_fields(object: &mut Value) {
+fn drop_empty_metadata(object: &mut Value) {
     let is_empty = |value: &Value| match value {
         Value::Array(items) => items.is_empty(),
         Value::Object(fields) => fields.is_empty(),
@@ -296,9 +296,6 @@ fn drop_empty_fields(object: &mut Value) {
     };
     if let Some(metadata) = object["metadata"].as_object_mut() {
         metadata.retain(|_, value| !is_empty(value));
-    }
-    if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
-        spec.retain(|_, value| !value.is_null());
     }
 }
 

@@ -200,10 +200,12 @@ impl World {
             self.require(is_due, || format!("the drain of {name} timed out early"));
         }
         // The autoscaler gives up on a pool whose Machines look failed, so an error that passes must not do that.
-        if after.text("/status/phase") == "Failed" && !after.has_failed() {
+        let looks_failed = |machine: &Value| machine.text("/status/phase") == "Failed";
+        if looks_failed(after) && !looks_failed(before) && !after.has_failed() {
             let reason = after.condition("Launched").text("/reason");
             let was_refused = match reason {
                 "InsufficientCapacity" | "AWSUnauthorized" | "InvalidSpec" => true,
+                "CredentialsMissing" => self.counts.contains_key("credentials lost"),
                 "KubernetesRefused" => self.audit.has_refused_a_request,
                 _ => false,
             };
