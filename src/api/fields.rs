@@ -174,7 +174,8 @@ impl<'a> Fields<'a> {
 
     fn key_of<T: ?Sized>(&self, field: &Field<T>) -> &'static str {
         let name = field.name;
-        debug_assert!(self.section.iter().any(|it| it.name == name), "the table has no {}", self.path_of(name));
+        #[cfg(test)]
+        assert!(self.section.iter().any(|it| it.name == name), "the table has no {}", self.path_of(name));
         name
     }
 
