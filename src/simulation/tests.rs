@@ -12,6 +12,7 @@ use super::{
     scenarios::Scenario,
     schedule::{self, Outcome},
 };
+use crate::api::time::minutes;
 
 const SCHEDULES_IN_CI: u64 = 300;
 
@@ -93,5 +94,23 @@ fn a_seed_always_gives_the_same_trace() {
         let [first, second] = [(); 2].map(|()| std::thread::spawn(move || random_schedule(seed).trace).join().unwrap());
         let difference = first.lines().zip(second.lines()).find(|(first, second)| first != second);
         assert_eq!((difference, first.len()), (None, second.len()), "seed {seed}");
+    }
+}
+
+/// Only a launch of twenty Machines or more puts its binding off, and the random schedules have smaller pools.
+#[test]
+fn large_launches_survive_lost_messages_and_crashes() {
+    for seed in 0..4 {
+        let outcome = schedule::run(seed, async |schedule| {
+            schedule.restart_with(|flags| flags.launch_batch_size = 20);
+            schedule.world().faults.loss_percent = 2;
+            schedule.world().edit_pool(|pool| (pool.replicas, pool.zones, pool.has_max_age) = (45, 1, false));
+            schedule.run_until(minutes(5), |world| world.ec2.instances.len() >= 20 * (1 + seed as usize % 2)).await;
+            schedule.restart_with(|_| {});
+            schedule.run_for(minutes(1)).await;
+            schedule.world().end_faults();
+            schedule.converge().await;
+        });
+        assert_passed(seed, &outcome);
     }
 }

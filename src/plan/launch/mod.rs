@@ -52,6 +52,13 @@ fn waiting<'a>(snapshot: &'a Snapshot, owner: &str) -> impl Iterator<Item = &'a 
     })
 }
 
+/// Whether an owner has Machines to launch, or is about to make some.
+fn has_more_to_launch(snapshot: &Snapshot, owner: &str) -> bool {
+    let set = snapshot.machines_owned_by(owner).next().and_then(|machine| snapshot.set_of(machine));
+    let wanted = set.and_then(|set| usize::try_from(set.spec.replicas?).ok()).unwrap_or(0);
+    wanted > snapshot.machines_owned_by(owner).count() || waiting(snapshot, owner).next().is_some()
+}
+
 /// The random parts of a launch.
 pub struct Secrets {
     pub client_token: String,

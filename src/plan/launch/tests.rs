@@ -85,6 +85,35 @@ fn instances_with_one_launch_index_still_get_a_machine_each() {
 }
 
 #[test]
+fn a_large_launch_is_bound_once_the_next_have_gone_or_it_has_waited_enough() {
+    let mut snapshot = waiting_machines();
+    let mut record = Record::clone(&record("1"));
+    let sample = Machine::clone(snapshot.machines.all().next().unwrap());
+    let launch = &mut record.launches[0];
+    launch.machines.clear();
+    for name in (0..20).map(|number| format!("member-{number}")) {
+        let mut machine = sample.clone();
+        (machine.meta.key.name, machine.meta.uid) = (name.clone(), name);
+        launch.machines.push(Claim { key: machine.meta.key.clone(), uid: machine.meta.uid.clone() });
+        snapshot.machines.replace(machine);
+    }
+    let record = Arc::new(record);
+    let binds = |snapshot: &Snapshot, launched: usize, now| {
+        let instance = |launch_index| Instance { id: format!("i-{launch_index}"), launch_index, ..Instance::default() };
+        let mut progress = Progress::default();
+        progress.sent(Ok((0..launched).map(instance).collect()), 20, Time(0));
+        matches!(
+            progress.next(snapshot, &record, &record.launches[0], &Context { now, ..context() }),
+            LaunchStep::Write(_)
+        )
+    };
+    assert!(!binds(&snapshot, 20, Time(1)), "Machine one still waits for its launch");
+    assert!(binds(&snapshot, 19, Time(1)) && binds(&snapshot, 20, Time(8)));
+    snapshot.machines.remove(&sample.meta.key, &sample.meta.uid, Time(0));
+    assert!(binds(&snapshot, 20, Time(1)));
+}
+
+#[test]
 fn only_a_true_lack_of_capacity_is_held_against_other_pools() {
     let launch = &record("1").launches[0];
     for (class, is_shared) in [(Class::Capacity, true), (Class::Unsuitable, false), (Class::Quota, false)] {
