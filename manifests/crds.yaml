@@ -26,7 +26,7 @@ spec:
     - jsonPath: .status.availableReplicas
       name: Available
       type: integer
-    - jsonPath: .spec.template.spec.versions.kubelet
+    - jsonPath: .status.kubeletVersions
       name: Kubelet
       type: string
     - jsonPath: .status.conditions[?(@.type=="Progressing")].reason
@@ -628,6 +628,9 @@ spec:
                       type: string
                   type: object
                 type: array
+              kubeletVersions:
+                description: The kubelet versions that the pool's Nodes report.
+                type: string
               lastProgressTime:
                 description: When an unfinished change last came nearer to its end.
                 format: date-time
@@ -649,6 +652,23 @@ spec:
                 description: Machines that are not being deleted.
                 format: int32
                 type: integer
+              rollout:
+                description: The rollout that is under way.
+                nullable: true
+                properties:
+                  machines:
+                    description: How many Machines it has to replace in all.
+                    format: int32
+                    type: integer
+                  revision:
+                    description: The revision that is being rolled out.
+                    format: int64
+                    type: integer
+                  startTime:
+                    description: When drover first saw Machines that this revision has to replace.
+                    format: date-time
+                    type: string
+                type: object
               unavailableReplicas:
                 description: Machines that are wanted and not available.
                 format: int32
@@ -1796,8 +1816,9 @@ spec:
                 type: array
               conditions:
                 description: >-
-                  Launched and Ready; Warning while EC2 refuses its tags; during deletion also
-                  Drained and Terminated.
+                  Launched and Ready; Warning while drover cannot check or tag its instance;
+                  during deletion also Drained and Terminated. A gated rollout adds DaemonSetsReady,
+                  WorkloadsRecovered and Cordoned.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -1825,6 +1846,66 @@ spec:
                       type: string
                   type: object
                 type: array
+              drain:
+                description: How far the removal of its Node has come.
+                properties:
+                  excludedTime:
+                    description: When the Node was excluded from load balancers.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  hadVolumes:
+                    description: Whether the Node had volumes that must detach.
+                    type: boolean
+                  lastEvictionTime:
+                    description: When it last evicted a pod.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  outOfServiceTime:
+                    description: >-
+                      When the Node of the terminated instance got the taint that releases its
+                      volumes.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  owners:
+                    description: The UIDs of the ReplicaSets and StatefulSets that have been looked at.
+                    items:
+                      type: string
+                    type: array
+                  startTime:
+                    description: When the drain began.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  workloads:
+                    description: The workloads that the drain follows, as they were before it.
+                    items:
+                      properties:
+                        kind:
+                          description: Deployment, StatefulSet or ReplicaSet.
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                        ready:
+                          description: How many Ready pods it must have again. It is 0 if the workload was not healthy.
+                          format: int32
+                          type: integer
+                        readyOnNode:
+                          description: How many of its Ready pods were on the Node.
+                          format: int32
+                          type: integer
+                        surged:
+                          description: Whether it is restarted instead of evicted, so that its new pod comes first.
+                          type: boolean
+                      type: object
+                    type: array
+                type: object
               errorMessage:
                 description: Why the launch is being refused.
                 nullable: true
@@ -1928,6 +2009,29 @@ spec:
               pool:
                 description: What the Machine's deployment or set has decided for it.
                 properties:
+                  canary:
+                    description: >-
+                      Whether the retired Machine is the canary, which is kept until the rollout may
+                      go on.
+                    type: boolean
+                  cordoned:
+                    description: Whether its Node must take no pods, because the rollout that made it has halted.
+                    type: boolean
+                  deferredTime:
+                    description: When the pool last let other Machines go before this one.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  gated:
+                    description: >-
+                      Whether a gated rollout made the Machine, which is then available only once its
+                      DaemonSets work.
+                    type: boolean
+                  mayDefer:
+                    description: >-
+                      Whether the retired Machine may let others go first if a disruption budget
+                      would block its drain.
+                    type: boolean
                   outdated:
                     description: Whether the Machine is due to be replaced.
                     type: boolean
@@ -1960,6 +2064,11 @@ spec:
                       gone.
                     nullable: true
                     type: string
+                  scaleDownDisabled:
+                    description: >-
+                      Whether cluster-autoscaler must leave the Machine alone, because a rollout is
+                      under way.
+                    type: boolean
                 type: object
               providerStatus:
                 description: Not used by drover.

@@ -26,8 +26,27 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch, delete]
+  # A pod is deleted only at a drain timeout, or when it is not Ready and the health gate steps back.
   - apiGroups: [""]
     resources: [pods]
+    verbs: [list, delete]
+  # The health gate reads the workloads of a node's pods.
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get]
+  # drover/surge-workloads restarts a Deployment.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [patch]
+  # A node is terminated after it has left the load balancers and its volumes have detached.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
     verbs: [list]
   - apiGroups: [""]
     resources: [pods/eviction, events]
@@ -90,7 +109,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drover}
 subjects:
   - {kind: ServiceAccount, name: drover, namespace: kube-system}
 ---
-# A token may ask for a certificate. It gets no blanket approval: drover judges each request.
+# A token may ask for a certificate. It gets no blanket approval: drover checks each request.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:

@@ -15,6 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 const POOL: &str = "workers";
 const EXAMPLE: &str = "manifests/examples/workers.yaml";
 const UPGRADE: &str = "1.34.3";
+const BAD_UPGRADE: &str = "1.34.2";
 const PATIENCE: Duration = Duration::from_secs(900);
 
 #[derive(Parser)]
@@ -63,10 +64,14 @@ async fn show(lab: &Lab, options: &Options) -> Result<()> {
     follow(lab).await?;
 
     println!("\n3. Upgrade the kubelet to {UPGRADE}");
-    let upgrade = json!({"spec": {"template": {"spec": {"versions": {"kubelet": UPGRADE}}}}});
-    kubectl(lab, &format!("patch md/{POOL} --type=merge --patch={upgrade}")).await?;
+    kubectl(lab, &set_kubelet(UPGRADE)).await?;
     follow(lab).await?;
     kubectl(lab, "get machinedeployments,machinesets,nodes").await?;
+
+    // A real node runs its pods for real, so only a light one can be made to crash them.
+    if !options.real_nodes {
+        catch_a_bad_rollout(lab).await?;
+    }
 
     let (launched, calls) = (lab.aws.instances().len(), lab.aws.count("RunInstances"));
     println!("\ndrover launched {launched} instances in {calls} RunInstances calls.");
@@ -75,6 +80,34 @@ async fn show(lab: &Lab, options: &Options) -> Result<()> {
         std::future::pending().await
     }
     Ok(())
+}
+
+async fn catch_a_bad_rollout(lab: &Lab) -> Result<()> {
+    println!("\n4. Roll out kubelet {BAD_UPGRADE}, on which the application crashes in this demo");
+    lab.light_nodes().set(|nodes| nodes.crashing = Some((BAD_UPGRADE, "shop")));
+    kubectl(lab, "create deployment shop --image=registry.invalid/shop:1 --replicas=14").await?;
+    let is_serving = async || {
+        let ready = lab.cluster.kubectl("get deployment/shop --output=jsonpath={.status.readyReplicas}").await?;
+        ensure!(ready == "14", "{ready} pods are Ready");
+        Ok(())
+    };
+    lab.until("the application runs", is_serving).await?;
+    kubectl(lab, &format!("annotate md/{POOL} --overwrite drover/health-gate=5s")).await?;
+    kubectl(lab, &set_kubelet(BAD_UPGRADE)).await?;
+    lab.explains(POOL, &["WorkloadUnhealthy", "halted"]).await?;
+    lab.until("the application has recovered", is_serving).await?;
+    println!("  {}", lab.cluster.get(DEPLOYMENTS, POOL).await?.condition("Progressing")?.text("/message"));
+    kubectl(lab, "get deployment/shop").await?;
+    kubectl(lab, "get nodes").await?;
+
+    println!("\n5. Go back, which keeps every old node");
+    kubectl(lab, &set_kubelet(UPGRADE)).await?;
+    follow(lab).await
+}
+
+fn set_kubelet(version: &str) -> String {
+    let patch = json!({"spec": {"template": {"spec": {"versions": {"kubelet": version}}}}});
+    format!("patch md/{POOL} --type=merge --patch={patch}")
 }
 
 async fn kubectl(lab: &Lab, arguments: &str) -> Result<()> {

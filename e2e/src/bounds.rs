@@ -128,7 +128,10 @@ impl Meter {
         let available = |node: &Node| {
             let state = serde_json::to_value(node).unwrap_or_default();
             let tainted = state.items("/spec/taints").iter().any(|taint| taint["key"] == UNINITIALIZED);
-            staying.contains(state.instance_id()) && state.is("Ready") && !tainted
+            staying.contains(state.instance_id())
+                && state.is("Ready")
+                && !tainted
+                && state["spec"]["unschedulable"] != true
         };
         let count = nodes.iter().filter(|node| available(node)).count();
         let mut extremes = self.extremes.lock();

@@ -8,6 +8,7 @@ metadata:
   namespace: kube-system
   annotations:
     drover/drain-timeout: 10m
+    drover/health-gate: 10m
 spec:
   replicas: 3
   selector:

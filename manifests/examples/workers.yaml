@@ -4,6 +4,8 @@ kind: MachineDeployment
 metadata:
   name: workers
   namespace: kube-system
+  annotations:
+    drover/health-gate: 10m
 spec:
   replicas: 5
   selector:

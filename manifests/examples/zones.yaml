@@ -11,6 +11,7 @@ metadata:
     drover/repair-after: 15m
     drover/max-age: 30d
     drover/maintenance-window: Sat,Sun 02:00-06:00
+    drover/health-gate: 10m
 spec:
   replicas: 3
   strategy:

@@ -20,14 +20,14 @@ pub fn definitions() -> [Value; 3] {
 fn machine_deployments() -> Value {
     let about = "A pool of EC2 worker nodes that can be scaled and upgraded.";
     let mut columns = vec![count("Replicas", ".spec.replicas"), count("Updated", ".status.updatedReplicas")];
-    columns.extend(pool_columns());
+    columns.extend(pool_columns(".status.kubeletVersions"));
     definition::<MachineDeployment>("md", pool_schema::<DeploymentSpec, DeploymentStatus>(about), columns, scalable())
 }
 
 fn machine_sets() -> Value {
     let about = "A number of Machines made from one template.";
     let mut columns = vec![count("Replicas", ".spec.replicas")];
-    columns.extend(pool_columns());
+    columns.extend(pool_columns(".spec.template.spec.versions.kubelet"));
     columns.push(wide("MachineDeployment", ".metadata.ownerReferences[0].name"));
     definition::<MachineSet>("ms", pool_schema::<SetSpec, SetStatus>(about), columns, scalable())
 }
@@ -66,10 +66,10 @@ fn scalable() -> Value {
     json!({ "status": {}, "scale": { "specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas" } })
 }
 
-fn pool_columns() -> [Value; 6] {
+fn pool_columns(kubelet_path: &str) -> [Value; 6] {
     [
         count("Available", ".status.availableReplicas"),
-        text("Kubelet", ".spec.template.spec.versions.kubelet"),
+        text("Kubelet", kubelet_path),
         text("Status", ".status.conditions[?(@.type==\"Progressing\")].reason"),
         age(),
         wide("OS", ".spec.template.spec.providerSpec.value.operatingSystem"),

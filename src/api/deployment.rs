@@ -9,7 +9,7 @@ use super::{
     machine_set::PoolSpec,
     names,
     object::{Kind, Meta, Object, Wire, typed},
-    problem::Problems,
+    problem::{Problems, annotation_field},
     schema::{DeploymentSpec, SetSpec, Strategy},
     status::DeploymentStatus,
     time::seconds,
@@ -41,6 +41,11 @@ pub struct Bounds {
 }
 
 impl MachineDeployment {
+    /// Whether the status is about the present spec.
+    pub fn is_observed(&self) -> bool {
+        self.status.observed_generation >= self.meta.generation
+    }
+
     pub fn bounds(&self, replicas: usize) -> Bounds {
         let surge = match self.max_surge {
             Amount::Count(count) => count,
@@ -75,6 +80,14 @@ impl Object for MachineDeployment {
         };
         let mut spec = PoolSpec::read(&meta, shared, problems.below("spec"));
         let (max_surge, max_unavailable) = read_strategy(stored.strategy.unwrap_or_default(), &mut spec.problems);
+        if spec.policy.canary.is_some() && [Amount::Count(0), Amount::Percent(0)].contains(&max_surge) {
+            let why = "needs a new node beside the old one; set spec.strategy.rollingUpdate.maxSurge above 0";
+            spec.problems.add(annotation_field(names::annotation::CANARY), why);
+        }
+        if spec.policy.roll_after.iter().any(|name| name == meta.name()) {
+            spec.problems
+                .add(annotation_field(names::annotation::ROLL_AFTER), "names this pool itself; remove that name");
+        }
         let deadline = stored.progress_deadline_seconds.and_then(|count| count.try_into().ok()).filter(|n| *n > 0);
         Self {
             meta,

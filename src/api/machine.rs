@@ -10,7 +10,7 @@ use super::{
     node_spec::NodeSpec,
     object::{Key, Kind, Meta, Object, Wire, trimmed, typed},
     policy::Policy,
-    status::{Cause, MachineStatus},
+    status::{Cause, MachineStatus, condition},
     time::Time,
 };
 
@@ -151,6 +151,11 @@ impl Machine {
     /// Whether its instance has yet to join, and so still needs the launch's bootstrap token.
     pub fn awaits_join(&self) -> bool {
         self.instance_id().is_some() && !self.has_joined() && !self.is_deleting_or_retired() && !self.has_failed()
+    }
+
+    /// Whether a gated rollout made it, and has yet to see its DaemonSets work.
+    pub fn awaits_daemon_sets(&self) -> bool {
+        self.status.pool.gated && !self.status.conditions.holds(condition::DAEMON_SETS_READY)
     }
 
     pub fn set_key(&self) -> Option<Key> {

@@ -41,9 +41,26 @@ pub mod annotation {
     pub const REPAIR_AFTER: &str = "drover/repair-after";
     /// How old a node may get before it is replaced. Default: never.
     pub const MAX_AGE: &str = "drover/max-age";
-    /// When `drover/max-age` may start replacements, in UTC: `Sat,Sun 02:00-06:00`, `Mon-Fri 22:00-04:00`.
-    /// Default: always.
+    /// When `drover/max-age` may start replacements: `Sat,Sun 02:00-06:00`, `Mon-Fri 22:00-04:00 Europe/Berlin`. With no
+    /// time zone it is UTC. Default: always.
     pub const MAINTENANCE_WINDOW: &str = "drover/maintenance-window";
+    /// How long a rollout waits for the workloads of a node to recover before it steps back and halts. `never` turns the
+    /// gate off. Default: `--health-gate`, else off.
+    pub const HEALTH_GATE: &str = "drover/health-gate";
+    /// A rollout replaces one node and then watches its workloads for this long, or with `manual` until it is resumed.
+    pub const CANARY: &str = "drover/canary";
+    /// When a rollout may start to replace a node, written like `drover/maintenance-window`. Default: always.
+    pub const ROLLOUT_WINDOW: &str = "drover/rollout-window";
+    /// The pools in the same namespace whose rollouts go first, separated by commas.
+    pub const ROLL_AFTER: &str = "drover/roll-after";
+    /// `"true"` makes a rollout restart a Deployment whose only Ready pod is on the node, instead of evicting that pod.
+    pub const SURGE_WORKLOADS: &str = "drover/surge-workloads";
+    /// The keys of taints that keep a node unavailable until something lifts them, separated by commas. A key that ends
+    /// in `/agent-not-ready` always does. It also works on a Machine.
+    pub const STARTUP_TAINTS: &str = "drover/startup-taints";
+    /// How long after leaving the load balancers a node is terminated. Default: 30s if the cluster has a LoadBalancer or
+    /// NodePort Service, else 0. It also works on a Machine.
+    pub const TERMINATION_DELAY: &str = "drover/termination-delay";
     /// `"true"` allows a kubelet newer than the API server. It also works on a Machine.
     pub const ALLOW_NEWER_KUBELET: &str = "drover/allow-newer-kubelet";
     /// cluster-autoscaler's lower bound, and the first size of a pool without `replicas`.
@@ -68,6 +85,8 @@ pub mod annotation {
         ["pre-terminate.hook.drover/", "pre-terminate.delete.hook.machine.cluster.x-k8s.io/"];
     /// While it has a value, drover ignores the Machine.
     pub const INITIALIZERS: &str = "machine-controller.kubermatic.io/initializers";
+    /// `"true"` on a Node or one of its pods keeps a rollout or a scale-down from draining that Node.
+    pub const DO_NOT_DISRUPT: [&str; 2] = ["drover/do-not-disrupt", "karpenter.sh/do-not-disrupt"];
     /// On a Node: it is not drained.
     pub const SKIP_EVICTION: &str = "kubermatic.io/skip-eviction";
 
@@ -78,6 +97,16 @@ pub mod annotation {
     pub const PROVIDER_ID: &str = "drover/provider-id";
     /// On a Machine: EC2's notice that it will take the instance.
     pub const INTERRUPTED: &str = "drover/interrupted";
+    /// On a Machine: EC2 has scheduled maintenance for the instance, so the pool replaces it as a rollout would.
+    pub const SCHEDULED_MAINTENANCE: &str = "drover/scheduled-maintenance";
+    /// On a set: when and why the health gate halted its rollout. `drover rollout resume` removes it.
+    pub const HALTED: &str = "drover/halted";
+    /// On a set: its rollout may go on after the canary.
+    pub const CANARY_PASSED: &str = "drover/canary-passed";
+    /// On a Node: drover cordoned it, and so may uncordon it.
+    pub const CORDONED: &str = "drover/cordoned";
+    /// In the pod template of a Deployment: the drain for which `drover/surge-workloads` restarted it.
+    pub const RESTARTED_FOR: &str = "drover/restarted-for";
     /// On a deployment and its sets: the revision.
     pub const REVISION: &str = "machinedeployment.clusters.k8s.io/revision";
     /// On a set: the same, for cluster-autoscaler.
@@ -98,6 +127,10 @@ pub mod annotation {
     pub const CAPACITY_PREFIX: &str = "capacity.cluster-autoscaler.kubernetes.io/";
     /// On an autoscaled deployment: those of the above that drover set, as opposed to you.
     pub const FILLED_CAPACITY: &str = "drover/filled-capacity";
+    /// On an autoscaled deployment, briefly: when drover restored `replicas`, and for which marked Machines.
+    pub const RESTORED_REPLICAS: &str = "drover/restored-replicas";
+    /// On the Nodes of an autoscaled pool, during a rollout: cluster-autoscaler must not remove them.
+    pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
     /// On a Node: its Machine.
     pub const MACHINE: &str = "cluster.k8s.io/machine";
     /// On a Node: the labels, annotations and taints that were last applied.
@@ -129,7 +162,7 @@ pub mod label {
     /// Label on a spot instance's Node, with the value `aws-node-termination-handler`.
     pub const SPOT: &str = "k8c.io/aws-spot";
     pub const SPOT_VALUE: &str = "aws-node-termination-handler";
-    /// Label on a Node that is being drained.
+    /// Label on a Node that has been drained.
     pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
     /// Label on drover's Secrets: `launches` or `token`.
     pub const SECRET_ROLE: &str = "drover/secret";
@@ -153,6 +186,8 @@ pub mod taint {
     // Labels and taints that drover sets
     /// Taint (`PreferNoSchedule`) on a Node that is due to be replaced.
     pub const OUTDATED: &str = "drover/outdated";
+    /// Taint on a Node whose instance was terminated with volumes attached. Kubernetes then detaches them at once.
+    pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
     // Names that drover only reads
     /// Taint that Kubernetes puts on a cordoned Node. A drain does not evict the successor of a pod that tolerates it.

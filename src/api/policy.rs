@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::{
     fields::choose,
+    labels,
     names::annotation::{self as name, PREFIX},
-    object::StringMap,
+    object::{Meta, StringMap},
     problem::{Problems, annotation_field, nearest, quoted},
-    time::parse_duration,
+    time::{minutes, parse_duration},
     window::Window,
 };
 
@@ -26,7 +27,7 @@ impl DeletePolicy {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum DrainTimeout {
+enum DrainTimeout {
     /// What `--skip-eviction-after` says.
     #[default]
     Unset,
@@ -34,26 +35,48 @@ pub enum DrainTimeout {
     After(Duration),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Canary {
+    For(Duration),
+    Manual,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
     pub delete_policy: Option<DeletePolicy>,
-    pub drain_timeout: DrainTimeout,
+    drain_timeout: DrainTimeout,
     pub in_place: bool,
     /// Whether edits of the Node's labels, annotations and taints are undone.
     pub reconcile_node_metadata: bool,
     pub repair_after: Option<Duration>,
     pub max_age: Option<Duration>,
     pub maintenance_window: Option<Window>,
+    /// `None` leaves it to `--health-gate`, and zero turns the gate off.
+    health_gate: Option<Duration>,
+    pub canary: Option<Canary>,
+    pub rollout_window: Option<Window>,
+    pub roll_after: Vec<String>,
+    pub surge_workloads: bool,
+    startup_taints: Vec<String>,
+    pub termination_delay: Option<Duration>,
     pub allow_newer_kubelet: bool,
     /// Whether cluster-autoscaler manages the pool.
     pub is_autoscaled: bool,
 }
 
 /// The annotations that a Machine inherits from its pool.
-const FOR_MACHINES: [&str; 4] =
-    [name::AUTOSCALER_MAX_SIZE, name::DRAIN_TIMEOUT, name::NODE_METADATA, name::ALLOW_NEWER_KUBELET];
+const FOR_MACHINES: [&str; 8] = [
+    name::AUTOSCALER_MAX_SIZE,
+    name::DRAIN_TIMEOUT,
+    name::NODE_METADATA,
+    name::ALLOW_NEWER_KUBELET,
+    name::HEALTH_GATE,
+    name::SURGE_WORKLOADS,
+    name::STARTUP_TAINTS,
+    name::TERMINATION_DELAY,
+];
 
-const KNOWN: [&str; 13] = [
+const KNOWN: &[&str] = &[
     name::DELETE_POLICY,
     name::DRAIN_TIMEOUT,
     name::PROTECT,
@@ -62,12 +85,29 @@ const KNOWN: [&str; 13] = [
     name::REPAIR_AFTER,
     name::MAX_AGE,
     name::MAINTENANCE_WINDOW,
+    name::HEALTH_GATE,
+    name::CANARY,
+    name::ROLLOUT_WINDOW,
+    name::ROLL_AFTER,
+    name::SURGE_WORKLOADS,
+    name::STARTUP_TAINTS,
+    name::TERMINATION_DELAY,
     name::ALLOW_NEWER_KUBELET,
     name::NAMES_USED,
     name::TEMPLATE_DIGEST,
     name::PINNED,
+    name::HALTED,
+    name::CANARY_PASSED,
     name::FILLED_CAPACITY,
+    name::RESTORED_REPLICAS,
 ];
+
+/// The health gate while its annotation cannot be read. A mistyped value must not let a drain pass unchecked.
+const SAFE_HEALTH_GATE: Duration = minutes(10);
+
+pub fn must_not_be_disrupted(meta: &Meta) -> bool {
+    name::DO_NOT_DISRUPT.iter().any(|key| meta.annotation(key) == Some("true"))
+}
 
 impl Policy {
     /// An invalid value is reported and gives the safest setting: no drain times out, and no node is replaced for its
@@ -97,7 +137,23 @@ impl Policy {
             "never" => Ok(None),
             _ => parse_duration(text).map(|period| Some(period).filter(|period| !period.is_zero())).map_err(explain),
         };
+        let list = |is_valid: fn(&str) -> bool, what: &str| {
+            let items: Vec<_> = text.split(',').map(|item| item.trim().to_owned()).collect();
+            let is_list = items.iter().all(|item| is_valid(item));
+            is_list.then_some(items).ok_or_else(|| explain(format!("is not a list of {what}; separate them by commas")))
+        };
         match key {
+            name::HEALTH_GATE => {
+                self.health_gate = Some(SAFE_HEALTH_GATE);
+                self.health_gate = Some(period()?.unwrap_or_default());
+            }
+            name::CANARY if text == "manual" => self.canary = Some(Canary::Manual),
+            name::CANARY => self.canary = period().map_err(|why| format!("{why}, or manual"))?.map(Canary::For),
+            name::ROLLOUT_WINDOW => self.rollout_window = Some(text.parse().map_err(explain)?),
+            name::ROLL_AFTER => self.roll_after = list(is_object_name, "MachineDeployments' names")?,
+            name::SURGE_WORKLOADS => self.surge_workloads = flag()?,
+            name::STARTUP_TAINTS => self.startup_taints = list(|key| labels::is_label(key, ""), "taints' keys")?,
+            name::TERMINATION_DELAY => self.termination_delay = Some(parse_duration(text).map_err(explain)?),
             name::DELETE_POLICY => self.delete_policy = Some(DeletePolicy::parse(text).map_err(explain)?),
             name::DRAIN_TIMEOUT => {
                 // This value stays if the next line fails, so a mistyped timeout never cuts a drain short.
@@ -125,6 +181,22 @@ impl Policy {
         Ok(())
     }
 
+    pub fn drain_timeout_or(&self, default: Option<Duration>) -> Option<Duration> {
+        match self.drain_timeout {
+            DrainTimeout::Unset => default,
+            DrainTimeout::Never => None,
+            DrainTimeout::After(timeout) => Some(timeout),
+        }
+    }
+
+    pub fn health_gate_or(&self, default: Option<Duration>) -> Option<Duration> {
+        self.health_gate.or(default).filter(|gate| !gate.is_zero())
+    }
+
+    pub fn is_startup_taint(&self, key: &str) -> bool {
+        key.ends_with("/agent-not-ready") || self.startup_taints.iter().any(|named| named == key)
+    }
+
     pub fn inherited_by_machines(annotations: &StringMap) -> StringMap {
         FOR_MACHINES.iter().filter_map(|key| Some(((*key).to_owned(), annotations.get(*key)?.clone()))).collect()
     }
@@ -134,4 +206,8 @@ impl Policy {
         annotations.extend(Self::inherited_by_machines(own));
         Self::read(&annotations, &mut Problems::default())
     }
+}
+
+fn is_object_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c))
 }

@@ -16,6 +16,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub enum Severity {
     /// Normal operation.
     Routine,
+    /// A wait that the admin has asked for. It does not count against the progress deadline.
+    Intended,
     /// Something is wrong, and drover expects it to pass without help.
     Transient,
     /// Something is wrong, and is likely to stay so until an admin acts.
@@ -88,6 +90,23 @@ reasons! {
     /// Fix: If it lasts, check that a drover is running and holds the Lease.
     Unobserved: Transient,
 
+    // What a rollout waits for because the admin has asked it to.
+
+    /// The health gate is waiting for the workloads of a drained node to recover, or for the DaemonSets of a new one.
+    WaitingForWorkloads: Intended,
+    /// A new node has not yet been Ready for `minReadySeconds`.
+    WaitingForMinReady: Intended,
+    /// The rollout has replaced its first node, and is watching the workloads that were on it.
+    /// Fix: To go on at once, or if `drover/canary` is `manual`, run `drover rollout resume`.
+    Canary: Intended,
+    /// The pool's `drover/rollout-window` is closed. The message says when it opens.
+    OutsideRolloutWindow: Intended,
+    /// A pool that is named in `drover/roll-after` has not finished its rollout.
+    WaitingForPool: Intended,
+    /// A Node or one of its pods has the annotation `drover/do-not-disrupt`, or Karpenter's of that name.
+    /// Fix: Wait for the pod to end, remove the annotation, or set `drover/drain-timeout`.
+    DoNotDisrupt: Intended,
+
     // The normal life of a Machine.
 
     /// The Machine is waiting for its instance to be launched.
@@ -102,13 +121,25 @@ reasons! {
     NodeStarting: Routine,
     /// The Node is Ready and initialized.
     NodeReady: Routine,
-    /// drover is waiting for evicted pods to leave the Node.
+    /// The Node is Ready and cordoned, so it does not count as available.
+    NodeCordoned: Routine,
+    /// A disruption budget would block the drain, so the pool drains its other outdated nodes first.
+    DrainDeferred: Routine,
+    /// The workloads that the health gate follows are healthy.
+    WorkloadsHealthy: Routine,
+    /// The rollout has halted, and drover is moving the unready pods off this new node.
+    SteppingBack: Routine,
+    /// The rollout has halted, and this new node stays cordoned.
+    SteppedBack: Routine,
+    /// The drained Node is excluded from load balancers, and drover is waiting for `drover/termination-delay`.
+    LeavingLoadBalancers: Routine,
+    /// drover is waiting for evicted pods to leave the Node, or for a disruption budget to allow the next eviction.
     Draining: Routine,
     /// Every pod that had to leave the Node has left.
     Drained: Routine,
     /// drover did not drain the Node, because an annotation on the Node says not to.
     Skipped: Routine,
-    /// drover is waiting up to two minutes for volumes to detach from the drained Node.
+    /// drover is waiting up to two minutes for volumes to detach from a Node that is drained or whose instance has ended.
     WaitingForVolumes: Routine,
     /// drover is terminating the instance.
     Terminating: Routine,
@@ -133,6 +164,16 @@ reasons! {
     Repairing: Transient,
     /// EC2 has given notice for the instance, so its pool drains and replaces the Machine.
     Interrupted: Transient,
+    /// The autoscaler lowered `replicas` to remove a Machine that a rollout had added, and drover has set it back.
+    /// Fix: Read the pool's `Progressing` condition, which says why the rollout is stuck.
+    ReplicasRestored: Transient,
+    /// EC2 has scheduled maintenance for the instance, so its pool replaces the Machine within its rollout's bounds.
+    MaintenanceScheduled: Transient,
+    /// The pool keeps a Machine that it had begun to remove, because the rollout was undone or has halted.
+    DrainCancelled: Routine,
+    /// Pods that tolerate the cordon were created on the drained Node again, and end with its instance.
+    /// Fix: Narrow the tolerations of the pods that the message names.
+    PodsLeftOnNode: NeedsAdmin,
     /// The drain timeout has passed, so the deletion goes on although pods remain on the Node.
     /// Fix: Check the pod that the message names, and its disruption budget.
     DrainTimedOut: NeedsAdmin,
@@ -362,11 +403,17 @@ reasons! {
     /// The rollout has made no progress within its deadline. The rest of the message says why.
     /// Fix: Remove that cause, or apply the old template to go back.
     ProgressDeadlineExceeded: NeedsAdmin,
-    /// The API server refuses to evict the named pod, usually because of a disruption budget.
+    /// A workload did not recover within `drover/health-gate`, so drover has stepped back and halted the rollout.
+    /// Fix: Correct the template or go back with `drover rollout undo`. To try again, run `drover rollout resume`.
+    WorkloadUnhealthy: NeedsAdmin,
+    /// A Node has had a start-up taint for five minutes, so it takes no pods and does not count as available.
+    /// Fix: Check the agent that should lift the taint, or remove the taint from the template.
+    StartupTaintPending: NeedsAdmin,
+    /// The API server refuses to evict the named pod, or a disruption budget has allowed no eviction for two minutes.
     /// Fix: Give the pod room elsewhere, loosen its budget, or set `drover/drain-timeout`.
     DrainBlocked: NeedsAdmin,
     /// An evicted pod is past its grace period.
-    /// Fix: Check the pod's finalizers.
+    /// Fix: Look in the kubelet's log for a container that cannot be killed or a volume that cannot be unmounted.
     PodStuck: NeedsAdmin,
     /// The autoscaler has marked the Machine for deletion, and has not lowered `replicas`.
     /// Fix: Lower `replicas`, or remove `cluster.k8s.io/delete-machine` from the Machine.
@@ -411,7 +458,11 @@ reasons! {
 
 impl Reason {
     pub fn is_routine(&self) -> bool {
-        self.severity() == Severity::Routine
+        matches!(self.severity(), Severity::Routine | Severity::Intended)
+    }
+
+    pub fn is_intended_wait(&self) -> bool {
+        self.severity() == Severity::Intended
     }
 
     pub fn needs_admin(&self) -> bool {

@@ -22,6 +22,9 @@ pub mod condition {
     pub const LAUNCHED: &str = "Launched";
     pub const READY: &str = "Ready";
     pub const DRAINED: &str = "Drained";
+    pub const WORKLOADS_RECOVERED: &str = "WorkloadsRecovered";
+    pub const DAEMON_SETS_READY: &str = "DaemonSetsReady";
+    pub const CORDONED: &str = "Cordoned";
     pub const TERMINATED: &str = "Terminated";
 }
 
@@ -94,6 +97,10 @@ impl Conditions {
         self.get(kind).filter(|condition| condition.holds() == holds)?.last_transition_time
     }
 
+    pub fn remove(&mut self, kind: &str) {
+        self.0.retain(|condition| condition.kind != kind);
+    }
+
     pub fn set(&mut self, kind: &str, holds: bool, cause: Cause, now: Time) {
         let condition = Condition {
             kind: kind.to_owned(),
@@ -128,11 +135,28 @@ pub struct DeploymentStatus {
     pub available_replicas: i32,
     /// Machines that are wanted and not available.
     pub unavailable_replicas: i32,
+    /// The kubelet versions that the pool's Nodes report.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub kubelet_versions: String,
+    /// The rollout that is under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutStatus>,
     /// When an unfinished change last came nearer to its end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_progress_time: Option<Time>,
     /// Available, Progressing (which says what the pool is waiting for) and Warning.
     pub conditions: Conditions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RolloutStatus {
+    /// The revision that is being rolled out.
+    pub revision: i64,
+    /// When drover first saw Machines that this revision has to replace.
+    pub start_time: Time,
+    /// How many Machines it has to replace in all.
+    pub machines: i32,
 }
 
 /// The state of the set.
@@ -210,11 +234,14 @@ pub struct MachineStatus {
     /// The instance's addresses.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<Address>,
-    /// Launched and Ready; Warning while EC2 refuses its tags; during deletion also Drained and Terminated.
+    /// Launched and Ready; Warning while drover cannot check or tag its instance; during deletion also Drained and Terminated. A gated rollout adds DaemonSetsReady, WorkloadsRecovered and Cordoned.
     pub conditions: Conditions,
     /// What the Machine's deployment or set has decided for it.
     #[serde(skip_serializing_if = "MachinePoolStatus::is_empty")]
     pub pool: MachinePoolStatus,
+    /// How far the removal of its Node has come.
+    #[serde(skip_serializing_if = "DrainStatus::is_empty")]
+    pub drain: DrainStatus,
     /// A stable code for why the Machine has failed for good.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_reason: Option<Reason>,
@@ -289,9 +316,27 @@ pub struct MachinePoolStatus {
     /// Whether the Machine is due to be replaced.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub outdated: bool,
+    /// Whether cluster-autoscaler must leave the Machine alone, because a rollout is under way.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub scale_down_disabled: bool,
     /// Why the pool is removing the Machine. It counts against maxSurge until it is gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retired: Option<Reason>,
+    /// Whether a gated rollout made the Machine, which is then available only once its DaemonSets work.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gated: bool,
+    /// Whether its Node must take no pods, because the rollout that made it has halted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cordoned: bool,
+    /// Whether the retired Machine is the canary, which is kept until the rollout may go on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub canary: bool,
+    /// Whether the retired Machine may let others go first if a disruption budget would block its drain.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_defer: bool,
+    /// When the pool last let other Machines go before this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deferred_time: Option<Time>,
     /// The Machine that this one replaces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub predecessor: Option<Predecessor>,
@@ -312,4 +357,69 @@ pub struct Predecessor {
     pub zone: String,
     /// Whether it was lost rather than rolled. Its zone then matters more than an even spread.
     pub lost: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DrainStatus {
+    /// When the drain began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_time: Option<Time>,
+    /// When it last evicted a pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_eviction_time: Option<Time>,
+    /// When the Node was excluded from load balancers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub excluded_time: Option<Time>,
+    /// When the Node of the terminated instance got the taint that releases its volumes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub out_of_service_time: Option<Time>,
+    /// Whether the Node had volumes that must detach.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub had_volumes: bool,
+    /// The UIDs of the ReplicaSets and StatefulSets that have been looked at.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub owners: Vec<String>,
+    /// The workloads that the drain follows, as they were before it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub workloads: Vec<DrainedWorkload>,
+}
+
+impl DrainStatus {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DrainedWorkload {
+    #[serde(flatten)]
+    pub id: WorkloadRef,
+    /// How many Ready pods it must have again. It is 0 if the workload was not healthy.
+    #[schemars(with = "i32")]
+    pub ready: usize,
+    /// How many of its Ready pods were on the Node.
+    #[schemars(with = "i32")]
+    pub ready_on_node: usize,
+    /// Whether it is restarted instead of evicted, so that its new pod comes first.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub surged: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct WorkloadRef {
+    /// Deployment, StatefulSet or ReplicaSet.
+    pub kind: String,
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+}
+
+impl fmt::Display for WorkloadRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
 }

@@ -12,7 +12,6 @@ use super::{
     names::{KUBELET_CONFIG_PREFIX, label},
     node_spec::NodeSpec,
     object::Object,
-    policy::DrainTimeout,
 };
 
 pub fn decode<K: Object>(manifest: &Value) -> K {
@@ -168,7 +167,10 @@ fn an_invalid_policy_gives_the_safest_setting() {
     let annotations =
         json!({"drover/drain-timeout": "soon", "drover/max-age": "1h", "drover/maintenance-window": "nights"});
     let pool: MachineDeployment = decode(&deployment(json!({"metadata": {"annotations": annotations}})));
-    assert_eq!((pool.spec.policy.drain_timeout, pool.spec.policy.max_age), (DrainTimeout::Never, None));
+    assert_eq!(
+        (pool.spec.policy.drain_timeout_or(Some(std::time::Duration::from_secs(60))), pool.spec.policy.max_age),
+        (None, None)
+    );
     assert_eq!(pool.spec.problems.0.len(), 2);
 }
 

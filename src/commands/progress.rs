@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 
 use super::{
-    output::{CAUTION, GOOD, PLAIN, Screen, paint},
+    output::{CAUTION, FAINT, GOOD, PLAIN, Screen, paint},
     pool::{Pool, decoded, resume_command},
 };
 use crate::{
@@ -36,7 +36,7 @@ enum State {
 fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, String) {
     let status = &pool.status;
     let progress = status.conditions.get(condition::PROGRESSING);
-    let Some(progress) = progress.filter(|_| status.observed_generation >= pool.meta.generation) else {
+    let Some(progress) = progress.filter(|_| pool.is_observed()) else {
         return (
             if waited > pool.progress_deadline { State::Failed } else { State::Progressing },
             NOT_OBSERVED.to_owned(),
@@ -56,9 +56,12 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
             }
             State::Complete
         }
-        Reason::InvalidSpec | Reason::Deleting | Reason::KubeletTooNew | Reason::ProgressDeadlineExceeded => {
-            State::Failed
-        }
+        Reason::InvalidSpec
+        | Reason::Deleting
+        | Reason::KubeletTooNew
+        | Reason::ProgressDeadlineExceeded
+        | Reason::WorkloadUnhealthy => State::Failed,
+        _ if progress.reason.is_intended_wait() => State::Progressing,
         _ if is_overdue => {
             return (
                 State::Failed,
@@ -75,9 +78,19 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
 fn bar(pool: &MachineDeployment) -> String {
     let (status, wanted) = (&pool.status, pool.spec.replicas.unwrap_or(0).max(1));
     let done = status.updated_replicas.min(status.available_replicas).min(wanted - status.outdated_replicas);
-    let is_current = status.observed_generation >= pool.meta.generation;
+    let is_current = pool.is_observed();
     let filled = if is_current { done.clamp(0, wanted).saturating_mul(BAR_CELLS) / wanted } else { 0 };
     (0..BAR_CELLS).map(|cell| if cell < filled { '█' } else { '░' }).collect()
+}
+
+/// How long the rollout has run. Once a node has been replaced, also how long the rest take at the same rate.
+fn timing(pool: &MachineDeployment, now: Time) -> String {
+    let Some(rollout) = &pool.status.rollout else { return String::new() };
+    let elapsed = now.since(rollout.start_time);
+    let (done, left) = (rollout.machines.saturating_sub(pool.status.outdated_replicas), pool.status.outdated_replicas);
+    let estimate = (done > 0 && left > 0).then(|| (elapsed / done.unsigned_abs()).saturating_mul(left.unsigned_abs()));
+    let estimate = estimate.map(|time| format!(", about {} left", format_duration(time))).unwrap_or_default();
+    format!(" ({} elapsed{estimate})", format_duration(elapsed))
 }
 
 /// Succeeds when the rollout is complete. With no `timeout`, it waits until the rollout has failed.
@@ -85,6 +98,7 @@ pub async fn follow(pool: &Pool, timeout: Option<Duration>) -> anyhow::Result<()
     let (began, mut screen) = (Instant::now(), Screen::default());
     let mut deployment = decoded(&pool.read().await?)?;
     let (mut outage, mut last_counts, mut last_progress) = (None, None, began);
+    let mut shown = String::new();
     loop {
         let status = &deployment.status;
         let latest = Some((deployment.meta.generation, status.available_replicas, status.outdated_replicas));
@@ -104,8 +118,14 @@ pub async fn follow(pool: &Pool, timeout: Option<Duration>) -> anyhow::Result<()
             (_, Some(timeout)) => bail!("{} is not complete after {}: {message}", pool.key, format_duration(timeout)),
             _ => {}
         }
-        let bar = if Screen::size().is_some() { bar(&deployment) + " " } else { String::new() };
-        screen.show(vec![bar + &paint(if state == State::Progressing { PLAIN } else { CAUTION }, message)])?;
+        // Without a terminal each change is a new line, so there the times are shown only with a new message.
+        let is_terminal = Screen::size().is_some();
+        if is_terminal || shown != message {
+            let bar = if is_terminal { bar(&deployment) + " " } else { String::new() };
+            let style = if state == State::Progressing { PLAIN } else { CAUTION };
+            screen.show(vec![bar + &paint(style, &message) + &paint(FAINT, timing(&deployment, now()))])?;
+            shown = message;
+        }
         tokio::time::sleep(LOOK_EVERY).await;
         match pool.read().await {
             Ok(object) => deployment = decoded(&object)?,
@@ -135,6 +155,15 @@ mod tests {
         });
         let pool = decoded(&json!({"metadata": {"generation": 2}, "spec": {"replicas": 2}, "status": status})).unwrap();
         assess(&pool, minutes(minutes_on), Time(0) + minutes(minutes_on)).0
+    }
+
+    #[test]
+    fn the_time_left_is_estimated_from_the_nodes_replaced_so_far() {
+        let after_ten_minutes = |outdated: i32| {
+            let status = json!({"outdatedReplicas": outdated, "rollout": {"startTime": Time(0), "machines": 5}});
+            timing(&decoded(&json!({"status": status})).unwrap(), Time(600))
+        };
+        assert_eq!([5, 3].map(after_ten_minutes), [" (10m elapsed)", " (10m elapsed, about 15m left)"]);
     }
 
     #[test]

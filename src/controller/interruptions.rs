@@ -1,4 +1,4 @@
-//! Marks the Machines that EC2 has given notice for. Their pools then drain and replace them at once.
+//! Marks the Machines that EC2 has given notice for. Their pools then replace them.
 
 use std::sync::Arc;
 
@@ -35,7 +35,13 @@ async fn receive(shared: &Shared, queue: &Queue) -> Result<(), Error> {
         match interruption::read(&message.body) {
             Some(Notice::Interruption { instances, why }) => {
                 for id in &instances {
-                    mark(shared, id, why).await?;
+                    mark(shared, id, annotation::INTERRUPTED, Cause::new(Reason::Interrupted, why)).await?;
+                }
+            }
+            Some(Notice::Maintenance(instances)) => {
+                let cause = Cause::new(Reason::MaintenanceScheduled, "EC2 has scheduled maintenance for the instance");
+                for id in &instances {
+                    mark(shared, id, annotation::SCHEDULED_MAINTENANCE, cause.clone()).await?;
                 }
             }
             Some(Notice::StateChange(id)) => {
@@ -55,14 +61,14 @@ fn machine_with(shared: &Shared, id: &str) -> Option<Arc<Machine>> {
     shared.cache.read(|snapshot| snapshot.machines_with_instance(id).find(|machine| !machine.is_ignored()).cloned())
 }
 
-async fn mark(shared: &Shared, id: &str, why: &str) -> Result<(), ApiError> {
+async fn mark(shared: &Shared, id: &str, key: &str, cause: Cause) -> Result<(), ApiError> {
     let Some(machine) = machine_with(shared, id) else { return Ok(()) };
     let marked = shared.cache.apply_current(|snapshot| {
         let current = snapshot.machines.get(&machine.meta.key).filter(|it| it.meta.uid == machine.meta.uid)?;
-        write::edit(current, |machine| machine.meta.annotate(annotation::INTERRUPTED, why))
+        write::edit(current, |machine| machine.meta.annotate(key, &cause))
     });
     if marked.await? {
-        shared.events.record(&*machine, [Event::Warning(Cause::new(Reason::Interrupted, why))]);
+        shared.events.record(&*machine, [Event::Warning(cause)]);
     }
     Ok(())
 }

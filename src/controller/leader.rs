@@ -58,7 +58,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     let (events, write_events) = EventRecorder::new(http);
     background.spawn(write_events);
     let wake_machine = Arc::clone(&wake);
-    let (join_timeout, drain_timeout) = (settings.join_timeout, settings.drain_timeout);
+    let Settings { join_timeout, drain_timeout, health_gate, .. } = **settings;
     let shared = Arc::new(Shared {
         settings: Arc::clone(settings),
         accounts: Accounts::new(
@@ -68,7 +68,16 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
             term.clone(),
             Arc::new(move |key| wake_machine(Task::Machine(key))),
         ),
-        context: Context { now: now(), watching_since: now(), server, cluster_uid, join_timeout, drain_timeout },
+        context: Context {
+            now: now(),
+            watching_since: now(),
+            server,
+            cluster_uid,
+            join_timeout,
+            drain_timeout,
+            health_gate,
+        },
+        answerer: Default::default(),
         references: References::new(Reader::Controller),
         launchers: launcher::Launchers::default(),
         shapes: capacity::Shapes::default(),

@@ -6,7 +6,7 @@
 //! | State | What the steps bring | Next |
 //! |---|---|---|
 //! | `Acting` | Nothing | The reconcile ends |
-//! | `Acting` | A live read, a console or a drain report | `Acting`, to decide again with it |
+//! | `Acting` | A live read, a console or the answer to a request | `Acting`, to decide again with it |
 //! | `Acting` | A failed AWS call, or a lasting refusal from the API server | `Reporting` |
 //! | `Acting` | Any other API error | The reconcile fails, and the queue retries it |
 //! | `Reporting` | The status is written | The reconcile fails with the refusal, or is repeated soon after an AWS failure |
@@ -23,12 +23,12 @@ use crate::{
         status::Cause,
         time::{Time, minutes, seconds},
     },
-    kube::{drain::drain, http::ApiError},
+    kube::http::ApiError,
     plan::{
         Context, RequeueAt,
         inventory::Subscription,
         live_read::LiveRead,
-        machine::{self, MachineInputs, MachinePlan, MachineStep, drain::DrainReport},
+        machine::{self, MachineInputs, MachinePlan, MachineStep, requests::Answers},
     },
     process::{metrics::METRICS, now},
     userdata::diagnosis::diagnose,
@@ -40,8 +40,8 @@ const RESYNC: Duration = minutes(5);
 const RETRY_BLOCKED: Duration = seconds(10);
 
 enum State {
-    /// The next decision may take any step. It gets the report if the last step was a drain.
-    Acting { drain: Option<DrainReport> },
+    /// The next decision may take any step.
+    Acting,
     /// A step has failed, and the next decision only writes the cause to the Machine's status.
     Reporting { cause: Cause, refusal: Option<ApiError> },
 }
@@ -49,10 +49,9 @@ enum State {
 /// What the steps of one decision have brought.
 enum StepResult {
     Done,
-    /// The console's diagnosis is now in the inventory.
-    ConsoleRead,
+    /// The console's diagnosis is now in the inventory, or the answer to a request is among the answers.
+    Answered,
     LiveRead(LiveRead),
-    Drain(DrainReport),
     AwsFailed(Cause),
 }
 
@@ -91,16 +90,17 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
 
 impl Reconcile<'_> {
     async fn run(&self) -> Outcome {
-        let mut state = State::Acting { drain: None };
-        let mut live_reads = Vec::new();
+        let mut state = State::Acting;
+        let (mut live_reads, mut answers) = (Vec::new(), Answers::default());
         loop {
             let context = self.shared.context();
-            let Some((current, plan)) = self.decide(&state, &live_reads, &context) else {
+            let Some((current, plan)) = self.decide(&state, &live_reads, &answers, &context) else {
                 return Ok(RequeueAt(Some(now())));
             };
             let MachinePlan { steps, events, mut requeue } = plan;
             // The future is large, and most decisions have no step, so it is boxed and made only when needed.
-            let result = if steps.is_empty() { Ok(StepResult::Done) } else { Box::pin(self.take(steps)).await };
+            let result =
+                if steps.is_empty() { Ok(StepResult::Done) } else { Box::pin(self.take(steps, &mut answers)).await };
             if !matches!(result, Err(_) | Ok(StepResult::AwsFailed(_))) {
                 self.shared.events.record(&*current, events);
             }
@@ -108,16 +108,15 @@ impl Reconcile<'_> {
                 (State::Reporting { .. }, Err(error)) | (State::Reporting { refusal: Some(error), .. }, Ok(_)) => {
                     return Err(error);
                 }
-                (State::Acting { .. }, Err(error)) => match error.persistent_cause() {
+                (State::Acting, Err(error)) => match error.persistent_cause() {
                     Some(cause) => State::Reporting { cause, refusal: Some(error) },
                     None => return Err(error),
                 },
                 (_, Ok(StepResult::AwsFailed(cause))) => State::Reporting { cause, refusal: None },
-                (_, Ok(StepResult::ConsoleRead)) => State::Acting { drain: None },
-                (_, Ok(StepResult::Drain(report))) => State::Acting { drain: Some(report) },
+                (_, Ok(StepResult::Answered)) => State::Acting,
                 (_, Ok(StepResult::LiveRead(read))) => {
                     live_reads.push(read);
-                    State::Acting { drain: None }
+                    State::Acting
                 }
                 (state, Ok(StepResult::Done)) => {
                     self.observe_durations(&current, context.now);
@@ -131,10 +130,16 @@ impl Reconcile<'_> {
     }
 
     /// `None` if the Machine is gone, or now needs other instances from the inventory. The reconcile must then restart.
-    fn decide(&self, state: &State, live_reads: &[LiveRead], context: &Context) -> Option<(Arc<Machine>, MachinePlan)> {
-        let (drain, blocked_by) = match state {
-            State::Acting { drain } => (drain.as_ref(), None),
-            State::Reporting { cause, .. } => (None, Some(cause)),
+    fn decide(
+        &self,
+        state: &State,
+        live_reads: &[LiveRead],
+        answers: &Answers,
+        context: &Context,
+    ) -> Option<(Arc<Machine>, MachinePlan)> {
+        let blocked_by = match state {
+            State::Acting => None,
+            State::Reporting { cause, .. } => Some(cause),
         };
         self.shared.cache.read(|snapshot| {
             let current = snapshot.machines.get(&self.first_seen.meta.key)?;
@@ -148,7 +153,7 @@ impl Reconcile<'_> {
                 inventory: inventory.as_deref().map_err(|cause| *cause),
                 launch_problem: self.launch_problem.as_ref(),
                 live_reads,
-                drain,
+                answers,
                 blocked_by,
             };
             Some((Arc::clone(current), machine::decide(snapshot, current, inputs, context)))
@@ -156,14 +161,15 @@ impl Reconcile<'_> {
     }
 
     /// Takes the steps in order, up to the first that fails.
-    async fn take(&self, steps: Vec<MachineStep>) -> Result<StepResult, ApiError> {
+    async fn take(&self, steps: Vec<MachineStep>, answers: &mut Answers) -> Result<StepResult, ApiError> {
         let cache = &self.shared.cache;
         let mut result = StepResult::Done;
         for step in steps {
             match (step, &self.account) {
                 (MachineStep::Write(write), _) => cache.apply(write).await?,
-                (MachineStep::Drain { node, began }, _) => {
-                    result = StepResult::Drain(drain(&cache.http, &node, began).await?);
+                (MachineStep::Ask(request), _) => {
+                    self.shared.answerer.answer(&cache.http, request, answers).await?;
+                    result = StepResult::Answered;
                 }
                 (MachineStep::ReadLive(read), _) => {
                     cache.read_live(&read).await?;
@@ -179,7 +185,7 @@ impl Reconcile<'_> {
                 (MachineStep::ReadConsole(id), Ok(account)) => {
                     let diagnosis = diagnose_console(account, &id).await;
                     account.inventory.lock().record_console(&id, diagnosis, now());
-                    result = StepResult::ConsoleRead;
+                    result = StepResult::Answered;
                 }
                 (MachineStep::Terminate(id), Ok(account)) => account.request(|it| it.request_termination(&id)),
                 (MachineStep::Adjust(id, change), Ok(account)) => {

@@ -1,6 +1,6 @@
 //! Whether the API server and its etcd are reachable, since when, and which version the server is.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use kube::core::ListMeta;
 use parking_lot::Mutex;
@@ -20,6 +20,7 @@ const PROBE_EVERY: Duration = seconds(5);
 /// A longer gap between answers means that the server was down, or that this process was suspended.
 const LONGEST_SILENCE: Duration = seconds(20);
 
+const VERSION_COUNTS_FOR: Duration = seconds(120);
 /// The API server tells its version and keeps its watches open even while etcd is down, but it needs etcd for a list.
 /// This one is of a Node that does not exist, so it costs little, and its resource version is etcd's current revision.
 const EMPTY_LIST: &str = "/api/v1/nodes?fieldSelector=metadata.name%3Ddrover-health-probe";
@@ -32,7 +33,8 @@ pub struct ApiHealth {
 
 #[derive(Default)]
 struct State {
-    version: Option<KubeVersion>,
+    /// Each minor version that a server has given lately, with when it last did.
+    minors: BTreeMap<u16, Time>,
     since: Time,
     last_answer: Option<Time>,
     is_failing: bool,
@@ -40,8 +42,11 @@ struct State {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct VersionInfo {
     minor: String,
+    /// The older version that the server behaves as, if it was started with `--emulated-version`.
+    emulation_minor: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -60,8 +65,10 @@ impl State {
 }
 
 impl ApiHealth {
+    /// The lowest version seen lately, because a kubelet must not be newer than any of the cluster's API servers.
     pub fn version(&self) -> Option<KubeVersion> {
-        self.state.lock().version.clone()
+        let minor = *self.state.lock().minors.keys().next()?;
+        Some(KubeVersion { minor: minor.into(), patch: 0, suffix: String::new() })
     }
 
     pub fn is_reachable(&self) -> bool {
@@ -113,9 +120,17 @@ impl ApiHealth {
         (state.last_answer, state.is_failing) = (Some(now()), false);
         state.revision = revision.unwrap_or(state.revision);
         // Hosted control planes write "34+".
-        let minor = info.minor.trim_end_matches(|c: char| !c.is_ascii_digit()).parse::<u16>();
+        let minor = info
+            .emulation_minor
+            .as_ref()
+            .unwrap_or(&info.minor)
+            .trim_end_matches(|c: char| !c.is_ascii_digit())
+            .parse::<u16>();
         match minor {
-            Ok(minor) => state.version = Some(KubeVersion { minor: minor.into(), patch: 0, suffix: String::new() }),
+            Ok(minor) => {
+                state.minors.retain(|_, seen| now().since(*seen) < VERSION_COUNTS_FOR);
+                state.minors.insert(minor, now());
+            }
             Err(_) => tracing::warn!(minor = info.minor, "cannot read the API server's version"),
         }
     }
@@ -129,5 +144,27 @@ async fn probe(http: &Http) -> Result<(VersionInfo, Option<u64>), ApiError> {
         // The watch of Nodes reports a missing permission, and says how to grant it.
         Err(error) if error.is_refusal() => Ok((info, None)),
         Err(error) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::process::clock;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_version_is_the_lowest_that_any_server_has_lately_behaved_as() {
+        clock::SIMULATED.set(Some((jiff::Timestamp::UNIX_EPOCH, tokio::time::Instant::now())));
+        let health = ApiHealth::default();
+        let after = |answer| {
+            health.answered(&serde_json::from_value(answer).unwrap(), None);
+            health.version().unwrap().minor
+        };
+        assert_eq!(after(json!({"minor": "34", "emulationMinor": "33"})), 33);
+        assert_eq!(after(json!({"minor": "34+"})), 33);
+        sleep(VERSION_COUNTS_FOR).await;
+        assert_eq!(after(json!({"minor": "34+"})), 34);
     }
 }

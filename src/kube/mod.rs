@@ -1,16 +1,18 @@
-//! Kubernetes effects: caches, writes, drains, references, the Lease and Events.
+//! Kubernetes effects: caches, writes, pods, workloads, references, the Lease and Events.
 
 pub mod admin;
+pub mod answers;
 pub mod api_health;
 pub mod cache;
 pub mod discovery;
-pub mod drain;
 pub mod events;
 pub mod http;
 pub mod lease;
 mod live_read;
+pub mod pods;
 pub mod read;
 pub mod references;
 pub mod reviews;
 mod watch;
+mod workloads;
 mod writes;

@@ -11,8 +11,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
-    drain,
     http::{ApiError, Http, path},
+    pods,
     watch::Watched,
 };
 use crate::{
@@ -22,11 +22,10 @@ use crate::{
         machine::Machine,
         machine_set::MachineSet,
         object::{Key, Kind, Object, Wire},
-        status::{Conditions, condition},
         version::KubeVersion,
     },
     plan::{
-        machine::drain::Pod,
+        machine::pods::Pod,
         snapshot::{Cached, Snapshot},
         store::Store,
     },
@@ -112,9 +111,7 @@ pub async fn server_version(http: &Http) -> Result<KubeVersion, ApiError> {
 #[derive(Clone, Debug, Default)]
 pub struct PlacedPod {
     pub pod: Pod,
-    pub node: String,
     pub labels: BTreeMap<String, String>,
-    pub is_ready: bool,
 }
 
 /// The disruption budgets, and the pods in their namespaces.
@@ -124,12 +121,7 @@ pub async fn budgeted_pods(http: &Http) -> Result<(Vec<PodDisruptionBudget>, Vec
     namespaces.dedup();
     let place = |pod: Value| {
         let wire = Wire::deserialize(&pod).ok()?;
-        Some(PlacedPod {
-            node: pod["spec"]["nodeName"].as_str()?.to_owned(),
-            is_ready: Conditions::deserialize(&pod["status"]["conditions"]).is_ok_and(|it| it.holds(condition::READY)),
-            labels: wire.metadata.labels.clone().unwrap_or_default(),
-            pod: drain::decode(wire),
-        })
+        Some(PlacedPod { labels: wire.metadata.labels.clone().unwrap_or_default(), pod: pods::decode(wire) })
     };
     let mut pods = Vec::new();
     for namespace in namespaces {

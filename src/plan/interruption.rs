@@ -9,6 +9,8 @@ pub enum Notice {
         instances: Vec<String>,
         why: &'static str,
     },
+    /// EC2 will stop or reboot these instances in some days.
+    Maintenance(Vec<String>),
     StateChange(String),
 }
 
@@ -52,7 +54,7 @@ pub fn read(body: &str) -> Option<Notice> {
             if detail.service == "EC2" && detail.event_type_category == "scheduledChange" =>
         {
             let entities = detail.affected_entities.into_iter().map(|entity| entity.entity_value);
-            (entities.collect(), "EC2 has scheduled maintenance for the instance")
+            return Some(Notice::Maintenance(entities.collect()));
         }
         _ => return None,
     };

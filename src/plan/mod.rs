@@ -44,6 +44,8 @@ pub struct Context {
     pub cluster_uid: String,
     pub join_timeout: Option<Duration>,
     pub drain_timeout: Option<Duration>,
+    /// The health gate of a pool that does not set its own.
+    pub health_gate: Option<Duration>,
 }
 
 /// A Kubernetes Event to record on the object.

@@ -116,6 +116,14 @@ impl Snapshot {
         self.sets.get(&machine.set_key()?).filter(|set| set.meta.uid == machine.launch_owner())
     }
 
+    pub fn deployment_of(&self, machine: &Machine) -> Option<&Arc<MachineDeployment>> {
+        self.deployments.get(&self.set_of(machine)?.deployment_key()?)
+    }
+
+    pub fn sets_of(&self, deployment: &MachineDeployment) -> impl Iterator<Item = &Arc<MachineSet>> + use<'_> {
+        self.sets.by(&Index::Owner(deployment.meta.uid.clone()))
+    }
+
     pub fn node_of(&self, machine: &Machine) -> Option<&Arc<Node>> {
         let instance = machine.status.instance.as_ref();
         let name = machine.node_name().or(instance.map(|instance| instance.node_name.as_str()));

@@ -75,10 +75,24 @@ fn adopters<T: Object>(snapshot: &Snapshot, changed: &Changed<T>) -> Vec<Task> {
 }
 
 impl Wakes for MachineDeployment {
-    fn tasks_to_wake(_: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
-        let autoscaled =
-            changed.versions().filter(|it| it.spec.policy.is_autoscaled).map(|it| Task::Capacity(it.meta.key.clone()));
-        changed.versions().map(|deployment| Task::Deployment(deployment.meta.key.clone())).chain(autoscaled).collect()
+    fn tasks_to_wake(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
+        let mut tasks = Vec::new();
+        let may_drain =
+            |version: &Option<std::sync::Arc<Self>>| version.as_ref().map(|it| (it.paused, it.is_observed()));
+        for deployment in changed.versions() {
+            let key = &deployment.meta.key;
+            tasks.push(Task::Deployment(key.clone()));
+            tasks.extend(deployment.spec.policy.is_autoscaled.then(|| Task::Capacity(key.clone())));
+            let rolls_later = |other: &&std::sync::Arc<Self>| other.spec.policy.roll_after.contains(&key.name);
+            tasks
+                .extend(snapshot.deployments.all().filter(rolls_later).map(|it| Task::Deployment(it.meta.key.clone())));
+            if may_drain(&changed.before) != may_drain(&changed.after) {
+                let machines = snapshot.sets_of(deployment).flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
+                let retired = machines.filter(|machine| machine.status.pool.retired.is_some());
+                tasks.extend(retired.map(|machine| Task::Machine(machine.meta.key.clone())));
+            }
+        }
+        tasks
     }
 }
 

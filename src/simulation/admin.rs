@@ -43,9 +43,11 @@ pub struct PoolConfig {
     pub is_paused: bool,
     pub has_max_age: bool,
     pub has_repair: bool,
+    pub has_gate: bool,
+    pub has_canary: bool,
     pub is_deleted: bool,
     pub zones: usize,
-    is_spot: bool,
+    pub is_spot: bool,
     pub is_autoscaled: bool,
     pub credentials: Credentials,
     /// The value of a Node label, which changes in place or by a rollout.
@@ -63,6 +65,8 @@ impl PoolConfig {
             is_paused: false,
             has_max_age: rng.percent(10),
             has_repair: rng.percent(30),
+            has_gate: rng.percent(30),
+            has_canary: rng.percent(15),
             is_deleted: false,
             zones: rng.one_of(&[1, 3]),
             is_spot: rng.percent(30),
@@ -115,6 +119,8 @@ impl PoolConfig {
         let annotations = json!({
             annotation::MAX_AGE: if self.has_max_age { "8m" } else { "" },
             annotation::REPAIR_AFTER: if self.has_repair { "1m" } else { "" },
+            annotation::HEALTH_GATE: if self.has_gate { "1m" } else { "" },
+            annotation::CANARY: if self.has_canary && self.strategy.0 != "0" { "20s" } else { "" },
             annotation::IN_PLACE: self.is_in_place.to_string(),
             annotation::AUTOSCALER_MAX_SIZE: if self.is_autoscaled { "9" } else { "" },
         });
@@ -204,7 +210,7 @@ impl World {
         self.apply(Resource::Machine, json!({"metadata": metadata, "spec": spec}));
     }
 
-    fn annotate(&mut self, machine: &Value, name: &str, value: Option<&str>) {
+    pub fn annotate(&mut self, machine: &Value, name: &str, value: Option<&str>) {
         let patch = json!({"metadata": {"annotations": {name: value}}});
         self.api.patch(Resource::Machine, &machine.key(), "", &patch).unwrap();
     }

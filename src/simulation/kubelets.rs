@@ -94,7 +94,7 @@ impl World {
         self.api.all(Resource::Node).find(|node| node.instance_id() == Some(instance))
     }
 
-    /// Each node runs at most one pod, which is named after its instance.
+    /// Each node runs one bare pod, which is named after its instance.
     pub fn pod_of(&self, instance: &str) -> Option<&Arc<Value>> {
         self.api.get(Resource::Pod, &Key::new(POD_NAMESPACE, instance))
     }
@@ -114,7 +114,8 @@ impl World {
         // The controller manager removes the pods and the requests that no kubelet is left to remove.
         for resource in [Resource::Pod, Resource::Csr] {
             for object in self.api.list(resource) {
-                if !self.kubelets.contains_key(object.name().split('.').next().unwrap()) {
+                if object.owner_uid().is_none() && !self.kubelets.contains_key(object.name().split('.').next().unwrap())
+                {
                     self.api.delete(resource, &object.key(), &json!({"gracePeriodSeconds": 0})).unwrap();
                 }
             }

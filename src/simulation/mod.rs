@@ -5,6 +5,7 @@
 
 mod admin;
 mod api_server;
+mod autoscaler;
 mod connection;
 mod ec2;
 mod faults;
@@ -18,4 +19,5 @@ mod scenarios;
 mod schedule;
 mod tests;
 mod upgrade;
+mod workload;
 mod world;

@@ -78,6 +78,7 @@ impl Process {
             launch_batch_size: flags.launch_batch_size,
             join_timeout: Some(JOIN_TIMEOUT),
             drain_timeout: flags.has_drain_timeout.then_some(DRAIN_TIMEOUT),
+            health_gate: None,
             external_cloud_provider: None,
             overrides: Default::default(),
             node_defaults: Default::default(),

@@ -147,7 +147,7 @@ impl Schedule {
         self.world().admin_cleans_up();
     }
 
-    fn disturb_process(&mut self) {
+    pub fn disturb_process(&mut self) {
         use Resource::{Csr, Machine, MachineDeployment, MachineSet, Node, Secret};
         let world = &mut *self.world.lock();
         let (running, now) = (world.running_processes(), Instant::now());

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::{
     admin::PoolConfig,
     api_server::{ApiServer, Resource},
+    autoscaler::Autoscaler,
     ec2::Ec2,
     faults::Faults,
     invariants::Audit,
@@ -17,6 +18,7 @@ use super::{
     logs,
     process::{Flags, Process},
     rng::Rng,
+    workload::Workload,
 };
 
 pub const NAMESPACE: &str = "kube-system";
@@ -30,6 +32,8 @@ pub struct World {
     /// By instance id, until the instance has ended.
     pub kubelets: BTreeMap<String, Kubelet>,
     pub pool: PoolConfig,
+    pub autoscaler: Option<Autoscaler>,
+    pub workload: Option<Workload>,
     pub flags: Flags,
     /// Every controller process that was started, those that have ended included.
     pub processes: Vec<Process>,
@@ -69,6 +73,8 @@ impl World {
             api,
             ec2: Ec2::default(),
             kubelets: BTreeMap::new(),
+            autoscaler: None,
+            workload: None,
             processes: Vec::new(),
             faults: Faults::default(),
             audit: Audit::default(),
@@ -111,6 +117,8 @@ impl World {
             self.sample_availability();
             self.api.collect_garbage();
             self.run_kubelets();
+            self.run_workload();
+            self.run_autoscaler();
             self.note_outside_changes();
             self.sample_availability();
         }

@@ -106,7 +106,6 @@ impl Cluster {
             .arg(format!("--etcd-servers=http://{}", self.etcd_port.address()))
             .args([format!("--bind-address={}", self.address), format!("--advertise-address={}", self.address)])
             .arg(format!("--secure-port={}", self.api_port.number))
-            .args(flags)
             .arg(format!("--audit-log-path={}", self.sandbox.logs().join(audit::LOG).display()))
             .args([
                 "--audit-policy-file=audit-policy.json",

@@ -48,6 +48,8 @@ pub struct Behaviour {
     pub hold: Hold,
     /// Instance ids. Their nodes report NotReady and leave their pods as they are.
     pub not_ready: BTreeSet<String>,
+    /// A kubelet version, and the `app` label of the pods that crash on the nodes of that version.
+    pub crashing: Option<(&'static str, &'static str)>,
     /// Whether anything removes the taint of the external cloud provider.
     pub cloud_controller: bool,
     /// Whether nodes that boot from now on have Node objects of a realistic size, and report their status as seldom as
@@ -58,6 +60,7 @@ pub struct Behaviour {
 
 struct Running {
     instance_id: String,
+    version: String,
     _kubelet: AbortOnDropHandle<()>,
 }
 
@@ -75,6 +78,7 @@ impl LightNodes {
             boot_time: Duration::ZERO,
             hold: Hold::None,
             not_ready: BTreeSet::new(),
+            crashing: None,
             cloud_controller: true,
             lifelike: false,
             lease_period: Duration::from_secs(10),
@@ -95,7 +99,10 @@ impl LightNodes {
                             log: log.clone(),
                         };
                         let _kubelet = AbortOnDropHandle::new(tokio::spawn(kubelet.run()));
-                        fleet.lock().insert(name, Running { instance_id, _kubelet });
+                        fleet.lock().insert(
+                            name,
+                            Running { instance_id, version: user_data.kubelet_version().unwrap_or_default(), _kubelet },
+                        );
                     }
                 }
                 Change::Ended(instances) => {
@@ -124,17 +131,24 @@ async fn run_pods(admin: Client, fleet: Fleet, mut behaviour: watch::Receiver<Be
     // Each watch begins with a list, which catches up on what a failure or an unready node left undone.
     loop {
         let mut pods = watcher(Api::<Pod>::all(admin.clone()), watcher::Config::default()).applied_objects().boxed();
-        let not_ready = behaviour.borrow().not_ready.clone();
+        let Behaviour { not_ready, crashing, .. } = behaviour.borrow().clone();
         let follow = async {
             while let Some(pod) = pods.next().await.transpose()? {
                 let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
-                if fleet.lock().get(&node).is_some_and(|node| !not_ready.contains(&node.instance_id)) {
-                    advance(&admin, &pod).await?;
+                let version = fleet
+                    .lock()
+                    .get(&node)
+                    .filter(|it| !not_ready.contains(&it.instance_id))
+                    .map(|it| it.version.clone());
+                if let Some(version) = version {
+                    let app = pod.labels().get("app").map_or("", String::as_str);
+                    advance(&admin, &pod, crashing == Some((&version, app))).await?;
                 }
             }
             anyhow::Ok(())
         };
-        let changed = async { behaviour.wait_for(|behaviour| behaviour.not_ready != not_ready).await.is_ok() };
+        let changed =
+            async { behaviour.wait_for(|it| it.not_ready != not_ready || it.crashing != crashing).await.is_ok() };
         tokio::select! {
             Err(error) = follow => note(&log, &format!("pods: {error:#}")),
             alive = changed => if !alive { return },
@@ -143,7 +157,7 @@ async fn run_pods(admin: Client, fleet: Fleet, mut behaviour: watch::Receiver<Be
     }
 }
 
-async fn advance(admin: &Client, pod: &Pod) -> Result<()> {
+async fn advance(admin: &Client, pod: &Pod, crashes: bool) -> Result<()> {
     let pods = Api::<Pod>::namespaced(admin.clone(), &pod.namespace().unwrap_or_default());
     let status = pod.status.clone().unwrap_or_default();
     let finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
@@ -151,6 +165,17 @@ async fn advance(admin: &Client, pod: &Pod) -> Result<()> {
     let outcome = if pod.metadata.deletion_timestamp.is_some() {
         let same_pod = Preconditions { uid: pod.uid(), resource_version: None };
         pods.delete(&pod.name_any(), &DeleteParams::default().grace_period(0).preconditions(same_pod)).await.map(drop)
+    } else if crashes {
+        let state = json!({"waiting": {"reason": "CrashLoopBackOff"}});
+        let container =
+            json!({"name": "app", "image": "app", "imageID": "", "ready": false, "restartCount": 1, "state": state});
+        let crashing = json!({"status": {"phase": "Running", "containerStatuses": [container]}});
+        match status.container_statuses {
+            Some(_) => Ok(()),
+            None => {
+                pods.patch_status(&pod.name_any(), &PatchParams::default(), &Patch::Merge(crashing)).await.map(drop)
+            }
+        }
     } else if !finished && !ready {
         let now = format!("{:.0}", jiff::Timestamp::now());
         let conditions = [json!({"type": "Ready", "status": "True", "lastTransitionTime": now})];

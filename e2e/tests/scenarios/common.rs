@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::aws::Instance;
-use drover_e2e::cluster::{DEPLOYMENTS, Kind, Object};
+use drover_e2e::cluster::{DEPLOYMENTS, Kind, NODES, Object, PODS};
 use serde_json::{Value, json};
 
 pub const OLD: &str = "1.33.4";
@@ -80,4 +80,22 @@ pub async fn annotate(lab: &Lab, kind: Kind, name: &str, key: &str, value: impl 
 /// How many instances the pool has had, terminated ones included.
 pub fn ever_launched(lab: &Lab, pool: &str) -> usize {
     lab.aws.instances().iter().filter(|instance| instance.tag("pool") == Some(pool)).count()
+}
+
+/// Creates the DaemonSet `agent`, and returns the name of one of its pods.
+pub async fn run_agent_on_every_node(lab: &Lab) -> Result<String> {
+    let pod = json!({"containers": [{"name": "agent", "image": "registry.invalid/agent:1"}]});
+    let template = json!({"metadata": {"labels": {"app": "agent"}}, "spec": pod});
+    let spec = json!({"selector": {"matchLabels": {"app": "agent"}}, "template": template});
+    let daemon_sets = Kind("/apis/apps/v1/namespaces/default/daemonsets");
+    lab.cluster.create(daemon_sets, &json!({"metadata": {"name": "agent"}, "spec": spec})).await?;
+    lab.until("the agent runs", async || {
+        let pods = lab.cluster.list(PODS, "app=agent").await?;
+        ensure!(
+            pods.len() == lab.cluster.list(NODES, "").await?.len() && pods.iter().all(|pod| pod.is("Ready")),
+            "{pods:?}"
+        );
+        Ok(pods[0].name().to_owned())
+    })
+    .await
 }

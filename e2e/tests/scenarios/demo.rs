@@ -22,7 +22,7 @@ async fn the_demo_runs_stays_up_and_cleans_up_even_when_killed() -> Result<()> {
         let line = timeout(5 * PATIENCE, lines.next_line()).await??;
         shown += &(line.with_context(|| format!("the demo ended early:\n{shown}"))? + "\n");
     }
-    assert!(shown.contains("5/5") && shown.contains("7/7"), "{shown}");
+    assert!(shown.contains("5/5") && shown.contains("7/7") && shown.contains("stepped back and halted"), "{shown}");
     let after = |words: &str| shown.split(words).nth(1).and_then(|rest| rest.split_whitespace().next()).unwrap();
 
     let script = r#". "$0" && kubectl get nodes --no-headers && drover --version"#;

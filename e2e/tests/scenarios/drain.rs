@@ -3,13 +3,13 @@
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::bounds::Bounds;
-use drover_e2e::cluster::{Kind, MACHINES, NODES, Object, PODS};
+use drover_e2e::cluster::{MACHINES, NODES, Object, PODS};
 use drover_e2e::drover::Drover;
 use drover_e2e::pool::Pool;
 use drover_e2e::wait::throughout;
 use serde_json::json;
 
-use crate::common::{A_WHILE, BUDGETS, NEW, run_workload, workload_is_whole};
+use crate::common::{A_WHILE, BUDGETS, NEW, run_agent_on_every_node, run_workload, workload_is_whole};
 
 #[tokio::test]
 async fn a_budget_blocks_a_drain_until_it_allows_it() -> Result<()> {
@@ -27,7 +27,7 @@ async fn a_budget_blocks_a_drain_until_it_allows_it() -> Result<()> {
     lab.explains("web", &[&format!("default/{}", pod.name()), "budget", "default/shop"]).await?;
     let cordoned = lab.cluster.get(NODES, node).await?;
     assert_eq!(cordoned["spec"]["unschedulable"], true);
-    assert!(cordoned["metadata"]["labels"]["node.kubernetes.io/exclude-from-external-load-balancers"].is_string());
+    assert!(cordoned["metadata"]["labels"]["node.kubernetes.io/exclude-from-external-load-balancers"].is_null());
     throughout("the pods and the instance stay", A_WHILE, async || {
         for name in [pod.name(), &agent] {
             ensure!(!lab.cluster.get(PODS, name).await?.is_deleting(), "{name} is going");
@@ -52,21 +52,6 @@ async fn a_budget_blocks_a_drain_until_it_allows_it() -> Result<()> {
 
     a_timeout_overrides_the_budget(&lab, drover).await?;
     lab.finish()
-}
-
-/// Returns the name of the DaemonSet's one pod.
-async fn run_agent_on_every_node(lab: &Lab) -> Result<String> {
-    let pod = json!({"containers": [{"name": "agent", "image": "registry.invalid/agent:1"}]});
-    let template = json!({"metadata": {"labels": {"app": "agent"}}, "spec": pod});
-    let spec = json!({"selector": {"matchLabels": {"app": "agent"}}, "template": template});
-    let daemon_sets = Kind("/apis/apps/v1/namespaces/default/daemonsets");
-    lab.cluster.create(daemon_sets, &json!({"metadata": {"name": "agent"}, "spec": spec})).await?;
-    lab.until("the agent runs", async || {
-        let pods = lab.cluster.list(PODS, "app=agent").await?;
-        ensure!(pods.len() == 1 && pods[0].is("Ready"), "{pods:?}");
-        Ok(pods[0].name().to_owned())
-    })
-    .await
 }
 
 async fn a_timeout_overrides_the_budget(lab: &Lab, drover: Drover) -> Result<()> {

@@ -80,12 +80,11 @@ async fn old_nodes_are_renewed_inside_the_window(lab: &Lab) -> Result<()> {
 async fn notices_start_a_drain_and_a_replacement_together(lab: &Lab, queue: &str) -> Result<()> {
     lab.create(&Pool::new("warned", 3)).await?;
     let machines = lab.settled("warned").await?;
-    // Neither may wait for the other: the replacements cannot join, and the old instances cannot go.
+    // After an interruption neither may wait for the other: the replacement cannot join, and the old instance cannot go.
+    // Maintenance is days away, so that node stays until its replacement is available.
     lab.light_nodes().set(|nodes| nodes.hold = Hold::All);
     let hook = "pre-terminate.hook.drover/test";
-    for machine in &machines[..2] {
-        annotate(lab, MACHINES, machine.name(), hook, "").await?;
-    }
+    annotate(lab, MACHINES, machines[0].name(), hook, "").await?;
     let ec2 = |kind: &str, id: &str| {
         json!({"source": "aws.ec2", "detail-type": kind, "detail": {"instance-id": id}}).to_string()
     };
@@ -103,14 +102,14 @@ async fn notices_start_a_drain_and_a_replacement_together(lab: &Lab, queue: &str
         lab.aws.other("sqs", "SendMessage", &[SQS, ("QueueUrl", queue), ("MessageBody", &body)]).await?;
     }
     launched(lab, "warned", 5).await?;
-    for machine in &machines[..2] {
-        lab.until("it is drained", async || {
-            ensure!(lab.cluster.get(MACHINES, machine.name()).await?.is("Drained"));
-            Ok(())
-        })
-        .await?;
-        annotate(lab, MACHINES, machine.name(), hook, Value::Null).await?;
-    }
+    lab.until("the interrupted node is drained", async || {
+        ensure!(lab.cluster.get(MACHINES, machines[0].name()).await?.is("Drained"));
+        Ok(())
+    })
+    .await?;
+    let due_for_maintenance = lab.cluster.get(MACHINES, machines[1].name()).await?;
+    assert!(due_for_maintenance["status"]["pool"]["retired"].is_null() && !due_for_maintenance.is_deleting());
+    annotate(lab, MACHINES, machines[0].name(), hook, Value::Null).await?;
     lab.light_nodes().set(|nodes| nodes.hold = Hold::None);
     replaced(lab, "warned", &machines[..2]).await?;
     assert_eq!(ever_launched(lab, "warned"), 5);

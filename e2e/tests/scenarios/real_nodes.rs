@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::bounds::Bounds;
-use drover_e2e::cluster::{CSRS, Object, PODS};
+use drover_e2e::cluster::{CSRS, DEPLOYMENTS, Object, PODS};
 use drover_e2e::pool::Pool;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
@@ -13,7 +13,8 @@ use kube::Api;
 use kube_runtime::{reflector, watcher};
 use serde_json::json;
 
-use crate::common::{NEW, OLD, names, run_workload, workload_is_whole};
+use crate::common::{NEW, OLD, WORKLOADS, annotate, names, run_workload, workload_is_whole};
+use crate::health_gate::has_stepped_back;
 
 /// Several boots in a row, on a host that is busy with other labs.
 pub const BOOT_PATIENCE: Duration = Duration::from_secs(480);
@@ -105,4 +106,49 @@ async fn the_bootstrap_is_safe_to_run_again(lab: &Lab, instance: &str) -> Result
     assert!(from_scratch.contains("stage kubelet") && from_scratch.contains("drover: done"), "{from_scratch}");
     workload_is_whole(lab, "shop", 3).await?;
     lab.settled("web").await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "needs root and hack/node-image"]
+async fn a_template_that_breaks_the_application_is_stepped_back_and_a_single_replica_stays_ready() -> Result<()> {
+    let lab = Lab::builder().real_nodes().scheduler().start().await?;
+    let _drover = lab.drover().start().await?;
+    let template = |command: &str| json!({"operatingSystemSpec": {"preJoinCommands": [command]}});
+    let policy = json!({"drover/health-gate": "30s", "drover/surge-workloads": "true"});
+    let pool = real_pool(&lab, "web", 1).kubelet(OLD).with(json!({"metadata": {"annotations": policy}}));
+    lab.create(&pool.provider_spec(template("mkdir /srv/shop"))).await?;
+    lab.until_within("the node has booted", BOOT_PATIENCE, async || lab.complete("web").await).await?;
+    let old = names(&lab.settled("web").await?);
+    run_workload(&lab, "shop", 1, 1).await?;
+    let volume = json!({"name": "data", "hostPath": {"path": "/srv/shop", "type": "Directory"}});
+    let mut pod = lab.cluster.get(WORKLOADS, "shop").await?["spec"]["template"]["spec"].take();
+    (pod["volumes"], pod["containers"][0]["volumeMounts"]) =
+        (json!([volume]), json!([{"name": "data", "mountPath": "/data"}]));
+    lab.cluster.patch(WORKLOADS, "shop", json!({"spec": {"template": {"spec": pod}}})).await?;
+    lab.cluster.kubectl("rollout status deployment/shop --namespace=default --timeout=120s").await?;
+
+    let rollouts = async {
+        let roll_to = async |kubelet: &str, command: &str| {
+            let spec = json!({"versions": {"kubelet": kubelet}, "providerSpec": {"value": template(command)}});
+            lab.edit("web", json!({"template": {"spec": spec}})).await
+        };
+        roll_to(NEW, "true").await?;
+        lab.until_within("the rollout has stepped back", BOOT_PATIENCE, async || {
+            has_stepped_back(&lab, "web", &old).await
+        })
+        .await?;
+        lab.explains("web", &["WorkloadUnhealthy", "Deployment default/shop"]).await?;
+        lab.cluster.kubectl("rollout status deployment/shop --namespace=default --timeout=120s").await?;
+
+        // A real pod may take longer than that to start on a busy host.
+        annotate(&lab, DEPLOYMENTS, "web", "drover/health-gate", "5m").await?;
+        roll_to(NEW, "mkdir /srv/shop").await?;
+        lab.until_within("the node is replaced", BOOT_PATIENCE, async || lab.complete("web").await).await?;
+        lab.settled("web").await
+    };
+    tokio::select! {
+        new = rollouts => assert!(names(&new?).is_disjoint(&old)),
+        Err(breach) = keep_watch_on_budget(&lab, 1) => return Err(breach),
+    }
+    lab.finish()
 }

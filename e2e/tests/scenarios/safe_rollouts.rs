@@ -81,7 +81,7 @@ async fn hooks_hold_a_machine(lab: &Lab) -> Result<()> {
 async fn a_pools_own_timeout_ends_a_drain(lab: &Lab) -> Result<()> {
     run_workload(lab, "shop", 1, 1).await?;
     lab.scale("web", 0).await?;
-    lab.explains("web", &["DrainBlocked", "default/shop"]).await?;
+    lab.explains("web", &["cannot evict", "default/shop"]).await?;
     annotate(lab, DEPLOYMENTS, "web", "drover/drain-timeout", "1s").await?;
     lab.settled("web").await.map(drop)
 }

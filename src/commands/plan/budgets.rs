@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{
     api::{node::Readiness, object::Key, time::Time},
     kube::read::PlacedPod,
-    plan::machine::drain::{Treatment, treatment},
+    plan::machine::pods::{Treatment, treatment},
 };
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -26,9 +26,9 @@ pub fn blockers(
     now: Time,
 ) -> Vec<BlockingBudget> {
     let drained: BTreeSet<_> = drained.iter().collect();
-    let evicted = pods
-        .iter()
-        .filter(|it| drained.contains(&it.node) && treatment(&it.pod, &Readiness::Ready, now, now) == Treatment::Evict);
+    let evicted = pods.iter().filter(|it| {
+        drained.contains(&it.pod.node) && treatment(&it.pod, &Readiness::Ready, now, now) == Treatment::Evict
+    });
     let mut blocked: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for placed in evicted {
         let covering: Vec<_> = budgets.iter().filter(|budget| covers(budget, placed)).collect();
@@ -62,7 +62,8 @@ fn refusal(budget: &PodDisruptionBudget, placed: &PlacedPod) -> Option<String> {
     let [allowed, healthy, needed] =
         ["disruptionsAllowed", "currentHealthy", "desiredHealthy"].map(|field| status[field].as_i64().unwrap_or(0));
     let policy = budget.spec.as_ref().and_then(|spec| spec.unhealthy_pod_eviction_policy.as_deref());
-    let is_free_to_go = !placed.is_ready && (policy == Some("AlwaysAllow") || (needed > 0 && healthy >= needed));
+    let is_free_to_go =
+        placed.pod.ready_since.is_none() && (policy == Some("AlwaysAllow") || (needed > 0 && healthy >= needed));
     (allowed <= 0 && !is_free_to_go)
         .then(|| format!("allows no disruption ({healthy} healthy, {needed} needed); add a replica or loosen it"))
 }

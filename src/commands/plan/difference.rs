@@ -73,7 +73,8 @@ fn merged(live: &Value, former: &Value, file: &Value) -> Value {
 fn comparable(object: &Value) -> Value {
     let metadata = &object["metadata"];
     let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();
-    annotations.retain(|key, _| ![LAST_APPLIED, annotation::REVISION].contains(&key.as_str()));
+    annotations
+        .retain(|key, _| ![LAST_APPLIED, annotation::REVISION, annotation::RESTORED_REPLICAS].contains(&key.as_str()));
     let mut parts =
         json!({"metadata": {"labels": metadata["labels"], "annotations": annotations}, "spec": object["spec"]});
     if let Some(Value::Object(spec)) = parts.pointer_mut("/spec/template/spec")

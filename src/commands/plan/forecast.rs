@@ -79,6 +79,9 @@ pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, context: &Contex
         model.assign_uid(&mut wanted.meta);
     }
     wanted.meta.generation += 1;
+    // These only make a rollout wait, and the plan describes them in words.
+    let policy = &mut wanted.spec.policy;
+    (policy.canary, policy.rollout_window, policy.roll_after) = (None, None, Vec::new());
     model.snapshot.deployments.replace(wanted);
 
     let mut forecast = Forecast { fewest_available: usize::MAX, ..Forecast::default() };
@@ -194,6 +197,10 @@ impl ClusterModel {
                 self.snapshot.machines.remove(&machine.meta.key, &machine.meta.uid, self.context.now);
             } else if !machine.has_joined() && !machine.has_failed() {
                 self.join(Machine::clone(&machine));
+            } else if machine.awaits_daemon_sets() {
+                let mut machine = Machine::clone(&machine);
+                machine.status.pool.gated = false;
+                self.snapshot.machines.replace(machine);
             } else {
                 continue;
             }
@@ -215,7 +222,7 @@ impl ClusterModel {
         let zone = machine.zone().or(machine.spec.provider.instance.zone.as_deref()).or(preferred).unwrap_or_default();
         let name = format!("i-planned{}", self.generated_ids);
         let provider_id = format!("aws:///{zone}/{name}");
-        machine.provider_id = Some(provider_id.clone());
+        (machine.provider_id, machine.status.pool.gated) = (Some(provider_id.clone()), false);
         machine.status.node_ref =
             Some(Box::new(ObjectReference { name: Some(name.clone()), ..ObjectReference::default() }));
         (machine.status.conditions, machine.status.error_reason) = (Conditions::default(), None);

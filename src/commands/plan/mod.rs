@@ -3,6 +3,7 @@
 mod budgets;
 pub mod difference;
 mod forecast;
+mod pace;
 #[cfg(test)]
 mod tests;
 
@@ -31,8 +32,8 @@ use crate::{
         problem::shortened,
         reason::Reason,
     },
-    kube::{http::Http, read},
-    plan::{Context, counted, listed, skew, snapshot::Snapshot},
+    kube::{http::Http, pods, read},
+    plan::{Context, counted, listed, pool::pace::earlier_pools, skew, snapshot::Snapshot},
     process::now,
 };
 
@@ -59,6 +60,8 @@ pub struct Preview {
     differences: Vec<Difference>,
     #[serde(flatten)]
     forecast: Forecast,
+    /// What makes the rollout wait, in words.
+    pace: Vec<String>,
     blocking_budgets: Vec<BlockingBudget>,
     warnings: Vec<String>,
     /// Why the controller would not carry the change through.
@@ -116,8 +119,14 @@ impl Preview {
             cluster_uid: String::new(),
             join_timeout: None,
             drain_timeout: None,
+            health_gate: None,
         };
-        let forecast = forecast::forecast(&snapshot, deployment, &context);
+        let forecast = forecast::forecast(&snapshot, deployment.clone(), &context);
+        let is_rollout = forecast.launches > 0 && forecast.removals > 0;
+        let pace = if is_rollout { pace::describe(&deployment, now) } else { Vec::new() };
+        warnings.extend(pace::missing_gate(&deployment).filter(|_| is_rollout));
+        // This is only a warning, because the missing pool may be in the same files.
+        warnings.extend(earlier_pools(&snapshot, &deployment).err().map(|cause| cause.message));
 
         let mut blocking_budgets = Vec::new();
         if !forecast.drained_nodes.is_empty() {
@@ -126,6 +135,11 @@ impl Preview {
                     blocking_budgets = budgets::blockers(&budgets, &pods, &forecast.drained_nodes, now)
                 }
                 Err(error) => warnings.push(format!("disruption budgets were not checked: {error}")),
+            }
+            let surges_workloads = is_rollout && deployment.spec.policy.surge_workloads;
+            match pods::running(http).await {
+                Ok(pods) => warnings.extend(pace::disruptions(&pods, &forecast.drained_nodes, surges_workloads)),
+                Err(error) => warnings.push(format!("pods were not checked: {error}")),
             }
         }
         let end = &forecast.end;
@@ -144,7 +158,7 @@ impl Preview {
             }
         };
         let differences = live.map(|live| difference::differences(live, wanted)).unwrap_or_default();
-        Ok(Self { key, exists: live.is_some(), differences, forecast, blocking_budgets, warnings, blocked_by })
+        Ok(Self { key, exists: live.is_some(), differences, forecast, pace, blocking_budgets, warnings, blocked_by })
     }
 
     pub fn lines(&self) -> Vec<String> {
@@ -156,6 +170,7 @@ impl Preview {
         if !self.forecast.steps.is_empty() {
             lines.push(String::new());
             lines.extend(self.steps().iter().map(|line| format!("  {line}")));
+            lines.extend(self.pace.iter().map(|line| format!("  {}", paint(PLAIN, line))));
         }
         let mut notes = Vec::new();
         for BlockingBudget { budget, message, pods } in &self.blocking_budgets {

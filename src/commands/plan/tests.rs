@@ -14,7 +14,7 @@ use crate::{
     },
     commands::json::slot,
     kube::read::PlacedPod,
-    plan::{Context, machine::drain::Pod},
+    plan::{Context, machine::pods::Pod},
 };
 
 const KUBELET: &str = "spec template spec versions kubelet";
@@ -32,7 +32,15 @@ fn pool(edits: &[(&str, Value)]) -> Value {
 
 fn context() -> Context {
     let (now, server) = (Time(1_000_000), "1.34.0".parse().unwrap());
-    Context { now, watching_since: now, server, cluster_uid: String::new(), join_timeout: None, drain_timeout: None }
+    Context {
+        now,
+        watching_since: now,
+        server,
+        cluster_uid: String::new(),
+        join_timeout: None,
+        drain_timeout: None,
+        health_gate: None,
+    }
 }
 
 fn decoded(pool: &Value) -> MachineDeployment {
@@ -141,9 +149,9 @@ fn a_budget_blocks_only_evictions_that_it_would_refuse() {
         serde_json::from_value(json!({"metadata": {"name": name, "namespace": "a"}, "spec": spec, "status": status}))
             .unwrap()
     };
-    let pod = Pod { key: Key::new("a", "shop-1"), ..Pod::default() };
+    let pod = Pod { key: Key::new("a", "shop-1"), node: "n".to_owned(), ready_since: Some(Time(0)), ..Pod::default() };
     let labels = [("app".to_owned(), "shop".to_owned())].into();
-    let placed = PlacedPod { pod: pod.clone(), node: "n".to_owned(), labels, is_ready: true };
+    let placed = PlacedPod { pod: pod.clone(), labels };
     let blocking = |budgets: &[_], placed: &PlacedPod| {
         let found = blockers(budgets, std::slice::from_ref(placed), &["n".to_owned()], Time(0));
         found.into_iter().map(|blocker| blocker.budget).collect::<Vec<_>>()
@@ -152,8 +160,8 @@ fn a_budget_blocks_only_evictions_that_it_would_refuse() {
     assert_eq!(blocking(&[budget("one", 1), budget("two", 1)], &placed), ["a/one", "a/two"]);
     assert!(blocking(&[budget("loose", 1)], &placed).is_empty());
     for spared in [
-        PlacedPod { node: "elsewhere".to_owned(), ..placed.clone() },
-        PlacedPod { is_ready: false, ..placed.clone() },
+        PlacedPod { pod: Pod { node: "elsewhere".to_owned(), ..pod.clone() }, ..placed.clone() },
+        PlacedPod { pod: Pod { ready_since: None, ..pod.clone() }, ..placed.clone() },
         PlacedPod { pod: Pod { belongs_to_node: true, ..pod.clone() }, ..placed.clone() },
         PlacedPod { pod: Pod { key: Key::new("b", "shop-1"), ..pod }, ..placed },
     ] {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::ArgAction;
+use http::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -22,9 +23,11 @@ use crate::{
         machine_set::MachineSet,
         names::{annotation, label},
         object::Object,
+        reason::Reason,
+        status::condition,
         time::Time,
     },
-    kube::read,
+    kube::{http::path, read},
     plan::listed,
 };
 
@@ -73,7 +76,7 @@ enum Action {
     },
     /// Stop replacing nodes; scaling goes on
     Pause(Named),
-    /// Go on with a paused rollout
+    /// Go on with a rollout that is paused, has halted, or is watching its canary
     Resume(Named),
     /// Replace every node, on the newest image unless the spec names one
     Restart(Named),
@@ -94,7 +97,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Action::History { format, .. } => history(&pool, *format).await,
             Action::Undo { to_revision, .. } => undo(&pool, to_revision.filter(|number| *number > 0)).await,
             Action::Pause(_) => set_paused(&pool, true).await,
-            Action::Resume(_) => set_paused(&pool, false).await,
+            Action::Resume(_) => resume(&pool).await,
             Action::Restart(_) => {
                 let path = ["spec", "template", "metadata", "annotations", annotation::FORCE_RESTART];
                 let time = jiff::Timestamp::now().to_string();
@@ -113,6 +116,25 @@ async fn set_paused(pool: &Pool, paused: bool) -> anyhow::Result<()> {
     *slot(&mut wanted, &["spec", "paused"]) = paused.then_some(true).into();
     pool.store(&live, &wanted).await?;
     print([format!("{} {}", pool.key, if paused { "paused" } else { "resumed" })])
+}
+
+/// Ends one wait at a time, so that resuming a paused rollout does not also skip its canary.
+async fn resume(pool: &Pool) -> anyhow::Result<()> {
+    let deployment = decoded(&pool.read().await?)?;
+    let progress = deployment.status.conditions.get(condition::PROGRESSING);
+    let sets = if deployment.paused { Vec::new() } else { revisions(pool, &deployment).await? };
+    let (set, annotations, done) = match sets.last() {
+        Some(set) if set.meta.annotation(annotation::HALTED).is_some() => {
+            (set, json!({annotation::HALTED: null}), "tries its new nodes again")
+        }
+        Some(set) if progress.is_some_and(|it| it.reason == Reason::Canary) => {
+            (set, json!({annotation::CANARY_PASSED: "true"}), "goes on after its canary")
+        }
+        _ => return set_paused(pool, false).await,
+    };
+    let patch = json!({"metadata": {"annotations": annotations}});
+    pool.http.write::<Value>(Method::PATCH, MachineSet::KIND, &path(MachineSet::KIND, &set.meta.key), &patch).await?;
+    print([format!("{} resumed, and {done}", pool.key)])
 }
 
 async fn change_template(pool: &Pool, live: &Value, path: &[&str], value: Value, done: &str) -> anyhow::Result<()> {

@@ -67,6 +67,9 @@ pub struct Run {
     /// Give up a drain after this long, overriding disruption budgets, unless the pool sets drover/drain-timeout [default: never]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     skip_eviction_after: Option<Duration>,
+    /// The health gate of the pools that do not set drover/health-gate [default: off]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    health_gate: Option<Duration>,
     /// The URL of an SQS queue that receives EC2's spot warnings and scheduled maintenance
     #[arg(long, value_name = "URL", value_parser = queue_url)]
     interruption_queue: Option<String>,
@@ -155,6 +158,7 @@ impl Run {
             launch_batch_size: self.launch_batch_size.into(),
             join_timeout: unless_zero(Some(self.join_cluster_timeout)),
             drain_timeout: unless_zero(self.skip_eviction_after),
+            health_gate: unless_zero(self.health_gate),
             external_cloud_provider: self.node_external_cloud_provider,
             overrides: Overrides {
                 api_server: self.node_api_server.clone(),

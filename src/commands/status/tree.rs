@@ -110,9 +110,13 @@ impl Entry {
         // `rollout history` has the empty sets of old revisions.
         let in_use = sets.into_iter().enumerate().filter(|(index, (_, set))| *index == 0 || !set.children.is_empty());
         let status = &pool.status;
+        let entry =
+            Self::of_pool(pool, &pool.spec, &status.conditions, status.observed_generation, status.available_replicas);
         Self {
+            // A pool that has no Node shows the version that it asks for.
+            kubelet: Some(status.kubelet_versions.clone()).filter(|it| !it.is_empty()).or(entry.kubelet.clone()),
             children: in_use.map(|(_, (_, set))| set).collect(),
-            ..Self::of_pool(pool, &pool.spec, &status.conditions, status.observed_generation, status.available_replicas)
+            ..entry
         }
     }
 

@@ -40,7 +40,7 @@ fn the_example_is_valid() {
 #[test]
 fn every_problem_is_reported_at_once_on_its_line() {
     let text = edited(&[
-        ("  namespace: kube-system", "  annotations:\n    drover/max-age: soon\n    drover/protect: true"),
+        ("    drover/health-gate: 10m", "    drover/max-age: soon\n    drover/protect: true"),
         ("replicas: 5", "replicas: many\n  minReadySecond: 3\n  strategy: {rollingUpdate: {maxSurge: 0}}"),
         ("worker: \"\"", "worker: \"\"\n          team: a b"),
         ("instanceType:", "instanceTyp:"),

@@ -46,6 +46,7 @@ fn context() -> Context {
         cluster_uid: "c".into(),
         join_timeout: None,
         drain_timeout: None,
+        health_gate: None,
     }
 }
 

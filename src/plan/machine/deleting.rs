@@ -1,28 +1,28 @@
-//! A Machine that is being deleted: drain the Node, terminate the instance, delete the Node, and remove the finalizers.
-//! The spec is never validated here, so that an invalid one cannot block a deletion.
+//! A Machine that is being deleted: drain the Node, take it out of the load balancers, terminate the instance, delete the
+//! Node, and remove the finalizers. The spec is never validated here, so that an invalid one cannot block a deletion.
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Decision, InstanceState, MachineStep, Search, binding, is_gone, is_inherited_and_unfound};
+use super::{
+    Decision, InstanceState, MachineStep, Search, binding, is_gone, is_inherited_and_unfound, requests::Request,
+};
 use crate::{
     api::{
-        names::{annotation, finalizer, label},
+        host::Taint,
+        names::{annotation, finalizer, label, taint},
         node::Node,
-        policy::DrainTimeout,
+        object::Key,
         reason::Reason,
         status::{Cause, condition, phase},
-        time::{format_duration, minutes, seconds},
+        time::{minutes, seconds},
     },
     plan::{Event, instance::State, inventory::Observation, listed, write},
 };
 
-/// The longest wait for volumes to detach. There must be a limit, because the volumes of DaemonSet pods never detach.
+/// The longest wait for volumes to detach. There must be a limit, because a volume's driver may be down.
 const VOLUME_WAIT: Duration = minutes(2);
-
-fn cordon(node: &mut Node) {
-    node.unschedulable = true;
-    node.meta.labels.entry(label::EXCLUDE_FROM_LOAD_BALANCERS.to_owned()).or_default();
-}
+/// How long load balancers get to stop sending traffic to a Node, unless the pool says otherwise.
+const TERMINATION_DELAY: Duration = seconds(30);
 
 impl Decision<'_> {
     pub(super) fn sync_deleting(&mut self) {
@@ -76,7 +76,7 @@ impl Decision<'_> {
             return;
         }
         if let Some(node) = self.node.filter(|_| !self.is_powered_off(id, &state))
-            && !(self.drain(node) && self.volumes_have_detached(node))
+            && self.empty_node(node) != Some(true)
         {
             return;
         }
@@ -93,7 +93,9 @@ impl Decision<'_> {
         }
         self.cancel_spot_request();
         if is_gone(&state) {
-            return self.release(true);
+            return if self.node.is_none_or(|node| self.force_detach(node)) {
+                self.release(true)
+            };
         }
         let failure = self.entry(id).and_then(|entry| entry.termination_failure.clone());
         let may_try =
@@ -121,9 +123,13 @@ impl Decision<'_> {
         }
     }
 
-    fn is_held_by(&mut self, prefixes: &[&str]) -> bool {
+    pub(super) fn hooks(&self, prefixes: &[&str]) -> Vec<String> {
         let keys = self.machine.meta.annotations.keys();
-        let hooks: Vec<_> = keys.filter(|key| prefixes.iter().any(|prefix| key.starts_with(prefix))).cloned().collect();
+        keys.filter(|key| prefixes.iter().any(|prefix| key.starts_with(prefix))).cloned().collect()
+    }
+
+    fn is_held_by(&mut self, prefixes: &[&str]) -> bool {
+        let hooks = self.hooks(prefixes);
         if !hooks.is_empty() {
             self.report(Cause::new(
                 Reason::HookPending,
@@ -133,67 +139,86 @@ impl Decision<'_> {
         !hooks.is_empty()
     }
 
-    /// Whether the drain is over.
-    fn drain(&mut self, node: &Arc<Node>) -> bool {
-        if self.machine.status.conditions.holds(condition::DRAINED) {
-            return true;
+    /// Whether the pods, the traffic and the volumes have left the Node. `None` while it waits for the answer to a request.
+    fn empty_node(&mut self, node: &Arc<Node>) -> Option<bool> {
+        // EC2 takes an interrupted instance in two minutes, however far the drain has come.
+        let is_interrupted = self.machine.meta.annotation(annotation::INTERRUPTED).is_some();
+        if !self.drain(node, &[], true)? {
+            if is_interrupted {
+                self.leave_load_balancers(node)?;
+            }
+            return Some(false);
         }
-        if node.meta.annotations.contains_key(annotation::SKIP_EVICTION) {
-            self.set(
-                condition::DRAINED,
-                true,
-                Cause::new(Reason::Skipped, format!("the Node has the annotation {}", annotation::SKIP_EVICTION)),
-            );
-            return true;
-        }
-        let now = self.context.now;
-        let began = self.machine.status.conditions.since(condition::DRAINED, false).unwrap_or(now);
-        let Some(report) = self.inputs.drain else {
-            self.write(write::edit(node, cordon));
-            self.plan.steps.push(MachineStep::Drain { node: Arc::clone(node), began });
-            // The Machine is not written until the drain has reported, so that a Node without pods costs one write
-            // instead of two.
-            self.machine.status.phase.clone_from(&self.before.status.phase);
-            return false;
-        };
-        let Some(cause) = report.cause(node.meta.name()) else {
-            self.set(condition::DRAINED, true, Cause::new(Reason::Drained, ""));
-            return true;
-        };
-        let timeout = match self.machine.policy().drain_timeout {
-            DrainTimeout::Unset => self.context.drain_timeout,
-            DrainTimeout::Never => None,
-            DrainTimeout::After(timeout) => Some(timeout),
-        };
-        if let Some(timeout) =
-            timeout.filter(|timeout| self.plan.requeue.reached(began.max(self.context.watching_since) + *timeout, now))
-        {
-            let cause =
-                Cause::new(Reason::DrainTimedOut, format!("gave up after {}: {cause}", format_duration(timeout)));
-            self.plan.events.push(Event::Warning(cause.clone()));
-            self.set(condition::DRAINED, true, cause);
-            return true;
-        }
-        // Pods are not watched, so a drain is polled: every second at first, and later every ten seconds.
-        self.plan.requeue.at(now + (now.since(began) / 5).clamp(seconds(1), seconds(10)));
-        self.set(condition::DRAINED, false, cause.clone());
-        self.report(cause);
-        false
+        // The two waits run at the same time.
+        let have_volumes_detached = self.volumes_have_detached(node)?;
+        Some(self.leave_load_balancers(node)? && have_volumes_detached)
     }
 
-    fn volumes_have_detached(&mut self, node: &Node) -> bool {
-        let drained =
-            self.machine.status.conditions.get(condition::DRAINED).filter(|drained| drained.reason == Reason::Drained);
-        let Some(drained_at) = drained.and_then(|drained| drained.last_transition_time) else { return true };
-        let is_over =
-            !node.has_attached_volumes || self.plan.requeue.reached(drained_at + VOLUME_WAIT, self.context.now);
-        if !is_over {
-            self.report(Cause::new(
-                Reason::WaitingForVolumes,
-                format!("waiting for volumes to detach from Node {}", node.meta.name()),
-            ));
+    /// The Node stays in the load balancers while it has pods, because a Service with `externalTrafficPolicy: Local`
+    /// reaches a pod only through its own Node. Returns whether the termination delay is over.
+    fn leave_load_balancers(&mut self, node: &Arc<Node>) -> Option<bool> {
+        let configured = self.machine.policy().termination_delay;
+        let has_node_ports = match configured {
+            Some(_) => None,
+            None => self.inputs.answers.has_node_ports.or_else(|| self.ask(Request::NodePorts))?,
+        };
+        if has_node_ports == Some(false) {
+            return Some(true);
         }
-        is_over
+        self.write(write::edit(node, |node| {
+            node.meta.labels.entry(label::EXCLUDE_FROM_LOAD_BALANCERS.to_owned()).or_default();
+        }));
+        let has_had_traffic = has_node_ports == Some(true) && self.machine.has_joined();
+        let Some(delay) = configured.or(has_had_traffic.then_some(TERMINATION_DELAY)).filter(|it| !it.is_zero()) else {
+            return Some(true);
+        };
+        let since = *self.machine.status.drain.excluded_time.get_or_insert(self.context.now);
+        let is_over = self.plan.requeue.reached(since + delay, self.context.now);
+        if !is_over {
+            let message = format!("Node {} is leaving the load balancers until {}", node.meta.name(), since + delay);
+            self.report(Cause::new(Reason::LeavingLoadBalancers, message));
+        }
+        Some(is_over)
+    }
+
+    fn volumes_have_detached(&mut self, node: &Node) -> Option<bool> {
+        let (now, status) = (self.context.now, &self.machine.status);
+        let drained = status.conditions.get(condition::DRAINED).filter(|drained| drained.reason == Reason::Drained);
+        let drained_at = drained.and_then(|drained| drained.last_transition_time).filter(|_| status.drain.had_volumes);
+        let Some(drained_at) = drained_at.filter(|time| !self.plan.requeue.reached(*time + VOLUME_WAIT, now)) else {
+            return Some(true);
+        };
+        let staying = self.pods_on(node.meta.name())?.iter().filter(|pod| pod.belongs_to_node);
+        let claims = staying.flat_map(|pod| pod.claims.iter().map(|claim| Key::new(&pod.key.namespace, claim)));
+        let ignored_claims: Vec<_> = claims.collect();
+        // A Node's status stops listing a CSI volume before it is detached, so only its VolumeAttachment can tell. Other
+        // volumes have no VolumeAttachment, and the status says too little to leave out those of DaemonSets.
+        let is_attached = match self.inputs.answers.has_attachments {
+            None => return self.ask(Request::Attachments { node: node.meta.name().to_owned(), ignored_claims }),
+            Some(Some(has_attachments)) => has_attachments || (node.has_attached_volumes && ignored_claims.is_empty()),
+            Some(None) => node.has_attached_volumes,
+        };
+        if is_attached {
+            self.poll(drained_at);
+            self.report(waiting_for_volumes(node));
+        }
+        Some(!is_attached)
+    }
+
+    /// Lets Kubernetes detach the volumes of a terminated instance at once, which would otherwise take six minutes. The
+    /// taint that does so works only while the Node exists. Returns whether the Node may be deleted.
+    fn force_detach(&mut self, node: &Arc<Node>) -> bool {
+        let now = self.context.now;
+        if !node.has_attached_volumes {
+            return true;
+        }
+        if !node.taints.iter().any(|it| it.key == taint::OUT_OF_SERVICE) {
+            let (key, value, effect) = (taint::OUT_OF_SERVICE.into(), "nodeshutdown".into(), "NoExecute".into());
+            self.write(write::edit(node, |node| node.taints.push(Taint { key, value, effect, time_added: None })));
+        }
+        let since = *self.machine.status.drain.out_of_service_time.get_or_insert(now);
+        self.report(waiting_for_volumes(node));
+        self.plan.requeue.reached(since + VOLUME_WAIT, now)
     }
 
     fn release(&mut self, delete_node: bool) {
@@ -205,4 +230,8 @@ impl Decision<'_> {
         // This condition is only ever seen if another controller's finalizer keeps the Machine.
         self.set(condition::TERMINATED, true, Cause::new(Reason::Released, ""));
     }
+}
+
+fn waiting_for_volumes(node: &Node) -> Cause {
+    Cause::new(Reason::WaitingForVolumes, format!("waiting for volumes to detach from Node {}", node.meta.name()))
 }

@@ -2,16 +2,22 @@
 
 pub mod binding;
 mod deleting;
-pub mod drain;
+mod drain;
 mod joining;
+mod new_node;
 pub mod node_metadata;
+pub mod pods;
+pub mod requests;
+mod retiring;
 mod running;
 #[cfg(test)]
 mod tests;
+pub mod workloads;
 
 use std::{sync::Arc, time::Duration};
 
-use drain::DrainReport;
+use pods::Pod;
+use requests::{Answers, Request};
 
 use super::{
     Context, Event, RequeueAt,
@@ -42,8 +48,8 @@ pub struct MachineInputs<'a> {
     pub inventory: Result<&'a Inventory, &'a Cause>,
     /// Why its launch is held up, if it is.
     pub launch_problem: Option<&'a Cause>,
-    /// The result of the [`MachineStep::Drain`] that was just taken.
-    pub drain: Option<&'a DrainReport>,
+    /// The answers to the requests that have been made since the reconcile began.
+    pub answers: &'a Answers,
     /// The live reads that have been made since the reconcile began.
     pub live_reads: &'a [LiveRead],
     /// Why the step that was just taken failed. The decision then only reports that.
@@ -53,11 +59,8 @@ pub struct MachineInputs<'a> {
 #[derive(Clone, Debug)]
 pub enum MachineStep {
     Write(Write),
-    /// Evict the Node's pods, then decide again with the report.
-    Drain {
-        node: Arc<Node>,
-        began: Time,
-    },
+    /// Make the request, then decide again with its answer.
+    Ask(Request),
     ReadLive(LiveRead),
     CancelSpotRequest {
         request: String,
@@ -140,9 +143,7 @@ pub fn decide(snapshot: &Snapshot, machine: &Arc<Machine>, inputs: MachineInputs
     match inputs.blocked_by {
         Some(cause) => decision.report(cause.clone()),
         None if machine.meta.deleted.is_some() => decision.sync_deleting(),
-        None if machine.is_deleting_or_retired() => {
-            decision.afterwards.push(MachineStep::Write(write::delete(machine)))
-        }
+        None if machine.is_deleting_or_retired() => decision.sync_retired(),
         None => decision.sync_running(),
     }
     decision.finish()
@@ -158,9 +159,10 @@ pub fn waiting_for(machine: &Machine) -> Option<Cause> {
             .map(|names| format!("kept by the finalizer {names}"));
         return message.map(|message| Cause::new(Reason::FinalizerPending, message));
     }
-    let kinds: &[&str] = match machine.meta.deleted {
-        Some(_) => &[condition::TERMINATED],
-        None => &[condition::LAUNCHED, condition::READY],
+    let kinds: &[&str] = match machine.is_deleting_or_retired() {
+        true => &[condition::TERMINATED],
+        false if machine.status.pool.cordoned => &[condition::LAUNCHED, condition::READY],
+        false => &[condition::LAUNCHED, condition::READY, condition::DAEMON_SETS_READY],
     };
     let unmet =
         kinds.iter().filter_map(|kind| machine.status.conditions.get(kind)).find(|condition| !condition.holds());
@@ -203,6 +205,10 @@ struct Decision<'a> {
 
 impl<'a> Decision<'a> {
     fn finish(mut self) -> MachinePlan {
+        // The decision is about to be made again, so writing the Machine now would only cost a write.
+        if matches!(self.plan.steps.last(), Some(MachineStep::Ask(_))) {
+            return MachinePlan { steps: self.plan.steps, ..MachinePlan::default() };
+        }
         let reason_of = |machine| waiting_for(machine).map(|cause| cause.reason);
         let has_changed = reason_of(self.before) != reason_of(&self.machine);
         // A problem with a launch gets one Event on the launch's owner, rather than one on each of a thousand Machines.
@@ -219,16 +225,27 @@ impl<'a> Decision<'a> {
         self.plan.steps.extend(write.map(MachineStep::Write));
     }
 
+    /// Ends the decision with a request. The result is always `None`, so that the caller can pass it on with `?`.
+    fn ask<T>(&mut self, request: Request) -> Option<T> {
+        self.plan.steps.push(MachineStep::Ask(request));
+        None
+    }
+
+    fn pods_on(&mut self, node: &str) -> Option<&'a [Pod]> {
+        let known = self.inputs.answers.pods.get(node).map(Vec::as_slice);
+        known.or_else(|| self.ask(Request::PodsOn(node.to_owned())))
+    }
+
     fn set(&mut self, kind: &str, holds: bool, cause: Cause) {
         self.machine.status.conditions.set(kind, holds, cause, self.context.now);
     }
 
     /// Reports what the Machine is waiting for, on the condition that belongs to its current stage.
     fn report(&mut self, cause: Cause) {
-        let kind = match (self.machine.meta.deleted, self.machine.instance_id()) {
-            (Some(_), _) => condition::TERMINATED,
-            (None, None) => condition::LAUNCHED,
-            (None, Some(_)) => condition::READY,
+        let kind = match (self.machine.is_deleting_or_retired(), self.machine.instance_id()) {
+            (true, _) => condition::TERMINATED,
+            (false, None) => condition::LAUNCHED,
+            (false, Some(_)) => condition::READY,
         };
         self.set(kind, false, cause);
     }

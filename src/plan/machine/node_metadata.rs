@@ -42,6 +42,13 @@ fn merge(actual: &mut StringMap, applied: Option<&StringMap>, wanted: &StringMap
     }
 }
 
+/// Cordons the Node, and notes that drover did. A cordon of the admin's gets no such note, and so is never lifted.
+pub fn cordon(node: &mut Node) {
+    if !std::mem::replace(&mut node.unschedulable, true) {
+        node.meta.annotate(annotation::CORDONED, true);
+    }
+}
+
 pub fn synced(node: &Node, machine: &Machine) -> Node {
     let mut node = node.clone();
     let mut taints = taint_map(&node.taints);
@@ -59,6 +66,12 @@ pub fn synced(node: &Node, machine: &Machine) -> Node {
         labels.entry(label::SPOT.to_owned()).or_insert_with(|| label::SPOT_VALUE.to_owned());
     }
     node.meta.annotate(annotation::MACHINE, &machine.meta.key);
+
+    if machine.status.pool.cordoned {
+        cordon(&mut node);
+    } else if node.meta.annotations.remove(annotation::CORDONED).is_some() {
+        node.unschedulable = false;
+    }
 
     let outdated = format!("{}:PreferNoSchedule", taint::OUTDATED);
     if machine.status.pool.outdated {
@@ -80,15 +93,52 @@ pub fn synced(node: &Node, machine: &Machine) -> Node {
 
 fn apply_spec(node: &mut Node, taints: &mut StringMap, machine: &Machine) {
     let spec = &machine.spec;
-    let wanted =
+    let mut wanted =
         Applied { labels: spec.labels.clone(), annotations: spec.annotations.clone(), taints: taint_map(&spec.taints) };
     let applied: Option<Applied> =
         node.meta.annotation(annotation::APPLIED_METADATA).and_then(|text| serde_json::from_str(text).ok());
-    let enforce = machine.policy().reconcile_node_metadata;
+    // If the admin has set this annotation, it must not be recorded as drover's, which would remove it afterwards.
+    let key = annotation::SCALE_DOWN_DISABLED;
+    let is_admins =
+        node.meta.annotations.contains_key(key) && applied.as_ref().is_none_or(|it| !it.annotations.contains_key(key));
+    if machine.status.pool.scale_down_disabled && !is_admins {
+        wanted.annotations.insert(key.to_owned(), "true".to_owned());
+    }
+    // The kubelet registers with the start-up taints, and drover never adds one, since nothing would lift it again.
+    let policy = machine.policy();
+    let is_lifted = |name: &String| {
+        policy.is_startup_taint(name.split(':').next().unwrap_or_default()) && !taints.contains_key(name)
+    };
+    wanted.taints.retain(|name, _| !is_lifted(name));
+    let enforce = policy.reconcile_node_metadata;
     merge(&mut node.meta.labels, applied.as_ref().map(|it| &it.labels), &wanted.labels, enforce);
     merge(&mut node.meta.annotations, applied.as_ref().map(|it| &it.annotations), &wanted.annotations, enforce);
     merge(taints, applied.as_ref().map(|it| &it.taints), &wanted.taints, enforce);
     if applied.as_ref() != Some(&wanted) {
         node.meta.annotate(annotation::APPLIED_METADATA, serde_json::json!(wanted));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::tests::{decode, machine_spec};
+
+    #[test]
+    fn a_rollout_disables_scale_down_and_afterwards_leaves_the_admins_own_annotation() {
+        let machine = |is_disabled| -> Machine {
+            decode(&json!({"spec": machine_spec(json!({})), "status": {"pool": {"scaleDownDisabled": is_disabled}}}))
+        };
+        let is_disabled = |node: &Node| node.meta.annotation(annotation::SCALE_DOWN_DISABLED) == Some("true");
+        for is_admins in [false, true] {
+            let mut node = synced(&Node::default(), &machine(false));
+            if is_admins {
+                node.meta.annotate(annotation::SCALE_DOWN_DISABLED, true);
+            }
+            let during = synced(&node, &machine(true));
+            assert_eq!([is_disabled(&during), is_disabled(&synced(&during, &machine(false)))], [true, is_admins]);
+        }
     }
 }

@@ -56,10 +56,13 @@ impl Decision<'_> {
             Some(warning) => self.set(condition::WARNING, true, warning),
             // After a restart the warning stays until EC2 has answered.
             None if instance.is_none() => {}
-            None => self.machine.status.conditions.0.retain(|known| known.kind != condition::WARNING),
+            None => self.machine.status.conditions.remove(condition::WARNING),
         }
         match self.node {
-            Some(node) => self.sync_node(node, instance),
+            Some(node) => {
+                self.sync_node(node, instance);
+                self.sync_health_gate(node);
+            }
             None if self.machine.has_joined() => {
                 let name = self.machine.node_name().unwrap_or_default();
                 let missing = Cause::new(
@@ -115,7 +118,7 @@ impl Decision<'_> {
             self.report(binding::waiting_for_launch());
         }
         // The autoscaler turns to another pool only if a Machine looks failed. drover keeps trying meanwhile.
-        let shows_as_failed = self.machine.policy().is_autoscaled;
+        let shows_as_failed = self.machine.policy().is_autoscaled && !self.machine.status.pool.scale_down_disabled;
         let status = &mut self.machine.status;
         let refusal =
             status.conditions.get(condition::LAUNCHED).filter(|it| shows_as_failed && it.reason.needs_admin());

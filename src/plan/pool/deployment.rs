@@ -1,10 +1,13 @@
-//! A MachineDeployment: which set is current, revisions, history and progress.
+//! A MachineDeployment: which set is current, its revisions and their history.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Pool, PoolPlan, RefusedWrite, ScaleParams, children, invalid, is_on_its_way,
-    report::{self, Counts, Report},
+    Pool, PoolPlan, RefusedWrite, ScaleParams, autoscaler, children,
+    deployment_status::report_on_deployment,
+    invalid,
+    pace::{self, Pace},
+    remediation,
 };
 use crate::{
     api::{
@@ -14,7 +17,7 @@ use crate::{
         names::{annotation, finalizer, label},
         reason::Reason,
         status::Cause,
-        time::{Time, format_duration},
+        time::Time,
     },
     plan::{Context, Event, live_read::LiveRead, skew, snapshot::Snapshot, store::Index, write},
 };
@@ -34,7 +37,8 @@ pub fn plan(
 
     let too_new = || skew::blocked_by(&spec.template.spec, spec.policy.allow_newer_kubelet, &context.server);
     let was_altered = || if current.is_none() { altered(deployment, sets[newest?]) } else { None };
-    let spec_problem = invalid(spec).or_else(too_new).or_else(was_altered);
+    let wrong_order = || pace::earlier_pools(snapshot, deployment).err();
+    let spec_problem = invalid(spec).or_else(wrong_order).or_else(too_new).or_else(was_altered);
     let is_rolling = spec_problem.is_none() && !deployment.paused;
     // While a set is being deleted with `--cascade=orphan`, its Machines belong to no set, and the pool would create
     // them again.
@@ -54,17 +58,29 @@ pub fn plan(
     if may_act && let Some(target) = target {
         let former = newest.and_then(|newest| pool.sets[newest].number(annotation::DESIRED_REPLICAS));
         let former_replicas = former.and_then(|count| count.try_into().ok()).unwrap_or(replicas);
+        let may_remediate = spec_problem.is_none();
+        let mut params =
+            ScaleParams { replicas, former_replicas, bounds, target, is_rolling, pace: Pace::Free, may_remediate };
+        if replicas < former_replicas && pool.must_resist_autoscaler(target) {
+            if let Some(plan) = autoscaler::restore_replicas(deployment, &pool.members, &params, context.now) {
+                return plan;
+            }
+            pool.look_for_marks();
+        }
+        autoscaler::finish_removal(&mut edited.meta, &mut pool.members, context.now, &mut pool.plan.requeue);
         if is_rolling {
             promote(&mut pool, deployment, target);
+            remediation::expire(&mut pool.members, &spec.policy, context.now, &mut pool.plan.requeue);
         }
-        pool.scale(&ScaleParams {
-            replicas,
-            former_replicas,
-            bounds,
-            target,
-            is_rolling,
-            may_remediate: spec_problem.is_none(),
-        });
+        // The halt is stored before any Machine is taken back, because that erases the Machine's verdict.
+        if pool.halt_if_unhealthy(target) {
+            return PoolPlan::only(write::update(pool.sets[target], pool.edited.swap_remove(target)));
+        }
+        if let Some(plan) = pool.reinstate(target, is_rolling) {
+            return plan;
+        }
+        params.pace = pool.pace(deployment, target);
+        pool.scale(&params);
         let set = &mut pool.edited[target];
         if !pool.plan.stages.is_empty() {
             set.meta.annotate(annotation::DESIRED_REPLICAS, replicas);
@@ -176,6 +192,7 @@ fn promote(pool: &mut Pool, deployment: &MachineDeployment, target: usize) {
         former.push(revision.to_string());
         set.meta.annotate(annotation::REVISION_HISTORY, former.join(","));
         set.meta.annotate(annotation::REVISION, latest_other + 1);
+        start_afresh(set);
         let message = format!("revision {} goes back to MachineSet {}", latest_other + 1, set.meta.name());
         pool.plan.events.push(Event::Normal(Cause::new(Reason::NewRevision, message)));
     }
@@ -183,13 +200,19 @@ fn promote(pool: &mut Pool, deployment: &MachineDeployment, target: usize) {
     if !set.spec.template.means_the_same_as(&deployment.spec.template) {
         set.spec.template = children::set_template(deployment, set.spec.template.labels.get(label::TEMPLATE_HASH));
         set.meta.annotate(annotation::TEMPLATE_DIGEST, children::template_digest(deployment));
+        start_afresh(set);
         let message = "changing node labels, annotations, taints and tags without replacing nodes";
         pool.plan.events.push(Event::Normal(Cause::new(Reason::InPlaceUpdate, message)));
     }
 }
 
-/// Sets the label and annotation by which cluster-autoscaler recognises a rollout. It pauses its scale-downs while it
-/// sees Machines in a set that is not the latest.
+/// A change of the template ends a halt, and needs a new canary.
+fn start_afresh(set: &mut MachineSet) {
+    set.meta.annotations.retain(|key, _| ![annotation::HALTED, annotation::CANARY_PASSED].contains(&key.as_str()));
+}
+
+/// Sets the label and annotation by which cluster-autoscaler recognizes a rollout. Versions after 1.34 pause their
+/// scale-downs while they see Machines in a set that is not the latest.
 fn show_to_autoscaler(set: &mut MachineSet, deployment: &MachineDeployment) {
     // A longer name cannot be a label's value.
     if deployment.meta.name().len() <= 63 {
@@ -204,68 +227,4 @@ fn beyond_history(pool: &Pool, deployment: &MachineDeployment, current: Option<u
     let is_empty =
         |index: &usize| pool.sets[*index].spec.replicas == Some(0) && pool.members_of(*index).next().is_none();
     old.rev().skip(deployment.history_limit).filter(is_empty).collect()
-}
-
-/// Fills in the deployment's status. Returns whether it has all that it asks for.
-fn report_on_deployment(
-    pool: &mut Pool,
-    deployment: &mut MachineDeployment,
-    current: Option<usize>,
-    blocked_by: Option<Cause>,
-) -> bool {
-    let now = pool.context.now;
-    let replicas = deployment.spec.replicas.unwrap_or(0);
-    let counts = Counts::of(pool.members.iter());
-    let updated = Counts::of(pool.members.iter().filter(|member| Some(member.set) == current));
-    let renewing =
-        pool.members.iter().filter(|it| Some(it.set) == current && it.is_expired && it.machine.status.pool.outdated);
-    let outdated = counts.existing - updated.existing + Counts::of(renewing).existing;
-    let is_complete = current.is_some() && outdated == 0 && counts.is_settled_at(replicas);
-
-    let status = &deployment.status;
-    let has_advanced = status.observed_generation != deployment.meta.generation
-        || counts.available > status.available_replicas
-        || outdated < status.outdated_replicas;
-    let is_watched = outdated > 0 && !deployment.paused && blocked_by.is_none() && deployment.meta.deleted.is_none();
-    let last_progress = is_watched.then(|| status.last_progress_time.filter(|_| !has_advanced).unwrap_or(now));
-
-    let mut summary = format!("{} of {replicas} available", counts.available);
-    if outdated > 0 {
-        summary = format!("{} of {replicas} updated, {} available", updated.present, counts.available);
-    }
-    let last_failure = current.and_then(|current| pool.edited[current].status.last_failure.as_ref());
-    // A Machine that a rollout holds back is reported only if no new node is starting, since a new node may release it.
-    let held_back_by = pool
-        .held_back_by
-        .take()
-        .filter(|it| it.reason == Reason::RepairStopped || !pool.members.iter().any(is_on_its_way));
-    let waiting = report::most_severe([held_back_by, report::waiting_for(pool.members.iter(), last_failure)]);
-    let mut progress = match blocked_by {
-        Some(cause) => cause,
-        None if deployment.meta.deleted.is_some() => {
-            report::progress(Reason::Deleting, &format!("{} left", counts.existing), waiting)
-        }
-        None if deployment.paused => {
-            report::progress(Reason::Paused, &format!("paused; {summary}"), waiting.filter(|_| !is_complete))
-        }
-        None if is_complete => Cause::new(Reason::Complete, summary),
-        None => report::progress(if outdated > 0 { Reason::RollingOut } else { Reason::Scaling }, &summary, waiting),
-    };
-    if last_progress.is_some_and(|time| pool.plan.requeue.reached(time + deployment.progress_deadline, now)) {
-        let message = format!("no progress for {}; {progress}", format_duration(deployment.progress_deadline));
-        progress = Cause::new(Reason::ProgressDeadlineExceeded, message);
-    }
-
-    let unavailable_allowed = deployment.bounds(replicas.try_into().unwrap_or(0)).unavailable;
-    let needed = replicas - i32::try_from(unavailable_allowed).unwrap_or(0);
-    let warnings = pool.warnings(pool.members.iter(), current, &deployment.spec);
-    let report = Report { available: counts.available, needed, progress, warnings };
-    let status = &mut deployment.status;
-    status.observed_generation = deployment.meta.generation;
-    (status.replicas, status.updated_replicas, status.outdated_replicas) = (counts.present, updated.present, outdated);
-    (status.ready_replicas, status.available_replicas) = (counts.ready, counts.available);
-    status.unavailable_replicas = (replicas.max(counts.present) - counts.available).max(0);
-    status.last_progress_time = last_progress;
-    pool.plan.events.extend(report.write(&mut status.conditions, now));
-    is_complete
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Pool, PoolPlan, RefusedWrite, ScaleParams, children, invalid};
+use super::{Pool, PoolPlan, RefusedWrite, ScaleParams, children, invalid, pace::Pace};
 use crate::{
     api::{deployment::Bounds, machine_set::MachineSet},
     plan::{Context, live_read::LiveRead, skew, snapshot::Snapshot, write},
@@ -25,6 +25,9 @@ pub fn plan(snapshot: &Snapshot, set: &Arc<MachineSet>, refused: Option<&Refused
             let size = if set.status.observed_generation > 0 { present } else { present.max(1) };
             return PoolPlan::only(write::edit(set, |set| set.spec.replicas = Some(size)));
         };
+        if let Some(plan) = pool.reinstate(0, false) {
+            return plan;
+        }
         // A lone set never rolls out, so no surge limit applies.
         let bounds = Bounds { surge: usize::MAX, unavailable: 0 };
         let may_remediate = invalid.is_none();
@@ -34,6 +37,7 @@ pub fn plan(snapshot: &Snapshot, set: &Arc<MachineSet>, refused: Option<&Refused
             bounds,
             target: 0,
             is_rolling: false,
+            pace: Pace::Free,
             may_remediate,
         });
         pool.edited[0].spec.replicas = set.spec.replicas;

@@ -10,14 +10,16 @@ use crate::{
         node::Node,
         object::Meta,
         reason::Reason,
-        status::Predecessor,
+        status::{Cause, Predecessor},
         time::{Time, minutes},
     },
-    plan::{RequeueAt, snapshot::Snapshot},
+    plan::{RequeueAt, machine, snapshot::Snapshot},
 };
 
 /// How long a Machine that failed before joining stays for the autoscaler to see.
 const FAILURE_SHOWN_FOR: Duration = minutes(5);
+
+const STARTUP_TAINT_LATE_AFTER: Duration = minutes(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifecycle {
@@ -42,7 +44,7 @@ pub enum Health {
     Unhealthy,
     Unlaunched,
     Joining,
-    /// Ready, but not yet for minReadySeconds.
+    /// Its Node is Ready, and [`Member::withheld_by`] says why it does not count.
     ReadyNotAvailable,
     Available,
 }
@@ -55,8 +57,14 @@ pub struct Member<'a> {
     pub set: usize,
     pub lifecycle: Lifecycle,
     pub health: Health,
-    /// Past the pool's maximum age.
+    /// Why a Node that is Ready is not available.
+    pub withheld_by: Option<Cause>,
+    /// It is past the pool's maximum age, or EC2 has scheduled maintenance for it.
     pub is_expired: bool,
+    /// It is expired, and may be replaced now.
+    pub is_due: bool,
+    /// The autoscaler has removed it, and `replicas` was restored. It goes although the pool is no smaller.
+    pub is_given_up: bool,
 }
 
 impl<'a> Member<'a> {
@@ -68,24 +76,33 @@ impl<'a> Member<'a> {
         requeue: &mut RequeueAt,
     ) -> Vec<Self> {
         let mut members = Vec::new();
-        let min_ready = spec.min_ready();
         for (index, set) in sets.iter().enumerate() {
             for machine in snapshot.machines_owned_by(&set.meta.uid) {
                 let node = snapshot.node_of(machine);
-                let health =
-                    match node.filter(|node| machine.has_joined() && node.is_ready() && !node.is_uninitialized()) {
-                        _ if machine.has_failed() => Health::LaunchRefused,
-                        Some(node) if min_ready.is_zero() || requeue.reached(node.since + min_ready, now) => {
-                            Health::Available
-                        }
-                        Some(_) => Health::ReadyNotAvailable,
-                        None if machine.has_joined() && !is_starting(machine) => Health::Unhealthy,
-                        None if machine.instance_id().is_some() || machine.has_joined() => Health::Joining,
-                        None if machine.status.error_reason.is_some() => Health::LaunchRefused,
-                        None => Health::Unlaunched,
-                    };
-                let mut member =
-                    Self { machine, node, set: index, lifecycle: lifecycle(machine, set), health, is_expired: false };
+                let ready = node.filter(|node| machine.has_joined() && node.is_ready() && !node.is_uninitialized());
+                let withheld_by = ready.and_then(|node| why_unavailable(machine, node, spec, now, requeue));
+                let health = match ready {
+                    _ if machine.has_failed() => Health::LaunchRefused,
+                    Some(_) if withheld_by.is_none() && !machine.awaits_daemon_sets() => Health::Available,
+                    Some(_) => Health::ReadyNotAvailable,
+                    None if machine.has_joined() && !is_starting(machine) => Health::Unhealthy,
+                    None if machine.instance_id().is_some() || machine.has_joined() => Health::Joining,
+                    None if machine.status.error_reason.is_some() => Health::LaunchRefused,
+                    None => Health::Unlaunched,
+                };
+                let lifecycle = lifecycle(machine, set);
+                let is_expired = machine.meta.annotation(annotation::SCHEDULED_MAINTENANCE).is_some();
+                let mut member = Self {
+                    machine,
+                    node,
+                    set: index,
+                    lifecycle,
+                    health,
+                    withheld_by,
+                    is_expired,
+                    is_due: is_expired,
+                    is_given_up: false,
+                };
                 if spec.policy.is_autoscaled
                     && matches!(member.lifecycle, Lifecycle::Failed | Lifecycle::PendingReplacement)
                     && member.awaits_autoscaler(now, requeue)
@@ -101,13 +118,23 @@ impl<'a> Member<'a> {
     /// Whether the Machine must stay for the autoscaler's sake. Removing it now would hide a failed launch, or make the
     /// autoscaler's next scale-down take another Machine.
     fn awaits_autoscaler(&self, now: Time, requeue: &mut RequeueAt) -> bool {
-        let failed_at =
-            self.machine.status.last_updated.filter(|_| self.machine.has_failed() && !self.machine.has_joined());
+        let status = &self.machine.status;
+        let is_shown = self.machine.has_failed() && !self.machine.has_joined() && !status.pool.scale_down_disabled;
+        let failed_at = status.last_updated.filter(|_| is_shown);
         self.is_marked() || failed_at.is_some_and(|time| !requeue.reached(time + FAILURE_SHOWN_FOR, now))
     }
 
     pub fn is_available(&self) -> bool {
         self.health == Health::Available
+    }
+
+    pub fn is_cordoned(&self) -> bool {
+        self.machine.status.pool.cordoned || self.node.is_some_and(|node| node.unschedulable)
+    }
+
+    /// What the Machine waits for, by its own conditions or else as its pool sees it.
+    pub fn waiting_for(&self) -> Option<Cause> {
+        machine::waiting_for(self.machine).or_else(|| self.withheld_by.clone().filter(|_| self.is_present()))
     }
 
     /// Whether pods may be running there. After an outage of drover, a Node may have been Ready for a long time without
@@ -140,6 +167,29 @@ impl<'a> Member<'a> {
     }
 }
 
+fn why_unavailable(
+    machine: &Machine,
+    node: &Node,
+    spec: &PoolSpec,
+    now: Time,
+    requeue: &mut RequeueAt,
+) -> Option<Cause> {
+    let name = node.meta.name();
+    if node.unschedulable || machine.status.pool.cordoned {
+        return Some(Cause::new(Reason::NodeCordoned, format!("Node {name} is cordoned")));
+    }
+    if let Some(taint) = node.taints.iter().find(|taint| spec.policy.is_startup_taint(&taint.key)) {
+        let is_late = requeue.reached(node.since + STARTUP_TAINT_LATE_AFTER, now);
+        let reason = if is_late { Reason::StartupTaintPending } else { Reason::NodeStarting };
+        return Some(Cause::new(reason, format!("Node {name} still has the start-up taint {}", taint.key)));
+    }
+    let available_at = node.since + spec.min_ready();
+    let is_too_new = !spec.min_ready().is_zero() && !requeue.reached(available_at, now);
+    is_too_new.then(|| {
+        Cause::new(Reason::WaitingForMinReady, format!("Node {name} passes minReadySeconds at {available_at}"))
+    })
+}
+
 fn is_marked(meta: &Meta) -> bool {
     meta.annotation(annotation::DELETE_MACHINE).is_some()
 }
@@ -150,7 +200,7 @@ pub fn has_unseen_mark(snapshot: &Snapshot, live: &Meta) -> bool {
 }
 
 fn is_starting(machine: &Machine) -> bool {
-    crate::plan::machine::waiting_for(machine).is_some_and(|cause| cause.reason == Reason::NodeStarting)
+    machine::waiting_for(machine).is_some_and(|cause| cause.reason == Reason::NodeStarting)
 }
 
 fn lifecycle(machine: &Machine, set: &MachineSet) -> Lifecycle {
@@ -163,6 +213,9 @@ fn lifecycle(machine: &Machine, set: &MachineSet) -> Lifecycle {
     } else if machine.has_failed() || machine.meta.annotation(annotation::INTERRUPTED).is_some() {
         Lifecycle::Failed
     } else if machine.meta.annotation(annotation::REPLACE).is_some_and(|value| value != "false") {
+        Lifecycle::PendingReplacement
+    } else if set.deployment_key().is_none() && machine.meta.annotation(annotation::SCHEDULED_MAINTENANCE).is_some() {
+        // A lone set has no rollout that could replace it.
         Lifecycle::PendingReplacement
     } else {
         Lifecycle::Active

@@ -1,11 +1,15 @@
 //! Pools: a MachineDeployment with all its sets, or a lone MachineSet. One plan covers a whole pool.
 
+mod autoscaler;
 mod children;
 pub mod deployment;
+mod deployment_status;
 #[cfg(test)]
 mod golden_tests;
 pub mod lone_set;
 mod member;
+pub mod pace;
+mod reinstate;
 mod remediation;
 mod report;
 mod scale;
@@ -94,6 +98,8 @@ struct Pool<'a> {
     members: Vec<Member<'a>>,
     /// Why a rollout or a repair is not removing a Machine that is due, if there is such a Machine.
     held_back_by: Option<Cause>,
+    /// Why the rollout may not take its next step, by the pool's own settings.
+    paced_by: Option<Cause>,
     plan: PoolPlan,
 }
 
@@ -109,7 +115,19 @@ impl<'a> Pool<'a> {
         let mut plan = PoolPlan::default();
         let members = Member::all(snapshot, &sets, spec, context.now, &mut plan.requeue);
         let edited = sets.iter().map(|set| MachineSet::clone(set)).collect();
-        Self { snapshot, context, meta, read_pool, spec, sets, edited, members, held_back_by: None, plan }
+        Self {
+            snapshot,
+            context,
+            meta,
+            read_pool,
+            spec,
+            sets,
+            edited,
+            members,
+            held_back_by: None,
+            paced_by: None,
+            plan,
+        }
     }
 
     fn members_of(&self, set: usize) -> impl Iterator<Item = &Member<'a>> + Clone {
@@ -201,5 +219,8 @@ fn invalid(spec: &PoolSpec) -> Option<Cause> {
 }
 
 fn is_on_its_way(member: &Member) -> bool {
-    member.lifecycle == Lifecycle::Active && member.health >= Health::Unlaunched && !member.is_available()
+    member.lifecycle == Lifecycle::Active
+        && member.health >= Health::Unlaunched
+        && !member.is_available()
+        && !member.is_cordoned()
 }

@@ -83,17 +83,16 @@ pub fn repairs(
     repairs
 }
 
-/// Marks the members that are past the maximum age. Returns whether they may be replaced now.
-pub fn expire(members: &mut [Member], policy: &Policy, now: Time, requeue: &mut RequeueAt) -> bool {
-    let Some(max_age) = policy.max_age else { return false };
+/// Marks the members that are past the maximum age, and whether the maintenance window lets them be replaced now.
+pub fn expire(members: &mut [Member], policy: &Policy, now: Time, requeue: &mut RequeueAt) {
+    let Some(max_age) = policy.max_age else { return };
+    let opening = policy.maintenance_window.as_ref().and_then(|window| window.closed_until(now));
+    opening.into_iter().for_each(|time| requeue.at(time));
     for member in members.iter_mut().filter(|member| member.machine.has_joined()) {
-        member.is_expired = requeue.reached(member.machine.started_at() + max_age, now);
+        let is_too_old = requeue.reached(member.machine.started_at() + max_age, now);
+        member.is_expired |= is_too_old;
+        member.is_due |= is_too_old && opening.is_none();
     }
-    let closed = policy.maintenance_window.filter(|window| !window.contains(now));
-    if let Some(opening) = closed.and_then(|window| window.next_opening(now)) {
-        requeue.at(opening);
-    }
-    closed.is_none()
 }
 
 /// What the set's `lastFailure` should be. Machines that were made before a recorded failure belong to the same attempt.

@@ -7,7 +7,7 @@ use crate::{
         status::{Cause, Conditions, Failure, condition},
         time::Time,
     },
-    plan::{Event, counted, machine},
+    plan::{Event, counted},
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,11 +41,17 @@ impl Counts {
 /// The most severe thing that these members wait for: a current problem, else the set's last failure, else a routine
 /// wait.
 pub fn waiting_for<'a>(members: impl Iterator<Item = &'a Member<'a>>, last_failure: Option<&Failure>) -> Option<Cause> {
-    let causes: Vec<_> = members.filter_map(|member| Some((member, machine::waiting_for(member.machine)?))).collect();
+    let causes: Vec<_> = members.filter_map(|member| Some((member, member.waiting_for()?))).collect();
     // Among equally severe causes the oldest Machine's is chosen, so that the message does not change with every plan.
     let first = causes.iter().min_by_key(|(member, cause)| {
         let meta = &member.machine.meta;
-        (cause.reason.is_routine(), meta.deleted.is_none(), meta.created, meta.name())
+        (
+            cause.reason.is_routine(),
+            cause.reason == Reason::NodeCordoned,
+            !member.machine.is_deleting_or_retired(),
+            meta.created,
+            meta.name(),
+        )
     });
     let of_member = first.map(|(member, cause)| {
         let alike = causes.iter().filter(|(_, other)| other.reason == cause.reason).count();
@@ -68,10 +74,18 @@ pub fn most_severe(causes: impl IntoIterator<Item = Option<Cause>>) -> Option<Ca
 }
 
 /// The cause for the Progressing condition. `summary` says how far the pool is, and `waiting` what it waits for. The
-/// reason is `activity` unless the wait is a problem.
+/// reason is `activity` unless the wait is a problem or one that the admin has asked for.
 pub fn progress(activity: Reason, summary: &str, waiting: Option<Cause>) -> Cause {
+    // Outside a rollout nothing measures progress, and `Scaling` has always covered the wait for minReadySeconds.
+    let has_own_reason = |cause: &Cause| {
+        cause.reason.is_intended_wait()
+            && (activity == Reason::RollingOut || cause.reason == Reason::DoNotDisrupt)
+            && activity != Reason::Paused
+    };
     match waiting {
-        Some(cause) if cause.reason.is_routine() => Cause::new(activity, format!("{summary}; {cause}")),
+        Some(cause) if cause.reason.is_routine() && !has_own_reason(&cause) => {
+            Cause::new(activity, format!("{summary}; {cause}"))
+        }
         Some(cause) => Cause::new(cause.reason.clone(), format!("{summary}; {cause}")),
         None => Cause::new(activity, summary),
     }

@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
-    MOST_WRITES_PER_STAGE, Pool, children,
+    MOST_WRITES_PER_STAGE, Pool, autoscaler, children,
     member::{Lifecycle, Member},
+    pace::{Halt, Pace},
     remediation,
     sizing::{self, Goal, Removal, SetState, Sizing},
 };
@@ -34,6 +35,7 @@ pub(super) struct ScaleParams {
     pub bounds: Bounds,
     pub target: usize,
     pub is_rolling: bool,
+    pub pace: Pace,
     /// Whether policies may replace nodes.
     pub may_remediate: bool,
 }
@@ -59,8 +61,6 @@ impl Pool<'_> {
             return;
         }
         let (now, policy) = (self.context.now, &self.spec.policy);
-        let is_renewing =
-            params.is_rolling && remediation::expire(&mut self.members, policy, now, &mut self.plan.requeue);
         // A kubelet setting that cannot be read must not reach a node as its default.
         let has_valid_settings = KubeletSettings::read(&self.meta.annotations).is_ok();
         let mut states = Vec::new();
@@ -76,8 +76,10 @@ impl Pool<'_> {
             } else {
                 set.spec.problems.0.is_empty()
             };
+            // The places of a halted rollout's Machines are not filled again from its set.
+            let keeps_size = is_alive && Halt::of(set).is_none();
             states.push(SetState {
-                replicas: set.spec.replicas.filter(|_| is_alive).and_then(|count| count.try_into().ok()).unwrap_or(0),
+                replicas: set.spec.replicas.filter(|_| keeps_size).and_then(|count| count.try_into().ok()).unwrap_or(0),
                 works: set.status.proven && failure.is_none(),
                 may_create: is_alive && is_backoff_over && has_valid_settings && is_valid,
             });
@@ -88,7 +90,7 @@ impl Pool<'_> {
             bounds: params.bounds,
             target: params.target,
             is_rolling: params.is_rolling,
-            is_renewing,
+            pace: params.pace,
             delete_policy: policy.delete_policy.or(self.sets[params.target].delete_policy).unwrap_or_default(),
             is_autoscaled: policy.is_autoscaled,
             sets: &states,
@@ -101,7 +103,7 @@ impl Pool<'_> {
         self.held_back_by = sizing.held_for_zone.map(|index| held_for_zone(&self.members[index])).or(for_autoscaler);
 
         let mut touched = BTreeSet::new();
-        let mut removals = self.remove(&sizing, &mut touched);
+        let mut removals = self.remove(&sizing, params, &mut touched);
         if let Some(after) = policy.repair_after.filter(|_| params.may_remediate) {
             removals.extend(self.repair(after, &mut touched));
         }
@@ -115,7 +117,7 @@ impl Pool<'_> {
         listed(indexes.into_iter().map(|index| self.members[index].machine.meta.name()))
     }
 
-    fn remove(&mut self, sizing: &Sizing, touched: &mut BTreeSet<usize>) -> Vec<Write> {
+    fn remove(&mut self, sizing: &Sizing, params: &ScaleParams, touched: &mut BTreeSet<usize>) -> Vec<Write> {
         let mut writes = Vec::new();
         for why in [Removal::ScaleDown, Removal::Rollout] {
             let reason = why.reason();
@@ -123,10 +125,17 @@ impl Pool<'_> {
                 sizing.retire.iter().filter(|(_, other)| *other == why).map(|(index, _)| *index).collect();
             let is_a_choice = why == Removal::ScaleDown && sizing.replicas.iter().any(|count| *count > 0);
             if is_a_choice && chosen.iter().any(|index| !self.members[*index].is_marked()) {
-                let (namespace, selector) = (self.meta.key.namespace.clone(), self.shared_labels());
-                self.plan.live_read = Some(LiveRead::MarkedMachines { namespace, selector });
+                self.look_for_marks();
             }
-            let retire = |machine: &mut Machine| machine.status.pool.retired = Some(reason.clone());
+            let is_untried = |index: &usize| self.members[*index].machine.status.pool.deferred_time.is_none();
+            let has_alternative = why == Removal::Rollout && sizing.outdated.iter().any(is_untried);
+            let policy = Policy::inherited_by_machines(&self.meta.annotations);
+            let retire = |machine: &mut Machine| {
+                let status = &mut machine.status.pool;
+                (status.retired, status.policy) = (Some(reason.clone()), policy.clone());
+                status.may_defer = has_alternative && status.deferred_time.is_none();
+                status.canary = why == Removal::Rollout && params.pace == Pace::Canary && !status.cordoned;
+            };
             writes.extend(chosen.iter().filter_map(|index| write::edit(self.members[*index].machine, retire)));
             if !chosen.is_empty() {
                 let message =
@@ -138,8 +147,11 @@ impl Pool<'_> {
         let failed = self.members.iter().enumerate().filter(|(_, member)| member.lifecycle == Lifecycle::Failed);
         let replaced: Vec<_> = failed.map(|(index, _)| index).chain(sizing.replaced.iter().copied()).collect();
         if let Some(first) = replaced.first().map(|index| self.members[*index].machine) {
-            let annotated =
-                || first.meta.annotation(annotation::INTERRUPTED).or(first.meta.annotation(annotation::REPLACE));
+            let annotated = || {
+                [annotation::INTERRUPTED, annotation::REPLACE, annotation::SCHEDULED_MAINTENANCE]
+                    .into_iter()
+                    .find_map(|key| first.meta.annotation(key))
+            };
             let why = first.status.failure_message.as_deref().or_else(annotated).unwrap_or_default();
             let message = format!("replacing {}: {why}", self.names(replaced.iter().copied()));
             self.plan.events.push(Event::Warning(Cause::new(Reason::Replacing, message)));
@@ -154,6 +166,25 @@ impl Pool<'_> {
             }
         }
         writes
+    }
+
+    /// Asks for a live read, because the cache may show `replicas` lowered before the mark that came first.
+    pub(super) fn look_for_marks(&mut self) {
+        let (namespace, selector) = (self.meta.key.namespace.clone(), self.shared_labels());
+        self.plan.live_read = Some(LiveRead::MarkedMachines { namespace, selector });
+    }
+
+    pub(super) fn must_resist_autoscaler(&self, target: usize) -> bool {
+        self.spec.policy.is_autoscaled && autoscaler::is_replacing_nodes(&self.members, target)
+    }
+
+    /// Whether a Machine, given whether it has joined, is to be kept from the autoscaler. While a scale-up is
+    /// outstanding, the autoscaler must see a launch fail so that it can try another pool.
+    fn disables_scale_down(&self, params: &ScaleParams) -> impl Fn(bool) -> bool + use<> {
+        let resists = self.must_resist_autoscaler(params.target);
+        let is_growing = resists
+            && params.replicas > autoscaler::least_replicas(&self.members, params.target, params.bounds.unavailable);
+        move |has_joined| resists && (has_joined || !is_growing)
     }
 
     /// A selector that every member matches. It may be wider than the pool's own, since children are known by owner.
@@ -210,13 +241,26 @@ impl Pool<'_> {
         let (departed, next) = self.predecessors(sizing, params.target);
         let (mut departed, mut next) = (departed.into_iter(), next.into_iter());
         let policy = Policy::inherited_by_machines(&self.meta.annotations);
+        let is_replacing = !sizing.outdated.is_empty() || self.members.iter().any(Member::was_rolled);
+        let is_gated = is_replacing
+            && params.pace != Pace::Halted
+            && self.spec.policy.health_gate_or(self.context.health_gate).is_some();
+        let scale_down_disabled = self.disables_scale_down(params)(false);
         let mut writes = Vec::new();
         for (index, count) in sizing.create.iter().enumerate().filter(|(_, count)| **count > 0) {
             let count = (*count).min(MOST_WRITES_PER_STAGE);
             for (key, names_used) in children::machine_keys(self.snapshot, self.sets[index]).take(count) {
                 let predecessor = departed.next().or_else(|| next.next());
                 let outdated = params.is_rolling && index != params.target;
-                let pool_status = MachinePoolStatus { policy: policy.clone(), predecessor, outdated, retired: None };
+                let gated = is_gated && !outdated;
+                let pool_status = MachinePoolStatus {
+                    policy: policy.clone(),
+                    predecessor,
+                    outdated,
+                    gated,
+                    scale_down_disabled,
+                    ..MachinePoolStatus::default()
+                };
                 let set = &mut self.edited[index];
                 writes.push(write::create(children::new_machine(
                     key,
@@ -241,11 +285,13 @@ impl Pool<'_> {
         writes
     }
 
-    /// Copies the pool's policy, the outdated flag and in-place changes to the Machines that stay.
+    /// Copies the pool's policy, its flags and in-place changes to the Machines that stay.
     fn sync_machines(&self, sizing: &Sizing, params: &ScaleParams, touched: &BTreeSet<usize>) -> Vec<Write> {
         let policy = Policy::inherited_by_machines(&self.meta.annotations);
         let outdated: BTreeSet<_> = sizing.outdated.iter().collect();
         let wanted_spec = self.edited[params.target].spec.template.spec.for_child();
+        let disables_scale_down = self.disables_scale_down(params);
+        let awaits_canary = self.awaits_canary(params.target);
         let sync = |(index, member): (usize, &Member)| {
             let machine = member.machine;
             let pool_status = &machine.status.pool;
@@ -260,13 +306,19 @@ impl Pool<'_> {
                 && member.set == params.target
                 && machine.spec.launches_like(&wanted_spec)
                 && !machine.spec.means_the_same_as(&wanted_spec);
-            if touched.contains(&index)
-                || (pool_status.policy == policy && pool_status.outdated == is_outdated && !changes_in_place)
-            {
+            let wanted_status = MachinePoolStatus {
+                policy: policy.clone(),
+                outdated: is_outdated,
+                scale_down_disabled: disables_scale_down(machine.has_joined()),
+                cordoned: member.is_present() && self.is_from_halted_rollout(member),
+                canary: pool_status.canary && awaits_canary,
+                ..pool_status.clone()
+            };
+            if touched.contains(&index) || (*pool_status == wanted_status && !changes_in_place) {
                 return None;
             }
             write::edit(machine, |machine| {
-                (machine.status.pool.policy, machine.status.pool.outdated) = (policy.clone(), is_outdated);
+                machine.status.pool = wanted_status;
                 if changes_in_place {
                     machine.spec = Arc::clone(&wanted_spec);
                 }

@@ -6,8 +6,15 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use super::member::{Health, Lifecycle, Member};
-use crate::api::{deployment::Bounds, policy::DeletePolicy, reason::Reason};
+use super::{
+    member::{Health, Lifecycle, Member},
+    pace::Pace,
+};
+use crate::api::{
+    deployment::Bounds,
+    policy::{DeletePolicy, must_not_be_disrupted},
+    reason::Reason,
+};
 
 pub struct Goal<'a> {
     pub replicas: usize,
@@ -18,8 +25,7 @@ pub struct Goal<'a> {
     pub target: usize,
     /// Whether the Machines of other sets are to be replaced. If not, the pool only scales.
     pub is_rolling: bool,
-    /// Whether expired Machines are to be replaced now.
-    pub is_renewing: bool,
+    pub pace: Pace,
     pub delete_policy: DeletePolicy,
     /// In an autoscaled pool, a Machine that is marked for deletion is removed only when `replicas` is lowered.
     pub is_autoscaled: bool,
@@ -112,6 +118,7 @@ pub fn size(goal: &Goal, members: &[Member]) -> Sizing {
     if goal.is_rolling {
         sizer.remove_never_joined();
     }
+    sizer.remove(usize::MAX, Removal::ScaleDown, |slot| slot.is(|member| member.is_given_up));
     sizer.scale_down();
     sizer.roll();
     sizer.remove_replaced();
@@ -125,7 +132,7 @@ fn slots<'a>(goal: &Goal, members: &'a [Member<'a>]) -> Vec<Slot<'a>> {
     let is_old = |set| goal.is_rolling && set != goal.target;
     for (index, member) in members.iter().enumerate().filter(|(_, member)| member.lifecycle == Lifecycle::Active) {
         filled[member.set] += 1;
-        let is_outdated = is_old(member.set) || (goal.is_renewing && member.is_expired);
+        let is_outdated = is_old(member.set) || (goal.is_rolling && member.is_due);
         slots.push(Slot { set: member.set, member: Some((index, member)), is_outdated, is_removed: false });
     }
     for (set, state) in goal.sets.iter().enumerate().filter(|(set, _)| *set != goal.target) {
@@ -140,8 +147,8 @@ fn in_removal_order<'a>(goal: &Goal, members: &[Member], slots: Vec<Slot<'a>>) -
     let succeeded: BTreeSet<_> =
         successors.filter_map(|it| Some(it.machine.status.pool.predecessor.as_ref()?.name.as_str())).collect();
     let rank = |slot: &Slot| match slot.member {
-        Some((_, member)) if member.is_marked() => (0, member.health, false),
-        None => (1, Health::LaunchRefused, false),
+        Some((_, member)) if member.is_marked() => (0, (None, false), member.health, false),
+        None => (1, (None, false), Health::LaunchRefused, false),
         Some((_, member)) => {
             let class = match member.health {
                 Health::LaunchRefused | Health::Unhealthy => 2,
@@ -149,7 +156,10 @@ fn in_removal_order<'a>(goal: &Goal, members: &[Member], slots: Vec<Slot<'a>>) -
                 _ => 4,
             };
             let has_successor = succeeded.contains(member.machine.meta.name());
-            (class, member.health, !(has_successor || (member.is_expired && !slot.is_outdated)))
+            // A node that could not be drained at its last turn goes after the others.
+            let is_protected = member.node.is_some_and(|node| must_not_be_disrupted(&node.meta));
+            let turn = (member.machine.status.pool.deferred_time, is_protected);
+            (class, turn, member.health, !(has_successor || (member.is_expired && !slot.is_outdated)))
         }
     };
     let by_policy = |slot: &Slot| {
@@ -264,11 +274,23 @@ impl Sizer<'_> {
 
     fn roll(&mut self) {
         // As in a Deployment, an old Machine that is not working is removed only when a new one has become available.
-        let unproven = self.count(|slot| !slot.is_outdated && !slot.is_available());
-        let budget = self.count(|_| true).saturating_sub(self.floor() + unproven);
+        // A new node that the autoscaler has marked takes no pods, so it replaces nothing either.
+        let is_autoscaled = self.goal.is_autoscaled;
+        let is_marked = |slot: &Slot| is_autoscaled && slot.is(|member| member.is_marked());
+        let unproven = self.count(|slot| !slot.is_outdated && (!slot.is_available() || is_marked(slot)));
+        let spare = |floor: usize| self.count(|_| true).saturating_sub(floor + unproven);
+        let budget = match self.goal.pace {
+            Pace::Free => spare(self.floor()),
+            Pace::Canary => spare(self.goal.replicas).min(usize::from(!self.members.iter().any(Member::was_rolled))),
+            Pace::Held | Pace::Halted => 0,
+        };
         self.remove(budget, Removal::Rollout, |slot| slot.is_outdated);
         let staying = self.slots.iter().filter(|slot| slot.is_outdated && !slot.is_removed);
         self.result.outdated = staying.filter_map(|slot| Some(slot.member?.0)).collect();
+        if !self.result.outdated.is_empty() {
+            let marked = self.slots.iter().find(|slot| !slot.is_removed && slot.is_available() && is_marked(slot));
+            self.result.held_for_autoscaler = self.result.held_for_autoscaler.or_else(|| Some(marked?.member?.0));
+        }
     }
 
     fn remove_replaced(&mut self) {
@@ -287,18 +309,32 @@ impl Sizer<'_> {
 
     fn grow(&mut self) {
         let goal = self.goal;
-        let ceiling = goal.replicas.saturating_add(goal.bounds.surge);
+        let surge = match goal.pace {
+            Pace::Free | Pace::Halted => goal.bounds.surge,
+            Pace::Canary => goal.bounds.surge.min(1),
+            Pace::Held => 0,
+        };
+        let ceiling = goal.replicas.saturating_add(surge);
         let retired = || self.members.iter().filter(|member| member.lifecycle == Lifecycle::Retired);
         // Only a rollout waits for drains. After a plain scale-down, new nodes may be just what a drain is waiting for.
         let is_mid_rollout = self.slots.iter().any(|slot| slot.is_outdated || slot.set != goal.target)
             || retired().any(|member| member.set != goal.target || member.was_rolled());
         let retiring = if is_mid_rollout { retired().count() + self.result.retire.len() } else { 0 };
-        let wanted = goal.replicas.saturating_sub(self.count(|slot| !slot.is_outdated));
+        let (growing, staying) = if goal.pace == Pace::Halted {
+            let former = self.slots.iter().map(|slot| slot.set).filter(|set| *set != goal.target).max();
+            let is_halted = |slot: &Slot| {
+                slot.is(|it| it.machine.status.pool.cordoned) || former.is_some() && slot.set == goal.target
+            };
+            (former.unwrap_or(goal.target), self.count(|slot| !is_halted(slot)))
+        } else {
+            (goal.target, self.count(|slot| !slot.is_outdated))
+        };
+        let wanted = goal.replicas.saturating_sub(staying);
         let growth = wanted.min(ceiling.saturating_sub(self.count(|_| true) + retiring));
 
         let mut room = ceiling.saturating_sub(self.count(|slot| slot.member.is_some()) + retiring);
         for (set, state) in goal.sets.iter().enumerate() {
-            let added = if set == goal.target { growth } else { 0 };
+            let added = if set == growing { growth } else { 0 };
             let vacant = self.count(|slot| slot.set == set && slot.member.is_none()) + added;
             let create = if state.may_create { vacant.min(room) } else { 0 };
             room -= create;

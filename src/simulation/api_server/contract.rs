@@ -237,6 +237,10 @@ impl Api {
 
         self.ok("DELETE", &format!("{budgets}/api"), json!({})).await;
         assert_eq!(self.error_code("POST", &path, eviction("other")).await, Some(409));
+        let mut dry_run = eviction(pod.uid());
+        dry_run["deleteOptions"]["dryRun"] = json!(["All"]);
+        self.ok("POST", &path, dry_run).await;
+        assert!(!self.ok("GET", &format!("{PODS}/api"), Value::Null).await.is_deleting());
         self.ok("POST", &path, eviction(pod.uid())).await;
         assert!(self.ok("GET", &format!("{PODS}/api"), Value::Null).await.is_deleting());
         self.ok("DELETE", &format!("{PODS}/api"), json!({"gracePeriodSeconds": 0})).await;

@@ -35,6 +35,10 @@ pub enum Resource {
     Pod,
     #[strum(serialize = "poddisruptionbudgets")]
     DisruptionBudget,
+    #[strum(serialize = "replicasets")]
+    ReplicaSet,
+    #[strum(serialize = "volumeattachments")]
+    VolumeAttachment,
     #[strum(serialize = "leases")]
     Lease,
     #[strum(serialize = "events")]
@@ -225,20 +229,29 @@ impl ApiServer {
         Ok(Some(if object == *before { before } else { self.store(resource, object) }))
     }
 
-    /// Of disruption budgets, it knows only those that select by labels and have `maxUnavailable: 0`.
+    /// Of disruption budgets, it knows only those that select by labels and have `maxUnavailable: 0` or a number as
+    /// `minAvailable`.
     fn evict(&mut self, key: &Key, eviction: &Value) -> Result<(), Failure> {
         let pod = self.get(Resource::Pod, key).ok_or_else(|| Failure::not_found(key))?;
         let protects_pod = |budget: &&Arc<Value>| {
-            let mut labels = budget["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
-            budget.key().namespace == key.namespace
-                && budget["spec"]["maxUnavailable"] == 0
-                && labels.all(|(name, value)| pod.label(name) == value.as_str())
+            let covers = |pod: &Value| {
+                let mut labels = budget["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
+                budget.key().namespace == pod.key().namespace
+                    && labels.all(|(name, value)| pod.label(name) == value.as_str())
+            };
+            let others = self.all(Resource::Pod).filter(|it| covers(it) && it.uid() != pod.uid());
+            let healthy = others.filter(|it| it.is_ready() && !it.is_deleting()).count() as u64;
+            let is_short = budget["spec"]["minAvailable"].as_u64().is_some_and(|least| healthy < least);
+            covers(pod) && (budget["spec"]["maxUnavailable"] == 0 || is_short)
         };
         if let Some(budget) = self.all(Resource::DisruptionBudget).find(protects_pod).filter(|_| !pod.is_deleting()) {
             let mut failure = Failure::new(429, "TooManyRequests", "Cannot evict pod");
             let message = format!("The disruption budget {} needs 1 healthy pods and has 1 currently", budget.name());
             failure.0["details"] = json!({"causes": [{"reason": "DisruptionBudget", "message": message}]});
             return Err(failure);
+        }
+        if !eviction.items("/deleteOptions/dryRun").is_empty() {
+            return Ok(());
         }
         self.delete(Resource::Pod, key, &eviction["deleteOptions"]).map(drop)
     }

@@ -1,6 +1,9 @@
 //! A pool stays within maxSurge and maxUnavailable. The arithmetic here is independent of the planner's.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -57,7 +60,11 @@ impl PoolConfig {
 
 impl World {
     fn has_available_node(&self, machine: &Value) -> bool {
-        let node = machine.instance_id().and_then(|id| self.node_of(id)).filter(|node| node.is_ready());
+        let pool = &machine["status"]["pool"];
+        let is_gated = pool["gated"] == true && machine.condition("DaemonSetsReady")["status"] != "True";
+        let takes_pods =
+            |node: &&Arc<Value>| node.is_ready() && node["spec"]["unschedulable"] != true && pool["cordoned"] != true;
+        let node = machine.instance_id().and_then(|id| self.node_of(id)).filter(|node| takes_pods(node) && !is_gated);
         let ready_since = node.and_then(|node| node.condition("Ready").time("/lastTransitionTime"));
         ready_since.is_some_and(|since| now() >= since + seconds(self.pool.min_ready_seconds))
     }
@@ -81,6 +88,17 @@ impl World {
         }
         let since = &mut self.audit.bounds.rolling_since;
         *since = (is_rolling && !self.pool.is_paused).then(|| since.unwrap_or(now));
+    }
+
+    /// Whatever the autoscaler does to `replicas`, the pods keep the nodes that the strategy promises them.
+    pub fn check_busy_nodes(&mut self, busy_nodes: usize) {
+        let least = PoolConfig { replicas: busy_nodes, ..self.pool.clone() }.least_available();
+        let is_working = |machine: &&Arc<Value>| {
+            !machine.is_leaving()
+                && machine.instance_id().and_then(|id| self.node_of(id)).is_some_and(|it| it.is_ready())
+        };
+        let working = self.pool_machines().filter(is_working).count();
+        self.require(working >= least, || format!("{working} nodes work, and the pods need {least}"));
     }
 
     fn is_outdated(&self, machine: &Value) -> bool {
@@ -131,7 +149,8 @@ impl World {
             seen_available.map(|(uid, _)| uid.as_str()).chain(available.map(|it| it.uid())).collect();
         left.remove(uid);
         let (left, least) = (left.len(), applied.map(PoolConfig::least_available).min().unwrap_or(0));
-        let was_unavailable = history.last_unavailable.get(uid).is_none_or(|at| *at >= informed_until);
+        let was_unavailable = history.last_unavailable.get(uid).is_none_or(|at| *at >= informed_until)
+            || !self.has_available_node(machine);
         let is_chosen_by_admin = why == Some("ScaleDown") && machine.annotation(annotation::DELETE_MACHINE).is_some();
         let is_lost = machine.has_failed() || machine.annotation(annotation::INTERRUPTED).is_some();
         let is_within_bounds = left >= least || was_unavailable || is_chosen_by_admin || is_lost;

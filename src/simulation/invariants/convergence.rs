@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::{
+    api::names::annotation,
     plan::instance::State,
     simulation::{admin::Credentials, api_server::Resource, kubelets::Stage, object::KubeObject, world::World},
 };
@@ -47,13 +48,17 @@ impl World {
         let is_current = |machine: &&Arc<Value>| {
             let node = machine.instance_id().and_then(|id| self.node_of(id));
             let has_metadata = |node: &Arc<Value>| {
-                node.label("tier") == Some(&self.pool.tier.to_string()) && node.items("/spec/taints").is_empty()
+                node.label("tier") == Some(&self.pool.tier.to_string())
+                    && node.items("/spec/taints").is_empty()
+                    && node["spec"]["unschedulable"] != true
+                    && node.annotation(annotation::SCALE_DOWN_DISABLED).is_none()
             };
             !self.pool.would_replace(machine) && machine.owner_uid().is_some() && node.is_some_and(has_metadata)
         };
         let counts = (self.pool_machines().count(), self.pool_machines().filter(is_current).count());
         let says_complete = self.deployment().is_none_or(|deployment| {
             deployment.condition("Progressing")["reason"] == "Complete"
+                && deployment.annotation(annotation::RESTORED_REPLICAS).is_none()
                 && deployment["status"]["observedGeneration"] == deployment["metadata"]["generation"]
                 && !deployment.condition("Warning").text("/message").contains("Machine ")
         });

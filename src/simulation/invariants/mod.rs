@@ -127,8 +127,8 @@ impl World {
                     self.check_machine(process, before, after.as_deref(), informed_until);
                 }
                 (Resource::MachineSet, None, _) => self.check_set_count(),
-                (Resource::MachineDeployment, Some(before), Some(after)) => {
-                    self.require(before["spec"] == after["spec"], || "the deployment's spec was changed".to_owned());
+                (Resource::MachineDeployment, Some(before), Some(after)) if before["spec"] != after["spec"] => {
+                    self.check_spec_change(&before["spec"], &after["spec"]);
                 }
                 (Resource::Node, Some(node), None) => self.check_node_deletion(node),
                 (Resource::Secret, Some(secret), None) => self.check_token_deletion(secret),
@@ -136,6 +136,19 @@ impl World {
                 _ => {}
             }
         }
+    }
+
+    /// The controller may only raise `replicas` of an autoscaled pool, and only to what it has been before.
+    fn check_spec_change(&mut self, before: &Value, after: &Value) {
+        let [lowered, restored] = [before, after].map(|spec| spec["replicas"].as_u64().unwrap() as usize);
+        let mut expected = before.clone();
+        expected["replicas"] = restored.into();
+        let has_been = self.audit.applied.iter().any(|(_, pool)| pool.replicas >= restored);
+        let is_allowed = self.pool.is_autoscaled && *after == expected && restored > lowered && has_been;
+        self.require(is_allowed, || "the deployment's spec was changed".to_owned());
+        self.log("replicas restored", restored);
+        self.pool.replicas = restored;
+        self.audit.applied.push((Instant::now(), self.pool.clone()));
     }
 
     pub fn check_leadership(&mut self, process: usize) {
@@ -180,6 +193,8 @@ impl World {
             if !before.is_leaving() {
                 self.require(is_exempt, || format!("{name} was deleted for no cause"));
                 self.check_removal(process, before, informed_until);
+            } else if !before.is_deleting() && before.retired_for() == Some("Rollout") {
+                self.check_end_of_drain(before, informed_until);
             }
         }
         let Some(after) = after else { return };
@@ -211,6 +226,19 @@ impl World {
             };
             self.require(was_refused, || format!("{name} shows as Failed with {reason}, and nothing refused it"));
         }
+    }
+
+    /// A paused rollout deletes no working node, and a gated one only a node whose pods are healthy elsewhere.
+    fn check_end_of_drain(&mut self, machine: &Value, informed_until: Instant) {
+        let (name, node) = (machine.name(), machine.text("/status/nodeRef/name"));
+        let is_running = machine.instance_id().is_some_and(|id| self.ec2.instances[id].state() == State::Running);
+        let is_working = is_running && machine.is_ready() && !self.audit.exempt.contains(machine.uid());
+        let is_paused = self.audit.applied_since(informed_until).all(|pool| pool.is_paused && !pool.is_deleted);
+        self.require(!(is_working && is_paused), || format!("{name} was deleted while the rollout was paused"));
+        let has_lost_pods = self.workload.iter().flat_map(|it| it.lost_on.values()).any(|lost_on| lost_on == node);
+        self.require(!(self.pool.has_gate && has_lost_pods), || {
+            format!("{name} was deleted before its pods were healthy elsewhere")
+        });
     }
 
     /// A timeout starts again after an outage.

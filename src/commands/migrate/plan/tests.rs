@@ -210,12 +210,19 @@ fn after_searching(length: u64, machine: Machine, node: Option<Node>) -> Machine
         inventory.absorb(&Poll::Listing { inherited: true }, Vec::<crate::plan::instance::Instance>::new(), at);
     }
     let (server, cluster_uid) = ("1.34.3".parse().unwrap(), "c".to_owned());
-    let context =
-        Context { now, watching_since: Time(0), server, cluster_uid, join_timeout: None, drain_timeout: None };
+    let context = Context {
+        now,
+        watching_since: Time(0),
+        server,
+        cluster_uid,
+        join_timeout: None,
+        drain_timeout: None,
+        health_gate: None,
+    };
     let inputs = MachineInputs {
         inventory: Ok(&inventory),
         launch_problem: None,
-        drain: None,
+        answers: &Default::default(),
         live_reads: &[],
         blocked_by: None,
     };

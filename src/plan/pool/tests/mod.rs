@@ -1,5 +1,7 @@
 //! Single situations with their exact outcome. The simulation covers sequences.
 
+mod rollouts;
+
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -45,6 +47,7 @@ impl Cluster {
             cluster_uid: "c".into(),
             join_timeout: None,
             drain_timeout: None,
+            health_gate: None,
         };
         let mut cluster = Self {
             snapshot: Snapshot::default(),

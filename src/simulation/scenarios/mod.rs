@@ -2,8 +2,11 @@
 //!
 //! Each is a test of its own, and a random schedule may play one after its fleet has converged.
 
+mod rollouts;
+
 use std::collections::BTreeSet;
 
+use rollouts::*;
 use serde_json::{Value, json};
 use strum::VariantArray;
 
@@ -65,6 +68,8 @@ scenarios! {
     one_empty_description_fails_no_machine: 2,
     termination_protection_is_named_on_the_pool: 2,
     a_node_name_that_is_taken_is_named_on_the_pool: 2,
+    the_autoscaler_takes_no_working_node_from_a_stuck_rollout: 20,
+    a_bad_rollout_costs_no_node: 24,
 }
 
 fn test(scenario: Scenario, seeds: u64) {

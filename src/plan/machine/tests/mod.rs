@@ -1,8 +1,10 @@
 //! What a Machine does when EC2, the cache or a kubelet cannot be trusted.
 
+mod drains;
+
 use serde_json::json;
 
-use super::{drain::*, *};
+use super::{pods::*, *};
 use crate::{
     api::{
         node::Readiness,
@@ -39,6 +41,7 @@ impl Case {
             cluster_uid: "c".into(),
             join_timeout: Some(minutes(20)),
             drain_timeout: None,
+            health_gate: None,
         };
         let mut case =
             Self { snapshot: Snapshot::default(), inventory: Inventory::new("c"), context, machine: Arc::new(machine) };
@@ -58,7 +61,7 @@ impl Case {
         let inputs = MachineInputs {
             inventory: Ok(&self.inventory),
             launch_problem: None,
-            drain: None,
+            answers: &Default::default(),
             live_reads: if has_read_node { &read_node } else { &[] },
             blocked_by: None,
         };

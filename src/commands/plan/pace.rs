@@ -1,0 +1,72 @@
+//! What makes a rollout wait, and what its drains would interrupt.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        names::annotation,
+        policy::Canary,
+        time::{Time, format_duration},
+    },
+    plan::{
+        listed,
+        machine::{pods::Pod, workloads::REPLICATED},
+    },
+};
+
+/// The pool's settings that pace a rollout, in the order in which they take effect.
+pub fn describe(pool: &MachineDeployment, now: Time) -> Vec<String> {
+    let policy = &pool.spec.policy;
+    let order = (!policy.roll_after.is_empty())
+        .then(|| format!("It starts after the rollouts of {}.", policy.roll_after.join(", ")));
+    let window = policy.rollout_window.as_ref().map(|window| {
+        let state =
+            window.closed_until(now).map_or_else(|| "is open now".to_owned(), |time| format!("opens at {time}"));
+        let text = pool.meta.annotation(annotation::ROLLOUT_WINDOW).unwrap_or_default();
+        format!("Its steps start only in the window {text}, which {state}.")
+    });
+    let canary = policy.canary.map(|canary| match canary {
+        Canary::For(length) => {
+            format!("One node goes first, and its workloads are watched for {}.", format_duration(length))
+        }
+        Canary::Manual => "One node goes first, and the rest wait for `drover rollout resume`.".to_owned(),
+    });
+    let gate = policy
+        .health_gate_or(None)
+        .map(|gate| format!("It steps back if a workload does not recover within {}.", format_duration(gate)));
+    [order, window, canary, gate].into_iter().flatten().collect()
+}
+
+pub fn missing_gate(pool: &MachineDeployment) -> Option<String> {
+    let key = annotation::HEALTH_GATE;
+    pool.meta.annotation(key).is_none_or(str::is_empty).then(|| {
+        format!("the pool has no {key}, so unless drover runs with --health-gate, nodes that cannot run the workloads would replace all the old ones")
+    })
+}
+
+/// Warnings about the pods on the `drained` Nodes. `running` has the running pods of the whole cluster.
+pub fn disruptions(running: &[Pod], drained: &[String], surges_workloads: bool) -> Vec<String> {
+    let mut ready_by_owner = BTreeMap::new();
+    for pod in running.iter().filter(|pod| pod.is_serving()) {
+        *ready_by_owner.entry(&pod.owner).or_insert(0) += 1;
+    }
+    let drained: BTreeSet<_> = drained.iter().collect();
+    let evicted =
+        running.iter().filter(|pod| drained.contains(&pod.node) && !pod.belongs_to_node && pod.deleted.is_none());
+    let kinds: &[&str] = if surges_workloads { &["StatefulSet"] } else { &REPLICATED };
+    let is_single =
+        |pod: &Pod| pod.is_serving() && pod.is_owned_by(kinds) && ready_by_owner.get(&pod.owner) == Some(&1);
+    let warning = |what: &str, applies: &dyn Fn(&Pod) -> bool| {
+        let pods = listed(evicted.clone().filter(|pod| applies(pod)).map(|pod| pod.key.to_string()));
+        (!pods.is_empty()).then(|| format!("{what}: {pods}"))
+    };
+    let warnings = [
+        warning("these pods are their workloads' only replicas, which are down while they move", &is_single),
+        warning("these pods of running Jobs would start again", &|pod| pod.is_owned_by(&["Job"])),
+        warning("these pods have no controller, and would not come back", &|pod| pod.owner.is_none()),
+        warning("these pods would lose the data in their emptyDir or hostPath volumes", &|pod| pod.has_local_data),
+        warning("these pods are annotated do-not-disrupt, and hold their nodes", &|pod| pod.must_not_be_disrupted),
+    ];
+    warnings.into_iter().flatten().collect()
+}

@@ -1,0 +1,113 @@
+//! Carries out what a Machine's decision asks about pods, workloads, Services and volumes.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::{
+    core::v1::{PersistentVolumeClaim, Service},
+    storage::v1::VolumeAttachment,
+};
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{
+    http::{ApiError, Http},
+    pods, read, workloads,
+};
+use crate::{
+    api::{
+        builtin::{CLAIM, SERVICE, VOLUME_ATTACHMENT},
+        object::Key,
+        status::WorkloadRef,
+    },
+    plan::machine::requests::{Answers, Request},
+};
+
+const PARALLEL_REQUESTS: usize = 8;
+/// Every deletion asks about Services, and a listing of them all serves for this long.
+const SERVICES_FRESH_FOR: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Answerer {
+    has_node_ports: Mutex<Option<(Instant, Option<bool>)>>,
+}
+
+impl Answerer {
+    pub async fn answer(&self, http: &Http, request: Request, answers: &mut Answers) -> Result<(), ApiError> {
+        match request {
+            Request::PodsOn(node) => {
+                let pods = pods::on_node(http, &node).await?;
+                answers.pods.insert(node, pods);
+            }
+            Request::WorkloadsOf(owners) => {
+                let read = |owner| async move { workloads::of_owner(http, &owner).await.map(|id| (id, owner)) };
+                for (id, owner) in all(owners, read).await? {
+                    answers.workload_of.insert(owner.uid, id);
+                }
+                let ids = answers.workload_of.values().flatten().cloned().collect();
+                read_workloads(http, ids, answers).await?;
+            }
+            Request::Workloads(ids) => read_workloads(http, ids, answers).await?,
+            Request::RemovePods(removals) => {
+                let remove = |(pod, removal)| async move {
+                    pods::remove(http, &pod, removal).await.map(|outcome| (outcome, pod, removal))
+                };
+                for (outcome, pod, removal) in all(removals, remove).await? {
+                    answers.removals.insert((pod.uid, removal), outcome);
+                }
+            }
+            Request::Restart(deployment, why) => {
+                workloads::restart(http, &deployment, &why).await?;
+                let is_it = |id: &WorkloadRef| Key::new(&id.namespace, &id.name) == deployment;
+                for workload in answers.workloads.values_mut().flatten().filter(|it| is_it(&it.id)) {
+                    workload.restarted_for = Some(why.clone());
+                }
+            }
+            Request::NodePorts => answers.has_node_ports = Some(self.has_node_ports(http).await?),
+            Request::Attachments { node, ignored_claims } => {
+                answers.has_attachments = Some(unless_forbidden(has_attachments(http, &node, ignored_claims).await)?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn has_node_ports(&self, http: &Http) -> Result<Option<bool>, ApiError> {
+        let mut known = self.has_node_ports.lock().await;
+        if let Some((_, answer)) = known.filter(|(at, _)| at.elapsed() < SERVICES_FRESH_FOR) {
+            return Ok(answer);
+        }
+        let has_ports =
+            |it: Service| matches!(it.spec.and_then(|spec| spec.type_).as_deref(), Some("LoadBalancer" | "NodePort"));
+        let answer =
+            unless_forbidden(read::list(http, SERVICE, "", "", has_ports).await)?.map(|all| all.contains(&true));
+        *known = Some((Instant::now(), answer));
+        Ok(answer)
+    }
+}
+
+async fn all<T, R, F>(items: Vec<T>, request: impl FnMut(T) -> F) -> Result<Vec<R>, ApiError>
+where
+    F: Future<Output = Result<R, ApiError>>,
+{
+    stream::iter(items).map(request).buffered(PARALLEL_REQUESTS).try_collect().await
+}
+
+async fn read_workloads(http: &Http, ids: Vec<WorkloadRef>, answers: &mut Answers) -> Result<(), ApiError> {
+    let read = |id| async move { workloads::read(http, &id).await.map(|workload| (id, workload)) };
+    answers.workloads.extend(all(ids, read).await?);
+    Ok(())
+}
+
+/// An upgraded drover may still have an earlier release's RBAC, and must then go on without the answer.
+fn unless_forbidden<T>(outcome: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    outcome.map(Some).or_else(|error| if error.code() == Some(403) { Ok(None) } else { Err(error) })
+}
+
+async fn has_attachments(http: &Http, node: &str, ignored_claims: Vec<Key>) -> Result<bool, ApiError> {
+    let read_claim = |key| async move { http.find::<PersistentVolumeClaim>(CLAIM, &key).await };
+    let claims = all(ignored_claims, read_claim).await?;
+    let ignored: Vec<_> = claims.into_iter().filter_map(|claim| claim?.spec?.volume_name).collect();
+    let counts = |it: VolumeAttachment| {
+        it.spec.node_name == node && it.spec.source.persistent_volume_name.is_none_or(|name| !ignored.contains(&name))
+    };
+    Ok(read::list(http, VOLUME_ATTACHMENT, "", "", counts).await?.contains(&true))
+}

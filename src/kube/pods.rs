@@ -1,0 +1,164 @@
+//! Reads and removes pods. They are listed by Node or by workload when a decision asks, and never cached.
+
+use http::Method;
+use k8s_openapi::api::core::v1::{Affinity, PodCondition, Toleration, Volume};
+use kube::core::Status;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{
+    http::{ApiError, Http, path},
+    read,
+};
+use crate::{
+    api::{
+        builtin::POD,
+        names::{annotation, taint},
+        object::{Key, Meta, Wire},
+        policy::must_not_be_disrupted,
+        problem::shortened,
+        status::condition,
+        time::{Time, seconds},
+    },
+    plan::machine::{
+        pods::{Pod, PodOwner},
+        requests::{Refusal, Removal},
+    },
+};
+
+/// The priority of the class `system-cluster-critical`. That of `system-node-critical` is higher.
+const CRITICAL_PRIORITY: i64 = 2_000_000_000;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodSpec {
+    node_name: String,
+    affinity: Option<Box<Affinity>>,
+    tolerations: Vec<Toleration>,
+    priority: i64,
+    termination_grace_period_seconds: u64,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodStatus {
+    phase: String,
+    conditions: Vec<PodCondition>,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    state: Value,
+}
+
+impl PodSpec {
+    /// The DaemonSet controller ties each of its pods to a Node by an affinity for the Node's name.
+    fn node(&self) -> Option<&String> {
+        let by_affinity = || {
+            let required =
+                &self.affinity.as_ref()?.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution;
+            required.as_ref()?.node_selector_terms.first()?.match_fields.as_ref()?.first()?.values.as_ref()?.first()
+        };
+        Some(&self.node_name).filter(|name| !name.is_empty()).or_else(by_affinity)
+    }
+}
+
+impl PodStatus {
+    /// Only the reason is taken, because a container's message can quote its output.
+    fn why_not_ready(&self) -> &str {
+        let states = self.init_container_statuses.iter().chain(&self.container_statuses).map(|it| &it.state);
+        let mut reasons =
+            states.filter_map(|it| it["waiting"]["reason"].as_str().or(it["terminated"]["reason"].as_str()));
+        let of_condition =
+            || self.conditions.iter().filter(|it| it.status != "True").find_map(|it| it.reason.as_deref());
+        reasons.find(|reason| *reason != "Completed").or_else(of_condition).unwrap_or(&self.phase)
+    }
+}
+
+pub(super) fn decode(wire: Wire<PodSpec, PodStatus>) -> Pod {
+    let (meta, spec, status) = (Meta::from(wire.metadata), wire.spec, wire.status);
+    let tolerates = |it: &Toleration| {
+        ["", taint::UNSCHEDULABLE].contains(&it.key.as_deref().unwrap_or_default())
+            && ["", "NoSchedule"].contains(&it.effect.as_deref().unwrap_or_default())
+    };
+    let is_on_disk = |it: &Volume| {
+        it.host_path.is_some() || it.empty_dir.as_ref().is_some_and(|dir| dir.medium.as_deref() != Some("Memory"))
+    };
+    let claim = |it: &Volume| match &it.persistent_volume_claim {
+        Some(claim) => Some(claim.claim_name.clone()),
+        None => it.ephemeral.as_ref().map(|_| format!("{}-{}", meta.name(), it.name)),
+    };
+    let ready = status.conditions.iter().find(|it| it.type_ == condition::READY && it.status == "True");
+    let owner = meta.controller();
+    Pod {
+        owner: owner.map(|it| PodOwner {
+            kind: it.kind.clone(),
+            key: Key::new(&meta.key.namespace, &it.name),
+            uid: it.uid.clone(),
+        }),
+        node: spec.node().cloned().unwrap_or_default(),
+        grace_period: seconds(spec.termination_grace_period_seconds),
+        ready_since: ready.map(|it| it.last_transition_time.as_ref().map_or(meta.created, |time| Time::from(time.0))),
+        why_not_ready: shortened(status.why_not_ready(), 100),
+        belongs_to_node: meta.annotations.contains_key(annotation::MIRROR_POD)
+            || owner.is_some_and(|it| it.kind == "DaemonSet"),
+        is_finished: ["Succeeded", "Failed"].contains(&status.phase.as_str()),
+        is_critical: spec.priority >= CRITICAL_PRIORITY,
+        tolerates_cordon: spec.tolerations.iter().any(tolerates),
+        must_not_be_disrupted: must_not_be_disrupted(&meta),
+        has_local_data: spec.volumes.iter().any(is_on_disk),
+        claims: spec.volumes.iter().filter_map(claim).collect(),
+        created: meta.created,
+        deleted: meta.deleted,
+        resource_version: meta.version.0,
+        key: meta.key,
+        uid: meta.uid,
+    }
+}
+
+pub async fn on_node(http: &Http, node: &str) -> Result<Vec<Pod>, ApiError> {
+    read::list(http, POD, "", &format!("spec.nodeName={node}"), decode).await
+}
+
+pub async fn running(http: &Http) -> Result<Vec<Pod>, ApiError> {
+    read::list(http, POD, "", "status.phase=Running", decode).await
+}
+
+pub async fn remove(http: &Http, pod: &Pod, removal: Removal) -> Result<Result<(), Refusal>, ApiError> {
+    let (target, mut options) = (path(POD, &pod.key), json!({ "preconditions": { "uid": pod.uid } }));
+    let reply = if removal == Removal::Delete {
+        // The pod must be as it was read, so that one which has become Ready since is not deleted past its budget.
+        options["preconditions"]["resourceVersion"] = pod.resource_version.to_string().into();
+        http.write::<IgnoredAny>(Method::DELETE, POD, &target, &options).await
+    } else {
+        if removal == Removal::DryRun {
+            options["dryRun"] = json!(["All"]);
+        }
+        let eviction =
+            json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": pod.key, "deleteOptions": options });
+        http.write(Method::POST, POD, &(target + "/eviction"), &eviction).await
+    };
+    match reply {
+        Ok(_) => Ok(Ok(())),
+        // The pod is gone, has changed, or was replaced under the same name. The next listing shows which.
+        Err(error) if error.is_conflict() => Ok(Ok(())),
+        Err(ApiError::Refused(status)) => {
+            Ok(Err(Refusal { may_pass: status.code == 429, why: explain(&status, &pod.key.namespace) }))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn explain(status: &Status, namespace: &str) -> String {
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    let budget = causes.find(|cause| cause.reason == "DisruptionBudget").map(|cause| cause.message.as_str());
+    match budget.map(|message| message.strip_prefix("The disruption budget ").ok_or(message)) {
+        Some(Ok(rest)) => format!("disruption budget {namespace}/{rest}"),
+        Some(Err(message)) => message.to_owned(),
+        None => status.message.clone(),
+    }
+}

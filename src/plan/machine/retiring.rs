@@ -1,0 +1,170 @@
+//! A Machine that its pool has retired and that is not being deleted yet.
+//!
+//! A deletion cannot be taken back. So a rollout drains the Node first, and deletes the Machine only when its workloads
+//! have recovered. Until then the pool can take the Machine back, as it does when the rollout is undone or halted.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Decision, InstanceState, MachineStep,
+    pods::{Pod, Treatment},
+    requests::{Removal, Request},
+};
+use crate::{
+    api::{
+        names::annotation,
+        node::Node,
+        policy::must_not_be_disrupted,
+        reason::Reason,
+        status::{Cause, condition, phase},
+        time::{minutes, seconds},
+    },
+    plan::{instance::State, write},
+};
+
+const CHECK_HOLD_EVERY: Duration = seconds(10);
+/// How long a canary's workloads may take to recover in a pool that has no health gate.
+const CANARY_GATE: Duration = minutes(5);
+
+impl Decision<'_> {
+    pub(super) fn sync_retired(&mut self) {
+        if self.may_be_deleted() == Some(true) {
+            // The pool may have taken the Machine back, so the deletion holds only for the version that was decided on.
+            let deletion = write::delete_if_unchanged(self.before);
+            self.machine.clone_from(self.before);
+            self.plan.steps.push(MachineStep::Write(deletion));
+        }
+    }
+
+    /// `None` while it waits for the answer to a request.
+    fn may_be_deleted(&mut self) -> Option<bool> {
+        let Some(node) = self.node.filter(|_| self.may_run_pods()) else { return Some(true) };
+        let is_rollout = self.machine.status.pool.retired == Some(Reason::Rollout);
+        let is_marked = self.machine.meta.annotation(annotation::DELETE_MACHINE).is_some();
+        if !is_rollout && is_marked {
+            return Some(true);
+        }
+        // The deployment is read directly, because a large pool can take seconds to plan again after an edit.
+        match self.snapshot.deployment_of(&self.machine).filter(|_| is_rollout) {
+            Some(deployment) if deployment.paused => {
+                self.pause(node);
+                return Some(false);
+            }
+            // The edit may have undone the rollout.
+            Some(deployment) if !deployment.is_observed() => return Some(false),
+            _ => {}
+        }
+        let recovered = self.machine.status.conditions.get(condition::WORKLOADS_RECOVERED);
+        if recovered.is_some_and(|it| it.reason == Reason::WorkloadUnhealthy) {
+            return Some(false);
+        }
+        if let Some(cause) = self.why_drain_must_wait(node)? {
+            self.set(condition::DRAINED, false, cause.clone());
+            self.report(cause);
+            self.plan.requeue.at(self.context.now + CHECK_HOLD_EVERY);
+            return Some(false);
+        }
+        // Whoever set a pre-drain hook waits for the deletion before acting, and the drain must wait for them.
+        if !is_rollout || !self.hooks(&annotation::PRE_DRAIN_HOOKS).is_empty() {
+            return Some(true);
+        }
+        self.drain_for_rollout(node)
+    }
+
+    fn may_run_pods(&self) -> bool {
+        let is_off = |id| match self.instance_state(id) {
+            InstanceState::Exists(instance) => !matches!(instance.state, State::Pending | State::Running),
+            InstanceState::NotListed | InstanceState::NotOurs(_) => true,
+            InstanceState::Unknown(_) => false,
+        };
+        let is_interrupted = self.machine.meta.annotation(annotation::INTERRUPTED).is_some();
+        !self.machine.has_failed() && !is_interrupted && !self.machine.instance_id().is_some_and(is_off)
+    }
+
+    /// The drain timeout and the health gate start again when the rollout is resumed.
+    fn pause(&mut self, node: &Node) {
+        let status = &mut self.machine.status;
+        status.drain.start_time = None;
+        status.conditions.0.retain(|it| {
+            it.reason == Reason::WorkloadUnhealthy
+                || ![condition::DRAINED, condition::WORKLOADS_RECOVERED].contains(&it.kind.as_str())
+        });
+        self.report(Cause::new(Reason::Paused, format!("the drain of Node {} is paused", node.meta.name())));
+    }
+
+    /// Checks, before the Node is cordoned, whether something on it asks to stay or cannot go now.
+    fn why_drain_must_wait(&mut self, node: &Node) -> Option<Option<Cause>> {
+        let status = &self.machine.status;
+        let (has_begun, may_defer) = (status.drain.start_time.is_some(), status.pool.may_defer);
+        let has_timed_out =
+            self.drain_deadline().is_some_and(|(_, time)| self.plan.requeue.reached(time, self.context.now));
+        if has_begun || has_timed_out || !node.is_ready() || node.meta.annotation(annotation::CORDONED).is_some() {
+            return Some(None);
+        }
+        let name = node.meta.name();
+        let held_by = |holder: String| {
+            let message = format!("{holder} is annotated do-not-disrupt, so Node {name} is not drained");
+            Some(Some(Cause::new(Reason::DoNotDisrupt, message)))
+        };
+        if must_not_be_disrupted(&node.meta) {
+            return held_by("it".to_owned());
+        }
+        let pods = self.pods_on(name)?;
+        if let Some(pod) =
+            pods.iter().find(|pod| pod.must_not_be_disrupted && !pod.is_finished && pod.deleted.is_none())
+        {
+            return held_by(format!("pod {}", pod.key));
+        }
+        if !may_defer || node.meta.annotations.contains_key(annotation::SKIP_EVICTION) {
+            return Some(None);
+        }
+        let to_evict: Vec<_> = pods.iter().filter(|pod| self.treatment(pod, node) == Treatment::Evict).collect();
+        let outcome = |pod: &Pod| self.inputs.answers.outcome(pod, Removal::DryRun);
+        if to_evict.iter().any(|pod| outcome(pod).is_none()) {
+            return self
+                .ask(Request::RemovePods(to_evict.into_iter().map(|pod| (pod.clone(), Removal::DryRun)).collect()));
+        }
+        Some(to_evict.into_iter().find_map(|pod| {
+            let why = &outcome(pod)?.as_ref().err()?.why;
+            let message =
+                format!("Node {name} waits for the others, because pod {} cannot be evicted now: {why}", pod.key);
+            Some(Cause::new(Reason::DrainDeferred, message))
+        }))
+    }
+
+    fn drain_for_rollout(&mut self, node: &Arc<Node>) -> Option<bool> {
+        let (policy, is_canary) = (self.machine.policy(), self.machine.status.pool.canary);
+        let gate = policy.health_gate_or(self.context.health_gate).or(is_canary.then_some(CANARY_GATE));
+        self.machine.status.phase = phase::DELETING.to_owned();
+        let has_workloads = (gate.is_some() || policy.surge_workloads)
+            && !node.meta.annotations.contains_key(annotation::SKIP_EVICTION);
+        if !has_workloads {
+            return Some(self.drain(node, &[], true)? && !is_canary);
+        }
+        let pods = self.cordon(node)?;
+        let has_new_record = self.record_workloads(node, pods, gate.is_some(), policy.surge_workloads)?;
+        if has_new_record || self.machine.status.drain.start_time.is_none() {
+            // The record must be stored before the first eviction, or a restart would forget what was healthy.
+            self.machine.status.drain.start_time.get_or_insert(self.context.now);
+            self.report(Cause::new(Reason::Draining, format!("draining Node {}", node.meta.name())));
+            self.plan.requeue.at(self.context.now);
+            return Some(false);
+        }
+        let kept = self.surge_workloads(node)?;
+        let unrecovered = match gate {
+            Some(_) => self.unrecovered_workload(node, &kept)?,
+            None => None,
+        };
+        // A drain that is blocked because the new pods are unhealthy must end in a step back, and not in a timeout.
+        let is_drained = self.drain(node, &kept, unrecovered.is_none())?;
+        let has_recovered = gate.is_none_or(|gate| self.apply_gate(gate, unrecovered, is_drained));
+        if is_drained && has_recovered && is_canary {
+            self.report(Cause::new(
+                Reason::Canary,
+                format!("watching the workloads that have left Node {}", node.meta.name()),
+            ));
+            self.poll(self.drain_began());
+        }
+        Some(is_drained && has_recovered && !is_canary)
+    }
+}

@@ -1,0 +1,171 @@
+//! The health gate on an old node: which workloads were healthy before its drain, and whether they are again.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{
+    Decision,
+    pods::{Pod, Treatment},
+    requests::{Request, Workload},
+};
+use crate::api::{
+    node::Node,
+    object::Key,
+    reason::Reason,
+    status::{Cause, DrainedWorkload, condition},
+    time::{format_duration, seconds},
+};
+
+/// The owners of the pods that are waited for. A Job's pod or a bare pod has no successor to wait for.
+pub const REPLICATED: [&str; 2] = ["ReplicaSet", "StatefulSet"];
+/// A container with no readiness probe is Ready for a moment before each crash, so a new pod must stay Ready this long.
+const STABLE_AFTER: Duration = seconds(10);
+
+pub(super) enum Unrecovered {
+    /// Its pods are Ready, and one has not been for long.
+    Stabilizing(String),
+    Unhealthy(String),
+}
+
+impl Workload {
+    fn serving(&self) -> impl Iterator<Item = &Pod> + Clone {
+        self.pods.iter().filter(|pod| pod.is_serving())
+    }
+
+    fn describe_fault(&self, wanted: usize) -> String {
+        let is_unready = |pod: &&Pod| pod.ready_since.is_none() && pod.deleted.is_none() && !pod.is_finished;
+        let fault = self.pods.iter().filter(is_unready).max_by_key(|pod| (pod.created, &pod.key));
+        let detail = fault.map_or_else(|| "no new pod has been created".to_owned(), describe_unready);
+        format!("{} has {} of {wanted} pods Ready: {detail}", self.id, self.serving().count())
+    }
+}
+
+pub(super) fn describe_unready(pod: &Pod) -> String {
+    let place = if pod.node.is_empty() { "no Node".to_owned() } else { format!("Node {}", pod.node) };
+    format!("pod {} on {place} is not Ready ({})", pod.key, pod.why_not_ready)
+}
+
+impl<'a> Decision<'a> {
+    /// Records the workloads of the Ready pods that are about to be evicted. Returns whether there was a new one.
+    pub(super) fn record_workloads(
+        &mut self,
+        node: &Node,
+        pods: &[Pod],
+        is_gated: bool,
+        may_surge: bool,
+    ) -> Option<bool> {
+        let to_evict = pods.iter().filter(|pod| pod.is_serving() && self.treatment(pod, node) == Treatment::Evict);
+        let owners = to_evict.filter(|pod| pod.is_owned_by(&REPLICATED)).filter_map(|pod| pod.owner.clone());
+        let new: BTreeSet<_> = owners.filter(|owner| !self.machine.status.drain.owners.contains(&owner.uid)).collect();
+        let answers = self.inputs.answers;
+        if new.iter().any(|owner| !answers.workload_of.contains_key(&owner.uid)) {
+            return self.ask(Request::WorkloadsOf(new.into_iter().collect()));
+        }
+        for owner in &new {
+            let workload = answers.workload_of[&owner.uid].as_ref().and_then(|id| answers.workloads.get(id)?.as_ref());
+            let record = workload.and_then(|workload| self.record_of(workload, node, is_gated, may_surge));
+            let drain = &mut self.machine.status.drain;
+            drain.owners.push(owner.uid.clone());
+            if let Some(record) = record.filter(|new| drain.workloads.iter().all(|known| known.id != new.id)) {
+                drain.workloads.push(record);
+            }
+        }
+        Some(!new.is_empty())
+    }
+
+    /// `None` if there is no need to follow the workload.
+    fn record_of(&self, workload: &Workload, node: &Node, is_gated: bool, may_surge: bool) -> Option<DrainedWorkload> {
+        let ready = workload.serving().count();
+        let ready_on_node = workload.serving().filter(|pod| pod.node == node.meta.name()).count();
+        // A workload that is short of pods because another Node is being drained was healthy before the rollout.
+        let recorded_elsewhere = || {
+            let records = self.snapshot.machines.all().flat_map(|machine| &machine.status.drain.workloads);
+            records.filter(|record| record.id == workload.id).map(|record| record.ready).max()
+        };
+        let ready_before = if ready >= workload.replicas { ready } else { recorded_elsewhere().unwrap_or(0) };
+        let is_surged = may_surge && workload.can_surge && (ready, ready_on_node) == (1, 1);
+        let record = DrainedWorkload { id: workload.id.clone(), ready: ready_before, ready_on_node, surged: is_surged };
+        (is_surged || (is_gated && ready_before > 0)).then_some(record)
+    }
+
+    /// The recorded workloads that pass `is_wanted` and still exist, each as it is now.
+    fn recorded(&mut self, is_wanted: fn(&DrainedWorkload) -> bool) -> Option<Vec<(DrainedWorkload, &'a Workload)>> {
+        let answers = self.inputs.answers;
+        let records = self.machine.status.drain.workloads.iter().filter(|record| is_wanted(record));
+        let unread: Vec<_> =
+            records.clone().map(|record| record.id.clone()).filter(|id| !answers.workloads.contains_key(id)).collect();
+        if !unread.is_empty() {
+            return self.ask(Request::Workloads(unread));
+        }
+        Some(records.filter_map(|record| Some((record.clone(), answers.workloads[&record.id].as_ref()?))).collect())
+    }
+
+    /// Restarts each Deployment whose only Ready pod is on the Node. Returns those pods, which their Deployments remove
+    /// when the new ones are Ready.
+    pub(super) fn surge_workloads(&mut self, node: &Node) -> Option<Vec<&'a Pod>> {
+        let this_drain = format!("{} at {}", self.machine.meta.name(), self.drain_began());
+        let mut kept = Vec::new();
+        for (record, workload) in self.recorded(|record| record.surged)? {
+            let on_node: Vec<_> = workload.serving().filter(|pod| pod.node == node.meta.name()).collect();
+            if on_node.is_empty() || !workload.can_surge {
+                continue;
+            }
+            if workload.restarted_for.as_ref() != Some(&this_drain) {
+                return self.ask(Request::Restart(Key::new(&record.id.namespace, &record.id.name), this_drain));
+            }
+            kept.extend(on_node);
+        }
+        Some(kept)
+    }
+
+    /// The worst of the workloads that have lost a Ready pod on the Node and not got it back elsewhere. A workload whose
+    /// pod is `kept` is still waiting for its new one.
+    pub(super) fn unrecovered_workload(&mut self, node: &Node, kept: &[&Pod]) -> Option<Option<Unrecovered>> {
+        let (now, began) = (self.context.now, self.drain_began());
+        let mut worst = None;
+        for (record, workload) in self.recorded(|_| true)? {
+            let on_node = workload.serving().filter(|pod| pod.node == node.meta.name());
+            let is_surging = on_node.clone().any(|pod| kept.iter().any(|it| it.uid == pod.uid));
+            let wanted = record.ready.min(workload.replicas) + usize::from(is_surging);
+            let is_stable =
+                |pod: &&Pod| pod.created < began || pod.ready_since.is_some_and(|it| now >= it + STABLE_AFTER);
+            if on_node.count() >= record.ready_on_node && !is_surging {
+                continue;
+            }
+            if workload.serving().count() < wanted {
+                return Some(Some(Unrecovered::Unhealthy(workload.describe_fault(wanted))));
+            }
+            if workload.serving().filter(is_stable).count() < wanted {
+                worst =
+                    Some(Unrecovered::Stabilizing(format!("waiting for the new pods of {} to stay Ready", record.id)));
+            }
+        }
+        Some(worst)
+    }
+
+    /// Returns whether the workloads have recovered. If that has taken longer than `gate`, it asks the pool to step back.
+    pub(super) fn apply_gate(&mut self, gate: Duration, unrecovered: Option<Unrecovered>, is_drained: bool) -> bool {
+        let (now, status) = (self.context.now, &self.machine.status);
+        // A budget may let the pods go one at a time, and each of them gets the whole duration.
+        let failing_since = status.conditions.since(condition::WORKLOADS_RECOVERED, false).unwrap_or(now);
+        let since =
+            failing_since.max(status.drain.last_eviction_time.unwrap_or_default()).max(self.context.watching_since);
+        let cause = match unrecovered {
+            None => {
+                self.set(condition::WORKLOADS_RECOVERED, true, Cause::new(Reason::WorkloadsHealthy, ""));
+                return true;
+            }
+            Some(Unrecovered::Unhealthy(fault)) if self.plan.requeue.reached(since + gate, now) => {
+                Cause::new(Reason::WorkloadUnhealthy, format!("after {}, {fault}", format_duration(gate)))
+            }
+            Some(Unrecovered::Unhealthy(text) | Unrecovered::Stabilizing(text)) => {
+                Cause::new(Reason::WaitingForWorkloads, text)
+            }
+        };
+        self.poll(since);
+        self.set(condition::WORKLOADS_RECOVERED, false, cause.clone());
+        if is_drained || cause.reason == Reason::WorkloadUnhealthy {
+            self.report(cause);
+        }
+        false
+    }
+}

@@ -1,0 +1,132 @@
+//! Keeps cluster-autoscaler from shrinking a pool by way of a rollout's Machines.
+//!
+//! The autoscaler removes a Machine that fails, stays pending or is empty by marking it and lowering `replicas`. A
+//! rollout's new Machine was not one of those replicas, so the lower number would cost a working node. The pool therefore
+//! tells the autoscaler to leave its Machines alone during a rollout. A Machine without a Node cannot say that, so if the
+//! autoscaler removes one anyway, the pool restores `replicas`.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{
+    PoolPlan, ScaleParams,
+    member::{Lifecycle, Member},
+};
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        names::annotation,
+        object::Meta,
+        reason::Reason,
+        status::Cause,
+        time::{Time, seconds},
+    },
+    plan::{Event, RequeueAt, listed, write},
+};
+
+/// The autoscaler lowers `replicas` once for each Machine of a removal, and may have marked them all before its last
+/// write. So for this long after a restoration, `replicas` is restored again even if there is no new mark.
+const REMOVAL_LASTS: Duration = seconds(30);
+
+/// The value of the annotation that is written together with the restored `replicas`.
+#[derive(Default, Serialize, Deserialize)]
+struct Restoration {
+    time: Time,
+    machines: BTreeSet<String>,
+}
+
+impl Restoration {
+    fn of(meta: &Meta) -> Option<Self> {
+        serde_json::from_str(meta.annotation(annotation::RESTORED_REPLICAS)?).ok()
+    }
+
+    fn names(&self, member: &Member) -> bool {
+        self.machines.contains(member.machine.meta.name())
+    }
+}
+
+/// Whether working nodes are being replaced. That includes a rollout which is paused or stuck.
+pub fn is_replacing_nodes(members: &[Member], target: usize) -> bool {
+    members.iter().any(|member| match member.lifecycle {
+        Lifecycle::Active => is_old(member, target),
+        Lifecycle::PendingReplacement => member.is_available(),
+        Lifecycle::Retired => member.was_rolled(),
+        Lifecycle::Failed | Lifecycle::Deleting => false,
+    })
+}
+
+fn is_old(member: &Member, target: usize) -> bool {
+    member.set != target || member.machine.status.pool.outdated
+}
+
+/// Whether the Machine is marked for deletion, and may have been created only to replace another.
+fn is_marked_replacement(member: &Member, target: usize) -> bool {
+    let is_scaled_down = member.machine.status.pool.retired == Some(Reason::ScaleDown);
+    member.is_marked() && !is_scaled_down && !(member.machine.has_joined() && is_old(member, target))
+}
+
+/// The smallest `replicas` with which the rollout removes no node that it has not replaced. Anything above that is a
+/// scale-up that has yet to arrive, which the autoscaler may give up.
+pub fn least_replicas(members: &[Member], target: usize, max_unavailable: usize) -> usize {
+    let holds_pods = |member: &&Member| match member.lifecycle {
+        Lifecycle::Active => member.machine.has_joined() && !is_marked_replacement(member, target),
+        Lifecycle::PendingReplacement => member.is_available(),
+        Lifecycle::Retired => member.was_rolled() && member.machine.has_joined(),
+        Lifecycle::Failed | Lifecycle::Deleting => false,
+    };
+    members.iter().filter(holds_pods).count() + max_unavailable
+}
+
+/// The plan that restores `replicas`, if the autoscaler has just lowered it for a replacement.
+pub fn restore_replicas(
+    deployment: &Arc<MachineDeployment>,
+    members: &[Member],
+    params: &ScaleParams,
+    now: Time,
+) -> Option<PoolPlan> {
+    let earlier = Restoration::of(&deployment.meta);
+    let is_new_mark = |member: &&Member| {
+        let was_deleted_long_ago = member.machine.meta.deleted.is_some_and(|time| now >= time + REMOVAL_LASTS);
+        is_marked_replacement(member, params.target) && !was_deleted_long_ago
+    };
+    let marked = members.iter().filter(is_new_mark).map(|member| member.machine.meta.name().to_owned());
+    let mut machines: BTreeSet<_> = marked.collect();
+    if machines.is_empty() {
+        machines = earlier?.machines;
+    }
+
+    let bounds = deployment.bounds(params.former_replicas);
+    // A rollout has only so many new Machines on their way, so any further reduction is somebody's real wish.
+    let most = params.former_replicas.min(params.replicas + bounds.surge + bounds.unavailable);
+    let restored = least_replicas(members, params.target, bounds.unavailable).min(most);
+    if restored <= params.replicas {
+        return None;
+    }
+    let message = format!(
+        "replicas was lowered to {} to remove {}, which the rollout had added; set it back to {restored}",
+        params.replicas,
+        listed(&machines)
+    );
+    let write = write::edit(deployment, |deployment| {
+        deployment.spec.replicas = restored.try_into().ok();
+        deployment.meta.annotate(annotation::RESTORED_REPLICAS, json!(Restoration { time: now, machines }));
+    });
+    Some(PoolPlan {
+        events: vec![Event::Warning(Cause::new(Reason::ReplicasRestored, message))],
+        ..PoolPlan::only(write)
+    })
+}
+
+/// Flags the Machines for which `replicas` was restored, and removes the annotation once the removal is over. That write
+/// is conditional, so it fails if the autoscaler has lowered `replicas` again and the cache does not show it yet.
+pub fn finish_removal(meta: &mut Meta, members: &mut [Member], now: Time, requeue: &mut RequeueAt) {
+    let restoration = Restoration::of(meta).unwrap_or_default();
+    for member in members.iter_mut().filter(|member| member.lifecycle == Lifecycle::Active) {
+        member.is_given_up = member.is_marked() && restoration.names(member);
+    }
+    if !members.iter().any(|member| member.is_given_up) && requeue.reached(restoration.time + REMOVAL_LASTS, now) {
+        meta.annotations.remove(annotation::RESTORED_REPLICAS);
+    }
+}

@@ -1,0 +1,105 @@
+//! A MachineDeployment's status: its counts, how far its rollout has come, and the progress deadline.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Pool, is_on_its_way,
+    report::{self, Counts, Report},
+};
+use crate::api::{
+    deployment::MachineDeployment,
+    reason::Reason,
+    status::{Cause, RolloutStatus},
+    time::{Time, format_duration},
+};
+
+/// Fills in the deployment's status. Returns whether it has all that it asks for.
+pub(super) fn report_on_deployment(
+    pool: &mut Pool,
+    deployment: &mut MachineDeployment,
+    current: Option<usize>,
+    blocked_by: Option<Cause>,
+) -> bool {
+    let now = pool.context.now;
+    let replicas = deployment.spec.replicas.unwrap_or(0);
+    let counts = Counts::of(pool.members.iter());
+    let updated = Counts::of(pool.members.iter().filter(|member| Some(member.set) == current));
+    let renewing =
+        pool.members.iter().filter(|it| Some(it.set) == current && it.is_expired && it.machine.status.pool.outdated);
+    let outdated = counts.existing - updated.existing + Counts::of(renewing).existing;
+    let is_complete = current.is_some() && outdated == 0 && counts.is_settled_at(replicas);
+
+    let mut summary = format!("{} of {replicas} available", counts.available);
+    if outdated > 0 {
+        summary = format!("{} of {replicas} updated, {} available", updated.ready, counts.available);
+    }
+    let last_failure = current.and_then(|current| pool.edited[current].status.last_failure.as_ref());
+    // A Machine that a rollout holds back is reported only if no new node is starting, since a new node may release it.
+    let held_back_by = pool
+        .held_back_by
+        .take()
+        .filter(|it| it.reason == Reason::RepairStopped || !pool.members.iter().any(is_on_its_way));
+    let of_members = report::waiting_for(pool.members.iter(), last_failure);
+    let waiting = report::most_severe([pool.paced_by.take(), held_back_by, of_members]);
+
+    let status = &deployment.status;
+    let has_advanced = status.observed_generation != deployment.meta.generation
+        || counts.available > status.available_replicas
+        || outdated < status.outdated_replicas;
+    let is_meant_to_wait =
+        waiting.as_ref().is_some_and(|it| it.reason.is_intended_wait() || it.reason == Reason::WorkloadUnhealthy);
+    let is_stopped = deployment.paused || blocked_by.is_some() || deployment.meta.deleted.is_some();
+    let is_watched = outdated > 0 && !is_stopped && !is_meant_to_wait;
+    let last_progress = is_watched.then(|| status.last_progress_time.filter(|_| !has_advanced).unwrap_or(now));
+    let mut progress = match blocked_by {
+        Some(cause) => cause,
+        None if deployment.meta.deleted.is_some() => {
+            report::progress(Reason::Deleting, &format!("{} left", counts.existing), waiting)
+        }
+        None if deployment.paused => {
+            report::progress(Reason::Paused, &format!("paused; {summary}"), waiting.filter(|_| !is_complete))
+        }
+        None if is_complete => Cause::new(Reason::Complete, summary),
+        None => report::progress(if outdated > 0 { Reason::RollingOut } else { Reason::Scaling }, &summary, waiting),
+    };
+    if last_progress.is_some_and(|time| pool.plan.requeue.reached(time + deployment.progress_deadline, now)) {
+        let message = format!("no progress for {}; {progress}", format_duration(deployment.progress_deadline));
+        progress = Cause::new(Reason::ProgressDeadlineExceeded, message);
+    }
+
+    let unavailable_allowed = deployment.bounds(replicas.try_into().unwrap_or(0)).unavailable;
+    let needed = replicas - i32::try_from(unavailable_allowed).unwrap_or(0);
+    let warnings = pool.warnings(pool.members.iter(), current, &deployment.spec);
+    let report = Report { available: counts.available, needed, progress, warnings };
+    let revision = current.and_then(|current| pool.edited[current].revision().try_into().ok()).unwrap_or(0);
+    let nodes = pool.members.iter().filter_map(|member| member.node);
+    let kubelets: BTreeSet<_> =
+        nodes.map(|node| node.kubelet.trim_start_matches('v')).filter(|it| !it.is_empty()).collect();
+    let status = &mut deployment.status;
+    status.kubelet_versions = Vec::from_iter(kubelets).join(",");
+    let is_starting = pool.members.iter().any(is_on_its_way);
+    status.rollout = rollout(status.rollout.take(), revision, outdated, is_starting, now);
+    status.observed_generation = deployment.meta.generation;
+    (status.replicas, status.updated_replicas, status.outdated_replicas) = (counts.present, updated.present, outdated);
+    (status.ready_replicas, status.available_replicas) = (counts.ready, counts.available);
+    status.unavailable_replicas = (replicas.max(counts.present) - counts.available).max(0);
+    status.last_progress_time = last_progress;
+    pool.plan.events.extend(report.write(&mut status.conditions, now));
+    is_complete
+}
+
+/// A rollout lasts from its first outdated Machine until the last is gone and no new node is still starting.
+fn rollout(
+    known: Option<RolloutStatus>,
+    revision: i64,
+    outdated: i32,
+    is_starting: bool,
+    now: Time,
+) -> Option<RolloutStatus> {
+    match known.filter(|known| known.revision == revision) {
+        Some(known) if outdated > 0 || is_starting => {
+            Some(RolloutStatus { machines: known.machines.max(outdated), ..known })
+        }
+        _ => (outdated > 0).then_some(RolloutStatus { revision, start_time: now, machines: outdated }),
+    }
+}

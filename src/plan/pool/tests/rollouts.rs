@@ -1,0 +1,87 @@
+//! Rollouts beside the autoscaler and behind the health gate.
+
+use super::*;
+
+#[test]
+fn replicas_is_restored_for_each_write_of_one_removal_and_not_for_a_later_one() {
+    let mut cluster =
+        Cluster::settled(overlaid(autoscaled(), json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 2}}}})));
+    cluster.upgrade("1.34.3");
+    for surge in cluster.machines(|machine| !machine.has_joined()) {
+        cluster.edit(&surge, |it| it.meta.annotate(annotation::DELETE_MACHINE, "now"));
+    }
+    let lower_to = |cluster: &mut Cluster, replicas| {
+        let mut pool = MachineDeployment::clone(cluster.pool());
+        pool.spec.replicas = Some(replicas);
+        cluster.snapshot.deployments.replace(pool);
+        cluster.reconcile();
+        cluster.pool().spec.replicas.unwrap()
+    };
+    assert_eq!([2, 1].map(|replicas| lower_to(&mut cluster, replicas)), [3, 3]);
+
+    cluster.context.now = cluster.context.now + minutes(1);
+    cluster.reconcile();
+    assert!(cluster.staying().len() == 3 && cluster.staying().iter().all(|machine| machine.has_joined()));
+    assert_eq!(lower_to(&mut cluster, 2), 2);
+}
+
+#[test]
+fn waiting_for_min_ready_seconds_does_not_run_down_the_progress_deadline() {
+    let mut cluster = Cluster::settled(json!({"spec": {"minReadySeconds": 900, "progressDeadlineSeconds": 60}}));
+    cluster.upgrade("1.34.3");
+    assert!(cluster.progress().message.starts_with("0 of 3 updated"), "its Machine has no Node yet");
+    let new = cluster.machines(|machine| !machine.has_joined()).remove(0);
+    cluster.register(&new);
+    cluster.edit(&new, |it| it.status.node_ref = serde_json::from_value(json!({"name": it.meta.uid})).unwrap());
+    cluster.edit(&new, |it| it.status.conditions.0.clear());
+    let node = Node::clone(cluster.snapshot.node_named(&new.meta.uid).unwrap());
+    cluster.snapshot.nodes.replace(Node { since: cluster.context.now, ..node });
+    cluster.context.now = cluster.context.now + minutes(10);
+    cluster.reconcile();
+    assert_eq!(cluster.progress().reason, Reason::WaitingForMinReady);
+}
+
+impl Cluster {
+    /// Gives the verdict that the retired Machine's reconciler would give, and lets the pool act on it.
+    fn fail_health_gate(&mut self) {
+        let (retired, now) = (self.machines(Machine::is_deleting_or_retired).remove(0), self.context.now);
+        let verdict = Cause::new(Reason::WorkloadUnhealthy, "shop is down");
+        self.edit(&retired, |it| it.status.conditions.set(condition::WORKLOADS_RECOVERED, false, verdict, now));
+        self.reconcile();
+    }
+
+    fn cordoned(&self) -> Vec<Arc<Machine>> {
+        self.machines(|machine| machine.status.pool.cordoned)
+    }
+}
+
+#[test]
+fn a_halted_pool_grows_and_heals_from_its_old_template() {
+    let mut cluster = Cluster::settled(json!({}));
+    cluster.upgrade("1.34.3");
+    cluster.join_all();
+    cluster.fail_health_gate();
+    assert_eq!((cluster.staying().len(), cluster.cordoned().len()), (4, 1));
+
+    cluster.apply(json!({"spec": {"replicas": 4}}));
+    assert_eq!(cluster.coming(), ["1.33.4"]);
+    cluster.join_all();
+    cluster.fail(&cluster.machines(|machine| !machine.status.pool.cordoned)[0]);
+    assert_eq!((cluster.coming(), cluster.progress().reason), (vec!["1.33.4".to_owned()], Reason::WorkloadUnhealthy));
+}
+
+#[test]
+fn a_renewal_that_fails_the_gate_cordons_only_its_own_new_node() {
+    let mut cluster = Cluster::settled(json!({"spec": {"replicas": 1}}));
+    cluster.context.now = cluster.context.now + minutes(50);
+    cluster.apply(json!({"metadata": {"annotations": {annotation::MAX_AGE: "1h"}}, "spec": {"replicas": 3}}));
+    cluster.join_all();
+    cluster.context.now = cluster.context.now + minutes(20);
+    cluster.reconcile();
+    let replacement = cluster.machines(|machine| !machine.has_joined()).remove(0);
+    cluster.join_all();
+    cluster.fail_health_gate();
+    let cordoned: Vec<_> = cluster.cordoned().iter().map(|machine| machine.meta.uid.clone()).collect();
+    assert_eq!((cordoned, cluster.staying().len()), (vec![replacement.meta.uid.clone()], 4));
+    assert_eq!(cluster.progress().reason, Reason::WorkloadUnhealthy);
+}
