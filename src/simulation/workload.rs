@@ -110,9 +110,12 @@ impl World {
         pod.is_ready()
     }
 
+    /// The application selects the pool's nodes.
     fn best_node(&self) -> Option<String> {
-        let nodes =
-            self.api.all(Resource::Node).filter(|node| node.is_ready() && node["spec"]["unschedulable"] != true);
+        let nodes = self
+            .pool_machines()
+            .filter_map(|machine| self.node_of(machine.instance_id()?))
+            .filter(|node| node.is_ready() && node["spec"]["unschedulable"] != true);
         let score = |node: &&Arc<Value>| {
             let is_outdated = node.items("/spec/taints").iter().any(|it| it["key"] == taint::OUTDATED);
             let is_here =
