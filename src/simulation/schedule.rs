@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     api_server::Resource,
+    ec2::ZONES,
     faults::{LONGEST_STALL, Temporary},
     logs,
     process::{Flags, Process},
@@ -129,6 +130,10 @@ impl Schedule {
             world.faults.loss_percent = world.rng.one_of(&[0, 2, 10]);
             world.faults.read_lag = seconds(world.rng.one_of(&[0, 20, 300]));
             world.faults.labels_objects = world.rng.percent(20);
+            // A pool's first launch is its largest, so a shortage at the start is what makes a launch partial.
+            if world.rng.percent(15) {
+                world.faults.capacity = ZONES.map(|zone| (zone, 1)).into();
+            }
             Instant::now() + seconds(world.rng.one_of(&[100, 200, 400, 900]))
         };
         while Instant::now() < end && self.world().violation.is_none() {
