@@ -322,6 +322,9 @@ pub struct MachinePoolStatus {
     /// Why the pool is removing the Machine. It counts against maxSurge until it is gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retired: Option<Reason>,
+    /// The MachineSet whose rollout has retired the Machine, and which the health gate would halt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaced_by: Option<String>,
     /// Whether a gated rollout made the Machine, which is then available only once its DaemonSets work.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub gated: bool,
@@ -371,18 +374,25 @@ pub struct DrainStatus {
     /// When the Node was excluded from load balancers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub excluded_time: Option<Time>,
-    /// When the Node of the terminated instance got the taint that releases its volumes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub out_of_service_time: Option<Time>,
     /// Whether the Node had volumes that must detach.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub had_volumes: bool,
+    /// Whether a pre-drain hook has made a rollout delete the Machine before its drain.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub was_hooked: bool,
+    /// How often its workloads have lost a Ready pod again after they had recovered.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub relapses: i32,
     /// The UIDs of the ReplicaSets and StatefulSets that have been looked at.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub owners: Vec<String>,
     /// The workloads that the drain follows, as they were before it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<DrainedWorkload>,
+}
+
+fn is_zero(count: &i32) -> bool {
+    *count == 0
 }
 
 impl DrainStatus {

@@ -1,6 +1,6 @@
 //! Instants and durations. Nothing here reads a clock, and no arithmetic can overflow.
 
-use std::{borrow::Cow, fmt, ops::Add, time::Duration};
+use std::{borrow::Cow, fmt, ops::Add, str::FromStr, time::Duration};
 
 use jiff::{Span, SpanRelativeTo, Timestamp};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// Whole seconds since the Unix epoch. Kubernetes stores no finer times, so a stored time reads back unchanged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(from = "Timestamp", into = "Timestamp")]
+#[serde(try_from = "String", into = "Timestamp")]
 pub struct Time(pub i64);
 
 pub const fn seconds(count: u64) -> Duration {
@@ -37,6 +37,24 @@ impl Add<Duration> for Time {
 impl From<Timestamp> for Time {
     fn from(timestamp: Timestamp) -> Self {
         Self(timestamp.as_second())
+    }
+}
+
+impl FromStr for Time {
+    type Err = jiff::Error;
+
+    /// Kubernetes accepts the whole of the year 9999, whose last day a `Timestamp` cannot hold.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_on_last_days = text.starts_with("9999-12-3");
+        Ok(if is_on_last_days { Timestamp::MAX } else { text.parse()? }.into())
+    }
+}
+
+impl TryFrom<String> for Time {
+    type Error = jiff::Error;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
     }
 }
 

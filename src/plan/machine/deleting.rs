@@ -72,7 +72,11 @@ impl Decision<'_> {
             }
             _ => {}
         }
-        if self.is_held_by(&annotation::PRE_DRAIN_HOOKS) || !self.is_sure_of_node() {
+        if self.is_held_by(&annotation::PRE_DRAIN_HOOKS) {
+            self.machine.status.drain.was_hooked = self.machine.status.pool.retired == Some(Reason::Rollout);
+            return;
+        }
+        if !self.is_sure_of_node() {
             return;
         }
         if let Some(node) = self.node.filter(|_| !self.is_powered_off(id, &state))
@@ -143,12 +147,17 @@ impl Decision<'_> {
     fn empty_node(&mut self, node: &Arc<Node>) -> Option<bool> {
         // EC2 takes an interrupted instance in two minutes, however far the drain has come.
         let is_interrupted = self.machine.meta.annotation(annotation::INTERRUPTED).is_some();
-        if !self.drain(node, &[], true)? {
+        let has_pool = self.snapshot.set_of(&self.machine).is_some_and(|set| set.meta.deleted.is_none());
+        let has_yet_to_pass_gate = self.machine.status.drain.was_hooked && has_pool && !is_interrupted;
+        let is_drained =
+            if has_yet_to_pass_gate { self.drain_for_rollout(node)? } else { self.drain(node, &[], true)? };
+        if !is_drained {
             if is_interrupted {
                 self.leave_load_balancers(node)?;
             }
             return Some(false);
         }
+        self.machine.status.drain.was_hooked = false;
         // The two waits run at the same time.
         let have_volumes_detached = self.volumes_have_detached(node)?;
         Some(self.leave_load_balancers(node)? && have_volumes_detached)
@@ -212,11 +221,15 @@ impl Decision<'_> {
         if !node.has_attached_volumes {
             return true;
         }
-        if !node.taints.iter().any(|it| it.key == taint::OUT_OF_SERVICE) {
+        let tainted = node.taints.iter().find(|it| it.key == taint::OUT_OF_SERVICE);
+        if tainted.is_none() {
             let (key, value, effect) = (taint::OUT_OF_SERVICE.into(), "nodeshutdown".into(), "NoExecute".into());
-            self.write(write::edit(node, |node| node.taints.push(Taint { key, value, effect, time_added: None })));
+            let time_added = Some(now.to_string());
+            self.write(write::edit(node, |node| node.taints.push(Taint { key, value, effect, time_added })));
         }
-        let since = *self.machine.status.drain.out_of_service_time.get_or_insert(now);
+        // Somebody else's taint may have no time, and has then had its effect already.
+        let added = |taint: &Taint| taint.time_added.as_ref()?.parse().ok();
+        let since = tainted.map_or(now, |taint| added(taint).unwrap_or_default());
         self.report(waiting_for_volumes(node));
         self.plan.requeue.reached(since + VOLUME_WAIT, now)
     }

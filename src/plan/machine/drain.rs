@@ -90,7 +90,11 @@ impl<'a> Decision<'a> {
             self.finish_drain(&remaining.returned);
             return Some(true);
         };
-        if let Some((timeout, _)) = deadline.filter(|(_, time)| self.plan.requeue.reached(*time, now)) {
+        // The health gate reads the workloads before a round, so it needs one more to see what this one has evicted.
+        let is_gate_behind = remaining.has_evicted && !self.machine.status.drain.workloads.is_empty();
+        if let Some((timeout, _)) =
+            deadline.filter(|(_, time)| self.plan.requeue.reached(*time, now) && !is_gate_behind)
+        {
             let cause =
                 Cause::new(Reason::DrainTimedOut, format!("gave up after {}: {cause}", format_duration(timeout)));
             self.plan.events.push(Event::Warning(cause.clone()));

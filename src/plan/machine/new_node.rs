@@ -6,7 +6,7 @@ use super::{
     Decision,
     pods::Pod,
     requests::{Removal, Request},
-    workloads::{REPLICATED, describe_unready},
+    workloads::{REPLICATED, STABLE_AFTER, describe_unready},
 };
 use crate::api::{
     machine::Machine,
@@ -49,7 +49,7 @@ impl<'a> Decision<'a> {
             self.set(condition::DAEMON_SETS_READY, true, Cause::new(Reason::WorkloadsHealthy, ""));
             return Some(());
         };
-        let deadline = since.max(self.context.watching_since) + gate.max(DAEMON_PODS_APPEAR_WITHIN);
+        let deadline = since.max(self.context.watching_since) + gate.max(DAEMON_PODS_APPEAR_WITHIN + STABLE_AFTER);
         let cause = match self.plan.requeue.reached(deadline, now) {
             true => Cause::new(Reason::WorkloadUnhealthy, format!("after {}, {fault}", format_duration(gate))),
             false => Cause::new(Reason::WaitingForWorkloads, fault),
@@ -73,7 +73,10 @@ impl<'a> Decision<'a> {
             };
             let daemon_set = &expected.owner.as_ref()?.key;
             match counterpart {
-                Some(pod) if pod.is_serving() => {}
+                Some(pod) if pod.ready_since.is_some_and(|since| self.context.now >= since + STABLE_AFTER) => {}
+                Some(pod) if pod.is_serving() => {
+                    return Some(Some(format!("pod {} of DaemonSet {daemon_set} has only just become Ready", pod.key)));
+                }
                 Some(pod) => {
                     return Some(Some(format!("DaemonSet {daemon_set} is not healthy: {}", describe_unready(pod))));
                 }
@@ -108,9 +111,8 @@ impl<'a> Decision<'a> {
         if is_done || !node.unschedulable {
             return None;
         }
-        let is_unready = |pod: &&Pod| pod.ready_since.is_none() && pod.deleted.is_none() && !pod.is_finished;
         let unready =
-            self.pods_on(node.meta.name())?.iter().filter(is_unready).filter(|pod| pod.is_owned_by(&REPLICATED));
+            self.pods_on(node.meta.name())?.iter().filter(|pod| pod.is_unready() && pod.is_owned_by(&REPLICATED));
         let answers = self.inputs.answers;
         // A budget may refuse to evict even a pod that serves nothing, and such a pod is then deleted.
         let next_removal =

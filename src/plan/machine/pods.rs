@@ -53,6 +53,11 @@ impl Pod {
         self.ready_since.is_some() && self.deleted.is_none()
     }
 
+    /// Whether it should be serving, and is not.
+    pub fn is_unready(&self) -> bool {
+        self.ready_since.is_none() && self.deleted.is_none() && !self.is_finished
+    }
+
     pub fn is_owned_by(&self, kinds: &[&str]) -> bool {
         self.owner.as_ref().is_some_and(|owner| kinds.contains(&owner.kind.as_str()))
     }

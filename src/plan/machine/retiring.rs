@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     api::{
+        machine::Machine,
         names::annotation,
         node::Node,
         policy::must_not_be_disrupted,
@@ -25,6 +26,8 @@ use crate::{
 const CHECK_HOLD_EVERY: Duration = seconds(10);
 /// How long a canary's workloads may take to recover in a pool that has no health gate.
 const CANARY_GATE: Duration = minutes(5);
+/// Machines that are retired together have evicted their first pods, and seen the effect, within this time.
+const OTHER_DRAINS_BEGIN_WITHIN: Duration = seconds(15);
 
 impl Decision<'_> {
     pub(super) fn sync_retired(&mut self) {
@@ -54,8 +57,7 @@ impl Decision<'_> {
             Some(deployment) if !deployment.is_observed() => return Some(false),
             _ => {}
         }
-        let recovered = self.machine.status.conditions.get(condition::WORKLOADS_RECOVERED);
-        if recovered.is_some_and(|it| it.reason == Reason::WorkloadUnhealthy) {
+        if self.has_failed_gate() {
             return Some(false);
         }
         if let Some(cause) = self.why_drain_must_wait(node)? {
@@ -132,39 +134,83 @@ impl Decision<'_> {
         }))
     }
 
-    fn drain_for_rollout(&mut self, node: &Arc<Node>) -> Option<bool> {
+    /// The verdict stays until the pool has acted on it.
+    fn has_failed_gate(&self) -> bool {
+        let recovered = self.machine.status.conditions.get(condition::WORKLOADS_RECOVERED);
+        recovered.is_some_and(|it| it.reason == Reason::WorkloadUnhealthy)
+    }
+
+    /// Whether the Node is drained, its workloads have recovered, and it is not kept as the canary.
+    pub(super) fn drain_for_rollout(&mut self, node: &Arc<Node>) -> Option<bool> {
         let (policy, is_canary) = (self.machine.policy(), self.machine.status.pool.canary);
         let gate = policy.health_gate_or(self.context.health_gate).or(is_canary.then_some(CANARY_GATE));
         self.machine.status.phase = phase::DELETING.to_owned();
-        let has_workloads = (gate.is_some() || policy.surge_workloads)
+        let follows_workloads = (gate.is_some() || policy.surge_workloads)
             && !node.meta.annotations.contains_key(annotation::SKIP_EVICTION);
-        if !has_workloads {
+        if !follows_workloads {
             return Some(self.drain(node, &[], true)? && !is_canary);
         }
-        let pods = self.cordon(node)?;
-        let has_new_record = self.record_workloads(node, pods, gate.is_some(), policy.surge_workloads)?;
-        if has_new_record || self.machine.status.drain.start_time.is_none() {
-            // The record must be stored before the first eviction, or a restart would forget what was healthy.
-            self.machine.status.drain.start_time.get_or_insert(self.context.now);
-            self.report(Cause::new(Reason::Draining, format!("draining Node {}", node.meta.name())));
-            self.plan.requeue.at(self.context.now);
+        if self.has_failed_gate() || !self.has_stored_workloads(node, gate.is_some(), policy.surge_workloads)? {
             return Some(false);
         }
         let kept = self.surge_workloads(node)?;
-        let unrecovered = match gate {
-            Some(_) => self.unrecovered_workload(node, &kept)?,
-            None => None,
+        let has_passed = match gate {
+            Some(gate) => self.drain_behind_gate(node, &kept, gate)?,
+            None => self.drain(node, &kept, true)?,
         };
-        // A drain that is blocked because the new pods are unhealthy must end in a step back, and not in a timeout.
-        let is_drained = self.drain(node, &kept, unrecovered.is_none())?;
-        let has_recovered = gate.is_none_or(|gate| self.apply_gate(gate, unrecovered, is_drained));
-        if is_drained && has_recovered && is_canary {
-            self.report(Cause::new(
-                Reason::Canary,
-                format!("watching the workloads that have left Node {}", node.meta.name()),
-            ));
+        if has_passed && is_canary {
+            let message = format!("watching the workloads that have left Node {}", node.meta.name());
+            self.report(Cause::new(Reason::Canary, message));
             self.poll(self.drain_began());
         }
-        Some(is_drained && has_recovered && !is_canary)
+        Some(has_passed && !is_canary)
+    }
+
+    /// The workloads must be stored before the first eviction, or a restart would forget which were healthy.
+    fn has_stored_workloads(&mut self, node: &Arc<Node>, is_gated: bool, may_surge: bool) -> Option<bool> {
+        let pods = self.cordon(node)?;
+        let has_new_record = self.record_workloads(node, pods, is_gated, may_surge)?;
+        let is_stored = !has_new_record && self.machine.status.drain.start_time.is_some();
+        if !is_stored {
+            let began = *self.machine.status.drain.start_time.get_or_insert(self.context.now);
+            self.report(Cause::new(Reason::Draining, format!("draining Node {}", node.meta.name())));
+            self.poll(began);
+        }
+        Some(is_stored)
+    }
+
+    fn drain_behind_gate(&mut self, node: &Arc<Node>, kept: &[&Pod], gate: Duration) -> Option<bool> {
+        let unrecovered = self.unrecovered_workload(node, kept)?;
+        // A drain that is blocked because the new pods are unhealthy must end in a step back, and not in a timeout.
+        let is_drained = self.drain(node, kept, unrecovered.is_none())?;
+        let has_recovered = self.apply_gate(gate, unrecovered, is_drained);
+        Some(is_drained && has_recovered && !self.awaits_other_gates())
+    }
+
+    /// A Node that ran no workload shows nothing about the new nodes, so it waits for those that are drained with it.
+    fn awaits_other_gates(&mut self) -> bool {
+        let (snapshot, began) = (self.snapshot, self.drain_began());
+        let deployment =
+            snapshot.deployment_of(&self.machine).filter(|_| self.machine.status.drain.workloads.is_empty());
+        let sets = deployment.into_iter().flat_map(|deployment| snapshot.sets_of(deployment));
+        let is_draining = |other: &&Arc<Machine>| {
+            other.status.pool.retired == Some(Reason::Rollout)
+                && other.meta.deleted.is_none()
+                && other.meta.uid != self.machine.meta.uid
+        };
+        let is_early = self.context.now < began + OTHER_DRAINS_BEGIN_WITHIN;
+        let may_fail = |other: &Arc<Machine>| {
+            is_early || other.status.conditions.get(condition::WORKLOADS_RECOVERED).is_some_and(|it| !it.holds())
+        };
+        let must_wait =
+            sets.flat_map(|set| snapshot.machines_owned_by(&set.meta.uid)).filter(is_draining).any(may_fail);
+        if must_wait {
+            self.report(Cause::new(
+                Reason::WaitingForWorkloads,
+                "waiting for the workloads of the other drained nodes",
+            ));
+            self.poll(began);
+        }
+        must_wait
     }
 }

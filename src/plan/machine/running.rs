@@ -25,6 +25,10 @@ impl Decision<'_> {
     pub(super) fn sync_running(&mut self) {
         let Some(id) = self.machine.instance_id().map(str::to_owned) else { return self.await_instance() };
         self.add_finalizers();
+        if !self.machine.status.pool.outdated {
+            // The health gate's record outlasts a drain that was taken back only while the Machine is still due.
+            self.machine.status.drain.workloads.clear();
+        }
         let state = self.instance_state(&id);
         if self.machine.has_failed() {
             return self.clean_up_failed(&state);

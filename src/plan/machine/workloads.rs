@@ -18,7 +18,9 @@ use crate::api::{
 /// The owners of the pods that are waited for. A Job's pod or a bare pod has no successor to wait for.
 pub const REPLICATED: [&str; 2] = ["ReplicaSet", "StatefulSet"];
 /// A container with no readiness probe is Ready for a moment before each crash, so a new pod must stay Ready this long.
-const STABLE_AFTER: Duration = seconds(10);
+pub(super) const STABLE_AFTER: Duration = seconds(10);
+/// A workload that keeps crashing and recovering never stays down for the gate's duration, so it fails at this count.
+const MOST_RELAPSES: i32 = 3;
 
 pub(super) enum Unrecovered {
     /// Its pods are Ready, and one has not been for long.
@@ -31,9 +33,12 @@ impl Workload {
         self.pods.iter().filter(|pod| pod.is_serving())
     }
 
+    fn unready(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.iter().filter(|pod| pod.is_unready())
+    }
+
     fn describe_fault(&self, wanted: usize) -> String {
-        let is_unready = |pod: &&Pod| pod.ready_since.is_none() && pod.deleted.is_none() && !pod.is_finished;
-        let fault = self.pods.iter().filter(is_unready).max_by_key(|pod| (pod.created, &pod.key));
+        let fault = self.unready().max_by_key(|pod| (pod.created, &pod.key));
         let detail = fault.map_or_else(|| "no new pod has been created".to_owned(), describe_unready);
         format!("{} has {} of {wanted} pods Ready: {detail}", self.id, self.serving().count())
     }
@@ -65,7 +70,13 @@ impl<'a> Decision<'a> {
             let record = workload.and_then(|workload| self.record_of(workload, node, is_gated, may_surge));
             let drain = &mut self.machine.status.drain;
             drain.owners.push(owner.uid.clone());
-            if let Some(record) = record.filter(|new| drain.workloads.iter().all(|known| known.id != new.id)) {
+            if let Some(mut record) = record {
+                // The workload is known already if it has several ReplicaSets, or if an earlier drain was taken back.
+                if let Some(known) = drain.workloads.extract_if(.., |known| known.id == record.id).next() {
+                    record.ready = record.ready.max(known.ready);
+                    record.ready_on_node = record.ready_on_node.max(known.ready_on_node);
+                    record.surged |= known.surged;
+                }
                 drain.workloads.push(record);
             }
         }
@@ -81,7 +92,15 @@ impl<'a> Decision<'a> {
             let records = self.snapshot.machines.all().flat_map(|machine| &machine.status.drain.workloads);
             records.filter(|record| record.id == workload.id).map(|record| record.ready).max()
         };
-        let ready_before = if ready >= workload.replicas { ready } else { recorded_elsewhere().unwrap_or(0) };
+        // Pods that are newer than the rollout may be unready because they have landed on its nodes.
+        let rollout = self.snapshot.deployment_of(&self.machine).and_then(|pool| pool.status.rollout.as_ref());
+        let rollout_began = rollout.map_or(self.context.now, |rollout| rollout.start_time);
+        let was_unhealthy =
+            workload.unready().any(|pod| pod.created < rollout_began) || workload.unready().next().is_none();
+        let ready_before = match ready >= workload.replicas {
+            true => ready,
+            false => recorded_elsewhere().unwrap_or(if was_unhealthy { 0 } else { ready }),
+        };
         let is_surged = may_surge && workload.can_surge && (ready, ready_on_node) == (1, 1);
         let record = DrainedWorkload { id: workload.id.clone(), ready: ready_before, ready_on_node, surged: is_surged };
         (is_surged || (is_gated && ready_before > 0)).then_some(record)
@@ -144,6 +163,9 @@ impl<'a> Decision<'a> {
 
     /// Returns whether the workloads have recovered. If that has taken longer than `gate`, it asks the pool to step back.
     pub(super) fn apply_gate(&mut self, gate: Duration, unrecovered: Option<Unrecovered>, is_drained: bool) -> bool {
+        let before = &self.before.status.conditions;
+        let had_recovered = before.holds(condition::DRAINED) && before.holds(condition::WORKLOADS_RECOVERED);
+        self.machine.status.drain.relapses += i32::from(had_recovered && unrecovered.is_some());
         let (now, status) = (self.context.now, &self.machine.status);
         // A budget may let the pods go one at a time, and each of them gets the whole duration.
         let failing_since = status.conditions.since(condition::WORKLOADS_RECOVERED, false).unwrap_or(now);
@@ -156,6 +178,9 @@ impl<'a> Decision<'a> {
             }
             Some(Unrecovered::Unhealthy(fault)) if self.plan.requeue.reached(since + gate, now) => {
                 Cause::new(Reason::WorkloadUnhealthy, format!("after {}, {fault}", format_duration(gate)))
+            }
+            Some(Unrecovered::Unhealthy(fault)) if status.drain.relapses >= MOST_RELAPSES => {
+                Cause::new(Reason::WorkloadUnhealthy, format!("after failing {MOST_RELAPSES} times, {fault}"))
             }
             Some(Unrecovered::Unhealthy(text) | Unrecovered::Stabilizing(text)) => {
                 Cause::new(Reason::WaitingForWorkloads, text)

@@ -1,6 +1,6 @@
 //! A MachineDeployment: which set is current, its revisions and their history.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc};
 
 use super::{
     Pool, PoolPlan, RefusedWrite, ScaleParams, autoscaler, children,
@@ -52,43 +52,21 @@ pub fn plan(
 
     let mut pool = Pool::new(snapshot, context, &deployment.meta, read_pool(deployment), spec, sets);
     let mut edited = MachineDeployment::clone(deployment);
-    let replicas = spec.replicas.and_then(|replicas| usize::try_from(replicas).ok()).unwrap_or(0);
-    let bounds = deployment.bounds(replicas);
-    let target = if is_rolling { current } else { newest };
-    if may_act && let Some(target) = target {
+    if let Some(target) = (if is_rolling { current } else { newest }).filter(|_| may_act) {
+        let replicas = spec.replicas.and_then(|replicas| usize::try_from(replicas).ok()).unwrap_or(0);
         let former = newest.and_then(|newest| pool.sets[newest].number(annotation::DESIRED_REPLICAS));
-        let former_replicas = former.and_then(|count| count.try_into().ok()).unwrap_or(replicas);
-        let may_remediate = spec_problem.is_none();
-        let mut params =
-            ScaleParams { replicas, former_replicas, bounds, target, is_rolling, pace: Pace::Free, may_remediate };
-        if replicas < former_replicas && pool.must_resist_autoscaler(target) {
-            if let Some(plan) = autoscaler::restore_replicas(deployment, &pool.members, &params, context.now) {
-                return plan;
-            }
-            pool.look_for_marks();
-        }
-        autoscaler::finish_removal(&mut edited.meta, &mut pool.members, context.now, &mut pool.plan.requeue);
-        if is_rolling {
-            promote(&mut pool, deployment, target);
-            remediation::expire(&mut pool.members, &spec.policy, context.now, &mut pool.plan.requeue);
-        }
-        // The halt is stored before any Machine is taken back, because that erases the Machine's verdict.
-        if pool.halt_if_unhealthy(target) {
-            return PoolPlan::only(write::update(pool.sets[target], pool.edited.swap_remove(target)));
-        }
-        if let Some(plan) = pool.reinstate(target, is_rolling) {
+        let params = ScaleParams {
+            replicas,
+            former_replicas: former.and_then(|count| count.try_into().ok()).unwrap_or(replicas),
+            bounds: deployment.bounds(replicas),
+            target,
+            is_rolling,
+            pace: Pace::Free,
+            may_remediate: spec_problem.is_none(),
+        };
+        if let ControlFlow::Break(plan) = scale_and_roll(&mut pool, deployment, &mut edited, params) {
             return plan;
         }
-        params.pace = pool.pace(deployment, target);
-        pool.scale(&params);
-        let set = &mut pool.edited[target];
-        if !pool.plan.stages.is_empty() {
-            set.meta.annotate(annotation::DESIRED_REPLICAS, replicas);
-            set.meta.annotate(annotation::MAX_REPLICAS, replicas + bounds.surge);
-        }
-        edited.meta.annotate(annotation::REVISION, set.revision());
-        edited.meta.add_finalizer(finalizer::FOREGROUND);
-        pool.edited.iter_mut().for_each(|set| show_to_autoscaler(set, deployment));
     }
     for index in 0..pool.sets.len() {
         pool.report_on_set(index, None);
@@ -106,6 +84,41 @@ pub fn plan(
     let trims = surplus.iter().map(|index| write::delete_if_unchanged(pool.sets[*index]));
     let last: Vec<_> = trims.chain(write::update(deployment, edited)).collect();
     pool.finish(last, &surplus)
+}
+
+/// Breaks with a plan whose writes must succeed before the pool can be sized.
+fn scale_and_roll(
+    pool: &mut Pool,
+    deployment: &Arc<MachineDeployment>,
+    edited: &mut MachineDeployment,
+    mut params: ScaleParams,
+) -> ControlFlow<PoolPlan> {
+    let break_if = |plan: Option<PoolPlan>| plan.map_or(ControlFlow::Continue(()), ControlFlow::Break);
+    let (target, now) = (params.target, pool.context.now);
+    if params.replicas < params.former_replicas && pool.must_resist_autoscaler(target) {
+        break_if(autoscaler::restore_replicas(deployment, &pool.members, &params, now))?;
+        pool.look_for_marks();
+    }
+    autoscaler::finish_removal(&mut edited.meta, &mut pool.members, now, &mut pool.plan.requeue);
+    if params.is_rolling {
+        promote(pool, deployment, target);
+        remediation::expire(&mut pool.members, &deployment.spec.policy, now, &mut pool.plan.requeue);
+    }
+    // The halt is stored before any Machine is taken back, because that erases the Machine's verdict.
+    break_if(pool.halt_if_unhealthy(&params))?;
+    break_if(pool.reinstate(target, params.is_rolling))?;
+    params.pace = pool.pace(deployment, target);
+    pool.scale(&params);
+
+    let set = &mut pool.edited[target];
+    if !pool.plan.stages.is_empty() {
+        set.meta.annotate(annotation::DESIRED_REPLICAS, params.replicas);
+        set.meta.annotate(annotation::MAX_REPLICAS, params.replicas + params.bounds.surge);
+    }
+    edited.meta.annotate(annotation::REVISION, set.revision());
+    edited.meta.add_finalizer(finalizer::FOREGROUND);
+    pool.edited.iter_mut().for_each(|set| show_to_autoscaler(set, deployment));
+    ControlFlow::Continue(())
 }
 
 fn read_pool(deployment: &MachineDeployment) -> LiveRead {

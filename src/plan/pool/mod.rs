@@ -6,6 +6,7 @@ pub mod deployment;
 mod deployment_status;
 #[cfg(test)]
 mod golden_tests;
+mod halt;
 pub mod lone_set;
 mod member;
 pub mod pace;

@@ -2,24 +2,17 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use serde::{Deserialize, Serialize};
-use serde_json::json;
-
-use super::{
-    Pool,
-    member::{Lifecycle, Member},
-};
+use super::{Pool, halt::Halt, member::Member};
 use crate::{
     api::{
         deployment::MachineDeployment,
-        machine_set::MachineSet,
         names::annotation,
         object::Key,
         policy::Canary,
         problem::annotation_field,
         reason::Reason,
         status::{Cause, condition},
-        time::{Time, seconds},
+        time::seconds,
     },
     plan::{Event, snapshot::Snapshot},
 };
@@ -37,20 +30,6 @@ pub enum Pace {
     Held,
     /// No step starts, and any Machine that the pool needs has the template that it had before.
     Halted,
-}
-
-/// The value of a set's annotation `drover/halted`.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Halt {
-    pub time: Time,
-    pub message: String,
-}
-
-impl Halt {
-    /// A value that cannot be read still halts the rollout.
-    pub fn of(set: &MachineSet) -> Option<Self> {
-        set.meta.annotation(annotation::HALTED).map(|text| serde_json::from_str(text).unwrap_or_default())
-    }
 }
 
 /// The pools that must finish before this one, directly or by way of others.
@@ -90,48 +69,7 @@ fn has_finished(pool: &MachineDeployment) -> bool {
     pool.is_observed() && pool.status.rollout.is_none()
 }
 
-impl Member<'_> {
-    /// The health gate's verdict against the rollout, if this Machine has given one.
-    pub fn gate_failure(&self) -> Option<&str> {
-        let mut conditions = [condition::WORKLOADS_RECOVERED, condition::DAEMON_SETS_READY]
-            .into_iter()
-            .filter_map(|kind| self.machine.status.conditions.get(kind));
-        let failure =
-            conditions.find(|it| it.reason == Reason::WorkloadUnhealthy && self.machine.meta.deleted.is_none())?;
-        Some(&failure.message)
-    }
-}
-
 impl Pool<'_> {
-    /// Halts the rollout if the health gate has failed. Returns whether it did.
-    pub(super) fn halt_if_unhealthy(&mut self, target: usize) -> bool {
-        // If the template has changed again meanwhile, the verdict is about nodes of an earlier one.
-        let has_new_nodes = self.members_of(target).any(|it| it.machine.has_joined());
-        let is_about_target = |member: &&Member| match member.lifecycle {
-            Lifecycle::Retired => has_new_nodes && (member.set != target || member.is_expired),
-            _ => member.set == target,
-        };
-        let failure = self.members.iter().filter(is_about_target).find_map(Member::gate_failure);
-        let Some(message) = failure.filter(|_| Halt::of(&self.edited[target]).is_none()) else { return false };
-        let halt = Halt { time: self.context.now, message: message.to_owned() };
-        self.edited[target].meta.annotate(annotation::HALTED, json!(halt));
-        true
-    }
-
-    /// Whether the Machine is one that a halted rollout has made.
-    pub(super) fn is_from_halted_rollout(&self, member: &Member) -> bool {
-        let Some(halt) = Halt::of(&self.edited[member.set]) else { return false };
-        let is_new_template = self.members.iter().any(|other| other.set < member.set && other.is_present());
-        // When nodes are renewed for their age, old and new ones share a set.
-        let replaces_a_member = || {
-            let predecessor = member.machine.status.pool.predecessor.as_ref();
-            predecessor.is_some_and(|it| self.members.iter().any(|other| other.machine.meta.name() == it.name))
-        };
-        member.machine.status.pool.cordoned
-            || is_new_template
-            || (member.machine.meta.created <= halt.time && replaces_a_member())
-    }
-
     /// The pace of the deployment's rollout to `target`. Unless that is `Free`, it also sets what the pool waits for.
     pub(super) fn pace(&mut self, deployment: &MachineDeployment, target: usize) -> Pace {
         if let Some(halt) = Halt::of(&self.edited[target]) {
@@ -175,7 +113,12 @@ impl Pool<'_> {
         Some(Cause::new(Reason::OutsideRolloutWindow, format!("the rollout window opens at {opens}")))
     }
 
-    pub(super) fn awaits_canary(&self, target: usize) -> bool {
+    /// The canary of an earlier template shows nothing about this one.
+    pub(super) fn is_canary_for(&self, member: &Member, target: usize) -> bool {
+        member.machine.status.pool.canary && self.awaits_canary(target) && self.replacing_set(member) == Some(target)
+    }
+
+    fn awaits_canary(&self, target: usize) -> bool {
         self.spec.policy.canary.is_some() && self.edited[target].meta.annotation(annotation::CANARY_PASSED).is_none()
     }
 
@@ -183,14 +126,15 @@ impl Pool<'_> {
         if !self.awaits_canary(target) {
             return Pace::Free;
         }
-        let watched_since = self.members.iter().filter(|member| member.machine.status.pool.canary).find_map(|member| {
-            let conditions = &member.machine.status.conditions;
-            let drained = conditions.since(condition::DRAINED, true)?;
-            let recovered = conditions
-                .get(condition::WORKLOADS_RECOVERED)
-                .map_or(Some(drained), |it| it.last_transition_time.filter(|_| it.holds()))?;
-            Some(drained.max(recovered).max(self.context.watching_since))
-        });
+        let watched_since =
+            self.members.iter().filter(|member| self.is_canary_for(member, target)).find_map(|member| {
+                let conditions = &member.machine.status.conditions;
+                let drained = conditions.since(condition::DRAINED, true)?;
+                let recovered = conditions
+                    .get(condition::WORKLOADS_RECOVERED)
+                    .map_or(Some(drained), |it| it.last_transition_time.filter(|_| it.holds()))?;
+                Some(drained.max(recovered).max(self.context.watching_since))
+            });
         let message = match (watched_since, self.spec.policy.canary) {
             (Some(since), Some(Canary::For(length))) if self.plan.requeue.reached(since + length, self.context.now) => {
                 self.edited[target].meta.annotate(annotation::CANARY_PASSED, true);

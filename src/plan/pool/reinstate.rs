@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{
     Pool, PoolPlan,
+    halt::Halt,
     member::{Lifecycle, Member},
-    pace::Halt,
 };
 use crate::{
     api::{
@@ -32,12 +32,9 @@ impl Pool<'_> {
     /// reconciler may be deleting it at this moment.
     pub(super) fn reinstate(&mut self, target: usize, is_rolling: bool) -> Option<PoolPlan> {
         let (mut plan, now) = (PoolPlan::only([]), self.context.now);
-        for member in self.members.clone().iter().filter(|member| member.machine.meta.deleted.is_none()) {
-            let why = if member.lifecycle == Lifecycle::Retired {
-                self.why_reinstate(member, target, is_rolling)
-            } else {
-                None
-            };
+        for member in &self.members.clone() {
+            let can_be_taken_back = member.lifecycle == Lifecycle::Retired && member.machine.meta.deleted.is_none();
+            let why = can_be_taken_back.then(|| self.why_reinstate(member, target, is_rolling)).flatten();
             if let Some(Why::NotWanted) = why {
                 let message = format!("keeping Machine {}, whose removal had begun", member.machine.meta.name());
                 plan.events.push(Event::Normal(Cause::new(Reason::DrainCancelled, message)));
@@ -89,8 +86,10 @@ impl Pool<'_> {
 /// The Machine's reconciler then uncordons its Node.
 fn take_back(machine: &mut Machine) {
     let status = &mut machine.status;
-    status.pool = MachinePoolStatus { retired: None, canary: false, may_defer: false, ..status.pool.clone() };
-    status.drain = DrainStatus::default();
+    status.pool =
+        MachinePoolStatus { retired: None, replaced_by: None, canary: false, may_defer: false, ..status.pool.clone() };
+    // The workloads are remembered, or a Node that is still empty would pass the gate at its next drain.
+    status.drain = DrainStatus { workloads: std::mem::take(&mut status.drain.workloads), ..DrainStatus::default() };
     for kind in [condition::DRAINED, condition::WORKLOADS_RECOVERED, condition::TERMINATED] {
         status.conditions.remove(kind);
     }

@@ -4,8 +4,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     MOST_WRITES_PER_STAGE, Pool, autoscaler, children,
+    halt::Halt,
     member::{Lifecycle, Member},
-    pace::{Halt, Pace},
+    pace::Pace,
     remediation,
     sizing::{self, Goal, Removal, SetState, Sizing},
 };
@@ -119,6 +120,9 @@ impl Pool<'_> {
 
     fn remove(&mut self, sizing: &Sizing, params: &ScaleParams, touched: &mut BTreeSet<usize>) -> Vec<Write> {
         let mut writes = Vec::new();
+        let target_name = self.sets[params.target].meta.name();
+        // Without a new node, a Machine is retired only to make room for one, and is no canary.
+        let has_new_node = self.members_of(params.target).any(Member::is_available);
         for why in [Removal::ScaleDown, Removal::Rollout] {
             let reason = why.reason();
             let chosen: Vec<_> =
@@ -134,7 +138,10 @@ impl Pool<'_> {
                 let status = &mut machine.status.pool;
                 (status.retired, status.policy) = (Some(reason.clone()), policy.clone());
                 status.may_defer = has_alternative && status.deferred_time.is_none();
-                status.canary = why == Removal::Rollout && params.pace == Pace::Canary && !status.cordoned;
+                if why == Removal::Rollout {
+                    (status.outdated, status.replaced_by) = (true, Some(target_name.to_owned()));
+                    status.canary = params.pace == Pace::Canary && has_new_node && !status.cordoned;
+                }
             };
             writes.extend(chosen.iter().filter_map(|index| write::edit(self.members[*index].machine, retire)));
             if !chosen.is_empty() {
@@ -291,7 +298,7 @@ impl Pool<'_> {
         let outdated: BTreeSet<_> = sizing.outdated.iter().collect();
         let wanted_spec = self.edited[params.target].spec.template.spec.for_child();
         let disables_scale_down = self.disables_scale_down(params);
-        let awaits_canary = self.awaits_canary(params.target);
+        let halts: Vec<_> = self.edited.iter().map(Halt::of).collect();
         let sync = |(index, member): (usize, &Member)| {
             let machine = member.machine;
             let pool_status = &machine.status.pool;
@@ -310,8 +317,8 @@ impl Pool<'_> {
                 policy: policy.clone(),
                 outdated: is_outdated,
                 scale_down_disabled: disables_scale_down(machine.has_joined()),
-                cordoned: member.is_present() && self.is_from_halted_rollout(member),
-                canary: pool_status.canary && awaits_canary,
+                cordoned: halts[member.set].as_ref().is_some_and(|halt| halt.cordons(member)),
+                canary: self.is_canary_for(member, params.target),
                 ..pool_status.clone()
             };
             if touched.contains(&index) || (*pool_status == wanted_status && !changes_in_place) {
