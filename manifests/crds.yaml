@@ -4,6 +4,9 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     api-approved.kubernetes.io: unapproved, legacy API
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: machinedeployments.cluster.k8s.io
 spec:
   group: cluster.k8s.io
@@ -593,6 +596,8 @@ spec:
                 every label of the selector
               rule: "!has(self.selector.matchLabels) || self.selector.matchLabels.all(key, has(self.template.metadata) && has(self.template.metadata.labels) && key in self.template.metadata.labels && self.template.metadata.labels[key] == self.selector.matchLabels[key])"
           status:
+            default:
+              observedGeneration: 0
             description: The state of the pool.
             properties:
               availableReplicas:
@@ -600,7 +605,9 @@ spec:
                 format: int32
                 type: integer
               conditions:
-                description: Available, Progressing (which says what the pool is waiting for) and Warning.
+                description: >-
+                  Available, Progressing (which says what the pool is waiting for) and Warning;
+                  and for GitOps tools, Ready, Reconciling and Stalled.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -694,6 +701,9 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     api-approved.kubernetes.io: unapproved, legacy API
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: machinesets.cluster.k8s.io
 spec:
   group: cluster.k8s.io
@@ -1237,6 +1247,8 @@ spec:
                 every label of the selector
               rule: "!has(self.selector.matchLabels) || self.selector.matchLabels.all(key, has(self.template.metadata) && has(self.template.metadata.labels) && key in self.template.metadata.labels && self.template.metadata.labels[key] == self.selector.matchLabels[key])"
           status:
+            default:
+              observedGeneration: 0
             description: The state of the set.
             properties:
               availableReplicas:
@@ -1244,7 +1256,9 @@ spec:
                 format: int32
                 type: integer
               conditions:
-                description: Available, Progressing (which says what the set is waiting for) and Warning.
+                description: >-
+                  Available, Progressing (which says what the set is waiting for) and Warning;
+                  and for GitOps tools, Ready, Reconciling and Stalled.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -1361,6 +1375,9 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     api-approved.kubernetes.io: unapproved, legacy API
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: machines.cluster.k8s.io
 spec:
   group: cluster.k8s.io
@@ -1800,6 +1817,11 @@ spec:
                 MachineDeployment, or make a new Machine
               rule: "!has(oldSelf.providerID) || oldSelf.providerID == '' || self.versions.kubelet.replace('v', '') == oldSelf.versions.kubelet.replace('v', '')"
           status:
+            default:
+              conditions:
+              - reason: Unobserved
+                status: Unknown
+                type: Ready
             description: The state of the Machine.
             properties:
               addresses:
@@ -1816,9 +1838,9 @@ spec:
                 type: array
               conditions:
                 description: >-
-                  Launched and Ready; Warning while drover cannot check or tag its instance;
-                  during deletion also Drained and Terminated. A gated rollout adds DaemonSetsReady,
-                  WorkloadsRecovered and Cordoned.
+                  Launched, Ready, Reconciling and Stalled; Warning while drover cannot check or
+                  tag its instance; during deletion also Drained and Terminated. A gated rollout
+                  adds DaemonSetsReady, WorkloadsRecovered and Cordoned.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -1862,23 +1884,23 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
-                  outOfServiceTime:
-                    description: >-
-                      When the Node of the terminated instance got the taint that releases its
-                      volumes.
-                    format: date-time
-                    nullable: true
-                    type: string
                   owners:
                     description: The UIDs of the ReplicaSets and StatefulSets that have been looked at.
                     items:
                       type: string
                     type: array
+                  relapses:
+                    description: How often its workloads have lost a Ready pod again after they had recovered.
+                    format: int32
+                    type: integer
                   startTime:
                     description: When the drain began.
                     format: date-time
                     nullable: true
                     type: string
+                  wasHooked:
+                    description: Whether a pre-drain hook has made a rollout delete the Machine before its drain.
+                    type: boolean
                   workloads:
                     description: The workloads that the drain follows, as they were before it.
                     items:
@@ -2058,6 +2080,12 @@ spec:
                         description: Its zone, which the replacement prefers because EBS volumes cannot move.
                         type: string
                     type: object
+                  replacedBy:
+                    description: >-
+                      The MachineSet whose rollout has retired the Machine, and which the health gate
+                      would halt.
+                    nullable: true
+                    type: string
                   retired:
                     description: >-
                       Why the pool is removing the Machine. It counts against maxSurge until it is

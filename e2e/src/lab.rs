@@ -68,6 +68,10 @@ async fn install(sandbox: &Sandbox, cluster: &Cluster, binary: &Path) -> Result<
     let rbac = std::fs::read_to_string(tools::checkout().join("manifests/rbac.yaml"))?;
     cluster.apply(&format!("{crds}\n---\n{rbac}")).await?;
     sandbox.until("the CRDs are served", async || cluster.kubectl("get md,ms,ma").await).await?;
+    write_drover_kubeconfig(sandbox, cluster).await
+}
+
+async fn write_drover_kubeconfig(sandbox: &Sandbox, cluster: &Cluster) -> Result<PathBuf> {
     let token = cluster.kubectl("create token drover --duration=720h").await?;
     let kubeconfig = cluster.endpoint.kubeconfig(&Credential::Token(token.trim().into()));
     sandbox.write("drover.kubeconfig", kubeconfig.to_string())
@@ -106,6 +110,11 @@ impl Lab {
             Nodes::Light(_) => drover,
             Nodes::Real(nodes) => drover.flag(format!("--node-download-mirror={}", nodes.mirror_url())),
         }
+    }
+
+    /// A token ends with its ServiceAccount, so a test that has created that again needs a new one.
+    pub async fn renew_drover_token(&self) -> Result<()> {
+        write_drover_kubeconfig(&self.sandbox, &self.cluster).await.map(drop)
     }
 
     pub fn light_nodes(&self) -> &LightNodes {

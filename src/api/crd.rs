@@ -8,10 +8,17 @@ use super::{
     machine::Machine,
     machine_set::MachineSet,
     names,
-    object::Object,
+    object::{Kind, Object},
+    reason::Reason,
     schema::{DeploymentSpec, MachineSpec, SetSpec},
-    status::{DeploymentStatus, MachineStatus, SetStatus},
+    status::{DeploymentStatus, MachineStatus, SetStatus, condition},
 };
+
+pub const KINDS: [Kind; 3] = [MachineDeployment::KIND, MachineSet::KIND, Machine::KIND];
+
+pub fn name(kind: Kind) -> String {
+    format!("{}.{}", kind.plural, names::GROUP)
+}
 
 pub fn definitions() -> [Value; 3] {
     [machine_deployments(), machine_sets(), machines()]
@@ -34,6 +41,9 @@ fn machine_sets() -> Value {
 
 fn machines() -> Value {
     let mut schema = root::<MachineSpec, MachineStatus>("One EC2 instance and its Node.");
+    // kstatus takes an object without a status for healthy.
+    let unobserved = json!({ "type": condition::READY, "status": "Unknown", "reason": Reason::Unobserved });
+    schema["properties"]["status"]["default"] = json!({ "conditions": [unobserved] });
     let unbound = "!has(oldSelf.providerID) || oldSelf.providerID == ''";
     add_rule(
         &mut schema["properties"]["spec"],
@@ -98,8 +108,14 @@ fn definition<K: Object>(short_name: &str, schema: Value, columns: Vec<Value>, s
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {
-            "name": format!("{}.{}", K::KIND.plural, names::GROUP),
-            "annotations": { "api-approved.kubernetes.io": "unapproved, legacy API" },
+            "name": name(K::KIND),
+            "annotations": {
+                "api-approved.kubernetes.io": "unapproved, legacy API",
+                // Deleting a CRD deletes every pool, so these keep Argo CD, Helm and Flux from pruning it.
+                "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+                "helm.sh/resource-policy": "keep",
+                "kustomize.toolkit.fluxcd.io/prune": "disabled",
+            },
         },
         "spec": {
             "group": names::GROUP,
@@ -125,6 +141,8 @@ fn definition<K: Object>(short_name: &str, schema: Value, columns: Vec<Value>, s
 
 fn pool_schema<Spec: JsonSchema, Status: JsonSchema>(about: &str) -> Value {
     let mut schema = root::<Spec, Status>(about);
+    // kstatus takes an object without a status for healthy.
+    schema["properties"]["status"]["default"] = json!({ "observedGeneration": 0 });
     let spec = &mut schema["properties"]["spec"];
     // The API server estimates a CEL rule's cost from the largest input that the schema allows, and refuses a costly
     // rule. These bounds keep the estimate low.

@@ -67,8 +67,8 @@ impl Object for MachineDeployment {
     type Spec = Value;
     type Status = Value;
 
-    fn decode(wire: Wire<Value, Value>) -> Self {
-        let meta = Meta::from(wire.metadata);
+    fn decode(mut wire: Wire<Value, Value>) -> Self {
+        let meta = wire.take_meta();
         let mut problems = Problems::default();
         let stored: DeploymentSpec = typed(&wire.spec).map_err(|problem| problems.0.push(problem)).unwrap_or_default();
         let shared = SetSpec {

@@ -1,5 +1,7 @@
 //! Kubernetes' rules for labels, taints and selectors, checked here so that a node never boots with a bad one.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 
@@ -53,13 +55,14 @@ pub fn check_metadata(labels: &StringMap, annotations: &StringMap, problems: &mu
 }
 
 pub fn check_taints(taints: &[Taint], problems: &mut Problems) {
+    let mut seen = BTreeSet::new();
     for (index, taint) in taints.iter().enumerate() {
         let field = format!("taints[{index}]");
         check_pair(&field, &taint.key, &taint.value, problems);
         if !["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&taint.effect.as_str()) {
             problems.add(format!("{field}.effect"), "must be NoSchedule, PreferNoSchedule or NoExecute");
         }
-        if taints[..index].iter().any(|earlier| earlier.key == taint.key && earlier.effect == taint.effect) {
+        if !seen.insert((&taint.key, &taint.effect)) {
             problems.add(field, "repeats the key and effect of an earlier taint; remove one");
         }
     }

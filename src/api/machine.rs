@@ -36,7 +36,7 @@ impl Object for Machine {
         };
         let provider_id = take(Some(&mut wire.spec), "providerID");
         let instance_name = take(wire.spec.get_mut("metadata"), "name");
-        let meta = Meta::from(wire.metadata);
+        let meta = wire.take_meta();
         // If the status cannot be decoded, `nodeRef` is still kept. Without it, a Machine whose Node has joined would
         // look as if it had never joined.
         let mut status: MachineStatus = typed(&wire.status).unwrap_or_else(|_| MachineStatus {

@@ -48,6 +48,7 @@ impl PoolSpec {
         if let Some(replicas) = wire.replicas.filter(|replicas| !(0..=limits::REPLICAS).contains(replicas)) {
             problems.add("spec.replicas", format!("is {replicas}; use 0 to {}, or more pools", limits::REPLICAS));
         }
+        problems.0.extend(meta.decoding_problem());
         let is_unreadable = !problems.0.is_empty();
         let mut found = Problems::default();
         let template = Template::read(&wire.template, &meta.key.namespace, &mut found);
@@ -82,8 +83,8 @@ impl Object for MachineSet {
     type Spec = Value;
     type Status = Value;
 
-    fn decode(wire: Wire<Value, Value>) -> Self {
-        let meta = Meta::from(wire.metadata);
+    fn decode(mut wire: Wire<Value, Value>) -> Self {
+        let meta = wire.take_meta();
         let mut problems = Problems::default();
         let spec: SetSpec = typed(&wire.spec).map_err(|problem| problems.0.push(problem)).unwrap_or_default();
         Self {

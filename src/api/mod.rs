@@ -21,6 +21,8 @@ mod normalise;
 pub mod object;
 pub mod policy;
 pub mod problem;
+#[cfg(test)]
+pub mod property_tests;
 pub mod provider;
 pub mod provider_fields;
 pub mod reason;
@@ -35,5 +37,6 @@ pub mod upstream;
 pub mod version;
 pub mod volume;
 pub mod window;
+mod wire;
 
 pub use schema::Versions;

@@ -29,8 +29,8 @@ pub mod annotation {
     /// How long a drain may take before the instance is terminated anyway. Default: `--skip-eviction-after`, else
     /// never. It also works on a Machine.
     pub const DRAIN_TIMEOUT: &str = "drover/drain-timeout";
-    /// `"true"` makes the API server refuse to delete the pool, but not its sets or Machines. It needs
-    /// `manifests/protect.yaml`, which the install applies from Kubernetes 1.30.
+    /// `"true"` keeps the pool's nodes running if its namespace is deleted. From Kubernetes 1.30 it also makes the API
+    /// server refuse to delete the pool, but not its sets or Machines, by the policy in `manifests/protect.yaml`.
     pub const PROTECT: &str = "drover/protect";
     /// `"true"` applies changes of Node labels, annotations, taints and EC2 tags to the running nodes.
     pub const IN_PLACE: &str = "drover/in-place";
@@ -103,6 +103,10 @@ pub mod annotation {
     pub const HALTED: &str = "drover/halted";
     /// On a set: its rollout may go on after the canary.
     pub const CANARY_PASSED: &str = "drover/canary-passed";
+    /// On a pool, while `drover restore` runs: how many Machines it must have before drover scales it again.
+    pub const RESTORING: &str = "drover/restoring";
+    /// On a Node: its instance was abandoned, so `drover restore` leaves it alone. You may set it too.
+    pub const ABANDONED: &str = "drover/abandoned";
     /// On a Node: drover cordoned it, and so may uncordon it.
     pub const CORDONED: &str = "drover/cordoned";
     /// In the pod template of a Deployment: the drain for which `drover/surge-workloads` restarted it.
@@ -224,6 +228,8 @@ pub mod tag {
     pub const CLUSTER_UID: &str = "drover/cluster-uid";
     /// The MachineSet or lone Machine that the launch was for.
     pub const OWNER: &str = "drover/owner";
+    /// On an instance that was abandoned, which `drover restore` leaves alone. You may set it too.
+    pub const ABANDONED: &str = "drover/abandoned";
     /// The Machine's UID. Only on the instance, from shortly after its launch.
     pub const MACHINE_UID: &str = "Machine-UID";
     /// The Machine's name, likewise, unless the spec gives a `Name`.

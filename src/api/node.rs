@@ -63,8 +63,8 @@ impl Object for Node {
     type Spec = NodeSpecFields;
     type Status = NodeStatusFields;
 
-    fn decode(wire: Wire<NodeSpecFields, NodeStatusFields>) -> Self {
-        let meta = Meta::from(wire.metadata);
+    fn decode(mut wire: Wire<NodeSpecFields, NodeStatusFields>) -> Self {
+        let meta = wire.take_meta();
         let ready = wire.status.conditions.get(condition::READY);
         Self {
             readiness: match ready {

@@ -66,7 +66,12 @@ impl NodeSpec {
         }
         let spec = Arc::new(Self::parse(stored, namespace, text.len()));
         let mut shared = SHARED.lock();
-        shared.retain(|_, spec| spec.strong_count() > 0);
+        // Unused entries are dropped only when the map is full, so that reading many specs takes linear time.
+        if shared.len() == shared.capacity() {
+            shared.retain(|_, spec| spec.strong_count() > 0);
+            let in_use = shared.len();
+            shared.reserve(in_use);
+        }
         shared.insert(text, Arc::downgrade(&spec));
         spec
     }

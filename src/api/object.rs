@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use k8s_openapi::{ByteString, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
-use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 
+pub use super::wire::Wire;
 use super::{
     names,
     problem::{Problem, shortened},
@@ -57,6 +58,8 @@ pub struct Meta {
     pub annotations: StringMap,
     pub finalizers: Vec<String>,
     pub owners: Vec<OwnerReference>,
+    /// The path of a field that could not be decoded. The rest of the object is then only partly known.
+    pub undecodable: Option<Box<str>>,
 }
 
 impl From<ObjectMeta> for Meta {
@@ -75,6 +78,7 @@ impl From<ObjectMeta> for Meta {
             annotations,
             finalizers: trimmed(meta.finalizers.unwrap_or_default()),
             owners: trimmed(meta.owner_references.unwrap_or_default()),
+            undecodable: None,
         }
     }
 }
@@ -111,6 +115,14 @@ impl Meta {
         }
     }
 
+    pub fn decoding_problem(&self) -> Option<Problem> {
+        let field = self.undecodable.as_deref()?;
+        Some(Problem::new(
+            field,
+            "cannot be decoded, because it is nested too deeply or has the wrong type; correct it",
+        ))
+    }
+
     pub fn controller(&self) -> Option<&OwnerReference> {
         self.owners.iter().find(|owner| owner.controller == Some(true))
     }
@@ -138,59 +150,6 @@ pub struct Kind {
     pub api_version: &'static str,
     pub name: &'static str,
     pub plural: &'static str,
-}
-
-/// An object as the API server sends it, less the fields that `Spec` and `Status` leave out.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Wire<Spec: Default, Status: Default> {
-    #[serde(deserialize_with = "without_managed_fields")]
-    pub metadata: ObjectMeta,
-    pub spec: Spec,
-    pub status: Status,
-    pub data: BTreeMap<String, ByteString>,
-}
-
-impl<Spec: Default, Status: Default> fmt::Debug for Wire<Spec, Status> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Wire").field("name", &self.metadata.name).finish_non_exhaustive()
-    }
-}
-
-/// `managedFields` is often half of an object, and costly to parse.
-fn without_managed_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
-    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Slim {
-        name: Option<String>,
-        namespace: Option<String>,
-        uid: Option<String>,
-        resource_version: Option<String>,
-        generation: Option<i64>,
-        creation_timestamp: Option<Time>,
-        deletion_timestamp: Option<Time>,
-        labels: Option<BTreeMap<String, String>>,
-        annotations: Option<BTreeMap<String, String>>,
-        finalizers: Option<Vec<String>>,
-        owner_references: Option<Vec<OwnerReference>>,
-    }
-    let slim = Slim::deserialize(deserializer)?;
-    Ok(ObjectMeta {
-        name: slim.name,
-        namespace: slim.namespace,
-        uid: slim.uid,
-        resource_version: slim.resource_version,
-        generation: slim.generation,
-        creation_timestamp: slim.creation_timestamp,
-        deletion_timestamp: slim.deletion_timestamp,
-        labels: slim.labels,
-        annotations: slim.annotations,
-        finalizers: slim.finalizers,
-        owner_references: slim.owner_references,
-        ..ObjectMeta::default()
-    })
 }
 
 /// drover's typed view of a kind. Decoding never fails, so one bad object cannot break a watch.

@@ -45,6 +45,7 @@ pub enum Canary {
 pub struct Policy {
     pub delete_policy: Option<DeletePolicy>,
     drain_timeout: DrainTimeout,
+    pub is_protected: bool,
     pub in_place: bool,
     /// Whether edits of the Node's labels, annotations and taints are undone.
     pub reconcile_node_metadata: bool,
@@ -65,7 +66,8 @@ pub struct Policy {
 }
 
 /// The annotations that a Machine inherits from its pool.
-const FOR_MACHINES: [&str; 8] = [
+const FOR_MACHINES: [&str; 9] = [
+    name::PROTECT,
     name::AUTOSCALER_MAX_SIZE,
     name::DRAIN_TIMEOUT,
     name::NODE_METADATA,
@@ -100,6 +102,7 @@ const KNOWN: &[&str] = &[
     name::CANARY_PASSED,
     name::FILLED_CAPACITY,
     name::RESTORED_REPLICAS,
+    name::RESTORING,
 ];
 
 /// The health gate while its annotation cannot be read. A mistyped value must not let a drain pass unchecked.
@@ -160,7 +163,7 @@ impl Policy {
                 self.drain_timeout = DrainTimeout::Never;
                 self.drain_timeout = period()?.map_or(DrainTimeout::Never, DrainTimeout::After);
             }
-            name::PROTECT => drop(flag()?),
+            name::PROTECT => self.is_protected = flag()?,
             name::IN_PLACE => self.in_place = flag()?,
             name::NODE_METADATA => {
                 let modes = [("EnsureExists", false), ("Reconcile", true)];

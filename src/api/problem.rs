@@ -79,6 +79,14 @@ impl fmt::Display for Problems {
 
 impl std::error::Error for Problems {}
 
+/// The paths that a field's path starts with, from the shortest up to the whole of it.
+pub fn parent_fields(path: &str) -> impl DoubleEndedIterator<Item = &str> {
+    // No real path is this long. The limit keeps a key that is all dots from costing the square of its length.
+    let start = &path[..path.floor_char_boundary(1024)];
+    let parents = start.match_indices(['.', '[']).map(|(end, _)| &path[..end]);
+    parents.chain([path]).filter(|parent| !parent.is_empty())
+}
+
 /// How a problem names an annotation.
 pub fn annotation_field(name: &str) -> String {
     format!("metadata.annotations[{name}]")

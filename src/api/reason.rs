@@ -180,6 +180,9 @@ reasons! {
     /// drover released the Machine without terminating its instance, as `drover/abandon-instance` asked.
     /// Fix: Terminate the instance yourself.
     InstanceAbandoned: NeedsAdmin,
+    /// One of drover's CRDs was deleted, so drover let the Machine go and left its instance and Node as they are.
+    /// Fix: Run `drover install`, and then [`drover restore`](recovery.md).
+    CRDDeleted: NeedsAdmin,
     /// drover approved a kubelet's certificate signing request.
     DroverApproved: Routine,
     /// drover denied a certificate signing request.
@@ -418,6 +421,12 @@ reasons! {
     /// The autoscaler has marked the Machine for deletion, and has not lowered `replicas`.
     /// Fix: Lower `replicas`, or remove `cluster.k8s.io/delete-machine` from the Machine.
     MarkedByAutoscaler: NeedsAdmin,
+    /// The namespace of a protected pool is being deleted, and drover keeps the pool's nodes running.
+    /// Fix: Remove `drover/protect` if the nodes are to go. To keep them, see [Recovery](recovery.md).
+    NamespaceDeleted: NeedsAdmin,
+    /// `drover restore` has not yet created all of the pool's Machines, and drover does not scale the pool meanwhile.
+    /// Fix: If the command was interrupted, run it again, or remove the annotation `drover/restoring`.
+    Restoring: Transient,
     /// A deletion hook holds the Machine.
     /// Fix: Whoever set the named annotation must remove it.
     HookPending: NeedsAdmin,
@@ -451,6 +460,9 @@ reasons! {
     /// The nodes use the VPC's default security group, which may not reach the control plane.
     /// Fix: Set `securityGroupIDs`.
     DefaultSecurityGroup: NeedsAdmin,
+    /// drover cannot decode a field of the Node, so it neither changes, drains nor repairs that Node.
+    /// Fix: Correct the field that the message names, and please report it.
+    NodeUndecodable: NeedsAdmin,
     /// EC2 refuses to set the instance's tags or `sourceDestCheck`.
     /// Fix: Check the IAM policy.
     InstanceNotUpdated: NeedsAdmin,

@@ -21,6 +21,8 @@ pub mod condition {
     pub const WARNING: &str = "Warning";
     pub const LAUNCHED: &str = "Launched";
     pub const READY: &str = "Ready";
+    pub const RECONCILING: &str = "Reconciling";
+    pub const STALLED: &str = "Stalled";
     pub const DRAINED: &str = "Drained";
     pub const WORKLOADS_RECOVERED: &str = "WorkloadsRecovered";
     pub const DAEMON_SETS_READY: &str = "DaemonSetsReady";
@@ -44,6 +46,25 @@ impl Cause {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
+    }
+}
+
+/// Whether drover is getting an object nearer to its spec, in the terms of kstatus.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Activity {
+    Idle,
+    Reconciling,
+    Stalled,
+}
+
+impl Activity {
+    /// The activity of an object that waits for this reason.
+    pub fn of(reason: &Reason) -> Self {
+        match reason {
+            Reason::Complete | Reason::Paused => Self::Idle,
+            _ if reason.needs_admin() => Self::Stalled,
+            _ => Self::Reconciling,
+        }
     }
 }
 
@@ -101,6 +122,16 @@ impl Conditions {
         self.0.retain(|condition| condition.kind != kind);
     }
 
+    /// Sets `Reconciling` and `Stalled`. Only the one that holds repeats the message.
+    pub fn set_activity(&mut self, activity: Activity, cause: Cause, now: Time) {
+        for (kind, meaning) in
+            [(condition::RECONCILING, Activity::Reconciling), (condition::STALLED, Activity::Stalled)]
+        {
+            let message = if activity == meaning { &cause.message } else { "" };
+            self.set(kind, activity == meaning, Cause::new(cause.reason.clone(), message), now);
+        }
+    }
+
     pub fn set(&mut self, kind: &str, holds: bool, cause: Cause, now: Time) {
         let condition = Condition {
             kind: kind.to_owned(),
@@ -144,7 +175,7 @@ pub struct DeploymentStatus {
     /// When an unfinished change last came nearer to its end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_progress_time: Option<Time>,
-    /// Available, Progressing (which says what the pool is waiting for) and Warning.
+    /// Available, Progressing (which says what the pool is waiting for) and Warning; and for GitOps tools, Ready, Reconciling and Stalled.
     pub conditions: Conditions,
 }
 
@@ -188,7 +219,7 @@ pub struct SetStatus {
     /// Not used by drover.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_message: Option<String>,
-    /// Available, Progressing (which says what the set is waiting for) and Warning.
+    /// Available, Progressing (which says what the set is waiting for) and Warning; and for GitOps tools, Ready, Reconciling and Stalled.
     pub conditions: Conditions,
 }
 
@@ -234,7 +265,7 @@ pub struct MachineStatus {
     /// The instance's addresses.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<Address>,
-    /// Launched and Ready; Warning while drover cannot check or tag its instance; during deletion also Drained and Terminated. A gated rollout adds DaemonSetsReady, WorkloadsRecovered and Cordoned.
+    /// Launched, Ready, Reconciling and Stalled; Warning while drover cannot check or tag its instance; during deletion also Drained and Terminated. A gated rollout adds DaemonSetsReady, WorkloadsRecovered and Cordoned.
     pub conditions: Conditions,
     /// What the Machine's deployment or set has decided for it.
     #[serde(skip_serializing_if = "MachinePoolStatus::is_empty")]

@@ -1,4 +1,4 @@
-//! What `drover migrate` asks of EC2.
+//! What it takes to hand instances over: to or from upstream, to restored Machines, or to the admin.
 
 use super::Ec2;
 use crate::{

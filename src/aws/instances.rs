@@ -56,18 +56,15 @@ impl Ec2 {
         self.pages("DescribeInstances", page).await
     }
 
-    /// The outcome for each id. One bad id fails a whole call, so a refused batch is halved until it is alone.
+    /// The outcome for each id. One bad id fails a whole call, so a refused batch is halved until each bad id is alone.
     pub async fn terminate(&self, ids: &[String]) -> Vec<(String, Result<State, AwsFailure>)> {
         let mut outcomes = Vec::new();
         let mut batches = Vec::from_iter(Some(ids).filter(|ids| !ids.is_empty()));
-        // Enough to find two bad ids. If every id is refused, halving would only spend the rate limit.
-        let mut splits_left = 16;
         while let Some(batch) = batches.pop() {
             match self.call("TerminateInstances", self.api.terminate_instances(batch)).await {
                 Ok(states) => outcomes
                     .extend(batch.iter().map(|id| (id.clone(), Ok(states.get(id).copied().unwrap_or_default())))),
-                Err(failure) if batch.len() > 1 && splits_left > 0 && may_concern_one_instance(&failure) => {
-                    splits_left -= 1;
+                Err(failure) if batch.len() > 1 && may_concern_one_instance(&failure) => {
                     let (first, second) = batch.split_at(batch.len() / 2);
                     batches.extend([first, second]);
                 }

@@ -24,6 +24,7 @@ mod progress;
 #[cfg(test)]
 mod reference;
 mod render;
+mod restore;
 mod rollout;
 mod run;
 mod shipped;
@@ -39,6 +40,8 @@ use std::{ffi::OsString, path::Path};
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 pub use output::Reported;
+
+use crate::process::template_process;
 
 /// Kubernetes worker nodes on AWS: turns MachineDeployments into EC2 instances.
 #[derive(Parser)]
@@ -58,6 +61,8 @@ enum Command {
     Console(console::Args),
     /// Check the cluster and the AWS account, and name the fix for each fault
     Doctor(doctor::Args),
+    /// Bring pools back from a backup or their manifests, with the instances that are still running
+    Restore(restore::Args),
     /// Prepare an AWS account
     #[command(subcommand)]
     Aws(aws::Action),
@@ -87,6 +92,7 @@ impl Command {
             Self::Upgrade(args) => upgrade::run(&args),
             Self::Console(args) => console::run(&args),
             Self::Doctor(args) => doctor::run(&args),
+            Self::Restore(args) => restore::run(&args),
             Self::Aws(args) => aws::run(&args),
             Self::Completions(args) => completions::run(&args),
             Self::Run(run) => run.execute(),
@@ -102,6 +108,9 @@ impl Command {
 /// Runs the command line. kubectl finds a plugin, and its completion, by the name of the program.
 pub fn main() -> anyhow::Result<()> {
     let mut words = run::upstream_flags::with_two_dashes(std::env::args_os());
+    if words.get(1).is_some_and(|word| word == template_process::ARGUMENT) {
+        return template_process::serve();
+    }
     let program = words.first().and_then(|path| Path::new(path).file_stem()?.to_str()).unwrap_or_default();
     let name = match program {
         "kubectl_complete-drover" => {

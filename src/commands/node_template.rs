@@ -96,6 +96,7 @@ impl NodeTemplate {
 
         let external = external.unwrap_or_else(|| !versions::has_in_tree_provider(kubelet));
         let launch_inputs = LaunchInputs {
+            expand_template: crate::process::template_process::expand,
             spec: &self.spec,
             provider: &provider,
             annotations: &self.annotations,

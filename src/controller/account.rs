@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures::future::join_all;
+use futures::{FutureExt, StreamExt, future::join_all, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
@@ -15,7 +15,10 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::{instance_spec::Identity, object::Key},
+    api::{
+        instance_spec::{AccountSpec, Identity},
+        object::Key,
+    },
     aws::{Ec2, api::Connector},
     plan::inventory::{Inventory, Subscription},
     process::{fence::Fence, now, until},
@@ -79,22 +82,39 @@ impl Account {
         }
     }
 
+    /// Each MachineSet has its own calls, so that one which hangs or is refused holds up no other.
     async fn terminate_forever(&self) {
-        loop {
+        let (mut calls, mut busy_owners) = (FuturesUnordered::new(), BTreeSet::new());
+        let requested = || async {
             self.to_terminate.notified().await;
             sleep(GATHER).await;
-            let ids = self.inventory.lock().wanted_terminations(TERMINATION_BATCH);
-            if ids.is_empty() {
-                continue;
-            }
-            for (id, outcome) in self.ec2.terminate(&ids).await {
-                match &outcome {
-                    Ok(_) => tracing::info!(instance = id, "terminating"),
-                    Err(failure) => tracing::warn!(instance = id, error = %failure.cause, "cannot terminate"),
+        };
+        let mut next_requests = Box::pin(requested());
+        loop {
+            tokio::select! {
+                biased;
+                Some(owner) = calls.next() => {
+                    busy_owners.remove(&owner);
+                    self.request(|_| {});
                 }
-                self.update(|inventory| inventory.record_termination(&id, outcome.map_err(Into::into), now()));
+                () = &mut next_requests => {
+                    next_requests.set(requested());
+                    let wanted = self.inventory.lock().wanted_terminations();
+                    let new = wanted.into_iter().filter(|(owner, _)| busy_owners.insert(owner.clone()));
+                    calls.extend(new.map(|(owner, ids)| self.terminate(ids).map(move |()| owner)));
+                }
             }
-            self.request(|_| {});
+        }
+    }
+
+    async fn terminate(&self, mut ids: Vec<String>) {
+        ids.truncate(TERMINATION_BATCH);
+        for (id, outcome) in self.ec2.terminate(&ids).await {
+            match &outcome {
+                Ok(_) => tracing::info!(instance = id, "terminating"),
+                Err(failure) => tracing::warn!(instance = id, error = %failure.cause, "cannot terminate"),
+            }
+            self.update(|inventory| inventory.record_termination(&id, outcome.map_err(Into::into), now()));
         }
     }
 
@@ -119,6 +139,8 @@ pub struct Accounts {
     connector: Arc<dyn Connector>,
     by_identity: tokio::sync::Mutex<BTreeMap<Identity, Arc<Account>>>,
     by_machine: Mutex<HashMap<Key, Arc<Account>>>,
+    /// For each spec that refers to a Secret or ConfigMap, the credentials from there that EC2 last accepted.
+    last_working: Mutex<Vec<(AccountSpec, Identity)>>,
     cluster_uid: String,
     fence: Fence,
     wake: Wake,
@@ -139,6 +161,7 @@ impl Accounts {
             connector,
             by_identity: tokio::sync::Mutex::default(),
             by_machine: Mutex::default(),
+            last_working: Mutex::default(),
             cluster_uid,
             fence,
             wake,
@@ -146,7 +169,27 @@ impl Accounts {
         }
     }
 
-    pub async fn get(&self, identity: &Identity) -> Arc<Account> {
+    /// The account of a spec whose references have given this identity.
+    pub async fn open(&self, spec: &AccountSpec, identity: &Identity) -> Arc<Account> {
+        let account = self.get(identity).await;
+        if spec.references().next().is_some() && account.inventory.lock().is_answering() {
+            let mut last_working = self.last_working.lock();
+            last_working.retain(|(other, _)| other != spec);
+            last_working.push((spec.clone(), identity.clone()));
+        }
+        account
+    }
+
+    pub async fn last_working(&self, spec: &AccountSpec) -> Option<Arc<Account>> {
+        let identity = self.last_working.lock().iter().find(|(other, _)| other == spec)?.1.clone();
+        Some(self.get(&identity).await)
+    }
+
+    pub fn forget_credentials_unless(&self, is_needed: impl Fn(&AccountSpec) -> bool) {
+        self.last_working.lock().retain(|(spec, _)| is_needed(spec));
+    }
+
+    async fn get(&self, identity: &Identity) -> Arc<Account> {
         let mut accounts = self.by_identity.lock().await;
         if let Some(account) = accounts.get(identity) {
             return Arc::clone(account);

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::join_all};
+use futures::{FutureExt, future::try_join_all};
 use tokio::{
     sync::oneshot,
     task::JoinSet,
@@ -11,8 +11,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Settings, Shared, account::Accounts, capacity, csr, interruptions, launcher, machine, orphans, pool, queue,
-    refusals, server::Health, stale_images, token,
+    Settings, Shared, TaskDied, account::Accounts, capacity, csr, interruptions, launcher, machine, orphans, pool,
+    queue, refusals, server::Health, stale_images, token,
 };
 use crate::{
     api::{deployment::MachineDeployment, machine::Machine, machine_set::MachineSet, node::Node, version::KubeVersion},
@@ -39,8 +39,14 @@ use crate::{
 /// How long work in progress may take to finish at shutdown. A launch that is cut short is settled by the next leader.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// Returns after `shutdown`, or when the term cannot go on. Dropping it stops everything that it started.
-pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &Health, shutdown: &CancellationToken) {
+/// Returns after `shutdown`, or when one of its tasks has died. Dropping it stops everything that it started.
+pub async fn lead(
+    http: Http,
+    fence: Fence,
+    settings: &Arc<Settings>,
+    health: &Health,
+    shutdown: &CancellationToken,
+) -> Result<(), TaskDied> {
     let term = CancellationToken::new();
     let _end_of_term = term.drop_guard_ref();
     let mut background = JoinSet::new();
@@ -50,10 +56,9 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     let api_health = Arc::clone(&health.api_health);
     let start = async {
         let facts = learn_about_cluster(&http, &api_health).await;
-        fill(&cache, &api_health, &mut background).await;
-        facts
+        fill(&cache, &api_health, &mut background).await.map(|()| facts)
     };
-    let Some((cluster_uid, server)) = shutdown.run_until_cancelled(start).await else { return };
+    let Some((cluster_uid, server)) = shutdown.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
 
     let (events, write_events) = EventRecorder::new(http);
     background.spawn(write_events);
@@ -78,6 +83,7 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
             health_gate,
         },
         answerer: Default::default(),
+        deletion_guard: Default::default(),
         references: References::new(Reader::Controller),
         launchers: launcher::Launchers::default(),
         shapes: capacity::Shapes::default(),
@@ -105,13 +111,15 @@ pub async fn lead(http: Http, fence: Fence, settings: &Arc<Settings>, health: &H
     tokio::select! {
         biased;
         () = shutdown.cancelled() => {}
-        // Each of these runs for the whole term, so one that ends has panicked. A new term starts them all afresh.
-        _ = background.join_next() => return tracing::error!("a background task has ended; starting over"),
-        () = term.cancelled() => return tracing::error!("an inventory's task has ended; starting over"),
+        // Each of these runs for the whole term, so one that ends has panicked.
+        _ = background.join_next() => return Err(TaskDied),
+        _ = loops.join_next() => return Err(TaskDied),
+        () = term.cancelled() => return Err(TaskDied),
     }
     if timeout(GRACE, loops.join_all()).await.is_err() {
         tracing::warn!("stopping with work in progress; the next leader takes it up");
     }
+    Ok(())
 }
 
 /// The queues, and the function that puts a task into its own.
@@ -156,6 +164,9 @@ async fn learn_about_cluster(http: &Http, api_health: &ApiHealth) -> (String, Ku
             (Ok(_), None) => sleep(Duration::from_millis(100)).await,
             (Err(error), _) => {
                 tracing::warn!(%error, "cannot read namespace kube-system");
+                if error.is_refusal() {
+                    api_health.note_refusal("cannot read namespace kube-system; apply manifests/rbac.yaml".to_owned());
+                }
                 sleep(Duration::from_secs(2)).await;
             }
         }
@@ -163,7 +174,7 @@ async fn learn_about_cluster(http: &Http, api_health: &ApiHealth) -> (String, Ku
 }
 
 /// Starts the watches, and returns when every cache has synced. No reconciler may run before that.
-async fn fill(cache: &Arc<Cache>, api_health: &Arc<ApiHealth>, tasks: &mut JoinSet<()>) {
+async fn fill(cache: &Arc<Cache>, api_health: &Arc<ApiHealth>, tasks: &mut JoinSet<()>) -> Result<(), TaskDied> {
     fn start<K: Wakes>(
         cache: &Arc<Cache>,
         api_health: &Arc<ApiHealth>,
@@ -184,8 +195,5 @@ async fn fill(cache: &Arc<Cache>, api_health: &Arc<ApiHealth>, tasks: &mut JoinS
         start::<Record>(cache, api_health, tasks, Some(record::ROLE)),
         start::<Token>(cache, api_health, tasks, Some(tokens::ROLE)),
     ];
-    if join_all(synced).await.iter().any(Result::is_err) {
-        tracing::error!("a watch has ended before its first listing, so drover cannot act");
-        std::future::pending::<()>().await;
-    }
+    try_join_all(synced).await.map(drop).map_err(|_| TaskDied)
 }

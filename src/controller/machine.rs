@@ -18,6 +18,7 @@ use super::{Shared, account::Account, error::Error, queue::Outcome};
 use crate::{
     api::{
         machine::Machine,
+        names::tag,
         object::Key,
         reason::Reason,
         status::Cause,
@@ -77,7 +78,8 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
     let account = if subscription == Subscription::default() {
         Err(Cause::default())
     } else {
-        match shared.account(&first_seen.spec.provider.account, first_seen.zone()).await {
+        let is_deletion = first_seen.is_deleting_or_retired();
+        match shared.account_for(&first_seen.spec.provider.account, first_seen.zone(), is_deletion).await {
             Ok(account) => Ok(account),
             Err(Error::Blocked(cause)) => Err(cause),
             Err(Error::Api(error)) => return Err(error),
@@ -162,18 +164,29 @@ impl Reconcile<'_> {
 
     /// Takes the steps in order, up to the first that fails.
     async fn take(&self, steps: Vec<MachineStep>, answers: &mut Answers) -> Result<StepResult, ApiError> {
-        let cache = &self.shared.cache;
+        let (cache, owner) = (&self.shared.cache, self.first_seen.launch_owner());
         let mut result = StepResult::Done;
         for step in steps {
             match (step, &self.account) {
                 (MachineStep::Write(write), _) => cache.apply(write).await?,
                 (MachineStep::Ask(request), _) => {
-                    self.shared.answerer.answer(&cache.http, request, answers).await?;
+                    self.shared.answerer.answer(&cache.http, owner, request, answers).await?;
+                    result = StepResult::Answered;
+                }
+                (MachineStep::CheckDeletion(check), _) => {
+                    answers.accident = Some(self.shared.deletion_guard.check(cache, &check).await?);
                     result = StepResult::Answered;
                 }
                 (MachineStep::ReadLive(read), _) => {
                     cache.read_live(&read).await?;
                     result = StepResult::LiveRead(read);
+                }
+                (MachineStep::TagAsAbandoned(id), Ok(account)) => {
+                    // An instance is often abandoned because EC2 cannot be reached, so this must not hold it up.
+                    let tags = [(tag::ABANDONED.to_owned(), "true".to_owned())].into();
+                    if let Err(failure) = account.ec2.tag_instance(&id, &tags).await {
+                        tracing::warn!(instance = id, error = %failure.cause, "cannot tag the instance as abandoned");
+                    }
                 }
                 // The remaining steps go to EC2, and a decision asks for none of them without an account.
                 (_, Err(_)) => break,
@@ -187,7 +200,7 @@ impl Reconcile<'_> {
                     account.inventory.lock().record_console(&id, diagnosis, now());
                     result = StepResult::Answered;
                 }
-                (MachineStep::Terminate(id), Ok(account)) => account.request(|it| it.request_termination(&id)),
+                (MachineStep::Terminate(id), Ok(account)) => account.request(|it| it.request_termination(&id, owner)),
                 (MachineStep::Adjust(id, change), Ok(account)) => {
                     account.request(|it| it.request_adjustment(&id, change))
                 }

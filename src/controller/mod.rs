@@ -29,11 +29,11 @@ use kube::Client;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::instance_spec::AccountSpec,
+    api::{instance_spec::AccountSpec, reason::Reason},
     aws::api::Connector,
     kube::{
-        answers::Answerer, api_health::ApiHealth, cache::Cache, discovery::Overrides, events::EventRecorder,
-        http::Http, lease::Election, references::References,
+        answers::Answerer, api_health::ApiHealth, cache::Cache, deletion_guard::DeletionGuard, discovery::Overrides,
+        events::EventRecorder, http::Http, lease::Election, references::References,
     },
     plan::{Context, launch_config, wake::Task},
     process::{fence::Fence, now},
@@ -65,6 +65,7 @@ struct Shared {
     accounts: Accounts,
     references: References,
     answerer: Answerer,
+    deletion_guard: DeletionGuard,
     events: EventRecorder,
     launchers: launcher::Launchers,
     shapes: capacity::Shapes,
@@ -85,12 +86,38 @@ impl Shared {
     async fn account(&self, spec: &AccountSpec, place: Option<&str>) -> Result<Arc<Account>, Error> {
         let referenced = self.references.read(&self.cache.http, spec.references().cloned().collect()).await?;
         let identity = launch_config::identity(spec, &referenced, place)?;
-        Ok(self.accounts.get(&identity).await)
+        Ok(self.accounts.open(spec, &identity).await)
+    }
+
+    /// The same, but a deletion goes on with the credentials that last worked if their Secret has gone. Deleting a
+    /// namespace or a manifest often takes the Secret together with the pool.
+    async fn account_for(
+        &self,
+        spec: &AccountSpec,
+        place: Option<&str>,
+        is_deletion: bool,
+    ) -> Result<Arc<Account>, Error> {
+        match self.account(spec, place).await {
+            Err(Error::Blocked(cause)) if is_deletion && cause.reason == Reason::CredentialsMissing => {
+                self.accounts.last_working(spec).await.ok_or(Error::Blocked(cause))
+            }
+            outcome => outcome,
+        }
     }
 }
 
+/// A task that should run for a whole term has ended. The process must end too, so that it is started afresh.
+#[derive(Debug, thiserror::Error)]
+#[error("one of the controller's tasks has died; please report this with the log above")]
+pub struct TaskDied;
+
 /// Runs until `shutdown`, leading whenever it holds the Lease.
-pub async fn run(client: Client, settings: Settings, health: Arc<server::Health>, shutdown: CancellationToken) {
+pub async fn run(
+    client: Client,
+    settings: Settings,
+    health: Arc<server::Health>,
+    shutdown: CancellationToken,
+) -> Result<(), TaskDied> {
     let settings = Arc::new(settings);
     let probe_http = Http::new(client.clone(), Fence::default());
     let lead = async |fence: &Fence| {
@@ -99,36 +126,40 @@ pub async fn run(client: Client, settings: Settings, health: Arc<server::Health>
             biased;
             () = health.api_health.etcd_may_be_restored() => {
                 tracing::info!("listing everything again, in case etcd was restored");
+                Ok(())
             }
-            () = leader::lead(http, fence.clone(), &settings, &health, &shutdown) => {}
+            outcome = leader::lead(http, fence.clone(), &settings, &health, &shutdown) => outcome,
         }
     };
     let terms = async {
         let Some(namespace) = &settings.lease_namespace else {
             while !shutdown.is_cancelled() {
-                lead(&Fence::unlimited()).await;
+                lead(&Fence::unlimited()).await?;
             }
-            return;
+            return Ok(());
         };
         let election = Election::new(client.clone(), namespace);
-        while !shutdown.is_cancelled() {
+        let mut outcome = Ok(());
+        while !shutdown.is_cancelled() && outcome.is_ok() {
             let fence = Fence::default();
             let stand_by = || health.is_standing_by.store(true, Ordering::Relaxed);
-            if shutdown.run_until_cancelled(election.win(&fence, stand_by)).await.is_some() {
+            if let Some(lease) = shutdown.run_until_cancelled(election.win(&fence, &health.api_health, stand_by)).await
+            {
                 health.is_standing_by.store(false, Ordering::Relaxed);
                 tokio::select! {
                     biased;
-                    () = lead(&fence) => {}
-                    () = election.hold(&fence) => tracing::warn!("lost the Lease"),
+                    ended = lead(&fence) => outcome = ended,
+                    () = election.hold(lease, &fence) => tracing::warn!("lost the Lease"),
                 }
             }
             fence.revoke();
         }
         election.resign().await;
+        outcome
     };
     tokio::select! {
         biased;
-        () = terms => {}
-        () = health.api_health.probe_forever(&probe_http) => {}
+        outcome = terms => outcome,
+        never = health.api_health.probe_forever(&probe_http) => match never {},
     }
 }

@@ -35,6 +35,7 @@ pub async fn watch(shared: Arc<Shared>) {
         tokio::time::sleep(PASS_EVERY).await;
         suspects.begin_pass();
         keep_open(&shared, &mut open_accounts).await;
+        shared.cache.read(|snapshot| shared.accounts.forget_credentials_unless(|spec| snapshot.uses_account(spec)));
         let mut allowance = orphans::MOST_PER_PASS;
         let accounts = shared.accounts.sweep().await;
         with_orphans.clear();

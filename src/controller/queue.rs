@@ -1,18 +1,23 @@
 //! A work queue: each task runs at most once at a time, and wake-ups that pile up run it once.
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, pin::pin, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    panic::AssertUnwindSafe,
+    pin::pin,
+    time::Duration,
+};
 
-use futures::{FutureExt, StreamExt, channel::mpsc};
+use futures::{FutureExt, StreamExt, channel::mpsc, future::OptionFuture};
 use kube_runtime::scheduler::{ScheduleRequest, scheduler};
 use tokio::{
     task::JoinSet,
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::lanes::Lanes;
 use crate::{
-    kube::http::ApiError,
+    kube::http::{ApiError, SLOW_AFTER},
     plan::{RequeueAt, wake::Task},
     process::{
         metrics::{METRICS, labels},
@@ -56,6 +61,7 @@ pub struct Queue {
     requests: mpsc::UnboundedReceiver<ScheduleRequest<Task>>,
 }
 
+/// `workers` limits both the tasks of one lane, and the tasks of all lanes that are not slow.
 pub fn new(workers: usize) -> (Waker, Queue) {
     let (sender, requests) = mpsc::unbounded();
     let waker = Waker(sender.clone());
@@ -75,22 +81,27 @@ impl Queue {
         let mut due = pin!(scheduler(self.requests));
         let mut jobs = JoinSet::new();
         let mut resting = JoinSet::new();
-        let mut lanes = Lanes::default();
+        let mut lanes = Lanes::new(self.workers);
+        // The running tasks that are not slow yet, the oldest first. Only these take up a worker.
+        let mut prompt: VecDeque<(Task, Instant)> = VecDeque::new();
         let mut retries: HashMap<Task, Retry> = HashMap::new();
         loop {
-            while jobs.len() < self.workers
+            while prompt.len() < self.workers
                 && let Some(task) = lanes.start()
             {
                 // A bug that one pool triggers must not stop the others.
                 let job = AssertUnwindSafe(reconcile(task.clone())).catch_unwind();
                 let began = Instant::now();
+                prompt.push_back((task.clone(), began));
                 jobs.spawn(async move { (task, job.await.ok(), began.elapsed()) });
             }
+            let oldest_turns_slow = prompt.front().map(|(_, began)| sleep_until(*began + SLOW_AFTER));
             tokio::select! {
                 biased;
                 () = shutdown.cancelled() => break,
                 Some(Ok(task)) = resting.join_next() => lanes.finish(task, &lane_of),
                 Some(Ok((task, reconciled, took))) = jobs.join_next() => {
+                    prompt.retain(|(other, _)| *other != task);
                     match reconciled.as_ref().map(|it| it.rest).filter(|rest| !rest.is_zero()) {
                         Some(rest) => {
                             let task = task.clone();
@@ -111,6 +122,7 @@ impl Queue {
                         self.waker.wake_after(task, delay);
                     }
                 }
+                Some(()) = OptionFuture::from(oldest_turns_slow) => drop(prompt.pop_front()),
                 Some(task) = due.next() => lanes.push(task, &lane_of),
             }
         }
@@ -185,7 +197,7 @@ mod tests {
         };
         tokio::select! {
             biased;
-            () = queue.work(reconcile, |_| String::new(), CancellationToken::new()) => unreachable!(),
+            () = queue.work(reconcile, |task| format!("{task:?}"), CancellationToken::new()) => unreachable!(),
             runs = wake_and_collect => assert_eq!(runs, [(large.clone(), 0), (small.clone(), 2), (large.clone(), 4)]),
         }
     }

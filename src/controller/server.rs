@@ -45,11 +45,19 @@ impl Health {
 }
 
 pub fn probes(health: Arc<Health>) -> Router {
-    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).with_state(health)
+    Router::new().route("/healthz", get(liveness)).route("/readyz", get(readiness)).with_state(health)
 }
 
 pub fn metrics(health: Arc<Health>) -> Router {
     Router::new().route("/metrics", get(scrape)).with_state(health)
+}
+
+/// An API server that is down does not fail this, because restarting drover would only delay its recovery.
+async fn liveness(State(health): State<Arc<Health>>) -> (StatusCode, String) {
+    match health.api_health.lasting_refusal() {
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
+        None => (StatusCode::OK, "ok\n".to_owned()),
+    }
 }
 
 /// A standby counts as ready, because otherwise a rolling update of drover's Deployment could never finish.

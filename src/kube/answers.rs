@@ -4,19 +4,21 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::{
-    core::v1::{PersistentVolumeClaim, Service},
-    storage::v1::VolumeAttachment,
+    core::v1::{PersistentVolumeClaimSpec, ServiceSpec},
+    storage::v1::VolumeAttachmentSpec,
 };
+use serde::de::IgnoredAny;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
+    evictions::Evictor,
     http::{ApiError, Http},
     pods, read, workloads,
 };
 use crate::{
     api::{
         builtin::{CLAIM, SERVICE, VOLUME_ATTACHMENT},
-        object::Key,
+        object::{Key, Wire},
         status::WorkloadRef,
     },
     plan::machine::requests::{Answers, Request},
@@ -29,10 +31,18 @@ const SERVICES_FRESH_FOR: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct Answerer {
     has_node_ports: Mutex<Option<(Instant, Option<bool>)>>,
+    evictor: Evictor,
 }
 
 impl Answerer {
-    pub async fn answer(&self, http: &Http, request: Request, answers: &mut Answers) -> Result<(), ApiError> {
+    /// `owner` is the UID of the MachineSet or lone Machine that asks.
+    pub async fn answer(
+        &self,
+        http: &Http,
+        owner: &str,
+        request: Request,
+        answers: &mut Answers,
+    ) -> Result<(), ApiError> {
         match request {
             Request::PodsOn(node) => {
                 let pods = pods::on_node(http, &node).await?;
@@ -47,14 +57,7 @@ impl Answerer {
                 read_workloads(http, ids, answers).await?;
             }
             Request::Workloads(ids) => read_workloads(http, ids, answers).await?,
-            Request::RemovePods(removals) => {
-                let remove = |(pod, removal)| async move {
-                    pods::remove(http, &pod, removal).await.map(|outcome| (outcome, pod, removal))
-                };
-                for (outcome, pod, removal) in all(removals, remove).await? {
-                    answers.removals.insert((pod.uid, removal), outcome);
-                }
-            }
+            Request::RemovePods(removals) => answers.removals.extend(self.evictor.remove(http, owner, removals).await?),
             Request::Restart(deployment, why) => {
                 workloads::restart(http, &deployment, &why).await?;
                 let is_it = |id: &WorkloadRef| Key::new(&id.namespace, &id.name) == deployment;
@@ -76,7 +79,7 @@ impl Answerer {
             return Ok(answer);
         }
         let has_ports =
-            |it: Service| matches!(it.spec.and_then(|spec| spec.type_).as_deref(), Some("LoadBalancer" | "NodePort"));
+            |it: Wire<ServiceSpec, IgnoredAny>| matches!(it.spec.type_.as_deref(), Some("LoadBalancer" | "NodePort"));
         let answer =
             unless_forbidden(read::list(http, SERVICE, "", "", has_ports).await)?.map(|all| all.contains(&true));
         *known = Some((Instant::now(), answer));
@@ -103,10 +106,10 @@ fn unless_forbidden<T>(outcome: Result<T, ApiError>) -> Result<Option<T>, ApiErr
 }
 
 async fn has_attachments(http: &Http, node: &str, ignored_claims: Vec<Key>) -> Result<bool, ApiError> {
-    let read_claim = |key| async move { http.find::<PersistentVolumeClaim>(CLAIM, &key).await };
+    let read_claim = |key| async move { http.find::<Wire<PersistentVolumeClaimSpec, IgnoredAny>>(CLAIM, &key).await };
     let claims = all(ignored_claims, read_claim).await?;
-    let ignored: Vec<_> = claims.into_iter().filter_map(|claim| claim?.spec?.volume_name).collect();
-    let counts = |it: VolumeAttachment| {
+    let ignored: Vec<_> = claims.into_iter().filter_map(|claim| claim?.spec.volume_name).collect();
+    let counts = |it: Wire<VolumeAttachmentSpec, IgnoredAny>| {
         it.spec.node_name == node && it.spec.source.persistent_volume_name.is_none_or(|name| !ignored.contains(&name))
     };
     Ok(read::list(http, VOLUME_ATTACHMENT, "", "", counts).await?.contains(&true))

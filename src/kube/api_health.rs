@@ -1,6 +1,6 @@
 //! Whether the API server and its etcd are reachable, since when, and which version the server is.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
 use kube::core::ListMeta;
 use parking_lot::Mutex;
@@ -19,6 +19,11 @@ use crate::{
 const PROBE_EVERY: Duration = seconds(5);
 /// A longer gap between answers means that the server was down, or that this process was suspended.
 const LONGEST_SILENCE: Duration = seconds(20);
+
+/// A refused watch is tried again within this time, so a longer gap means that it works again.
+const REFUSAL_REPEATS_WITHIN: Duration = seconds(50);
+/// Shorter runs are normal while drover is being installed, or the API server is starting.
+const REFUSALS_COUNT_AFTER: Duration = seconds(15);
 
 const VERSION_COUNTS_FOR: Duration = seconds(120);
 /// The API server tells its version and keeps its watches open even while etcd is down, but it needs etcd for a list.
@@ -39,6 +44,14 @@ struct State {
     last_answer: Option<Time>,
     is_failing: bool,
     revision: u64,
+    refusals: Option<Refusals>,
+}
+
+/// A run of refused requests without which the controller can do nothing.
+struct Refusals {
+    first: Time,
+    last: Time,
+    why: String,
 }
 
 #[derive(Deserialize)]
@@ -52,6 +65,12 @@ struct VersionInfo {
 #[derive(Deserialize)]
 struct List {
     metadata: ListMeta,
+}
+
+impl Refusals {
+    fn is_ongoing(&self) -> bool {
+        now().since(self.last) <= REFUSAL_REPEATS_WITHIN
+    }
 }
 
 impl State {
@@ -86,13 +105,26 @@ impl ApiHealth {
         self.state.lock().since = now();
     }
 
+    pub fn note_refusal(&self, why: String) {
+        let mut state = self.state.lock();
+        let earlier = state.refusals.take().filter(Refusals::is_ongoing);
+        state.refusals = Some(Refusals { first: earlier.map_or(now(), |it| it.first), last: now(), why });
+    }
+
+    /// Why the controller cannot work although the API server answers, if it cannot.
+    pub fn lasting_refusal(&self) -> Option<String> {
+        let state = self.state.lock();
+        let is_lasting = |it: &&Refusals| it.is_ongoing() && it.last.since(it.first) >= REFUSALS_COUNT_AFTER;
+        state.refusals.as_ref().filter(is_lasting).map(|it| it.why.clone())
+    }
+
     /// Returns when etcd may have been restored from a backup. The caches must then be dropped: they may be ahead of
     /// etcd, and a watch that resumes from a version in the future delivers nothing.
     pub async fn etcd_may_be_restored(&self) {
         self.restore.notified().await;
     }
 
-    pub async fn probe_forever(&self, http: &Http) {
+    pub async fn probe_forever(&self, http: &Http) -> Infallible {
         loop {
             let answer = probe(http).await;
             let pause = if answer.is_ok() { PROBE_EVERY } else { seconds(1) };

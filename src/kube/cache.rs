@@ -51,6 +51,12 @@ impl Cache {
     pub(super) fn change<K: Wakes>(&self, change: impl FnOnce(&mut Store<K>) -> Option<Changed<K>>) {
         let mut snapshot = self.snapshot.write();
         let Some(changed) = change(K::store_mut(&mut snapshot)) else { return };
+        let fault = |object: &Option<Arc<K>>| object.as_ref()?.meta().undecodable.clone();
+        if let Some((object, field)) = changed.after.as_ref().zip(fault(&changed.after))
+            && fault(&changed.before).is_none()
+        {
+            tracing::warn!(kind = K::KIND.name, object = %object.meta().key, field, "cannot decode a field");
+        }
         let mut tasks = K::tasks_to_wake(&snapshot, &changed);
         drop(snapshot);
         tasks.sort_unstable();

@@ -1,6 +1,6 @@
 //! Requests to the API server, each with a deadline.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{path::Path, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use http::{
@@ -35,6 +35,9 @@ pub(super) const WATCH_SECONDS: u32 = 60;
 /// This is longer than a watch lasts, so only a dead connection reaches it.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 const MOST_IN_FLIGHT: usize = 32;
+/// A request or a task that has taken this long stops counting against the limits that all pools share. It is probably
+/// waiting for one pool's webhook or account, and that pool's own limits still hold it.
+pub const SLOW_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
@@ -84,6 +87,7 @@ pub struct Http {
     pub(super) client: Client,
     fence: Fence,
     slots: Arc<Semaphore>,
+    deadline: Duration,
 }
 
 /// The path of an object, or of its collection if the name is empty.
@@ -116,11 +120,15 @@ pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow
 
 impl Http {
     pub fn new(client: Client, fence: Fence) -> Self {
-        Self { client, fence, slots: Arc::new(Semaphore::new(MOST_IN_FLIGHT)) }
+        Self { client, fence, slots: Arc::new(Semaphore::new(MOST_IN_FLIGHT)), deadline: DEADLINE }
+    }
+
+    pub fn with_deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
     }
 
     async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: Option<&Value>) -> Result<T, ApiError> {
-        let _slot = self.slots.acquire().await;
+        let slot = self.slots.acquire().await;
         if method != Method::GET && !self.fence.allows() {
             return Err(ApiError::NotLeader);
         }
@@ -128,7 +136,14 @@ impl Http {
         let request = http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
         let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
         let request = request.map_err(|error| ApiError::Unanswered(error.to_string()))?;
-        match timeout(DEADLINE, self.client.request_text(request)).await {
+        let mut reply = pin!(timeout(self.deadline, self.client.request_text(request)));
+        let prompt_reply = timeout(SLOW_AFTER, &mut reply).await;
+        drop(slot);
+        let reply = match prompt_reply {
+            Ok(reply) => reply,
+            Err(_) => reply.await,
+        };
+        match reply {
             // The parser's message could quote a Secret.
             Ok(Ok(text)) => serde_json::from_str(&text)
                 .map_err(|_| ApiError::Unanswered(format!("cannot read the reply to {path}"))),

@@ -12,7 +12,10 @@ use kube::{Client, core::ObjectMeta};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::http::{ApiError, Http, path};
+use super::{
+    api_health::ApiHealth,
+    http::{ApiError, Http, path},
+};
 use crate::{
     api::{builtin::LEASE, names, object::Key},
     process::{clock, fence::Fence, random},
@@ -23,7 +26,8 @@ const DURATION_SECONDS: i32 = 15;
 const ACT_FOR: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const WATCH_EVERY: Duration = Duration::from_millis(500);
-const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
+/// A request that hangs is given up in time for another before the right to act lapses.
+const REQUEST_DEADLINE: Duration = Duration::from_secs(4);
 
 pub struct Election {
     /// The election has its own client, so that a busy controller cannot delay the renewal.
@@ -40,7 +44,11 @@ impl Election {
     pub fn new(client: Client, namespace: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_default();
         let identity = format!("{}{host}_{:016x}", names::LEASE_HOLDER_PREFIX, random::below(usize::MAX));
-        Self { http: Http::new(client, Fence::unlimited()), key: Key::new(namespace, names::LEASE), identity }
+        Self {
+            http: Http::new(client, Fence::unlimited()).with_deadline(REQUEST_DEADLINE),
+            key: Key::new(namespace, names::LEASE),
+            identity,
+        }
     }
 
     async fn store(&self, lease: Option<Lease>, spec: LeaseSpec) -> Result<Lease, ApiError> {
@@ -54,7 +62,7 @@ impl Election {
         self.http.write(method, LEASE, &path(LEASE, &key), &json!(Lease { metadata, spec: Some(spec) })).await
     }
 
-    async fn claim(&self, lease: Option<Lease>, fence: &Fence) -> Result<(), ApiError> {
+    async fn claim(&self, lease: Option<Lease>, fence: &Fence) -> Result<Lease, ApiError> {
         let (began, time) = (Instant::now(), MicroTime(clock::timestamp()));
         let mut spec = lease.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
         if spec.holder_identity.as_ref() != Some(&self.identity) {
@@ -63,13 +71,13 @@ impl Election {
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
         (spec.renew_time, spec.lease_duration_seconds) = (Some(time), Some(DURATION_SECONDS));
-        self.store(lease, spec).await?;
+        let stored = self.store(lease, spec).await?;
         fence.allow_until(began + ACT_FOR);
-        Ok(())
+        Ok(stored)
     }
 
-    /// Returns once this process leads. `on_standby` is called while another is seen to.
-    pub async fn win(&self, fence: &Fence, on_standby: impl Fn()) {
+    /// Returns the Lease once this process leads. `on_standby` is called while another is seen to.
+    pub async fn win(&self, fence: &Fence, health: &ApiHealth, on_standby: impl Fn()) -> Lease {
         let mut observed: Option<(Option<LeaseSpec>, Instant)> = None;
         loop {
             let attempt = async {
@@ -87,19 +95,22 @@ impl Election {
                         lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(DURATION_SECONDS);
                     if since.elapsed() < Duration::from_secs(seconds.unsigned_abs().into()) {
                         on_standby();
-                        return Ok(false);
+                        return Ok(None);
                     }
                 } else if lease.is_none()
                     && observed.as_ref().is_some_and(|(_, since)| since.elapsed() < ACT_FOR + RENEW_EVERY * 2)
                 {
                     // Somebody deleted the Lease, and its holder may not have noticed.
-                    return Ok(false);
+                    return Ok(None);
                 }
-                self.claim(lease, fence).await.map(|()| true)
+                self.claim(lease, fence).await.map(Some)
             };
-            match timeout(ATTEMPT_DEADLINE, attempt).await {
-                Ok(Ok(true)) => return,
-                Ok(Err(error)) if error.code().is_some_and(|code| code != 409) => {
+            match attempt.await {
+                Ok(Some(lease)) => return lease,
+                Err(error) if error.code().is_some_and(|code| code != 409) => {
+                    if error.is_refusal() {
+                        health.note_refusal(format!("cannot take part in the election: {error}"));
+                    }
                     tracing::warn!(lease = %self.key, %error, "cannot take part in the election");
                     sleep(RENEW_EVERY).await;
                 }
@@ -109,22 +120,31 @@ impl Election {
     }
 
     /// Renews until another has taken the Lease. While renewals fail the fence lapses, and nothing is changed.
-    pub async fn hold(&self, fence: &Fence) {
+    pub async fn hold(&self, won: Lease, fence: &Fence) {
+        // The Lease is read again only after a failure, so that a slow API server can still renew it in time.
+        let mut last_written = Some(won);
         loop {
             sleep(RENEW_EVERY).await;
             let attempt = async {
-                match self.http.find::<Lease>(LEASE, &self.key).await? {
-                    Some(lease) if holder(&lease) == self.identity => {
-                        self.claim(Some(lease), fence).await.map(|()| true)
-                    }
-                    _ => Ok(false),
+                let lease = match last_written.take() {
+                    Some(lease) => Some(lease),
+                    None => self.http.find::<Lease>(LEASE, &self.key).await?,
+                };
+                match lease.filter(|lease| holder(lease) == self.identity) {
+                    Some(lease) => self.claim(Some(lease), fence).await.map(Some),
+                    None => Ok(None),
                 }
             };
-            match timeout(ATTEMPT_DEADLINE, attempt).await {
-                Ok(Ok(true)) => {}
-                Ok(Ok(false)) => return fence.revoke(),
-                Ok(Err(error)) => tracing::warn!(%error, "cannot renew the Lease"),
-                Err(_) => tracing::warn!("renewing the Lease timed out"),
+            match attempt.await {
+                Ok(None) => return fence.revoke(),
+                Ok(renewed) => last_written = renewed,
+                Err(error) => {
+                    // Another process may have changed the Lease, so nothing is done until it has been read.
+                    if error.is_conflict() {
+                        fence.revoke();
+                    }
+                    tracing::warn!(%error, "cannot renew the Lease");
+                }
             }
         }
     }
@@ -143,7 +163,7 @@ impl Election {
                 }
             }
         };
-        if !matches!(timeout(ATTEMPT_DEADLINE, attempt).await, Ok(Ok::<_, ApiError>(()))) {
+        if !matches!(timeout(2 * REQUEST_DEADLINE, attempt).await, Ok(Ok::<_, ApiError>(()))) {
             tracing::warn!("cannot release the Lease; a standby takes over when it expires");
         }
     }

@@ -1,13 +1,11 @@
-//! Reads and removes pods. They are listed by Node or by workload when a decision asks, and never cached.
+//! Reads pods. They are listed by Node or by workload when a decision asks, and never cached.
 
-use http::Method;
-use k8s_openapi::api::core::v1::{Affinity, PodCondition, Toleration, Volume};
-use kube::core::Status;
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{Affinity, Toleration, Volume};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
-    http::{ApiError, Http, path},
+    http::{ApiError, Http},
     read,
 };
 use crate::{
@@ -17,13 +15,10 @@ use crate::{
         object::{Key, Meta, Wire},
         policy::must_not_be_disrupted,
         problem::shortened,
-        status::condition,
-        time::{Time, seconds},
+        status::{Conditions, condition},
+        time::seconds,
     },
-    plan::machine::{
-        pods::{Pod, PodOwner},
-        requests::{Refusal, Removal},
-    },
+    plan::machine::pods::{Pod, PodOwner},
 };
 
 /// The priority of the class `system-cluster-critical`. That of `system-node-critical` is higher.
@@ -44,7 +39,7 @@ pub(super) struct PodSpec {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PodStatus {
     phase: String,
-    conditions: Vec<PodCondition>,
+    conditions: Conditions,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
 }
@@ -74,7 +69,7 @@ impl PodStatus {
         let mut reasons =
             states.filter_map(|it| it["waiting"]["reason"].as_str().or(it["terminated"]["reason"].as_str()));
         let of_condition =
-            || self.conditions.iter().filter(|it| it.status != "True").find_map(|it| it.reason.as_deref());
+            || self.conditions.0.iter().filter(|it| !it.holds()).map(|it| it.reason.as_str()).find(|it| !it.is_empty());
         reasons.find(|reason| *reason != "Completed").or_else(of_condition).unwrap_or(&self.phase)
     }
 }
@@ -92,7 +87,7 @@ pub(super) fn decode(wire: Wire<PodSpec, PodStatus>) -> Pod {
         Some(claim) => Some(claim.claim_name.clone()),
         None => it.ephemeral.as_ref().map(|_| format!("{}-{}", meta.name(), it.name)),
     };
-    let ready = status.conditions.iter().find(|it| it.type_ == condition::READY && it.status == "True");
+    let ready = status.conditions.get(condition::READY).filter(|it| it.holds());
     let owner = meta.controller();
     Pod {
         owner: owner.map(|it| PodOwner {
@@ -102,7 +97,7 @@ pub(super) fn decode(wire: Wire<PodSpec, PodStatus>) -> Pod {
         }),
         node: spec.node().cloned().unwrap_or_default(),
         grace_period: seconds(spec.termination_grace_period_seconds),
-        ready_since: ready.map(|it| it.last_transition_time.as_ref().map_or(meta.created, |time| Time::from(time.0))),
+        ready_since: ready.map(|it| it.last_transition_time.unwrap_or(meta.created)),
         why_not_ready: shortened(status.why_not_ready(), 100),
         belongs_to_node: meta.annotations.contains_key(annotation::MIRROR_POD)
             || owner.is_some_and(|it| it.kind == "DaemonSet"),
@@ -126,39 +121,4 @@ pub async fn on_node(http: &Http, node: &str) -> Result<Vec<Pod>, ApiError> {
 
 pub async fn running(http: &Http) -> Result<Vec<Pod>, ApiError> {
     read::list(http, POD, "", "status.phase=Running", decode).await
-}
-
-pub async fn remove(http: &Http, pod: &Pod, removal: Removal) -> Result<Result<(), Refusal>, ApiError> {
-    let (target, mut options) = (path(POD, &pod.key), json!({ "preconditions": { "uid": pod.uid } }));
-    let reply = if removal == Removal::Delete {
-        // The pod must be as it was read, so that one which has become Ready since is not deleted past its budget.
-        options["preconditions"]["resourceVersion"] = pod.resource_version.to_string().into();
-        http.write::<IgnoredAny>(Method::DELETE, POD, &target, &options).await
-    } else {
-        if removal == Removal::DryRun {
-            options["dryRun"] = json!(["All"]);
-        }
-        let eviction =
-            json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": pod.key, "deleteOptions": options });
-        http.write(Method::POST, POD, &(target + "/eviction"), &eviction).await
-    };
-    match reply {
-        Ok(_) => Ok(Ok(())),
-        // The pod is gone, has changed, or was replaced under the same name. The next listing shows which.
-        Err(error) if error.is_conflict() => Ok(Ok(())),
-        Err(ApiError::Refused(status)) => {
-            Ok(Err(Refusal { may_pass: status.code == 429, why: explain(&status, &pod.key.namespace) }))
-        }
-        Err(error) => Err(error),
-    }
-}
-
-fn explain(status: &Status, namespace: &str) -> String {
-    let mut causes = status.details.iter().flat_map(|details| &details.causes);
-    let budget = causes.find(|cause| cause.reason == "DisruptionBudget").map(|cause| cause.message.as_str());
-    match budget.map(|message| message.strip_prefix("The disruption budget ").ok_or(message)) {
-        Some(Ok(rest)) => format!("disruption budget {namespace}/{rest}"),
-        Some(Err(message)) => message.to_owned(),
-        None => status.message.clone(),
-    }
 }

@@ -3,7 +3,13 @@
 use std::{collections::BTreeMap, pin::pin};
 
 use futures::StreamExt;
-use k8s_openapi::{api::policy::v1::PodDisruptionBudget, apimachinery::pkg::version::Info};
+use k8s_openapi::{
+    api::policy::v1::PodDisruptionBudget,
+    apimachinery::pkg::{
+        apis::meta::v1::{APIResource, APIResourceList},
+        version::Info,
+    },
+};
 use kube::{Api, core::ListMeta};
 use kube_runtime::{WatchStreamExt, watcher};
 use parking_lot::Mutex;
@@ -76,16 +82,20 @@ pub fn or_none<T: Default>(listing: Result<T, ApiError>) -> Result<T, ApiError> 
     listing.or_else(|error| if error.code() == Some(404) { Ok(T::default()) } else { Err(error) })
 }
 
+async fn resources(http: &Http, api_version: &'static str) -> Result<Vec<APIResource>, ApiError> {
+    let root = path(Kind { api_version, name: "", plural: "" }, &Key::default());
+    Ok(or_none(http.get::<APIResourceList>(&root).await)?.resources)
+}
+
 /// The resources and subresources of an API version. None, if it is not served.
 pub async fn served(http: &Http, api_version: &'static str) -> Result<Vec<String>, ApiError> {
-    let root = path(Kind { api_version, name: "", plural: "" }, &Key::default());
-    let list = or_none(http.get::<Value>(&root).await)?;
-    Ok(list["resources"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|it| Some(it["name"].as_str()?.to_owned()))
-        .collect())
+    Ok(resources(http, api_version).await?.into_iter().map(|resource| resource.name).collect())
+}
+
+/// Whether objects of the kind can be created. They cannot while its CRD is missing or being deleted.
+pub async fn accepts_new(http: &Http, kind: Kind) -> Result<bool, ApiError> {
+    let resources = resources(http, kind.api_version).await?;
+    Ok(resources.iter().any(|it| it.name == kind.plural && it.verbs.iter().any(|verb| verb == "create")))
 }
 
 pub async fn store<K: Cached>(http: &Http, namespace: &str) -> Result<Store<K>, ApiError> {

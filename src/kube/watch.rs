@@ -196,5 +196,10 @@ fn report<K: Object>(error: &watcher::Error, api_health: &ApiHealth) {
     }
     api_health.interrupt();
     let why = status.map_or_else(|| error.to_string(), |status| status.message.trim().to_owned());
-    tracing::warn!(error = why, "cannot watch {} of {}{fix}", K::KIND.plural, K::KIND.api_version);
+    let problem = format!("cannot watch {} of {}{fix}", K::KIND.plural, K::KIND.api_version);
+    tracing::warn!(error = why, "{problem}");
+    let is_unreadable = matches!(error, InitialListFailed(kube::Error::SerdeError(_)));
+    if is_unreadable || status.is_some_and(|status| [401, 403, 404].contains(&status.code)) {
+        api_health.note_refusal(problem);
+    }
 }

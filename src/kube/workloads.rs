@@ -5,7 +5,7 @@ use k8s_openapi::{
     api::apps::v1::DeploymentStrategy,
     apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
 };
-use kube::core::{ObjectMeta, Selector};
+use kube::core::Selector;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
@@ -17,7 +17,7 @@ use crate::{
     api::{
         builtin::{DEPLOYMENT, POD, REPLICA_SET, STATEFUL_SET},
         names::annotation,
-        object::{Key, Kind, Meta, Wire},
+        object::{Key, Kind, Meta, StringMap, Wire},
         status::WorkloadRef,
     },
     plan::machine::{pods::PodOwner, requests::Workload},
@@ -37,7 +37,13 @@ struct Spec {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Template {
-    metadata: ObjectMeta,
+    metadata: TemplateMetadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TemplateMetadata {
+    annotations: StringMap,
 }
 
 impl Spec {
@@ -82,7 +88,7 @@ pub async fn read(http: &Http, id: &WorkloadRef) -> Result<Option<Workload>, Api
     // A Job's pods, for instance, may have the same labels.
     pods.retain(|pod| pod.is_owned_by(&[if kind.name == DEPLOYMENT.name { REPLICA_SET.name } else { kind.name }]));
     let can_surge = spec.can_surge();
-    let restarted_for = spec.template.metadata.annotations.and_then(|mut it| it.remove(annotation::RESTARTED_FOR));
+    let restarted_for = spec.template.metadata.annotations.get(annotation::RESTARTED_FOR).cloned();
     Ok(Some(Workload { id: id.clone(), replicas: spec.replicas, pods, can_surge, restarted_for }))
 }
 

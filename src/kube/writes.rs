@@ -123,14 +123,15 @@ impl Cache {
     async fn delete<K: Wakes>(&self, meta: &Meta, only_if_unchanged: bool) -> Result<(), ApiError> {
         let version = only_if_unchanged.then(|| meta.version.0.to_string());
         let options = json!({ "preconditions": { "uid": meta.uid, "resourceVersion": version } });
-        let reply: Value = match self.http.write(Method::DELETE, K::KIND, &path(K::KIND, &meta.key), &options).await {
-            Err(error) if error.code() == Some(404) && !only_if_unchanged => Value::Null,
-            reply => reply?,
-        };
-        let lingers = reply["metadata"]["finalizers"].as_array().is_some_and(|finalizers| !finalizers.is_empty());
-        match serde_json::from_value(reply) {
-            Ok(wire) if lingers => self.observe::<K>(wire),
-            _ => self.forget::<K>(&meta.key, &meta.uid),
+        // The reply is the object if it stays for now, and otherwise a Status.
+        let reply =
+            match self.http.write::<WireOf<K>>(Method::DELETE, K::KIND, &path(K::KIND, &meta.key), &options).await {
+                Err(error) if error.code() == Some(404) && !only_if_unchanged => None,
+                reply => Some(reply?),
+            };
+        match reply.filter(|wire| wire.metadata.finalizers.as_ref().is_some_and(|names| !names.is_empty())) {
+            Some(wire) => self.observe::<K>(wire),
+            None => self.forget::<K>(&meta.key, &meta.uid),
         }
         Ok(())
     }

@@ -66,8 +66,8 @@ impl Object for CertificateRequest {
     type Spec = RequestFields;
     type Status = RequestStatus;
 
-    fn decode(wire: Wire<RequestFields, RequestStatus>) -> Self {
-        Self { meta: wire.metadata.into(), pending: wire.status.conditions.0.is_empty().then(|| Box::new(wire.spec)) }
+    fn decode(mut wire: Wire<RequestFields, RequestStatus>) -> Self {
+        Self { meta: wire.take_meta(), pending: wire.status.conditions.0.is_empty().then(|| Box::new(wire.spec)) }
     }
 
     fn meta(&self) -> &Meta {

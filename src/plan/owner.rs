@@ -6,15 +6,15 @@ use super::{
     wake::{Task, pool_of_set},
 };
 
-/// The UID of the MachineSet or lone Machine that the task is about. The queues let the owners take turns, so that a
-/// pool's thousand Machines do not hold up another pool's one.
+/// The UID of the pool, MachineSet or lone Machine that the task is about. The queues keep a lane for each.
 pub fn of<'a>(task: &'a Task, snapshot: &'a Snapshot) -> Option<&'a str> {
     match task {
         Task::Machine(key) => snapshot.machines.get(key).map(|machine| machine.launch_owner()),
         Task::Launcher(owner) => Some(owner),
         Task::Token(key) => owner_by(snapshot, &Index::Token(snapshot.tokens.get(key)?.id().to_owned())),
         Task::Csr(key) | Task::ServingCsr(key) => owner_by(snapshot, &snapshot.requests.get(key)?.requester()?),
-        Task::Deployment(_) | Task::LoneSet(_) | Task::Capacity(_) => None,
+        Task::Deployment(key) | Task::Capacity(key) => Some(&snapshot.deployments.get(key)?.meta.uid),
+        Task::LoneSet(key) => Some(&snapshot.sets.get(key)?.meta.uid),
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
         version::KubeVersion,
         volume::{Disk, ExtraVolume},
     },
-    userdata::{self, Boot, ClusterAccess, NodeDefaults, Userdata, versions},
+    userdata::{self, Boot, ClusterAccess, ExpandTemplate, NodeDefaults, Userdata, versions},
 };
 
 /// The parameters of a RunInstances call. They are stored in the launch record, because EC2 treats a call as a repeat
@@ -71,6 +71,7 @@ pub struct LaunchInputs<'a> {
     pub defaults: &'a NodeDefaults,
     pub cluster: &'a ClusterAccess,
     pub cloud_provider: CloudProvider,
+    pub expand_template: ExpandTemplate,
 }
 
 impl LaunchInputs<'_> {
@@ -93,6 +94,7 @@ impl LaunchInputs<'_> {
             taints: &self.spec.taints,
             cluster: self.cluster,
             token,
+            expand_template: self.expand_template,
         };
         Ok(userdata::render(&boot)?)
     }

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::api::{
     deployment::MachineDeployment,
+    instance_spec::AccountSpec,
     machine::Machine,
     machine_set::MachineSet,
     names::label,
@@ -152,6 +153,12 @@ impl Snapshot {
     pub fn machines_related_to(&self, node: &Node) -> impl Iterator<Item = &Arc<Machine>> + use<'_> {
         let by_id = self.machines_with_instance(node.instance_id().unwrap_or_default());
         by_id.chain(self.machines_with_node_name(node.meta.name()))
+    }
+
+    /// Whether a Machine or an open launch has these credentials.
+    pub fn uses_account(&self, spec: &AccountSpec) -> bool {
+        self.machines.all().any(|machine| machine.spec.provider.account == *spec)
+            || self.records.all().flat_map(|record| &record.launches).any(|launch| launch.account == *spec)
     }
 
     /// Whether an instance may have been launched for the Machine and not yet be bound to it.

@@ -102,7 +102,7 @@ pub fn decide(
     let is_needed = launches.any(|launch| launch.token_id == token.id() && launch.is_wanted(snapshot))
         || snapshot.machines.by(&index).any(|machine| machine.awaits_join());
     let step = if is_needed {
-        let renew_at = Time(token.expires.0.saturating_sub_unsigned(LIFETIME.as_secs() / 2));
+        let renew_at = token.expires - LIFETIME / 2;
         let renewal = || write::edit(token, |token| token.expires = now + LIFETIME).map(TokenStep::Write);
         requeue.reached(renew_at, now).then(renewal).flatten()
     } else if live_reads.contains(&LiveRead::AllLaunches) || snapshot.machines.by(&index).next().is_some() {

@@ -79,6 +79,8 @@ impl Wakes for MachineDeployment {
         let mut tasks = Vec::new();
         let may_drain =
             |version: &Option<std::sync::Arc<Self>>| version.as_ref().map(|it| (it.paused, it.is_observed()));
+        let is_protected =
+            |version: &Option<std::sync::Arc<Self>>| version.as_ref().is_some_and(|it| it.spec.policy.is_protected);
         for deployment in changed.versions() {
             let key = &deployment.meta.key;
             tasks.push(Task::Deployment(key.clone()));
@@ -86,6 +88,10 @@ impl Wakes for MachineDeployment {
             let rolls_later = |other: &&std::sync::Arc<Self>| other.spec.policy.roll_after.contains(&key.name);
             tasks
                 .extend(snapshot.deployments.all().filter(rolls_later).map(|it| Task::Deployment(it.meta.key.clone())));
+            if is_protected(&changed.before) && !is_protected(&changed.after) {
+                let deleting = snapshot.machines.all().filter(|it| it.meta.deleted.is_some());
+                tasks.extend(deleting.map(|machine| Task::Machine(machine.meta.key.clone())));
+            }
             if may_drain(&changed.before) != may_drain(&changed.after) {
                 let machines = snapshot.sets_of(deployment).flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
                 let retired = machines.filter(|machine| machine.status.pool.retired.is_some());

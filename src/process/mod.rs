@@ -6,6 +6,7 @@ pub mod logs;
 pub mod metrics;
 pub mod random;
 pub mod retry;
+pub mod template_process;
 
 pub use clock::{now, until};
 

@@ -44,7 +44,8 @@ pub struct PoolConfig {
     pub has_max_age: bool,
     pub has_repair: bool,
     pub has_gate: bool,
-    pub has_canary: bool,
+    /// The value of `drover/canary`.
+    pub canary: &'static str,
     pub is_deleted: bool,
     pub zones: usize,
     pub is_spot: bool,
@@ -66,7 +67,7 @@ impl PoolConfig {
             has_max_age: rng.percent(10),
             has_repair: rng.percent(30),
             has_gate: rng.percent(30),
-            has_canary: rng.percent(15),
+            canary: if rng.percent(15) { "20s" } else { "" },
             is_deleted: false,
             zones: rng.one_of(&[1, 3]),
             is_spot: rng.percent(30),
@@ -120,7 +121,7 @@ impl PoolConfig {
             annotation::MAX_AGE: if self.has_max_age { "8m" } else { "" },
             annotation::REPAIR_AFTER: if self.has_repair { "1m" } else { "" },
             annotation::HEALTH_GATE: if self.has_gate { "1m" } else { "" },
-            annotation::CANARY: if self.has_canary && self.strategy.0 != "0" { "20s" } else { "" },
+            annotation::CANARY: if self.strategy.0 == "0" { "" } else { self.canary },
             annotation::IN_PLACE: self.is_in_place.to_string(),
             annotation::AUTOSCALER_MAX_SIZE: if self.is_autoscaled { "9" } else { "" },
         });

@@ -4,12 +4,12 @@ use std::{future::pending, io, time::Duration};
 
 use axum::body::Body;
 use http::Response;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
     api_server::{Failure, Next, Request, Resource, Verb},
-    faults::Outage,
+    faults::{Hang, Outage, SICK_POOL},
     object::KubeObject,
     world::{SharedWorld, World},
 };
@@ -64,6 +64,7 @@ impl Connection {
     fn deliver(&self, world: &mut World, mut request: Request, informed_until: Instant) -> Delivery {
         world.audit.requests += 1;
         world.require(world.audit.requests < MOST_REQUESTS, || "the controller is in a busy loop".to_owned());
+        world.audit.evictions += u64::from(request.subresource == "eviction");
         let is_renewal = request.resource == Some(Resource::Lease);
         if request.is_write() && !is_renewal {
             world.maybe_interfere(self.process, &request);
@@ -94,6 +95,9 @@ impl Connection {
     fn fail_on_the_way(&self, world: &mut World, request: &Request) -> Option<Delivery> {
         let process = &world.processes[self.process];
         if process.partition.is_active() || !process.is_running() {
+            return Some(Delivery::Silence);
+        }
+        if world.hangs(request) {
             return Some(Delivery::Silence);
         }
         // Without etcd, the API server still tells its version and serves watches from its cache.
@@ -147,7 +151,23 @@ fn describe(request: &Request) -> String {
 }
 
 impl World {
+    fn hangs(&self, request: &Request) -> bool {
+        let is_sick = |object: &Value| object.label("pool") == Some(SICK_POOL);
+        match self.faults.hangs {
+            Some(Hang::Evictions) if request.subresource == "eviction" => {
+                self.api.get(Resource::Pod, &request.key).is_some_and(|pod| is_sick(pod))
+            }
+            Some(Hang::MachineCreations) => {
+                (request.verb, request.resource) == (Verb::Create, Some(Resource::Machine)) && is_sick(&request.body)
+            }
+            _ => false,
+        }
+    }
+
     fn latency(&mut self) -> Duration {
+        if self.faults.is_slow {
+            return self.rng.millis(1000, 1020);
+        }
         let is_slow = self.faults.are_random && self.rng.percent(1);
         self.rng.millis(1, if is_slow { 1200 } else { 15 })
     }

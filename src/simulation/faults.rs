@@ -22,6 +22,7 @@ use crate::{
 };
 
 pub const LONGEST_STALL: u64 = 45;
+pub const SICK_POOL: &str = "sick";
 
 /// The requests that a policy may refuse. The pool's own status stays writable, or it could not report that.
 pub const REFUSABLE: [(Verb, Resource); 12] = [
@@ -80,6 +81,14 @@ pub enum Ec2Outage {
     Unreachable,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hang {
+    Evictions,
+    MachineCreations,
+    ConsoleReads,
+    Terminations,
+}
+
 /// A validating webhook or an RBAC rule that refuses one kind of drover's requests.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
@@ -102,6 +111,10 @@ pub struct Faults {
     /// A webhook adds a label to the template of each new MachineSet.
     pub alters_templates: bool,
     pub backup: Option<(Backup, PoolConfig)>,
+    /// Every request takes two seconds.
+    pub is_slow: bool,
+    /// These calls get no answer if they are about the pool [`SICK_POOL`].
+    pub hangs: Option<Hang>,
 
     pub ec2_outage: Temporary<Ec2Outage>,
     /// The longest that a read of EC2 may be behind.
@@ -114,6 +127,8 @@ pub struct Faults {
     /// A reply has status 200 and lacks some or all of its instances.
     pub cuts_next_launch_reply: bool,
     pub cut_descriptions: Temporary<()>,
+    /// The next listing panics, as a bug in the controller would.
+    pub panics_next_listing: bool,
 }
 
 impl Faults {

@@ -114,8 +114,10 @@ impl World {
         // The controller manager removes the pods and the requests that no kubelet is left to remove.
         for resource in [Resource::Pod, Resource::Csr] {
             for object in self.api.list(resource) {
-                if object.owner_uid().is_none() && !self.kubelets.contains_key(object.name().split('.').next().unwrap())
-                {
+                let has_kubelet = self.kubelets.contains_key(object.name().split('.').next().unwrap());
+                // A node's further pods are named `<instance>.<number>`, and stop at once when they are evicted.
+                let has_stopped = object.is_deleting() && object.name().contains('.');
+                if object.owner_uid().is_none() && (!has_kubelet || has_stopped) {
                     self.api.delete(resource, &object.key(), &json!({"gracePeriodSeconds": 0})).unwrap();
                 }
             }

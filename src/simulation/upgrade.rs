@@ -78,7 +78,10 @@ fn the_open_launch_of_the_release_is_finished_and_no_node_is_replaced() {
             assert_eq!(world.ec2.instances.values().map(FakeInstance::is_alive).collect::<Vec<_>>(), [true; 4]);
             assert_eq!([Resource::MachineSet, Resource::Machine].map(|it| world.api.all(it).count()), [1, 4]);
             for stored in stored_objects().iter().filter(|object| object["kind"] == "Machine" && object.has_joined()) {
-                let machine = world.api.get(Resource::Machine, &stored.key()).unwrap();
+                let mut machine = Value::clone(world.api.get(Resource::Machine, &stored.key()).unwrap());
+                // The Machine gains the conditions that the release did not have, and keeps all else.
+                let conditions = machine["status"]["conditions"].as_array_mut().unwrap();
+                conditions.retain(|it| it["type"] != "Reconciling" && it["type"] != "Stalled");
                 assert_eq!([&machine["spec"], &machine["status"]], [&stored["spec"], &stored["status"]]);
             }
         });

@@ -12,6 +12,8 @@ use crate::{
 
 /// A node of this version becomes Ready, and the application crashes on it.
 pub const UNFIT_VERSION: &str = "1.34.0";
+/// On a node of this version, the application crashes after each half minute and is Ready again soon afterwards.
+pub const UNSTABLE_VERSION: &str = "1.34.5";
 pub const APP: &str = "shop";
 
 #[derive(Default)]
@@ -22,6 +24,9 @@ pub struct Workload {
     /// For each replica that has lost its Ready pod and has no new one yet, the Node that the pod was on.
     pub lost_on: BTreeMap<usize, String>,
     last_ready_on: BTreeMap<usize, String>,
+    pub most_pods_per_node: Option<usize>,
+    /// Each new pod crashes, whichever node it is on.
+    pub is_broken: bool,
 }
 
 impl World {
@@ -59,7 +64,7 @@ impl World {
         for replica in 0..workload.pods.len() {
             match self.app_pod(&workload.pods[replica]).cloned() {
                 Some(pod) if !pod.is_deleting() && !self.has_lost_node(&pod) => {
-                    if self.advance_pod(&pod) {
+                    if self.advance_pod(&pod, &workload) {
                         workload.lost_on.remove(&replica);
                         workload.last_ready_on.insert(replica, pod.text("/spec/nodeName").to_owned());
                     }
@@ -87,31 +92,37 @@ impl World {
         !node.is_empty() && self.api.get(Resource::Node, &Key::new("", node)).is_none()
     }
 
-    /// Schedules or starts the pod. Returns whether it is Ready.
-    fn advance_pod(&mut self, pod: &Value) -> bool {
+    /// Schedules, starts or crashes the pod. Returns whether it is Ready.
+    fn advance_pod(&mut self, pod: &Value, workload: &Workload) -> bool {
         let node = pod.text("/spec/nodeName");
         if node.is_empty() {
-            if let Some(node) = self.best_node() {
+            if let Some(node) = self.best_node(workload) {
                 self.api.patch(Resource::Pod, &pod.key(), "", &json!({"spec": {"nodeName": node}})).unwrap();
             }
             return false;
         }
-        if !pod.is_ready() && now() >= pod.time("/metadata/creationTimestamp").unwrap() + seconds(5) {
-            let is_unfit = |machine: &Arc<Value>| {
-                machine.text("/status/instance/nodeName") == node
-                    && machine.text("/spec/versions/kubelet") == UNFIT_VERSION
+        let age = now().since(pod.time("/metadata/creationTimestamp").unwrap());
+        let machine = self.api.all(Resource::Machine).find(|it| it.text("/status/instance/nodeName") == node);
+        let is_ready = match machine.map(|machine| machine.text("/spec/versions/kubelet")) {
+            _ if age < seconds(5) => return false,
+            Some(UNFIT_VERSION) => false,
+            Some(UNSTABLE_VERSION) => age.as_secs() % 50 < 35,
+            _ => pod.is_ready() || !workload.is_broken,
+        };
+        if !(is_ready && pod.is_ready()) {
+            let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": now()});
+            let crashing = json!({"state": {"waiting": {"reason": "CrashLoopBackOff"}}});
+            let status = match is_ready {
+                true => json!({"conditions": [ready], "containerStatuses": null}),
+                false => json!({"conditions": null, "containerStatuses": [crashing]}),
             };
-            let status = match self.api.all(Resource::Machine).any(is_unfit) {
-                true => json!({"containerStatuses": [{"state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}),
-                false => json!({"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": now()}]}),
-            };
-            return self.api.patch(Resource::Pod, &pod.key(), "status", &json!({"status": status})).unwrap().is_ready();
+            self.api.patch(Resource::Pod, &pod.key(), "status", &json!({"status": status})).unwrap();
         }
-        pod.is_ready()
+        is_ready
     }
 
     /// The application selects the pool's nodes.
-    fn best_node(&self) -> Option<String> {
+    fn best_node(&self, workload: &Workload) -> Option<String> {
         let nodes = self
             .pool_machines()
             .filter_map(|machine| self.node_of(machine.instance_id()?))
@@ -122,6 +133,7 @@ impl World {
                 |pod: &&Arc<Value>| pod.label("app") == Some(APP) && pod.text("/spec/nodeName") == node.name();
             (is_outdated, self.api.all(Resource::Pod).filter(is_here).count())
         };
-        nodes.min_by_key(score).map(|node| node.name().to_owned())
+        let has_room = |node: &&Arc<Value>| workload.most_pods_per_node.is_none_or(|most| score(node).1 < most);
+        nodes.filter(has_room).min_by_key(score).map(|node| node.name().to_owned())
     }
 }

@@ -66,6 +66,11 @@ impl World {
         {
             api.create(resource, object).unwrap();
         }
+        for plural in ["machinedeployments", "machinesets", "machines"] {
+            let metadata =
+                json!({"name": format!("{plural}.cluster.k8s.io"), "creationTimestamp": "2026-01-01T00:00:00Z"});
+            api.load(Resource::Crd, json!({"metadata": metadata}));
+        }
         Self {
             pool: PoolConfig::random(&mut rng),
             flags: Flags::random(&mut rng),

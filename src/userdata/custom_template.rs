@@ -19,7 +19,7 @@ use crate::api::{
 };
 
 const FIELD: &str = "operatingSystemSpec.userdataTemplate";
-/// These two limits keep a template with a very long loop from stalling the controller.
+/// These two limits give a template with a very long loop a clear error.
 const MAX_STEPS: u64 = 200_000;
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
@@ -27,7 +27,8 @@ pub fn render(template: &Sensitive, boot: &Boot, files: &[File], built_in: &User
     let variables = variables(boot, files, built_in);
     // cloud-init expects `#cloud-config` or `#!` at the first byte, so a byte-order mark and leading space are removed.
     let source = template.expose().trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let text = expand(&source, &variables).map_err(|why| Problem::new(FIELD, why))?.trim_start().to_owned();
+    let text =
+        (boot.expand_template)(&source, &variables).map_err(|why| Problem::new(FIELD, why))?.trim_start().to_owned();
     if text.is_empty() {
         return Err(Problem::new(FIELD, "gives no output; write a document, or remove the field"));
     }
@@ -75,7 +76,8 @@ fn variables(boot: &Boot, files: &[File], built_in: &Userdata) -> Value {
     })
 }
 
-fn expand(source: &str, variables: &Value) -> Result<String, String> {
+/// Call this only in a process of its own. A template can still overflow the stack or take all the memory.
+pub fn expand(source: &str, variables: &Value) -> Result<String, String> {
     let mut engine = templates::engine().map_err(|error| explain(&error))?;
     engine.set_fuel(Some(MAX_STEPS));
     let template = engine.template_from_str(source).map_err(|error| explain(&error))?;

@@ -4,7 +4,7 @@
 //! of the script. [`document`] wraps it for cloud-init or Ignition, unless an admin gives a [`custom_template`].
 
 mod containerd;
-mod custom_template;
+pub mod custom_template;
 pub mod diagnosis;
 mod document;
 mod files;
@@ -68,7 +68,11 @@ pub struct Boot<'a> {
     pub taints: &'a [Taint],
     pub cluster: &'a ClusterAccess,
     pub token: &'a Sensitive,
+    pub expand_template: ExpandTemplate,
 }
+
+/// Gives the output of an admin's template for these variables, or says what is wrong with it.
+pub type ExpandTemplate = fn(&str, &serde_json::Value) -> Result<String, String>;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Userdata {

@@ -2,6 +2,7 @@
 //!
 //! A lab takes seconds to start, so a test often walks through several related steps.
 
+mod accidents;
 mod account;
 mod api;
 mod autoscaler;
@@ -16,10 +17,12 @@ mod doctor;
 mod drain;
 mod examples;
 mod faults;
+mod gitops;
 mod healing;
 mod health_gate;
 mod iam_policy;
 mod install;
+mod isolation;
 mod joining;
 mod launch;
 mod life_cycle;

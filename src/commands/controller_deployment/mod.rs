@@ -2,6 +2,7 @@
 
 mod environment;
 pub mod flags;
+mod installation;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 
 pub use self::environment::{KEY_VARIABLES, ROLE_VARIABLES, Sources, from_secret, plain_variable};
 use self::flags::Flag;
+pub use self::installation::Installation;
 use super::json::{items, text};
 use crate::api::names::annotation;
 

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use super::{
     definitions::pruned_fields,
     finding::{Finding, Level, or_ok},
-    installation::Installation,
     pool::Pool,
 };
 use crate::{
@@ -20,7 +19,7 @@ use crate::{
         object::Key,
         time::{Time, seconds},
     },
-    commands::{json::key_of, shipped},
+    commands::{controller_deployment::Installation, json::key_of, shipped},
     kube::{
         admin::Admin,
         discovery::{self, DiscoveryError, Overrides},

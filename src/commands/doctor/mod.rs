@@ -5,7 +5,6 @@ mod cluster;
 mod cni;
 mod definitions;
 mod finding;
-mod installation;
 mod permissions;
 mod pool;
 #[cfg(test)]
@@ -20,10 +19,10 @@ use serde_json::Value;
 use self::{
     cni::Plugins,
     finding::{Finding, Level},
-    installation::Installation,
     pool::Pool,
 };
 use super::{
+    controller_deployment::Installation,
     output::{BAD, BOLD, CAUTION, FAINT, Format, GOOD, PLAIN, paint, succeed_if, table},
     target::{Target, block_on},
     validate::read_valid,

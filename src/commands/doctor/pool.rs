@@ -6,7 +6,6 @@ use super::{
     ClusterState,
     account::{self, Tagged},
     finding::{Finding, Level, or_ok},
-    installation::Installation,
     permissions,
 };
 use crate::{
@@ -24,6 +23,7 @@ use crate::{
     },
     aws::{DryRun, Ec2, Sdk, admin::Admin, lookups::LaunchConfigQuery},
     commands::{
+        controller_deployment::Installation,
         node_template::{PLACEHOLDER_TOKEN, placeholder_cluster},
         output::short_aws_message,
     },
@@ -212,6 +212,7 @@ impl PoolCheck<'_> {
     async fn dry_run_launch(&mut self) -> Option<DryRun> {
         let (spec, instance) = (&self.pool.spec.template.spec, &self.provider.instance);
         let launch_inputs = LaunchInputs {
+            expand_template: crate::process::template_process::expand,
             spec,
             provider: self.provider,
             annotations: &self.pool.meta.annotations,

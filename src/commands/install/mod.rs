@@ -1,5 +1,6 @@
 //! `drover install`
 
+mod deleted_crds;
 mod desired;
 mod merge;
 
@@ -111,6 +112,16 @@ impl Args {
         };
         before.check_upgrade().map_err(anyhow::Error::msg)?;
         say("The API server offers every API that drover needs.\n");
+        let deleted_crds = deleted_crds::find(&admin).await?;
+        if !deleted_crds.is_empty() {
+            let names = deleted_crds.join(", ");
+            ensure!(
+                !self.dry_run,
+                "{names} are being deleted; an install lets that finish, and terminates no instance"
+            );
+            say(paint(CAUTION, format!("Letting the deletion of {names} finish. Every instance and Node stays.\n")));
+            deleted_crds::finish_deletion(&admin, self.waiting.timeout.max(Duration::from_secs(60))).await?;
+        }
         for part in shipped::parts().map_err(anyhow::Error::msg)? {
             if shipped::is_optional(part.kind) && !lacking.is_empty() {
                 print_outcome(
@@ -127,6 +138,9 @@ impl Args {
         say("");
         if is_first && choices.credentials.is_none() && !choices.start_stopped {
             say("drover uses the control plane's instance profile, which needs a metadata hop limit of 2 or more.");
+        }
+        if !deleted_crds.is_empty() {
+            say(paint(CAUTION, "Your pools went with the CRDs. Bring them back with `drover restore -f FILE`."));
         }
         if self.dry_run {
             say("This was a dry run: nothing was changed.");

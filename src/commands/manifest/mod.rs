@@ -4,8 +4,8 @@ mod outline;
 pub mod syntax;
 
 use std::{
-    collections::BTreeSet,
-    fs,
+    collections::{BTreeSet, HashMap},
+    fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
 };
@@ -28,12 +28,17 @@ use crate::{
     plan::listed,
 };
 
+/// A backup of 5,000 Machines is about half of this.
+const LARGEST_FILE_MIB: u64 = 64;
+
 /// The objects in one file, with lists opened. It has no `Debug`, as there may be Secrets among them.
 pub struct Manifest {
     /// What messages call the file.
     pub source: String,
     pub objects: Vec<Value>,
     text: String,
+    /// The positions in `objects` of those that have each name.
+    by_name: HashMap<String, Vec<usize>>,
 }
 
 /// The files that `-f` flags name. A folder stands for the manifests directly in it.
@@ -77,10 +82,18 @@ impl Manifest {
         if path.starts_with("https:") || path.starts_with("http:") {
             bail!("-f takes no URL; download the file, or pipe it to -f -");
         }
-        let (source, mut piped) = (source_name(path), Vec::new());
-        let bytes =
-            if path == Path::new("-") { io::stdin().read_to_end(&mut piped).map(|_| piped) } else { fs::read(path) };
-        let bytes = bytes.with_context(|| format!("cannot read {source}"))?;
+        let (source, mut bytes) = (source_name(path), Vec::new());
+        let mut read = |input: &mut dyn Read| input.take((LARGEST_FILE_MIB << 20) + 1).read_to_end(&mut bytes);
+        let length = if path == Path::new("-") {
+            read(&mut io::stdin())
+        } else {
+            File::open(path).and_then(|mut file| read(&mut file))
+        };
+        if length.with_context(|| format!("cannot read {source}"))? as u64 > LARGEST_FILE_MIB << 20 {
+            bail!(
+                "{source} is larger than {LARGEST_FILE_MIB} MiB, which is the most that drover reads; split it into several files"
+            );
+        }
         Self::parse(source, &bytes)
     }
 
@@ -93,7 +106,11 @@ impl Manifest {
             anyhow::Ok((objects, text))
         };
         let (objects, text) = read().with_context(|| source.clone())?;
-        Ok(Self { source, objects, text })
+        let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
+        for (index, object) in objects.iter().enumerate() {
+            by_name.entry(object["metadata"]["name"].as_str().unwrap_or_default().to_owned()).or_default().push(index);
+        }
+        Ok(Self { source, objects, text, by_name })
     }
 
     /// Puts the objects that name no namespace in this one.
@@ -151,11 +168,8 @@ impl Manifest {
             SourceKind::Secret => ("Secret", "stringData", "data"),
             SourceKind::ConfigMap => ("ConfigMap", "data", "binaryData"),
         };
-        let object = self.objects.iter().rfind(|object| {
-            object["kind"] == kind
-                && object["metadata"]["name"] == reference.name
-                && namespace(object) == reference.namespace
-        })?;
+        let mut named = self.by_name.get(&reference.name)?.iter().filter_map(|index| self.objects.get(*index));
+        let object = named.rfind(|object| object["kind"] == kind && namespace(object) == reference.namespace)?;
         let text = match (object[plain][&reference.key].as_str(), object[encoded][&reference.key].as_str()) {
             (Some(text), _) => Ok(text.to_owned()),
             (None, Some(base64)) => (STANDARD.decode(base64.replace(['\r', '\n'], "")).ok())

@@ -1,8 +1,10 @@
 //! Which line of a YAML or JSON file a field is on.
 
+use std::{cell::OnceCell, collections::HashMap};
+
 use granit_parser::{Event, Parser};
 
-use crate::api::problem::{Problem, ProblemKind, quoted};
+use crate::api::problem::{Problem, ProblemKind, parent_fields, quoted};
 
 /// A value's place in its file. An item of a list has its index for a key.
 #[derive(Clone, Default)]
@@ -12,6 +14,17 @@ pub struct Outline {
     scalar: String,
     is_list: bool,
     children: Vec<Outline>,
+    /// It is built at the first look-up, so that a map with many faulty keys is not searched once for each.
+    index: OnceCell<Box<Index>>,
+}
+
+/// Both maps give positions among an outline's children.
+#[derive(Clone, Default)]
+struct Index {
+    /// By each way in which a field's path can spell a key, in lower case.
+    by_spelling: HashMap<String, usize>,
+    /// By key and by scalar value.
+    by_text: HashMap<String, usize>,
 }
 
 impl Outline {
@@ -59,25 +72,36 @@ impl Outline {
     /// The line of the problem's field or, if that is absent, of the map that it belongs in.
     pub fn line_of(&self, problem: &Problem) -> usize {
         let (mut place, mut rest) = (self, problem.field.as_str());
-        // A key may itself contain dots, so the longest key that matches the path is the right one.
-        while let Some((child, after)) =
-            place.children.iter().filter_map(|it| Some((it, it.strip_key(rest)?))).min_by_key(|(_, after)| after.len())
-        {
+        while let Some((child, after)) = place.child_at_start_of(rest) {
             (place, rest) = (child, after);
         }
-        let is_at_fault = |child: &&Self| match &problem.kind {
-            ProblemKind::InvalidEntry(text) => child.key == *text || child.scalar == *text,
+        let at_fault = match &problem.kind {
+            _ if !rest.is_empty() => None,
+            ProblemKind::InvalidEntry(text) => place.index().by_text.get(text).map(|index| &place.children[*index]),
             // A provider field may be written as a map with the key `value`.
-            _ => child.key.eq_ignore_ascii_case("value") && !child.scalar.is_empty(),
+            _ => place.child_at_start_of("value").map(|(child, _)| child).filter(|child| !child.scalar.is_empty()),
         };
-        place.children.iter().find(is_at_fault).filter(|_| rest.is_empty()).unwrap_or(place).line
+        at_fault.unwrap_or(place).line
     }
 
-    fn strip_key<'a>(&self, path: &'a str) -> Option<&'a str> {
-        [self.key.clone(), format!("[{}]", self.key), format!("[{}]", quoted(&self.key))].iter().find_map(|spelling| {
-            let (head, rest) = path.split_at_checked(spelling.len())?;
-            let is_whole = rest.is_empty() || rest.starts_with(['.', '[']);
-            (is_whole && head.eq_ignore_ascii_case(spelling)).then(|| rest.strip_prefix('.').unwrap_or(rest))
+    /// A key may itself contain dots, so the longest key that matches the path is the right one.
+    fn child_at_start_of<'a>(&self, path: &'a str) -> Option<(&Self, &'a str)> {
+        parent_fields(path).rev().find_map(|head| {
+            let (index, rest) = (self.index().by_spelling.get(&head.to_ascii_lowercase())?, &path[head.len()..]);
+            Some((&self.children[*index], rest.strip_prefix('.').unwrap_or(rest)))
+        })
+    }
+
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            let mut index = Box::<Index>::default();
+            // Of two children with the same text, the first is inserted last, and so stays.
+            for (position, Self { key, scalar, .. }) in self.children.iter().enumerate().rev() {
+                let spellings = [key.clone(), format!("[{key}]"), format!("[{}]", quoted(key))];
+                index.by_spelling.extend(spellings.map(|spelling| (spelling.to_ascii_lowercase(), position)));
+                index.by_text.extend([key, scalar].map(|text| (text.clone(), position)));
+            }
+            index
         })
     }
 }

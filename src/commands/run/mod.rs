@@ -185,7 +185,7 @@ impl Run {
         let health = Arc::new(server::Health::default());
         listen("--health-probe-address", &self.health_probe_address, server::probes(Arc::clone(&health))).await?;
         listen("--metrics-address", &self.metrics_address, server::metrics(Arc::clone(&health))).await?;
-        controller::run(client, settings, health, shutdown).await;
+        controller::run(client, settings, health, shutdown).await?;
         tracing::info!("stopped");
         Ok(())
     }

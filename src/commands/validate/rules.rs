@@ -1,5 +1,7 @@
 //! Applies the API server's rules and then the controller's to one object.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::{Severity, schema};
@@ -11,7 +13,7 @@ use crate::{
         machine::Machine,
         names::{self, annotation},
         object::Object,
-        problem::{Problem, Problems, nearest},
+        problem::{Problem, Problems, nearest, parent_fields},
         reason::Reason,
         version::KubeVersion,
     },
@@ -107,11 +109,9 @@ impl Checker {
 
     /// Adds the problems, except those in or below a field that already has an error.
     fn add_new(&mut self, problems: Problems) {
-        let covers = |earlier: &Problem, later: &Problem| {
-            later.field.strip_prefix(&earlier.field).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
-        };
+        let earlier: HashSet<_> = self.errors.0.iter().map(|problem| problem.field.as_str()).collect();
         let mut problems = problems.0;
-        problems.retain(|problem| !self.errors.0.iter().any(|earlier| covers(earlier, problem)));
+        problems.retain(|problem| !parent_fields(&problem.field).any(|field| earlier.contains(field)));
         self.errors.0.extend(problems);
     }
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::{task::block_in_place, time::Instant};
 
 use super::{Memory, record_event};
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
         saved_lookups::SavedLookups,
         skew, write,
     },
-    process::{now, random},
+    process::{now, random, template_process},
     userdata::ClusterAccess,
 };
 
@@ -97,6 +97,8 @@ async fn record_launch(
     let Some((batch, cloud_provider, record)) = planned else { return Ok(()) };
     let defaults = &shared.settings.node_defaults;
     let launch_inputs = LaunchInputs {
+        // The other tasks move to a new thread while this one waits for the template's process.
+        expand_template: |source, variables| block_in_place(|| template_process::expand(source, variables)),
         spec: &sample.spec,
         provider,
         annotations: &sample.meta.annotations,

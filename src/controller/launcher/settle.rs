@@ -33,7 +33,8 @@ pub async fn open_launches(
     // The newest may be unsent, and the others may only need binding.
     for launch in record.launches.iter().rev() {
         let progress = memory.launcher.progress.entry(launch.client_token.clone()).or_default();
-        let account = match shared.account(&launch.account, Some(&launch.request.region)).await {
+        let is_deletion = !shared.cache.read(|snapshot| launch.is_wanted(snapshot));
+        let account = match shared.account_for(&launch.account, Some(&launch.request.region), is_deletion).await {
             Ok(account) => account,
             Err(Error::Api(error)) => return Err(error),
             Err(Error::Blocked(cause)) => {

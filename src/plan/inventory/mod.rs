@@ -143,7 +143,8 @@ pub struct Inventory {
     /// A listing fails outright while one zone is down, and look-ups by id may not, so each backs off by itself.
     listing_backoff: Backoff,
     look_up_backoff: Backoff,
-    terminations: BTreeSet<String>,
+    /// By instance id, the UID of the MachineSet or lone Machine that wants it terminated.
+    terminations: BTreeMap<String, String>,
     adjustments: BTreeMap<String, Adjustment>,
     pub avoided: Avoided,
 }
@@ -160,6 +161,11 @@ impl Inventory {
     /// Why the observations may be out of date, if a poll has failed.
     pub fn poll_failure(&self) -> Option<&Cause> {
         self.listing_backoff.cause.as_ref().or(self.look_up_backoff.cause.as_ref())
+    }
+
+    /// Whether EC2 has accepted the account's credentials, and has not failed a poll since.
+    pub fn is_answering(&self) -> bool {
+        self.listed_at.is_some() && self.poll_failure().is_none()
     }
 
     pub fn is_idle(&self) -> bool {

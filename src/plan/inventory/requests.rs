@@ -1,6 +1,9 @@
 //! The terminations and adjustments that Machines have asked for, and what became of them.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{Inventory, Observation};
 use crate::{
@@ -28,13 +31,17 @@ pub struct Adjustment {
 }
 
 impl Inventory {
-    pub fn request_termination(&mut self, id: &str) {
-        self.terminations.insert(id.to_owned());
+    pub fn request_termination(&mut self, id: &str, owner: &str) {
+        self.terminations.insert(id.to_owned(), owner.to_owned());
     }
 
-    /// The next instances to terminate. Each stays requested until its outcome is recorded.
-    pub fn wanted_terminations(&self, most: usize) -> Vec<String> {
-        self.terminations.iter().take(most).cloned().collect()
+    /// The instances to terminate, by their owner. Each stays requested until its outcome is recorded.
+    pub fn wanted_terminations(&self) -> BTreeMap<String, Vec<String>> {
+        let mut by_owner: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (id, owner) in &self.terminations {
+            by_owner.entry(owner.clone()).or_default().push(id.clone());
+        }
+        by_owner
     }
 
     pub fn record_termination(&mut self, id: &str, outcome: Result<State, Cause>, now: Time) -> BTreeSet<Key> {

@@ -25,6 +25,7 @@ use crate::api::{
     instance_spec::InstanceSpec,
     machine::Machine,
     names::{KUBELET_CONFIG_PREFIX, KUBELET_FEATURE_GATE_PREFIX, annotation},
+    problem::Problems,
     reason::Reason,
     status::Cause,
     time::{Time, minutes, seconds},
@@ -154,7 +155,8 @@ impl Launcher {
             if self.backoff_for(machine).is_some_and(|backoff| !requeue.reached(backoff.until, context.now)) {
                 continue;
             }
-            let invalid = machine.spec.problems.below("spec").or_value(()).err();
+            let undecodable = machine.meta.decoding_problem().map(Problems::from);
+            let invalid = undecodable.or_else(|| machine.spec.problems.below("spec").or_value(()).err());
             let blocked_by = invalid.map(|problems| Cause::new(Reason::InvalidSpec, problems));
             match blocked_by
                 .or_else(|| skew::blocked_by(&machine.spec, machine.policy().allow_newer_kubelet, &context.server))

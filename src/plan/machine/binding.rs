@@ -70,8 +70,11 @@ fn bind(machine: &mut Machine, instance: &Instance, described: InstanceStatus, n
         status.phase = if has_joined { phase::RUNNING } else { phase::PROVISIONING }.to_owned();
     }
     if !has_joined {
+        // Repair counts from this condition's time, which must not include the wait for the launch.
+        status.conditions.remove(condition::READY);
         status.conditions.set(condition::READY, false, waiting_for_node(), now);
     }
+    super::summarize(machine, now);
 }
 
 pub fn waiting_for_node() -> Cause {

@@ -4,7 +4,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Decision, InstanceState, MachineStep, Search, binding, is_gone, is_inherited_and_unfound, requests::Request,
+    Decision, InstanceState, MachineStep, REMOVED_FINALIZERS, Search, binding, is_gone, is_inherited_and_unfound,
+    requests::Request,
 };
 use crate::{
     api::{
@@ -35,12 +36,11 @@ impl Decision<'_> {
         }
         self.machine.status.phase = phase::DELETING.to_owned();
         if self.machine.meta.annotation(annotation::ABANDON_INSTANCE) == Some("true") {
-            let id = self.machine.instance_id().unwrap_or("if there is one");
-            self.plan.events.push(Event::Warning(Cause::new(
-                Reason::InstanceAbandoned,
-                format!("left its instance ({id}) as it is"),
-            )));
-            return self.release(false);
+            return self.abandon_instance();
+        }
+        let may_have_instance = self.machine.instance_id().is_some() || is_inherited_and_unfound(&self.machine);
+        if may_have_instance && !self.is_deletion_intended() {
+            return;
         }
         match self.machine.instance_id().map(str::to_owned) {
             Some(id) => self.delete_instance(&id),
@@ -55,6 +55,21 @@ impl Decision<'_> {
             }
             None => self.release(true),
         }
+    }
+
+    /// The Node and the instance are marked, so that `drover restore` does not take them into a pool again.
+    fn abandon_instance(&mut self) {
+        let id = self.machine.instance_id().map(str::to_owned);
+        let message = format!("left its instance ({}) as it is", id.as_deref().unwrap_or("if there is one"));
+        self.plan.events.push(Event::Warning(Cause::new(Reason::InstanceAbandoned, message)));
+        self.write(
+            self.node.and_then(|node| write::edit(node, |node| node.meta.annotate(annotation::ABANDONED, true))),
+        );
+        let is_reachable =
+            |id: &String| matches!(self.instance_state(id), InstanceState::Exists(_)) && self.ec2_failure().is_none();
+        let tagging = id.filter(is_reachable).map(MachineStep::TagAsAbandoned);
+        self.plan.steps.extend(tagging);
+        self.release(false);
     }
 
     fn delete_instance(&mut self, id: &str) {
@@ -89,8 +104,10 @@ impl Decision<'_> {
         }
         let terminating = Cause::new(Reason::Terminating, format!("terminating instance {id}"));
         if let InstanceState::Unknown(failure) = state {
-            let fix =
-                format!("to give the instance up instead, annotate the Machine {}=true", annotation::ABANDON_INSTANCE);
+            let fix = format!(
+                "you can also edit the credentials in the Machine's spec, or give the instance up by annotating it {}=true",
+                annotation::ABANDON_INSTANCE
+            );
             let stuck =
                 |why: Cause| Cause::new(why.reason.clone(), format!("cannot terminate instance {id}: {why}; {fix}"));
             return self.report(failure.map_or(terminating, stuck));
@@ -234,12 +251,9 @@ impl Decision<'_> {
         self.plan.requeue.reached(since + VOLUME_WAIT, now)
     }
 
-    fn release(&mut self, delete_node: bool) {
+    pub(super) fn release(&mut self, delete_node: bool) {
         self.write(self.node.filter(|_| delete_node).map(write::delete));
-        self.machine
-            .meta
-            .finalizers
-            .retain(|name| ![finalizer::INSTANCE, finalizer::NODE, finalizer::RED_HAT].contains(&name.as_str()));
+        self.machine.meta.finalizers.retain(|name| !REMOVED_FINALIZERS.contains(&name.as_str()));
         // This condition is only ever seen if another controller's finalizer keeps the Machine.
         self.set(condition::TERMINATED, true, Cause::new(Reason::Released, ""));
     }

@@ -1,11 +1,11 @@
 //! One round of a drain: cordon the Node, evict the pods that may go now, and say what is left.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     Decision, node_metadata,
     pods::{Pod, Treatment, treatment},
-    requests::{Refusal, Removal, Request},
+    requests::{Refusal, RefusalKind, Removal, Request},
 };
 use crate::{
     api::{
@@ -20,6 +20,9 @@ use crate::{
 
 /// A budget refuses evictions until the last evicted pod is Ready elsewhere, so only a longer refusal is a problem.
 const BLOCKED_AFTER: Duration = minutes(2);
+const LONGEST_PAUSE: Duration = seconds(30);
+/// A blocked drain sends no more than about two evictions a second.
+const PAUSE_PER_REFUSAL: Duration = Duration::from_millis(500);
 
 /// The pods that a round has left on the Node.
 #[derive(Default)]
@@ -85,7 +88,8 @@ impl<'a> Decision<'a> {
         status.start_time = Some(began);
         status.last_eviction_time = if remaining.has_evicted { Some(now) } else { status.last_eviction_time };
         status.had_volumes |= node.has_attached_volumes || pods.iter().any(|pod| !pod.claims.is_empty());
-        let is_blocked = now >= status.last_eviction_time.unwrap_or(began) + BLOCKED_AFTER;
+        let last_progress = status.last_eviction_time.unwrap_or(began);
+        let is_blocked = now >= last_progress + BLOCKED_AFTER;
         let Some(cause) = remaining.cause(node.meta.name(), is_blocked) else {
             self.finish_drain(&remaining.returned);
             return Some(true);
@@ -105,7 +109,10 @@ impl<'a> Decision<'a> {
             Some((_, time)) => Cause::new(cause.reason.clone(), format!("{cause}; the drain times out at {time}")),
             None => cause,
         };
-        self.poll(began);
+        match remaining.pause_before_retry(now.since(last_progress)) {
+            Some(pause) => self.plan.requeue.at(now + pause),
+            None => self.poll(began),
+        }
         self.set(condition::DRAINED, false, cause.clone());
         self.report(cause);
         Some(false)
@@ -134,7 +141,7 @@ impl<'a> Decision<'a> {
             treated.iter().any(|(pod, it)| !pod.is_critical && matches!(it, Treatment::Evict | Treatment::Await));
         let (mut remaining, mut to_try) = (Remaining::default(), Vec::new());
         for (pod, treatment) in treated {
-            let is_out_of_time = deadline.is_some_and(|deadline| now + pod.grace_period >= deadline);
+            let is_out_of_time = deadline.is_some_and(|time| self.plan.requeue.reached(time - pod.grace_period, now));
             let must_wait = (pod.is_critical && has_ordinary_pods) || kept.iter().any(|it| it.uid == pod.uid);
             let removal = match treatment {
                 Treatment::Ignore => continue,
@@ -160,7 +167,9 @@ impl<'a> Decision<'a> {
                     remaining.has_evicted = true;
                     remaining.awaited.push(pod);
                 }
-                (Some(Err(refusal)), _) => remaining.refused.push((pod, refusal)),
+                (Some(Err(refusal)), _) => {
+                    remaining.refused.push((pod, refusal));
+                }
             }
         }
         if to_try.is_empty() { Some(remaining) } else { self.ask(Request::RemovePods(to_try)) }
@@ -174,13 +183,27 @@ impl<'a> Decision<'a> {
 }
 
 impl Remaining<'_> {
+    /// How long to wait if the API server has just refused evictions and granted none. The pause grows with the time
+    /// that the drain has been stuck, and with the number of requests that a round takes.
+    fn pause_before_retry(&self, stuck_for: Duration) -> Option<Duration> {
+        let tried = self.refused.iter().filter(|(_, refusal)| refusal.kind != RefusalKind::NotTried);
+        let workloads: BTreeSet<_> = tried.map(|(pod, _)| pod.owner.as_ref().map_or(&pod.uid, |it| &it.uid)).collect();
+        let for_requests = PAUSE_PER_REFUSAL.saturating_mul(workloads.len().try_into().unwrap_or(u32::MAX));
+        let pause = (stuck_for / 5).clamp(seconds(1), LONGEST_PAUSE).max(for_requests);
+        (!workloads.is_empty() && !self.has_evicted).then_some(pause)
+    }
+
     /// `None` if the Node is drained.
     fn cause(&self, node: &str, is_blocked: bool) -> Option<Cause> {
         let others = |count: usize| {
             if count > 1 { format!(" (and {})", counted(count - 1, "other pod")) } else { String::new() }
         };
-        if let Some((pod, refusal)) = self.refused.iter().min_by_key(|(pod, refusal)| (refusal.may_pass, &pod.key)) {
-            let reason = if refusal.may_pass && !is_blocked { Reason::Draining } else { Reason::DrainBlocked };
+        if let Some((pod, refusal)) = self.refused.iter().min_by_key(|(pod, refusal)| (refusal.kind, &pod.key)) {
+            let reason = if refusal.kind != RefusalKind::Denied && !is_blocked {
+                Reason::Draining
+            } else {
+                Reason::DrainBlocked
+            };
             let others = others(self.refused.len());
             return Some(Cause::new(
                 reason,

@@ -1,5 +1,6 @@
 //! The decisions for one Machine, from waiting for its instance to removing its finalizers.
 
+pub mod accident;
 pub mod binding;
 mod deleting;
 mod drain;
@@ -16,6 +17,7 @@ pub mod workloads;
 
 use std::{sync::Arc, time::Duration};
 
+use accident::DeletionCheck;
 use pods::Pod;
 use requests::{Answers, Request};
 
@@ -34,12 +36,15 @@ use crate::api::{
     node::Node,
     object::Key,
     reason::Reason,
-    status::{Cause, condition, phase},
+    status::{Activity, Cause, condition, phase},
     time::{Time, minutes},
 };
 
 /// How long listings must show no instance with its `Machine-UID` before a Machine from upstream counts as having none.
 const INHERITED_SEARCH: Duration = minutes(5);
+
+/// The finalizers that drover removes when it has finished with a Machine.
+pub const REMOVED_FINALIZERS: [&str; 3] = [finalizer::INSTANCE, finalizer::NODE, finalizer::RED_HAT];
 
 /// What is known of a Machine besides the snapshot.
 #[derive(Clone, Copy)]
@@ -62,6 +67,9 @@ pub enum MachineStep {
     /// Make the request, then decide again with its answer.
     Ask(Request),
     ReadLive(LiveRead),
+    /// Find out whether the deletion is an accident, then decide again.
+    CheckDeletion(DeletionCheck),
+    TagAsAbandoned(String),
     CancelSpotRequest {
         request: String,
         instance: String,
@@ -140,6 +148,12 @@ pub fn decide(snapshot: &Snapshot, machine: &Arc<Machine>, inputs: MachineInputs
         plan: MachinePlan::default(),
         afterwards: Vec::new(),
     };
+    let undecodable_node = decision.node.and_then(|node| Some((node.meta.name(), node.meta.decoding_problem()?)));
+    if let Some((name, problem)) = undecodable_node {
+        let message = format!("drover leaves Node {name} alone, because its {problem}");
+        decision.set(condition::WARNING, true, Cause::new(Reason::NodeUndecodable, message));
+        return decision.finish();
+    }
     match inputs.blocked_by {
         Some(cause) => decision.report(cause.clone()),
         None if machine.meta.deleted.is_some() => decision.sync_deleting(),
@@ -167,6 +181,20 @@ pub fn waiting_for(machine: &Machine) -> Option<Cause> {
     let unmet =
         kinds.iter().filter_map(|kind| machine.status.conditions.get(kind)).find(|condition| !condition.holds());
     unmet.map(|condition| condition.cause())
+}
+
+/// Derives the conditions that Flux, Helm and other users of kstatus read from the Machine's other conditions.
+pub fn summarize(machine: &mut Machine, now: Time) {
+    let cause = waiting_for(machine).or_else(|| machine.failure());
+    let is_unlaunched = machine.instance_id().is_none() && !machine.has_joined() && !machine.has_failed();
+    let conditions = &mut machine.status.conditions;
+    if let Some(cause) = cause.clone().filter(|_| is_unlaunched) {
+        conditions.set(condition::READY, false, cause, now);
+    }
+    match cause {
+        Some(cause) => conditions.set_activity(Activity::of(&cause.reason), cause, now),
+        None => conditions.set_activity(Activity::Idle, Cause::new(Reason::NodeReady, ""), now),
+    }
 }
 
 /// What is known of an instance that is tied to a Machine.
@@ -206,9 +234,10 @@ struct Decision<'a> {
 impl<'a> Decision<'a> {
     fn finish(mut self) -> MachinePlan {
         // The decision is about to be made again, so writing the Machine now would only cost a write.
-        if matches!(self.plan.steps.last(), Some(MachineStep::Ask(_))) {
+        if matches!(self.plan.steps.last(), Some(MachineStep::Ask(_) | MachineStep::CheckDeletion(_))) {
             return MachinePlan { steps: self.plan.steps, ..MachinePlan::default() };
         }
+        summarize(&mut self.machine, self.context.now);
         let reason_of = |machine| waiting_for(machine).map(|cause| cause.reason);
         let has_changed = reason_of(self.before) != reason_of(&self.machine);
         // A problem with a launch gets one Event on the launch's owner, rather than one on each of a thousand Machines.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Decision,
     pods::Pod,
-    requests::{Removal, Request},
+    requests::{RefusalKind, Removal, Request},
     workloads::{REPLICATED, STABLE_AFTER, describe_unready},
 };
 use crate::api::{
@@ -118,7 +118,9 @@ impl<'a> Decision<'a> {
         let next_removal =
             |pod: &Pod| match (answers.outcome(pod, Removal::Evict), answers.outcome(pod, Removal::Delete)) {
                 (None, _) => Some((pod.clone(), Removal::Evict)),
-                (Some(Err(refusal)), None) if refusal.may_pass => Some((pod.clone(), Removal::Delete)),
+                (Some(Err(refusal)), None) if refusal.kind == RefusalKind::NotNow => {
+                    Some((pod.clone(), Removal::Delete))
+                }
                 _ => None,
             };
         let removals: Vec<_> = unready.clone().filter_map(next_removal).collect();

@@ -5,7 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use super::pods::{Pod, PodOwner};
+use super::{
+    accident::Accident,
+    pods::{Pod, PodOwner},
+};
 use crate::api::{object::Key, status::WorkloadRef};
 
 #[derive(Clone, Debug)]
@@ -38,9 +41,21 @@ pub enum Removal {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Refusal {
-    /// The answer was 429, as it is while a disruption budget is used up or the API server is busy.
-    pub may_pass: bool,
+    pub kind: RefusalKind,
     pub why: String,
+}
+
+/// The kinds that say most come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RefusalKind {
+    /// A permission, a policy or a failing webhook is in the way.
+    Denied,
+    /// The answer was 429, as it is while a disruption budget is used up or the API server is busy.
+    NotNow,
+    /// The request may have taken effect all the same.
+    Unanswered,
+    /// The round ended before the pod's turn came.
+    NotTried,
 }
 
 /// A Deployment, StatefulSet or ReplicaSet as it is now.
@@ -68,6 +83,8 @@ pub struct Answers {
     /// The inner value is `None` if drover may not read them.
     pub has_node_ports: Option<Option<bool>>,
     pub has_attachments: Option<Option<bool>>,
+    /// The inner value is `None` if the Machine's deletion is no accident.
+    pub accident: Option<Option<Accident>>,
 }
 
 impl Answers {

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use super::{
     Decision, InstanceState, MachineStep,
     pods::{Pod, Treatment},
-    requests::{Removal, Request},
+    requests::{RefusalKind, Removal, Request},
 };
 use crate::{
     api::{
@@ -127,7 +127,7 @@ impl Decision<'_> {
                 .ask(Request::RemovePods(to_evict.into_iter().map(|pod| (pod.clone(), Removal::DryRun)).collect()));
         }
         Some(to_evict.into_iter().find_map(|pod| {
-            let why = &outcome(pod)?.as_ref().err()?.why;
+            let why = &outcome(pod)?.as_ref().err().filter(|it| it.kind != RefusalKind::NotTried)?.why;
             let message =
                 format!("Node {name} waits for the others, because pod {} cannot be evicted now: {why}", pod.key);
             Some(Cause::new(Reason::DrainDeferred, message))

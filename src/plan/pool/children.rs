@@ -22,7 +22,7 @@ use crate::{
     },
     plan::{
         launch::is_kubelet_setting,
-        machine::binding,
+        machine::{binding, summarize},
         saved_lookups::SavedLookups,
         snapshot::Snapshot,
         store::Index,
@@ -133,6 +133,7 @@ pub fn new_machine(
     let mut status = MachineStatus { phase: phase::PENDING.to_owned(), pool: pool_status, ..MachineStatus::default() };
     status.conditions.set(condition::LAUNCHED, false, binding::waiting_for_launch(), now);
     let mut machine = Machine { meta, spec: template.spec.for_child(), instance_name: None, provider_id: None, status };
+    summarize(&mut machine, now);
     // drover would never remove its finalizers from a Machine that it ignores.
     if !machine.is_ignored() {
         machine.meta.finalizers = vec![finalizer::INSTANCE.to_owned(), finalizer::NODE.to_owned()];

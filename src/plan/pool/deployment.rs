@@ -7,7 +7,7 @@ use super::{
     deployment_status::report_on_deployment,
     invalid,
     pace::{self, Pace},
-    remediation,
+    remediation, restoring,
 };
 use crate::{
     api::{
@@ -44,8 +44,9 @@ pub fn plan(
     // them again.
     let is_orphaning = sets.iter().any(|set| set.meta.deleted.is_some() && set.meta.has_finalizer(finalizer::ORPHAN));
     let is_unreadable = spec.is_unreadable || sets.iter().any(|set| set.spec.is_unreadable);
-    let may_act =
-        refused.is_none_or(|it| !it.is_fresh) && deployment.meta.deleted.is_none() && !is_unreadable && !is_orphaning;
+    let restoring = restoring::awaited(snapshot, &deployment.meta, &sets);
+    let is_held = is_unreadable || is_orphaning || restoring.is_some();
+    let may_act = refused.is_none_or(|it| !it.is_fresh) && deployment.meta.deleted.is_none() && !is_held;
     if may_act && let Some(plan) = prepare(snapshot, deployment, &sets, is_rolling && current.is_none(), context.now) {
         return plan;
     }
@@ -76,7 +77,7 @@ pub fn plan(
             Some(Cause::new(Reason::InvalidSpec, format!("MachineSet {}: {}", set.meta.name(), invalid(&set.spec)?)))
         })
     };
-    let blocked_by = refused.map(|it| it.cause.clone()).or(spec_problem).or_else(unreadable_set);
+    let blocked_by = refused.map(|it| it.cause.clone()).or(restoring).or(spec_problem).or_else(unreadable_set);
     let is_complete = report_on_deployment(&mut pool, &mut edited, current, blocked_by);
 
     let surplus =
@@ -116,6 +117,7 @@ fn scale_and_roll(
         set.meta.annotate(annotation::MAX_REPLICAS, params.replicas + params.bounds.surge);
     }
     edited.meta.annotate(annotation::REVISION, set.revision());
+    edited.meta.annotations.remove(annotation::RESTORING);
     edited.meta.add_finalizer(finalizer::FOREGROUND);
     pool.edited.iter_mut().for_each(|set| show_to_autoscaler(set, deployment));
     ControlFlow::Continue(())
@@ -125,7 +127,7 @@ fn read_pool(deployment: &MachineDeployment) -> LiveRead {
     LiveRead::Deployment(deployment.meta.key.clone())
 }
 
-fn is_current(deployment: &MachineDeployment, set: &MachineSet) -> bool {
+pub fn is_current(deployment: &MachineDeployment, set: &MachineSet) -> bool {
     let (wanted, has) = (&deployment.spec.template, &set.spec.template);
     set.meta.deleted.is_none()
         && if deployment.spec.policy.in_place { wanted.launches_like(has) } else { wanted.means_the_same_as(has) }

@@ -70,7 +70,8 @@ pub(super) fn report_on_deployment(
     let unavailable_allowed = deployment.bounds(replicas.try_into().unwrap_or(0)).unavailable;
     let needed = replicas - i32::try_from(unavailable_allowed).unwrap_or(0);
     let warnings = pool.warnings(pool.members.iter(), current, &deployment.spec);
-    let report = Report { available: counts.available, needed, progress, warnings };
+    let is_ready = is_complete && [Reason::Complete, Reason::Paused].contains(&progress.reason);
+    let report = Report { available: counts.available, needed, is_ready, progress, warnings };
     let revision = current.and_then(|current| pool.edited[current].revision().try_into().ok()).unwrap_or(0);
     let nodes = pool.members.iter().filter_map(|member| member.node);
     let kubelets: BTreeSet<_> =

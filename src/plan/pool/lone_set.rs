@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Pool, PoolPlan, RefusedWrite, ScaleParams, children, invalid, pace::Pace};
+use super::{Pool, PoolPlan, RefusedWrite, ScaleParams, children, invalid, pace::Pace, restoring};
 use crate::{
-    api::{deployment::Bounds, machine_set::MachineSet},
+    api::{deployment::Bounds, machine_set::MachineSet, names::annotation},
     plan::{Context, live_read::LiveRead, skew, snapshot::Snapshot, write},
 };
 
@@ -15,7 +15,9 @@ pub fn plan(snapshot: &Snapshot, set: &Arc<MachineSet>, refused: Option<&Refused
     let mut pool = Pool::new(snapshot, context, &set.meta, LiveRead::Set(set.meta.key.clone()), &set.spec, vec![set]);
     let skew = || skew::blocked_by(&set.spec.template.spec, set.spec.policy.allow_newer_kubelet, &context.server);
     let invalid = invalid(&set.spec).or_else(skew);
-    if refused.is_none_or(|it| !it.is_fresh) && set.meta.deleted.is_none() && !set.spec.is_unreadable {
+    let restoring = restoring::awaited(snapshot, &set.meta, &[set]);
+    let is_held = set.spec.is_unreadable || restoring.is_some();
+    if refused.is_none_or(|it| !it.is_fresh) && set.meta.deleted.is_none() && !is_held {
         let adoptions = if invalid.is_none() { children::adopt_machines(snapshot, &pool.sets) } else { Vec::new() };
         if let Some(plan) = PoolPlan::adopting(adoptions, pool.read_pool.clone()) {
             return plan;
@@ -41,9 +43,10 @@ pub fn plan(snapshot: &Snapshot, set: &Arc<MachineSet>, refused: Option<&Refused
             may_remediate,
         });
         pool.edited[0].spec.replicas = set.spec.replicas;
+        pool.edited[0].meta.annotations.remove(annotation::RESTORING);
     }
     let held_back_by = pool.held_back_by.take();
-    let events = pool.report_on_set(0, refused.map(|it| it.cause.clone()).or(invalid).or(held_back_by));
+    let events = pool.report_on_set(0, refused.map(|it| it.cause.clone()).or(restoring).or(invalid).or(held_back_by));
     pool.plan.events.extend(events);
     pool.finish([], &BTreeSet::new())
 }

@@ -1,7 +1,7 @@
 //! Pools: a MachineDeployment with all its sets, or a lone MachineSet. One plan covers a whole pool.
 
 mod autoscaler;
-mod children;
+pub mod children;
 pub mod deployment;
 mod deployment_status;
 #[cfg(test)]
@@ -13,6 +13,7 @@ pub mod pace;
 mod reinstate;
 mod remediation;
 mod report;
+mod restoring;
 mod scale;
 mod sizing;
 #[cfg(test)]
@@ -58,7 +59,8 @@ pub struct PoolPlan {
     pub live_read: Option<LiveRead>,
     /// The controller may write only if this read finds the pool unchanged. A plan that creates or adopts objects asks
     /// for it, because the cache may show a pool's children being deleted before it shows the pool's own deletion.
-    /// Planning again after the read would not do, as the new plan could see deletions that began after it.
+    /// Planning again after the read would not do, as the new plan could see deletions that began after it. A scale-down
+    /// asks for it too, because the cache may show restored Machines before it shows the raised `replicas`.
     pub precondition: Option<LiveRead>,
     pub events: Vec<Event>,
     pub requeue: RequeueAt,
@@ -177,6 +179,7 @@ impl<'a> Pool<'a> {
         let report = Report {
             available: counts.available,
             needed: replicas,
+            is_ready: progress.reason == Reason::Complete,
             progress,
             warnings: self.warnings(self.members_of(index), Some(index), &set.spec),
         };

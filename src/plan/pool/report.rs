@@ -4,7 +4,7 @@ use super::member::{Health, Member};
 use crate::{
     api::{
         reason::Reason,
-        status::{Cause, Conditions, Failure, condition},
+        status::{Activity, Cause, Conditions, Failure, condition},
         time::Time,
     },
     plan::{Event, counted},
@@ -95,12 +95,14 @@ pub struct Report {
     pub available: i32,
     /// The fewest available Machines with which the pool counts as Available.
     pub needed: i32,
+    /// Whether the pool has all that its spec asks for, and nothing is wrong with that spec.
+    pub is_ready: bool,
     pub progress: Cause,
     pub warnings: Vec<Cause>,
 }
 
 impl Report {
-    /// Sets the three conditions, and returns the changes that are worth an Event.
+    /// Sets the conditions, and returns the changes that are worth an Event.
     pub fn write(self, conditions: &mut Conditions, now: Time) -> Vec<Event> {
         let mut events = Vec::new();
         let is_available = self.available >= self.needed;
@@ -121,7 +123,7 @@ impl Report {
                 events.push(Event::Normal(self.progress.clone()));
             }
         }
-        conditions.set(condition::PROGRESSING, is_routine, self.progress, now);
+        conditions.set(condition::PROGRESSING, is_routine, self.progress.clone(), now);
 
         let known = conditions.get(condition::WARNING).map_or("", |known| &known.message);
         events.extend(
@@ -130,6 +132,9 @@ impl Report {
         let messages: Vec<_> = self.warnings.iter().map(|warning| warning.message.as_str()).collect();
         let reason = self.warnings.first().map_or(Reason::NoWarnings, |warning| warning.reason.clone());
         conditions.set(condition::WARNING, !messages.is_empty(), Cause::new(reason, messages.join(". ")), now);
+
+        conditions.set(condition::READY, self.is_ready, self.progress.clone(), now);
+        conditions.set_activity(Activity::of(&self.progress.reason), self.progress, now);
         events
     }
 }

@@ -110,7 +110,8 @@ impl Pool<'_> {
         }
         let creations = self.create(&sizing, params);
         let sync_machines = self.sync_machines(&sizing, params, &touched);
-        self.plan.precondition = (!creations.is_empty()).then(|| self.read_pool.clone());
+        let is_scaling_down = sizing.retire.iter().any(|(_, why)| *why == Removal::ScaleDown);
+        self.plan.precondition = (!creations.is_empty() || is_scaling_down).then(|| self.read_pool.clone());
         self.plan.stages = vec![removals, creations, sync_machines];
     }
 

@@ -116,7 +116,10 @@ impl Api {
         (manifest["status"], manifest["metadata"]["finalizers"]) = (json!({"replicas": 9}), json!([]));
         manifest["spec"]["paused"] = Value::Null;
         let created = self.ok("POST", DEPLOYMENTS, manifest).await;
-        assert_eq!((&created["metadata"]["generation"], created.get("status")), (&json!(1), None));
+        assert_eq!(
+            (&created["metadata"]["generation"], &created["status"]),
+            (&json!(1), &json!({"observedGeneration": 0}))
+        );
         assert_eq!((created["metadata"].get("finalizers"), created["spec"].get("paused")), (None, Some(&Value::Null)));
 
         let both = |count| json!({"spec": {"replicas": count}, "status": {"replicas": count}});
@@ -130,7 +133,7 @@ impl Api {
         assert_eq!(counts(labelled), json!([2, 3, 2]));
 
         // A Machine has no status subresource, so its status is written with the rest and raises its generation.
-        self.ok("POST", MACHINES, machine("plain")).await;
+        assert_eq!(self.ok("POST", MACHINES, machine("plain")).await.condition("Ready")["status"], "Unknown");
         let patched = self.ok("PATCH", &format!("{MACHINES}/plain"), json!({"status": {"phase": "Pending"}})).await;
         assert_eq!((patched.text("/status/phase"), &patched["metadata"]["generation"]), ("Pending", &json!(2)));
     }

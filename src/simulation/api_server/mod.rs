@@ -5,7 +5,10 @@ mod garbage_collector;
 mod http;
 mod watch;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
 pub use http::{Request, Verb};
 use serde_json::{Value, json};
@@ -13,7 +16,7 @@ pub use watch::Next;
 
 use super::object::KubeObject;
 use crate::{
-    api::{object::Key, time::seconds},
+    api::{crd, object::Key, time::seconds},
     process::now,
 };
 
@@ -49,6 +52,8 @@ pub enum Resource {
     Service,
     #[strum(serialize = "namespaces")]
     Namespace,
+    #[strum(serialize = "customresourcedefinitions")]
+    Crd,
 }
 
 impl Resource {
@@ -60,6 +65,14 @@ impl Resource {
         matches!(self, Self::MachineDeployment | Self::MachineSet | Self::Node | Self::Csr | Self::Pod)
     }
 }
+
+static DEFAULT_STATUSES: LazyLock<BTreeMap<Resource, Value>> = LazyLock::new(|| {
+    let default = |crd: Value| {
+        let status = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"];
+        (crd.text("/spec/names/plural").parse().unwrap(), status["default"].clone())
+    };
+    crd::definitions().map(default).into()
+});
 
 /// An error response, as the `Status` object in its body.
 #[derive(Clone, Debug)]
@@ -146,6 +159,11 @@ impl ApiServer {
         // A kubelet registers its Node with a status.
         if resource.has_status_subresource() && resource != Resource::Node {
             copy_field(&mut object, &Value::Null, "status");
+        }
+        if object["status"].is_null()
+            && let Some(default) = DEFAULT_STATUSES.get(&resource)
+        {
+            object["status"] = default.clone();
         }
         drop_empty_metadata(&mut object);
         Ok(self.store(resource, object))

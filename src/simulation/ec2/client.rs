@@ -8,7 +8,9 @@ use crate::{
     api::{
         host::Architecture,
         instance_spec::{Identity, InstanceSpec},
+        names::tag,
         object::StringMap,
+        time::minutes,
     },
     aws::{
         api::{Connector, Ec2Api, Filter, Page, Reply},
@@ -23,7 +25,12 @@ use crate::{
         launch_config::{SecurityGroup, Subnet},
     },
     process::now,
-    simulation::{connection::Connection, ec2::ZONES, faults::Ec2Outage, world::World},
+    simulation::{
+        connection::Connection,
+        ec2::ZONES,
+        faults::{Ec2Outage, Hang, SICK_POOL},
+        world::World,
+    },
 };
 
 /// Small pages make even a small fleet's listings take several requests.
@@ -82,6 +89,20 @@ impl Client {
         if world.loses_message() { Err(no_answer(action)) } else { reply }
     }
 
+    /// If this kind of call hangs for one of the instances, waits as long as the SDK would and then fails.
+    async fn hang(&self, hang: Hang, action: &str, ids: &[String]) -> Reply<()> {
+        let hangs = |world: &World| {
+            let is_sick =
+                |id| world.ec2.instances[id].described.tag(tag::OWNER).is_some_and(|it| it.contains(SICK_POOL));
+            world.faults.hangs == Some(hang) && ids.iter().any(is_sick)
+        };
+        if hangs(&self.connection.world.lock()) {
+            tokio::time::sleep(minutes(1)).await;
+            return Err(no_answer(action));
+        }
+        Ok(())
+    }
+
     async fn change_instance(
         &self,
         action: &'static str,
@@ -129,6 +150,7 @@ impl Ec2Api for Client {
 
     async fn describe_instances(&self, filter: &Filter, token: Option<String>) -> Reply<Page<Instance>> {
         let page = |world: &mut World| {
+            assert!(!std::mem::take(&mut world.faults.panics_next_listing), "a simulated bug");
             if world.faults.fails_listings && filter.name.starts_with("tag") {
                 world.log("listing fails", "");
                 return Err(error_response("DescribeInstances", 503, "Unavailable", "a zone does not answer"));
@@ -147,6 +169,7 @@ impl Ec2Api for Client {
     }
 
     async fn terminate_instances(&self, ids: &[String]) -> Reply<BTreeMap<String, State>> {
+        self.hang(Hang::Terminations, "TerminateInstances", ids).await?;
         self.call("TerminateInstances", |world| world.terminate_instances(&self.account, ids)).await
     }
 
@@ -166,7 +189,8 @@ impl Ec2Api for Client {
         self.change_instance("ModifyInstanceAttribute", id, |instance| instance.source_dest_check = false).await
     }
 
-    async fn console_output(&self, _: &str, _: bool) -> Reply<String> {
+    async fn console_output(&self, id: &str, _: bool) -> Reply<String> {
+        self.hang(Hang::ConsoleReads, "GetConsoleOutput", &[id.to_owned()]).await?;
         self.call("GetConsoleOutput", |_| Ok(String::new())).await
     }
 

@@ -100,7 +100,7 @@ impl Ec2 {
 
 /// A read shows each instance as it was at its own moment within the last `lag`.
 fn lagging(lag: Duration, rng: &mut Rng) -> Time {
-    Time(now().0.saturating_sub_unsigned(rng.seconds(0, lag.as_secs()).as_secs()))
+    now() - rng.seconds(0, lag.as_secs())
 }
 
 impl World {

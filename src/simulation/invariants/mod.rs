@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    admin::{PoolConfig, SECRET_ACCESS_KEY},
+    admin::{PoolConfig, SECRET_ACCESS_KEY, is_in_pool},
     api_server::{Change, Resource},
     faults::{LONGEST_STALL, Temporary},
     kubelets::Stage,
@@ -43,6 +43,7 @@ pub struct Audit {
     /// Two processes are acting, or the writes of one that has stopped may still be unseen by the other.
     two_leaders: Temporary<()>,
     pub requests: u64,
+    pub evictions: u64,
     /// Without renewals of the Lease.
     pub writes: u64,
     /// The object of the latest write, if that changed a spec.
@@ -261,7 +262,7 @@ impl World {
     /// Each template has at most one set, or two if an old one was slow to go.
     fn check_set_count(&mut self) {
         let templates: BTreeSet<_> = self.audit.applied.iter().map(|(_, it)| it.machine_spec().to_string()).collect();
-        let count = self.api.all(Resource::MachineSet).filter(|set| set.owner_uid().is_some()).count();
+        let count = self.api.all(Resource::MachineSet).filter(|set| is_in_pool(set)).count();
         self.require(count <= 2 * templates.len(), || format!("{count} MachineSets for {} templates", templates.len()));
     }
 

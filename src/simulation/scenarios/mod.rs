@@ -1,7 +1,9 @@
 //! Faults that last until an admin acts, each with what drover must do meanwhile.
 //!
-//! Each is a test of its own, and a random schedule may play one after its fleet has converged.
+//! Each is a test of its own. A random schedule may also play one from the list below after its fleet has converged.
 
+mod health_gate;
+mod isolation;
 mod rollouts;
 
 use std::collections::BTreeSet;
@@ -47,7 +49,7 @@ macro_rules! scenarios {
         mod each {
             $(#[test]
             fn $name() {
-                super::test(super::Scenario::$name, $seeds);
+                super::test($seeds, async |schedule| super::Scenario::$name.play(schedule).await);
             })*
         }
     };
@@ -70,16 +72,19 @@ scenarios! {
     a_node_name_that_is_taken_is_named_on_the_pool: 2,
     the_autoscaler_takes_no_working_node_from_a_stuck_rollout: 20,
     a_bad_rollout_costs_no_node: 24,
+    a_deletion_finishes_after_its_credentials_secret_has_gone: 4,
+    a_pool_rolls_while_every_api_request_takes_two_seconds: 4,
 }
 
-fn test(scenario: Scenario, seeds: u64) {
+/// Plays a scenario once for each seed, on a pool that has converged.
+fn test(seeds: u64, play: impl AsyncFn(&mut Schedule)) {
     for seed in 0..seeds {
         let outcome = schedule::run(seed, async |schedule| {
             schedule.world().edit_pool(|pool| pool.has_max_age = false);
             // A scenario that has several cases takes them in turn.
             schedule.world().case = seed as usize;
             schedule.converge().await;
-            scenario.play(schedule).await;
+            play(schedule).await;
         });
         assert_passed(seed, &outcome);
     }
@@ -287,4 +292,21 @@ async fn a_node_name_that_is_taken_is_named_on_the_pool(schedule: &mut Schedule)
     schedule.world().edit_pool(|pool| pool.replicas = 1);
     schedule.expect(minutes(1), "the pool names the Node", |world| world.pool_says("NodeNameTaken", &name.name)).await;
     _ = schedule.world().api.delete(Resource::Node, &name, &Value::Null);
+}
+
+async fn a_deletion_finishes_after_its_credentials_secret_has_gone(schedule: &mut Schedule) {
+    change_pool(schedule, |pool| (pool.replicas, pool.credentials) = (2, Credentials::FromSecret)).await;
+    schedule.run_for(minutes(6)).await;
+    schedule.world().delete_keys();
+    let delay = [seconds(0), minutes(6)][schedule.world().case % 2];
+    schedule.run_for(delay).await;
+    schedule.world().edit_pool(|pool| pool.replicas = 0);
+    schedule.expect(minutes(2), "the Machines go", |world| world.pool_machines().next().is_none()).await;
+}
+
+async fn a_pool_rolls_while_every_api_request_takes_two_seconds(schedule: &mut Schedule) {
+    schedule.restart_with(|flags| flags.has_leader_election = true);
+    schedule.world().faults.is_slow = true;
+    schedule.world().edit_pool(|pool| (pool.replicas, pool.version) = (3, "1.34.1"));
+    schedule.expect(minutes(20), "the pool is rolled", |world| world.unconverged().is_none()).await;
 }

@@ -70,7 +70,7 @@ fn redaction_hides_secrets_and_nothing_else() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::api::property_tests::seeded())]
 
     #[test]
     fn any_console_gives_a_short_clean_message(

@@ -108,6 +108,7 @@ impl Pool {
 
     fn render(&self) -> Result<Userdata, Problem> {
         render(&Boot {
+            expand_template: super::custom_template::expand,
             system: self.system,
             system_spec: &self.spec,
             defaults: &self.defaults,

@@ -97,7 +97,7 @@ fn assert_unchanged(document: &Value, text: &str) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 100, ..crate::api::property_tests::seeded() })]
 
     #[test]
     fn in_every_field(text in hostile(), system in select(&OperatingSystem::ALL[..])) {

@@ -222,7 +222,7 @@ fn after_searching(length: u64, machine: Machine, node: Option<Node>) -> Machine
     let inputs = MachineInputs {
         inventory: Ok(&inventory),
         launch_problem: None,
-        answers: &Default::default(),
+        answers: &machine::requests::Answers { accident: Some(None), ..Default::default() },
         live_reads: &[],
         blocked_by: None,
     };

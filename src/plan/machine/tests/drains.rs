@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     api::names::{label, taint},
-    plan::machine::requests::{Refusal, Removal},
+    plan::machine::requests::{Refusal, RefusalKind, Removal},
 };
 
 struct Drain {
@@ -38,7 +38,7 @@ impl Drain {
     /// Lets the time pass and reconciles once. Returns the names of the pods that are left.
     fn after(&mut self, wait: u64) -> Vec<&str> {
         self.case.context.now = self.case.context.now + seconds(wait);
-        let mut answers = Answers::default();
+        let mut answers = Answers { accident: Some(None), ..Answers::default() };
         let mut has_asked = true;
         while std::mem::take(&mut has_asked) {
             let Case { snapshot, inventory, context, machine } = &self.case;
@@ -81,8 +81,9 @@ impl Drain {
                 for (pod, removal) in removals {
                     let is_allowed = removal == Removal::Delete || !self.protected.contains(&pod.uid.as_str());
                     self.pods.retain(|other| other.uid != pod.uid || !is_allowed || removal == Removal::DryRun);
-                    let outcome =
-                        is_allowed.then_some(()).ok_or(Refusal { may_pass: true, why: "a budget".to_owned() });
+                    let outcome = is_allowed
+                        .then_some(())
+                        .ok_or(Refusal { kind: RefusalKind::NotNow, why: "a budget".to_owned() });
                     answers.removals.insert((pod.uid, removal), outcome);
                 }
             }

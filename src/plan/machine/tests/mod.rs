@@ -61,7 +61,7 @@ impl Case {
         let inputs = MachineInputs {
             inventory: Ok(&self.inventory),
             launch_problem: None,
-            answers: &Default::default(),
+            answers: &Answers { accident: Some(None), ..Answers::default() },
             live_reads: if has_read_node { &read_node } else { &[] },
             blocked_by: None,
         };

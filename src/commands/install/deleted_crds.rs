@@ -1,0 +1,51 @@
+//! A deleted CRD stays until its Machines have lost their finalizers. If drover was removed with it, nothing removes those,
+//! and no Machine can be created meanwhile. An install therefore finishes the deletion, and touches no instance or Node.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::{
+    api::{
+        builtin::CRD,
+        crd,
+        machine::Machine,
+        object::{Key, Object},
+    },
+    kube::{
+        admin::{Admin, wait_until},
+        read,
+    },
+    plan::{listed, machine::REMOVED_FINALIZERS},
+};
+
+/// The names of the CRDs that are being deleted.
+pub async fn find(admin: &Admin) -> anyhow::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for name in crd::KINDS.map(crd::name) {
+        let definition = admin.find(CRD, &Key::new("", &name)).await?.unwrap_or_default();
+        names.extend((!definition["metadata"]["deletionTimestamp"].is_null()).then_some(name));
+    }
+    Ok(names)
+}
+
+pub async fn finish_deletion(admin: &Admin, timeout: Duration) -> anyhow::Result<()> {
+    wait_until("the deleted CRDs have not gone", timeout, async || {
+        let names = find(admin).await?;
+        if names.is_empty() {
+            return Ok(None);
+        }
+        let machines = read::or_none(read::list(&admin.0, Machine::KIND, "", "", Machine::decode).await)?;
+        for Machine { meta, .. } in machines.iter().filter(|machine| machine.meta.deleted.is_some()) {
+            let others: Vec<_> =
+                meta.finalizers.iter().filter(|it| !REMOVED_FINALIZERS.contains(&it.as_str())).collect();
+            let patch = json!({ "metadata": { "finalizers": others, "resourceVersion": meta.version.0.to_string() } });
+            match admin.patch(Machine::KIND, &meta.key, &patch).await {
+                Err(error) if error.is_conflict() => {}
+                outcome => outcome?,
+            }
+        }
+        Ok(Some(format!("{} still have objects; check those for other controllers' finalizers", listed(names))))
+    })
+    .await
+}

@@ -1,0 +1,135 @@
+//! Evicts and deletes pods. An admission webhook can make these requests hang, so each pool has its own share of them.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
+use kube::core::Status;
+use parking_lot::Mutex;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
+
+use super::http::{ApiError, Http, path};
+use crate::{
+    api::builtin::POD,
+    plan::machine::{
+        pods::Pod,
+        requests::{Refusal, RefusalKind, Removal},
+    },
+};
+
+/// How many evictions of one MachineSet are in flight at once. Its deletions of pods have a share of the same size.
+const SHARE: usize = 8;
+/// A round starts no request after this long, so that the drain can report on itself and see its timeout.
+const LONGEST_ROUND: Duration = Duration::from_secs(5);
+
+type Outcome = Result<(), Refusal>;
+
+#[derive(Default)]
+pub struct Evictor {
+    /// By the UID of the MachineSet or lone Machine, and whether the share is for deletions.
+    shares: Mutex<BTreeMap<(String, bool), Weak<Semaphore>>>,
+}
+
+impl Evictor {
+    fn share(&self, owner: &str, removal: Removal) -> Arc<Semaphore> {
+        let mut shares = self.shares.lock();
+        shares.retain(|_, share| share.strong_count() > 0);
+        let known = shares.entry((owner.to_owned(), removal == Removal::Delete)).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let share = Arc::new(Semaphore::new(SHARE));
+            *known = Arc::downgrade(&share);
+            share
+        })
+    }
+
+    /// Takes one round of removals. Returns the outcome of each, by the pod's UID and the kind of removal.
+    pub async fn remove(
+        &self,
+        http: &Http,
+        owner: &str,
+        removals: Vec<(Pod, Removal)>,
+    ) -> Result<Vec<((String, Removal), Outcome)>, ApiError> {
+        let end_of_round = Instant::now() + LONGEST_ROUND;
+        // The Ready pods of one workload share a budget, so once it has refused one of them, the rest are not tried.
+        let refused_workloads = &Mutex::new(BTreeMap::<String, Refusal>::new());
+        let remove = move |(pod, removal): (Pod, Removal)| async move {
+            let workload = pod.owner.as_ref().filter(|_| pod.is_serving() && removal != Removal::Delete);
+            let earlier_refusal = workload.and_then(|it| refused_workloads.lock().get(&it.uid).cloned());
+            let outcome = match earlier_refusal {
+                Some(refusal) => Err(refusal),
+                None => self.send_in_turn(http, owner, &pod, removal, end_of_round).await?,
+            };
+            if let (Some(workload), Err(refusal @ Refusal { kind: RefusalKind::NotNow, .. })) = (workload, &outcome) {
+                refused_workloads.lock().insert(workload.uid.clone(), refusal.clone());
+            }
+            Ok(((pod.uid, removal), outcome))
+        };
+        stream::iter(removals).map(remove).buffer_unordered(SHARE).try_collect().await
+    }
+
+    async fn send_in_turn(
+        &self,
+        http: &Http,
+        owner: &str,
+        pod: &Pod,
+        removal: Removal,
+        end_of_round: Instant,
+    ) -> Result<Outcome, ApiError> {
+        let share = self.share(owner, removal);
+        let turn = timeout_at(end_of_round, share.acquire()).await;
+        if turn.is_err() || Instant::now() >= end_of_round {
+            let why = "the pool's earlier requests are slow; check the admission webhooks for pods/eviction".to_owned();
+            return Ok(Err(Refusal { kind: RefusalKind::NotTried, why }));
+        }
+        send(http, pod, removal).await
+    }
+}
+
+async fn send(http: &Http, pod: &Pod, removal: Removal) -> Result<Outcome, ApiError> {
+    let (target, mut options) = (path(POD, &pod.key), json!({ "preconditions": { "uid": pod.uid } }));
+    let reply = if removal == Removal::Delete {
+        // The pod must be as it was read, so that one which has become Ready since is not deleted past its budget.
+        options["preconditions"]["resourceVersion"] = pod.resource_version.to_string().into();
+        http.write::<IgnoredAny>(Method::DELETE, POD, &target, &options).await
+    } else {
+        if removal == Removal::DryRun {
+            options["dryRun"] = json!(["All"]);
+        }
+        let eviction =
+            json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": pod.key, "deleteOptions": options });
+        http.write(Method::POST, POD, &(target + "/eviction"), &eviction).await
+    };
+    match reply {
+        Ok(_) => Ok(Ok(())),
+        // The pod is gone, has changed, or was replaced under the same name. The next listing shows which.
+        Err(error) if error.is_conflict() => Ok(Ok(())),
+        Err(ApiError::Refused(status)) => {
+            let kind = if status.code == 429 { RefusalKind::NotNow } else { RefusalKind::Denied };
+            Ok(Err(Refusal { kind, why: explain(&status, &pod.key.namespace) }))
+        }
+        Err(error @ ApiError::Unanswered(_)) => {
+            let why = format!("{error}; if that lasts, check the admission webhooks for pods/eviction");
+            Ok(Err(Refusal { kind: RefusalKind::Unanswered, why }))
+        }
+        Err(error @ ApiError::NotLeader) => Err(error),
+    }
+}
+
+fn explain(status: &Status, namespace: &str) -> String {
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    let budget = causes.find(|cause| cause.reason == "DisruptionBudget").map(|cause| cause.message.as_str());
+    match budget.map(|message| message.strip_prefix("The disruption budget ").ok_or(message)) {
+        Some(Ok(rest)) => format!("disruption budget {namespace}/{rest}"),
+        Some(Err(message)) => message.to_owned(),
+        None => status.message.clone(),
+    }
+}
