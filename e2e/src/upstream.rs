@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::aws::{AMI, Instance, SECURITY_GROUP, SUBNETS};
-use crate::cluster::{DEPLOYMENTS, Kind, MACHINES, NODES, Object, SETS};
+use crate::aws::{AMI, Instance, SECURITY_GROUP, SUBNETS, VPC};
+use crate::cluster::{DEPLOYMENTS, Kind, LEASES, MACHINES, NODES, Object, SETS};
 use crate::pool::{POOL, Pool};
 use crate::ports::Port;
 use crate::process::Process;
@@ -35,7 +35,7 @@ pub struct Upstream<'a> {
     heartbeats: Mutex<Vec<AbortOnDropHandle<()>>>,
 }
 
-/// Upstream's fail-closed webhook for MachineDeployments. Until it serves, it fails every write.
+/// Upstream's fail-closed webhook for MachineDeployments and Machines. Until it serves, it fails every write.
 pub struct Webhook<'a> {
     lab: &'a Lab,
     port: Port,
@@ -53,7 +53,7 @@ impl<'a> Webhook<'a> {
             "timeoutSeconds": 30, "clientConfig": {"url": url, "caBundle": ca},
             "rules": [{
                 "apiGroups": ["cluster.k8s.io"], "apiVersions": ["v1alpha1"], "operations": ["CREATE", "UPDATE"],
-                "resources": ["machinedeployments"],
+                "resources": ["machinedeployments", "machines"],
             }],
         });
         let configurations = Kind("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations");
@@ -67,7 +67,8 @@ impl<'a> Webhook<'a> {
     pub async fn serve(&mut self) -> Result<()> {
         let sandbox = &self.lab.sandbox;
         let mut python = sandbox.command(tools::cached("moto/bin/python", "hack/tools")?);
-        python.arg(sandbox.write("webhook.py", include_str!("upstream_webhook.py"))?).arg(self.port.number.to_string());
+        python.arg(sandbox.write("webhook.py", include_str!("upstream_webhook.py"))?);
+        python.args([&self.port.number.to_string(), VPC]);
         self.server = Some(sandbox.spawn("webhook", &mut python)?);
         self.lab.until("the webhook listens", async || Ok(TcpStream::connect(self.port.address())?)).await.map(drop)
     }
@@ -94,6 +95,26 @@ fn own_id(machine: &Value) -> String {
 impl<'a> Upstream<'a> {
     pub fn new(lab: &'a Lab) -> Self {
         Self { lab, heartbeats: Mutex::default() }
+    }
+
+    /// Creates machine-controller's Deployment, with no settings.
+    pub async fn install(&self) -> Result<()> {
+        let (name, labels) = ("machine-controller", json!({"app": "machine-controller"}));
+        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": name, "image": name}]}});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+        let deployments = Kind("/apis/apps/v1/namespaces/kube-system/deployments");
+        self.lab.cluster.create(deployments, &json!({"metadata": {"name": name}, "spec": spec})).await.map(drop)
+    }
+
+    /// Takes or renews the Lease. Upstream never gives it up, not even when it stops.
+    pub async fn renew_lease(&self) -> Result<()> {
+        let now = format!("{:.6}", jiff::Timestamp::now());
+        let spec = json!({"holderIdentity": "machine-controller-1", "leaseDurationSeconds": 15, "renewTime": now});
+        let lease = json!({"metadata": {"name": "machine-controller"}, "spec": spec});
+        if self.lab.cluster.get(LEASES, lease.name()).await.is_err() {
+            return self.lab.cluster.create(LEASES, &lease).await.map(drop);
+        }
+        self.lab.cluster.patch(LEASES, "machine-controller", lease).await.map(drop)
     }
 
     pub async fn deployment(&self, pool: &Pool) -> Result<Value> {

@@ -15,6 +15,8 @@ pub const LEASE_HOLDER_PREFIX: &str = "drover_";
 pub const DEPLOYMENT: &str = "drover";
 /// Holds the files and passwords that `drover migrate` has carried over.
 pub const MIGRATED_SECRET: &str = "drover-migrated";
+/// Holds the AWS keys that `drover migrate` has copied.
+pub const MIGRATED_KEYS_SECRET: &str = "drover-migrated-keys";
 pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:drover";
 
 pub const KUBELET_CONFIG_PREFIX: &str = "v1.kubelet-config.machine-controller.kubermatic.io/";
@@ -143,6 +145,8 @@ pub mod annotation {
     pub const INSTALLED: &str = "drover/installed";
     /// On a Deployment that drover has scaled to zero: its former replicas.
     pub const STOPPED_REPLICAS: &str = "drover/stopped-replicas";
+    /// On a Machine, by `drover migrate --back`: upstream's webhook allows one change of the spec, and removes this.
+    pub const ALLOW_SPEC_CHANGE: &str = "kubermatic.io/bypass-no-spec-mutation-requirement";
 
     // Names that drover only reads
     /// Annotation on a deployment: `drover migrate` stops at a custom profile.

@@ -1,6 +1,8 @@
 //! Where kubermatic/machine-controller differs from drover: its flags, and the specs that it takes.
 
-use serde_json::Value;
+pub mod spec;
+#[cfg(test)]
+mod tests;
 
 /// Upstream's flags that drover accepts and ignores, each with the reason.
 pub const IGNORED_FLAGS: [(&str, &str); 17] = [
@@ -23,47 +25,9 @@ pub const IGNORED_FLAGS: [(&str, &str); 17] = [
     ("internal-listen-address", "use --metrics-address and --health-probe-address"),
 ];
 
-const SYSTEMS: [&str; 5] = ["ubuntu", "amzn2", "rhel", "flatcar", "rockylinux"];
-
-const CLOUD_KEYS: [&str; 20] = [
-    "accessKeyId",
-    "secretAccessKey",
-    "assumeRoleARN",
-    "assumeRoleExternalID",
-    "region",
-    "availabilityZone",
-    "vpcId",
-    "subnetId",
-    "securityGroupIDs",
-    "instanceProfile",
-    "instanceType",
-    "ami",
-    "diskSize",
-    "diskType",
-    "diskIops",
-    "ebsVolumeEncrypted",
-    "tags",
-    "assignPublicIP",
-    "isSpotInstance",
-    "spotInstanceConfig",
-];
-
 /// The URL of an API server that upstream's flags may name without a scheme.
 pub fn api_server(text: &str) -> Result<String, String> {
     let url = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
     let is_valid = url.parse::<http::Uri>().is_ok_and(|url| url.scheme_str() == Some("https") && url.host().is_some());
     if is_valid { Ok(url) } else { Err("give a URL such as https://api.example.com:6443".to_owned()) }
-}
-
-/// The parts of a `providerSpec.value` that upstream refuses. With any of them, it cannot even delete the Machine.
-pub fn refusals(provider_spec: &Value) -> Vec<String> {
-    let field = |name: &str| {
-        let mut fields = provider_spec.as_object().into_iter().flatten();
-        fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or(&Value::Null, |(_, value)| value)
-    };
-    let system = field("operatingSystem").as_str().filter(|system| !SYSTEMS.contains(system));
-    let keys = field("cloudProviderSpec").as_object().into_iter().flat_map(|fields| fields.keys());
-    let unknown = keys.filter(|key| !CLOUD_KEYS.iter().any(|known| known.eq_ignore_ascii_case(key)));
-    let system = system.map(|system| format!("operatingSystem {system}"));
-    system.into_iter().chain(unknown.map(|key| format!("cloudProviderSpec.{key}"))).collect()
 }

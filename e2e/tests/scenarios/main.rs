@@ -18,6 +18,7 @@ mod drain;
 mod examples;
 mod faults;
 mod gitops;
+mod going_back;
 mod healing;
 mod health_gate;
 mod iam_policy;

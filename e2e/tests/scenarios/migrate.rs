@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_e2e::Lab;
 use drover_e2e::aws::{CLUSTER_TAG, Fault};
-use drover_e2e::cluster::{DEPLOYMENTS, Kind, MACHINES, NODES, Object, SECRETS, SETS};
+use drover_e2e::cluster::{DEPLOYMENTS, Kind, LEASES, MACHINES, NODES, Object, SECRETS, SETS};
 use drover_e2e::drover::Drover;
 use drover_e2e::nodes::UserData;
 use drover_e2e::pool::Pool;
@@ -16,7 +16,7 @@ use crate::install::{CONTROLLERS, CRDS};
 
 const PROXY: &str = "http://me:hunter2@proxy.invalid:3128";
 const APPLY: &str = "drover migrate --apply --no-wait --accept kubeone,os-profile,initial-taints";
-const BACK: &str = "drover migrate --back --apply";
+const BACK: &str = "drover migrate --back --apply --no-wait";
 
 #[tokio::test]
 async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()> {
@@ -44,6 +44,10 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
         "adopts 2 instances",
         "machine-controller is still running",
         "--accept kubeone",
+        "refuses dynamicWorkers",
+        "--upgrade-machine-deployments` does nothing",
+        "`kubeone reset` leaves the workers running",
+        "a copy of the AWS keys in Secret kube-system/drover-migrated-keys",
         "custom OS profile hardened",
         "-initial-taints of operating-system-manager cannot be carried over",
         "switch off the webhook",
@@ -61,8 +65,17 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     assert!(lab.instances("web").iter().all(|instance| instance.tag(CLUSTER_TAG) == Some("owned")));
     admin(APPLY, 0, &["Nothing is left to do"]).await?;
 
+    // drover does not depend on KubeOne's Secret, but upstream does.
+    let mut keys = lab.cluster.get(SECRETS, "aws").await?;
+    lab.cluster.delete(SECRETS, "aws").await?;
     let controller = run_as_deployed(&lab).await?;
     assert_eq!(names(&lab.settled("web").await?), inherited);
+    let missing = "operating-system-manager cannot start without AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY";
+    admin(BACK, 1, &[missing, "--accept upstream-secret", "--accept webhook", "nothing was changed"]).await?;
+    assert_eq!(replicas(&lab).await?, [2, 0, 0]);
+    keys["metadata"] = json!({"name": "aws"});
+    lab.cluster.create(SECRETS, &keys).await?;
+    webhook.serve().await?;
     assert_eq!(lab.aws.count("RunInstances"), 0);
     // A pool that the webhook has never seen, with a field of KubeOne's that drover's sets leave out.
     lab.create(&Pool::new("later", 0).spec(json!({"template": {"metadata": {"namespace": "kube-system"}}}))).await?;
@@ -89,14 +102,10 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     admin(BACK, 1, &["cannot set the tag Machine-UID on 1 instance"]).await?;
     assert_eq!(replicas(&lab).await?, [2, 0, 0], "upstream would launch a second instance for that Machine");
     tagging.lift();
-    admin(BACK, 1, &["--accept webhook", "no controller runs now"]).await?;
-    assert_eq!(replicas(&lab).await?, [0, 0, 0]);
-
-    webhook.serve().await?;
     admin(BACK, 0, &["machine-controller's again"]).await?;
     assert_eq!(replicas(&lab).await?, [0, 1, 1]);
     upstream_finds_what_it_needs(&lab).await?;
-    upstream_sees_no_change_of_template(&lab).await?;
+    upstream_sees_no_change_of_template(&lab, &["web", "later"]).await?;
     admin("drover uninstall", 1, &["leave them to machine-controller"]).await?;
 
     admin(APPLY, 0, &[]).await?;
@@ -112,16 +121,45 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     assert!(lab.aws.calls().iter().all(|call| call.access_key == "upstreams"), "another account was asked");
     controller.stop().await?;
 
-    admin("drover uninstall --leave-machines", 0, &["Secret kube-system/drover-migrated: it may be the only copy"])
-        .await?;
+    let kept = ["drover-migrated: it may be the only copy", "drover-migrated-keys: it may be the only copy"];
+    admin("drover uninstall --leave-machines", 0, &kept).await?;
     admin("drover install --image drover:test", 0, &["stays stopped"]).await?;
     assert_eq!(replicas(&lab).await?, [0, 0, 0], "it would launch nodes without upstream's settings");
     drop((upstream, webhook));
     lab.finish()
 }
 
-/// Of drover, machine-controller and operating-system-manager.
-async fn replicas(lab: &Lab) -> Result<Vec<u64>> {
+#[tokio::test]
+async fn it_reports_success_only_once_drover_leads() -> Result<()> {
+    let lab = Lab::start().await?;
+    let (shell, upstream) = (lab.shell()?, Upstream::new(&lab));
+    upstream.install().await?;
+    upstream.renew_lease().await?;
+    shell.expect("drover install --image drover:test --cluster-id demo", 0, &[]).await?;
+    shell.expect("drover migrate --apply --no-wait", 0, &["machine-controller's Lease has expired"]).await?;
+    lab.until("drover's pods are ready", async || {
+        let ready = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
+        for pod in lab.cluster.list(Kind("/api/v1/namespaces/kube-system/pods"), "").await? {
+            lab.cluster.kubectl(&format!("patch pod {} --subresource=status --patch={ready}", pod.name())).await?;
+        }
+        ensure!(lab.cluster.get(CONTROLLERS, "drover").await?.count("/status/availableReplicas") == 2);
+        Ok(())
+    })
+    .await?;
+    upstream.renew_lease().await?;
+    let _drover = lab.drover().start().await?;
+
+    let said = ["drover does not lead after 1s: machine-controller-1 holds the Lease"];
+    shell.expect("drover migrate --apply --timeout 1s", 1, &said).await?;
+    shell.expect("drover migrate --apply", 0, &["The Machines are drover's"]).await?;
+    let lease = lab.cluster.get(LEASES, "machine-controller").await?;
+    assert!(lease.text("/spec/holderIdentity").starts_with("drover_"), "{lease}");
+    drop(upstream);
+    lab.finish()
+}
+
+/// Of drover, machine-controller and, if it is there, operating-system-manager.
+pub async fn replicas(lab: &Lab) -> Result<Vec<u64>> {
     Ok(lab.cluster.list(CONTROLLERS, "").await?.iter().map(|it| it.count("/spec/replicas")).collect())
 }
 
@@ -223,13 +261,24 @@ async fn upstream_finds_what_it_needs(lab: &Lab) -> Result<()> {
 }
 
 /// Compares the templates as upstream does, after the write with which operating-system-manager restores its finalizer.
-async fn upstream_sees_no_change_of_template(lab: &Lab) -> Result<()> {
-    for pool in ["web", "later"] {
-        let deployment = lab.cluster.patch(DEPLOYMENTS, pool, json!({"metadata": {"labels": {"seen": "yes"}}})).await?;
-        let mut template = lab.sets(pool).await?[0]["spec"]["template"].take();
-        template["metadata"]["labels"].as_object_mut().context("no labels")?.remove("machine-template-hash");
-        assert_eq!(template, deployment["spec"]["template"]);
-        assert_eq!(template.pointer("/spec/providerSpec/value/sshPublicKeys"), Some(&Value::Null), "{pool}");
+pub async fn upstream_sees_no_change_of_template(lab: &Lab, pools: &[&str]) -> Result<()> {
+    for pool in pools {
+        let write = async || {
+            let unset = json!({"spec": {"progressDeadlineSeconds": null}});
+            let deployment = lab.cluster.patch(DEPLOYMENTS, pool, unset).await?;
+            ensure!(deployment["spec"]["progressDeadlineSeconds"] == 600);
+            Ok(deployment)
+        };
+        let deployment = lab.until("the webhook is called", write).await?;
+        let mut equal = Vec::new();
+        for mut set in lab.sets(pool).await? {
+            let template = &mut set["spec"]["template"];
+            template["metadata"]["labels"].as_object_mut().context("no labels")?.remove("machine-template-hash");
+            if *template == deployment["spec"]["template"] {
+                equal.push(set.count("/spec/replicas"));
+            }
+        }
+        assert_eq!(equal, [deployment.count("/spec/replicas")], "the replicas of the sets that equal {pool}");
     }
     Ok(())
 }

@@ -60,9 +60,9 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Waiting {
-    /// Do not wait for drover's pods to be ready
+    /// Do not wait for the controller to be ready
     #[arg(long)]
-    no_wait: bool,
+    pub no_wait: bool,
     /// How long each wait may take
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     pub timeout: Duration,

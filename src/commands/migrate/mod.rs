@@ -1,42 +1,35 @@
 //! `drover migrate`
 
+mod clients;
 mod plan;
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
 
-use self::plan::{
-    Blocker, Effect, MigrationStep, Observation, Plan, back, forward,
-    templates::{self, Documents},
+use self::{
+    clients::Clients,
+    plan::{Blocker, Plan, back, forward},
 };
 use super::{
+    controllers::Controllers,
     install::Waiting,
-    json::key_of,
-    output::{BAD, BOLD, FAINT, GOOD, PLAIN, paint, say},
+    output::{BAD, BOLD, CAUTION, FAINT, GOOD, PLAIN, paint, say},
     target::{Cluster, block_on},
 };
 use crate::{
-    api::{
-        builtin::{LEASE, MUTATING_WEBHOOKS},
-        deployment::MachineDeployment,
-        instance_spec::Identity,
-        machine_set::MachineSet,
-        names::{self, SYSTEM_NAMESPACE},
-        object::{Key, Object},
-        time::format_duration,
-    },
-    aws::Ec2,
-    kube::{
-        admin::Admin,
-        references::{Reader, References},
-    },
-    plan::{counted, failure::Class},
-    process::now,
+    api::time::format_duration,
+    kube::admin::{Admin, wait_until},
+    plan::counted,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,64 +52,159 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     block_on(args.migrate())
 }
 
+#[derive(Clone, Copy)]
+enum Direction {
+    Forward,
+    Back,
+    /// To drover again, after the way back has failed.
+    Undo,
+}
+
 impl Args {
     async fn migrate(&self) -> anyhow::Result<()> {
-        let mut clients = Clients { admin: Admin(self.cluster.connect().await?), accounts: HashMap::new() };
-        let plan = self.plan(&mut clients).await?;
+        let mut clients = Clients::new(Admin(self.cluster.connect().await?));
+        let before = clients.admin.controllers().await?;
+        let plan = make_plan(if self.back { Direction::Back } else { Direction::Forward }, &mut clients).await?;
         self.report(&plan);
-        self.check(&plan, "nothing was changed")?;
+        if let Err(error) = self.check(&plan) {
+            let is_unmanaged = self.back && !plan.has_running_controller && was_drovers(&before);
+            let hint = if is_unmanaged { ". No controller runs; `drover migrate --apply` starts drover" } else { "" };
+            bail!("{error}; nothing was changed{hint}");
+        }
         if !self.apply {
             let next = "Nothing is in the way. Run again with --apply to take these steps.";
             say(if plan.steps.is_empty() { "Nothing is left to do." } else { next });
             return Ok(());
         }
-        self.apply_steps(plan, &mut clients).await?;
         if self.back {
-            say(paint(GOOD, "drover is stopped, and the Machines are machine-controller's again."));
-            return Ok(());
+            self.go_back(plan, &before, &mut clients).await
+        } else {
+            self.take_over(plan, &mut clients).await
         }
-        let waited = self.waiting.for_drover(&clients.admin).await;
+    }
+
+    async fn take_over(&self, plan: Plan, clients: &mut Clients) -> anyhow::Result<()> {
+        if let Err(error) = self.apply_steps(Direction::Forward, plan, clients, &CancellationToken::new()).await {
+            bail!("{error:#}; {}", how_to_resume(clients).await);
+        }
+        let waited = self.await_drover(clients).await;
         waited.map_err(|error| anyhow!("{error:#}; correct that, or go back with `drover migrate --back --apply`"))?;
         say(paint(GOOD, "The Machines are drover's. `drover migrate --back --apply` undoes this."));
         Ok(())
     }
 
-    /// Applies the plan's first step and plans again, until no step is left.
-    async fn apply_steps(&self, mut plan: Plan, clients: &mut Clients) -> anyhow::Result<()> {
+    /// A standby's pod is ready too, and upstream does not give up its Lease when it stops.
+    async fn await_drover(&self, clients: &Clients) -> anyhow::Result<()> {
+        if self.waiting.no_wait {
+            say("drover begins once its pods are ready and machine-controller's Lease has expired.");
+            return Ok(());
+        }
+        self.waiting.for_drover(&clients.admin).await?;
+        say("Waiting for drover to take the Lease.");
+        wait_until("drover does not lead", self.waiting.timeout, async || {
+            let observed = clients.observe_controllers().await?;
+            let needs_lease = observed.controllers.drover.as_ref().is_none_or(|drover| drover.takes_the_lease());
+            let holder = observed.lease_holder().unwrap_or("nobody");
+            Ok((needs_lease && !observed.drover_leads()).then(|| format!("{holder} holds the Lease")))
+        })
+        .await
+    }
+
+    /// If anything fails before upstream has taken over, drover is started again.
+    async fn go_back(&self, plan: Plan, before: &Controllers, clients: &mut Clients) -> anyhow::Result<()> {
+        let interrupted = on_signal()?;
+        let outcome = async {
+            self.apply_steps(Direction::Back, plan, clients, &interrupted).await?;
+            if before.machine_controller.is_none() {
+                return Ok("drover is stopped. Nothing manages the Machines until you install machine-controller.");
+            }
+            self.await_upstream(clients, &interrupted).await?;
+            anyhow::Ok("drover is stopped, and the Machines are machine-controller's again.")
+        };
+        let error = match outcome.await {
+            Ok(conclusion) => {
+                say(paint(GOOD, conclusion));
+                return Ok(());
+            }
+            Err(error) => error,
+        };
+        match self.restart_drover(before, clients).await {
+            Ok(true) => bail!("{error:#}; drover has been started again, and the same command tries once more"),
+            Ok(false) => bail!("{error:#}; {}", how_to_resume(clients).await),
+            Err(second) => {
+                let fix = "run `drover migrate --apply`, or the same command again";
+                bail!("{error:#}; no controller may be running, since starting drover failed too ({second:#}); {fix}")
+            }
+        }
+    }
+
+    async fn await_upstream(&self, clients: &Clients, interrupted: &CancellationToken) -> anyhow::Result<()> {
+        if self.waiting.no_wait {
+            return Ok(());
+        }
+        say("Waiting for machine-controller to take over.");
+        wait_until("machine-controller has not taken over", self.waiting.timeout, async || {
+            ensure!(!interrupted.is_cancelled(), "interrupted");
+            Ok(clients.observe_controllers().await?.why_upstream_is_idle())
+        })
+        .await
+    }
+
+    /// Returns whether that was needed.
+    async fn restart_drover(&self, before: &Controllers, clients: &mut Clients) -> anyhow::Result<bool> {
+        // The API server may be the reason for the failure, so it is given time to come back.
+        let (began, interrupted) = (Instant::now(), on_signal()?);
+        loop {
+            let attempt = async {
+                let observed = clients.observe_controllers().await?;
+                let is_managed = observed.controllers.drover_is_running() || observed.why_upstream_is_idle().is_none();
+                if is_managed || !was_drovers(before) {
+                    return Ok(false);
+                }
+                say(paint(CAUTION, "The handover has failed, so drover takes the Machines again."));
+                let plan = make_plan(Direction::Undo, clients).await?;
+                self.apply_steps(Direction::Undo, plan, clients, &interrupted).await.map(|()| true)
+            };
+            match attempt.await {
+                Err(_) if began.elapsed() < self.waiting.timeout && !interrupted.is_cancelled() => {
+                    sleep(RETRY_AFTER).await
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Applies the plan's first step and plans again, until no step is left. An interruption takes effect between two
+    /// steps, so that a deployment and its set are written together.
+    async fn apply_steps(
+        &self,
+        direction: Direction,
+        mut plan: Plan,
+        clients: &mut Clients,
+        interrupted: &CancellationToken,
+    ) -> anyhow::Result<()> {
         let (mut current, mut since, mut last_error) = (String::new(), Instant::now(), None);
         while let Some(step) = plan.steps.first() {
-            let state = how_to_resume(&plan);
+            if self.blocking(&plan).next().is_some() {
+                say("");
+                self.report(&plan);
+            }
+            self.check(&plan)?;
+            ensure!(!interrupted.is_cancelled(), "interrupted");
             if step.description == current {
                 let timeout = format_duration(self.waiting.timeout);
                 let why = last_error.map(|error| format!(" ({error})")).unwrap_or_default();
-                let is_in_time = since.elapsed() < self.waiting.timeout;
-                ensure!(is_in_time, "{timeout} was not enough to {current}{why}; {state}");
+                ensure!(since.elapsed() < self.waiting.timeout, "{timeout} was not enough to {current}{why}");
                 sleep(LOOK_EVERY).await;
             } else {
                 (current, since) = (step.description.clone(), Instant::now());
                 say(format!("{} {}", paint(FAINT, "->"), paint(PLAIN, &current)));
             }
-            last_error = clients.apply(step).await.map_err(|error| anyhow!("cannot {current}: {error:#}; {state}"))?;
-            plan = self.plan(clients).await.map_err(|error| anyhow!("{error:#}; {state}"))?;
-            if self.blocking(&plan).next().is_some() {
-                say("");
-                self.report(&plan);
-            }
-            self.check(&plan, how_to_resume(&plan))?;
+            last_error = clients.apply(step).await.map_err(|error| anyhow!("cannot {current}: {error:#}"))?;
+            plan = make_plan(direction, clients).await?;
         }
         say(if current.is_empty() { "Nothing is left to do." } else { "" });
         Ok(())
-    }
-
-    async fn plan(&self, clients: &mut Clients) -> anyhow::Result<Plan> {
-        let mut observed = clients.observe().await?;
-        if !self.back {
-            return Ok(forward::plan(&observed));
-        }
-        if !observed.controllers.upstream_is_running() {
-            observed.documents = clients.documents().await?;
-        }
-        Ok(back::plan(&observed))
     }
 
     fn accepts(&self, blocker: &Blocker) -> bool {
@@ -127,10 +215,10 @@ impl Args {
         plan.blockers.iter().filter(|blocker| !self.accepts(blocker))
     }
 
-    fn check(&self, plan: &Plan, state: &str) -> anyhow::Result<()> {
+    fn check(&self, plan: &Plan) -> anyhow::Result<()> {
         match self.blocking(plan).count() {
             0 => Ok(()),
-            count => bail!("{} in the way; {state}", counted(count, "obstacle")),
+            count => bail!("{} in the way", counted(count, "obstacle")),
         }
     }
 
@@ -153,111 +241,48 @@ impl Args {
     }
 }
 
-fn how_to_resume(plan: &Plan) -> &'static str {
-    if plan.has_running_controller {
-        "the same command goes on from here"
-    } else {
-        "no controller runs now, and the same command goes on from here"
-    }
-}
-
-/// Reads and changes the cluster and EC2.
-struct Clients {
-    admin: Admin,
-    accounts: HashMap<Identity, Ec2>,
-}
-
-impl Clients {
-    async fn ec2(&mut self, identity: &Identity) -> &Ec2 {
-        if !self.accounts.contains_key(identity) {
-            self.accounts.insert(identity.clone(), Ec2::connect(identity).await);
+async fn make_plan(direction: Direction, clients: &mut Clients) -> anyhow::Result<Plan> {
+    let mut observed = clients.observe().await?;
+    match direction {
+        Direction::Undo => Ok(back::undo(&observed)),
+        Direction::Forward => {
+            clients.ask_ec2(&mut observed).await?;
+            Ok(forward::plan(&observed))
         }
-        &self.accounts[identity]
-    }
-
-    async fn observe(&mut self) -> anyhow::Result<Observation> {
-        let admin = &self.admin;
-        let mut observed = Observation::default();
-        // Read the controllers before the Machines, so that the snapshot has everything that a stopped controller
-        // wrote.
-        observed.controllers = admin.controllers().await?;
-        for deployment in observed.controllers.upstream().chain(&observed.controllers.drover) {
-            observed.pods.extend(admin.pods_of(deployment).await?);
-        }
-        observed.lease = admin.find(LEASE, &Key::new(SYSTEM_NAMESPACE, names::LEASE)).await?.unwrap_or_default();
-        observed.now = now();
-        observed.webhooks = admin.list(MUTATING_WEBHOOKS, "", "").await?;
-        for (kind, key) in observed.controllers.sources() {
-            observed.sources.extend(admin.entries(kind, &key).await?.map(|entries| ((kind, key), entries)));
-        }
-        observed.snapshot = admin.snapshot().await?;
-        self.ask_ec2(&mut observed).await?;
-        Ok(observed)
-    }
-
-    async fn documents(&self) -> anyhow::Result<Documents> {
-        let mut deployments = Vec::new();
-        for stored in self.admin.list(MachineDeployment::KIND, "", "").await? {
-            let admitted =
-                self.admin.dry_run_patch(MachineDeployment::KIND, &key_of(&stored), &templates::probe()).await;
-            deployments.push((stored, admitted.map_err(|error| error.to_string())));
-        }
-        Ok(Documents { deployments, sets: self.admin.list(MachineSet::KIND, "", "").await? })
-    }
-
-    async fn ask_ec2(&mut self, observed: &mut Observation) -> anyhow::Result<()> {
-        let references = References::new(Reader::User);
-        let mut answers: HashMap<Identity, Result<Identity, String>> = HashMap::new();
-        let machines: Vec<_> = observed.snapshot.machines.all().filter(|it| !it.is_ignored()).cloned().collect();
-        for machine in machines {
-            let spec = &machine.spec.provider.account;
-            let referenced = references.read(&self.admin.0, spec.references().cloned().collect()).await?;
-            let account = match spec.resolve(&referenced) {
-                Ok(mut identity) => {
-                    observed.controllers.complete(&mut identity, &observed.sources);
-                    if !answers.contains_key(&identity) {
-                        let listed = self.ec2(&identity).await.machine_instances().await;
-                        let answer = listed.map(|instances| {
-                            instances.into_iter().for_each(|instance| observed.add_instance(instance));
-                            identity.clone()
-                        });
-                        answers.insert(identity.clone(), answer.map_err(|failure| failure.cause.message));
-                    }
-                    answers[&identity].clone()
-                }
-                Err(problem) => Err(problem.to_string()),
-            };
-            observed.accounts.insert(machine.meta.key.clone(), account);
-        }
-        Ok(())
-    }
-
-    /// Applies a step's effects. It stops at a temporary error and returns that, and the next plan has the remaining
-    /// effects.
-    async fn apply(&mut self, step: &MigrationStep) -> anyhow::Result<Option<String>> {
-        for effect in &step.effects {
-            let written = match effect {
-                Effect::Create(kind, object) => {
-                    self.admin.put(*kind, &key_of(object), None, object, false).await.map(drop)
-                }
-                Effect::Patch(kind, key, patch) => self.admin.patch(*kind, key, patch).await,
-                Effect::Replace(kind, object) => {
-                    self.admin.put(*kind, &key_of(object), Some(object), object, false).await.map(drop)
-                }
-                Effect::Tag(identity, id, tags) => match self.ec2(identity).await.tag_instance(id, tags).await {
-                    Ok(()) => continue,
-                    Err(failure) if matches!(failure.class, Class::NotFound | Class::Throttled) => {
-                        return Ok(Some(failure.cause.message));
-                    }
-                    Err(failure) => bail!(failure.cause.message),
-                },
-            };
-            match written {
-                // The API server goes on calling a webhook for a moment after it is switched off.
-                Err(error) if error.is_conflict() || error.code() == Some(500) => return Ok(Some(error.to_string())),
-                other => other?,
+        Direction::Back => {
+            clients.ask_ec2(&mut observed).await?;
+            if !observed.controllers.upstream_is_running() {
+                observed.documents = clients.documents().await?;
             }
+            Ok(back::plan(&observed))
         }
-        Ok(None)
     }
+}
+
+/// Whether the Machines were drover's. A drover that was only installed lacks upstream's settings, and must not start.
+fn was_drovers(controllers: &Controllers) -> bool {
+    let was_migrated = controllers.machine_controller.as_ref().is_some_and(|it| it.stopped_replicas().is_some());
+    controllers.drover_is_running() || (was_migrated && controllers.drover.is_some())
+}
+
+async fn how_to_resume(clients: &Clients) -> &'static str {
+    match clients.admin.controllers().await {
+        Ok(now) if !now.drover_is_running() && !now.upstream_is_running() => {
+            "no controller runs now, and the same command goes on from here"
+        }
+        _ => "the same command goes on from here",
+    }
+}
+
+/// A token that the next Ctrl-C, termination or hang-up cancels. These signals no longer end the process.
+fn on_signal() -> anyhow::Result<CancellationToken> {
+    let token = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let (mut signals, token) = (signal(kind)?, token.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            token.cancel();
+        });
+    }
+    Ok(token)
 }

@@ -71,6 +71,8 @@ impl Args {
         let is_abandoning = !controllers.upstream_is_running() && keep::dependents(&snapshot).is_some();
         let only_copy = is_abandoning.then_some("it may be the only copy of your nodes' settings");
         self.remove(&admin, SECRET, &own(names::MIGRATED_SECRET), only_copy).await?;
+        let only_keys = is_abandoning.then_some("it may be the only copy of the AWS keys");
+        self.remove(&admin, SECRET, &own(names::MIGRATED_KEYS_SECRET), only_keys).await?;
         if !has_upstream && !is_abandoning {
             self.remove(&admin, LEASE, &own(names::LEASE), None).await?;
         }

@@ -49,6 +49,21 @@ pub fn cordon(node: &mut Node) {
     }
 }
 
+/// The Node without the cordon, the taint and the annotation that a rollout of drover's has put on it.
+pub fn without_rollout_marks(node: &Node, machine: &Machine) -> Node {
+    let mut node = node.clone();
+    node.unschedulable &= node.meta.annotations.remove(annotation::CORDONED).is_none();
+    node.taints.retain(|other| other.key != taint::OUTDATED);
+    let key = annotation::SCALE_DOWN_DISABLED;
+    let recorded = node.meta.annotation(annotation::APPLIED_METADATA).and_then(|text| serde_json::from_str(text).ok());
+    let mut applied: Applied = recorded.unwrap_or_default();
+    if !machine.spec.annotations.contains_key(key) && applied.annotations.remove(key).is_some() {
+        node.meta.annotations.remove(key);
+        node.meta.annotate(annotation::APPLIED_METADATA, serde_json::json!(applied));
+    }
+    node
+}
+
 pub fn synced(node: &Node, machine: &Machine) -> Node {
     let mut node = node.clone();
     let mut taints = taint_map(&node.taints);

@@ -1,24 +1,25 @@
 //! From drover to upstream, which knows an instance only by its `Machine-UID` tag and launches again without one.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{Effect, MigrationStep, Observation, Plan, templates};
+use super::{Effect, MigrationStep, Observation, Plan, forward, outlook, templates};
 use crate::{
     api::{
         machine::Machine,
-        names::{annotation, tag, taint},
+        names::{annotation, tag},
         node::Node,
-        object::Object,
-        upstream,
+        object::{Object, merge_patch},
     },
-    plan::{counted, listed},
+    plan::{counted, listed, machine::node_metadata},
 };
 
 pub fn plan(observed: &Observation) -> Plan {
     let controllers = &observed.controllers;
     let mut plan = Plan::new(controllers);
-    check_specs(observed, &mut plan);
     let tagging = tag_instances(observed, &mut plan);
+    if !controllers.upstream_is_running() {
+        outlook::report(observed, &mut plan);
+    }
     let drover = controllers.drover.as_ref();
 
     // drover may begin a launch between the last check and its stop. It is then started again, to finish that launch.
@@ -36,16 +37,34 @@ pub fn plan(observed: &Observation) -> Plan {
     plan.steps.extend(tagging);
     plan.steps.extend(drover.and_then(|drover| MigrationStep::scale(drover, false)));
     plan.steps.extend(observed.drover_leads().then(|| MigrationStep::wait("drover to give up the Lease".to_owned())));
+    templates::respell_pools(observed, &mut plan);
+    templates::respell_machines(observed, &mut plan);
     plan.steps.extend(unmark_machines(observed));
-    plan.steps.extend(untaint_nodes(observed));
+    plan.steps.extend(release_nodes(observed));
+    // The webhooks come last, because they refuse a change of a Machine's spec and fail every write if they are down.
     plan.steps.extend(observed.switch_webhooks(true));
-    templates::align(observed, &mut plan);
     plan.steps.extend(controllers.upstream().filter_map(|deployment| MigrationStep::scale(deployment, true)));
     if controllers.machine_controller.is_none() {
         let description =
             "kube-system has no machine-controller to start; nothing manages the Machines until you install it";
         plan.block(Some("no-upstream"), description.to_owned());
     }
+    plan
+}
+
+/// The steps that give the Machines to drover again, after a handover that failed. Nothing can be in their way. drover
+/// adopts the respelt and unmarked objects as it does in any migration.
+pub fn undo(observed: &Observation) -> Plan {
+    let controllers = &observed.controllers;
+    let mut plan = Plan::new(controllers);
+    plan.steps.extend(controllers.upstream().filter_map(|deployment| MigrationStep::scale(deployment, false)));
+    // Where the Lease keeps the two apart, a pod of upstream's that does not end must not keep drover from starting.
+    if !controllers.machine_controller.iter().chain(&controllers.drover).all(|it| it.takes_the_lease()) {
+        plan.steps.extend(controllers.machine_controller.as_ref().and_then(|it| observed.await_stop(it)));
+    }
+    plan.steps.extend(observed.switch_webhooks(false));
+    plan.steps.extend(controllers.drover.as_ref().and_then(|drover| MigrationStep::scale(drover, true)));
+    plan.steps.extend(forward::release_pools(observed));
     plan
 }
 
@@ -99,40 +118,29 @@ fn unmark_machines(observed: &Observation) -> Option<MigrationStep> {
     };
     let patch = json!({
         "metadata": { "annotations": { marks[0]: null, marks[1]: null } },
-        "status": { "instance": null, "pool": null },
+        "status": { "instance": null, "pool": null, "drain": null },
     });
     let marked = observed.snapshot.machines.all().filter(|machine| is_marked(machine));
     let patches: Vec<_> = marked.map(|it| Effect::Patch(Machine::KIND, it.meta.key.clone(), patch.clone())).collect();
     MigrationStep::unless_empty(format!("remove drover's marks from {}", counted(patches.len(), "Machine")), patches)
 }
 
-fn untaint_nodes(observed: &Observation) -> Option<MigrationStep> {
-    let untaint = |node: &Node| {
-        let others: Vec<_> = node.taints.iter().filter(|other| other.key != taint::OUTDATED).collect();
-        let version = node.meta.version.0.to_string();
-        let patch = json!({ "metadata": { "resourceVersion": version }, "spec": { "taints": others } });
-        (others.len() < node.taints.len()).then(|| Effect::Patch(Node::KIND, node.meta.key.clone(), patch))
-    };
-    let patches: Vec<_> = observed.snapshot.nodes.all().filter_map(|node| untaint(node)).collect();
-    MigrationStep::unless_empty(
-        format!("remove the taint {} from {}", taint::OUTDATED, counted(patches.len(), "Node")),
-        patches,
-    )
-}
-
-fn check_specs(observed: &Observation, plan: &mut Plan) {
-    for machine in
-        observed.snapshot.machines.all().filter(|machine| !machine.is_ignored() && !machine.is_deleting_or_retired())
-    {
-        let spec: Value = machine.body()["spec"].take();
-        let refused = upstream::refusals(&spec["providerSpec"]["value"]);
-        if !refused.is_empty() {
-            let owner = machine.set_key().unwrap_or_else(|| machine.meta.key.clone());
-            let fix = "change the template and let drover roll it out first";
-            plan.block(
-                Some("spec"),
-                format!("machine-controller refuses the spec of {owner} ({}); {fix}", listed(refused)),
-            );
-        }
+/// Undoes what drover did to Nodes for a rollout, because upstream never would. A Node that is on its way out stays
+/// cordoned.
+fn release_nodes(observed: &Observation) -> Option<MigrationStep> {
+    let snapshot = &observed.snapshot;
+    let machines = snapshot.machines.all().filter(|machine| machine.meta.deleted.is_none());
+    let (mut patches, mut uncordoned) = (Vec::new(), Vec::new());
+    for (machine, node) in machines.filter_map(|machine| Some((machine, snapshot.node_of(machine)?))) {
+        let released = node_metadata::without_rollout_marks(node, machine);
+        let Some(mut patch) = merge_patch(&node.document(), &released.document()) else { continue };
+        patch["metadata"]["resourceVersion"] = node.meta.version.0.to_string().into();
+        patches.push(Effect::Patch(Node::KIND, node.meta.key.clone(), patch));
+        uncordoned.extend((node.unschedulable && !released.unschedulable).then(|| node.meta.name()));
     }
+    let mut description = format!("remove the marks of drover's rollouts from {}", counted(patches.len(), "Node"));
+    if !uncordoned.is_empty() {
+        description += &format!(", and uncordon {}", listed(uncordoned));
+    }
+    MigrationStep::unless_empty(description, patches)
 }

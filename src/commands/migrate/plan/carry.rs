@@ -1,18 +1,21 @@
 //! Gives drover's Deployment the credentials, proxy and node settings in upstream's.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use k8s_openapi::api::core::v1::{EnvVar, SecretVolumeSource, Volume};
 use serde_json::{Map, Value, json};
 
-use super::{Effect, MigrationStep, Observation, Plan};
+use super::{Effect, MigrationStep, Observation, Plan, kubeone};
 use crate::{
     api::{
         builtin::{DEPLOYMENT, SECRET},
         config_var::{Sensitive, SourceKind},
         fields::go_bool,
         kubelet_settings::feature_gate,
-        names::{MIGRATED_SECRET, SYSTEM_NAMESPACE},
+        names::{MIGRATED_KEYS_SECRET, MIGRATED_SECRET, SYSTEM_NAMESPACE},
         object::{Key, StringMap},
         system::{
             environment::{certificates, no_proxy, proxy_url},
@@ -68,7 +71,7 @@ pub fn settings(observed: &Observation, drover: &ControllerDeployment, plan: &mu
         sources,
         before: drover,
         after: drover.clone(),
-        secret: StringMap::new(),
+        secrets: BTreeMap::new(),
         carried: BTreeSet::new(),
         plan,
     };
@@ -197,8 +200,8 @@ struct SettingsCopier<'a> {
     sources: &'a Sources,
     before: &'a ControllerDeployment,
     after: ControllerDeployment,
-    /// The entries for the Secret that holds files and passwords.
-    secret: StringMap,
+    /// The entries for drover's own Secrets, by the Secret's name.
+    secrets: BTreeMap<&'static str, StringMap>,
     carried: BTreeSet<String>,
     plan: &'a mut Plan,
 }
@@ -252,7 +255,8 @@ impl SettingsCopier<'_> {
                     Ok(content) => self.trust(content),
                     Err(why) => self.refuse(&name, what, &why),
                 },
-                Some(value) if variable.definition.value_from.is_none() => {
+                // KubeOne stops updating its Secret once it no longer deploys upstream.
+                Some(value) if variable.definition.value_from.is_none() || (is_key && kubeone::is_addon(owner)) => {
                     self.secret_variable(&name, value.to_owned());
                 }
                 // Copy the reference and not its value, so that the keys are still rotated in one place.
@@ -276,8 +280,10 @@ impl SettingsCopier<'_> {
 
     fn secret_variable(&mut self, name: &str, value: String) {
         if !self.has_variable(name) {
-            self.secret.insert(name.to_owned(), value);
-            self.variable(from_secret(name, MIGRATED_SECRET, name));
+            // The keys have a Secret to themselves, so that replacing it to rotate them loses nothing else.
+            let secret = if KEY_VARIABLES.contains(&name) { MIGRATED_KEYS_SECRET } else { MIGRATED_SECRET };
+            self.secrets.entry(secret).or_default().insert(name.to_owned(), value);
+            self.variable(from_secret(name, secret, name));
         }
     }
 
@@ -294,7 +300,7 @@ impl SettingsCopier<'_> {
 
     /// Returns the file's path in drover's container.
     fn file(&mut self, name: &str, content: String) -> String {
-        self.secret.insert(name.to_owned(), content);
+        self.secrets.entry(MIGRATED_SECRET).or_default().insert(name.to_owned(), content);
         let secret = SecretVolumeSource { secret_name: Some(MIGRATED_SECRET.to_owned()), ..Default::default() };
         self.after.mount(Volume { name: "migrated".to_owned(), secret: Some(secret), ..Default::default() }, FOLDER);
         format!("{FOLDER}/{name}")
@@ -307,9 +313,13 @@ impl SettingsCopier<'_> {
         else {
             return;
         };
-        if !self.secret.is_empty() {
-            let key = Key::new(SYSTEM_NAMESPACE, MIGRATED_SECRET);
-            let secret = json!({ "metadata": key, "stringData": self.secret });
+        for (name, entries) in self.secrets {
+            let key = Key::new(SYSTEM_NAMESPACE, name);
+            if name == MIGRATED_KEYS_SECRET {
+                let advice = "rotate them there from then on";
+                self.plan.findings.push(format!("drover gets a copy of the AWS keys in Secret {key}; {advice}"));
+            }
+            let secret = json!({ "metadata": key, "stringData": entries });
             let exists = self.sources.contains_key(&(SourceKind::Secret, key.clone()));
             step.effects
                 .insert(0, if exists { Effect::Patch(SECRET, key, secret) } else { Effect::Create(SECRET, secret) });

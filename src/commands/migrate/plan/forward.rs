@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::{Effect, MigrationStep, Observation, Plan, carry};
+use super::{Effect, MigrationStep, Observation, Plan, carry, kubeone};
 use crate::{
     api::{
         deployment::MachineDeployment,
         labels,
         machine::Machine,
         machine_set::MachineSet,
-        names::{annotation, finalizer, label, tag},
+        names::{annotation, finalizer, tag},
         object::Object,
     },
     commands::controller_deployment::ControllerDeployment,
@@ -130,11 +130,7 @@ fn instance_of<'a>(observed: &'a Observation, machine: &Machine, plan: &mut Plan
 
 fn check_upstream(observed: &Observation, plan: &mut Plan) {
     let controllers = &observed.controllers;
-    let is_addon = |deployment: &&ControllerDeployment| deployment.has_label(label::KUBEONE_ADDON);
-    if controllers.upstream().filter(is_addon).any(|deployment| deployment.stopped_replicas().is_none()) {
-        let fix = "set machineController.deploy and operatingSystemManager.deploy to false in its manifest";
-        plan.block(Some("kubeone"), format!("the next `kubeone apply` would start machine-controller again; {fix}"));
-    }
+    kubeone::check(observed, plan);
     let other_holder = observed.lease_holder().filter(|_| !observed.drover_leads());
     if let Some(holder) = other_holder.filter(|_| controllers.machine_controller.is_none()) {
         let fix = "stop it, and give `drover install` its credentials and node settings";
@@ -186,13 +182,11 @@ fn check_members(observed: &Observation, plan: &mut Plan) {
     let snapshot = &observed.snapshot;
     let staying =
         |set: &MachineSet| snapshot.machines_owned_by(&set.meta.uid).filter(|it| !it.is_deleting_or_retired());
-    for MachineDeployment { meta, spec, paused, .. } in snapshot.deployments.all().map(|it| &**it) {
-        let current = observed.current_set(&meta.uid, &spec.template).map(|set| &set.meta.uid);
-        let outdated =
-            observed.sets_of(&meta.uid).filter(|set| Some(&set.meta.uid) != current).flat_map(staying).count();
-        if outdated > 0 && !paused {
-            let count = counted(outdated, "Machine");
-            plan.findings.push(format!("drover finishes the rollout of {}, which has {count} to replace", meta.key));
+    for deployment in snapshot.deployments.all() {
+        let outdated = observed.outdated_machines(deployment);
+        if outdated > 0 && !deployment.paused {
+            let (key, count) = (&deployment.meta.key, counted(outdated, "Machine"));
+            plan.findings.push(format!("drover finishes the rollout of {key}, which has {count} to replace"));
         }
     }
     // Upstream counts a set's Machines by selector, so it has replaced those whose labels no longer match. drover
@@ -211,7 +205,7 @@ fn check_members(observed: &Observation, plan: &mut Plan) {
 }
 
 /// Without operating-system-manager, its finalizer would keep a deleted pool for ever.
-fn release_pools(observed: &Observation) -> Option<MigrationStep> {
+pub(super) fn release_pools(observed: &Observation) -> Option<MigrationStep> {
     let name = finalizer::SYSTEM_MANAGER;
     let held = observed.snapshot.deployments.all().filter(|pool| pool.meta.has_finalizer(name));
     let patches = held.map(|pool| {

@@ -4,6 +4,8 @@
 pub mod back;
 mod carry;
 pub mod forward;
+mod kubeone;
+mod outlook;
 pub mod templates;
 #[cfg(test)]
 mod tests;
@@ -16,6 +18,8 @@ use crate::{
     api::{
         builtin::{DEPLOYMENT, MUTATING_WEBHOOKS},
         config_var::SourceKind,
+        deployment::MachineDeployment,
+        fields::go_bool,
         instance_spec::Identity,
         machine::Machine,
         machine_set::MachineSet,
@@ -36,8 +40,9 @@ impl Controllers {
     /// The Secrets and ConfigMaps that a plan may read.
     pub fn sources(&self) -> Vec<(SourceKind, Key)> {
         let logins = self.upstream().filter_map(|it| carry::login_source(&it.flag(carry::REGISTRY_LOGINS)?));
-        let own = (SourceKind::Secret, Key::new(SYSTEM_NAMESPACE, names::MIGRATED_SECRET));
-        self.upstream().chain(&self.drover).flat_map(ControllerDeployment::sources).chain(logins).chain([own]).collect()
+        let own = [names::MIGRATED_SECRET, names::MIGRATED_KEYS_SECRET];
+        let own = own.map(|name| (SourceKind::Secret, Key::new(SYSTEM_NAMESPACE, name)));
+        self.upstream().chain(&self.drover).flat_map(ControllerDeployment::sources).chain(logins).chain(own).collect()
     }
 
     /// Fills in the keys and role that the controllers use, so that EC2 shows us what it shows them.
@@ -45,6 +50,14 @@ impl Controllers {
         for deployment in self.drover.iter().chain(&self.machine_controller) {
             deployment.fill_in_credentials(identity, sources);
         }
+    }
+}
+
+impl ControllerDeployment {
+    /// Whether it acts only while it holds the Lease that drover and upstream share.
+    pub fn takes_the_lease(&self) -> bool {
+        self.flag("enable-leader-election").is_none_or(|value| go_bool(&value) != Some(false))
+            && self.flag("leader-election-namespace").is_none_or(|it| it.is_empty() || it == SYSTEM_NAMESPACE)
     }
 }
 
@@ -94,7 +107,7 @@ impl Observation {
         machines
     }
 
-    fn lease_holder(&self) -> Option<&str> {
+    pub fn lease_holder(&self) -> Option<&str> {
         let spec = &self.lease["spec"];
         let renewed: Time = serde_json::from_value(spec["renewTime"].clone()).ok()?;
         // Allow twice the duration, because the holder's clock may differ from this machine's.
@@ -102,8 +115,20 @@ impl Observation {
         Some(text(&spec["holderIdentity"])).filter(|holder| !holder.is_empty() && self.now < renewed + lasts)
     }
 
-    fn drover_leads(&self) -> bool {
+    pub fn drover_leads(&self) -> bool {
         self.lease_holder().is_some_and(|holder| holder.starts_with(names::LEASE_HOLDER_PREFIX))
+    }
+
+    /// Why machine-controller is not acting on the Machines, or `None` if it is.
+    pub fn why_upstream_is_idle(&self) -> Option<String> {
+        let controller = self.controllers.machine_controller.as_ref().filter(|it| it.replicas() > 0);
+        let Some(controller) = controller else { return Some("it has no replicas".to_owned()) };
+        let why_not_ready = controller.why_not_ready(&self.pods);
+        if !controller.takes_the_lease() {
+            return why_not_ready;
+        }
+        let leads = self.lease_holder().is_some() && !self.drover_leads();
+        (!leads).then(|| why_not_ready.unwrap_or_else(|| "it has not taken the Lease".to_owned()))
     }
 
     fn sets_of(&self, deployment_uid: &str) -> impl Iterator<Item = &MachineSet> + use<'_> {
@@ -117,6 +142,15 @@ impl Observation {
         alike.max_by_key(|set| (set.revision(), set.meta.created))
     }
 
+    /// How many of the pool's Machines a rollout has yet to replace.
+    fn outdated_machines(&self, deployment: &MachineDeployment) -> usize {
+        let uid = &deployment.meta.uid;
+        let current = self.current_set(uid, &deployment.spec.template).map(|set| &set.meta.uid);
+        let old_sets = self.sets_of(uid).filter(|set| Some(&set.meta.uid) != current);
+        let machines = old_sets.flat_map(|set| self.snapshot.machines_owned_by(&set.meta.uid));
+        machines.filter(|machine| !machine.is_deleting_or_retired()).count()
+    }
+
     fn await_stop(&self, deployment: &ControllerDeployment) -> Option<MigrationStep> {
         let is_running = self.pods.iter().any(|pod| deployment.runs(pod));
         is_running.then(|| MigrationStep::wait(format!("the pods of Deployment {} to end", deployment.name())))
@@ -124,13 +158,13 @@ impl Observation {
 
     /// Switches upstream's webhooks for drover's kinds off or on. Off, they select a label that nothing has.
     fn switch_webhooks(&self, on: bool) -> Vec<MigrationStep> {
-        let nothing = json!({ "key": label::WEBHOOK_OFF, "operator": "Exists" });
+        let nothing = selects_nothing();
         let switch = |before: &Value| {
             let mut after = before.clone();
             let webhooks = after["webhooks"].as_array_mut()?;
             for webhook in webhooks.iter_mut().filter(|webhook| is_upstreams(webhook)) {
-                let mut rules = items(&webhook["objectSelector"]["matchExpressions"]).to_vec();
-                if rules.contains(&nothing) == on {
+                if is_off(webhook) == on {
+                    let mut rules = items(&webhook["objectSelector"]["matchExpressions"]).to_vec();
                     rules.retain(|rule| *rule != nothing);
                     rules.extend((!on).then(|| nothing.clone()));
                     webhook["objectSelector"]["matchExpressions"] = rules.into();
@@ -142,6 +176,14 @@ impl Observation {
         };
         self.webhooks.iter().filter_map(switch).collect()
     }
+}
+
+fn selects_nothing() -> Value {
+    json!({ "key": label::WEBHOOK_OFF, "operator": "Exists" })
+}
+
+fn is_off(webhook: &Value) -> bool {
+    items(&webhook["objectSelector"]["matchExpressions"]).contains(&selects_nothing())
 }
 
 fn is_upstreams(webhook: &Value) -> bool {

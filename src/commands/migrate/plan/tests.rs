@@ -200,6 +200,48 @@ fn going_back_restarts_drover_for_a_booting_node_and_stops_at_a_spec_that_upstre
     assert!(plan.blockers[0].description.contains("cloudProviderSpec.subnetIDs"));
 }
 
+#[test]
+fn aws_keys_are_copied_only_from_kubeones_secret() {
+    let variable = json!({"name": "AWS_ACCESS_KEY_ID", "valueFrom": {"secretKeyRef": {"name": "aws", "key": "id"}}});
+    for (labels, expected) in [(json!({}), "aws"), (json!({label::KUBEONE_ADDON: "x"}), names::MIGRATED_KEYS_SECRET)] {
+        let mut controller = controller_object("machine-controller", 1, json!({"env": [variable]}));
+        controller["metadata"]["labels"] = labels;
+        let mut observed = observation(vec![controller_object("drover", 0, json!({})), controller], None);
+        let entries = [("id".to_owned(), crate::api::config_var::Sensitive::new("key"))];
+        observed.sources.insert((SourceKind::Secret, Key::new(SYSTEM_NAMESPACE, "aws")), entries.into());
+        let plan = forward::plan(&observed);
+        let Some(Effect::Patch(.., patch)) = plan.steps[0].effects.last() else { panic!("no patch") };
+        let carried = &patch["spec"]["template"]["spec"]["containers"][0]["env"][0];
+        assert_eq!(carried["valueFrom"]["secretKeyRef"]["name"], expected);
+    }
+}
+
+#[test]
+fn after_a_failed_handover_drover_waits_for_upstreams_pods_only_if_no_lease_separates_them() {
+    let (start, wait) = ("start Deployment drover", "wait for the pods of Deployment machine-controller to end");
+    for (flag, expected) in
+        [("-enable-leader-election", &[start][..]), ("-enable-leader-election=false", &[wait, start])]
+    {
+        let mut controller = controller_object("machine-controller", 0, json!({"args": [flag]}));
+        controller["spec"]["selector"] = json!({"matchLabels": {"app": "upstream"}});
+        let mut observed = observation(vec![controller_object("drover", 0, json!({})), controller], None);
+        observed.pods = vec![json!({"metadata": {"labels": {"app": "upstream"}}})];
+        assert_eq!(steps(&back::undo(&observed)), expected);
+    }
+}
+
+#[test]
+fn going_back_stops_at_a_deleted_machine_that_upstream_could_not_terminate() {
+    let mut cloud = cloud();
+    cloud["keyName"] = "admins".into();
+    let mut deleted = inherited(cloud, json!({}));
+    deleted.meta.deleted = Some(Time(0));
+    let controllers = ["drover", "machine-controller"].map(|name| controller_object(name, 0, json!({})));
+    let plan = back::plan(&observation(controllers.into(), Some(deleted)));
+    assert_eq!(blockers(&plan), ["spec"]);
+    assert!(plan.findings.iter().any(|it| it.contains("finishes the deletion of m;")), "{:?}", plan.findings);
+}
+
 /// The Machine after listings over this many minutes have shown no instance for it.
 fn after_searching(length: u64, machine: Machine, node: Option<Node>) -> Machine {
     let (mut snapshot, mut inventory, now) = (Snapshot::default(), Inventory::new("c"), Time(0) + minutes(length));
