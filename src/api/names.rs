@@ -188,6 +188,8 @@ pub mod label {
     pub const INSTANCE_TYPE: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
     /// Label on a Node: the cluster has an external cloud provider.
     pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
+    /// Label on a Node: its zone. drover tells cluster-autoscaler that a new node will have it.
+    pub const ZONE: [&str; 2] = ["topology.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"];
 }
 
 pub mod taint {

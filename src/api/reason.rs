@@ -463,6 +463,9 @@ reasons! {
     /// drover cannot decode a field of the Node, so it neither changes, drains nor repairs that Node.
     /// Fix: Correct the field that the message names, and please report it.
     NodeUndecodable: NeedsAdmin,
+    /// cluster-autoscaler sizes a pool that spans zones, so it cannot add a node for a pod that needs a certain zone.
+    /// Fix: Use one pool for each zone.
+    AutoscaledAcrossZones: NeedsAdmin,
     /// EC2 refuses to set the instance's tags or `sourceDestCheck`.
     /// Fix: Check the IAM policy.
     InstanceNotUpdated: NeedsAdmin,

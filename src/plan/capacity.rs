@@ -2,13 +2,20 @@
 
 use std::sync::Arc;
 
-use super::write::{self, Write};
+use super::{
+    allocatable::Allocatable,
+    write::{self, Write},
+};
 use crate::api::{
     deployment::MachineDeployment,
     host::{Architecture, Taint},
     kubelet_settings::KubeletSettings,
     names::{annotation, label},
+    node_spec::NodeSpec,
     object::StringMap,
+    reason::Reason,
+    status::Cause,
+    system::OperatingSystem,
 };
 
 /// What EC2 says about a pool's preferred instance type and its place.
@@ -29,30 +36,56 @@ pub fn is_wanted(deployment: &MachineDeployment) -> bool {
     deployment.spec.policy.is_autoscaled && deployment.spec.problems.0.is_empty() && deployment.meta.deleted.is_none()
 }
 
-fn capacity(deployment: &MachineDeployment, shape: &Shape) -> StringMap {
-    let template = &deployment.spec.template;
-    let mut labels = template.spec.labels.clone();
+/// The autoscaler takes all the nodes of a pool to be alike, but drover chooses the zone of each new one.
+pub fn zone_warning(deployment: &MachineDeployment) -> Option<Cause> {
+    // Only EC2 knows the subnets' zones, and the annotation has a zone if they all share it.
+    let labels = deployment.meta.annotation(&format!("{}labels", annotation::CAPACITY_PREFIX))?;
+    let has_one_zone = labels.split(',').any(|pair| pair.split('=').next() == Some(label::ZONE[0]));
+    let has_subnets = deployment.spec.template.spec.provider.instance.subnets.len() > 1;
+    let message = "the pool spans zones, so for a pod that needs one zone the autoscaler may add no node, or nodes in \
+                   the wrong zones; use one pool for each zone";
+    (is_wanted(deployment) && has_subnets && !has_one_zone).then(|| Cause::new(Reason::AutoscaledAcrossZones, message))
+}
+
+fn labels(spec: &NodeSpec, shape: &Shape) -> String {
+    let mut labels = spec.labels.clone();
     let known = [
         ("kubernetes.io/arch", Some(shape.architecture.go_name())),
         (label::INSTANCE_TYPE[0], Some(shape.instance_type.as_str())),
         ("topology.kubernetes.io/region", Some(shape.region.as_str())),
-        ("topology.kubernetes.io/zone", shape.zone.as_deref()),
+        (label::ZONE[0], shape.zone.as_deref()),
+        (label::ZONE[1], shape.zone.as_deref()),
     ];
     labels.extend(known.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))));
-    let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    let taints: Vec<_> = template.spec.taints.iter().map(Taint::to_string).collect();
-    let max_pods = [&template.annotations, &deployment.meta.annotations]
-        .into_iter()
-        .find_map(|annotations| KubeletSettings::read(annotations).ok()?.max_pods);
+    let added_by_drover = [
+        (label::OPERATING_SYSTEM, spec.provider.system.map(OperatingSystem::name)),
+        (label::SPOT, spec.provider.instance.spot.as_ref().map(|_| label::SPOT_VALUE)),
+    ];
+    for (key, value) in added_by_drover.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+        labels.entry(key.to_owned()).or_insert_with(|| value.to_owned());
+    }
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+fn capacity(deployment: &MachineDeployment, shape: &Shape) -> StringMap {
+    let template = &deployment.spec.template;
+    // A start-up taint is gone by the time that pods are scheduled, so it must not keep the autoscaler from adding a node.
+    let taints = template.spec.taints.iter().filter(|taint| !deployment.spec.policy.is_startup_taint(&taint.key));
+    let taints: Vec<_> = taints.map(Taint::to_string).collect();
+    let mut annotations = deployment.meta.annotations.clone();
+    annotations.extend(template.annotations.clone());
+    let settings = KubeletSettings::read(&annotations).unwrap_or_default();
+    // The autoscaler offers pods all of what it calls capacity.
+    let allocatable = Allocatable::of(shape, &settings);
     let has_gpus = shape.nvidia_gpus > 0;
     let values = [
-        ("cpu", Some(shape.cpus.to_string())),
-        ("memory", Some(format!("{}Mi", shape.memory_mib))),
-        ("ephemeral-disk", Some(format!("{}Gi", shape.disk_gib))),
-        ("maxPods", max_pods.map(|count| count.to_string())),
+        ("cpu", Some(format!("{}m", allocatable.millicores))),
+        ("memory", Some(format!("{}Mi", allocatable.memory_mib))),
+        ("ephemeral-disk", Some(format!("{}Mi", allocatable.disk_mib))),
+        ("maxPods", settings.max_pods.map(|count| count.to_string())),
         ("gpu-type", has_gpus.then(|| "nvidia.com/gpu".to_owned())),
         ("gpu-count", has_gpus.then(|| shape.nvidia_gpus.to_string())),
-        ("labels", Some(labels.join(","))),
+        ("labels", Some(labels(&template.spec, shape))),
         ("taints", (!taints.is_empty()).then(|| taints.join(","))),
     ];
     values.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()

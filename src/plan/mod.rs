@@ -1,6 +1,7 @@
 //! The controller's decisions. A decision takes a snapshot and the time, and returns actions with reasons.
 //! Nothing here has a client, a clock or a source of randomness.
 
+mod allocatable;
 pub mod capacity;
 pub mod certificates;
 pub mod failure;

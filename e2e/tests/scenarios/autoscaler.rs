@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use drover_e2e::Lab;
-use drover_e2e::aws::{AwsError, Offering, Shortage};
+use drover_e2e::aws::{AwsError, Offering, SUBNETS, Shortage};
 use drover_e2e::cluster::{DEPLOYMENTS, Kind, MACHINES, Object, SETS};
-use drover_e2e::nodes::Hold;
+use drover_e2e::nodes::{Hold, UserData};
 use drover_e2e::pool::Pool;
 use drover_e2e::wait::throughout;
 use kube::api::{Patch, PatchParams, PostParams};
@@ -130,11 +130,11 @@ async fn it_scales_from_zero_sees_a_failure_and_removes_the_node_that_it_chose()
             lab.until("the group can grow from zero", async || group.capacity("cpu").await.and(group.size().await));
         assert_eq!(size.await?, 0);
     }
-    assert_eq!([web.capacity("cpu").await?, web.capacity("memory").await?], ["2", "4096Mi"]);
-    assert_eq!([arm.capacity("cpu").await?, arm.capacity("memory").await?], ["4", "7G"]);
+    assert_eq!([web.capacity("cpu").await?, web.capacity("memory").await?], ["1600m", "3288Mi"]);
+    assert_eq!([arm.capacity("cpu").await?, arm.capacity("memory").await?], ["3600m", "7G"]);
     assert_eq!(
         [arm.capacity("taints").await?, arm.capacity("ephemeral-disk").await?],
-        ["for=builds:NoSchedule", "50Gi"]
+        ["for=builds:NoSchedule", "40576Mi"]
     );
     assert!(arm.capacity("labels").await?.split(',').any(|label| label == "kubernetes.io/arch=arm64"));
 
@@ -156,7 +156,7 @@ async fn it_scales_from_zero_sees_a_failure_and_removes_the_node_that_it_chose()
     let larger = json!({"providerSpec": {"value": {"cloudProviderSpec": {"instanceType": "m6g.2xlarge"}}}});
     lab.edit("arm", json!({"template": {"spec": larger}})).await?;
     lab.until("the capacity follows the template", async || {
-        ensure!(arm.capacity("cpu").await? == "8");
+        ensure!(arm.capacity("cpu").await? == "7600m");
         Ok(())
     })
     .await?;
@@ -228,5 +228,72 @@ async fn it_takes_no_working_node_from_a_stuck_rollout() -> Result<()> {
     lab.edit("web", instance_type("t3.large")).await?;
     assert_eq!(lab.settled("web").await?.len(), 2);
     scale_down_is_disabled(Value::Null).await?;
+    lab.finish()
+}
+
+#[tokio::test]
+async fn an_empty_pool_promises_no_more_than_its_nodes_will_have() -> Result<()> {
+    let lab = Lab::start().await?;
+    let _drover = lab.drover().start().await?;
+    let spot = Group { lab: &lab, name: "spot" };
+    let reserved = json!({"v1.kubelet-config.machine-controller.kubermatic.io/KubeReserved": "memory=1000Mi"});
+    let taints = json!({"taints": [{"key": "ebs.csi.aws.com/agent-not-ready", "effect": "NoExecute"}]});
+    let pool = autoscaled("spot").aws(json!({"isSpotInstance": true})).machine_spec(taints);
+    lab.create(&pool.with(json!({"metadata": {"annotations": reserved}}))).await?;
+    lab.until("the group can grow from zero", async || spot.capacity("cpu").await.and(spot.size().await)).await?;
+    assert!(spot.capacity("taints").await.is_err(), "no pod tolerates a start-up taint");
+
+    spot.resize(1).await?;
+    let labels = spot.capacity("labels").await?;
+    lab.until("the Node has the labels of drover's that were promised", async || {
+        let node = lab.nodes("spot").await?.pop().context("no Node")?;
+        for key in ["k8c.io/aws-spot", "v1.machine-controller.kubermatic.io/operating-system"] {
+            let value = node["metadata"]["labels"][key].as_str().context("not yet")?;
+            assert!(labels.split(',').any(|pair| pair == format!("{key}={value}")), "{labels}");
+        }
+        Ok(())
+    })
+    .await?;
+
+    // The estimate starts from 2 CPUs, and from 92.5% of 4096 MiB and of 50 GiB.
+    let config = UserData::parse(&lab.instances("spot")[0].user_data)?.kubelet_config()?;
+    let number = |pointer: &str, unit: &str| -> Result<u64> {
+        Ok(config.text(pointer).strip_suffix(unit).with_context(|| format!("{pointer} is not in {unit}"))?.parse()?)
+    };
+    let reserved = |resource: &str, unit: &str| {
+        anyhow::Ok(
+            number(&format!("/kubeReserved/{resource}"), unit)? + number(&format!("/systemReserved/{resource}"), unit)?,
+        )
+    };
+    let memory = 3788 - reserved("memory", "Mi")? - number("/evictionHard/memory.available", "Mi")?;
+    let disk = 47_360 * (100 - number("/evictionHard/nodefs.available", "%")?) / 100;
+    assert_eq!(spot.capacity("cpu").await?, format!("{}m", 2000 - reserved("cpu", "m")?));
+    assert_eq!(spot.capacity("memory").await?, format!("{memory}Mi"));
+    assert_eq!(
+        spot.capacity("ephemeral-disk").await?,
+        format!("{}Mi", disk - 1024 * reserved("ephemeral-storage", "Gi")?)
+    );
+    lab.finish()
+}
+
+#[tokio::test]
+async fn a_pool_that_spans_zones_gets_a_warning() -> Result<()> {
+    let lab = Lab::start().await?;
+    let _drover = lab.drover().start().await?;
+    let spread = json!({"availabilityZone": null, "subnetId": null, "subnetIds": SUBNETS});
+    lab.create(&autoscaled("web").aws(spread.clone())).await?;
+    lab.create(&Pool::new("fixed", 0).aws(spread)).await?;
+    lab.explains("web", &["Warning=True AutoscaledAcrossZones", "one pool for each zone"]).await?;
+    lab.explains("fixed", &["Warning=False"]).await?;
+
+    let one_zone = json!({"cloudProviderSpec": {"subnetIds": [SUBNETS[1]]}});
+    lab.edit("web", json!({"template": {"spec": {"providerSpec": {"value": one_zone}}}})).await?;
+    lab.explains("web", &["Warning=False"]).await?;
+    lab.until("the autoscaler is told the zone", async || {
+        let labels = Group { lab: &lab, name: "web" }.capacity("labels").await?;
+        ensure!(labels.contains("topology.kubernetes.io/zone=eu-central-1b"), "{labels}");
+        Ok(())
+    })
+    .await?;
     lab.finish()
 }

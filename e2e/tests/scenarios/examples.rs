@@ -48,7 +48,7 @@ async fn each_does_what_its_comment_says(lab: &Lab) -> Result<()> {
     assert_eq!(instances(lab, "autoscaled").await?.len(), 2);
     lab.until("the autoscaler can tell the size of a node", async || {
         let annotations = &lab.cluster.get(DEPLOYMENTS, "autoscaled").await?["metadata"]["annotations"];
-        ensure!(annotations["capacity.cluster-autoscaler.kubernetes.io/cpu"] == "4", "{annotations}");
+        ensure!(annotations["capacity.cluster-autoscaler.kubernetes.io/cpu"] == "3600m", "{annotations}");
         Ok(())
     })
     .await

@@ -6,11 +6,14 @@ use super::{
     Pool, is_on_its_way,
     report::{self, Counts, Report},
 };
-use crate::api::{
-    deployment::MachineDeployment,
-    reason::Reason,
-    status::{Cause, RolloutStatus},
-    time::{Time, format_duration},
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        reason::Reason,
+        status::{Cause, RolloutStatus},
+        time::{Time, format_duration},
+    },
+    plan::capacity,
 };
 
 /// Fills in the deployment's status. Returns whether it has all that it asks for.
@@ -69,7 +72,8 @@ pub(super) fn report_on_deployment(
 
     let unavailable_allowed = deployment.bounds(replicas.try_into().unwrap_or(0)).unavailable;
     let needed = replicas - i32::try_from(unavailable_allowed).unwrap_or(0);
-    let warnings = pool.warnings(pool.members.iter(), current, &deployment.spec);
+    let mut warnings = pool.warnings(pool.members.iter(), current, &deployment.spec);
+    warnings.extend(capacity::zone_warning(deployment));
     let is_ready = is_complete && [Reason::Complete, Reason::Paused].contains(&progress.reason);
     let report = Report { available: counts.available, needed, is_ready, progress, warnings };
     let revision = current.and_then(|current| pool.edited[current].revision().try_into().ok()).unwrap_or(0);
