@@ -19,8 +19,8 @@ pub struct Allocatable {
 }
 
 impl Allocatable {
-    /// The defaults are those of the kubelet's config file in the userdata. Each amount is a whole number of at least 1,
-    /// because the autoscaler takes zero for a missing annotation.
+    /// The defaults are those of the kubelet's config file in the userdata. Each amount is a whole number of at least
+    /// 1, because the autoscaler takes zero for a missing annotation.
     pub fn of(shape: &Shape, settings: &KubeletSettings) -> Self {
         let setting = |map: &BTreeMap<String, String>, key: &str, default: &str, total: f64| {
             amount(map.get(key).map_or(default, String::as_str), total).unwrap_or(0.0)

@@ -69,7 +69,8 @@ fn labels(spec: &NodeSpec, shape: &Shape) -> String {
 
 fn capacity(deployment: &MachineDeployment, shape: &Shape) -> StringMap {
     let template = &deployment.spec.template;
-    // A start-up taint is gone by the time that pods are scheduled, so it must not keep the autoscaler from adding a node.
+    // A start-up taint is gone by the time that pods are scheduled, so it must not keep the autoscaler from adding a
+    // node.
     let taints = template.spec.taints.iter().filter(|taint| !deployment.spec.policy.is_startup_taint(&taint.key));
     let taints: Vec<_> = taints.map(Taint::to_string).collect();
     let mut annotations = deployment.meta.annotations.clone();

@@ -33,8 +33,8 @@ pub struct Documents {
     pub sets: Vec<Value>,
 }
 
-/// The patch for a dry run that asks upstream's webhook about a deployment. A webhook that is switched off still selects
-/// one label, so it can be asked before anything has been changed.
+/// The patch for a dry run that asks upstream's webhook about a deployment. A webhook that is switched off still
+/// selects one label, so it can be asked before anything has been changed.
 pub fn probe(deployment: &Value) -> Value {
     let mut patch = json!({ "metadata": { "labels": { label::WEBHOOK_OFF: "" } }, "spec": { DEFAULTED: null } });
     if let Some(spec) = merge_patch(&deployment["spec"]["template"]["spec"], &translation(deployment).spec) {
@@ -157,7 +157,8 @@ fn with_template(kind: Kind, stored: &Value, template: Value) -> Option<Effect> 
     })
 }
 
-/// Upstream reads a Machine's own spec to find or terminate its instance, so a Machine that is being deleted counts too.
+/// Upstream reads a Machine's own spec to find or terminate its instance, so a Machine that is being deleted counts
+/// too.
 pub fn respell_machines(observed: &Observation, plan: &mut Plan) {
     let is_guarded = webhooks_for(observed, Machine::KIND).any(|webhook| !is_off(webhook));
     let mut patches = Vec::new();
