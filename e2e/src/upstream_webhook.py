@@ -20,7 +20,7 @@ class RefusedError(Exception):
     pass
 
 
-def admit_deployment(request: Any) -> list[Any]:
+def admit_deployment(request: dict[str, Any]) -> list[Any]:
     provider = request["object"]["spec"]["template"]["spec"]["providerSpec"]["value"]
     cloud, system = provider["cloudProviderSpec"], provider.get("operatingSystemSpec")
     if cloud.get("vpcId") != VPC:
@@ -42,7 +42,7 @@ def admit_deployment(request: Any) -> list[Any]:
     return patch
 
 
-def admit_machine(request: Any) -> list[Any]:
+def admit_machine(request: dict[str, Any]) -> list[Any]:
     machine, before = request["object"], request.get("oldObject")
     bypass = "kubermatic.io/bypass-no-spec-mutation-requirement"
     if bypass in machine["metadata"].get("annotations", {}):
