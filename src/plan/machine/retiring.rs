@@ -70,7 +70,25 @@ impl Decision<'_> {
         if !is_rollout || !self.hooks(&annotation::PRE_DRAIN_HOOKS).is_empty() {
             return Some(true);
         }
+        // The pool may be taking a held Machine back at this moment, and would then count its Node as available. Only
+        // one of the two writes to the Machine can succeed, so this one comes before the cordon.
+        if self.was_held() {
+            self.begin_drain(node);
+            return Some(false);
+        }
         self.drain_for_rollout(node)
+    }
+
+    fn was_held(&self) -> bool {
+        let status = &self.machine.status;
+        let reason = status.conditions.get(condition::DRAINED).map(|drained| &drained.reason);
+        status.drain.start_time.is_none() && matches!(reason, Some(Reason::DrainDeferred | Reason::DoNotDisrupt))
+    }
+
+    fn begin_drain(&mut self, node: &Node) {
+        let began = *self.machine.status.drain.start_time.get_or_insert(self.context.now);
+        self.report(Cause::new(Reason::Draining, format!("draining Node {}", node.meta.name())));
+        self.poll(began);
     }
 
     fn may_run_pods(&self) -> bool {
@@ -172,9 +190,7 @@ impl Decision<'_> {
         let has_new_record = self.record_workloads(node, pods, is_gated, may_surge)?;
         let is_stored = !has_new_record && self.machine.status.drain.start_time.is_some();
         if !is_stored {
-            let began = *self.machine.status.drain.start_time.get_or_insert(self.context.now);
-            self.report(Cause::new(Reason::Draining, format!("draining Node {}", node.meta.name())));
-            self.poll(began);
+            self.begin_drain(node);
         }
         Some(is_stored)
     }

@@ -105,6 +105,22 @@ impl Drain {
 }
 
 #[test]
+fn a_deferred_drain_is_stored_as_begun_before_its_node_is_cordoned() {
+    let mut drain = Drain::of(vec![pod("web")]);
+    drain.protected = vec!["web"];
+    let machine = Arc::make_mut(&mut drain.case.machine);
+    (machine.meta.deleted, machine.status.pool.retired) = (None, Some(Reason::Rollout));
+    machine.status.pool.may_defer = true;
+    drain.after(0);
+    assert_eq!(drain.reason(), Reason::DrainDeferred);
+
+    drain.protected.clear();
+    assert_eq!(drain.after(1), ["web"]);
+    assert!(drain.case.machine.status.drain.start_time.is_some() && !drain.node().unwrap().unschedulable);
+    assert!(drain.after(1).is_empty());
+}
+
+#[test]
 fn critical_pods_go_last() {
     let mut drain = Drain::of(vec![Pod { is_critical: true, ..pod("dns") }, pod("web")]);
     assert_eq!(drain.after(0), ["dns"]);
