@@ -422,7 +422,7 @@ reasons! {
     /// Fix: Lower `replicas`, or remove `cluster.k8s.io/delete-machine` from the Machine.
     MarkedByAutoscaler: NeedsAdmin,
     /// The namespace of a protected pool is being deleted, and drover keeps the pool's nodes running.
-    /// Fix: Remove `drover/protect` if the nodes are to go. To keep them, see [Recovery](recovery.md).
+    /// Fix: If the nodes are to go, annotate their Machines `drover/protect=false`. To keep them, see [Recovery](recovery.md).
     NamespaceDeleted: NeedsAdmin,
     /// `drover restore` has not yet created all of the pool's Machines, and drover does not scale the pool meanwhile.
     /// Fix: If the command was interrupted, run it again, or remove the annotation `drover/restoring`.

@@ -202,10 +202,11 @@ async fn deleting_a_namespace_keeps_the_protected_nodes_and_ends_the_others_with
     assert_eq!((lab.instances("kept").len(), lab.instances("plain").len(), before.2.len()), (1, 0, 2));
     stays(&lab, &before).await?;
 
-    // The steps of docs/recovery.md keep one pool's node, and lifting the protection alone ends the other's.
+    // The steps of docs/recovery.md keep one pool's node, and end the other's.
     let kept = lab.instances("kept").remove(0).id;
     let let_go = r#"kubectl -n team get ma -l pool=kept -o name |
             xargs kubectl -n team patch --type=merge -p '{"metadata":{"finalizers":null}}'
+        kubectl -n team annotate ma -l pool=unwanted drover/protect=false
         kubectl -n team annotate md --all drover/protect-
         kubectl wait --for=delete namespace/team --timeout=110s"#;
     shell.expect(let_go, 0, &[]).await?;

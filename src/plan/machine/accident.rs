@@ -7,7 +7,7 @@ use crate::{
         labels,
         names::{SYSTEM_NAMESPACE, annotation},
         reason::Reason,
-        status::{Cause, condition},
+        status::Cause,
         time::{Time, seconds},
     },
     plan::Event,
@@ -34,8 +34,7 @@ impl Decision<'_> {
     pub(super) fn is_deletion_intended(&mut self) -> bool {
         let Some(accident) = &self.inputs.answers.accident else {
             let meta = &self.machine.meta;
-            let namespace =
-                Some(&meta.key.namespace).filter(|it| *it != SYSTEM_NAMESPACE && self.protected_by().is_some());
+            let namespace = Some(&meta.key.namespace).filter(|it| *it != SYSTEM_NAMESPACE && self.is_protected());
             self.plan.steps.push(MachineStep::CheckDeletion(DeletionCheck {
                 uid: meta.uid.clone(),
                 deleted: meta.deleted.unwrap_or_default(),
@@ -43,8 +42,8 @@ impl Decision<'_> {
             }));
             return false;
         };
-        match (accident, self.protected_by()) {
-            (Some(Accident::CrdDeleted(name)), _) => {
+        match accident {
+            Some(Accident::CrdDeleted(name)) => {
                 let id = self.machine.instance_id().unwrap_or("if there is one");
                 let message = format!(
                     "left its instance ({id}) and Node as they are, because the CRD {name} was deleted; install the CRDs \
@@ -54,44 +53,30 @@ impl Decision<'_> {
                 self.release(false);
                 false
             }
-            (Some(Accident::NamespaceDeleted), Some(how_to_unprotect)) => {
+            Some(Accident::NamespaceDeleted) if self.is_protected() => {
                 let message = format!(
                     "its namespace is being deleted and its pool is protected, so its node keeps running; to terminate \
-                     it, {how_to_unprotect}"
+                     it, annotate the Machine {}=false",
+                    annotation::PROTECT
                 );
                 self.report(Cause::new(Reason::NamespaceDeleted, message));
                 self.plan.requeue.at(self.context.now + seconds(30));
                 false
             }
-            _ => {
-                // The pool may be gone by the next decision, and the Machine's copy must not protect it then.
-                if self
-                    .machine
-                    .status
-                    .conditions
-                    .get(condition::TERMINATED)
-                    .is_some_and(|it| it.reason == Reason::NamespaceDeleted)
-                {
-                    self.machine.status.pool.policy.remove(annotation::PROTECT);
-                }
-                true
-            }
+            _ => true,
         }
     }
 
-    /// How to lift the protection, if the Machine has any. Its set may be gone, so its pool is found by the selector.
-    fn protected_by(&self) -> Option<String> {
-        let (meta, key) = (&self.machine.meta, annotation::PROTECT);
-        let mut pools = self.snapshot.deployments.all();
-        let pool = pools
-            .find(|it| it.meta.key.namespace == meta.key.namespace && labels::selects(&it.spec.selector, &meta.labels));
-        match pool {
-            Some(pool) => pool
-                .spec
-                .policy
-                .is_protected
-                .then(|| format!("remove {key} from MachineDeployment {}", pool.meta.name())),
-            None => self.machine.policy().is_protected.then(|| format!("annotate the Machine {key}=false")),
-        }
+    /// The Machine's set may be gone, so its pool is found by the selector. Its own copy of the pool's annotation counts
+    /// too, because nothing tells whether a pool that is gone had lost its protection first.
+    fn is_protected(&self) -> bool {
+        let meta = &self.machine.meta;
+        let has_protected_pool = self.snapshot.deployments.all().any(|pool| {
+            pool.spec.policy.is_protected
+                && pool.meta.key.namespace == meta.key.namespace
+                && labels::selects(&pool.spec.selector, &meta.labels)
+        });
+        meta.annotation(annotation::PROTECT) != Some("false")
+            && (has_protected_pool || self.machine.policy().is_protected)
     }
 }
