@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
 
-use crate::aws::CLUSTER_ID;
+use crate::aws::{CLUSTER_ID, CONTROLLER_KEY};
 use crate::ports::Port;
 use crate::process::Process;
 use crate::{Lab, http};
@@ -59,6 +59,7 @@ impl<'a> DroverBuilder<'a> {
         command
             .env("KUBECONFIG", &self.lab.drover_kubeconfig)
             .env("AWS_ENDPOINT_URL", self.lab.aws.url())
+            .env("AWS_ACCESS_KEY_ID", CONTROLLER_KEY)
             .envs(self.env)
             .arg("run")
             .arg(format!("--metrics-address={}", metrics.address()))

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::aws::Aws;
+use crate::aws::{ACCOUNT, Aws, CLUSTER_ID, INSTANCE_PROFILE};
 use crate::cluster::{Cluster, Credential};
 use crate::drover::DroverBuilder;
 use crate::nodes::{BRIDGE, LightNodes, Network, RealNodes};
@@ -56,7 +56,9 @@ impl LabBuilder {
             Some(network) => Nodes::Real(RealNodes::start(sandbox.clone(), &aws, network).await?),
             None => Nodes::Light(LightNodes::start(&aws, cluster.client.clone(), sandbox.logs().join("nodes.log"))),
         };
-        Ok(Lab { cluster, aws, nodes, drover_kubeconfig, sandbox, binary, drovers: AtomicUsize::new(0) })
+        let lab = Lab { cluster, aws, nodes, drover_kubeconfig, sandbox, binary, drovers: AtomicUsize::new(0) };
+        lab.attach_policy(CLUSTER_ID, &format!("--node-role arn:aws:iam::{ACCOUNT}:role/{INSTANCE_PROFILE}")).await?;
+        Ok(lab)
     }
 }
 
@@ -110,6 +112,16 @@ impl Lab {
             Nodes::Light(_) => drover,
             Nodes::Real(nodes) => drover.flag(format!("--node-download-mirror={}", nodes.mirror_url())),
         }
+    }
+
+    /// Gives every caller but the administrator the policy that `drover aws policy` prints with these flags. A lab
+    /// starts with the one for its cluster id and its node role.
+    pub async fn attach_policy(&self, cluster_id: &str, flags: &str) -> Result<()> {
+        let mut print_policy = self.sandbox.command(&self.binary);
+        print_policy.args(["aws", "policy", "--cluster-id", cluster_id]).args(flags.split_whitespace());
+        let policy = serde_json::from_str(&output(print_policy, "").await?)?;
+        self.aws.change_policies(|policies| policies.push(policy));
+        Ok(())
     }
 
     /// A token ends with its ServiceAccount, so a test that has created that again needs a new one.

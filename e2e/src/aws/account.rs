@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 pub const ACCOUNT: &str = "123456789012";
+/// The administrator's key. IAM checks the calls of every other key.
 pub const ACCESS_KEY: &str = "lab";
+/// The key that the controller has, unless a test gives it another.
+pub const CONTROLLER_KEY: &str = "drover";
 pub const REGION: &str = "eu-central-1";
 pub const CLUSTER_ID: &str = "demo";
 pub const CLUSTER_TAG: &str = "kubernetes.io/cluster/demo";
@@ -75,6 +78,9 @@ fn images() -> Vec<Value> {
             }
         }
     }
+    // Red Hat also publishes images for which the customer must bring a subscription.
+    let unsubscribed = "RHEL-9.6.0_HVM-20260701-x86_64-0-Access2-GP3";
+    images.push(image("ami-0acce552", unsubscribed, "309956199498", "x86_64", "/dev/sda1", "20260701"));
     images
 }
 

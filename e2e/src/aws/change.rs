@@ -44,20 +44,27 @@ impl Ec2 {
     }
 
     pub(super) async fn change_tags(&self, region: &str, action: &str, params: &Params) -> Reply {
-        let mut ids = params.list("ResourceId");
-        ids.retain(|id| id.starts_with("i-"));
-        self.require_visible(region, &ids)?;
-        let reply = self.tell_moto(region, action, params).await?;
+        let ids = params.list("ResourceId");
+        self.require_visible(region, &Vec::from_iter(ids.iter().copied().filter(|id| id.starts_with("i-"))))?;
+        // moto does not know the spot requests.
+        let mut for_moto = params.clone();
+        for_moto.0.retain(|name, _| !name.starts_with("ResourceId."));
+        for_moto.set_list("ResourceId", &Vec::from_iter(ids.iter().filter(|id| !id.starts_with("sir-"))));
+        let reply = self.tell_moto(region, action, &for_moto).await?;
         let named = params.structs("Tag");
-        for instance in self.instances.lock().iter_mut().filter(|instance| ids.contains(&instance.id.as_str())) {
-            if action == "CreateTags" {
-                instance.tags.extend(params.tags());
-            } else {
-                instance.tags.retain(|key, value| {
-                    let failing =
-                        |tag: &Params| tag.get("Key") == Some(key) && tag.get("Value").is_none_or(|v| v == value);
-                    !named.is_empty() && !named.iter().any(failing)
-                });
+        for instance in self.instances.lock().iter_mut() {
+            let own = [(&instance.id, &mut instance.tags)].into_iter();
+            let of_request = instance.spot_request.as_mut().map(|request| (&request.id, &mut request.tags));
+            for (_, tags) in own.chain(of_request).chain(&mut instance.parts).filter(|it| ids.contains(&it.0.as_str())) {
+                if action == "CreateTags" {
+                    tags.extend(params.tags());
+                } else {
+                    tags.retain(|key, value| {
+                        let is_named =
+                            |tag: &Params| tag.get("Key") == Some(key) && tag.get("Value").is_none_or(|v| v == value);
+                        !named.is_empty() && !named.iter().any(is_named)
+                    });
+                }
             }
         }
         Ok(reply)

@@ -102,12 +102,46 @@ impl Ec2 {
 
     pub(super) async fn describe_images(&self, region: &str, params: &Params) -> Reply {
         let mut reply = self.moto.ec2(region, "DescribeImages", params).await?;
-        if let Some(images) = reply["imagesSet"].as_array_mut()
-            && !self.next_images_published.load(Ordering::Relaxed)
-        {
-            images.retain(|image| !image.text("/name").contains(NEXT_BUILD));
+        let shows_next = self.next_images_published.load(Ordering::Relaxed);
+        let shows_deprecated = params.get("IncludeDeprecated") == Some("true") || params.get("ImageId.1").is_some();
+        if let Some(images) = reply["imagesSet"].as_array_mut() {
+            images.retain(|image| shows_next || !image.text("/name").contains(NEXT_BUILD));
+            images.retain(|image| shows_deprecated || !image.text("/name").starts_with("amzn2-"));
         }
         Ok(reply)
+    }
+
+    pub(super) async fn describe_offerings(&self, region: &str, params: &Params) -> Reply {
+        let mut reply = self.moto.ec2(region, "DescribeInstanceTypeOfferings", params).await?;
+        let not_offered = self.settings.lock().not_offered.clone();
+        if let Some(offerings) = reply["instanceTypeOfferingSet"].as_array_mut() {
+            offerings.retain(|it| !not_offered.contains(&(it.text("/location"), it.text("/instanceType"))));
+        }
+        Ok(reply)
+    }
+
+    pub(super) async fn describe_subnets(&self, region: &str, params: &Params) -> Reply {
+        let mut reply = self.moto.ec2(region, "DescribeSubnets", params).await?;
+        let full = self.settings.lock().full_subnets.clone();
+        for subnet in reply["subnetSet"].as_array_mut().into_iter().flatten() {
+            if full.iter().any(|id| id == subnet.text("/subnetId")) {
+                subnet["availableIpAddressCount"] = "0".into();
+            }
+        }
+        Ok(reply)
+    }
+
+    /// The only filter that the lab knows is the one by id.
+    pub(super) fn describe_spot_requests(&self, params: &Params) -> Value {
+        let (ids, time, instances) = (params.list("Filter.1.Value"), self.read_time(), self.instances.lock());
+        let visible = instances.iter().filter(|instance| instance.state_at(time).is_some());
+        let found = visible.filter_map(|it| it.spot_request.as_ref()).filter(|it| ids.contains(&it.id.as_str()));
+        let described = found.map(|request| {
+            let kind = if request.persistent { "persistent" } else { "one-time" };
+            let state = if request.cancelled { "cancelled" } else { "active" };
+            json!({"spotInstanceRequestId": request.id, "type": kind, "state": state})
+        });
+        json!({"spotInstanceRequestSet": described.collect::<Value>()})
     }
 
     pub(super) fn console_output(&self, region: &str, params: &Params) -> Reply {

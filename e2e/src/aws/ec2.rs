@@ -24,6 +24,19 @@ pub struct Timing {
     pub read_lag: Duration,
 }
 
+/// The ways in which accounts and regions differ, and the ways in which EC2's documents leave its behaviour open.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// Instances show their tags in their metadata unless the launch says otherwise, which limits the tags' keys.
+    pub tags_in_metadata_by_default: bool,
+    pub spot_instances_lack_client_token: bool,
+    /// Pairs of a zone and an instance type that it lacks.
+    pub not_offered: Vec<(&'static str, &'static str)>,
+    pub full_subnets: Vec<String>,
+    /// Every call that might concern an instance in this zone fails.
+    pub failed_zone: Option<&'static str>,
+}
+
 #[derive(Clone, Debug)]
 pub enum Change {
     Launched(Vec<Instance>),
@@ -40,6 +53,9 @@ pub(super) struct Ec2 {
     /// By zone and client token. Held for a whole launch, so that a repeat waits for the original.
     pub tokens: tokio::sync::Mutex<HashMap<(String, String), TokenUse>>,
     pub timing: Mutex<Timing>,
+    pub settings: Mutex<Settings>,
+    /// The role in each instance profile that a launch has named.
+    pub roles: Mutex<HashMap<String, String>>,
     pub shortages: Script<Offering, Shortage>,
     pub next_images_published: AtomicBool,
     /// Whether instances are made in moto too.
@@ -56,6 +72,8 @@ impl Ec2 {
             instances: Mutex::default(),
             tokens: tokio::sync::Mutex::default(),
             timing: Mutex::new(Timing { pending: moment, shutting_down: moment, read_lag: Duration::ZERO }),
+            settings: Mutex::default(),
+            roles: Mutex::default(),
             shortages: Script::new(),
             next_images_published: AtomicBool::new(false),
             in_moto: AtomicBool::new(true),
@@ -72,8 +90,14 @@ impl Ec2 {
                 Err(AwsError::new("DryRunOperation", "The request would have succeeded, but DryRun is set."))
             }
             "RunInstances" => self.run_instances(region, params).await,
+            "DescribeInstances" | "TerminateInstances" if self.may_concern_failed_zone(&ids) => {
+                Err(AwsError::new("Unavailable", "An Availability Zone does not answer."))
+            }
             "DescribeInstances" => self.describe_instances(region, params),
             "DescribeImages" => self.describe_images(region, params).await,
+            "DescribeInstanceTypeOfferings" => self.describe_offerings(region, params).await,
+            "DescribeSubnets" => self.describe_subnets(region, params).await,
+            "DescribeSpotInstanceRequests" => Ok(self.describe_spot_requests(params)),
             "GetConsoleOutput" => self.console_output(region, params),
             "TerminateInstances" | "StopInstances" => {
                 self.require_visible(region, &ids)?;
@@ -86,6 +110,12 @@ impl Ec2 {
             "CancelSpotInstanceRequests" => self.cancel_spot_requests(params),
             _ => self.moto.ec2(region, action, params).await,
         }
+    }
+
+    /// A call without instance ids, such as a listing with filters, concerns every zone.
+    fn may_concern_failed_zone(&self, ids: &[&str]) -> bool {
+        let Some(zone) = self.settings.lock().failed_zone else { return false };
+        ids.is_empty() || self.instances.lock().iter().any(|it| it.zone == zone && ids.contains(&it.id.as_str()))
     }
 
     /// Passes a change to instances on to moto, if it knows of them.

@@ -29,6 +29,8 @@ pub enum Shortage {
     Refuse(AwsError),
     /// No call launches more than this.
     AtMost(usize),
+    /// A call that would bring the running instances of its type above this number is refused whole, with this code.
+    Limit(usize, &'static str),
     /// The instances go from `pending` to `terminated`, with this state reason (`Code: text`).
     DieAtLaunch(String),
 }

@@ -1,4 +1,5 @@
-//! The endpoint that drover talks to. It logs calls, throttles them and injects faults before they reach the mock EC2.
+//! The endpoint that drover talks to. It logs calls, checks them against the IAM policies, throttles them and injects faults
+//! before they reach the mock EC2.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,9 +10,12 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 
+use super::account::ACCESS_KEY;
 use super::ec2::Ec2;
 use super::faults::{Fault, Script};
+use super::iam;
 use super::limits::Limits;
 use super::wire::{self, AwsError, Params, Reply};
 use crate::sandbox::note;
@@ -24,7 +28,9 @@ pub struct Call {
     pub action: String,
     pub params: Params,
     pub received: Instant,
-    /// The code of the error that an EC2 call got.
+    /// What IAM was asked. It is not asked about the administrator's calls.
+    pub iam_requests: Vec<iam::Request>,
+    /// The code of the error that the front answered with.
     pub error: Option<String>,
 }
 
@@ -37,7 +43,8 @@ impl Call {
         let params = if target.is_some() { Params::default() } else { Params::parse(body) };
         let action = target.or(params.get("Action")).unwrap_or_default().to_owned();
         let received = Instant::now();
-        Self { access_key: scope(0), region: scope(2), service: scope(3), action, params, received, error: None }
+        let (access_key, region, service) = (scope(0), scope(2), scope(3));
+        Self { access_key, region, service, action, params, received, iam_requests: Vec::new(), error: None }
     }
 }
 
@@ -45,6 +52,8 @@ pub(super) struct Front {
     pub ec2: Ec2,
     pub calls: Mutex<Vec<Call>>,
     pub limits: Mutex<Limits>,
+    /// The policies of every caller but the administrator.
+    pub policies: Mutex<Vec<Value>>,
     /// By action; `None` is every action.
     pub faults: Script<Option<String>, Fault>,
 }
@@ -62,13 +71,25 @@ impl Front {
     async fn handle(&self, request: Request) -> Result<Response> {
         let (head, body) = request.into_parts();
         let body = to_bytes(body, usize::MAX).await?;
-        let call = Call::read(&head.headers, &body);
+        let mut call = Call::read(&head.headers, &body);
+        if call.access_key != ACCESS_KEY {
+            call.iam_requests = self.ec2.iam_requests(&call, &body).await;
+        }
         let position = {
             let mut calls = self.calls.lock();
             calls.push(call.clone());
             calls.len() - 1
         };
         if call.service != "ec2" {
+            let scripted = match self.faults.hit(|action| action.as_ref() == Some(&call.action)) {
+                Some((Fault::Refuse(error), _)) => Some(error),
+                _ => None,
+            };
+            if let Some(error) = scripted.or(self.authorize(&call, "AccessDenied").err()) {
+                self.calls.lock()[position].error = Some(error.code.clone());
+                self.log(&call, &error.to_string());
+                return Ok(refuse_as_other_service(&head.headers, &error));
+            }
             self.log(&call, "passed on");
             return Ok(self.ec2.moto.forward(Request::from_parts(head, body.into())).await?.map(Body::from));
         }
@@ -96,7 +117,20 @@ impl Front {
 
     async fn perform(&self, call: &Call) -> Reply {
         self.limits.lock().admit(&call.action, &call.params, Instant::now())?;
+        self.authorize(call, "UnauthorizedOperation")?;
         self.ec2.answer(&call.region, &call.action, &call.params).await
+    }
+
+    /// `code` is the one with which the service denies a call.
+    fn authorize(&self, call: &Call, code: &str) -> Result<(), AwsError> {
+        let policies = self.policies.lock();
+        let denied = call.iam_requests.iter().find(|it| !policies.iter().any(|policy| it.is_allowed_by(policy)));
+        let Some(iam::Request { action, resource, .. }) = denied else { return Ok(()) };
+        let message = format!(
+            "The user is not authorized to perform: {action} on resource: {resource} because no identity-based policy \
+             allows the {action} action."
+        );
+        Err(AwsError::new(code, message))
     }
 
     fn log(&self, call: &Call, outcome: &str) {
@@ -111,6 +145,16 @@ fn render(action: &str, reply: Reply) -> Response {
         Ok(content) => (xml, wire::to_xml(&format!("{action}Response"), &content)).into_response(),
         Err(error) => (error.status(), xml, error.to_xml()).into_response(),
     }
+}
+
+fn refuse_as_other_service(headers: &HeaderMap, error: &AwsError) -> Response {
+    let AwsError { code, message } = error;
+    let body = if headers.contains_key("x-amz-target") {
+        json!({"__type": code, "message": message}).to_string()
+    } else {
+        wire::to_xml("ErrorResponse", &json!({"Error": {"Code": code, "Message": message}}))
+    };
+    (error.status(), body).into_response()
 }
 
 /// A body that fails makes the server drop the connection.

@@ -1,5 +1,6 @@
 //! One instance as the front knows it. moto has no time, so the states are kept here.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -50,6 +51,8 @@ pub struct Instance {
     pub private_address: String,
     pub private_dns_name: String,
     pub tags: Tags,
+    /// The tags of its volumes and its network interface, by id.
+    pub parts: BTreeMap<String, Tags>,
     pub user_data: Arc<[u8]>,
     /// The parameters of the RunInstances call, as they were sent.
     pub request: Arc<Params>,
@@ -74,6 +77,15 @@ impl Instance {
 
     pub fn tag(&self, key: &str) -> Option<&str> {
         self.tags.get(key).map(String::as_str)
+    }
+
+    /// The tags of the instance, of its spot request, or of a volume or interface that it still has.
+    pub(super) fn tags_of(&self, id: &str) -> Option<&Tags> {
+        match &self.spot_request {
+            _ if id == self.id => Some(&self.tags),
+            Some(request) if id == request.id => Some(&request.tags),
+            _ => self.parts.get(id).filter(|_| self.state() != State::Terminated),
+        }
     }
 
     pub fn provider_id(&self) -> String {

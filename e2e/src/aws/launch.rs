@@ -38,6 +38,7 @@ impl Ec2 {
         check_iops(request)?;
         let (least, most) = counts(request)?;
         let zone = self.zone_of(region, request).await?;
+        self.check_settings(&zone, request)?;
         let launch =
             Launch { region, zone, request: Arc::new(request.clone()), user_data: user_data(request)?, least, most };
 
@@ -64,6 +65,28 @@ impl Ec2 {
         Ok(reply)
     }
 
+    fn check_settings(&self, zone: &str, request: &Params) -> Result<(), AwsError> {
+        let settings = self.settings.lock();
+        let instance_type = request.get("InstanceType").unwrap_or_default();
+        let has_tags_in_metadata = request
+            .get("MetadataOptions.InstanceMetadataTags")
+            .map_or(settings.tags_in_metadata_by_default, |state| state == "enabled");
+        if has_tags_in_metadata && request.tags_for("instance").keys().any(|key| key.contains('/')) {
+            return Err(invalid("A tag key cannot have a slash while tags are in the instance's metadata."));
+        }
+        let is_xen = ["t2.", "m4.", "c4."].iter().any(|family| instance_type.starts_with(family));
+        if is_xen && request.get("MetadataOptions.HttpProtocolIpv6") == Some("enabled") {
+            return Err(AwsError::new("UnsupportedOperation", "Only Nitro instances serve metadata over IPv6."));
+        }
+        if settings.not_offered.contains(&(zone, instance_type)) {
+            return Err(AwsError::new("Unsupported", format!("{zone} does not offer {instance_type}.")));
+        }
+        match settings.full_subnets.iter().find(|id| request.get("NetworkInterface.1.SubnetId") == Some(id)) {
+            Some(id) => Err(AwsError::new("InsufficientFreeAddressesInSubnet", format!("{id} has no free address."))),
+            None => Ok(()),
+        }
+    }
+
     async fn zone_of(&self, region: &str, request: &Params) -> Result<String, AwsError> {
         let asked = request.get("Placement.AvailabilityZone");
         let Some(subnet) = request.get("NetworkInterface.1.SubnetId").or(request.get("SubnetId")) else {
@@ -88,6 +111,13 @@ impl Ec2 {
                 return Err(AwsError::new("InsufficientInstanceCapacity", message));
             }
             Some(Shortage::AtMost(left)) => (launch.most.min(left), None),
+            Some(Shortage::Limit(limit, code)) => {
+                let is_counted = |it: &&Instance| it.is_live() && it.request.get("InstanceType") == Some(instance_type);
+                if self.instances.lock().iter().filter(is_counted).count() + launch.most > limit {
+                    return Err(AwsError::new(code, format!("There is room for {limit} instances.")));
+                }
+                (launch.most, None)
+            }
             Some(Shortage::DieAtLaunch(reason)) => (launch.most, Some(reason)),
             None => (launch.most, None),
         };
@@ -111,6 +141,15 @@ impl Ec2 {
             let mut completed = details.clone();
             // moto gives the profile to the first instance only.
             completed["iamInstanceProfile"] = described[0]["iamInstanceProfile"].clone();
+            if is_spot(request) && self.settings.lock().spot_instances_lack_client_token {
+                completed["clientToken"] = Value::Null;
+            }
+            let parts = |list: &str, id: &'static str, kind: &'static str| {
+                let items = details.items(list).iter();
+                Vec::from_iter(items.map(|it| (it.text(id).to_owned(), request.tags_for(kind))))
+            };
+            let volumes = parts("/blockDeviceMapping", "/ebs/volumeId", "volume");
+            let interfaces = parts("/networkInterfaceSet", "/networkInterfaceId", "network-interface");
             Instance {
                 id: id.into(),
                 region: region.to_string(),
@@ -118,6 +157,7 @@ impl Ec2 {
                 private_address: details.text("/privateIpAddress").into(),
                 private_dns_name,
                 tags: tags_of(details),
+                parts: volumes.into_iter().chain(interfaces).collect(),
                 user_data: launch.user_data.clone(),
                 request: request.clone(),
                 spot_request: spot_request(request, id),

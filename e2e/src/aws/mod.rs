@@ -6,6 +6,7 @@ mod describe;
 mod ec2;
 mod faults;
 mod front;
+pub mod iam;
 mod instance;
 mod invented;
 mod launch;
@@ -24,12 +25,11 @@ use std::sync::atomic::Ordering;
 use anyhow::{Context, Result};
 use axum::Router;
 use futures::FutureExt;
-use parking_lot::Mutex;
 use serde_json::Value;
 
 pub use self::account::*;
 use self::ec2::Ec2;
-pub use self::ec2::{Change, Timing};
+pub use self::ec2::{Change, Settings, Timing};
 use self::faults::Script;
 pub use self::faults::{Fault, Offering, Rule, Shortage};
 pub use self::front::Call;
@@ -50,7 +50,8 @@ pub struct Aws {
 impl Aws {
     pub(crate) async fn start(sandbox: &Sandbox) -> Result<Self> {
         let ec2 = Ec2::new(Moto::start(sandbox).await?, sandbox.logs());
-        let front = Arc::new(Front { ec2, calls: Mutex::default(), limits: Mutex::default(), faults: Script::new() });
+        let (calls, limits, policies) = Default::default();
+        let front = Arc::new(Front { ec2, calls, limits, policies, faults: Script::new() });
         let router = Router::new().fallback(front::serve).with_state(front.clone());
         Ok(Self { front, server: Arc::new(Server::start((Ipv4Addr::LOCALHOST, 0), router).await?) })
     }
@@ -165,6 +166,15 @@ impl Aws {
 
     pub fn run_short(&self, offering: Offering, shortage: Shortage) -> Rule {
         self.front.ec2.shortages.add(offering, shortage)
+    }
+
+    /// Changes the IAM policies of every caller but the administrator.
+    pub fn change_policies(&self, change: impl FnOnce(&mut Vec<Value>)) {
+        change(&mut self.front.policies.lock());
+    }
+
+    pub fn configure(&self, change: impl FnOnce(&mut Settings)) {
+        change(&mut self.front.ec2.settings.lock());
     }
 
     pub fn set_timing(&self, change: impl FnOnce(&mut Timing)) {

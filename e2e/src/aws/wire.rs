@@ -82,7 +82,7 @@ impl AwsError {
             "RequestLimitExceeded" | "Unavailable" | "ServiceUnavailable" => StatusCode::SERVICE_UNAVAILABLE,
             "InternalError" | "InsufficientInstanceCapacity" => StatusCode::INTERNAL_SERVER_ERROR,
             "AuthFailure" => StatusCode::UNAUTHORIZED,
-            "UnauthorizedOperation" => StatusCode::FORBIDDEN,
+            "UnauthorizedOperation" | "AccessDenied" => StatusCode::FORBIDDEN,
             "DryRunOperation" => StatusCode::PRECONDITION_FAILED,
             _ => StatusCode::BAD_REQUEST,
         }

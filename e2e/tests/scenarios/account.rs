@@ -50,6 +50,8 @@ async fn an_empty_account_gets_workers_and_is_left_empty() -> Result<()> {
     the_manifest_and_the_policy_work(&lab, &shell).await?;
 
     teardown_spares_what_others_built(&lab, &shell).await?;
+    let has_targets = AwsError::new("ValidationException", "Rule can't be deleted since it has targets.");
+    lab.aws.inject("DeleteRule", Fault::Refuse(has_targets)).times(1);
     let lost = lab.aws.inject("DeleteRouteTable", Fault::LoseReply).times(1);
     shell.expect(&format!("drover aws teardown {PLACE} --yes"), 1, &["goes on from here"]).await?;
     assert_eq!(lost.hits(), 1);
@@ -123,6 +125,10 @@ async fn the_network_is_closed_to_the_world(lab: &Lab) -> Result<()> {
 
 async fn the_manifest_and_the_policy_work(lab: &Lab, shell: &Shell<'_>) -> Result<()> {
     let queue = format!("{}/{ACCOUNT}/drover-fresh", lab.aws.url());
+    let key = format!("arn:aws:kms:{REGION}:{ACCOUNT}:key/1234");
+    let flags = format!("--kms-key {key} --interruption-queue arn:aws:sqs:{REGION}:{ACCOUNT}:drover-fresh");
+    lab.aws.change_policies(Vec::clear);
+    lab.attach_policy("fresh", &format!("--region {REGION} {flags}")).await?;
     // With the line break of a Secret that was made with `echo`.
     let drover = lab.drover().cluster_id(None).env("AWS_ACCESS_KEY_ID", "controller\n").env("AWS_REGION", REGION);
     let drover = drover.flag(format!("--interruption-queue={queue}")).start().await?;
@@ -137,7 +143,6 @@ async fn the_manifest_and_the_policy_work(lab: &Lab, shell: &Shell<'_>) -> Resul
     );
 
     // Every other call that the controller can make.
-    let key = format!("arn:aws:kms:{REGION}:{ACCOUNT}:key/1234");
     let edit = async |cloud: Value| {
         let template = json!({"template": {"spec": {"providerSpec": {"value": {"cloudProviderSpec": cloud}}}}});
         lab.edit("workers", template).await?;
@@ -167,15 +172,14 @@ async fn the_manifest_and_the_policy_work(lab: &Lab, shell: &Shell<'_>) -> Resul
     shell
         .expect("AWS_ACCESS_KEY_ID=controller drover console $(kubectl get machines -o name | tail -1)", 0, &[])
         .await?;
-    // With no cluster tag in the spec, the VPC is asked for it.
-    edit(json!({"tags": null, "isSpotInstance": false})).await?;
+    // With no cluster tag in the spec, the VPC is asked for it. With no subnet, the zones' instance types are.
+    edit(json!({"tags": null, "isSpotInstance": false, "subnetIds": null})).await?;
     shell.expect("kubectl delete -f workers.yaml --cascade=foreground", 0, &[]).await?;
     lab.nothing_is_left().await?;
     drover.stop().await?;
 
-    let flags = format!("--kms-key {key} --interruption-queue arn:aws:sqs:{REGION}:{ACCOUNT}:drover-fresh");
     for place in [PLACE, "--cluster-id fresh"] {
-        iam_policy::check(lab, &shell.json(&format!("drover aws policy {place} {flags}"), 0).await?, &calls()).await?;
+        iam_policy::check(&shell.json(&format!("drover aws policy {place} {flags}"), 0).await?, &calls());
     }
     Ok(())
 }
@@ -218,6 +222,7 @@ async fn send_as_eventbridge(lab: &Lab, queue: &str) -> Result<()> {
     let attributes = call("sqs", "AmazonSQS.GetQueueAttributes", query).await?;
     assert!(rule.text("/EventPattern").contains(kind), "{rule}");
     assert_eq!(targets["Targets"][0]["Arn"], attributes["Attributes"]["QueueArn"]);
+    assert_eq!(attributes.text("/Attributes/MessageRetentionPeriod"), "300");
     let policy: Value = serde_json::from_str(attributes.text("/Attributes/Policy"))?;
     assert!(policy.items("/Statement/0/Condition/ArnEquals/aws:SourceArn").contains(&rule["Arn"]), "{policy} {rule}");
     let event = json!({"source": "aws.ec2", "detail-type": kind, "detail": {"instance-id": "i-1"}});

@@ -2,28 +2,15 @@
 
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
-use drover_e2e::aws::{AwsError, Offering, SUBNETS, Shortage, State, ZONES};
+use drover_e2e::aws::{AwsError, CLUSTER_ID, Offering, SUBNETS, Shortage, State, ZONES};
 use drover_e2e::cluster::{MACHINES, NODES, Object};
 use drover_e2e::pool::Pool;
 use serde_json::{Value, json};
 
-use crate::common::NEW;
+use crate::common::{NEW, by_zone, of_type, over_zones};
 
 fn no_capacity() -> Shortage {
     Shortage::Refuse(AwsError::new("InsufficientInstanceCapacity", "We currently do not have sufficient capacity."))
-}
-
-fn of_type(instance_type: &str) -> Offering {
-    Offering { instance_type: Some(instance_type.into()), ..Offering::default() }
-}
-
-fn over_zones(name: &str, replicas: u32) -> Pool {
-    Pool::new(name, replicas).aws(json!({"subnetId": null, "availabilityZone": null, "subnetIds": SUBNETS}))
-}
-
-async fn by_zone(lab: &Lab, pool: &str) -> Result<[usize; 3]> {
-    lab.settled(pool).await?;
-    Ok(ZONES.map(|zone| lab.instances(pool).iter().filter(|instance| instance.zone == zone).count()))
 }
 
 #[tokio::test]
@@ -139,6 +126,7 @@ async fn a_launch_that_dies_counts_as_a_failure(lab: &Lab) -> Result<()> {
 
 async fn disks_and_metadata_options_reach_ec2(lab: &Lab) -> Result<()> {
     let key = "arn:aws:kms:eu-central-1:123456789012:key/disks";
+    lab.attach_policy(CLUSTER_ID, &format!("--kms-key {key}")).await?;
     let extra = json!([
         {"deviceName": "/dev/sdf", "diskSize": 100, "diskType": "io2", "diskIops": 5000},
         {"deviceName": "/dev/sdg", "virtualName": "ephemeral0"},

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
-use drover_e2e::aws::Instance;
+use drover_e2e::aws::{Instance, Offering, SUBNETS, ZONES};
 use drover_e2e::cluster::{DEPLOYMENTS, Kind, NODES, Object, PODS};
+use drover_e2e::pool::Pool;
 use serde_json::{Value, json};
 
 pub const OLD: &str = "1.33.4";
@@ -24,6 +25,30 @@ pub fn names(objects: &[Value]) -> BTreeSet<String> {
 
 pub fn kubelet(machine: &Value) -> &str {
     machine.text("/spec/versions/kubelet")
+}
+
+pub fn of_type(instance_type: &str) -> Offering {
+    Offering { instance_type: Some(instance_type.into()), ..Offering::default() }
+}
+
+pub fn over_zones(name: &str, replicas: u32) -> Pool {
+    Pool::new(name, replicas).aws(json!({"subnetId": null, "availabilityZone": null, "subnetIds": SUBNETS}))
+}
+
+/// Waits until the pool has settled, and counts its instances in each zone.
+pub async fn by_zone(lab: &Lab, pool: &str) -> Result<[usize; 3]> {
+    lab.settled(pool).await?;
+    Ok(ZONES.map(|zone| lab.instances(pool).iter().filter(|instance| instance.zone == zone).count()))
+}
+
+/// Waits until the pool has settled without any of `gone`.
+pub async fn replaced(lab: &Lab, pool: &str, gone: &[Value]) -> Result<()> {
+    lab.until(&format!("{pool} has let go of {:?}", names(gone)), async || {
+        ensure!(names(&lab.machines(pool).await?).is_disjoint(&names(gone)));
+        Ok(())
+    })
+    .await?;
+    lab.settled(pool).await.map(drop)
 }
 
 /// Waits until the pool has just `count` instances.

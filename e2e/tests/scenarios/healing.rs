@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
-use drover_e2e::aws::{REGION, State};
+use drover_e2e::aws::{ACCOUNT, CLUSTER_ID, REGION, State};
 use drover_e2e::cluster::{DEPLOYMENTS, MACHINES, Object};
 use drover_e2e::nodes::Hold;
 use drover_e2e::pool::Pool;
 use drover_e2e::wait::throughout;
 use serde_json::{Value, json};
 
-use crate::common::{A_WHILE, annotate, ever_launched, launched, names};
+use crate::common::{A_WHILE, annotate, ever_launched, launched, names, replaced};
 
 const SQS: (&str, &str) = ("Version", "2012-11-05");
 
@@ -20,6 +20,7 @@ async fn failed_and_interrupted_nodes_are_replaced_once() -> Result<()> {
     let lab = Lab::start().await?;
     let queue = lab.aws.other("sqs", "CreateQueue", &[SQS, ("QueueName", "interruptions")]).await?;
     let queue = queue.text("/CreateQueueResult/QueueUrl");
+    lab.attach_policy(CLUSTER_ID, &format!("--interruption-queue arn:aws:sqs:{REGION}:{ACCOUNT}:interruptions")).await?;
     let _drover = lab.drover().flag(format!("--interruption-queue={queue}")).env("AWS_REGION", REGION).start().await?;
     tokio::try_join!(
         ec2_ends_an_instance(&lab, "terminated", State::Terminated, "Server.InternalError: the host failed"),
@@ -28,16 +29,6 @@ async fn failed_and_interrupted_nodes_are_replaced_once() -> Result<()> {
     )?;
     notices_start_a_drain_and_a_replacement_together(&lab, queue).await?;
     lab.finish()
-}
-
-/// Waits until the pool has settled without any of `gone`.
-async fn replaced(lab: &Lab, pool: &str, gone: &[Value]) -> Result<()> {
-    lab.until(&format!("{pool} has let go of {:?}", names(gone)), async || {
-        ensure!(names(&lab.machines(pool).await?).is_disjoint(&names(gone)));
-        Ok(())
-    })
-    .await?;
-    lab.settled(pool).await.map(drop)
 }
 
 async fn ec2_ends_an_instance(lab: &Lab, pool: &str, state: State, reason: &str) -> Result<()> {

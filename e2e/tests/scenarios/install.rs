@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use axum::Router;
 use axum::body::Bytes;
 use axum::routing::get;
-use drover_e2e::aws::ACCESS_KEY;
+use drover_e2e::aws::CONTROLLER_KEY;
 use drover_e2e::cluster::{DEPLOYMENTS, Kind, LEASES, NODES, Object, SECRETS};
 use drover_e2e::nodes::BRIDGE;
 use drover_e2e::pool::Pool;
@@ -219,7 +219,7 @@ async fn it_runs_from_its_image_as_a_pod_and_launches_a_node() -> Result<()> {
     let launches = lab.aws.calls().into_iter().filter(|call| call.action == "RunInstances");
     let mut keys: Vec<_> = launches.map(|call| call.access_key).collect();
     keys.dedup();
-    assert_eq!(keys, [ACCESS_KEY, "from-the-secret"]);
+    assert_eq!(keys, [CONTROLLER_KEY, "from-the-secret"]);
     let leader = lab.cluster.get(LEASES, "machine-controller").await?;
     assert!(leader.text("/spec/holderIdentity").starts_with("drover_drover-"), "{leader}");
     assert!(lab.cluster.drover_writes()?.iter().any(|call| call.uri.contains("machinedeployments/second/status")));

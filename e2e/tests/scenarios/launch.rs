@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::aws::{
-    ACCESS_KEY, ACCOUNT, AMI, CLUSTER_TAG, Fault, INSTANCE_PROFILE, Offering, SECURITY_GROUP, SUBNETS, Shortage, Tags,
+    ACCOUNT, AMI, CLUSTER_ID, CLUSTER_TAG, CONTROLLER_KEY, Fault, INSTANCE_PROFILE, Offering, SECURITY_GROUP, SUBNETS, Shortage, Tags,
     tags_of,
 };
 use drover_e2e::cluster::{DEPLOYMENTS, DNS_ADDRESS, Kind, MACHINES, NODES, Object};
@@ -199,6 +199,7 @@ async fn references_and_roles_choose_the_credentials(lab: &Lab) -> Result<()> {
     let references = json!({"accessKeyId": key("id"), "secretAccessKey": key("secret"), "instanceType": size});
     lab.create(&Pool::new("keys", 1).aws(references)).await?;
     let role = format!("arn:aws:iam::{ACCOUNT}:role/launcher");
+    lab.attach_policy(CLUSTER_ID, &format!("--assume-role {role}")).await?;
     lab.create(&Pool::new("role", 1).aws(json!({"assumeRoleARN": role, "assumeRoleExternalID": "tenant"}))).await?;
     lab.settled("keys").await?;
     lab.settled("role").await?;
@@ -208,7 +209,7 @@ async fn references_and_roles_choose_the_credentials(lab: &Lab) -> Result<()> {
         let request = lab.instances(pool).remove(0).request;
         calls.iter().find(|call| call.params == *request).map(|call| call.access_key.as_str()).unwrap()
     };
-    assert_eq!([launch_key("fields"), launch_key("keys")], [ACCESS_KEY, "key-from-secret"]);
+    assert_eq!([launch_key("fields"), launch_key("keys")], [CONTROLLER_KEY, "key-from-secret"]);
     assert!(launch_key("role").starts_with("ASIA"), "not a session's key: {}", launch_key("role"));
     let assumed = &calls.iter().find(|call| call.action == "AssumeRole").expect("a call to STS").params;
     assert_eq!([assumed.get("RoleArn"), assumed.get("ExternalId")], [Some(role.as_str()), Some("tenant")]);

@@ -4,6 +4,7 @@
 
 mod accidents;
 mod account;
+mod any_account;
 mod api;
 mod autoscaler;
 mod bench;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
-use drover_e2e::aws::Fault;
+use drover_e2e::aws::{CLUSTER_TAG, Fault};
 use drover_e2e::cluster::{MACHINES, NODES, Object, SETS};
 use drover_e2e::drover::Drover;
 use drover_e2e::nodes::UserData;
@@ -35,6 +35,11 @@ async fn every_instance_is_adopted_and_then_scaled_and_rolled() -> Result<()> {
     let (booting, booting_instance) = upstream.launch(&new_set).await?;
     let (sets, machines) = (lab.cluster.list(SETS, "").await?, lab.cluster.list(MACHINES, "").await?);
 
+    // The policy reaches only instances with the cluster tag. Without `drover migrate`, the admin adds it.
+    for instance in lab.aws.instances() {
+        let tag = [("ResourceId.1", instance.id.as_str()), ("Tag.1.Key", CLUSTER_TAG), ("Tag.1.Value", "owned")];
+        lab.aws.ec2("CreateTags", &tag).await?;
+    }
     // Until EC2 answers, drover knows no Machine's instance, and must not treat the Machines as unhealthy.
     let silence = lab.aws.inject("DescribeInstances", Fault::HoldRequest);
     let flags = ["-worker-count=5", "-join-cluster-timeout=25m", "-node-csr-approver", "-cluster-dns=10.10.10.10"];
