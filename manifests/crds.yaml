@@ -1345,6 +1345,11 @@ spec:
                 description: Machines that have left and whose replacements are still to be made.
                 items:
                   properties:
+                    hadVolumes:
+                      description: >-
+                        Whether its Node had volumes attached. Its zone is then kept even after EC2 has
+                        reclaimed spot instances there.
+                      type: boolean
                     lost:
                       description: >-
                         Whether it was lost rather than rolled. Its zone then matters more than an even
@@ -2068,6 +2073,11 @@ spec:
                     description: The Machine that this one replaces.
                     nullable: true
                     properties:
+                      hadVolumes:
+                        description: >-
+                          Whether its Node had volumes attached. Its zone is then kept even after EC2 has
+                          reclaimed spot instances there.
+                        type: boolean
                       lost:
                         description: >-
                           Whether it was lost rather than rolled. Its zone then matters more than an even

@@ -43,7 +43,10 @@ impl<'a> Reading<'a> {
     }
 
     pub fn finish(&self) -> (Problems, BTreeSet<Reference>) {
-        (self.problems.take(), self.references.take())
+        // Several rules may read one field, and each of them reports the same bad value.
+        let (mut problems, mut seen) = (self.problems.take(), BTreeSet::new());
+        problems.0.retain(|problem| seen.insert(problem.to_string()));
+        (problems, self.references.take())
     }
 }
 

@@ -13,6 +13,8 @@
 //! | `read`, `error` | The result of reading the spec without its references |
 //! | `resolved`, `resolve error` | The same with them. Here a reference holds the name of its own key |
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -55,10 +57,12 @@ fn whole_templates_mean_what_they_did() {
 pub fn check(golden: &str, outcome_of: impl Fn(Value) -> Vec<String>) {
     for case in golden.split("\n\n") {
         let lines = case.lines().filter(|line| !line.starts_with('#'));
-        let (inputs, recorded): (Vec<_>, Vec<_>) = lines.partition(|line| line.starts_with("> "));
+        // The order of errors is not pinned, and the release gave some twice.
+        let (inputs, recorded): (BTreeSet<_>, BTreeSet<_>) = lines.partition(|line| line.starts_with("> "));
         assert!(!inputs.is_empty(), "this case has no input: {case}");
         for input in inputs {
-            assert_eq!(outcome_of(serde_json::from_str(&input[2..]).unwrap()), recorded, "{input}");
+            let outcome = outcome_of(serde_json::from_str(&input[2..]).unwrap());
+            assert_eq!(outcome.iter().map(String::as_str).collect::<BTreeSet<_>>(), recorded, "{input}");
         }
     }
 }

@@ -99,6 +99,8 @@ pub struct InstanceSpec {
     pub public_ip: bool,
     pub source_dest_check: bool,
     pub spot: Option<Spot>,
+    /// Whether the spec shows this without any reference being read.
+    pub has_one_time_spot_request: bool,
     pub fall_back_to_on_demand: bool,
     pub require_imdsv2: Option<bool>,
     pub metadata_hop_limit: i32,
@@ -148,6 +150,7 @@ impl InstanceSpec {
             public_ip: fields.flag(&cloud::ASSIGN_PUBLIC_IP),
             source_dest_check: fields.flag(&cloud::SOURCE_DEST_CHECK),
             spot: read_spot(fields, &spot_config),
+            has_one_time_spot_request: has_one_time_spot_request(fields, &spot_config),
             fall_back_to_on_demand: spot_config.flag(&spot::FALLBACK_TO_ON_DEMAND),
             require_imdsv2: metadata.get(&metadata_options::HTTP_TOKENS),
             metadata_hop_limit: metadata.get(&metadata_options::HOP_LIMIT).unwrap_or_default(),
@@ -174,6 +177,15 @@ fn read_spot(fields: &Fields, config: &Fields) -> Option<Spot> {
         _ => None,
     };
     Some(Spot { max_price, persistent: persistent.map(str::to_owned) })
+}
+
+fn has_one_time_spot_request(fields: &Fields, config: &Fields) -> bool {
+    let may_be_true = |fields: &Fields, field| {
+        fields.var(field).is_some_and(|var| var.reference().is_some()) || fields.given(field) == Some(true)
+    };
+    may_be_true(fields, &cloud::IS_SPOT_INSTANCE)
+        && !may_be_true(config, &spot::PERSISTENT_REQUEST)
+        && !may_be_true(fields, &cloud::SPOT_PERSISTENT_REQUEST)
 }
 
 /// A field of `spotInstanceConfig`, or else its alias in `cloudProviderSpec`, or else its default.

@@ -234,6 +234,8 @@ pub mod tag {
     pub const CLUSTER_UID: &str = "drover/cluster-uid";
     /// The MachineSet or lone Machine that the launch was for.
     pub const OWNER: &str = "drover/owner";
+    /// On a spot instance that has room for it: the client token of its launch.
+    pub const LAUNCH: &str = "drover/launch";
     /// On an instance that was abandoned, which `drover restore` leaves alone. You may set it too.
     pub const ABANDONED: &str = "drover/abandoned";
     /// The Machine's UID. Only on the instance, from shortly after its launch.

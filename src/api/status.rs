@@ -391,6 +391,9 @@ pub struct Predecessor {
     pub zone: String,
     /// Whether it was lost rather than rolled. Its zone then matters more than an even spread.
     pub lost: bool,
+    /// Whether its Node had volumes attached. Its zone is then kept even after EC2 has reclaimed spot instances there.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub had_volumes: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

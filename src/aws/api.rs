@@ -43,8 +43,12 @@ pub trait Ec2Api: Send + Sync {
     /// Asks for one instance for each of the launch's Machines, and accepts fewer.
     async fn run_instances(&self, launch: &Launch) -> Reply<Vec<Instance>>;
     async fn describe_instances(&self, filter: &Filter, token: Option<String>) -> Reply<Page<Instance>>;
+    /// Unlike a filter, this works while another zone is down. One unknown id fails the whole call.
+    async fn describe_named_instances(&self, ids: &[String]) -> Reply<Vec<Instance>>;
     /// Returns the new state of each instance, by id.
     async fn terminate_instances(&self, ids: &[String]) -> Reply<BTreeMap<String, State>>;
+    /// Whether the spot request is persistent and may still launch. `None` if EC2 does not list it.
+    async fn is_spot_request_live(&self, id: &str) -> Reply<Option<bool>>;
     async fn cancel_spot_request(&self, id: &str) -> Reply<()>;
     async fn create_tags(&self, resources: &[String], tags: &StringMap) -> Reply<()>;
     async fn delete_tags(&self, resources: &[String], keys: &[String]) -> Reply<()>;
@@ -55,11 +59,13 @@ pub trait Ec2Api: Send + Sync {
     async fn describe_subnets(&self, filters: &[Filter], token: Option<String>) -> Reply<Page<Subnet>>;
     /// Returns the VPC's tags, or `None` if it does not exist.
     async fn describe_vpc(&self, id: &str) -> Reply<Option<StringMap>>;
-    async fn describe_security_groups(&self, vpc: &str, token: Option<String>) -> Reply<Page<SecurityGroup>>;
+    async fn describe_security_groups(&self, filter: &Filter, token: Option<String>) -> Reply<Page<SecurityGroup>>;
     async fn describe_image(&self, id: &str) -> Reply<Option<Image>>;
     async fn search_images(&self, query: &ImageQuery, architecture: &str, token: Option<String>) -> Reply<Page<Image>>;
     /// Describes those of the spec's instance types that the region offers.
     async fn describe_instance_types(&self, spec: &InstanceSpec, token: Option<String>) -> Reply<Page<Shape>>;
+    /// Lists the zones that offer the instance type.
+    async fn describe_offerings(&self, instance_type: &str, token: Option<String>) -> Reply<Page<String>>;
 }
 
 /// Makes the client for a region and its credentials.

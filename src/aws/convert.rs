@@ -1,9 +1,14 @@
 //! From the SDK's types to drover's.
 
-use aws_sdk_ec2::types::{self as sdk, ArchitectureType, InstanceLifecycleType, InstanceState, InstanceStateName, Tag};
+use aws_sdk_ec2::types::{
+    self as sdk, ArchitectureType, InstanceLifecycleType, InstanceState, InstanceStateName, SpotInstanceState,
+    SpotInstanceType, Tag,
+};
 
 use crate::{
-    api::{host::Architecture, instance_spec::InstanceSpec, object::StringMap, status::Address, time::Time},
+    api::{
+        host::Architecture, instance_spec::InstanceSpec, names::tag, object::StringMap, status::Address, time::Time,
+    },
     plan::{
         capacity::Shape,
         images::Image,
@@ -68,12 +73,13 @@ pub fn instance(found: &sdk::Instance) -> Instance {
     parts.sort();
 
     let state_reason = found.state_reason().map(|reason| (text(reason.code()), text(reason.message())));
+    let tags = tags(found.tags());
     Instance {
         id: text(found.instance_id()),
         state: state(found.state()),
         state_reason: state_reason.filter(|(code, _)| !code.is_empty()),
         launched_at: found.launch_time().map_or_else(crate::process::now, |time| Time(time.secs())),
-        client_token: text(found.client_token()),
+        client_token: text(tags.get(tag::LAUNCH).map(String::as_str).or(found.client_token())),
         launch_index: found.ami_launch_index().and_then(|index| index.try_into().ok()).unwrap_or(0),
         zone: text(found.placement().and_then(|placement| placement.availability_zone())),
         subnet: text(found.subnet_id()),
@@ -86,9 +92,17 @@ pub fn instance(found: &sdk::Instance) -> Instance {
         secondary_addresses,
         security_groups,
         source_dest_check: found.source_dest_check().unwrap_or(true),
-        tags: tags(found.tags()),
+        tags,
         parts,
     }
+}
+
+pub fn is_live_spot_request(found: &sdk::SpotInstanceRequest) -> bool {
+    let has_ended = matches!(
+        found.state(),
+        Some(SpotInstanceState::Cancelled | SpotInstanceState::Closed | SpotInstanceState::Failed)
+    );
+    found.r#type() != Some(&SpotInstanceType::OneTime) && !has_ended
 }
 
 pub fn subnet(found: &sdk::Subnet) -> Subnet {
@@ -116,7 +130,8 @@ pub fn shape(found: &sdk::InstanceTypeInfo, spec: &InstanceSpec) -> Shape {
         .iter()
         .flat_map(|info| info.gpus())
         .filter(|gpu| gpu.manufacturer() == Some("NVIDIA"))
-        .filter_map(|gpu| gpu.count())
+        // A type with a fraction of a GPU has a count of 0.
+        .filter_map(|gpu| gpu.count().max(gpu.logical_gpu_count()))
         .sum();
     Shape {
         instance_type: text(found.instance_type().map(|kind| kind.as_str())),
@@ -139,5 +154,17 @@ pub fn image(found: &sdk::Image) -> Image {
         architecture: text(found.architecture().map(|architecture| architecture.as_str())),
         root_device: text(found.root_device_name()),
         root_gib: root.and_then(|mapping| mapping.ebs()?.volume_size()).unwrap_or(0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fraction_of_a_gpu_counts_as_one() {
+        let gpu = sdk::GpuDeviceInfo::builder().manufacturer("NVIDIA").count(0).logical_gpu_count(1).build();
+        let info = sdk::InstanceTypeInfo::builder().gpu_info(sdk::GpuInfo::builder().gpus(gpu).build()).build();
+        assert_eq!(shape(&info, &InstanceSpec::default()).nvidia_gpus, 1);
     }
 }

@@ -17,9 +17,11 @@ const CAPACITY: &[&str] = &[
     "InsufficientCapacity",
     "InsufficientHostCapacity",
     "InsufficientVolumeCapacity",
-    "InsufficientFreeAddressesInSubnet",
+    "InsufficientAddressCapacity",
+    "InsufficientReservedInstanceCapacity",
 ];
 
+/// These are reported as a lack of capacity, though another pool's request for the same offering may work.
 const UNSUITABLE: &[&str] =
     &["UnfulfillableCapacity", "ReservationCapacityExceeded", "SpotMaxPriceTooLow", "Unsupported"];
 
@@ -29,29 +31,29 @@ const QUOTA: &[&str] = &[
     "MaxSpotInstanceCountExceeded",
     "MaxFleetCountExceeded",
     "VolumeLimitExceeded",
+    "MaxIOPSLimitExceeded",
     "NetworkInterfaceLimitExceeded",
     "TagLimitExceeded",
 ];
 
-const AUTH: &[&str] = &[
+const DENIED: &[&str] = &[
     "UnauthorizedOperation",
-    "AuthFailure",
     "AuthFailure.ServiceLinkedRoleCreationNotPermitted",
     "AccessDenied",
     "PendingVerification",
     "OptInRequired",
-    "InvalidClientTokenId",
-    "SignatureDoesNotMatch",
-    "RequestExpired",
-    "ExpiredToken",
-    "Blocked",
 ];
+
+const AUTH: &[&str] =
+    &["AuthFailure", "InvalidClientTokenId", "SignatureDoesNotMatch", "RequestExpired", "ExpiredToken", "Blocked"];
 
 /// By code, not status: a lack of capacity is an HTTP 500, yet a definite refusal.
 fn class_of(code: &str, status: u16) -> Class {
     match code {
         _ if CAPACITY.contains(&code) => Class::Capacity,
-        _ if UNSUITABLE.contains(&code) => Class::Unsuitable,
+        "InsufficientFreeAddressesInSubnet" => Class::SubnetFull,
+        _ if UNSUITABLE.contains(&code) => Class::Configuration,
+        _ if DENIED.contains(&code) => Class::Denied,
         _ if QUOTA.contains(&code) => Class::Quota,
         _ if AUTH.contains(&code) => Class::Auth,
         "RequestLimitExceeded" | "RequestResourceCountExceeded" | "Throttling" | "ThrottlingException" => {
@@ -70,10 +72,11 @@ fn class_of(code: &str, status: u16) -> Class {
 
 fn failure(class: Class, code: &str, message: String) -> AwsFailure {
     let reason = match class {
-        Class::Capacity | Class::Unsuitable => Reason::InsufficientCapacity,
+        Class::Capacity | Class::SubnetFull => Reason::InsufficientCapacity,
+        _ if UNSUITABLE.contains(&code) => Reason::InsufficientCapacity,
         Class::Quota => Reason::QuotaExceeded,
         Class::Configuration | Class::NotFound => Reason::AWSRefused,
-        Class::Auth => Reason::AWSUnauthorized,
+        Class::Auth | Class::Denied => Reason::AWSUnauthorized,
         Class::Throttled => Reason::AWSThrottled,
         Class::NotSent | Class::Unknown => Reason::AWSUnreachable,
         Class::TokenUsed => Reason::LaunchUncertain,
@@ -98,7 +101,12 @@ pub fn error_response(action: &str, status: u16, code: &str, words: &str) -> Aws
         "" => format!("{action}: HTTP {status}"),
         _ => format!("{action}: {code}: {}", steady_part(words)),
     };
-    failure(class_of(code, status), code, message)
+    let class = class_of(code, status);
+    let advice = match class {
+        Class::SubnetFull => "; free some addresses, or give the pool more subnets in cloudProviderSpec.subnetIds",
+        _ => "",
+    };
+    failure(class, code, message + advice)
 }
 
 pub fn classify<E: ProvideErrorMetadata + Error + 'static>(action: &str, error: &SdkError<E>) -> AwsFailure {
@@ -140,7 +148,11 @@ mod tests {
     fn only_an_answer_from_ec2_counts_as_a_refusal() {
         for (code, status, class) in [
             ("InsufficientInstanceCapacity", 500, Class::Capacity),
-            ("SpotMaxPriceTooLow", 400, Class::Unsuitable),
+            ("SpotMaxPriceTooLow", 400, Class::Configuration),
+            ("InsufficientAddressCapacity", 500, Class::Capacity),
+            ("InsufficientReservedInstanceCapacity", 500, Class::Capacity),
+            ("MaxIOPSLimitExceeded", 400, Class::Quota),
+            ("UnauthorizedOperation", 403, Class::Denied),
             ("VcpuLimitExceeded", 400, Class::Quota),
             ("RequestLimitExceeded", 503, Class::Throttled),
             ("RequestExpired", 400, Class::Auth),

@@ -3,11 +3,7 @@
 use super::Ec2;
 use crate::{
     api::object::StringMap,
-    plan::{
-        failure::AwsFailure,
-        instance::Instance,
-        inventory::{Adjustment, Poll},
-    },
+    plan::{failure::AwsFailure, instance::Instance, inventory::Poll},
 };
 
 impl Ec2 {
@@ -16,8 +12,13 @@ impl Ec2 {
         self.poll(&Poll::Listing { inherited: true }, "", |instance| instance).await
     }
 
+    /// Tags the instance's volumes, network interface and spot request, which upstream leaves untagged.
+    pub async fn tag_parts(&self, instance: &Instance, tags: &StringMap) -> Result<(), AwsFailure> {
+        let parts: Vec<_> = instance.parts.iter().chain(&instance.spot_request).cloned().collect();
+        self.retag(&parts, &[], tags).await
+    }
+
     pub async fn tag_instance(&self, id: &str, tags: &StringMap) -> Result<(), AwsFailure> {
-        let instance = Instance { id: id.to_owned(), ..Instance::default() };
-        self.adjust(&instance, &Adjustment { identity_tags: tags.clone(), ..Adjustment::default() }).await
+        self.retag(&[id.to_owned()], &[], tags).await
     }
 }

@@ -33,8 +33,27 @@ impl Ec2 {
         if ids.is_empty() { Ok(Vec::new()) } else { self.describe(Filter::new("instance-id", ids)).await }
     }
 
-    pub async fn instances_of_launch(&self, client_token: &str) -> Result<Vec<Instance>, AwsFailure> {
-        self.describe(Filter::new("client-token", [client_token])).await
+    pub async fn instances_of_launch(&self, launch: &Launch) -> Result<Vec<Instance>, AwsFailure> {
+        let token = [&launch.client_token];
+        let mut instances = self.describe(Filter::new("client-token", token)).await?;
+        if instances.is_empty() && launch.request.tags.contains_key(tag::LAUNCH) {
+            instances = self.describe(Filter::new(&format!("tag:{}", tag::LAUNCH), token)).await?;
+        }
+        Ok(instances)
+    }
+
+    /// One unknown id fails a whole call, so such a batch is halved until each unknown id is alone.
+    async fn named_instances(&self, ids: &[String]) -> Result<Vec<Instance>, AwsFailure> {
+        let (mut instances, mut batches) = (Vec::new(), vec![ids]);
+        while let Some(batch) = batches.pop() {
+            match self.call("DescribeInstances", self.api.describe_named_instances(batch)).await {
+                Ok(found) => instances.extend(found),
+                Err(failure) if failure.class != Class::NotFound => return Err(failure),
+                Err(_) if batch.len() > 1 => batches.extend(halves(batch)),
+                Err(_) => {}
+            }
+        }
+        Ok(instances)
     }
 
     /// `keep` is applied to each page as it arrives, so that the caller can avoid holding a second copy of the fleet.
@@ -45,6 +64,7 @@ impl Ec2 {
         keep: impl Fn(Instance) -> T,
     ) -> Result<Vec<T>, AwsFailure> {
         let filter = match poll {
+            Poll::InZone { ids, .. } => return Ok(self.named_instances(ids).await?.into_iter().map(keep).collect()),
             Poll::Ids(ids) => Filter::new("instance-id", ids),
             Poll::Listing { inherited: true } => Filter::new("tag-key", [tag::CLUSTER_UID, tag::MACHINE_UID]),
             Poll::Listing { inherited: false } => Filter::new(&format!("tag:{}", tag::CLUSTER_UID), [cluster_uid]),
@@ -64,10 +84,7 @@ impl Ec2 {
             match self.call("TerminateInstances", self.api.terminate_instances(batch)).await {
                 Ok(states) => outcomes
                     .extend(batch.iter().map(|id| (id.clone(), Ok(states.get(id).copied().unwrap_or_default())))),
-                Err(failure) if batch.len() > 1 && may_concern_one_instance(&failure) => {
-                    let (first, second) = batch.split_at(batch.len() / 2);
-                    batches.extend([first, second]);
-                }
+                Err(failure) if batch.len() > 1 && may_concern_one_instance(&failure) => batches.extend(halves(batch)),
                 Err(failure) => outcomes.extend(batch.iter().map(|id| (id.clone(), Err(failure.clone())))),
             }
         }
@@ -93,12 +110,27 @@ impl Ec2 {
 
     /// Also terminates whatever the request has launched in place of `instance`.
     pub async fn cancel_spot_request(&self, id: &str, instance: &str, launched_at: Time) -> Result<(), AwsFailure> {
-        match self.call("CancelSpotInstanceRequests", self.api.cancel_spot_request(id)).await {
-            // A new request may simply not be visible yet.
-            Err(failure) if failure.class != Class::NotFound || now() < launched_at + VISIBILITY_LAG => {
+        // A new request may simply not be visible yet.
+        let may_lag = now() < launched_at + VISIBILITY_LAG;
+        // Under a policy with a condition on tags, cancelling a request that is untagged or gone is denied. So only a
+        // request that needs it is cancelled, as far as the policy lets drover see that.
+        let is_live = match self.call("DescribeSpotInstanceRequests", self.api.is_spot_request_live(id)).await {
+            Ok(is_live) => is_live.unwrap_or(may_lag),
+            Err(failure) if failure.class == Class::Denied => true,
+            Err(failure) => return Err(failure),
+        };
+        if is_live
+            && let Err(mut failure) = self.call("CancelSpotInstanceRequests", self.api.cancel_spot_request(id)).await
+        {
+            if failure.class == Class::Denied {
+                let fix = format!(
+                    "; give the request the cluster tag, or allow ec2:DescribeSpotInstanceRequests and cancel spot request {id} yourself"
+                );
+                failure.cause.message.push_str(&fix);
+            }
+            if failure.class != Class::NotFound || may_lag {
                 return Err(failure);
             }
-            _ => {}
         }
         let launched = self.describe(Filter::new("spot-instance-request-id", [id])).await?.into_iter();
         let is_successor =
@@ -107,9 +139,18 @@ impl Ec2 {
         self.terminate(&successors).await.into_iter().try_for_each(|(_, outcome)| outcome.map(drop))
     }
 
-    async fn create_tags(&self, resources: Vec<String>, tags: &StringMap) -> Result<(), AwsFailure> {
-        if !tags.is_empty() {
-            self.call("CreateTags", self.api.create_tags(&resources, tags)).await?;
+    pub(super) async fn retag(
+        &self,
+        resources: &[String],
+        remove: &[String],
+        set: &StringMap,
+    ) -> Result<(), AwsFailure> {
+        // Removals first, to stay within EC2's limit on the number of tags.
+        if !resources.is_empty() && !remove.is_empty() {
+            self.call("DeleteTags", self.api.delete_tags(resources, remove)).await?;
+        }
+        if !resources.is_empty() && !set.is_empty() {
+            self.call("CreateTags", self.api.create_tags(resources, set)).await?;
         }
         Ok(())
     }
@@ -120,13 +161,18 @@ impl Ec2 {
             // EC2 refuses this for an instance with a second interface, which must not keep its tags from it.
             outcome = self.call("ModifyInstanceAttribute", self.api.disable_source_dest_check(&instance.id)).await;
         }
-        self.create_tags(vec![instance.id.clone()], &adjustment.identity_tags).await?;
-        let with_parts: Vec<_> = [&instance.id].into_iter().chain(&instance.parts).cloned().collect();
-        // Removals first, to stay within EC2's limit on the number of tags.
-        if !adjustment.remove_tags.is_empty() {
-            self.call("DeleteTags", self.api.delete_tags(&with_parts, &adjustment.remove_tags)).await?;
+        let Adjustment { identity_tags, set_tags, remove_tags, .. } = adjustment;
+        let id = std::slice::from_ref(&instance.id);
+        self.retag(id, &[], identity_tags).await?;
+        // The instance comes last, because its tags show that nothing is left to do. Upstream does not tag volumes and
+        // interfaces, so the policy may not reach them.
+        match self.retag(&instance.parts, remove_tags, set_tags).await {
+            Err(failure) if failure.class == Class::Denied => {
+                tracing::warn!(instance = instance.id, error = %failure.cause, "cannot tag its volumes and interface");
+            }
+            outcome => outcome?,
         }
-        self.create_tags(with_parts, &adjustment.set_tags).await.and(outcome)
+        self.retag(id, remove_tags, set_tags).await.and(outcome)
     }
 
     pub async fn console(&self, id: &str) -> Result<String, AwsFailure> {
@@ -141,5 +187,9 @@ impl Ec2 {
 
 /// Termination protection, an id that is not visible yet, or a policy's condition on tags.
 fn may_concern_one_instance(failure: &AwsFailure) -> bool {
-    matches!(failure.class, Class::NotFound | Class::Configuration) || failure.code == "UnauthorizedOperation"
+    matches!(failure.class, Class::NotFound | Class::Configuration | Class::Denied)
+}
+
+fn halves(ids: &[String]) -> [&[String]; 2] {
+    ids.split_at(ids.len() / 2).into()
 }

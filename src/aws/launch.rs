@@ -3,9 +3,10 @@
 use aws_sdk_ec2::operation::run_instances::builders::RunInstancesFluentBuilder;
 use aws_sdk_ec2::types::{
     BlockDeviceMapping, EbsBlockDevice, HostnameType as SdkHostnameType, HttpTokensState,
-    IamInstanceProfileSpecification, InstanceMarketOptionsRequest, InstanceMetadataOptionsRequest,
-    InstanceMetadataProtocolState, InstanceNetworkInterfaceSpecification, MarketType, Placement,
-    PrivateDnsNameOptionsRequest, ResourceType, SpotInstanceType, SpotMarketOptions, TagSpecification,
+    IamInstanceProfileSpecification, InstanceMarketOptionsRequest, InstanceMetadataEndpointState,
+    InstanceMetadataOptionsRequest, InstanceMetadataProtocolState, InstanceMetadataTagsState,
+    InstanceNetworkInterfaceSpecification, MarketType, Placement, PrivateDnsNameOptionsRequest, ResourceType,
+    SpotInstanceType, SpotMarketOptions, TagSpecification,
 };
 
 use super::{Sdk, convert};
@@ -28,10 +29,14 @@ impl Sdk {
             .set_associate_public_ip_address(request.public_ip)
             .set_ipv6_address_count(request.ipv6.then_some(1))
             .delete_on_termination(true);
+        let endpoint = request.metadata_endpoint;
+        let has_ipv6_endpoint = endpoint.map_or(request.ipv6, |endpoint| endpoint.ipv6);
         let metadata = InstanceMetadataOptionsRequest::builder()
             .http_tokens(if request.require_imdsv2 { HttpTokensState::Required } else { HttpTokensState::Optional })
             .http_put_response_hop_limit(request.metadata_hop_limit)
-            .set_http_protocol_ipv6(request.ipv6.then_some(InstanceMetadataProtocolState::Enabled));
+            .set_http_endpoint(endpoint.map(|_| InstanceMetadataEndpointState::Enabled))
+            .set_instance_metadata_tags(endpoint.map(|_| InstanceMetadataTagsState::Disabled))
+            .set_http_protocol_ipv6(has_ipv6_endpoint.then_some(InstanceMetadataProtocolState::Enabled));
         let naming = PrivateDnsNameOptionsRequest::builder()
             .hostname_type(if is_ipv6_only { SdkHostnameType::ResourceName } else { SdkHostnameType::IpName })
             .set_enable_resource_name_dns_aaaa_record(is_ipv6_only.then_some(true));

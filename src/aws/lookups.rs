@@ -8,7 +8,7 @@ use crate::{
     },
     plan::{
         capacity::Shape,
-        failure::AwsFailure,
+        failure::{AwsFailure, Class},
         images::{self, Image},
         launch_config::{self, ResolvedLaunchConfig, SecurityGroup, Subnet},
         saved_lookups::{SavedLookup, SavedLookups, value_for},
@@ -56,9 +56,7 @@ impl Ec2 {
         let named: Vec<_> = spec.subnets.iter().cloned().chain(saved.clone()).collect();
 
         let candidates = if named.is_empty() {
-            let within = [("vpc-id", &spec.vpc), ("availability-zone", &spec.zone)];
-            self.subnets(within.iter().filter_map(|(name, value)| Some(Filter::new(name, [value.as_ref()?]))).collect())
-                .await?
+            self.subnets_within(spec.vpc.as_deref(), spec.zone.as_deref()).await?
         } else {
             let found = self.subnets(vec![Filter::new("subnet-id", &named)]).await?;
             launch_config::named_subnets(spec, &named, &found)
@@ -75,10 +73,16 @@ impl Ec2 {
                 id
             }
         };
-        config.subnets = if named.is_empty() {
-            vec![launch_config::choose_subnet(spec, &config.cluster_id, candidates)?]
-        } else {
-            candidates
+        config.subnets = match &candidates[..] {
+            _ if named.is_empty() => {
+                let offering_zones = self.zones_for(spec).await?;
+                vec![launch_config::choose_subnet(spec, &config.cluster_id, candidates, &offering_zones)?]
+            }
+            [full] if saved.is_some() && full.is_full() => {
+                let neighbours = self.subnets_within(Some(&full.vpc), Some(&full.zone)).await?;
+                vec![launch_config::in_place_of_full(full, &config.cluster_id, neighbours)]
+            }
+            _ => candidates,
         };
         config.saved_lookups.subnet = config
             .subnets
@@ -91,18 +95,38 @@ impl Ec2 {
     async fn discover_cluster_id(&self, spec: &InstanceSpec, subnets: &[Subnet]) -> Result<String, Cause> {
         let only_vpc = subnets.first().map(|first| &first.vpc).filter(|vpc| subnets.iter().all(|it| it.vpc == **vpc));
         let vpc_tags = match spec.vpc.as_ref().or(only_vpc) {
-            Some(vpc) => {
-                let missing = || {
-                    Cause::new(
-                        Reason::VPCNotFound,
-                        format!("{vpc} does not exist in {}; correct cloudProviderSpec.vpcId", spec.region),
-                    )
-                };
-                self.vpc_tags(vpc).await?.ok_or_else(missing)?
-            }
+            Some(vpc) => self.existing_vpc_tags(vpc).await?,
             None => StringMap::new(),
         };
         launch_config::discovered_cluster_id(subnets, &vpc_tags)
+    }
+
+    async fn subnets_within(&self, vpc: Option<&str>, zone: Option<&str>) -> Result<Vec<Subnet>, Cause> {
+        let within = [("vpc-id", vpc), ("availability-zone", zone)].into_iter();
+        let subnets =
+            self.subnets(within.filter_map(|(name, value)| Some(Filter::new(name, [value?]))).collect()).await?;
+        if let Some(vpc) = vpc.filter(|_| subnets.is_empty()) {
+            self.existing_vpc_tags(vpc).await?;
+        }
+        Ok(subnets)
+    }
+
+    /// For each of the spec's instance types, the zones that offer it. It is empty if the policy does not allow asking.
+    async fn zones_for(&self, spec: &InstanceSpec) -> Result<Vec<Vec<String>>, AwsFailure> {
+        let mut zones = Vec::new();
+        for instance_type in spec.instance_types.iter().filter(|_| spec.zone.is_none()) {
+            let page = |token| self.api.describe_offerings(instance_type, token);
+            match self.pages("DescribeInstanceTypeOfferings", page).await {
+                Err(failure) if failure.class == Class::Denied => break,
+                offering => zones.push(offering?),
+            }
+        }
+        Ok(zones)
+    }
+
+    async fn existing_vpc_tags(&self, vpc: &str) -> Result<StringMap, Cause> {
+        let message = format!("{vpc} does not exist in {}; correct cloudProviderSpec.vpcId", self.region);
+        self.vpc_tags(vpc).await?.ok_or_else(|| Cause::new(Reason::VPCNotFound, message))
     }
 
     /// `None` if the VPC does not exist.
@@ -117,22 +141,22 @@ impl Ec2 {
     ) -> Result<(), Cause> {
         let named = &query.provider.instance.security_groups;
         let vpc = config.subnets.first().map(|subnet| subnet.vpc.clone()).unwrap_or_default();
-        let in_vpc = self.security_groups(&vpc).await?;
         if !named.is_empty() {
             config.security_groups.clone_from(named);
-            return launch_config::check_named_groups(named, &vpc, &in_vpc);
+            return launch_config::check_named_groups(named, &self.region, &self.groups_by_id(named).await?);
         }
         (config.security_groups, config.saved_lookups.is_default_group) =
             match value_for(&query.saved.security_groups, &vpc) {
                 Some(saved) => {
-                    launch_config::check_named_groups(saved, &vpc, &in_vpc).map_err(with_saved_lookup_advice)?;
+                    let found = self.groups_by_id(saved).await?;
+                    launch_config::check_named_groups(saved, &self.region, &found).map_err(with_saved_lookup_advice)?;
                     (saved.clone(), query.saved.is_default_group)
                 }
                 None => launch_config::choose_groups(
                     &config.cluster_id,
                     &vpc,
                     &self.instances_by_id(query.workers).await?,
-                    &in_vpc,
+                    &self.security_groups(&vpc).await?,
                 )?,
             };
         config.saved_lookups.security_groups = Some(SavedLookup { value: config.security_groups.clone(), inputs: vpc });
@@ -228,6 +252,15 @@ impl Ec2 {
     }
 
     pub async fn security_groups(&self, vpc: &str) -> Result<Vec<SecurityGroup>, AwsFailure> {
-        self.pages("DescribeSecurityGroups", |token| self.api.describe_security_groups(vpc, token)).await
+        self.groups(Filter::new("vpc-id", [vpc])).await
+    }
+
+    /// A group may belong to another VPC and be associated with the pool's, so its VPC is not checked.
+    async fn groups_by_id(&self, ids: &[String]) -> Result<Vec<SecurityGroup>, AwsFailure> {
+        self.groups(Filter::new("group-id", ids)).await
+    }
+
+    async fn groups(&self, filter: Filter) -> Result<Vec<SecurityGroup>, AwsFailure> {
+        self.pages("DescribeSecurityGroups", |token| self.api.describe_security_groups(&filter, token)).await
     }
 }

@@ -82,7 +82,7 @@ impl Account {
         }
     }
 
-    /// Each MachineSet has its own calls, so that one which hangs or is refused holds up no other.
+    /// Each MachineSet has its own calls for each zone, so that one which hangs or is refused holds up no other.
     async fn terminate_forever(&self) {
         let (mut calls, mut busy_owners) = (FuturesUnordered::new(), BTreeSet::new());
         let requested = || async {

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use futures::future::join_all;
+
 use super::{Shared, error::Error};
 use crate::{
     api::{machine::Machine, names::annotation, reason::Reason, status::Cause},
-    aws::queue::Queue,
+    aws::queue::{Message, Queue},
     kube::http::ApiError,
     plan::{
         Event,
         interruption::{self, Notice},
         write,
     },
-    process::retry::Retry,
+    process::{now, retry::Retry},
 };
 
 pub async fn listen(shared: Arc<Shared>, url: String) {
@@ -29,32 +31,38 @@ pub async fn listen(shared: Arc<Shared>, url: String) {
     }
 }
 
-/// A message leaves the queue only once it has been acted on.
+/// The messages of one reply are handled together, because a spot warning leaves only two minutes.
 async fn receive(shared: &Shared, queue: &Queue) -> Result<(), Error> {
-    for message in queue.receive().await? {
-        match interruption::read(&message.body) {
-            Some(Notice::Interruption { instances, why }) => {
-                for id in &instances {
-                    mark(shared, id, annotation::INTERRUPTED, Cause::new(Reason::Interrupted, why)).await?;
+    let messages = queue.receive().await?;
+    join_all(messages.into_iter().map(|message| handle(shared, queue, message))).await.into_iter().collect()
+}
+
+/// A message leaves the queue only once it has been acted on.
+async fn handle(shared: &Shared, queue: &Queue, message: Message) -> Result<(), Error> {
+    let account_of = |id: &str| shared.accounts.of_machine(&machine_with(shared, id)?.meta.key);
+    match interruption::read(&message.body) {
+        Some(Notice::Interruption { instances, why }) => {
+            for id in &instances {
+                if let Some(account) = account_of(id) {
+                    account.inventory.lock().record_interruption(id, now());
                 }
+                mark(shared, id, annotation::INTERRUPTED, Cause::new(Reason::Interrupted, why)).await?;
             }
-            Some(Notice::Maintenance(instances)) => {
-                let cause = Cause::new(Reason::MaintenanceScheduled, "EC2 has scheduled maintenance for the instance");
-                for id in &instances {
-                    mark(shared, id, annotation::SCHEDULED_MAINTENANCE, cause.clone()).await?;
-                }
-            }
-            Some(Notice::StateChange(id)) => {
-                if let Some(account) = machine_with(shared, &id).and_then(|it| shared.accounts.of_machine(&it.meta.key))
-                {
-                    account.request(|inventory| inventory.refresh(&id));
-                }
-            }
-            None => {}
         }
-        queue.acknowledge(message).await?;
+        Some(Notice::Maintenance(instances)) => {
+            let cause = Cause::new(Reason::MaintenanceScheduled, "EC2 has scheduled maintenance for the instance");
+            for id in &instances {
+                mark(shared, id, annotation::SCHEDULED_MAINTENANCE, cause.clone()).await?;
+            }
+        }
+        Some(Notice::StateChange(id)) => {
+            if let Some(account) = account_of(&id) {
+                account.request(|inventory| inventory.refresh(&id));
+            }
+        }
+        None => {}
     }
-    Ok(())
+    Ok(queue.acknowledge(message).await?)
 }
 
 fn machine_with(shared: &Shared, id: &str) -> Option<Arc<Machine>> {

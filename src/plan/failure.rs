@@ -6,11 +6,14 @@ use crate::api::status::Cause;
 pub enum Class {
     /// Another zone, type or market may work. Any request for this one would fail.
     Capacity,
-    /// Another zone, type or market may work, but the fault may lie with this request alone, as with a spot price that
-    /// is too low.
-    Unsuitable,
+    /// The subnet lacks addresses for this many instances.
+    SubnetFull,
     Quota,
+    /// The fault lies with this request, as with a wrong value or a spot price that is too low.
     Configuration,
+    /// AWS knows the caller, and does not allow this request.
+    Denied,
+    /// There are no valid credentials, so any request would fail.
     Auth,
     Throttled,
     NotFound,

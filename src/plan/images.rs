@@ -29,7 +29,7 @@ pub fn query(system: OperatingSystem, architecture: Architecture, region: &str) 
         OperatingSystem::Amzn2023 => ("137112412989", "al2023-ami-2*-kernel-6.1-*".to_owned()),
         OperatingSystem::Amzn2 => ("137112412989", "amzn2-ami-kernel-5.10-hvm-2*-gp2".to_owned()),
         OperatingSystem::RockyLinux => ("792107900819", "Rocky-9-EC2-Base-9.*".to_owned()),
-        OperatingSystem::Rhel => ("309956199498", "RHEL-9.*_HVM*".to_owned()),
+        OperatingSystem::Rhel => ("309956199498", "RHEL-9.*_HVM*-Hourly2-*".to_owned()),
         OperatingSystem::Flatcar => ("075585003325", "Flatcar-stable-*-hvm".to_owned()),
     };
     let is_main_partition =

@@ -34,6 +34,12 @@ pub struct Subnet {
     pub tags: StringMap,
 }
 
+impl Subnet {
+    pub fn is_full(&self) -> bool {
+        self.free_addresses <= 0 && !self.is_ipv6_only
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct SecurityGroup {
     pub id: String,
@@ -115,8 +121,14 @@ pub fn named_subnets(spec: &InstanceSpec, ids: &[String], found: &[Subnet]) -> R
     Ok(subnets)
 }
 
-/// `candidates` are the subnets in the spec's VPC and zone, as far as it names those.
-pub fn choose_subnet(spec: &InstanceSpec, cluster_id: &str, candidates: Vec<Subnet>) -> Result<Subnet, Cause> {
+/// `candidates` are the subnets in the spec's VPC and zone, as far as it names those. `offering_zones` has the zones
+/// that offer each of its instance types, as far as those are known.
+pub fn choose_subnet(
+    spec: &InstanceSpec,
+    cluster_id: &str,
+    candidates: Vec<Subnet>,
+    offering_zones: &[Vec<String>],
+) -> Result<Subnet, Cause> {
     let is_only_choice = spec.vpc.is_some() && candidates.len() == 1;
     let usable: Vec<_> =
         candidates.into_iter().filter(|it| is_only_choice || is_tagged_for(&it.tags, cluster_id)).collect();
@@ -127,7 +139,12 @@ pub fn choose_subnet(spec: &InstanceSpec, cluster_id: &str, candidates: Vec<Subn
         return Err(Cause::new(Reason::SubnetUnclear, message));
     }
     // A public address works only in a public subnet, and a node without one needs a private subnet's NAT.
-    let best = usable.into_iter().max_by_key(|it| (it.is_public == spec.public_ip, it.free_addresses, it.id.clone()));
+    let rank = |subnet: &Subnet| {
+        let offered_types: Vec<_> = offering_zones.iter().map(|zones| zones.contains(&subnet.zone)).collect();
+        let can_launch = !subnet.is_full() && (offered_types.is_empty() || offered_types.contains(&true));
+        (subnet.is_public == spec.public_ip, can_launch, offered_types, subnet.free_addresses, subnet.id.clone())
+    };
+    let best = usable.into_iter().max_by_key(rank);
     best.ok_or_else(|| {
         let place = listed([&spec.vpc, &spec.zone].into_iter().flatten().chain([&spec.region]));
         let message = format!(
@@ -138,11 +155,20 @@ pub fn choose_subnet(spec: &InstanceSpec, cluster_id: &str, candidates: Vec<Subn
     })
 }
 
-pub fn check_named_groups(ids: &[String], vpc: &str, in_vpc: &[SecurityGroup]) -> Result<(), Cause> {
-    match ids.iter().find(|id| !in_vpc.iter().any(|group| group.id == **id)) {
+/// The subnet to use when the one that drover chose is full. `neighbours` are those in its VPC and zone: a pool does not
+/// change zone by itself, because its volumes cannot.
+pub fn in_place_of_full(full: &Subnet, cluster_id: &str, neighbours: Vec<Subnet>) -> Subnet {
+    let is_usable =
+        |it: &Subnet| it.is_public == full.is_public && it.free_addresses > 0 && is_tagged_for(&it.tags, cluster_id);
+    let best = neighbours.into_iter().filter(is_usable).max_by_key(|it| (it.free_addresses, it.id.clone()));
+    best.unwrap_or_else(|| full.clone())
+}
+
+pub fn check_named_groups(ids: &[String], region: &str, found: &[SecurityGroup]) -> Result<(), Cause> {
+    match ids.iter().find(|id| !found.iter().any(|group| group.id == **id)) {
         Some(id) => {
             let message =
-                format!("security group {id} does not exist in {vpc}; correct cloudProviderSpec.securityGroupIDs");
+                format!("security group {id} does not exist in {region}; correct cloudProviderSpec.securityGroupIDs");
             Err(Cause::new(Reason::SecurityGroupNotFound, message))
         }
         None => Ok(()),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{instance::Instance, launch_config::Subnet};
+use super::{instance::Instance, launch_config::Subnet, request::LaunchRequest};
 use crate::api::{
     instance_spec::InstanceSpec,
     machine::Machine,
@@ -11,6 +11,8 @@ use crate::api::{
 };
 
 const AVOID_FOR: Duration = minutes(3);
+/// A spot pool that EC2 has reclaimed an instance from is likely to lose more.
+const AVOID_RECLAIMED_FOR: Duration = minutes(10);
 /// When every offering has failed recently, one of them is tried again this often.
 const RETRY_EVERY: Duration = seconds(20);
 
@@ -25,24 +27,53 @@ impl Offering {
     pub fn of(instance: &Instance) -> Self {
         Self { subnet: instance.subnet.clone(), instance_type: instance.instance_type.clone(), spot: instance.is_spot }
     }
+
+    pub fn requested(request: &LaunchRequest) -> Self {
+        Self {
+            subnet: request.subnet.clone(),
+            instance_type: request.instance_type.clone(),
+            spot: request.spot.is_some(),
+        }
+    }
 }
 
-/// The offerings that failed lately.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Avoided(BTreeMap<Offering, (Time, Cause)>);
+pub struct Avoided {
+    /// The offerings that failed lately. They are not used.
+    failed: BTreeMap<Offering, (Time, Cause)>,
+    /// The spot offerings that EC2 lately reclaimed an instance from. They are used last.
+    reclaimed: BTreeMap<Offering, Time>,
+}
 
 impl Avoided {
     pub fn add(&mut self, offering: Offering, cause: Cause, now: Time) {
-        self.0.retain(|_, (failed_at, _)| now < *failed_at + AVOID_FOR);
-        self.0.insert(offering, (now, cause));
+        self.failed.retain(|_, (failed_at, _)| now < *failed_at + AVOID_FOR);
+        self.failed.insert(offering, (now, cause));
+    }
+
+    pub fn add_reclaimed(&mut self, offering: Offering, now: Time) {
+        self.reclaimed.retain(|_, reclaimed_at| now < *reclaimed_at + AVOID_RECLAIMED_FOR);
+        self.reclaimed.insert(offering, now);
+    }
+
+    /// Forgets that the offering failed. Returns whether it had.
+    pub fn remove(&mut self, offering: &Offering) -> bool {
+        self.failed.remove(offering).is_some()
     }
 
     pub fn with(&self, other: &Self) -> Self {
-        Self(self.0.clone().into_iter().chain(other.0.clone()).collect())
+        let mut both = self.clone();
+        both.failed.extend(other.failed.clone());
+        both.reclaimed.extend(other.reclaimed.clone());
+        both
+    }
+
+    fn was_reclaimed(&self, offering: &Offering, now: Time) -> bool {
+        self.reclaimed.get(offering).is_some_and(|reclaimed_at| now < *reclaimed_at + AVOID_RECLAIMED_FOR)
     }
 
     fn failure(&self, offering: &Offering, now: Time) -> Option<&(Time, Cause)> {
-        self.0.get(offering).filter(|(failed_at, _)| now < *failed_at + AVOID_FOR)
+        self.failed.get(offering).filter(|(failed_at, _)| now < *failed_at + AVOID_FOR)
     }
 }
 
@@ -84,8 +115,9 @@ pub struct Demand<'a> {
 }
 
 /// The next batch. An even spread over zones counts for more than the order of types.
-pub fn next_batch(demand: &Demand, avoided: &Avoided, most: usize, now: Time) -> Result<Option<Batch>, Exhausted> {
-    let all = offerings(demand.spec, demand.subnets);
+pub fn next_batch(demand: &Demand, avoided: &Avoided, mut most: usize, now: Time) -> Result<Option<Batch>, Exhausted> {
+    let mut all = offerings(demand.spec, demand.subnets);
+    all.sort_by_key(|(_, offering)| avoided.was_reclaimed(offering, now));
     let mut best_in_zone: Vec<&(&Subnet, Offering)> = Vec::new();
     for candidate in all.iter().filter(|(_, offering)| avoided.failure(offering, now).is_none()) {
         if !best_in_zone.iter().any(|(subnet, _)| subnet.zone == candidate.0.zone) {
@@ -100,8 +132,16 @@ pub fn next_batch(demand: &Demand, avoided: &Avoided, most: usize, now: Time) ->
             return Err(Exhausted { cause: cause.clone(), until: latest + RETRY_EVERY });
         }
         best_in_zone.extend(failures.min_by_key(|((at, _), _)| *at).map(|(_, candidate)| candidate));
+        // If the fault has been corrected, a whole batch would put every Machine into this one zone.
+        if demand.subnets.len() > 1 {
+            most = 1;
+        }
     }
-    let zones: Vec<&str> = best_in_zone.iter().map(|(subnet, _)| subnet.zone.as_str()).collect();
+    let is_reclaimed = |offering| avoided.was_reclaimed(offering, now);
+    let has_choice = best_in_zone.iter().any(|(_, offering)| !is_reclaimed(offering));
+    let zones: Vec<_> = (best_in_zone.iter())
+        .map(|(subnet, offering)| Zone { name: &subnet.zone, is_avoided: has_choice && is_reclaimed(offering) })
+        .collect();
     let assigned = spread(demand, &zones);
     let Some(zone) = assigned.first().map(|(_, zone)| *zone) else { return Ok(None) };
     let machines = assigned.into_iter().filter(|(_, other)| *other == zone).map(|(machine, _)| Arc::clone(machine));
@@ -109,16 +149,24 @@ pub fn next_batch(demand: &Demand, avoided: &Avoided, most: usize, now: Time) ->
     Ok(Some(Batch { subnet: (*subnet).clone(), offering: offering.clone(), machines: machines.take(most).collect() }))
 }
 
+struct Zone<'a> {
+    name: &'a str,
+    /// Only a Machine whose predecessor had volumes there goes to this zone.
+    is_avoided: bool,
+}
+
 /// Gives each Machine the index of a zone: its predecessor's if that has room, else the emptiest.
-fn spread<'a>(demand: &Demand<'a>, zones: &[&str]) -> Vec<(&'a Arc<Machine>, usize)> {
-    let mut counts: Vec<usize> = zones.iter().map(|zone| demand.placed.get(*zone).copied().unwrap_or(0)).collect();
+fn spread<'a>(demand: &Demand<'a>, zones: &[Zone]) -> Vec<(&'a Arc<Machine>, usize)> {
+    let mut counts: Vec<usize> = zones.iter().map(|zone| demand.placed.get(zone.name).copied().unwrap_or(0)).collect();
     let total = demand.final_size.max(counts.iter().sum::<usize>() + demand.waiting.len());
     let (share, remainder) = (total / zones.len().max(1), total % zones.len().max(1));
     let mut assigned = Vec::new();
     let mut unassigned = Vec::new();
     for machine in demand.waiting {
         let preferred = machine.status.pool.predecessor.as_ref().and_then(|predecessor| {
-            let zone = zones.iter().position(|zone| *zone == predecessor.zone)?;
+            let is_its_zone =
+                |zone: &Zone| zone.name == predecessor.zone && (predecessor.had_volumes || !zone.is_avoided);
+            let zone = zones.iter().position(is_its_zone)?;
             let above_share = counts.iter().filter(|count| **count > share).count();
             let has_room = counts[zone] < share || (counts[zone] == share && above_share < remainder);
             (predecessor.lost || has_room).then_some(zone)
@@ -132,7 +180,7 @@ fn spread<'a>(demand: &Demand<'a>, zones: &[&str]) -> Vec<(&'a Arc<Machine>, usi
         }
     }
     for machine in unassigned {
-        let Some(zone) = (0..zones.len()).min_by_key(|zone| counts[*zone]) else { break };
+        let Some(zone) = (0..zones.len()).min_by_key(|zone| (zones[*zone].is_avoided, counts[*zone])) else { break };
         counts[zone] += 1;
         assigned.push((machine, zone));
     }

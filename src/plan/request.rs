@@ -46,9 +46,20 @@ pub struct LaunchRequest {
     pub spot: Option<Spot>,
     pub require_imdsv2: bool,
     pub metadata_hop_limit: i32,
+    /// `None` in a launch that the first release stored, which left the endpoint to the account's defaults.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metadata_endpoint: Option<MetadataEndpoint>,
     pub tags: StringMap,
     /// In base64.
     pub userdata: Sensitive,
+}
+
+/// The instance metadata service is turned on, since the userdata needs it. Tags are kept out of it, since EC2 would
+/// otherwise refuse every tag key with a slash.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MetadataEndpoint {
+    /// Whether it is also served over IPv6, which Xen instance types refuse.
+    pub ipv6: bool,
 }
 
 impl LaunchRequest {
@@ -139,6 +150,7 @@ impl LaunchInputs<'_> {
                 .require_imdsv2
                 .unwrap_or_else(|| self.spec.kubelet.as_ref().is_some_and(versions::supports_imdsv2)),
             metadata_hop_limit: instance.metadata_hop_limit,
+            metadata_endpoint: Some(MetadataEndpoint { ipv6: is_ipv6_only }),
             tags,
             userdata: Sensitive::new(STANDARD.encode(userdata.bytes)),
         })

@@ -121,6 +121,12 @@ pub struct Faults {
     pub read_lag: Duration,
     /// The zones that have only so many instances left.
     pub capacity: BTreeMap<&'static str, usize>,
+    /// EC2 refuses every launch in the zone, or of the instance type, with this name.
+    pub refused_offering: Temporary<String>,
+    /// EC2 refuses a whole launch that would bring the account above this many instances.
+    pub quota: Temporary<usize>,
+    /// EC2 fails every call that might concern an instance in this zone.
+    pub silent_zone: Temporary<&'static str>,
     pub protected_instances: BTreeSet<String>,
     /// Listings by tag fail, while look-ups by id work.
     pub fails_listings: bool,
@@ -166,7 +172,7 @@ impl World {
     /// Starts one random fault of the cluster, of EC2 or of an instance.
     pub fn disturb(&mut self) {
         let length = self.rng.seconds(1, 200);
-        match self.rng.below(24) {
+        match self.rng.below(27) {
             0 => {
                 self.faults.read_lag = seconds(self.rng.one_of(&[0, 20, 300]));
                 self.log("EC2 reads lag", self.faults.read_lag.as_secs());
@@ -189,7 +195,22 @@ impl World {
                 self.log("messages are lost", format!("{}%", self.faults.loss_percent));
             }
             5 => self.cut_ec2_replies(),
-            6..13 if self.faults.is_api_usable() => self.disturb_cluster(length),
+            6 => {
+                let name = self.rng.one_of(&[ZONES[0], ZONES[1], ZONES[2], "t3.large"]);
+                self.faults.refused_offering = Temporary::new(name.to_owned(), length);
+                self.log("EC2 refuses launches", format_args!("of {name} for {length:?}"));
+            }
+            7 => {
+                let quota = self.rng.below(8);
+                self.faults.quota = Temporary::new(quota, length);
+                self.log("quota is lowered", format_args!("to {quota} for {length:?}"));
+            }
+            8 => {
+                let zone = self.rng.one_of(&ZONES);
+                self.faults.silent_zone = Temporary::new(zone, length);
+                self.log("EC2 loses a zone", format_args!("{zone} for {length:?}"));
+            }
+            9..16 if self.faults.is_api_usable() => self.disturb_cluster(length),
             _ => {
                 if let Some(id) = self.rng.pick(self.kubelets.keys()).cloned() {
                     self.disturb_instance(&id);

@@ -132,7 +132,7 @@ pub fn warnings(system: OperatingSystem, kubelet: &KubeVersion) -> Vec<String> {
     if system != OperatingSystem::Amzn2 && kubelet.minor < versions::CGROUP_V2 {
         warnings.push(format!(
             "kubelet {kubelet} needs cgroup v1, and current {} images boot with cgroup v2; \
-             use kubelet 1.{} or later, amzn2, or an ami with cgroup v1",
+             use kubelet 1.{} or later, or an ami with cgroup v1",
             system.name(),
             versions::CGROUP_V2
         ));

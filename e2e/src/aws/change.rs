@@ -55,7 +55,8 @@ impl Ec2 {
         for instance in self.instances.lock().iter_mut() {
             let own = [(&instance.id, &mut instance.tags)].into_iter();
             let of_request = instance.spot_request.as_mut().map(|request| (&request.id, &mut request.tags));
-            for (_, tags) in own.chain(of_request).chain(&mut instance.parts).filter(|it| ids.contains(&it.0.as_str())) {
+            for (_, tags) in own.chain(of_request).chain(&mut instance.parts).filter(|it| ids.contains(&it.0.as_str()))
+            {
                 if action == "CreateTags" {
                     tags.extend(params.tags());
                 } else {

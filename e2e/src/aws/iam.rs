@@ -138,8 +138,14 @@ impl Ec2 {
         if let Some(key) = params.get("BlockDeviceMapping.1.Ebs.KmsKeyId").filter(|_| params.get("DryRun").is_none()) {
             let service = format!("ec2.{region}.amazonaws.com");
             let context = [("kms:ViaService", service.as_str()), ("kms:GrantIsForAWSResource", "true")];
-            let uses =
-                ["CreateGrant", "Decrypt", "DescribeKey", "GenerateDataKeyWithoutPlaintext", "ReEncryptFrom", "ReEncryptTo"];
+            let uses = [
+                "CreateGrant",
+                "Decrypt",
+                "DescribeKey",
+                "GenerateDataKeyWithoutPlaintext",
+                "ReEncryptFrom",
+                "ReEncryptTo",
+            ];
             requests.extend(uses.map(|name| Request::new(&format!("kms:{name}"), key, &context)));
         }
         requests

@@ -2,9 +2,7 @@
 
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
-use drover_e2e::aws::{
-    AMI, AwsError, CLUSTER_TAG, Fault, Instance, Offering, SUBNETS, Shortage, State, VPC, ZONES,
-};
+use drover_e2e::aws::{AMI, AwsError, CLUSTER_TAG, Fault, Instance, Offering, SUBNETS, Shortage, State, VPC, ZONES};
 use drover_e2e::cluster::{MACHINES, Object};
 use drover_e2e::pool::Pool;
 use drover_e2e::upstream::{Ids, Upstream};
@@ -64,8 +62,7 @@ async fn a_zone_without_the_volume_type_is_left_out(lab: &Lab) -> Result<()> {
 async fn an_account_without_spot_gets_on_demand(lab: &Lab) -> Result<()> {
     let spot = Offering { spot: Some(true), ..of_type("c5.xlarge") };
     lab.aws.run_short(spot, refusal("AuthFailure.ServiceLinkedRoleCreationNotPermitted"));
-    let fields =
-        json!({"instanceType": "c5.xlarge", "isSpotInstance": true, "spotInstanceConfig": {"fallbackToOnDemand": true}});
+    let fields = json!({"instanceType": "c5.xlarge", "isSpotInstance": true, "spotInstanceConfig": {"fallbackToOnDemand": true}});
     lab.create(&Pool::new("no-spot", 1).aws(fields)).await?;
     lab.settled("no-spot").await.map(drop)
 }
@@ -136,7 +133,9 @@ async fn a_full_subnet_is_exchanged_within_its_zone(lab: &Lab) -> Result<()> {
     lab.settled("crowded").await?;
     let subnet = [("VpcId", VPC), ("CidrBlock", "10.77.8.0/24"), ("AvailabilityZone", ZONES[0])];
     let spare = lab.aws.ec2("CreateSubnet", &subnet).await?.text("/subnet/subnetId").to_owned();
-    lab.aws.ec2("CreateTags", &[("ResourceId.1", &spare), ("Tag.1.Key", CLUSTER_TAG), ("Tag.1.Value", "shared")]).await?;
+    lab.aws
+        .ec2("CreateTags", &[("ResourceId.1", &spare), ("Tag.1.Key", CLUSTER_TAG), ("Tag.1.Value", "shared")])
+        .await?;
     lab.aws.configure(|account| account.full_subnets.push(SUBNETS[0].into()));
     lab.scale("crowded", 2).await?;
     let instances = launched(lab, "crowded", 2).await?;

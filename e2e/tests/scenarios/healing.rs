@@ -20,7 +20,8 @@ async fn failed_and_interrupted_nodes_are_replaced_once() -> Result<()> {
     let lab = Lab::start().await?;
     let queue = lab.aws.other("sqs", "CreateQueue", &[SQS, ("QueueName", "interruptions")]).await?;
     let queue = queue.text("/CreateQueueResult/QueueUrl");
-    lab.attach_policy(CLUSTER_ID, &format!("--interruption-queue arn:aws:sqs:{REGION}:{ACCOUNT}:interruptions")).await?;
+    lab.attach_policy(CLUSTER_ID, &format!("--interruption-queue arn:aws:sqs:{REGION}:{ACCOUNT}:interruptions"))
+        .await?;
     let _drover = lab.drover().flag(format!("--interruption-queue={queue}")).env("AWS_REGION", REGION).start().await?;
     tokio::try_join!(
         ec2_ends_an_instance(&lab, "terminated", State::Terminated, "Server.InternalError: the host failed"),

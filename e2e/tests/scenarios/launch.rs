@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::aws::{
-    ACCOUNT, AMI, CLUSTER_ID, CLUSTER_TAG, CONTROLLER_KEY, Fault, INSTANCE_PROFILE, Offering, SECURITY_GROUP, SUBNETS, Shortage, Tags,
-    tags_of,
+    ACCOUNT, AMI, CLUSTER_ID, CLUSTER_TAG, CONTROLLER_KEY, Fault, INSTANCE_PROFILE, Offering, SECURITY_GROUP, SUBNETS,
+    Shortage, Tags, tags_of,
 };
 use drover_e2e::cluster::{DEPLOYMENTS, DNS_ADDRESS, Kind, MACHINES, NODES, Object};
 use drover_e2e::nodes::UserData;

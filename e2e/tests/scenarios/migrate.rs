@@ -27,6 +27,9 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
         ensure!(!format!("{ran:?}").contains("hunter2"), "{script} shows a password");
         anyhow::Ok(())
     };
+    // Upstream's own policy lets it tag anything, and `migrate` uses its credentials.
+    let tagging = json!({"Statement": [{"Effect": "Allow", "Action": "ec2:CreateTags", "Resource": "*"}]});
+    lab.aws.change_policies(|policies| policies.push(tagging));
     use_upstreams_crds(&lab).await?;
     let metadata = json!({
         "finalizers": ["kubermatic.io/cleanup-operating-system-configs"],
@@ -62,7 +65,10 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     admin(APPLY, 0, &["The Machines are drover's"]).await?;
     assert_eq!(replicas(&lab).await?, [2, 0, 0]);
     assert_eq!(lab.cluster.get(DEPLOYMENTS, "web").await?["metadata"]["finalizers"], json!(["foregroundDeletion"]));
-    assert!(lab.instances("web").iter().all(|instance| instance.tag(CLUSTER_TAG) == Some("owned")));
+    for instance in lab.instances("web") {
+        assert!(instance.tag(CLUSTER_TAG) == Some("owned") && instance.parts.len() == 2, "{instance:?}");
+        assert!(instance.parts.values().all(|tags| tags.contains_key(CLUSTER_TAG)), "{:?}", instance.parts);
+    }
     admin(APPLY, 0, &["Nothing is left to do"]).await?;
 
     // drover does not depend on KubeOne's Secret, but upstream does.

@@ -186,9 +186,10 @@ impl Admin {
             }
             Creation::Queue => {
                 let request = self.sqs.create_queue().queue_name(base).set_tags(Some(tags.into_iter().collect()));
-                let url = create!("CreateQueue", request.attributes(QueueAttributeName::SqsManagedSseEnabled, "true"))
-                    .queue_url;
-                let url = url.context(NO_ID)?;
+                // A notice that has waited five minutes is of no use, and would only delay newer ones.
+                let request = (request.attributes(QueueAttributeName::MessageRetentionPeriod, "300"))
+                    .attributes(QueueAttributeName::SqsManagedSseEnabled, "true");
+                let url = create!("CreateQueue", request).queue_url.context(NO_ID)?;
                 let request = self.sqs.get_queue_attributes().queue_url(&url);
                 let reply = create!("GetQueueAttributes", request.attribute_names(QueueAttributeName::QueueArn));
                 let arn = reply.attributes.and_then(|mut it| it.remove(&QueueAttributeName::QueueArn));

@@ -8,7 +8,8 @@ use crate::{
 
 /// AWS may go on counting a thing as used for a moment after its last user has gone.
 fn is_still_used(failure: &AwsFailure) -> bool {
-    ["DependencyViolation", "DeleteConflict"].contains(&failure.code.as_str())
+    let has_targets = failure.code == "ValidationException" && failure.cause.message.contains("has targets");
+    has_targets || ["DependencyViolation", "DeleteConflict"].contains(&failure.code.as_str())
 }
 
 /// Sends a request. What is gone already is no failure.

@@ -1,7 +1,7 @@
 //! A launch that one release stored must be sent with the same parameters by every later one, or EC2 does not
 //! recognise the repeated call.
 //!
-//! Each file in `golden/` holds a launch as the first release stored it, and the RunInstances parameters that it sent.
+//! Each file in `golden/` holds a launch as a release stored it, and the RunInstances parameters that it sent.
 //! Never edit these files. A new parameter gets a new file, and must be absent for the old ones.
 
 use std::{collections::BTreeMap, fs, sync::Arc};
@@ -61,7 +61,7 @@ async fn parameters_of(launch: &Launch) -> Parameters {
 #[tokio::test]
 async fn a_stored_launch_is_sent_as_the_release_that_stored_it_did() {
     let files: Vec<_> = fs::read_dir("src/aws/launch/golden").unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert!(files.len() >= 8, "a golden file is missing");
+    assert!(files.len() >= 9, "a golden file is missing");
     for file in files {
         let golden: Golden = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
         assert_eq!(parameters_of(&golden.stored).await, golden.sent, "{}", file.display());

@@ -202,11 +202,23 @@ impl Ec2Api for Sdk {
         Ok((instances.map(convert::instance).collect(), page.next_token))
     }
 
+    async fn describe_named_instances(&self, ids: &[String]) -> Reply<Vec<Instance>> {
+        let request = self.client.describe_instances().set_instance_ids(Some(ids.to_vec()));
+        let reply = self.send("DescribeInstances", request.send()).await?;
+        Ok(reply.reservations().iter().flat_map(|reservation| reservation.instances()).map(convert::instance).collect())
+    }
+
     async fn terminate_instances(&self, ids: &[String]) -> Reply<BTreeMap<String, State>> {
         let request = self.client.terminate_instances().set_instance_ids(Some(ids.to_vec()));
         let reply = self.send("TerminateInstances", request.send()).await?;
         let changes = reply.terminating_instances().iter();
         Ok(changes.filter_map(|it| Some((it.instance_id()?.to_owned(), convert::state(it.current_state())))).collect())
+    }
+
+    async fn is_spot_request_live(&self, id: &str) -> Reply<Option<bool>> {
+        let request = self.client.describe_spot_instance_requests().filters(exactly("spot-instance-request-id", [id]));
+        let reply = self.send("DescribeSpotInstanceRequests", request.send()).await?;
+        Ok(reply.spot_instance_requests().first().map(convert::is_live_spot_request))
     }
 
     async fn cancel_spot_request(&self, id: &str) -> Reply<()> {
@@ -253,8 +265,9 @@ impl Ec2Api for Sdk {
         Ok(reply.vpcs().first().map(|vpc| convert::tags(vpc.tags())))
     }
 
-    async fn describe_security_groups(&self, vpc: &str, token: Option<String>) -> Reply<Page<SecurityGroup>> {
-        let request = self.client.describe_security_groups().filters(exactly("vpc-id", [vpc])).set_next_token(token);
+    async fn describe_security_groups(&self, filter: &Filter, token: Option<String>) -> Reply<Page<SecurityGroup>> {
+        let request =
+            self.client.describe_security_groups().filters(exactly(&filter.name, &filter.values)).set_next_token(token);
         let page = self.send("DescribeSecurityGroups", request.send()).await?;
         Ok((page.security_groups().iter().map(convert::security_group).collect(), page.next_token))
     }
@@ -270,6 +283,7 @@ impl Ec2Api for Sdk {
     async fn search_images(&self, query: &ImageQuery, architecture: &str, token: Option<String>) -> Reply<Page<Image>> {
         let request = (self.client.describe_images())
             .owners(query.owner)
+            .include_deprecated(true)
             .filters(types::Filter::builder().name("name").values(&query.name_pattern).build())
             .filters(exactly("architecture", [architecture]))
             .filters(exactly("state", ["available"]))
@@ -282,5 +296,15 @@ impl Ec2Api for Sdk {
         let request = self.client.describe_instance_types().filters(exactly("instance-type", &spec.instance_types));
         let page = self.send("DescribeInstanceTypes", request.set_next_token(token).send()).await?;
         Ok((page.instance_types().iter().map(|info| convert::shape(info, spec)).collect(), page.next_token))
+    }
+
+    async fn describe_offerings(&self, instance_type: &str, token: Option<String>) -> Reply<Page<String>> {
+        let request = (self.client.describe_instance_type_offerings())
+            .location_type(types::LocationType::AvailabilityZone)
+            .filters(exactly("instance-type", [instance_type]))
+            .set_next_token(token);
+        let page = self.send("DescribeInstanceTypeOfferings", request.send()).await?;
+        let zones = page.instance_type_offerings().iter().filter_map(|offering| offering.location());
+        Ok((zones.map(str::to_owned).collect(), page.next_token))
     }
 }

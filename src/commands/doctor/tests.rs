@@ -114,7 +114,7 @@ fn a_refused_dry_run_names_what_is_missing() {
         let refusal = AwsFailure { class, code: code.to_owned(), cause: Cause::new(Reason::AWSRefused, message) };
         permissions::check(&[DryRun { action, refusal: Some(refusal) }], "c").remove(0)
     };
-    let denied = |action, message: &str| check(action, Class::Auth, "UnauthorizedOperation", message);
+    let denied = |action, message: &str| check(action, Class::Denied, "UnauthorizedOperation", message);
     let named = "User: u is not authorized to perform: iam:PassRole on resource: r";
     let ungranted = denied("RunInstances", &format!("{named} because no identity-based policy allows it"));
     assert_eq!(ungranted.message, "IAM does not allow iam:PassRole on resource: r");

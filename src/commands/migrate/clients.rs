@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 use serde_json::Value;
 
 use super::plan::{
-    Effect, MigrationStep, Observation,
+    Effect, MigrationStep, Observation, forward,
     templates::{self, Documents},
 };
 use crate::{
@@ -117,6 +117,21 @@ impl Clients {
                 Err(problem) => Err(problem.to_string()),
             };
             observed.accounts.insert(machine.meta.key.clone(), account);
+        }
+        Ok(())
+    }
+
+    /// Copies the cluster tag of each instance from upstream to its volumes, network interface and spot request, so that
+    /// drover's IAM policy reaches them.
+    pub async fn tag_parts(&mut self) -> anyhow::Result<()> {
+        let mut observed = self.observe().await?;
+        self.ask_ec2(&mut observed).await?;
+        for (identity, instance, tags) in forward::inherited_instances(&observed) {
+            self.ec2(identity)
+                .await
+                .tag_parts(instance, &tags)
+                .await
+                .map_err(|failure| anyhow!(failure.cause.message))?;
         }
         Ok(())
     }

@@ -87,6 +87,16 @@ impl Args {
         if let Err(error) = self.apply_steps(Direction::Forward, plan, clients, &CancellationToken::new()).await {
             bail!("{error:#}; {}", how_to_resume(clients).await);
         }
+        // The nodes work without these tags, so a failure does not stop the migration.
+        if let Err(error) = clients.tag_parts().await {
+            let outlook = "drover may be unable to retag them, or to cancel a persistent spot request";
+            say(paint(
+                CAUTION,
+                format!(
+                    "Cannot tag the instances' volumes, interfaces and spot requests ({error:#}); {outlook}. The same command tries again."
+                ),
+            ));
+        }
         let waited = self.await_drover(clients).await;
         waited.map_err(|error| anyhow!("{error:#}; correct that, or go back with `drover migrate --back --apply`"))?;
         say(paint(GOOD, "The Machines are drover's. `drover migrate --back --apply` undoes this."));

@@ -107,11 +107,9 @@ async fn settle(
                 }
                 progress.sent(outcome, launch.machines.len(), now());
             }
-            LaunchStep::LookUp => progress.looked_up(
-                account.ec2.instances_of_launch(client_token).await,
-                launch.machines.len(),
-                context.now,
-            ),
+            LaunchStep::LookUp => {
+                progress.looked_up(account.ec2.instances_of_launch(&launch).await, launch.machines.len(), context.now)
+            }
             LaunchStep::Write(writes) => {
                 cache.apply_all(writes).await?;
             }

@@ -37,6 +37,8 @@ const IDS_PER_POLL: usize = 200;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Subscription {
     pub instances: Vec<String>,
+    /// The zone of the instances, if the Machine knows it.
+    pub zone: Option<String>,
     /// `Machine-UID` values to look for, when upstream may have launched an instance.
     pub machine_uids: Vec<String>,
 }
@@ -115,6 +117,11 @@ pub enum Poll {
         inherited: bool,
     },
     Ids(Vec<String>),
+    /// While one zone is down, EC2 answers only calls that name instances of the other zones.
+    InZone {
+        zone: String,
+        ids: Vec<String>,
+    },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -143,6 +150,8 @@ pub struct Inventory {
     /// A listing fails outright while one zone is down, and look-ups by id may not, so each backs off by itself.
     listing_backoff: Backoff,
     look_up_backoff: Backoff,
+    /// For the look-ups that are made zone by zone while the listing fails.
+    zone_backoffs: BTreeMap<String, Backoff>,
     /// By instance id, the UID of the MachineSet or lone Machine that wants it terminated.
     terminations: BTreeMap<String, String>,
     adjustments: BTreeMap<String, Adjustment>,
@@ -247,20 +256,38 @@ impl Inventory {
             _ => LISTING_INTERVAL,
         };
         let listing_due = self.listed_at.map_or(now, |at| at + interval).max(self.listing_backoff.until);
-        let watched = self.entries.iter().filter(|(_, entry)| !entry.watchers.is_empty());
-        let mut times: Vec<_> = watched.filter_map(|(id, entry)| Some((entry.next_poll()?, id))).collect();
-        times.sort();
-        let soonest = times.first().map(|(time, _)| self.look_up_backoff.until.max(*time));
-        let ids_due = soonest.is_some_and(|time| time <= now);
         if listing_due <= now {
             return Ok(self.next_listing());
         }
-        if ids_due {
-            // Instances that are not yet due are included too, which costs no extra call and keeps their look-ups
-            // together.
-            return Ok(Poll::Ids(times.into_iter().take(IDS_PER_POLL).map(|(_, id)| id.clone()).collect()));
+        let mut next = listing_due;
+        for (zone, mut times) in self.look_ups_by_zone() {
+            times.sort();
+            let backoff = zone.map_or(Some(&self.look_up_backoff), |zone| self.zone_backoffs.get(zone));
+            let due = times[0].0.max(backoff.map_or(now, |backoff| backoff.until));
+            if due <= now {
+                // Instances that are not yet due are included too, which costs no extra call and keeps their look-ups
+                // together.
+                let ids = times.into_iter().take(IDS_PER_POLL).map(|(_, id)| id.clone()).collect();
+                return Ok(match zone {
+                    Some(zone) => Poll::InZone { zone: zone.to_owned(), ids },
+                    None => Poll::Ids(ids),
+                });
+            }
+            next = next.min(due);
         }
-        Err(soonest.map_or(listing_due, |time| time.min(listing_due)))
+        Err(next)
+    }
+
+    /// When each instance is to be looked up. The zones are told apart only while the listing fails.
+    fn look_ups_by_zone(&self) -> BTreeMap<Option<&str>, Vec<(Time, &String)>> {
+        let mut by_zone: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (id, entry) in &self.entries {
+            if let Some((watcher, time)) = entry.watchers.first().zip(entry.next_poll()) {
+                let subscription = self.listing_backoff.cause.as_ref().and_then(|_| self.subscriptions.get(watcher));
+                by_zone.entry(subscription.and_then(|it| it.zone.as_deref())).or_default().push((time, id));
+            }
+        }
+        by_zone
     }
 
     fn next_listing(&self) -> Poll {
@@ -279,11 +306,11 @@ impl Inventory {
 
     /// Takes in the result of a poll that began at `at`. Returns the Machines to wake.
     pub fn absorb(&mut self, poll: &Poll, instances: Vec<impl Into<Arc<Instance>>>, at: Time) -> BTreeSet<Key> {
-        let mut woken = self.change_backoffs(|inventory| {
-            inventory.look_up_backoff = Backoff::default();
-            if matches!(poll, Poll::Listing { .. }) {
-                inventory.listing_backoff = Backoff::default();
+        let mut woken = self.change_backoffs(|inventory| match poll {
+            Poll::Listing { .. } => {
+                (inventory.listing_backoff, inventory.look_up_backoff, inventory.zone_backoffs) = Default::default();
             }
+            _ => *inventory.backoff_of(poll) = Backoff::default(),
         });
         let mut seen = BTreeSet::new();
         let mut searched = BTreeSet::new();
@@ -303,7 +330,7 @@ impl Inventory {
         }
         match poll {
             Poll::Listing { inherited } => self.finish_listing(&seen, &searched, *inherited, at, &mut woken),
-            Poll::Ids(ids) => {
+            Poll::Ids(ids) | Poll::InZone { ids, .. } => {
                 ids.iter().filter(|id| !seen.contains(*id)).for_each(|id| self.record_absent(id, at, &mut woken))
             }
         }
@@ -359,28 +386,44 @@ impl Inventory {
         }
         let has_changed = entry.instance() != Some(&instance);
         let woken = if has_changed || entry.needs_poll { entry.watchers() } else { BTreeSet::new() };
-        let lacked_capacity =
-            instance.state_reason.clone().filter(|(code, _)| code.contains("InsufficientInstanceCapacity"));
-        let offering = Offering::of(&instance);
+        let state_reason = instance.state_reason.clone().filter(|_| has_new_state).unwrap_or_default();
+        // A terminated instance no longer shows its subnet.
+        let offering = Offering::of(entry.instance().unwrap_or(&instance));
         (entry.polled_at, entry.needs_poll, entry.missed_since) = (Some(at), false, None);
         entry.observation = Observation::Present { instance, at };
-        if let Some((_, message)) = lacked_capacity.filter(|_| has_new_state) {
-            self.avoided.add(offering, Cause::new(Reason::InsufficientCapacity, message), at);
+        match state_reason {
+            (code, message) if code.contains("InsufficientInstanceCapacity") => {
+                self.avoided.add(offering, Cause::new(Reason::InsufficientCapacity, message), at);
+            }
+            (code, _) if code.starts_with("Server.SpotInstance") => self.avoided.add_reclaimed(offering, at),
+            _ => {}
         }
         woken
+    }
+
+    /// Notes that EC2 has given notice for the instance.
+    pub fn record_interruption(&mut self, id: &str, now: Time) {
+        if let Some(instance) = self.entry(id).and_then(Entry::instance).filter(|instance| instance.is_spot) {
+            self.avoided.add_reclaimed(Offering::of(instance), now);
+        }
     }
 
     /// Backs off after a failed poll, which changes no observation. Returns the Machines to wake.
     pub fn poll_failed(&mut self, poll: &Poll, cause: Cause, now: Time) -> BTreeSet<Key> {
         self.change_backoffs(|inventory| {
-            let backoff = match poll {
-                Poll::Listing { .. } => &mut inventory.listing_backoff,
-                Poll::Ids(_) => &mut inventory.look_up_backoff,
-            };
+            let backoff = inventory.backoff_of(poll);
             backoff.failures += 1;
             backoff.until = now + doubling(seconds(1), LISTING_INTERVAL, backoff.failures);
             backoff.cause = Some(cause);
         })
+    }
+
+    fn backoff_of(&mut self, poll: &Poll) -> &mut Backoff {
+        match poll {
+            Poll::Listing { .. } => &mut self.listing_backoff,
+            Poll::Ids(_) => &mut self.look_up_backoff,
+            Poll::InZone { zone, .. } => self.zone_backoffs.entry(zone.clone()).or_default(),
+        }
     }
 
     /// Returns every Machine if `change` alters the failure that they see, and otherwise none.

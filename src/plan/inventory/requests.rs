@@ -3,9 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
-use super::{Inventory, Observation};
+use super::{Entry, Inventory, Observation};
 use crate::{
     api::{
         object::{Key, StringMap},
@@ -18,6 +19,8 @@ use crate::{
         instance::{Instance, State},
     },
 };
+
+const USUAL_VISIBILITY_LAG: Duration = seconds(30);
 
 /// Changes that are made to an instance after its launch.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,11 +38,12 @@ impl Inventory {
         self.terminations.insert(id.to_owned(), owner.to_owned());
     }
 
-    /// The instances to terminate, by their owner. Each stays requested until its outcome is recorded.
-    pub fn wanted_terminations(&self) -> BTreeMap<String, Vec<String>> {
+    /// The instances to terminate, by their owner and their zone. Each stays requested until its outcome is recorded.
+    pub fn wanted_terminations(&self) -> BTreeMap<(String, String), Vec<String>> {
         let mut by_owner: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (id, owner) in &self.terminations {
-            by_owner.entry(owner.clone()).or_default().push(id.clone());
+            let zone = self.entry(id).and_then(Entry::instance).map(|instance| instance.zone.clone());
+            by_owner.entry((owner.clone(), zone.unwrap_or_default())).or_default().push(id.clone());
         }
         by_owner
     }
@@ -89,9 +93,13 @@ impl Inventory {
     ) -> BTreeSet<Key> {
         let Some(entry) = self.entries.get_mut(id) else { return BTreeSet::new() };
         let done = outcome.as_ref().ok().copied();
-        let persistent =
-            outcome.err().filter(|failure| matches!(failure.class, Class::Auth | Class::Configuration | Class::Quota));
-        entry.adjustment_failure = persistent.map(Cause::from);
+        // Under a policy with a condition on tags, a call about an instance that is not visible yet is denied.
+        let is_new = entry.instance().is_some_and(|instance| now < instance.launched_at + USUAL_VISIBILITY_LAG);
+        let is_persistent = |failure: &AwsFailure| match failure.class {
+            Class::Denied => !is_new,
+            class => matches!(class, Class::Auth | Class::Configuration | Class::Quota),
+        };
+        entry.adjustment_failure = outcome.err().filter(is_persistent).map(Cause::from);
         if let Observation::Present { instance, .. } = &mut entry.observation {
             // The delay grows with the instance's age: a new instance may just not be visible yet, while a failure on
             // an old one is likely to last.

@@ -24,12 +24,15 @@ use crate::api::{
     config_var::Sensitive,
     instance_spec::InstanceSpec,
     machine::Machine,
-    names::{KUBELET_CONFIG_PREFIX, KUBELET_FEATURE_GATE_PREFIX, annotation},
+    names::{KUBELET_CONFIG_PREFIX, KUBELET_FEATURE_GATE_PREFIX, annotation, tag},
     problem::Problems,
     reason::Reason,
     status::Cause,
     time::{Time, minutes, seconds},
 };
+
+/// EC2 allows 50 tags, and drover adds two after the launch.
+const TAGS_AT_LAUNCH: usize = 48;
 
 pub fn is_kubelet_setting(key: &str) -> bool {
     key.starts_with(KUBELET_CONFIG_PREFIX) || key.starts_with(KUBELET_FEATURE_GATE_PREFIX)
@@ -79,7 +82,11 @@ impl Secrets {
         Sensitive::new(format!("{}.{}", self.token_id, self.token_secret.expose()))
     }
 
-    pub fn into_launch(self, batch: &Batch, request: LaunchRequest, now: Time) -> Launch {
+    pub fn into_launch(self, batch: &Batch, mut request: LaunchRequest, now: Time) -> Launch {
+        // AWS does not promise that spot instances report the client token, so a tag repeats it.
+        if request.spot.is_some() && request.tags.len() < TAGS_AT_LAUNCH {
+            request.tags.insert(tag::LAUNCH.to_owned(), self.client_token.clone());
+        }
         let provider = batch.machines.first().map(|machine| &machine.spec.provider);
         let claim = |machine: &Arc<Machine>| Claim { key: machine.meta.key.clone(), uid: machine.meta.uid.clone() };
         Launch {
@@ -123,6 +130,8 @@ pub struct Launcher {
     backoffs: Vec<Backoff>,
     /// Offerings that failed for this owner's own request, as with a spot price that is too low.
     avoided: Avoided,
+    /// The largest batch to try, for each offering that has met a quota or a full subnet.
+    batch_limits: BTreeMap<Offering, usize>,
 }
 
 impl Launcher {
@@ -197,10 +206,12 @@ impl Launcher {
         let demand =
             Demand { spec: supply.spec, subnets: supply.subnets, waiting: &waiting, placed: &placed, final_size };
         let batch = placement::next_batch(&demand, &supply.avoided.with(&self.avoided), supply.batch_size, now);
-        batch.unwrap_or_else(|Exhausted { cause, until }| {
+        let mut batch = batch.unwrap_or_else(|Exhausted { cause, until }| {
             self.replace_backoff(Backoff { sample: Arc::clone(sample), cause, until, failures: 0 });
             None
-        })
+        })?;
+        batch.machines.truncate(self.batch_limits.get(&batch.offering).copied().unwrap_or(usize::MAX));
+        Some(batch)
     }
 
     fn replace_backoff(&mut self, backoff: Backoff) {
@@ -213,19 +224,25 @@ impl Launcher {
     pub fn closed(&mut self, snapshot: &Snapshot, launch: &Launch, avoided: &mut Avoided, now: Time) -> Option<Cause> {
         let progress = self.progress.remove(&launch.client_token)?;
         let sample = launch.machines.iter().find_map(|claim| snapshot.machines.get(&claim.key))?;
+        let (offering, size) = (Offering::requested(&launch.request), launch.machines.len());
         let Some(refusal) = progress.refusal().cloned() else {
             if progress.instances().next().is_some() {
                 self.backoffs.retain(|backoff| !launch_alike(&backoff.sample, sample));
+                self.batch_limits.entry(offering.clone()).and_modify(|limit| *limit = (*limit).max(2 * size));
+                // What made EC2 refuse this offering has been corrected, and that may hold for the others too.
+                if self.avoided.remove(&offering) {
+                    self.avoided = Avoided::default();
+                }
             }
             return None;
         };
-        if matches!(refusal.class, Class::Capacity | Class::Unsuitable | Class::Quota) {
-            let request = &launch.request;
-            let (subnet, instance_type) = (request.subnet.clone(), request.instance_type.clone());
-            let avoided = if refusal.class == Class::Capacity { avoided } else { &mut self.avoided };
-            avoided.add(Offering { subnet, instance_type, spot: request.spot.is_some() }, refusal.cause.clone(), now);
-        } else {
-            self.back_off(sample, refusal.cause.clone(), now);
+        match refusal.class {
+            // EC2 may refuse the whole call instead of launching what fits.
+            Class::Quota | Class::SubnetFull if size > 1 => _ = self.batch_limits.insert(offering, size / 2),
+            Class::Capacity | Class::SubnetFull => avoided.add(offering, refusal.cause.clone(), now),
+            Class::Auth | Class::NotSent => _ = self.back_off(sample, refusal.cause.clone(), now),
+            // Any other refusal may hold for one zone, type or market only.
+            _ => self.avoided.add(offering, refusal.cause.clone(), now),
         }
         Some(refusal.cause)
     }

@@ -117,7 +117,7 @@ fn a_large_launch_is_bound_once_the_next_have_gone_or_it_has_waited_enough() {
 #[test]
 fn only_a_true_lack_of_capacity_is_held_against_other_pools() {
     let launch = &record("1").launches[0];
-    for (class, is_shared) in [(Class::Capacity, true), (Class::Unsuitable, false), (Class::Quota, false)] {
+    for (class, is_shared) in [(Class::Capacity, true), (Class::Configuration, false), (Class::Denied, false)] {
         let (mut launcher, mut progress, mut of_account) =
             (Launcher::default(), Progress::authored(launch), Avoided::default());
         progress.sent(Err(refusal(class)), 2, Time(0));

@@ -28,12 +28,8 @@ pub fn launched(machine: &Machine, instance: &Instance, launch: &Launch, now: Ti
 
 /// Binds an instance that upstream launched, or one whose Machine lost its status in a restore.
 pub fn adopt(machine: &mut Machine, instance: &Instance, now: Time) {
-    let spec = &machine.spec;
-    // Cancelling a one-time spot request does no harm, so a request counts as persistent unless the spec shows that it
-    // is not.
-    let is_one_time =
-        spec.references.is_empty() && spec.provider.instance.spot.as_ref().is_some_and(|it| it.persistent.is_none());
-    let status = describe(instance, !is_one_time, spec.provider.instance.tags.clone());
+    let spec = &machine.spec.provider.instance;
+    let status = describe(instance, !spec.has_one_time_spot_request, spec.tags.clone());
     bind(machine, instance, status, now);
 }
 

@@ -60,7 +60,9 @@ impl Decision<'_> {
         }
         let finding = known_cause.or_else(|| entry.console.as_ref()?.1.clone());
         let cause = finding.unwrap_or_else(|| {
-            Cause::new(Reason::NodeLate, "its console shows nothing; check the image and the subnet's route out")
+            let message = "its console shows nothing, as can happen for 20 minutes on a Xen type such as t2, m4 or c4; \
+                           check the image and the subnet's route out";
+            Cause::new(Reason::NodeLate, message)
         });
         match (passed_deadline, self.context.join_timeout) {
             (Some(_), Some(timeout)) if self.ec2_failure().is_none() => {

@@ -130,6 +130,7 @@ pub fn subscription(snapshot: &Snapshot, machine: &Machine) -> Subscription {
     let is_sought = is_inherited_and_unfound(machine) && !machine.has_failed();
     Subscription {
         instances: machine.instance_id().into_iter().chain(holder).map(str::to_owned).collect(),
+        zone: machine.instance_id().and(machine.zone()).map(str::to_owned),
         machine_uids: if is_sought { sought_uids(machine) } else { Vec::new() },
     }
 }

@@ -226,6 +226,9 @@ fn terminal_failure(instance: &Instance) -> Option<Cause> {
     let because = if words.is_empty() { String::new() } else { format!(" ({words})") };
     if instance.state.is_ending() {
         let hint = match code.as_str() {
+            "Client.InternalError" | "Client.InvalidKMSKey.InvalidState" if instance.is_spot => {
+                "; check that drover and the role AWSServiceRoleForEC2Spot may use the volume's KMS key"
+            }
             "Client.InternalError" | "Client.InvalidKMSKey.InvalidState" => {
                 "; check that drover may use the volume's KMS key"
             }

@@ -163,7 +163,8 @@ impl<'a> Member<'a> {
     /// `None` if it never ran anything, so that no volume can be tied to its zone.
     pub fn as_predecessor(&self, lost: bool) -> Option<Predecessor> {
         let zone = self.zone().filter(|_| self.machine.has_joined())?.to_owned();
-        Some(Predecessor { name: self.machine.meta.name().to_owned(), zone, lost })
+        let had_volumes = self.machine.status.drain.had_volumes || self.node.is_some_and(|it| it.has_attached_volumes);
+        Some(Predecessor { name: self.machine.meta.name().to_owned(), zone, lost, had_volumes })
     }
 }
 

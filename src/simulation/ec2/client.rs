@@ -155,6 +155,9 @@ impl Ec2Api for Client {
                 world.log("listing fails", "");
                 return Err(error_response("DescribeInstances", 503, "Unavailable", "a zone does not answer"));
             }
+            if world.faults.silent_zone.is_active() {
+                return Err(world.zone_does_not_answer("DescribeInstances"));
+            }
             if world.faults.cut_descriptions.is_active() {
                 world.log("description cut short", &filter.name);
                 return Ok((Vec::new(), None));
@@ -168,9 +171,23 @@ impl Ec2Api for Client {
         self.call("DescribeInstances", page).await
     }
 
+    async fn describe_named_instances(&self, ids: &[String]) -> Reply<Vec<Instance>> {
+        let describe = |world: &mut World| {
+            for id in ids {
+                world.visible_instance("DescribeInstances", &self.account, id)?;
+            }
+            Ok(world.describe_instances(&self.account, &Filter::new("instance-id", ids)))
+        };
+        self.call("DescribeInstances", describe).await
+    }
+
     async fn terminate_instances(&self, ids: &[String]) -> Reply<BTreeMap<String, State>> {
         self.hang(Hang::Terminations, "TerminateInstances", ids).await?;
         self.call("TerminateInstances", |world| world.terminate_instances(&self.account, ids)).await
+    }
+
+    async fn is_spot_request_live(&self, _: &str) -> Reply<Option<bool>> {
+        panic!("no instance of the simulation has a persistent spot request")
     }
 
     async fn cancel_spot_request(&self, _: &str) -> Reply<()> {
@@ -209,7 +226,7 @@ impl Ec2Api for Client {
         self.call("DescribeVpcs", |_| Ok(Some(StringMap::new()))).await
     }
 
-    async fn describe_security_groups(&self, _: &str, _: Option<String>) -> Reply<Page<SecurityGroup>> {
+    async fn describe_security_groups(&self, _: &Filter, _: Option<String>) -> Reply<Page<SecurityGroup>> {
         let group = SecurityGroup { id: "sg-1".to_owned(), name: "workers".to_owned(), tags: StringMap::new() };
         self.call("DescribeSecurityGroups", |_| Ok((vec![group], None))).await
     }
@@ -234,5 +251,9 @@ impl Ec2Api for Client {
             disk_gib: spec.root_volume.gib,
         };
         self.call("DescribeInstanceTypes", |_| Ok((spec.instance_types.iter().map(shape).collect(), None))).await
+    }
+
+    async fn describe_offerings(&self, _: &str, _: Option<String>) -> Reply<Page<String>> {
+        self.call("DescribeInstanceTypeOfferings", |_| Ok((ZONES.map(str::to_owned).into(), None))).await
     }
 }

@@ -18,6 +18,7 @@ use crate::{
         errors::error_response,
     },
     plan::{
+        failure::AwsFailure,
         instance::{Instance, State},
         launch::record::Launch,
     },
@@ -119,6 +120,16 @@ impl World {
             return if is_refused { refuse(400, "IdempotentInstanceTerminated") } else { Ok(earlier) };
         }
         let mut count = launch.machines.len();
+        let request = &launch.request;
+        if self.faults.refused_offering.get().is_some_and(|it| [&request.zone, &request.instance_type].contains(&it)) {
+            self.log("offering refused", &launch.client_token);
+            return refuse(400, "VolumeTypeNotAvailableInZone");
+        }
+        let running = self.ec2.instances.values().filter(|it| it.account == account && it.is_alive()).count();
+        if self.faults.quota.get().is_some_and(|quota| running + count > *quota) {
+            self.log("quota exceeded", &launch.client_token);
+            return refuse(400, "VcpuLimitExceeded");
+        }
         if let Some(left) = self.faults.capacity.get_mut(launch.request.zone.as_str()) {
             count = count.min(*left);
             *left -= count;
@@ -179,8 +190,17 @@ impl World {
         found.filter_map(as_seen).collect()
     }
 
-    /// A call that names an instance fails while that instance is not visible yet.
+    fn zone_does_not_answer(&mut self, action: &str) -> AwsFailure {
+        self.log("zone does not answer", action);
+        error_response(action, 503, "Unavailable", "a zone does not answer")
+    }
+
+    /// A call that names an instance fails while that instance is not visible yet, or its zone does not answer.
     fn visible_instance(&mut self, action: &str, account: &str, id: &str) -> Reply<&mut FakeInstance> {
+        let zone = self.ec2.instances.get(id).map(|instance| instance.described.zone.as_str());
+        if self.faults.silent_zone.get().is_some_and(|silent| Some(*silent) == zone) {
+            return Err(self.zone_does_not_answer(action));
+        }
         let moment = lagging(self.faults.read_lag, &mut self.rng);
         let found = self.ec2.instances.get_mut(id).filter(|it| it.account == account && it.state_at(moment).is_some());
         found.ok_or_else(|| error_response(action, 400, "InvalidInstanceID.NotFound", "the instance does not exist"))

@@ -222,6 +222,8 @@ impl World {
             let was_refused = match reason {
                 "InsufficientCapacity" | "AWSUnauthorized" | "InvalidSpec" => true,
                 "CredentialsMissing" => self.counts.contains_key("credentials lost"),
+                "AWSRefused" => self.counts.contains_key("offering refused"),
+                "QuotaExceeded" => self.counts.contains_key("quota exceeded"),
                 "KubernetesRefused" => self.audit.has_refused_a_request,
                 _ => false,
             };

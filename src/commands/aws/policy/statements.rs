@@ -53,9 +53,11 @@ pub fn controller_policy(needs: &Needs) -> Policy {
     let allow = Statement::allow;
     let look_ups = &[
         "ec2:DescribeImages",
+        "ec2:DescribeInstanceTypeOfferings",
         "ec2:DescribeInstanceTypes",
         "ec2:DescribeInstances",
         "ec2:DescribeSecurityGroups",
+        "ec2:DescribeSpotInstanceRequests",
         "ec2:DescribeSubnets",
         "ec2:DescribeVpcs",
     ];

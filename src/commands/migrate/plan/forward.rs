@@ -8,11 +8,13 @@ use super::{Effect, MigrationStep, Observation, Plan, carry, kubeone};
 use crate::{
     api::{
         deployment::MachineDeployment,
+        instance_spec::Identity,
         labels,
         machine::Machine,
         machine_set::MachineSet,
         names::{annotation, finalizer, tag},
         object::Object,
+        object::StringMap,
     },
     commands::controller_deployment::ControllerDeployment,
     plan::{counted, instance::Instance, launch_config, listed, machine::sought_uids},
@@ -107,6 +109,20 @@ fn adopt(observed: &Observation, plan: &mut Plan) -> Option<MigrationStep> {
         plan.findings.push(format!("no Node has joined for {}; {outlook}", listed(without_node)));
     }
     MigrationStep::unless_empty(format!("add the cluster tag to {}", counted(tags.len(), "instance")), tags)
+}
+
+/// The instances that upstream launched, each with its account and its cluster tags.
+pub fn inherited_instances(observed: &Observation) -> Vec<(&Identity, &Instance, StringMap)> {
+    let (mut unused_plan, mut inherited) = (Plan::new(&observed.controllers), Vec::new());
+    for (machine, identity) in observed.reachable_machines(&mut unused_plan) {
+        if let Some(instance) = instance_of(observed, machine, &mut unused_plan).filter(|it| it.cluster_uid().is_none())
+        {
+            let mut cluster_tags = instance.tags.clone();
+            cluster_tags.retain(|key, _| key.starts_with(tag::CLUSTER_PREFIX));
+            inherited.push((identity, instance, cluster_tags));
+        }
+    }
+    inherited
 }
 
 fn instance_of<'a>(observed: &'a Observation, machine: &Machine, plan: &mut Plan) -> Option<&'a Instance> {
