@@ -274,6 +274,10 @@ spec:
                                     description: "The image. Default: the newest for the system and architecture, pinned for the MachineSet."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  amiSelector:
+                                    description: "Chooses the image in place of ami: the newest that has this owner and name, or the one in ssmParameter. It is pinned for the MachineSet."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   assignPublicIP:
                                     description: Whether the instance gets a public IPv4 address. Default true.
                                     nullable: true
@@ -288,6 +292,12 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   availabilityZone:
                                     description: "The zone. Default: the subnet's."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  capacityReservationId:
+                                    description: >-
+                                      A capacity reservation to launch into. When it is full, the pool waits. Not
+                                      with spot or fallback types.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskIops:
@@ -351,6 +361,10 @@ spec:
                                     description: The KMS key for volumes. It implies encryption.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  placementGroup:
+                                    description: The name of a placement group.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   region:
                                     description: The AWS region. Required.
                                     nullable: true
@@ -363,6 +377,12 @@ spec:
                                     description: "The security groups. Default: those of the cluster's workers, else the one with the cluster tag, else the VPC's default; pinned for the MachineSet."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  securityGroupSelector:
+                                    description: >-
+                                      Uses every group of the VPC that has these tags, in place of securityGroupIDs.
+                                      They are pinned for the MachineSet.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   sourceDestCheck:
                                     description: >-
                                       Set it to false for a CNI that routes pod addresses, such as Calico. Default
@@ -372,8 +392,9 @@ spec:
                                   spotInstanceConfig:
                                     description: >-
                                       maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default
-                                      false), persistentRequest (default false) and, with that, interruptionBehavior
-                                      (stop, the default, or hibernate).
+                                      false), onDemandBase (how many of the pool's nodes are always on demand; default
+                                      0), persistentRequest (default false) and, with that, interruptionBehavior (stop,
+                                      the default, or hibernate).
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceInterruptionBehavior:
@@ -396,8 +417,18 @@ spec:
                                     description: Subnets to spread the pool over, evenly by zone. Use it in place of subnetId.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  subnetSelector:
+                                    description: >-
+                                      Spreads the pool over every subnet that has these tags, in place of subnetId. A
+                                      subnet that is tagged later is used for new nodes.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   tags:
                                     description: Tags for the instance, its volumes, its network interface and its spot request.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  tenancy:
+                                    description: default, dedicated or host. With default, the VPC's tenancy applies.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   vpcId:
@@ -635,6 +666,12 @@ spec:
                       type: string
                   type: object
                 type: array
+              fallbackReplicas:
+                description: >-
+                  Machines that run on demand or on a fallback type, because EC2 refused the
+                  pool's first choice.
+                format: int32
+                type: integer
               kubeletVersions:
                 description: The kubelet versions that the pool's Nodes report.
                 type: string
@@ -925,6 +962,10 @@ spec:
                                     description: "The image. Default: the newest for the system and architecture, pinned for the MachineSet."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  amiSelector:
+                                    description: "Chooses the image in place of ami: the newest that has this owner and name, or the one in ssmParameter. It is pinned for the MachineSet."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   assignPublicIP:
                                     description: Whether the instance gets a public IPv4 address. Default true.
                                     nullable: true
@@ -939,6 +980,12 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   availabilityZone:
                                     description: "The zone. Default: the subnet's."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  capacityReservationId:
+                                    description: >-
+                                      A capacity reservation to launch into. When it is full, the pool waits. Not
+                                      with spot or fallback types.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskIops:
@@ -1002,6 +1049,10 @@ spec:
                                     description: The KMS key for volumes. It implies encryption.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  placementGroup:
+                                    description: The name of a placement group.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   region:
                                     description: The AWS region. Required.
                                     nullable: true
@@ -1014,6 +1065,12 @@ spec:
                                     description: "The security groups. Default: those of the cluster's workers, else the one with the cluster tag, else the VPC's default; pinned for the MachineSet."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  securityGroupSelector:
+                                    description: >-
+                                      Uses every group of the VPC that has these tags, in place of securityGroupIDs.
+                                      They are pinned for the MachineSet.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   sourceDestCheck:
                                     description: >-
                                       Set it to false for a CNI that routes pod addresses, such as Calico. Default
@@ -1023,8 +1080,9 @@ spec:
                                   spotInstanceConfig:
                                     description: >-
                                       maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default
-                                      false), persistentRequest (default false) and, with that, interruptionBehavior
-                                      (stop, the default, or hibernate).
+                                      false), onDemandBase (how many of the pool's nodes are always on demand; default
+                                      0), persistentRequest (default false) and, with that, interruptionBehavior (stop,
+                                      the default, or hibernate).
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceInterruptionBehavior:
@@ -1047,8 +1105,18 @@ spec:
                                     description: Subnets to spread the pool over, evenly by zone. Use it in place of subnetId.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  subnetSelector:
+                                    description: >-
+                                      Spreads the pool over every subnet that has these tags, in place of subnetId. A
+                                      subnet that is tagged later is used for new nodes.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   tags:
                                     description: Tags for the instance, its volumes, its network interface and its spot request.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  tenancy:
+                                    description: default, dedicated or host. With default, the VPC's tenancy applies.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   vpcId:
@@ -1341,6 +1409,32 @@ spec:
                 description: Machines that are not being deleted.
                 format: int32
                 type: integer
+              spotRefusalTimes:
+                additionalProperties:
+                  format: date-time
+                  type: string
+                description: >-
+                  By zone, when EC2 last refused a spot instance that was to replace a fallback
+                  node.
+                type: object
+              unhealthyZones:
+                description: The zones that the set does not launch into while it has another.
+                items:
+                  properties:
+                    name:
+                      description: The zone's name.
+                      type: string
+                    time:
+                      description: When the zone last showed the fault.
+                      format: date-time
+                      type: string
+                    unreachable:
+                      description: >-
+                        Whether most of its nodes are unreachable. If not, the pool's latest launch
+                        there has not joined.
+                      type: boolean
+                  type: object
+                type: array
               vacated:
                 description: Machines that have left and whose replacements are still to be made.
                 items:
@@ -1504,6 +1598,10 @@ spec:
                             description: "The image. Default: the newest for the system and architecture, pinned for the MachineSet."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
+                          amiSelector:
+                            description: "Chooses the image in place of ami: the newest that has this owner and name, or the one in ssmParameter. It is pinned for the MachineSet."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
                           assignPublicIP:
                             description: Whether the instance gets a public IPv4 address. Default true.
                             nullable: true
@@ -1518,6 +1616,12 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           availabilityZone:
                             description: "The zone. Default: the subnet's."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          capacityReservationId:
+                            description: >-
+                              A capacity reservation to launch into. When it is full, the pool waits. Not
+                              with spot or fallback types.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           diskIops:
@@ -1581,6 +1685,10 @@ spec:
                             description: The KMS key for volumes. It implies encryption.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
+                          placementGroup:
+                            description: The name of a placement group.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
                           region:
                             description: The AWS region. Required.
                             nullable: true
@@ -1593,6 +1701,12 @@ spec:
                             description: "The security groups. Default: those of the cluster's workers, else the one with the cluster tag, else the VPC's default; pinned for the MachineSet."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
+                          securityGroupSelector:
+                            description: >-
+                              Uses every group of the VPC that has these tags, in place of securityGroupIDs.
+                              They are pinned for the MachineSet.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
                           sourceDestCheck:
                             description: >-
                               Set it to false for a CNI that routes pod addresses, such as Calico. Default
@@ -1602,8 +1716,9 @@ spec:
                           spotInstanceConfig:
                             description: >-
                               maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default
-                              false), persistentRequest (default false) and, with that, interruptionBehavior
-                              (stop, the default, or hibernate).
+                              false), onDemandBase (how many of the pool's nodes are always on demand; default
+                              0), persistentRequest (default false) and, with that, interruptionBehavior (stop,
+                              the default, or hibernate).
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           spotInstanceInterruptionBehavior:
@@ -1626,8 +1741,18 @@ spec:
                             description: Subnets to spread the pool over, evenly by zone. Use it in place of subnetId.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
+                          subnetSelector:
+                            description: >-
+                              Spreads the pool over every subnet that has these tags, in place of subnetId. A
+                              subnet that is tagged later is used for new nodes.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
                           tags:
                             description: Tags for the instance, its volumes, its network interface and its spot request.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          tenancy:
+                            description: default, dedicated or host. With default, the VPC's tenancy applies.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           vpcId:
@@ -1958,6 +2083,14 @@ spec:
                   id:
                     description: The instance id.
                     type: string
+                  image:
+                    description: The id of its image.
+                    type: string
+                  imageCreatedAt:
+                    description: When that image was created. Absent if the launch did not record it.
+                    format: date-time
+                    nullable: true
+                    type: string
                   launch:
                     description: >-
                       The client token of its launch. Absent if drover did not launch it for this
@@ -2096,6 +2229,24 @@ spec:
                       would halt.
                     nullable: true
                     type: string
+                  requirement:
+                    description: >-
+                      The only kind of instance that the Machine may get, if its pool needs a certain
+                      one.
+                    nullable: true
+                    properties:
+                      instanceType:
+                        description: The type that it must have.
+                        nullable: true
+                        type: string
+                      spot:
+                        description: Whether it must be a spot instance. If not, it must be on demand.
+                        type: boolean
+                      zone:
+                        description: The zone that it must be in.
+                        nullable: true
+                        type: string
+                    type: object
                   retired:
                     description: >-
                       Why the pool is removing the Machine. It counts against maxSurge until it is

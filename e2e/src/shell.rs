@@ -1,10 +1,11 @@
 //! The administrator's shell, with `drover`, `kubectl` and the plugin on its PATH.
 
 use std::os::unix::fs::symlink;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+pub use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::Lab;
@@ -29,6 +30,16 @@ pub struct Background(Arc<Process>);
 impl Background {
     pub fn output(&self) -> String {
         self.0.log()
+    }
+
+    /// Without this, an exit that the test did not cause fails it.
+    pub fn allow_exit(&self) {
+        self.0.allow_exit();
+    }
+
+    /// Sends the signal, and waits for the command to end.
+    pub async fn stop(&self, signal: Signal) -> Result<ExitStatus> {
+        self.0.stop(signal).await
     }
 }
 

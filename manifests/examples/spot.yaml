@@ -9,6 +9,7 @@ metadata:
   annotations:
     drover/drain-timeout: 10m
     drover/health-gate: 10m
+    drover/return-to-spot: 30m
 spec:
   replicas: 3
   selector:

@@ -30,5 +30,6 @@ pub const POLICY_BINDING: Kind =
 pub const MUTATING_WEBHOOKS: Kind = kind(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 pub const REPLICA_SET: Kind = kind("apps/v1", "ReplicaSet", "replicasets");
 pub const STATEFUL_SET: Kind = kind("apps/v1", "StatefulSet", "statefulsets");
+pub const VOLUME: Kind = kind("v1", "PersistentVolume", "persistentvolumes");
 pub const CLAIM: Kind = kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 pub const VOLUME_ATTACHMENT: Kind = kind("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments");

@@ -80,9 +80,14 @@ impl Object for MachineDeployment {
         };
         let mut spec = PoolSpec::read(&meta, shared, problems.below("spec"));
         let (max_surge, max_unavailable) = read_strategy(stored.strategy.unwrap_or_default(), &mut spec.problems);
-        if spec.policy.canary.is_some() && [Amount::Count(0), Amount::Percent(0)].contains(&max_surge) {
+        let need_surge = [
+            (names::annotation::CANARY, spec.policy.canary.is_some()),
+            (names::annotation::RETURN_TO_SPOT, spec.policy.return_to_spot.is_some()),
+        ];
+        let has_no_surge = [Amount::Count(0), Amount::Percent(0)].contains(&max_surge);
+        for (annotation, _) in need_surge.into_iter().filter(|(_, is_set)| *is_set && has_no_surge) {
             let why = "needs a new node beside the old one; set spec.strategy.rollingUpdate.maxSurge above 0";
-            spec.problems.add(annotation_field(names::annotation::CANARY), why);
+            spec.problems.add(annotation_field(annotation), why);
         }
         if spec.policy.roll_after.iter().any(|name| name == meta.name()) {
             spec.problems

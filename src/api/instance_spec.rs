@@ -9,6 +9,7 @@ use super::{
     object::StringMap,
     problem::{Problem, quoted},
     provider_fields::{Field, cloud, metadata_options, spot, types::Scalar},
+    selector::{ImageSelector, TagSelector, refuse_beside},
     volume::{self, Ebs, ExtraVolume},
 };
 
@@ -85,13 +86,19 @@ pub struct InstanceSpec {
     pub zone: Option<String>,
     pub vpc: Option<String>,
     pub subnets: Vec<String>,
+    pub subnet_selector: Option<TagSelector>,
     pub security_groups: Vec<String>,
+    pub security_group_selector: Option<TagSelector>,
     pub profile: Option<String>,
     /// Whether a profile is named, perhaps by a reference that has not been read.
     pub has_profile: bool,
     /// The preferred type, then the fallbacks.
     pub instance_types: Vec<String>,
+    /// `None` if it is a reference that has not been read.
+    pub preferred_type: Option<String>,
     pub image: Option<String>,
+    pub image_selector: Option<ImageSelector>,
+    pub placement: Placement,
     pub key_name: Option<String>,
     pub root_volume: Ebs,
     pub extra_volumes: Vec<ExtraVolume>,
@@ -102,6 +109,7 @@ pub struct InstanceSpec {
     /// Whether the spec shows this without any reference being read.
     pub has_one_time_spot_request: bool,
     pub fall_back_to_on_demand: bool,
+    pub on_demand_base: usize,
     pub require_imdsv2: Option<bool>,
     pub metadata_hop_limit: i32,
 }
@@ -114,15 +122,71 @@ pub struct Spot {
     pub persistent: Option<String>,
 }
 
+/// The capacity that instances are launched into. The default is EC2's shared capacity.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Placement {
+    pub capacity_reservation: Option<String>,
+    pub group: Option<String>,
+    pub tenancy: Option<Tenancy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Tenancy {
+    Dedicated,
+    Host,
+}
+
+impl Placement {
+    fn read(fields: &Fields) -> Self {
+        let placement = Self {
+            capacity_reservation: fields.get(&cloud::CAPACITY_RESERVATION_ID),
+            group: fields.get(&cloud::PLACEMENT_GROUP),
+            tenancy: fields.get(&cloud::TENANCY).flatten(),
+        };
+        let is_spot = fields.flag(&cloud::IS_SPOT_INSTANCE);
+        if fields.has(&cloud::CAPACITY_RESERVATION_ID) && (is_spot || fields.has(&cloud::FALLBACK_INSTANCE_TYPES)) {
+            let message = "holds on-demand instances of one type; remove isSpotInstance and fallbackInstanceTypes";
+            fields.problem(cloud::CAPACITY_RESERVATION_ID.name, message);
+        }
+        if is_spot && placement.tenancy == Some(Tenancy::Host) {
+            fields.problem(cloud::IS_SPOT_INSTANCE.name, "cannot be true with tenancy host; remove one of them");
+        }
+        placement
+    }
+
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 impl InstanceSpec {
+    /// Whether the pool's subnets may be in more than one zone. Only EC2 knows whether they are.
+    pub fn may_span_zones(&self) -> bool {
+        self.zone.is_none() && (self.subnets.len() > 1 || self.subnet_selector.is_some())
+    }
+
     pub fn read(fields: &Fields) -> Self {
-        let mut instance_types = Vec::from_iter(fields.get(&cloud::INSTANCE_TYPE));
+        let preferred_type = fields.get(&cloud::INSTANCE_TYPE);
+        let mut instance_types = Vec::from_iter(preferred_type.clone());
         instance_types.extend(fields.list(&cloud::FALLBACK_INSTANCE_TYPES));
 
         let mut subnets = fields.list(&cloud::SUBNET_IDS);
         subnets.extend(fields.get(&cloud::SUBNET_ID));
         if fields.has(&cloud::SUBNET_ID) && fields.has(&cloud::SUBNET_IDS) {
             fields.problem(cloud::SUBNET_IDS.name, "is used in place of subnetId; remove one of them");
+        }
+
+        let subnet_selector = TagSelector::read(fields, &cloud::SUBNET_SELECTOR);
+        if subnet_selector.is_some() {
+            refuse_beside(fields, &cloud::SUBNET_SELECTOR, &cloud::SUBNET_ID);
+            refuse_beside(fields, &cloud::SUBNET_SELECTOR, &cloud::SUBNET_IDS);
+        }
+        let security_group_selector = TagSelector::read(fields, &cloud::SECURITY_GROUP_SELECTOR);
+        if security_group_selector.is_some() {
+            refuse_beside(fields, &cloud::SECURITY_GROUP_SELECTOR, &cloud::SECURITY_GROUP_IDS);
         }
 
         // drover applies this setting after the launch, and by then it no longer reads references.
@@ -138,11 +202,16 @@ impl InstanceSpec {
             zone: fields.get(&cloud::AVAILABILITY_ZONE),
             vpc: fields.get(&cloud::VPC_ID),
             subnets,
+            subnet_selector,
             security_groups: fields.list(&cloud::SECURITY_GROUP_IDS),
+            security_group_selector,
             profile: fields.get(&cloud::INSTANCE_PROFILE),
             has_profile: fields.has(&cloud::INSTANCE_PROFILE),
             instance_types,
+            preferred_type,
             image: fields.get(&cloud::AMI),
+            image_selector: ImageSelector::read(fields),
+            placement: Placement::read(fields),
             key_name: fields.get(&cloud::KEY_NAME),
             extra_volumes: volume::read_extra(fields, &root_volume),
             root_volume,
@@ -152,6 +221,7 @@ impl InstanceSpec {
             spot: read_spot(fields, &spot_config),
             has_one_time_spot_request: has_one_time_spot_request(fields, &spot_config),
             fall_back_to_on_demand: spot_config.flag(&spot::FALLBACK_TO_ON_DEMAND),
+            on_demand_base: read_on_demand_base(fields, &spot_config),
             require_imdsv2: metadata.get(&metadata_options::HTTP_TOKENS),
             metadata_hop_limit: metadata.get(&metadata_options::HOP_LIMIT).unwrap_or_default(),
         };
@@ -177,6 +247,18 @@ fn read_spot(fields: &Fields, config: &Fields) -> Option<Spot> {
         _ => None,
     };
     Some(Spot { max_price, persistent: persistent.map(str::to_owned) })
+}
+
+/// A pool keeps its base when it sizes itself, and reads no references for that.
+fn read_on_demand_base(fields: &Fields, config: &Fields) -> usize {
+    let base = config.get(&spot::ON_DEMAND_BASE).unwrap_or(0);
+    let is_reference = |var: Option<ConfigVar>| var.is_some_and(|var| var.reference().is_some());
+    if is_reference(config.var(&spot::ON_DEMAND_BASE))
+        || (base > 0 && is_reference(fields.var(&cloud::IS_SPOT_INSTANCE)))
+    {
+        config.problem(spot::ON_DEMAND_BASE.name, "cannot use a reference; write it and isSpotInstance in place");
+    }
+    if fields.flag(&cloud::IS_SPOT_INSTANCE) { base.try_into().unwrap_or(0) } else { 0 }
 }
 
 fn has_one_time_spot_request(fields: &Fields, config: &Fields) -> bool {
@@ -241,6 +323,16 @@ pub fn region(text: &str) -> Result<String, String> {
         .ok()
         .filter(|text| text.ends_with(|c: char| c.is_ascii_digit()))
         .ok_or(format!("is not {what}"))
+}
+
+/// A zone's name ends in a letter, while its id, such as euc1-az2, and a region's name end in a digit.
+pub fn zone_name(text: &str) -> Result<String, String> {
+    let is_name =
+        |name: &String| name.ends_with(|c: char| c.is_ascii_lowercase()) && name.contains(|c: char| c.is_ascii_digit());
+    zone(text)
+        .ok()
+        .filter(is_name)
+        .ok_or_else(|| "is not the name of a zone; give one such as eu-central-1a".to_owned())
 }
 
 pub(super) fn zone(text: &str) -> Result<String, String> {

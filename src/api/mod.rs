@@ -27,6 +27,7 @@ pub mod provider;
 pub mod provider_fields;
 pub mod reason;
 mod schema;
+pub mod selector;
 pub mod ssh;
 pub mod status;
 pub mod system;

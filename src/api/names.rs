@@ -63,6 +63,11 @@ pub mod annotation {
     /// How long after leaving the load balancers a node is terminated. Default: 30s if the cluster has a LoadBalancer or
     /// NodePort Service, else 0. It also works on a Machine.
     pub const TERMINATION_DELAY: &str = "drover/termination-delay";
+    /// The zones that the pool leaves and launches nothing into, separated by commas. `drover zone` sets it.
+    pub const EVACUATE_ZONES: &str = "drover/evacuate-zones";
+    /// How long a spot pool keeps a node that fell back to on demand or to another type, before it tries to replace
+    /// that node with its first choice. Default: never.
+    pub const RETURN_TO_SPOT: &str = "drover/return-to-spot";
     /// `"true"` allows a kubelet newer than the API server. It also works on a Machine.
     pub const ALLOW_NEWER_KUBELET: &str = "drover/allow-newer-kubelet";
     /// cluster-autoscaler's lower bound, and the first size of a pool without `replicas`.
@@ -170,6 +175,10 @@ pub mod label {
     /// Label on a spot instance's Node, with the value `aws-node-termination-handler`.
     pub const SPOT: &str = "k8c.io/aws-spot";
     pub const SPOT_VALUE: &str = "aws-node-termination-handler";
+    /// Label on a Node: `spot` or `on-demand`.
+    pub const CAPACITY_TYPE: &str = "drover/capacity-type";
+    /// Label and taint on what `drover selftest` creates.
+    pub const SELFTEST: &str = "drover/selftest";
     /// Label on a Node that has been drained.
     pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
     /// Label on drover's Secrets: `launches` or `token`.
@@ -190,6 +199,11 @@ pub mod label {
     pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
     /// Label on a Node: its zone. drover tells cluster-autoscaler that a new node will have it.
     pub const ZONE: [&str; 2] = ["topology.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"];
+
+    /// The value of the label `drover/capacity-type`.
+    pub fn capacity_type(is_spot: bool) -> &'static str {
+        if is_spot { "spot" } else { "on-demand" }
+    }
 }
 
 pub mod taint {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{
     fields::choose,
+    instance_spec::zone_name,
     labels,
     names::annotation::{self as name, PREFIX},
     object::{Meta, StringMap},
@@ -60,6 +61,8 @@ pub struct Policy {
     pub surge_workloads: bool,
     startup_taints: Vec<String>,
     pub termination_delay: Option<Duration>,
+    pub evacuated_zones: Vec<String>,
+    pub return_to_spot: Option<Duration>,
     pub allow_newer_kubelet: bool,
     /// Whether cluster-autoscaler manages the pool.
     pub is_autoscaled: bool,
@@ -94,6 +97,8 @@ const KNOWN: &[&str] = &[
     name::SURGE_WORKLOADS,
     name::STARTUP_TAINTS,
     name::TERMINATION_DELAY,
+    name::EVACUATE_ZONES,
+    name::RETURN_TO_SPOT,
     name::ALLOW_NEWER_KUBELET,
     name::NAMES_USED,
     name::TEMPLATE_DIGEST,
@@ -169,6 +174,8 @@ impl Policy {
                 let modes = [("EnsureExists", false), ("Reconcile", true)];
                 self.reconcile_node_metadata = choose(text, &modes).map_err(explain)?;
             }
+            name::EVACUATE_ZONES => self.evacuated_zones = list(|zone| zone_name(zone).is_ok(), "zones' names")?,
+            name::RETURN_TO_SPOT => self.return_to_spot = period()?,
             name::REPAIR_AFTER => self.repair_after = period()?,
             name::MAX_AGE => self.max_age = period()?,
             name::MAINTENANCE_WINDOW => self.maintenance_window = Some(text.parse().map_err(explain)?),
@@ -194,6 +201,10 @@ impl Policy {
 
     pub fn health_gate_or(&self, default: Option<Duration>) -> Option<Duration> {
         self.health_gate.or(default).filter(|gate| !gate.is_zero())
+    }
+
+    pub fn evacuates(&self, zone: &str) -> bool {
+        self.evacuated_zones.iter().any(|evacuated| evacuated == zone)
     }
 
     pub fn is_startup_taint(&self, key: &str) -> bool {

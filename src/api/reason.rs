@@ -200,26 +200,26 @@ reasons! {
     /// The flag and the tags name more than one cluster id.
     /// Fix: Give one cluster id, by `--cluster-id` or in the spec's tags.
     ClusterIDConflict: NeedsAdmin,
-    /// The named subnet does not exist, or the spec names none and no subnet has the cluster tag.
-    /// Fix: Correct or set `subnetId`, `vpcId` or `availabilityZone`.
+    /// The named subnet does not exist, or no subnet has the selector's tags or, without a selector, the cluster tag.
+    /// Fix: Correct or set `subnetId`, `subnetSelector`, `vpcId` or `availabilityZone`.
     SubnetNotFound: NeedsAdmin,
     /// The subnet does not fit the rest of the spec, such as its VPC or its zone.
     /// Fix: Correct `subnetId`, `vpcId` or `availabilityZone`.
     SubnetMismatch: NeedsAdmin,
-    /// Subnets in several VPCs have the cluster tag.
+    /// Subnets in several VPCs have the cluster tag, or the selector's tags.
     /// Fix: Set `subnetId` or `vpcId`.
     SubnetUnclear: NeedsAdmin,
     /// The VPC does not exist in the region.
     /// Fix: Correct `vpcId`.
     VPCNotFound: NeedsAdmin,
-    /// A named security group does not exist in the VPC.
-    /// Fix: Correct `securityGroupIDs`.
+    /// A named security group does not exist, or no group has the selector's tags.
+    /// Fix: Correct `securityGroupIDs` or `securityGroupSelector`.
     SecurityGroupNotFound: NeedsAdmin,
     /// The spec names no security group, and drover finds no single obvious choice.
     /// Fix: Set `securityGroupIDs`.
     SecurityGroupUnclear: NeedsAdmin,
-    /// EC2 does not list the named image, or any image for the operating system.
-    /// Fix: Correct or set `ami`.
+    /// EC2 does not list the named image, or any image for the selector or the operating system.
+    /// Fix: Correct or set `ami` or `amiSelector`.
     ImageNotFound: NeedsAdmin,
     /// The region does not have the instance type.
     /// Fix: Correct `instanceType`.
@@ -242,6 +242,9 @@ reasons! {
     /// EC2 has no capacity for the request in any zone or instance type that the spec allows. drover keeps trying.
     /// Fix: Add zones or fallback instance types.
     InsufficientCapacity: NeedsAdmin,
+    /// The pool launches nothing into the zones in its annotation `drover/evacuate-zones`.
+    /// Fix: When the zone works again, run `drover zone restore`. If the pool has no other zone, give it a subnet in one.
+    ZoneEvacuated: NeedsAdmin,
     /// The launch would exceed a quota of the AWS account. drover keeps trying.
     /// Fix: Raise the quota, or add fallback instance types.
     QuotaExceeded: NeedsAdmin,
@@ -445,9 +448,16 @@ reasons! {
 
     // Warnings on a pool that works.
 
-    /// The operating system has a newer image than the one that the pool uses.
+    /// The operating system or `amiSelector` has a newer image than the one that the pool uses.
     /// Fix: Run `drover rollout restart` when it suits you.
     NewerImage: NeedsAdmin,
+    /// Most of a zone's nodes are unreachable, or the pool's latest launch there has not joined. The pool launches into
+    /// its other zones, and tries one node in this zone after half an hour.
+    /// Fix: Check the zone and its subnet's route out. To move the nodes that are there, run `drover zone evacuate`.
+    ZoneUnhealthy: Transient,
+    /// Some nodes run on demand or on a fallback type, because EC2 refused the pool's first choice.
+    /// Fix: In a spot pool, set `drover/return-to-spot` to have them replaced when the capacity is back.
+    FallbackCapacity: Transient,
     /// The kubelet is older than the API server supports.
     /// Fix: Choose a kubelet version that suits the API server.
     KubeletTooOld: NeedsAdmin,

@@ -1,6 +1,6 @@
 //! What drover reports on the three kinds. Doc comments here become the CRDs' descriptions.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use schemars::JsonSchema;
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
+    names::label,
     object::StringMap,
     problem::shortened,
     reason::Reason,
@@ -166,6 +167,9 @@ pub struct DeploymentStatus {
     pub available_replicas: i32,
     /// Machines that are wanted and not available.
     pub unavailable_replicas: i32,
+    /// Machines that run on demand or on a fallback type, because EC2 refused the pool's first choice.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub fallback_replicas: i32,
     /// The kubelet versions that the pool's Nodes report.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub kubelet_versions: String,
@@ -213,6 +217,12 @@ pub struct SetStatus {
     /// Machines that have left and whose replacements are still to be made.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub vacated: Vec<Predecessor>,
+    /// The zones that the set does not launch into while it has another.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unhealthy_zones: Vec<UnhealthyZone>,
+    /// By zone, when EC2 last refused a spot instance that was to replace a fallback node.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub spot_refusal_times: BTreeMap<String, Time>,
     /// Not used by drover.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_reason: Option<String>,
@@ -236,6 +246,17 @@ pub struct Failure {
     pub time: Time,
     /// How many attempts in a row have failed. Each one lengthens the wait before the next.
     pub attempts: i32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UnhealthyZone {
+    /// The zone's name.
+    pub name: String,
+    /// Whether most of its nodes are unreachable. If not, the pool's latest launch there has not joined.
+    pub unreachable: bool,
+    /// When the zone last showed the fault.
+    pub time: Time,
 }
 
 pub mod phase {
@@ -310,6 +331,12 @@ pub struct InstanceStatus {
     pub instance_type: String,
     /// Whether it is a spot instance.
     pub spot: bool,
+    /// The id of its image.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub image: String,
+    /// When that image was created. Absent if the launch did not record it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_created_at: Option<Time>,
     /// When EC2 launched it.
     pub launched_at: Time,
     /// The name that its Node must have: EC2's private DNS name.
@@ -326,6 +353,12 @@ pub struct InstanceStatus {
     /// The spec's tags as last put on the instance.
     #[serde(skip_serializing_if = "StringMap::is_empty")]
     pub tags: StringMap,
+}
+
+impl InstanceStatus {
+    pub fn capacity_type(&self) -> &'static str {
+        label::capacity_type(self.spot)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -374,6 +407,22 @@ pub struct MachinePoolStatus {
     /// The Machine that this one replaces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub predecessor: Option<Predecessor>,
+    /// The only kind of instance that the Machine may get, if its pool needs a certain one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requirement: Option<Box<LaunchRequirement>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LaunchRequirement {
+    /// Whether it must be a spot instance. If not, it must be on demand.
+    pub spot: bool,
+    /// The zone that it must be in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    /// The type that it must have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance_type: Option<String>,
 }
 
 impl MachinePoolStatus {

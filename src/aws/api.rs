@@ -62,6 +62,8 @@ pub trait Ec2Api: Send + Sync {
     async fn describe_security_groups(&self, filter: &Filter, token: Option<String>) -> Reply<Page<SecurityGroup>>;
     async fn describe_image(&self, id: &str) -> Reply<Option<Image>>;
     async fn search_images(&self, query: &ImageQuery, architecture: &str, token: Option<String>) -> Reply<Page<Image>>;
+    /// Reads an SSM parameter without decrypting it. `None` if it does not exist.
+    async fn get_parameter(&self, name: &str) -> Reply<Option<String>>;
     /// Describes those of the spec's instance types that the region offers.
     async fn describe_instance_types(&self, spec: &InstanceSpec, token: Option<String>) -> Reply<Page<Shape>>;
     /// Lists the zones that offer the instance type.

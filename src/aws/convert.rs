@@ -85,6 +85,7 @@ pub fn instance(found: &sdk::Instance) -> Instance {
         subnet: text(found.subnet_id()),
         vpc: text(found.vpc_id()),
         instance_type: text(found.instance_type().map(|kind| kind.as_str())),
+        image: text(found.image_id()),
         spot_request: found.spot_instance_request_id().filter(|id| !id.is_empty()).map(str::to_owned),
         is_spot: found.instance_lifecycle() == Some(&InstanceLifecycleType::Spot),
         private_dns_name: text(found.private_dns_name()),

@@ -40,6 +40,7 @@ const DENIED: &[&str] = &[
     "UnauthorizedOperation",
     "AuthFailure.ServiceLinkedRoleCreationNotPermitted",
     "AccessDenied",
+    "AccessDeniedException",
     "PendingVerification",
     "OptInRequired",
 ];
@@ -103,7 +104,7 @@ pub fn error_response(action: &str, status: u16, code: &str, words: &str) -> Aws
     };
     let class = class_of(code, status);
     let advice = match class {
-        Class::SubnetFull => "; free some addresses, or give the pool more subnets in cloudProviderSpec.subnetIds",
+        Class::SubnetFull => "; free some addresses, or give the pool more subnets with subnetIds or subnetSelector",
         _ => "",
     };
     failure(class, code, message + advice)

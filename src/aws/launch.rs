@@ -2,11 +2,11 @@
 
 use aws_sdk_ec2::operation::run_instances::builders::RunInstancesFluentBuilder;
 use aws_sdk_ec2::types::{
-    BlockDeviceMapping, EbsBlockDevice, HostnameType as SdkHostnameType, HttpTokensState,
-    IamInstanceProfileSpecification, InstanceMarketOptionsRequest, InstanceMetadataEndpointState,
-    InstanceMetadataOptionsRequest, InstanceMetadataProtocolState, InstanceMetadataTagsState,
-    InstanceNetworkInterfaceSpecification, MarketType, Placement, PrivateDnsNameOptionsRequest, ResourceType,
-    SpotInstanceType, SpotMarketOptions, TagSpecification,
+    BlockDeviceMapping, CapacityReservationSpecification, CapacityReservationTarget, EbsBlockDevice,
+    HostnameType as SdkHostnameType, HttpTokensState, IamInstanceProfileSpecification, InstanceMarketOptionsRequest,
+    InstanceMetadataEndpointState, InstanceMetadataOptionsRequest, InstanceMetadataProtocolState,
+    InstanceMetadataTagsState, InstanceNetworkInterfaceSpecification, MarketType, Placement,
+    PrivateDnsNameOptionsRequest, ResourceType, SpotInstanceType, SpotMarketOptions, TagSpecification,
 };
 
 use super::{Sdk, convert};
@@ -44,6 +44,14 @@ impl Sdk {
             let builder = IamInstanceProfileSpecification::builder();
             if profile.starts_with("arn:") { builder.arn(profile) } else { builder.name(profile) }.build()
         });
+        let placement = Placement::builder()
+            .availability_zone(&request.zone)
+            .set_group_name(request.placement.group.clone())
+            .set_tenancy(request.placement.tenancy.map(|tenancy| <&str>::from(tenancy).into()));
+        let reservation = request.placement.capacity_reservation.as_ref().map(|id| {
+            let target = CapacityReservationTarget::builder().capacity_reservation_id(id).build();
+            CapacityReservationSpecification::builder().capacity_reservation_target(target).build()
+        });
         let tagged = [ResourceType::Instance, ResourceType::Volume, ResourceType::NetworkInterface].into_iter();
         let tagged = tagged.chain(request.spot.as_ref().map(|_| ResourceType::SpotInstancesRequest));
         let tags = |kind| {
@@ -54,7 +62,8 @@ impl Sdk {
             .min_count(1)
             .image_id(&request.image)
             .instance_type(request.instance_type.as_str().into())
-            .placement(Placement::builder().availability_zone(&request.zone).build())
+            .placement(placement.build())
+            .set_capacity_reservation_specification(reservation)
             .network_interfaces(interface.build())
             .metadata_options(metadata.build())
             .private_dns_name_options(naming.build())

@@ -3,13 +3,12 @@
 use super::{Ec2, api::Filter};
 use crate::{
     api::{
-        host::Architecture, instance_spec::InstanceSpec, names::annotation, object::StringMap, provider::ProviderSpec,
-        reason::Reason, status::Cause, system::OperatingSystem,
+        instance_spec::InstanceSpec, names::annotation, object::StringMap, provider::ProviderSpec, reason::Reason,
+        selector::TagSelector, status::Cause,
     },
     plan::{
         capacity::Shape,
         failure::{AwsFailure, Class},
-        images::{self, Image},
         launch_config::{self, ResolvedLaunchConfig, SecurityGroup, Subnet},
         saved_lookups::{SavedLookup, SavedLookups, value_for},
     },
@@ -27,10 +26,6 @@ fn with_saved_lookup_advice(cause: Cause) -> Cause {
     let advice =
         format!("drover chose it, and chooses again if you remove the MachineSet's annotation {}", annotation::PINNED);
     Cause::new(cause.reason.clone(), format!("{cause} ({advice})"))
-}
-
-fn image_inputs(system: OperatingSystem, architecture: Architecture, region: &str) -> String {
-    format!("{}/{}/{region}", system.name(), architecture.go_name())
 }
 
 impl Ec2 {
@@ -51,11 +46,15 @@ impl Ec2 {
         let stated_id = launch_config::stated_cluster_id(query.cluster_id_flag, spec)?;
         let place =
             [Some(&spec.region), spec.vpc.as_ref(), spec.zone.as_ref()].into_iter().flatten().chain(&spec.subnets);
-        let inputs = place.map(String::as_str).collect::<Vec<_>>().join("/");
-        let saved = value_for(&query.saved.subnet, &inputs).filter(|_| spec.subnets.is_empty()).cloned();
+        let selector = spec.subnet_selector.as_ref();
+        let inputs = place.cloned().chain(selector.map(TagSelector::to_string)).collect::<Vec<_>>().join("/");
+        let is_left_to_drover = spec.subnets.is_empty() && selector.is_none();
+        let saved = value_for(&query.saved.subnet, &inputs).filter(|_| is_left_to_drover).cloned();
         let named: Vec<_> = spec.subnets.iter().cloned().chain(saved.clone()).collect();
 
-        let candidates = if named.is_empty() {
+        let candidates = if let Some(selector) = selector {
+            self.selected_subnets(spec, selector).await?
+        } else if named.is_empty() {
             self.subnets_within(spec.vpc.as_deref(), spec.zone.as_deref()).await?
         } else {
             let found = self.subnets(vec![Filter::new("subnet-id", &named)]).await?;
@@ -74,7 +73,7 @@ impl Ec2 {
             }
         };
         config.subnets = match &candidates[..] {
-            _ if named.is_empty() => {
+            _ if is_left_to_drover && saved.is_none() => {
                 let offering_zones = self.zones_for(spec).await?;
                 vec![launch_config::choose_subnet(spec, &config.cluster_id, candidates, &offering_zones)?]
             }
@@ -84,11 +83,8 @@ impl Ec2 {
             }
             _ => candidates,
         };
-        config.saved_lookups.subnet = config
-            .subnets
-            .first()
-            .filter(|_| spec.subnets.is_empty())
-            .map(|it| SavedLookup { value: it.id.clone(), inputs });
+        config.saved_lookups.subnet =
+            config.subnets.first().filter(|_| is_left_to_drover).map(|it| SavedLookup { value: it.id.clone(), inputs });
         Ok(())
     }
 
@@ -99,6 +95,11 @@ impl Ec2 {
             None => StringMap::new(),
         };
         launch_config::discovered_cluster_id(subnets, &vpc_tags)
+    }
+
+    async fn selected_subnets(&self, spec: &InstanceSpec, selector: &TagSelector) -> Result<Vec<Subnet>, Cause> {
+        let candidates = self.subnets(vec![Filter::new("tag-key", [selector.some_key()])]).await?;
+        launch_config::selected_subnets(spec, selector, candidates)
     }
 
     async fn subnets_within(&self, vpc: Option<&str>, zone: Option<&str>) -> Result<Vec<Subnet>, Cause> {
@@ -145,105 +146,45 @@ impl Ec2 {
             config.security_groups.clone_from(named);
             return launch_config::check_named_groups(named, &self.region, &self.groups_by_id(named).await?);
         }
+        let selector = query.provider.instance.security_group_selector.as_ref();
+        let inputs = selector.map_or_else(|| vpc.clone(), |selector| format!("{vpc}/{selector}"));
         (config.security_groups, config.saved_lookups.is_default_group) =
-            match value_for(&query.saved.security_groups, &vpc) {
-                Some(saved) => {
+            match (value_for(&query.saved.security_groups, &inputs), selector) {
+                (Some(saved), _) => {
                     let found = self.groups_by_id(saved).await?;
                     launch_config::check_named_groups(saved, &self.region, &found).map_err(with_saved_lookup_advice)?;
                     (saved.clone(), query.saved.is_default_group)
                 }
-                None => launch_config::choose_groups(
+                (None, Some(selector)) => {
+                    (launch_config::selected_groups(selector, &vpc, &self.security_groups(&vpc).await?)?, false)
+                }
+                (None, None) => launch_config::choose_groups(
                     &config.cluster_id,
                     &vpc,
                     &self.instances_by_id(query.workers).await?,
                     &self.security_groups(&vpc).await?,
                 )?,
             };
-        config.saved_lookups.security_groups = Some(SavedLookup { value: config.security_groups.clone(), inputs: vpc });
+        config.saved_lookups.security_groups = Some(SavedLookup { value: config.security_groups.clone(), inputs });
         Ok(())
     }
 
-    pub async fn find_image(
-        &self,
-        query: &LaunchConfigQuery<'_>,
-        config: &mut ResolvedLaunchConfig,
-    ) -> Result<(), Cause> {
-        let spec = &query.provider.instance;
-        let architecture = self.preferred_type(spec).await?.architecture;
-        if let Some(id) = &spec.image {
-            let message = format!(
-                "image {id} does not exist in {}, or this account may not use it; correct cloudProviderSpec.ami",
-                spec.region
-            );
-            config.image = self.image(id).await?.ok_or_else(|| Cause::new(Reason::ImageNotFound, message))?;
-        } else {
-            let system = query.provider.system.unwrap_or(OperatingSystem::Ubuntu);
-            let inputs = image_inputs(system, architecture, &spec.region);
-            // Publishers withdraw old images. Taking a newer one then replaces no node, and keeps the pool able to grow.
-            let saved = match value_for(&query.saved.image, &inputs) {
-                Some(id) => self.image(id).await?,
-                None => None,
-            };
-            config.saved_lookups.newer_image = query.saved.newer_image.clone().filter(|_| saved.is_some());
-            config.image = match saved {
-                Some(image) => image,
-                None => self.newest_image(system, architecture, &spec.region).await?,
-            };
-            config.saved_lookups.image = Some(SavedLookup { value: config.image.id.clone(), inputs });
-        }
-        launch_config::check_image(spec, &config.image, architecture)
-    }
-
-    /// The image that a look-up would find today, if it is not the saved one.
-    pub async fn image_newer_than(
-        &self,
-        saved: &SavedLookup<String>,
-        system: OperatingSystem,
-    ) -> Result<Option<String>, Cause> {
-        let region = &self.region;
-        let asked = [Architecture::Amd64, Architecture::Arm64]
-            .into_iter()
-            .find(|it| image_inputs(system, *it, region) == saved.inputs);
-        let Some(architecture) = asked else { return Ok(None) };
-        Ok(Some(self.newest_image(system, architecture, region).await?.id).filter(|id| *id != saved.value))
-    }
-
-    async fn newest_image(
-        &self,
-        system: OperatingSystem,
-        architecture: Architecture,
-        region: &str,
-    ) -> Result<Image, Cause> {
-        let none = || {
-            let (system, architecture) = (system.name(), architecture.go_name());
-            Cause::new(
-                Reason::ImageNotFound,
-                format!("found no official {system} image for {architecture} in {region}; set cloudProviderSpec.ami"),
-            )
-        };
-        let query = images::query(system, architecture, region).ok_or_else(none)?;
-        let found =
-            self.pages("DescribeImages", |token| self.api.search_images(&query, architecture.ec2_name(), token));
-        images::newest(found.await?).ok_or_else(none)
-    }
-
-    async fn image(&self, id: &str) -> Result<Option<Image>, AwsFailure> {
-        self.call("DescribeImages", self.api.describe_image(id)).await
-    }
-
     /// The spec's preferred type, once all its types are known to exist and to have one architecture.
-    async fn preferred_type(&self, spec: &InstanceSpec) -> Result<Shape, Cause> {
+    pub(super) async fn preferred_type(&self, spec: &InstanceSpec) -> Result<Shape, Cause> {
         let offered = self.pages("DescribeInstanceTypes", |token| self.api.describe_instance_types(spec, token));
         launch_config::preferred_type(spec, &offered.await?)
     }
 
     pub async fn shape(&self, spec: &InstanceSpec) -> Result<Shape, Cause> {
         let mut shape = self.preferred_type(spec).await?;
-        if shape.zone.is_none() && !spec.subnets.is_empty() {
-            let subnets = self.subnets(vec![Filter::new("subnet-id", &spec.subnets)]).await?;
-            let zone = subnets.first().map(|first| &first.zone);
-            shape.zone = zone.filter(|zone| subnets.iter().all(|subnet| subnet.zone == **zone)).cloned();
-        }
+        let subnets = match &spec.subnet_selector {
+            _ if shape.zone.is_some() => return Ok(shape),
+            Some(selector) => self.selected_subnets(spec, selector).await?,
+            None if spec.subnets.is_empty() => return Ok(shape),
+            None => self.subnets(vec![Filter::new("subnet-id", &spec.subnets)]).await?,
+        };
+        let zone = subnets.first().map(|first| &first.zone);
+        shape.zone = zone.filter(|zone| subnets.iter().all(|subnet| subnet.zone == **zone)).cloned();
         Ok(shape)
     }
 

@@ -10,6 +10,7 @@ pub mod errors;
 mod handover;
 mod hop_limit;
 pub mod iam;
+mod images;
 mod instances;
 mod launch;
 pub mod lookups;

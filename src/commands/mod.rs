@@ -27,6 +27,7 @@ mod render;
 mod restore;
 mod rollout;
 mod run;
+mod selftest;
 mod shipped;
 mod status;
 mod target;
@@ -34,6 +35,7 @@ mod uninstall;
 mod upgrade;
 mod validate;
 mod values;
+mod zone;
 
 use std::{ffi::OsString, path::Path};
 
@@ -61,6 +63,10 @@ enum Command {
     Console(console::Args),
     /// Check the cluster and the AWS account, and name the fix for each fault
     Doctor(doctor::Args),
+    /// Prove a pool's template and EC2's behaviour on your account, with a temporary node
+    Selftest(selftest::Args),
+    /// Move every pool out of an availability zone, or let them use it again
+    Zone(zone::Args),
     /// Bring pools back from a backup or their manifests, with the instances that are still running
     Restore(restore::Args),
     /// Prepare an AWS account
@@ -92,6 +98,8 @@ impl Command {
             Self::Upgrade(args) => upgrade::run(&args),
             Self::Console(args) => console::run(&args),
             Self::Doctor(args) => doctor::run(&args),
+            Self::Selftest(args) => selftest::run(&args),
+            Self::Zone(args) => zone::run(&args),
             Self::Restore(args) => restore::run(&args),
             Self::Aws(args) => aws::run(&args),
             Self::Completions(args) => completions::run(&args),

@@ -15,9 +15,14 @@ use crate::{
         node_spec::NodeSpec,
         object::{Meta, Object, StringMap},
         problem::Problems,
+        provider::ProviderSpec,
+        reason::Reason,
+        status::Cause,
     },
     plan::{
-        request::{LaunchInputs, cloud_provider},
+        launch_config::ResolvedLaunchConfig,
+        placement::Batch,
+        request::{LaunchInputs, LaunchRequest, cloud_provider},
         snapshot::Snapshot,
     },
     userdata::{self, ClusterAccess, MAX_BYTES, NodeDefaults, versions},
@@ -41,6 +46,30 @@ pub fn placeholder_cluster() -> ClusterAccess {
         ca_pem: "CLUSTER-CA-CERTIFICATE\n".to_owned(),
         dns: vec![Ipv4Addr::new(192, 0, 2, 10).into()],
     }
+}
+
+/// The request that the controller would send for this offering, with placeholders for the token and the cluster's
+/// address. An instance that is launched from it cannot join.
+pub fn placeholder_request(
+    pool: (&Meta, &NodeSpec, &ProviderSpec),
+    config: &ResolvedLaunchConfig,
+    batch: &Batch,
+    tags: StringMap,
+    snapshot: &Snapshot,
+) -> Result<LaunchRequest, Cause> {
+    let (meta, spec, provider) = pool;
+    let kubelet =
+        spec.kubelet.as_ref().ok_or_else(|| Cause::new(Reason::InvalidSpec, "versions.kubelet is required"))?;
+    let launch_inputs = LaunchInputs {
+        expand_template: crate::process::template_process::expand,
+        spec,
+        provider,
+        annotations: &meta.annotations,
+        defaults: &NodeDefaults::default(),
+        cluster: &placeholder_cluster(),
+        cloud_provider: cloud_provider(snapshot, kubelet, None),
+    };
+    launch_inputs.request(config, batch, tags, &Sensitive::new(PLACEHOLDER_TOKEN))
 }
 
 impl NodeTemplate {

@@ -111,6 +111,14 @@ pub fn headings(names: &[&str]) -> Vec<String> {
     names.iter().map(|name| paint(BOLD, name)).collect()
 }
 
+/// Prints a title and a list under it, unless the list is empty.
+pub fn say_list(title: &str, style: Style, items: impl IntoIterator<Item = impl Display>) {
+    let lines: Vec<_> = items.into_iter().map(|item| paint(style, item)).collect();
+    if !lines.is_empty() {
+        say(format!("{}\n  - {}\n", paint(BOLD, title), lines.join("\n  - ")));
+    }
+}
+
 /// The time since then, rounded down to its largest unit, such as `3d`.
 pub fn age(since: Time) -> String {
     let total = now().since(since).as_secs();

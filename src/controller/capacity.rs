@@ -10,7 +10,6 @@ use crate::{
         deployment::MachineDeployment,
         node_spec::NodeSpec,
         object::Key,
-        reason::Reason,
         status::Cause,
         time::{Time, minutes},
     },
@@ -53,8 +52,7 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
 }
 
 async fn look_up(shared: &Shared, spec: &NodeSpec) -> Result<Shape, Error> {
-    let referenced = shared.references.read(&shared.cache.http, spec.references.iter().cloned().collect()).await?;
-    let provider = spec.resolve(&referenced).map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?;
+    let provider = shared.provider(spec).await?;
     let account = shared.account(&spec.provider.account, None).await?;
     Ok(account.ec2.shape(&provider.instance).await?)
 }

@@ -13,7 +13,14 @@ use crate::{
 /// `cache` is the leader's. A standby reports no fleet.
 pub fn measure(cache: Option<&Cache>) {
     let upstream = &METRICS.upstream;
-    let own = [&METRICS.machines, &METRICS.deployment_replicas, &METRICS.deployment_stuck];
+    let own = [
+        &METRICS.machines,
+        &METRICS.deployment_replicas,
+        &METRICS.deployment_stuck,
+        &METRICS.deployment_fallbacks,
+        &METRICS.machine_launched,
+        &METRICS.image_created,
+    ];
     let inherited = [&upstream.machines, &upstream.created, &upstream.deleted, &upstream.instances];
     own.into_iter().chain(inherited).chain(&upstream.replicas).for_each(|family| family.clear());
     upstream.machines_total.set(0);
@@ -30,7 +37,10 @@ fn measure_fleet(snapshot: &Snapshot) {
         let count = snapshot.machines.all().filter(|machine| machine.status.phase == phase).count();
         METRICS.machines.get_or_create(&labels([("phase", phase)])).set(count.try_into().unwrap_or(i64::MAX));
     }
-    snapshot.machines.all().for_each(|machine| measure_as_upstream(machine));
+    for machine in snapshot.machines.all() {
+        measure_instance(snapshot, machine);
+        measure_as_upstream(machine);
+    }
     for _ in snapshot.records.all().flat_map(|record| &record.launches) {
         METRICS.open_launches.inc();
     }
@@ -48,6 +58,7 @@ fn measure_fleet(snapshot: &Snapshot) {
         for (state, count) in counts {
             METRICS.deployment_replicas.get_or_create(&labels([namespace, name, ("state", state)])).set(count.into());
         }
+        METRICS.deployment_fallbacks.get_or_create(&labels([namespace, name])).set(status.fallback_replicas.into());
         let counts = [status.replicas, status.available_replicas, status.ready_replicas, status.updated_replicas];
         for (family, count) in METRICS.upstream.replicas.iter().zip(counts) {
             family.get_or_create(&labels([name, namespace])).set(count.into());
@@ -58,6 +69,23 @@ fn measure_fleet(snapshot: &Snapshot) {
                 .get_or_create(&labels([namespace, name, ("reason", stuck.reason.as_str())]))
                 .set(1);
         }
+    }
+}
+
+fn measure_instance(snapshot: &Snapshot, machine: &Machine) {
+    let Some(instance) = &machine.status.instance else { return };
+    let image = ("image", instance.image.as_str());
+    let described = labels([
+        ("namespace", &machine.meta.key.namespace),
+        ("name", machine.meta.name()),
+        ("deployment", snapshot.deployment_of(machine).map_or("", |deployment| deployment.meta.name())),
+        image,
+        ("instance_type", &instance.instance_type),
+        ("capacity_type", instance.capacity_type()),
+    ]);
+    METRICS.machine_launched.get_or_create(&described).set(instance.launched_at.0);
+    if let Some(created) = instance.image_created_at {
+        METRICS.image_created.get_or_create(&labels([image])).set(created.0);
     }
 }
 

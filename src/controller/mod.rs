@@ -29,7 +29,7 @@ use kube::Client;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::{instance_spec::AccountSpec, reason::Reason},
+    api::{instance_spec::AccountSpec, node_spec::NodeSpec, provider::ProviderSpec, reason::Reason, status::Cause},
     aws::api::Connector,
     kube::{
         answers::Answerer, api_health::ApiHealth, cache::Cache, deletion_guard::DeletionGuard, discovery::Overrides,
@@ -80,6 +80,12 @@ impl Shared {
         let server = self.api_health.version().unwrap_or_else(|| self.context.server.clone());
         let watching_since = self.api_health.since().max(self.context.watching_since);
         Context { now: now(), watching_since, server, ..self.context.clone() }
+    }
+
+    /// The provider spec with its references read.
+    async fn provider(&self, spec: &NodeSpec) -> Result<ProviderSpec, Error> {
+        let referenced = self.references.read(&self.cache.http, spec.references.iter().cloned().collect()).await?;
+        Ok(spec.resolve(&referenced).map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?)
     }
 
     /// The account that a spec names, or why it cannot be had.

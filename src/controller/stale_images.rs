@@ -1,11 +1,14 @@
-//! Records on each set in use when its operating system has a newer image than the saved one. That replaces no node.
+//! Records on each set in use when a look-up would find a newer image than the saved one. That replaces no node.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{Shared, error::Error};
 use crate::{
     api::machine_set::MachineSet,
-    plan::{saved_lookups::SavedLookups, write},
+    plan::{
+        saved_lookups::{SavedLookup, SavedLookups},
+        write,
+    },
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(6 * 3600);
@@ -24,15 +27,19 @@ pub async fn watch(shared: Arc<Shared>) {
     }
 }
 
-/// `answers` holds the newer image for each saved one, so that sets with one image share a call.
-async fn check(shared: &Shared, set: &MachineSet, answers: &mut HashMap<String, Option<String>>) -> Result<(), Error> {
-    let provider = &set.spec.template.spec.provider;
-    let (Some(image), Some(system)) = (SavedLookups::of(&set.meta).image, provider.system) else { return Ok(()) };
-    if !answers.contains_key(&image.value) {
+/// `answers` holds the newer image for each saved look-up, so that sets with the same one share a call.
+async fn check(
+    shared: &Shared,
+    set: &MachineSet,
+    answers: &mut HashMap<SavedLookup<String>, Option<String>>,
+) -> Result<(), Error> {
+    let Some(image) = SavedLookups::of(&set.meta).image else { return Ok(()) };
+    if !answers.contains_key(&image) {
+        let provider = shared.provider(&set.spec.template.spec).await?;
         let account = shared.account(&provider.account, None).await?;
-        answers.insert(image.value.clone(), account.ec2.image_newer_than(&image, system).await?);
+        answers.insert(image.clone(), account.ec2.image_newer_than(&image, &provider).await?);
     }
-    let newer_image = answers.get(&image.value).cloned().flatten();
+    let newer_image = answers.get(&image).cloned().flatten();
     let written = shared.cache.apply_current(|snapshot| {
         let set = snapshot.sets.get(&set.meta.key)?;
         let saved = Some(SavedLookups::of(&set.meta)).filter(|saved| saved.image.as_ref() == Some(&image))?;

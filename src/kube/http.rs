@@ -128,6 +128,12 @@ impl Http {
     }
 
     async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: Option<&Value>) -> Result<T, ApiError> {
+        let text = self.send_for_text(method, path, body).await?;
+        // The parser's message could quote a Secret.
+        serde_json::from_str(&text).map_err(|_| ApiError::Unanswered(format!("cannot read the reply to {path}")))
+    }
+
+    async fn send_for_text(&self, method: Method, path: &str, body: Option<&Value>) -> Result<String, ApiError> {
         let slot = self.slots.acquire().await;
         if method != Method::GET && !self.fence.allows() {
             return Err(ApiError::NotLeader);
@@ -144,9 +150,7 @@ impl Http {
             Err(_) => reply.await,
         };
         match reply {
-            // The parser's message could quote a Secret.
-            Ok(Ok(text)) => serde_json::from_str(&text)
-                .map_err(|_| ApiError::Unanswered(format!("cannot read the reply to {path}"))),
+            Ok(Ok(text)) => Ok(text),
             Ok(Err(kube::Error::Api(status))) => Err(ApiError::Refused(status)),
             Ok(Err(error)) => Err(ApiError::Unanswered(error_chain(&error))),
             Err(_) => Err(ApiError::Unanswered("timed out".to_owned())),
@@ -155,6 +159,10 @@ impl Http {
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
         self.send(Method::GET, path, None).await
+    }
+
+    pub async fn get_text(&self, path: &str) -> Result<String, ApiError> {
+        self.send_for_text(Method::GET, path, None).await
     }
 
     pub async fn find<T: DeserializeOwned>(&self, kind: Kind, key: &Key) -> Result<Option<T>, ApiError> {

@@ -41,7 +41,7 @@ pub fn zone_warning(deployment: &MachineDeployment) -> Option<Cause> {
     // Only EC2 knows the subnets' zones, and the annotation has a zone if they all share it.
     let labels = deployment.meta.annotation(&format!("{}labels", annotation::CAPACITY_PREFIX))?;
     let has_one_zone = labels.split(',').any(|pair| pair.split('=').next() == Some(label::ZONE[0]));
-    let has_subnets = deployment.spec.template.spec.provider.instance.subnets.len() > 1;
+    let has_subnets = deployment.spec.template.spec.provider.instance.may_span_zones();
     let message = "the pool spans zones, so for a pod that needs one zone the autoscaler may add no node, or nodes in \
                    the wrong zones; use one pool for each zone";
     (is_wanted(deployment) && has_subnets && !has_one_zone).then(|| Cause::new(Reason::AutoscaledAcrossZones, message))
@@ -57,9 +57,12 @@ fn labels(spec: &NodeSpec, shape: &Shape) -> String {
         (label::ZONE[1], shape.zone.as_deref()),
     ];
     labels.extend(known.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))));
+    // The first nodes of a pool are its on-demand base.
+    let is_spot = spec.provider.instance.spot.is_some() && spec.provider.instance.on_demand_base == 0;
     let added_by_drover = [
         (label::OPERATING_SYSTEM, spec.provider.system.map(OperatingSystem::name)),
-        (label::SPOT, spec.provider.instance.spot.as_ref().map(|_| label::SPOT_VALUE)),
+        (label::SPOT, is_spot.then_some(label::SPOT_VALUE)),
+        (label::CAPACITY_TYPE, Some(label::capacity_type(is_spot))),
     ];
     for (key, value) in added_by_drover.into_iter().filter_map(|(key, value)| Some((key, value?))) {
         labels.entry(key.to_owned()).or_insert_with(|| value.to_owned());

@@ -1,6 +1,6 @@
 //! Where each system's official images are, and which one to take.
 
-use crate::api::{host::Architecture, system::OperatingSystem};
+use crate::api::{host::Architecture, provider::ProviderSpec, selector::ImageSelector, system::OperatingSystem};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
@@ -14,8 +14,18 @@ pub struct Image {
 }
 
 pub struct ImageQuery {
-    pub owner: &'static str,
+    pub owner: String,
     pub name_pattern: String,
+}
+
+/// What a look-up of the image depends on. A pinned image is kept for as long as this stays the same.
+pub fn lookup_inputs(provider: &ProviderSpec, architecture: Architecture) -> String {
+    let source = match &provider.instance.image_selector {
+        None => provider.system.unwrap_or(OperatingSystem::Ubuntu).name().to_owned(),
+        Some(ImageSelector::Name { owner, pattern }) => format!("{owner}:{pattern}"),
+        Some(ImageSelector::Parameter(name)) => format!("ssm:{name}"),
+    };
+    format!("{source}/{}/{}", architecture.go_name(), provider.instance.region)
 }
 
 /// `None` outside AWS's main partition, where the publishers have other account ids.
@@ -34,15 +44,19 @@ pub fn query(system: OperatingSystem, architecture: Architecture, region: &str) 
     };
     let is_main_partition =
         !["cn-", "us-gov-", "us-iso", "eu-iso", "eusc-"].iter().any(|prefix| region.starts_with(prefix));
-    is_main_partition.then_some(ImageQuery { owner, name_pattern })
+    is_main_partition.then_some(ImageQuery { owner: owner.to_owned(), name_pattern })
 }
 
 /// Red Hat rebuilds old minor releases, so the release counts before the date.
-pub fn newest(images: Vec<Image>) -> Option<Image> {
+pub fn newest_official(images: Vec<Image>) -> Option<Image> {
     let minor_release = |name: &str| {
         let digits = name.strip_prefix("RHEL-9.")?.split(|c: char| !c.is_ascii_digit()).next()?;
         digits.parse::<u32>().ok()
     };
     let released = images.into_iter().filter(|image| !image.name.to_lowercase().contains("beta"));
     released.max_by_key(|image| (minor_release(&image.name), image.created.clone(), image.id.clone()))
+}
+
+pub fn newest(images: Vec<Image>) -> Option<Image> {
+    images.into_iter().max_by_key(|image| (image.created.clone(), image.id.clone()))
 }

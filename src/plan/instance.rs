@@ -33,6 +33,7 @@ pub struct Instance {
     pub subnet: String,
     pub vpc: String,
     pub instance_type: String,
+    pub image: String,
     pub spot_request: Option<String>,
     pub is_spot: bool,
     pub private_dns_name: String,

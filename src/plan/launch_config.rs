@@ -1,6 +1,6 @@
 //! Choosing the cluster id, subnets, security groups and image from what EC2 lists.
 
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{capacity::Shape, images::Image, instance::Instance, listed, saved_lookups::SavedLookups};
 use crate::api::{
@@ -10,6 +10,7 @@ use crate::api::{
     names::tag,
     object::StringMap,
     reason::Reason,
+    selector::TagSelector,
     status::Cause,
 };
 
@@ -121,6 +122,39 @@ pub fn named_subnets(spec: &InstanceSpec, ids: &[String], found: &[Subnet]) -> R
     Ok(subnets)
 }
 
+/// Those of the candidates that the selector selects in the spec's VPC and zone. The emptiest come first, so that the
+/// subnets of one zone fill evenly.
+pub fn selected_subnets(
+    spec: &InstanceSpec,
+    selector: &TagSelector,
+    mut candidates: Vec<Subnet>,
+) -> Result<Vec<Subnet>, Cause> {
+    let is_allowed = |wanted: &Option<String>, actual: &String| wanted.as_ref().is_none_or(|wanted| wanted == actual);
+    candidates
+        .retain(|it| selector.selects(&it.tags) && is_allowed(&spec.vpc, &it.vpc) && is_allowed(&spec.zone, &it.zone));
+    candidates.sort_by_key(|subnet| (Reverse(subnet.free_addresses), subnet.id.clone()));
+    let vpcs: BTreeSet<_> = candidates.iter().map(|subnet| &subnet.vpc).collect();
+    match vpcs.len() {
+        1 => Ok(candidates),
+        0 => {
+            let fix = "tag one, or correct cloudProviderSpec.subnetSelector";
+            let message = format!("no subnet in {} has the tags {selector}; {fix}", place(spec));
+            Err(Cause::new(Reason::SubnetNotFound, message))
+        }
+        _ => {
+            let fix = "add a tag to cloudProviderSpec.subnetSelector, or set vpcId";
+            Err(Cause::new(
+                Reason::SubnetUnclear,
+                format!("subnets in {} have the tags {selector}; {fix}", listed(vpcs)),
+            ))
+        }
+    }
+}
+
+fn place(spec: &InstanceSpec) -> String {
+    listed([&spec.vpc, &spec.zone].into_iter().flatten().chain([&spec.region]))
+}
+
 /// `candidates` are the subnets in the spec's VPC and zone, as far as it names those. `offering_zones` has the zones
 /// that offer each of its instance types, as far as those are known.
 pub fn choose_subnet(
@@ -146,9 +180,9 @@ pub fn choose_subnet(
     };
     let best = usable.into_iter().max_by_key(rank);
     best.ok_or_else(|| {
-        let place = listed([&spec.vpc, &spec.zone].into_iter().flatten().chain([&spec.region]));
         let message = format!(
-            "no subnet in {place} has the tag {}{cluster_id}; tag one, or set cloudProviderSpec.subnetId",
+            "no subnet in {} has the tag {}{cluster_id}; tag one, or set cloudProviderSpec.subnetId",
+            place(spec),
             tag::CLUSTER_PREFIX
         );
         Cause::new(Reason::SubnetNotFound, message)
@@ -173,6 +207,16 @@ pub fn check_named_groups(ids: &[String], region: &str, found: &[SecurityGroup])
         }
         None => Ok(()),
     }
+}
+
+pub fn selected_groups(selector: &TagSelector, vpc: &str, in_vpc: &[SecurityGroup]) -> Result<Vec<String>, Cause> {
+    let ids: BTreeSet<_> = in_vpc.iter().filter(|it| selector.selects(&it.tags)).map(|it| it.id.clone()).collect();
+    if ids.is_empty() {
+        let fix = "tag one, or correct cloudProviderSpec.securityGroupSelector";
+        let message = format!("no security group in {vpc} has the tags {selector}; {fix}");
+        return Err(Cause::new(Reason::SecurityGroupNotFound, message));
+    }
+    Ok(ids.into_iter().collect())
 }
 
 fn belongs_to_load_balancer(group: &SecurityGroup) -> bool {
@@ -242,8 +286,9 @@ pub fn preferred_type(spec: &InstanceSpec, offered: &[Shape]) -> Result<Shape, C
 pub fn check_image(spec: &InstanceSpec, image: &Image, architecture: Architecture) -> Result<(), Cause> {
     let (id, wanted) = (&image.id, architecture.ec2_name());
     if image.architecture != wanted {
+        let field = if spec.image_selector.is_some() { "amiSelector" } else { "ami" };
         let message = format!(
-            "image {id} is for {}, but the instance type is {wanted}; correct cloudProviderSpec.ami",
+            "image {id} is for {}, but the instance type is {wanted}; correct cloudProviderSpec.{field}",
             image.architecture
         );
         return Err(Cause::new(Reason::ArchitectureMismatch, message));

@@ -6,7 +6,8 @@ use super::{instance::Instance, launch_config::Subnet, request::LaunchRequest};
 use crate::api::{
     instance_spec::InstanceSpec,
     machine::Machine,
-    status::Cause,
+    reason::Reason,
+    status::{Cause, LaunchRequirement},
     time::{Time, minutes, seconds},
 };
 
@@ -14,7 +15,7 @@ const AVOID_FOR: Duration = minutes(3);
 /// A spot pool that EC2 has reclaimed an instance from is likely to lose more.
 const AVOID_RECLAIMED_FOR: Duration = minutes(10);
 /// When every offering has failed recently, one of them is tried again this often.
-const RETRY_EVERY: Duration = seconds(20);
+pub const RETRY_EVERY: Duration = seconds(20);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Offering {
@@ -91,8 +92,10 @@ pub struct Exhausted {
 }
 
 /// The offerings in order of preference: every type as spot, then every type on demand.
-fn offerings<'a>(spec: &InstanceSpec, subnets: &'a [Subnet]) -> Vec<(&'a Subnet, Offering)> {
-    let markets = [(true, spec.spot.is_some()), (false, spec.spot.is_none() || spec.fall_back_to_on_demand)];
+fn offerings<'a>(demand: &Demand<'a>) -> Vec<(&'a Subnet, Offering)> {
+    let Demand { spec, subnets, requirement, .. } = *demand;
+    let allows_on_demand = requirement.map_or(spec.spot.is_none() || spec.fall_back_to_on_demand, |it| !it.spot);
+    let markets = [(true, spec.spot.is_some() && requirement.is_none_or(|it| it.spot)), (false, allows_on_demand)];
     let mut all = Vec::new();
     for (spot, _) in markets.into_iter().filter(|(_, is_allowed)| *is_allowed) {
         for instance_type in &spec.instance_types {
@@ -101,6 +104,12 @@ fn offerings<'a>(spec: &InstanceSpec, subnets: &'a [Subnet]) -> Vec<(&'a Subnet,
             all.extend(subnets.iter().map(|subnet| (subnet, offering(subnet))));
         }
     }
+    if let Some(LaunchRequirement { zone, instance_type, .. }) = requirement {
+        all.retain(|(subnet, offering)| {
+            zone.as_ref().is_none_or(|zone| *zone == subnet.zone)
+                && instance_type.as_ref().is_none_or(|name| *name == offering.instance_type)
+        });
+    }
     all
 }
 
@@ -108,6 +117,7 @@ pub struct Demand<'a> {
     pub spec: &'a InstanceSpec,
     pub subnets: &'a [Subnet],
     pub waiting: &'a [Arc<Machine>],
+    pub requirement: Option<&'a LaunchRequirement>,
     /// The set's other Machines, by zone.
     pub placed: &'a BTreeMap<String, usize>,
     /// How many Machines the set will have in the end.
@@ -116,7 +126,11 @@ pub struct Demand<'a> {
 
 /// The next batch. An even spread over zones counts for more than the order of types.
 pub fn next_batch(demand: &Demand, avoided: &Avoided, mut most: usize, now: Time) -> Result<Option<Batch>, Exhausted> {
-    let mut all = offerings(demand.spec, demand.subnets);
+    let mut all = offerings(demand);
+    if all.is_empty() {
+        let message = "the pool cannot launch into the zone of the node that this one is to replace";
+        return Err(Exhausted { cause: Cause::new(Reason::InsufficientCapacity, message), until: now + RETRY_EVERY });
+    }
     all.sort_by_key(|(_, offering)| avoided.was_reclaimed(offering, now));
     let mut best_in_zone: Vec<&(&Subnet, Offering)> = Vec::new();
     for candidate in all.iter().filter(|(_, offering)| avoided.failure(offering, now).is_none()) {

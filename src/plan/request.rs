@@ -8,7 +8,7 @@ use crate::{
     api::{
         config_var::Sensitive,
         host::{CloudProvider, HostnameType, IpFamily},
-        instance_spec::Spot,
+        instance_spec::{Placement, Spot},
         kubelet_settings::KubeletSettings,
         names::{annotation, label, tag},
         node::Node,
@@ -44,6 +44,8 @@ pub struct LaunchRequest {
     pub ipv6: bool,
     pub hostname_type: HostnameType,
     pub spot: Option<Spot>,
+    #[serde(default, skip_serializing_if = "Placement::is_default")]
+    pub placement: Placement,
     pub require_imdsv2: bool,
     pub metadata_hop_limit: i32,
     /// `None` in a launch that the first release stored, which left the endpoint to the account's defaults.
@@ -69,7 +71,7 @@ impl LaunchRequest {
             Disk::Ebs(ebs) => [Some(&volume.device), ebs.kms_key.as_ref()],
             Disk::InstanceStore(name) => [Some(&volume.device), Some(name)],
         });
-        self.profile.iter().chain(&self.key_name).chain(of_volumes.flatten())
+        self.profile.iter().chain(&self.key_name).chain(&self.placement.group).chain(of_volumes.flatten())
     }
 }
 
@@ -146,6 +148,7 @@ impl LaunchInputs<'_> {
             ipv6: self.provider.ip_family != IpFamily::V4,
             hostname_type,
             spot: instance.spot.clone().filter(|_| batch.offering.spot),
+            placement: instance.placement.clone(),
             require_imdsv2: instance
                 .require_imdsv2
                 .unwrap_or_else(|| self.spec.kubelet.as_ref().is_some_and(versions::supports_imdsv2)),

@@ -23,7 +23,7 @@ pub struct SavedLookups {
     pub cluster_id: Option<SavedLookup<String>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SavedLookup<T> {
     pub value: T,
     /// The inputs of the look-up. If the spec's inputs differ, the look-up is made again.

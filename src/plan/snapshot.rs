@@ -15,7 +15,7 @@ use crate::api::{
     machine::Machine,
     machine_set::MachineSet,
     names::label,
-    node::Node,
+    node::{Node, Readiness},
     object::{Key, Meta},
 };
 
@@ -86,7 +86,8 @@ impl Indexed for Node {
     fn indexes(&self) -> Vec<Index> {
         let instance = self.instance_id().map(|id| Index::Instance(id.to_owned()));
         let zone = self.zone().map(|zone| Index::Zone(zone.to_owned()));
-        [instance, zone, cloud_provider_sign(self)].into_iter().flatten().collect()
+        let unreachable = (self.readiness == Readiness::Unreachable).then_some(Index::Unreachable);
+        [instance, zone, unreachable, cloud_provider_sign(self)].into_iter().flatten().collect()
     }
 }
 
@@ -153,6 +154,12 @@ impl Snapshot {
     pub fn machines_related_to(&self, node: &Node) -> impl Iterator<Item = &Arc<Machine>> + use<'_> {
         let by_id = self.machines_with_instance(node.instance_id().unwrap_or_default());
         by_id.chain(self.machines_with_node_name(node.meta.name()))
+    }
+
+    /// The instances of the workers or of the control plane, up to as many as one call to EC2 can ask about.
+    pub fn some_instances(&self, of_control_plane: bool) -> Vec<String> {
+        let nodes = self.nodes.all().filter(|node| node.is_control_plane() == of_control_plane);
+        nodes.filter_map(|node| node.instance_id()).take(200).map(str::to_owned).collect()
     }
 
     /// Whether a Machine or an open launch has these credentials.

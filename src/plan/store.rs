@@ -19,6 +19,8 @@ pub enum Index {
     NodeName(String),
     MachineUid(String),
     Zone(String),
+    /// A Node whose kubelet has stopped reporting.
+    Unreachable,
     /// A Node whose state shows that the cluster uses an external cloud provider.
     ExternalCloudProvider,
     /// A Node that was initialized by a cloud provider, which may be in-tree or external.

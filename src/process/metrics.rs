@@ -30,6 +30,9 @@ pub struct Metrics {
     pub machines: Family<Labels, Gauge>,
     pub deployment_replicas: Family<Labels, Gauge>,
     pub deployment_stuck: Family<Labels, Gauge>,
+    pub deployment_fallbacks: Family<Labels, Gauge>,
+    pub machine_launched: Family<Labels, Gauge>,
+    pub image_created: Family<Labels, Gauge>,
     pub open_launches: Gauge,
     pub orphans: Gauge,
     pub upstream: Upstream,
@@ -122,6 +125,15 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             "drover_deployment_stuck",
             "1 while a deployment's Progressing condition is False, by namespace, name and reason",
         ),
+        deployment_fallbacks: all.plain(
+            "drover_deployment_fallback_replicas",
+            "A deployment's Machines that fell back to on demand or to another type, by namespace and name",
+        ),
+        machine_launched: all.plain(
+            "drover_machine_launch_time_seconds",
+            "When a Machine's instance was launched, by namespace, name, deployment, image, instance_type and capacity_type",
+        ),
+        image_created: all.plain("drover_image_creation_time_seconds", "When an image that is in use was created, by image"),
         open_launches: all.plain("drover_open_launches", "Launches whose outcome is not yet settled"),
         orphans: all.plain("drover_orphaned_instances", "This cluster's instances that no Machine claims"),
         aws_calls: all

@@ -48,7 +48,13 @@ pub struct PoolConfig {
     pub canary: &'static str,
     pub is_deleted: bool,
     pub zones: usize,
+    /// The value of `drover/evacuate-zones`.
+    pub evacuated: &'static str,
     pub is_spot: bool,
+    pub on_demand_base: usize,
+    /// Whether it may use another type, and on-demand instances in place of spot.
+    pub has_fallbacks: bool,
+    pub returns_to_spot: bool,
     pub is_autoscaled: bool,
     pub credentials: Credentials,
     /// The value of a Node label, which changes in place or by a rollout.
@@ -71,6 +77,10 @@ impl PoolConfig {
             is_deleted: false,
             zones: rng.one_of(&[1, 3]),
             is_spot: rng.percent(30),
+            evacuated: "",
+            on_demand_base: 0,
+            has_fallbacks: rng.percent(30),
+            returns_to_spot: false,
             is_autoscaled: rng.percent(20),
             credentials: rng.one_of(&[Credentials::Controller, Credentials::Controller, Credentials::FromSecret]),
             tier: 0,
@@ -90,8 +100,14 @@ impl PoolConfig {
             "instanceType": "t3.large",
             "subnetIds": subnets,
             "securityGroupIDs": ["sg-1"],
+            "instanceProfile": "workers",
             "isSpotInstance": self.is_spot,
         });
+        if self.has_fallbacks {
+            cloud["fallbackInstanceTypes"] = json!(["m5.large"]);
+        }
+        cloud["spotInstanceConfig"] =
+            json!({"fallbackToOnDemand": self.has_fallbacks, "onDemandBase": self.on_demand_base});
         let reference = |key| json!({"secretKeyRef": {"name": KEYS_SECRET, "key": key}});
         let keys = match self.credentials {
             Credentials::Controller => None,
@@ -122,6 +138,8 @@ impl PoolConfig {
             annotation::REPAIR_AFTER: if self.has_repair { "1m" } else { "" },
             annotation::HEALTH_GATE: if self.has_gate { "1m" } else { "" },
             annotation::CANARY: if self.strategy.0 == "0" { "" } else { self.canary },
+            annotation::EVACUATE_ZONES: self.evacuated,
+            annotation::RETURN_TO_SPOT: if self.returns_to_spot { "5m" } else { "" },
             annotation::IN_PLACE: self.is_in_place.to_string(),
             annotation::AUTOSCALER_MAX_SIZE: if self.is_autoscaled { "9" } else { "" },
         });

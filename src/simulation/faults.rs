@@ -121,12 +121,14 @@ pub struct Faults {
     pub read_lag: Duration,
     /// The zones that have only so many instances left.
     pub capacity: BTreeMap<&'static str, usize>,
-    /// EC2 refuses every launch in the zone, or of the instance type, with this name.
+    /// EC2 refuses every launch in the zone, or of the instance type or capacity type, with this name.
     pub refused_offering: Temporary<String>,
     /// EC2 refuses a whole launch that would bring the account above this many instances.
     pub quota: Temporary<usize>,
     /// EC2 fails every call that might concern an instance in this zone.
     pub silent_zone: Temporary<&'static str>,
+    /// No kubelet in this zone reaches the API server.
+    pub unreachable_zone: Temporary<&'static str>,
     pub protected_instances: BTreeSet<String>,
     /// Listings by tag fail, while look-ups by id work.
     pub fails_listings: bool,
@@ -196,7 +198,7 @@ impl World {
             }
             5 => self.cut_ec2_replies(),
             6 => {
-                let name = self.rng.one_of(&[ZONES[0], ZONES[1], ZONES[2], "t3.large"]);
+                let name = self.rng.one_of(&[ZONES[0], ZONES[1], ZONES[2], "t3.large", "spot"]);
                 self.faults.refused_offering = Temporary::new(name.to_owned(), length);
                 self.log("EC2 refuses launches", format_args!("of {name} for {length:?}"));
             }
@@ -209,6 +211,10 @@ impl World {
                 let zone = self.rng.one_of(&ZONES);
                 self.faults.silent_zone = Temporary::new(zone, length);
                 self.log("EC2 loses a zone", format_args!("{zone} for {length:?}"));
+                if self.rng.percent(50) {
+                    self.faults.unreachable_zone = Temporary::new(zone, 3 * length);
+                    self.log("zone outage", zone);
+                }
             }
             9..16 if self.faults.is_api_usable() => self.disturb_cluster(length),
             _ => {

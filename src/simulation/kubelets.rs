@@ -102,7 +102,7 @@ impl World {
     pub fn run_kubelets(&mut self) {
         for id in self.kubelets.keys().cloned().collect::<Vec<_>>() {
             let state = self.ec2.instances[&id].state();
-            if state == State::Running && !self.kubelets[&id].is_unreachable {
+            if state == State::Running && self.is_reachable(&id) {
                 self.bootstrap(&id);
                 self.run_pod(&id);
             }
@@ -122,6 +122,12 @@ impl World {
                 }
             }
         }
+    }
+
+    fn is_reachable(&self, id: &str) -> bool {
+        let is_in_outage = |zone: &&str| *zone == self.ec2.instances[id].described.zone;
+        self.kubelets.get(id).is_some_and(|kubelet| !kubelet.is_unreachable)
+            && !self.faults.unreachable_zone.get().is_some_and(is_in_outage)
     }
 
     fn bootstrap(&mut self, id: &str) {
@@ -205,9 +211,7 @@ impl World {
     fn report_readiness(&mut self) {
         for node in self.api.list(Resource::Node) {
             let id = node.instance_id().unwrap_or_default();
-            let is_reporting = |kubelet: &Kubelet| !kubelet.is_unreachable;
-            let is_ready =
-                self.kubelets.get(id).is_some_and(is_reporting) && self.ec2.instances[id].state() == State::Running;
+            let is_ready = self.is_reachable(id) && self.ec2.instances[id].state() == State::Running;
             if node.is_ready() != is_ready {
                 self.api.patch(Resource::Node, &node.key(), "status", &json!({"status": readiness(is_ready)})).unwrap();
             }

@@ -11,12 +11,13 @@ use super::{
     ec2::ZONES,
     faults::{LONGEST_STALL, Temporary},
     logs,
+    object::KubeObject,
     process::{Flags, Process},
     world::{SharedWorld, World},
 };
 use crate::{
     api::time::{minutes, seconds},
-    process::{clock, random},
+    process::{clock, now, random},
 };
 
 const TIME_TO_CONVERGE: Duration = minutes(90);
@@ -193,6 +194,12 @@ impl Schedule {
 
     /// Once what is under way has been written, even a new process writes nothing.
     pub async fn check_that_idle_fleet_causes_no_write(&mut self) {
+        // A pool forgets an unhealthy zone an hour after its last fault, and that write is rightly made.
+        let is_about_to_forget = |world: &World| {
+            let mut zones = world.api.all(Resource::MachineSet).flat_map(|set| set.items("/status/unhealthyZones"));
+            zones.any(|zone| zone.time("/time").is_some_and(|time| time + minutes(55) < now()))
+        };
+        self.run_until(minutes(10), |world| !is_about_to_forget(world)).await;
         self.run_for(seconds(45)).await;
         self.restart_with(|_| {});
         let writes = self.world().audit.writes;

@@ -14,6 +14,7 @@ use super::faults::{Offering, Script, Shortage};
 use super::instance::{Instance, State};
 use super::launch::TokenUse;
 use super::moto::Moto;
+use super::placement::CapacityReservation;
 use super::wire::{AwsError, Params, Reply};
 
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +31,13 @@ pub struct Settings {
     /// Instances show their tags in their metadata unless the launch says otherwise, which limits the tags' keys.
     pub tags_in_metadata_by_default: bool,
     pub spot_instances_lack_client_token: bool,
+    /// A repeated launch makes new instances. This and the next two break what EC2 documents.
+    pub ignores_client_tokens: bool,
+    pub instances_lack_client_token: bool,
+    pub launch_indexes_are_zero: bool,
+    pub capacity_reservations: Vec<CapacityReservation>,
+    /// Pairs of a name and a strategy.
+    pub placement_groups: Vec<(&'static str, &'static str)>,
     /// Pairs of a zone and an instance type that it lacks.
     pub not_offered: Vec<(&'static str, &'static str)>,
     pub full_subnets: Vec<String>,
@@ -96,6 +104,8 @@ impl Ec2 {
             "DescribeInstances" => self.describe_instances(region, params),
             "DescribeImages" => self.describe_images(region, params).await,
             "DescribeInstanceTypeOfferings" => self.describe_offerings(region, params).await,
+            "DescribeCapacityReservations" => self.describe_capacity_reservation(params),
+            "DescribePlacementGroups" => Ok(self.describe_placement_groups(params)),
             "DescribeSubnets" => self.describe_subnets(region, params).await,
             "DescribeSpotInstanceRequests" => Ok(self.describe_spot_requests(params)),
             "GetConsoleOutput" => self.console_output(region, params),

@@ -10,6 +10,7 @@ use super::account::ACCOUNT;
 use super::ec2::Ec2;
 use super::front::Call;
 use super::launch::is_spot;
+use super::placement;
 use super::wire::{self, Params, Tags};
 use crate::cluster::Object;
 
@@ -80,6 +81,12 @@ impl Ec2 {
                 let queue = body.text("/QueueUrl").rsplit('/').next().unwrap_or_default();
                 on(&format!("arn:aws:sqs:{region}:{ACCOUNT}:{queue}"))
             }
+            ("ssm", _) => {
+                let body: Value = serde_json::from_slice(body).unwrap_or_default();
+                let name = body.text("/Name").trim_start_matches('/');
+                let account = if name.starts_with("aws/service/") { "" } else { ACCOUNT };
+                on(&format!("arn:aws:ssm:{region}:{account}:parameter/{name}"))
+            }
             ("ec2", "RunInstances") => self.launch_requests(region, params).await,
             ("ec2", name) if !name.starts_with("Describe") => {
                 let lists = ["InstanceId", "ResourceId", "SpotInstanceRequestId"].map(|name| params.list(name));
@@ -115,6 +122,8 @@ impl Ec2 {
             ("subnet", "NetworkInterface.1.SubnetId"),
             ("security-group", "NetworkInterface.1.SecurityGroupId.1"),
             ("key-pair", "KeyName"),
+            ("capacity-reservation", placement::RESERVATION),
+            ("placement-group", placement::GROUP),
         ] {
             requests.extend(params.get(name).map(|id| launching(arn(region, kind, id))));
         }

@@ -11,8 +11,8 @@ use super::account::ACCOUNT;
 use super::ec2::{Change, Ec2};
 use super::faults::Shortage;
 use super::instance::{Instance, SpotRequest, State};
-use super::invented;
 use super::wire::{AwsError, Params, Reply, tags_of};
+use super::{invented, placement};
 use crate::cluster::Object;
 
 const USER_DATA_LIMIT: usize = 16_384;
@@ -47,7 +47,8 @@ impl Ec2 {
         if token.as_ref().is_some_and(|(_, token)| token.len() > 64 || !token.is_ascii()) {
             return Err(invalid("A client token has at most 64 ASCII characters."));
         }
-        match token.as_ref().and_then(|token| tokens.get(token)) {
+        let honours_tokens = !self.settings.lock().ignores_client_tokens;
+        match token.as_ref().and_then(|token| tokens.get(token)).filter(|_| honours_tokens) {
             Some(earlier) if earlier.request != launch.request => {
                 return Err(AwsError::new("IdempotentParameterMismatch", "The token was used with other arguments."));
             }
@@ -122,6 +123,8 @@ impl Ec2 {
             None => (launch.most, None),
         };
 
+        let count = count.min(self.room_for(zone, request)?);
+
         let created = if self.in_moto.load(Ordering::Relaxed) {
             self.moto.ec2(region, "RunInstances", &for_moto(request, count)?).await.map_err(as_ec2_says)?
         } else {
@@ -132,6 +135,7 @@ impl Ec2 {
         let now = Instant::now();
         let next = if death.is_some() { State::Terminated } else { State::Running };
         let history = vec![(now, State::Pending), (now + self.timing.lock().pending, next)];
+        let settings = self.settings.lock().clone();
         let instance = |details: &Value| {
             let id = details.text("/instanceId");
             let private_dns_name = match request.get("PrivateDnsNameOptions.HostnameType") {
@@ -141,8 +145,11 @@ impl Ec2 {
             let mut completed = details.clone();
             // moto gives the profile to the first instance only.
             completed["iamInstanceProfile"] = described[0]["iamInstanceProfile"].clone();
-            if is_spot(request) && self.settings.lock().spot_instances_lack_client_token {
+            if settings.instances_lack_client_token || (is_spot(request) && settings.spot_instances_lack_client_token) {
                 completed["clientToken"] = Value::Null;
+            }
+            if settings.launch_indexes_are_zero {
+                completed["amiLaunchIndex"] = "0".into();
             }
             let parts = |list: &str, id: &'static str, kind: &'static str| {
                 let items = details.items(list).iter();
@@ -271,6 +278,9 @@ fn for_moto(request: &Params, count: usize) -> Result<Params, AwsError> {
     }
     params.0.retain(|name, _| !name.starts_with("NetworkInterface.1.SecurityGroupId."));
     params.set_list("SecurityGroupId", &request.list("NetworkInterface.1.SecurityGroupId"));
+
+    // The front checks these, and moto would look for them among its own.
+    params.0.retain(|name, _| ![placement::RESERVATION, placement::GROUP].contains(&name.as_str()));
 
     // moto refuses instance-store volumes.
     params.0.retain(|name, _| !name.starts_with("BlockDeviceMapping."));

@@ -12,6 +12,7 @@ mod invented;
 mod launch;
 mod limits;
 mod moto;
+mod placement;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -37,6 +38,7 @@ use self::front::Front;
 pub use self::instance::{Instance, SpotRequest, State};
 pub use self::limits::{Rate, Unit};
 use self::moto::Moto;
+pub use self::placement::CapacityReservation;
 pub use self::wire::{AwsError, Params, Tags, tags_of};
 use crate::http::Server;
 use crate::sandbox::{Sandbox, append_to};

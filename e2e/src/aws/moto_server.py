@@ -39,7 +39,7 @@ def main(port: int, account: dict[str, Any]) -> None:
             subnet = ec2.create_subnet(vpc.id, wanted["network"], availability_zone=wanted["zone"])
         subnet.add_tag(account["clusterTag"], "shared")
     with patch("moto.ec2.models.security_groups.random_security_group_id", return_value=account["group"]):
-        ec2.create_security_group("workers", "Worker nodes", vpc.id)
+        ec2.create_security_group("workers", "Worker nodes", vpc.id).add_tag("role", "workers")
     iam = iam_backends[account["id"]]["aws"]
     iam.create_role(account["profile"], "{}", "/", None, "", [], None)
     iam.create_instance_profile(account["profile"], "/", [account["profile"]])

@@ -11,7 +11,7 @@ use drover_e2e::shell::Shell;
 use serde_json::{Value, json};
 
 /// Each finding that is not `ok`, as `subject level check: message`.
-async fn faults(shell: &Shell<'_>, arguments: &str) -> Result<Vec<String>> {
+pub async fn faults(shell: &Shell<'_>, arguments: &str) -> Result<Vec<String>> {
     let ran = shell.run(&format!("drover doctor -o json {arguments}")).await?;
     let report: Value = serde_json::from_str(&ran.stdout).map_err(|_| anyhow::anyhow!("{ran:?}"))?;
     let mut faults = Vec::new();
@@ -26,7 +26,7 @@ async fn faults(shell: &Shell<'_>, arguments: &str) -> Result<Vec<String>> {
     Ok(faults)
 }
 
-fn include(faults: &[String], expected: &[(&str, &str)]) -> Result<()> {
+pub fn include(faults: &[String], expected: &[(&str, &str)]) -> Result<()> {
     let is_found = |(start, words): &&(&str, &str)| faults.iter().any(|it| it.starts_with(start) && it.contains(words));
     let missing: Vec<_> = expected.iter().filter(|it| !is_found(it)).collect();
     ensure!(missing.is_empty(), "{missing:?} are not among {faults:#?}");

@@ -10,7 +10,7 @@ mod table;
 mod tests;
 pub mod types;
 
-pub use table::{cloud, extra_volume, metadata_options, network, os, spot, top_level};
+pub use table::{ami_selector, cloud, extra_volume, metadata_options, network, os, spot, tag_selector, top_level};
 
 use self::types::{FieldType, Scalar, Shape};
 use super::system::OperatingSystem;

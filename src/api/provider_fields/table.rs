@@ -19,7 +19,9 @@ use super::{
 use crate::api::{
     config_var::Sensitive,
     host::IpFamily,
-    instance_spec::{instance_type, region, resource_id, spot_price, zone},
+    instance_spec::{Tenancy, instance_type, region, resource_id, spot_price, zone},
+    limits,
+    selector::{image_owner, parameter_name},
     ssh,
     system::{
         OperatingSystem::{self, Flatcar, Rhel},
@@ -100,6 +102,9 @@ section! {
     FALLBACK_INSTANCE_TYPES: List = text("fallbackInstanceTypes", instance_type).list().at_most(32).distinct();
     /// The image. Default: the newest for the system and architecture, pinned for the MachineSet.
     AMI: Text = text("ami", |id| resource_id("ami", id));
+    /// Chooses the image in place of ami: the newest that has this owner and name, or the one in ssmParameter. It is
+    /// pinned for the MachineSet.
+    AMI_SELECTOR: Object = object("amiSelector", ami_selector::FIELDS);
     /// The VPC. Default: the subnet's.
     VPC_ID: Text = text("vpcId", |id| resource_id("vpc", id));
     /// The zone. Default: the subnet's.
@@ -108,10 +113,15 @@ section! {
     SUBNET_ID: Text = text("subnetId", |id| resource_id("subnet", id));
     /// Subnets to spread the pool over, evenly by zone. Use it in place of subnetId.
     SUBNET_IDS: List = text("subnetIds", |id| resource_id("subnet", id)).list().at_most(32).distinct().unordered();
+    /// Spreads the pool over every subnet that has these tags, in place of subnetId. A subnet that is tagged later is
+    /// used for new nodes.
+    SUBNET_SELECTOR: Object = object("subnetSelector", tag_selector::FIELDS);
     /// The security groups. Default: those of the cluster's workers, else the one with the cluster tag, else the VPC's
     /// default; pinned for the MachineSet.
     SECURITY_GROUP_IDS: List =
         text("securityGroupIDs", |id| resource_id("sg", id)).list().at_most(16).distinct().unordered();
+    /// Uses every group of the VPC that has these tags, in place of securityGroupIDs. They are pinned for the MachineSet.
+    SECURITY_GROUP_SELECTOR: Object = object("securityGroupSelector", tag_selector::FIELDS);
     /// The name or ARN of the IAM instance profile. Default: none, with a warning.
     INSTANCE_PROFILE: Text = text("instanceProfile", any_text);
     /// An EC2 key pair.
@@ -120,6 +130,15 @@ section! {
     ASSIGN_PUBLIC_IP: Flag = flag("assignPublicIP").default("true");
     /// Set it to false for a CNI that routes pod addresses, such as Calico.
     SOURCE_DEST_CHECK: Flag = flag("sourceDestCheck").default("true");
+
+    /// A capacity reservation to launch into. When it is full, the pool waits. Not with spot or fallback types.
+    CAPACITY_RESERVATION_ID: Text = text("capacityReservationId", |id| resource_id("cr", id));
+    /// The name of a placement group.
+    PLACEMENT_GROUP: Text = text("placementGroup", any_text);
+    /// {choices}. With {default}, the VPC's tenancy applies.
+    TENANCY: Choice<Option<Tenancy>> =
+        choice("tenancy", &[("default", None), ("dedicated", Some(Tenancy::Dedicated)), ("host", Some(Tenancy::Host))])
+            .default("default");
 
     /// The root volume's size in GiB.
     DISK_SIZE: Number = number("diskSize", 1..=65_536).default("50");
@@ -144,6 +163,7 @@ section! {
     /// Whether to launch spot instances.
     IS_SPOT_INSTANCE: Flag = flag("isSpotInstance").default("false");
     /// maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default {fallbackToOnDemand.default}),
+    /// onDemandBase (how many of the pool's nodes are always on demand; default {onDemandBase.default}),
     /// persistentRequest (default {persistentRequest.default}) and, with that, interruptionBehavior
     /// ({interruptionBehavior.default}, the default, or hibernate).
     SPOT_INSTANCE_CONFIG: Object = object("spotInstanceConfig", spot::FIELDS);
@@ -204,6 +224,28 @@ section! {
         choice("interruptionBehavior", &[("stop", "stop"), ("hibernate", "hibernate")]).default("stop");
     /// Whether to launch on-demand instances when EC2 has no spot capacity.
     FALLBACK_TO_ON_DEMAND: Flag = flag("fallbackToOnDemand").default("false");
+    /// How many of the pool's nodes are always on demand.
+    ON_DEMAND_BASE: Number = number("onDemandBase", 0..=limits::REPLICAS).default("0");
+}
+
+section! {
+    /// `cloudProviderSpec.amiSelector`.
+    mod ami_selector;
+
+    /// Whose image it is: self, amazon or an account id.
+    OWNER: Text = text("owner", image_owner);
+    /// The image's name, in which `*` stands for any text and `?` for one character.
+    NAME: Text = text("name", any_text);
+    /// An SSM parameter that holds the image's id.
+    SSM_PARAMETER: Text = text("ssmParameter", parameter_name);
+}
+
+section! {
+    /// `cloudProviderSpec.subnetSelector` and `securityGroupSelector`.
+    mod tag_selector;
+
+    /// The tags that a resource must all have. The value `*` matches any value.
+    TAGS: Tags = tags("tags", 50);
 }
 
 section! {

@@ -125,7 +125,7 @@ fn a_value_other_than_the_default_changes_the_normal_form() {
         for value in values {
             let changed = entry.set(base, value.clone());
             assert!(!changed.means_the_same_as(&unset), "{}: {value} would change no node", entry.name());
-            let is_in_place = entry.field.name == cloud::TAGS.name;
+            let is_in_place = entry.path == [top_level::CLOUD_PROVIDER_SPEC.name, cloud::TAGS.name];
             assert_eq!(changed.launches_like(&unset), is_in_place, "{}: {value}", entry.name());
         }
     }
@@ -198,10 +198,12 @@ fn the_order_of_a_list_counts_unless_the_table_says_otherwise() {
     }
 }
 
-/// The normal form finds a field by its name alone.
+/// The normal form finds a field by its name alone. All maps of tags have the same normal form, so they may share one.
 #[test]
 fn no_two_fields_outside_lists_have_the_same_name() {
-    let mut names: Vec<_> = all_outside_lists(top_level::FIELDS).iter().map(|it| it.name.to_lowercase()).collect();
+    let mut fields = all_outside_lists(top_level::FIELDS);
+    fields.retain(|field| !matches!(field.shape(), Shape::Tags { .. }));
+    let mut names: Vec<_> = fields.iter().map(|it| it.name.to_lowercase()).chain([cloud::TAGS.name.into()]).collect();
     names.sort();
     assert_eq!(names.windows(2).find(|pair| pair[0] == pair[1]), None);
 }

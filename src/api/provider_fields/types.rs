@@ -18,8 +18,7 @@ pub enum Shape {
         is_ordered: bool,
     },
     Object(Section),
-    /// EC2 tags. They are the only thing in a provider spec that drover can change on a running instance.
-    /// A change of any other field replaces the nodes.
+    /// EC2 tags, whose keys keep their case.
     Tags {
         limit: usize,
     },

@@ -1,9 +1,10 @@
 //! The look-ups for doctor that the controller's IAM policy does not allow.
 
-use aws_sdk_ec2::types::VpcAttributeName;
+use aws_sdk_ec2::types::{self as sdk, AllocationState, AutoPlacement, VpcAttributeName};
 use aws_sdk_kms::types::{KeySpec, KeyState};
 
-use super::{Admin, Failed, send, unless_absent};
+use super::{Admin, Failed, find::text, send, unless_absent};
+use crate::aws::sdk::exactly;
 
 pub struct VpcDns {
     pub hostnames: bool,
@@ -15,7 +16,55 @@ pub struct DiskKey {
     pub is_symmetric: bool,
 }
 
+pub struct CapacityReservation {
+    pub state: String,
+    pub zone: String,
+    pub instance_type: String,
+    pub tenancy: String,
+    pub available: usize,
+}
+
+/// A Dedicated Host, which takes either one instance type or a whole family.
+pub struct Host {
+    pub zone: String,
+    pub instance_type: Option<String>,
+    pub family: Option<String>,
+}
+
 impl Admin {
+    pub async fn capacity_reservation(&self, id: &str) -> Result<Option<CapacityReservation>, Failed> {
+        let request = || self.ec2.describe_capacity_reservations().capacity_reservation_ids(id).send();
+        let reply = unless_absent(send("DescribeCapacityReservations", request).await)?;
+        Ok(reply.as_ref().and_then(|reply| reply.capacity_reservations().first()).map(|found| CapacityReservation {
+            state: text(found.state().map(|state| state.as_str())),
+            zone: text(found.availability_zone()),
+            instance_type: text(found.instance_type()),
+            tenancy: text(found.tenancy().map(|tenancy| tenancy.as_str())),
+            available: found.available_instance_count().and_then(|count| count.try_into().ok()).unwrap_or(0),
+        }))
+    }
+
+    /// `None` if the placement group does not exist.
+    pub async fn placement_strategy(&self, name: &str) -> Result<Option<String>, Failed> {
+        let request = || self.ec2.describe_placement_groups().filters(exactly("group-name", [name])).send();
+        let reply = send("DescribePlacementGroups", request).await?;
+        Ok(reply.placement_groups().first().map(|group| text(group.strategy().map(|strategy| strategy.as_str()))))
+    }
+
+    /// The Dedicated Hosts that accept a launch which names no host.
+    pub async fn open_hosts(&self) -> Result<Vec<Host>, Failed> {
+        let hosts: Vec<sdk::Host> = all_pages!("DescribeHosts", self.ec2.describe_hosts());
+        let is_open = |host: &&sdk::Host| {
+            host.state() == Some(&AllocationState::Available) && host.auto_placement() == Some(&AutoPlacement::On)
+        };
+        let convert = |host: &sdk::Host| Host {
+            zone: text(host.availability_zone()),
+            instance_type: host.host_properties().and_then(|it| it.instance_type.clone()),
+            family: host.host_properties().and_then(|it| it.instance_family.clone()),
+        };
+        Ok(hosts.iter().filter(is_open).map(convert).collect())
+    }
+
     pub async fn vpc_dns(&self, vpc: &str) -> Result<VpcDns, Failed> {
         Ok(VpcDns {
             hostnames: self.vpc_has(vpc, VpcAttributeName::EnableDnsHostnames).await?,

@@ -19,7 +19,7 @@ use std::{error::Error, time::Duration};
 use aws_config::Region;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
-pub use self::inspect::{DiskKey, VpcDns};
+pub use self::inspect::{CapacityReservation, DiskKey, Host, VpcDns};
 use super::{errors::classify, sdk::loader};
 use crate::plan::{
     doubling,

@@ -61,7 +61,7 @@ async fn parameters_of(launch: &Launch) -> Parameters {
 #[tokio::test]
 async fn a_stored_launch_is_sent_as_the_release_that_stored_it_did() {
     let files: Vec<_> = fs::read_dir("src/aws/launch/golden").unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert!(files.len() >= 9, "a golden file is missing");
+    assert!(files.len() >= 10, "a golden file is missing");
     for file in files {
         let golden: Golden = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
         assert_eq!(parameters_of(&golden.stored).await, golden.sent, "{}", file.display());

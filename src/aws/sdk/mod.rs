@@ -7,7 +7,7 @@ use std::{cell::Cell, collections::BTreeMap, error::Error, sync::Arc, time::Dura
 
 use async_trait::async_trait;
 use aws_config::{ConfigLoader, Region, retry::RetryConfig, sts::AssumeRoleProvider, timeout::TimeoutConfig};
-use aws_credential_types::Credentials;
+use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
 use aws_sdk_ec2::{
     Client,
     config::{
@@ -53,6 +53,7 @@ impl Connector for SdkConnector {
 #[derive(Clone)]
 pub struct Sdk {
     pub(super) client: Client,
+    ssm: aws_sdk_ssm::Client,
     /// It is asked only to explain why there are no credentials.
     metadata: Option<aws_config::imds::Client>,
 }
@@ -145,8 +146,7 @@ impl Sdk {
         if let Some((id, secret)) = &identity.keys {
             loader = loader.credentials_provider(Credentials::new(id.expose(), secret.expose(), None, None, "spec"));
         }
-        let config = loader.load().await;
-        let mut service = aws_sdk_ec2::config::Builder::from(&config);
+        let mut config = loader.load().await;
         // Upstream reads these two variables, and existing installations set them.
         if let Some(role) = identity.role_arn.clone().or_else(|| variable("AWS_ASSUME_ROLE_ARN")) {
             let mut assumed = AssumeRoleProvider::builder(role).session_name("drover").configure(&config);
@@ -154,10 +154,16 @@ impl Sdk {
             if let Some(id) = external_id.or_else(|| variable("AWS_ASSUME_ROLE_EXTERNAL_ID")) {
                 assumed = assumed.external_id(id);
             }
-            service = service.credentials_provider(assumed.build().await);
+            let assumed = SharedCredentialsProvider::new(assumed.build().await);
+            config = config.into_builder().credentials_provider(assumed).build();
         }
-        let service = service.interceptor(NoteTransmission).interceptor(RequireWholeReply);
-        Self { client: Client::from_conf(service.build()), metadata: hop_limit::metadata_client(identity) }
+        let ec2 = aws_sdk_ec2::config::Builder::from(&config).interceptor(NoteTransmission);
+        let ssm = aws_sdk_ssm::config::Builder::from(&config).interceptor(NoteTransmission);
+        Self {
+            client: Client::from_conf(ec2.interceptor(RequireWholeReply).build()),
+            ssm: aws_sdk_ssm::Client::from_conf(ssm.build()),
+            metadata: hop_limit::metadata_client(identity),
+        }
     }
 
     /// Sends one request, and classifies its failure.
@@ -282,7 +288,7 @@ impl Ec2Api for Sdk {
 
     async fn search_images(&self, query: &ImageQuery, architecture: &str, token: Option<String>) -> Reply<Page<Image>> {
         let request = (self.client.describe_images())
-            .owners(query.owner)
+            .owners(&query.owner)
             .include_deprecated(true)
             .filters(types::Filter::builder().name("name").values(&query.name_pattern).build())
             .filters(exactly("architecture", [architecture]))
@@ -290,6 +296,15 @@ impl Ec2Api for Sdk {
             .set_next_token(token);
         let page = self.send("DescribeImages", request.send()).await?;
         Ok((page.images().iter().map(convert::image).collect(), page.next_token))
+    }
+
+    async fn get_parameter(&self, name: &str) -> Reply<Option<String>> {
+        match self.send("GetParameter", self.ssm.get_parameter().name(name).send()).await {
+            Err(failure) if ["ParameterNotFound", "ParameterVersionNotFound"].contains(&failure.code.as_str()) => {
+                Ok(None)
+            }
+            reply => Ok(reply?.parameter.and_then(|parameter| parameter.value)),
+        }
     }
 
     async fn describe_instance_types(&self, spec: &InstanceSpec, token: Option<String>) -> Reply<Page<Shape>> {

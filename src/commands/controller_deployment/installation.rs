@@ -1,9 +1,21 @@
 //! How the controller is set up, as far as its Deployment shows.
 
+use anyhow::anyhow;
+
 use crate::{
-    api::{config_var::Sensitive, fields::go_bool, instance_spec::Identity, names},
+    api::{
+        config_var::Sensitive,
+        fields::go_bool,
+        instance_spec::{AccountSpec, Identity},
+        names,
+    },
+    aws::Ec2,
     commands::controller_deployment::{ControllerDeployment, Sources},
-    kube::{admin::Admin, http::Http},
+    kube::{
+        admin::Admin,
+        http::Http,
+        references::{Reader, References},
+    },
 };
 
 /// It is empty if the controller runs in some other way, or if the admin may not read its Deployment.
@@ -45,6 +57,14 @@ impl Installation {
     /// An environment variable that the Deployment sets, in place or by a reference.
     pub fn variable(&self, name: &str) -> Option<Sensitive> {
         self.deployment.as_ref()?.variable(name, &self.sources)
+    }
+
+    /// Uses the spec's credentials, else those in drover's Deployment, else the admin's own.
+    pub async fn connect_to_ec2(&self, http: &Http, account: &AccountSpec) -> anyhow::Result<Ec2> {
+        let referenced = References::new(Reader::User).read(http, account.references().cloned().collect()).await?;
+        let mut identity = account.resolve(&referenced).map_err(|problem| anyhow!("{problem}"))?;
+        self.fill_in_credentials(&mut identity);
+        Ok(Ec2::connect(&identity).await)
     }
 
     pub fn fill_in_credentials(&self, identity: &mut Identity) {

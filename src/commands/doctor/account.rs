@@ -21,7 +21,7 @@ pub fn addresses(subnets: &[Subnet], needed: usize) -> Finding {
     }
     let free: usize = subnets.iter().map(|subnet| usize::try_from(subnet.free_addresses).unwrap_or(0)).sum();
     let full = listed(subnets.iter().filter(|subnet| subnet.free_addresses <= 0).map(|subnet| &subnet.id));
-    let fix = "free some, or add a subnet to cloudProviderSpec.subnetIds";
+    let fix = "free some, or give the pool another subnet with subnetIds or subnetSelector";
     if free < needed {
         Finding::error(CHECK, format!("{free} free, and the pool needs {needed} more to fill up and roll"), fix)
     } else if !full.is_empty() {

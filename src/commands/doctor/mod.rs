@@ -6,6 +6,7 @@ mod cni;
 mod definitions;
 mod finding;
 mod permissions;
+mod placement;
 mod pool;
 #[cfg(test)]
 mod tests;
@@ -174,11 +175,6 @@ impl ClusterState {
     }
 
     /// The instance ids of the control plane's or the workers' Nodes, at most as many as one EC2 filter takes.
-    fn instance_ids(&self, of_control_plane: bool) -> Vec<String> {
-        let nodes = self.snapshot.nodes.all().filter(|node| node.is_control_plane() == of_control_plane);
-        nodes.filter_map(|node| node.instance_id()).take(200).map(str::to_owned).collect()
-    }
-
     /// The pools to check: those in the files if any were given, and otherwise the cluster's.
     fn pools<'a>(&'a self, in_files: &'a [MachineDeployment]) -> Vec<Pool<'a>> {
         let snapshot = &self.snapshot;

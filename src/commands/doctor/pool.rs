@@ -6,12 +6,12 @@ use super::{
     ClusterState,
     account::{self, Tagged},
     finding::{Finding, Level, or_ok},
-    permissions,
+    permissions, placement,
 };
 use crate::{
     api::{
         config_var::Sensitive,
-        instance_spec::Identity,
+        instance_spec::{Identity, Tenancy},
         machine::Machine,
         machine_set::PoolSpec,
         object::Meta,
@@ -22,23 +22,18 @@ use crate::{
         volume::Disk,
     },
     aws::{DryRun, Ec2, Sdk, admin::Admin, lookups::LaunchConfigQuery},
-    commands::{
-        controller_deployment::Installation,
-        node_template::{PLACEHOLDER_TOKEN, placeholder_cluster},
-        output::short_aws_message,
-    },
+    commands::{controller_deployment::Installation, node_template::placeholder_request, output::short_aws_message},
     kube::references::{Reader, References},
     plan::{
         failure::{AwsFailure, Class},
         launch_config::ResolvedLaunchConfig,
         listed,
         placement::{Batch, Offering},
-        request::{self, LaunchInputs},
+        request,
         saved_lookups::SavedLookups,
         skew,
     },
     process::fence::Fence,
-    userdata::NodeDefaults,
 };
 
 const ASK_AS_ADMIN: &str = "run doctor with your own AWS credentials for this account, with read access";
@@ -51,6 +46,18 @@ pub struct Pool<'a> {
     pub surge: usize,
     pub saved_lookups: SavedLookups,
     pub machines: Vec<&'a Machine>,
+}
+
+impl Pool<'_> {
+    /// The most instances that the pool has during a rollout.
+    fn most_instances(&self) -> usize {
+        usize::try_from(self.spec.replicas.unwrap_or(1)).unwrap_or(0) + self.surge
+    }
+
+    fn launches_to_come(&self) -> usize {
+        let launched = self.machines.iter().filter(|machine| machine.instance_id().is_some()).count();
+        self.most_instances().saturating_sub(launched)
+    }
 }
 
 struct PoolCheck<'a> {
@@ -184,7 +191,7 @@ impl PoolCheck<'_> {
     /// Makes the controller's look-ups one by one, so that one failure does not hide another. Returns whether all
     /// succeeded.
     async fn look_up(&mut self) -> bool {
-        let workers = self.cluster_state.instance_ids(false);
+        let workers = self.cluster_state.snapshot.some_instances(false);
         let cluster_id_flag = self.cluster_state.cluster_id.as_deref();
         let query = LaunchConfigQuery {
             provider: self.provider,
@@ -208,24 +215,16 @@ impl PoolCheck<'_> {
         self.record("image", outcome, format!("{} ({})", self.config.image.id, self.config.image.name)) && all_found
     }
 
-    /// Dry-runs the request that the controller would send, with placeholders for the token and the cluster's address.
+    /// Dry-runs the request that the controller would send first.
     async fn dry_run_launch(&mut self) -> Option<DryRun> {
         let (spec, instance) = (&self.pool.spec.template.spec, &self.provider.instance);
-        let launch_inputs = LaunchInputs {
-            expand_template: crate::process::template_process::expand,
-            spec,
-            provider: self.provider,
-            annotations: &self.pool.meta.annotations,
-            defaults: &NodeDefaults::default(),
-            cluster: &placeholder_cluster(),
-            cloud_provider: request::cloud_provider(&self.cluster_state.snapshot, spec.kubelet.as_ref()?, None),
-        };
         let subnet = self.config.subnets.first()?.clone();
         let instance_type = instance.instance_types.first()?.clone();
         let offering = Offering { subnet: subnet.id.clone(), instance_type, spot: instance.spot.is_some() };
         let batch = Batch { subnet, offering, machines: Vec::new() };
         let tags = request::identity_tags("dry-run", &self.pool.meta.key);
-        match launch_inputs.request(&self.config, &batch, tags, &Sensitive::new(PLACEHOLDER_TOKEN)) {
+        let pool = (self.pool.meta, &**spec, self.provider);
+        match placeholder_request(pool, &self.config, &batch, tags, &self.cluster_state.snapshot) {
             Ok(request) => Some(self.sdk.dry_run_launch(&request).await),
             Err(cause) => {
                 self.findings.push(Finding::of_cause(Level::Error, "spec", &cause, "correct it"));
@@ -249,12 +248,9 @@ impl PoolCheck<'_> {
     }
 
     async fn check_network(&mut self, vpc: &str) {
-        let replicas = usize::try_from(self.pool.spec.replicas.unwrap_or(1)).unwrap_or(0);
-        let launched = self.pool.machines.iter().filter(|machine| machine.instance_id().is_some()).count();
-        self.findings
-            .push(account::addresses(&self.config.subnets, (replicas + self.pool.surge).saturating_sub(launched)));
+        self.findings.push(account::addresses(&self.config.subnets, self.pool.launches_to_come()));
 
-        let (ec2, ids) = (&self.ec2, self.cluster_state.instance_ids(true));
+        let (ec2, ids) = (&self.ec2, self.cluster_state.snapshot.some_instances(true));
         match tokio::try_join!(ec2.vpc_tags(vpc), ec2.security_groups(vpc), ec2.instances_by_id(&ids)) {
             Ok((vpc, groups, control_plane)) => {
                 let vpc = vpc.unwrap_or_default();
@@ -275,14 +271,21 @@ impl PoolCheck<'_> {
             Disk::InstanceStore(_) => None,
         });
         let keys: BTreeSet<_> = spec.root_volume.kms_key.iter().chain(extra_keys).collect();
+        let uses_hosts = spec.placement.tenancy == Some(Tenancy::Host);
         // Credentials that cannot see the VPC may belong to another account, where the other checks would wrongly find
         // nothing.
         match admin.vpc_dns(vpc).await {
             Ok(dns) => self.findings.extend(account::dns(vpc, &dns)),
             Err(error) => {
                 self.findings.push(Finding::skipped("dns-hostnames", short_aws_message(&error.0.cause), ASK_AS_ADMIN));
-                let others =
-                    [Some("zones"), spec.profile.as_ref().map(|_| "profile"), keys.first().map(|_| "disk-key")];
+                let others = [
+                    Some("zones"),
+                    spec.profile.as_ref().map(|_| "profile"),
+                    keys.first().map(|_| "disk-key"),
+                    spec.placement.capacity_reservation.as_ref().map(|_| placement::RESERVATION),
+                    spec.placement.group.as_ref().map(|_| placement::GROUP),
+                    uses_hosts.then_some(placement::TENANCY),
+                ];
                 let skipped =
                     |check| Finding::skipped(check, "your credentials cannot read the pool's VPC", ASK_AS_ADMIN);
                 return self.findings.extend(others.into_iter().flatten().map(skipped));
@@ -298,6 +301,21 @@ impl PoolCheck<'_> {
         }
         for id in keys {
             record("disk-key", admin.disk_key(id).await.map(|key| account::disk_key(id, key.as_ref())));
+        }
+        let zones = self.config.subnets.iter().map(|subnet| subnet.zone.as_str()).collect();
+        let (to_come, most) = (self.pool.launches_to_come(), self.pool.most_instances());
+        if let Some(id) = &spec.placement.capacity_reservation {
+            let found = admin.capacity_reservation(id).await;
+            record(placement::RESERVATION, found.map(|it| placement::reservation(id, it, spec, &zones, to_come)));
+        }
+        if let Some(name) = &spec.placement.group {
+            record(
+                placement::GROUP,
+                admin.placement_strategy(name).await.map(|it| placement::group(name, it, &zones, most)),
+            );
+        }
+        if uses_hosts {
+            record(placement::TENANCY, admin.open_hosts().await.map(|it| placement::hosts(&it, spec, &zones)));
         }
     }
 }

@@ -82,6 +82,8 @@ pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, context: &Contex
     // These only make a rollout wait, and the plan describes them in words.
     let policy = &mut wanted.spec.policy;
     (policy.canary, policy.rollout_window, policy.roll_after) = (None, None, Vec::new());
+    // Whether spot capacity is back cannot be forecast.
+    policy.return_to_spot = None;
     model.snapshot.deployments.replace(wanted);
 
     let mut forecast = Forecast { fewest_available: usize::MAX, ..Forecast::default() };
@@ -219,7 +221,10 @@ impl ClusterModel {
     fn join(&mut self, mut machine: Machine) {
         self.generated_ids += 1;
         let preferred = machine.status.pool.predecessor.as_ref().map(|predecessor| predecessor.zone.as_str());
-        let zone = machine.zone().or(machine.spec.provider.instance.zone.as_deref()).or(preferred).unwrap_or_default();
+        let policy = self.snapshot.deployments.get(&self.key).map(|pool| &pool.spec.policy);
+        let new_zone = machine.spec.provider.instance.zone.as_deref().or(preferred);
+        let new_zone = new_zone.filter(|zone| policy.is_none_or(|policy| !policy.evacuates(zone)));
+        let zone = machine.zone().or(new_zone).unwrap_or_default();
         let name = format!("i-planned{}", self.generated_ids);
         let provider_id = format!("aws:///{zone}/{name}");
         (machine.provider_id, machine.status.pool.gated) = (Some(provider_id.clone()), false);

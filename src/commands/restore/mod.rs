@@ -24,7 +24,7 @@ use super::{
     json::{key_of, text},
     manifest::{self, Manifest},
     node_template,
-    output::{BOLD, CAUTION, GOOD, PLAIN, confirm, paint, say, short_aws_message},
+    output::{CAUTION, GOOD, PLAIN, confirm, paint, say, say_list, short_aws_message},
     target::{Target, block_on},
 };
 use crate::{
@@ -34,12 +34,7 @@ use crate::{
         instance_spec::AccountSpec,
         object::{Key, Kind, Object},
     },
-    aws::Ec2,
-    kube::{
-        admin::Admin,
-        discovery, read,
-        references::{Reader, References},
-    },
+    kube::{admin::Admin, discovery, read},
     plan::{failure::AwsFailure, listed, snapshot::Snapshot},
     process::now,
 };
@@ -75,7 +70,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let admin = Admin(http);
         let observed = observe(&admin, &backup).await.context("nothing was changed")?;
         let plan = plan::plan(&backup, &observed).map_err(|why| anyhow!("nothing was changed: {why}"))?;
-        show(&plan);
+        say_list("Steps:", PLAIN, plan.steps.iter().map(|step| &step.description));
+        say_list("Note:", CAUTION, &plan.notes);
         if plan.steps.is_empty() {
             say("There is nothing to restore.");
         } else if args.dry_run {
@@ -89,16 +85,6 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         }
         Ok(())
     })
-}
-
-fn show(plan: &Plan) {
-    let steps = plan.steps.iter().map(|step| paint(PLAIN, &step.description));
-    let notes = plan.notes.iter().map(|note| paint(CAUTION, note));
-    for (title, lines) in [("Steps:", steps.collect::<Vec<_>>()), ("Note:", notes.collect())] {
-        if !lines.is_empty() {
-            say(format!("{}\n  - {}\n", paint(BOLD, title), lines.join("\n  - ")));
-        }
-    }
 }
 
 async fn observe(admin: &Admin, backup: &Backup) -> anyhow::Result<Observation> {
@@ -122,17 +108,13 @@ async fn observe(admin: &Admin, backup: &Backup) -> anyhow::Result<Observation> 
     Ok(Observation { fleet: Fleet { cluster_uid, listings }, snapshot, stored_deployments, now: now() })
 }
 
-/// Asks EC2 with the spec's credentials, else with those in drover's Deployment, else with the admin's own.
 async fn list_instances(
     admin: &Admin,
     installation: &Installation,
     account: AccountSpec,
     snapshot: &Snapshot,
 ) -> anyhow::Result<Listing> {
-    let referenced = References::new(Reader::User).read(&admin.0, account.references().cloned().collect()).await?;
-    let mut identity = account.resolve(&referenced).map_err(|problem| anyhow!("{problem}"))?;
-    installation.fill_in_credentials(&mut identity);
-    let ec2 = Ec2::connect(&identity).await;
+    let ec2 = installation.connect_to_ec2(&admin.0, &account).await?;
     let explain = |failure: AwsFailure| anyhow!("{}", short_aws_message(&failure.cause));
     let mut instances = ec2.machine_instances().await.map_err(explain)?;
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use self::tree::Entry;
 use super::{
-    output::{BAD, BOLD, Format, PLAIN, Screen, paint, print, succeed_if},
+    output::{BAD, BOLD, PLAIN, Screen, paint, print, succeed_if},
     pool,
     target::{Cluster, Target, block_on, explained, object_name},
 };
@@ -39,8 +39,9 @@ pub struct Args {
     /// Keep the view up to date until Ctrl-C
     #[arg(short, long)]
     watch: bool,
-    #[command(flatten)]
-    format: Format,
+    /// The form of the output; wide adds each instance's type, capacity type and image
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Form,
     /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config]
     #[arg(long, value_name = "FILE", help_heading = "Cluster")]
     kubeconfig: Option<PathBuf>,
@@ -53,6 +54,13 @@ pub struct Args {
     /// Show every namespace
     #[arg(short = 'A', long, help_heading = "Cluster")]
     all_namespaces: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Form {
+    Text,
+    Wide,
+    Json,
 }
 
 /// One cluster. An empty namespace is all of them.
@@ -81,7 +89,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             return args.watch(&sources).await;
         }
         let views = args.views(&sources);
-        args.format.print(&serde_json::json!({ "clusters": views }), || args.lines(&sources, &views, false))?;
+        match args.output {
+            Form::Json => print([format!("{:#}", serde_json::json!({ "clusters": views }))])?,
+            Form::Text | Form::Wide => print(args.lines(&sources, &views, false))?,
+        }
         succeed_if(views.iter().all(|view| view.error.is_none()))
     })
 }
@@ -134,7 +145,8 @@ impl Args {
     fn lines(&self, sources: &[Source], views: &[View], brief: bool) -> Vec<String> {
         // When a watch goes to a log, changing ages would print the view again at every refresh.
         let with_age = !self.watch || Screen::size().is_some();
-        let style = tree::Style { with_namespace: self.all_namespaces, with_age, brief, narrow: false };
+        let wide = self.output == Form::Wide;
+        let style = tree::Style { with_namespace: self.all_namespaces, with_age, brief, wide, narrow: false };
         let section = |(source, view): (&Source, &View)| {
             let title =
                 view.context.as_ref().filter(|_| views.len() > 1).map(|it| paint(BOLD, format!("Context {it}")));
@@ -165,7 +177,7 @@ impl Args {
             let (mut screen, mut printed) = (Screen::default(), String::new());
             loop {
                 let views = self.views(sources);
-                if self.format.is_json() {
+                if self.output == Form::Json {
                     let line = serde_json::json!({ "clusters": views }).to_string();
                     print((line != printed).then_some(&line))?;
                     printed = line;

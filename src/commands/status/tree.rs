@@ -11,7 +11,7 @@ use crate::{
         machine_set::{MachineSet, PoolSpec},
         object::{Key, Meta, Object},
         reason::Reason,
-        status::{Cause, Conditions, condition, phase},
+        status::{Cause, Conditions, InstanceStatus, condition, phase},
         time::Time,
     },
     commands::{
@@ -51,10 +51,15 @@ struct PoolDetails {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct MachineDetails {
     instance: Option<String>,
     zone: Option<String>,
     node: Option<String>,
+    instance_type: Option<String>,
+    capacity_type: Option<&'static str>,
+    image: Option<String>,
+    image_created: Option<Time>,
 }
 
 /// The roots of the tree: every object whose owner is not in the snapshot or, given a `name`, every object with that
@@ -136,10 +141,20 @@ impl Entry {
         let reported = status.versions.as_ref().map(|versions| versions.kubelet.trim_start_matches('v').to_owned());
         let [instance, zone, node] =
             [machine.instance_id(), machine.zone(), machine.node_name()].map(|text| text.map(str::to_owned));
+        let launched = status.instance.as_ref();
+        let details = MachineDetails {
+            instance,
+            zone,
+            node,
+            instance_type: launched.map(|it| it.instance_type.clone()),
+            capacity_type: launched.map(InstanceStatus::capacity_type),
+            image: launched.map(|it| it.image.clone()).filter(|image| !image.is_empty()),
+            image_created: launched.and_then(|it| it.image_created_at),
+        };
         Self {
             phase: if status.phase.is_empty() { phase::PENDING.to_owned() } else { status.phase.clone() },
             kubelet: reported.or_else(|| machine.spec.kubelet.as_ref().map(ToString::to_string)),
-            machine: Some(MachineDetails { instance, zone, node }),
+            machine: Some(details),
             ..Self::of(&**machine, &status.conditions, waiting_for(machine).or_else(|| machine.failure()))
         }
     }
@@ -154,6 +169,7 @@ pub struct Style {
     pub with_namespace: bool,
     pub with_age: bool,
     pub brief: bool,
+    pub wide: bool,
     /// Leaves out ages, revisions, and the part of a name that repeats its owner's.
     pub narrow: bool,
 }
@@ -163,13 +179,17 @@ impl Style {
     pub fn draw_within(self, roots: &[Entry], columns: Option<usize>) -> Vec<String> {
         let lines = self.draw(roots);
         let is_too_wide = lines.first().zip(columns).is_some_and(|(top, columns)| width(top) > columns);
-        if is_too_wide { Self { narrow: true, with_age: false, ..self }.draw(roots) } else { lines }
+        if is_too_wide && !self.wide { Self { narrow: true, with_age: false, ..self }.draw(roots) } else { lines }
     }
 
     fn draw(self, roots: &[Entry]) -> Vec<String> {
         let available = if self.narrow { "AVAIL" } else { "AVAILABLE" };
         let mut top = headings(&["NAME", "PHASE", available, "KUBELET", "ZONE", "INSTANCE"]);
         top.extend(self.with_age.then(|| paint(BOLD, "AGE")));
+        if self.wide {
+            top.extend(headings(&["TYPE", "CAPACITY", "IMAGE"]));
+            top.extend(self.with_age.then(|| paint(BOLD, "IMAGE AGE")));
+        }
         let mut rows = vec![top];
         roots.iter().for_each(|root| self.add(root, "", "", "", &mut rows));
         table(&rows)
@@ -198,6 +218,11 @@ impl Style {
             text(machine.and_then(|machine| machine.instance.as_ref())),
         ];
         row.extend(self.with_age.then(|| age(entry.created)));
+        if let Some(machine) = machine.filter(|_| self.wide) {
+            let capacity_type = machine.capacity_type.unwrap_or_default().to_owned();
+            row.extend([text(machine.instance_type.as_ref()), capacity_type, text(machine.image.as_ref())]);
+            row.extend(machine.image_created.filter(|_| self.with_age).map(age));
+        }
         rows.push(row);
 
         // The messages of a deployment's set are left out, because the deployment or the Machines show the same ones.
@@ -249,7 +274,7 @@ mod tests {
         snapshot.machines.replace(object("web-a-2", of_set, bound, json!({"phase": "Running"})));
         snapshot.machines.replace(object("stray", Some(("MachineSet", "gone")), json!({}), json!({})));
 
-        let style = Style { with_namespace: false, with_age: false, brief: false, narrow: false };
+        let style = Style { with_namespace: false, with_age: false, brief: false, wide: false, narrow: false };
         let expected = "\
 NAME         PHASE    AVAILABLE  KUBELET  ZONE    INSTANCE
 web          Scaling  1/2

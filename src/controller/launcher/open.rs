@@ -6,7 +6,7 @@ use tokio::{task::block_in_place, time::Instant};
 
 use super::{Memory, record_event};
 use crate::{
-    api::{machine::Machine, node_spec::NodeSpec, provider::ProviderSpec, reason::Reason, status::Cause},
+    api::{machine::Machine, node_spec::NodeSpec, provider::ProviderSpec},
     aws::lookups::LaunchConfigQuery,
     controller::{Shared, account::Account, error::Error},
     kube::{discovery, http::ApiError},
@@ -110,7 +110,7 @@ async fn record_launch(
     let identity =
         request::identity_tags(&context.cluster_uid, &sample.set_key().unwrap_or_else(|| sample.meta.key.clone()));
     let request = launch_inputs.request(config, &batch, identity, &secrets.bootstrap_token())?;
-    let launch = secrets.into_launch(&batch, request, context.now);
+    let launch = secrets.into_launch(&batch, request, &config.image, context.now);
 
     let (client_token, progress) = (launch.client_token.clone(), Progress::authored(&launch));
     memory.prepared = Some(prepared);
@@ -120,19 +120,12 @@ async fn record_launch(
 }
 
 async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepared, Error> {
-    let http = &shared.cache.http;
-    let referenced = shared.references.read(http, sample.spec.references.iter().cloned().collect()).await?;
-    let provider = sample.spec.resolve(&referenced).map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?;
+    let provider = shared.provider(&sample.spec).await?;
     let account = shared.account(&provider.account, None).await?;
-    let cluster = discovery::access(http, &shared.settings.overrides).await?;
+    let cluster = discovery::access(&shared.cache.http, &shared.settings.overrides).await?;
 
     let (saved, workers) = shared.cache.read(|snapshot| {
-        let workers =
-            snapshot.nodes.all().filter(|node| !node.is_control_plane()).filter_map(|node| node.instance_id());
-        (
-            snapshot.set_of(sample).map(|set| SavedLookups::of(&set.meta)),
-            workers.take(200).map(str::to_owned).collect::<Vec<_>>(),
-        )
+        (snapshot.set_of(sample).map(|set| SavedLookups::of(&set.meta)), snapshot.some_instances(false))
     });
     let cluster_id_flag = shared.settings.cluster_id.as_deref();
     let query = LaunchConfigQuery {

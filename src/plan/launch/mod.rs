@@ -5,6 +5,7 @@ pub mod record;
 pub mod settle;
 #[cfg(test)]
 mod tests;
+mod zones;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -14,6 +15,7 @@ use settle::Progress;
 use super::{
     Context, RequeueAt, doubling,
     failure::Class,
+    images::Image,
     launch_config::Subnet,
     placement::{self, Avoided, Batch, Demand, Exhausted, Offering},
     request::LaunchRequest,
@@ -43,7 +45,7 @@ fn launch_alike(a: &Machine, b: &Machine) -> bool {
         let is_relevant = |key: &str| is_kubelet_setting(key) || key == annotation::ALLOW_NEWER_KUBELET;
         machine.meta.annotations.iter().filter(move |(key, _)| is_relevant(key)).chain(&machine.status.pool.policy)
     }
-    a.spec == b.spec && settings(a).eq(settings(b))
+    a.spec == b.spec && a.status.pool.requirement == b.status.pool.requirement && settings(a).eq(settings(b))
 }
 
 /// An owner's Machines that need an instance and are in no open launch.
@@ -82,7 +84,7 @@ impl Secrets {
         Sensitive::new(format!("{}.{}", self.token_id, self.token_secret.expose()))
     }
 
-    pub fn into_launch(self, batch: &Batch, mut request: LaunchRequest, now: Time) -> Launch {
+    pub fn into_launch(self, batch: &Batch, mut request: LaunchRequest, image: &Image, now: Time) -> Launch {
         // AWS does not promise that spot instances report the client token, so a tag repeats it.
         if request.spot.is_some() && request.tags.len() < TAGS_AT_LAUNCH {
             request.tags.insert(tag::LAUNCH.to_owned(), self.client_token.clone());
@@ -97,6 +99,7 @@ impl Secrets {
             sends: 1,
             account: provider.map(|provider| provider.account.clone()).unwrap_or_default(),
             request,
+            image_created: image.created.parse().ok(),
             spec_tags: provider.map(|provider| provider.instance.tags.clone()).unwrap_or_default(),
             machines: batch.machines.iter().map(claim).collect(),
         }
@@ -202,16 +205,35 @@ impl Launcher {
         // Another launch may have claimed some during the look-ups.
         let waiting: Vec<_> = group.iter().filter(|machine| !snapshot.is_in_open_launch(machine)).cloned().collect();
         let sample = waiting.first()?;
-        let (placed, final_size) = zone_counts(snapshot, sample.launch_owner());
-        let demand =
-            Demand { spec: supply.spec, subnets: supply.subnets, waiting: &waiting, placed: &placed, final_size };
-        let batch = placement::next_batch(&demand, &supply.avoided.with(&self.avoided), supply.batch_size, now);
-        let mut batch = batch.unwrap_or_else(|Exhausted { cause, until }| {
+        self.place(snapshot, sample, &waiting, supply, now).unwrap_or_else(|Exhausted { cause, until }| {
             self.replace_backoff(Backoff { sample: Arc::clone(sample), cause, until, failures: 0 });
             None
-        })?;
-        batch.machines.truncate(self.batch_limits.get(&batch.offering).copied().unwrap_or(usize::MAX));
-        Some(batch)
+        })
+    }
+
+    fn place(
+        &self,
+        snapshot: &Snapshot,
+        sample: &Machine,
+        waiting: &[Arc<Machine>],
+        supply: &Supply,
+        now: Time,
+    ) -> Result<Option<Batch>, Exhausted> {
+        let zones = zones::usable(snapshot, sample, supply.subnets, now)
+            .map_err(|cause| Exhausted { cause, until: now + placement::RETRY_EVERY })?;
+        let (placed, final_size) = zone_counts(snapshot, sample.launch_owner());
+        let requirement = sample.status.pool.requirement.as_deref();
+        let demand =
+            Demand { spec: supply.spec, subnets: &zones.subnets, waiting, requirement, placed: &placed, final_size };
+        // A reservation or a Dedicated Host has capacity when EC2 has none for other pools.
+        let uses_shared_capacity = supply.spec.placement.is_default();
+        let avoided = if uses_shared_capacity { supply.avoided.with(&self.avoided) } else { self.avoided.clone() };
+        let Some(mut batch) = placement::next_batch(&demand, &avoided, supply.batch_size, now)? else {
+            return Ok(None);
+        };
+        let limit = self.batch_limits.get(&batch.offering).copied().unwrap_or(usize::MAX);
+        batch.machines.truncate(if zones.retried.contains(&batch.subnet.zone) { 1 } else { limit });
+        Ok(Some(batch))
     }
 
     fn replace_backoff(&mut self, backoff: Backoff) {
@@ -239,7 +261,10 @@ impl Launcher {
         match refusal.class {
             // EC2 may refuse the whole call instead of launching what fits.
             Class::Quota | Class::SubnetFull if size > 1 => _ = self.batch_limits.insert(offering, size / 2),
-            Class::Capacity | Class::SubnetFull => avoided.add(offering, refusal.cause.clone(), now),
+            // A full placement group or reservation says nothing about other pools.
+            Class::Capacity | Class::SubnetFull if launch.request.placement.is_default() => {
+                avoided.add(offering, refusal.cause.clone(), now);
+            }
             Class::Auth | Class::NotSent => _ = self.back_off(sample, refusal.cause.clone(), now),
             // Any other refusal may hold for one zone, type or market only.
             _ => self.avoided.add(offering, refusal.cause.clone(), now),

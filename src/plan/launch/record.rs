@@ -50,6 +50,9 @@ pub struct Launch {
     pub sends: u32,
     pub account: AccountSpec,
     pub request: LaunchRequest,
+    /// When the request's image was created. A launch of the first release does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_created: Option<Time>,
     /// The spec's own tags among the request's.
     pub spec_tags: StringMap,
     /// In the order of `AmiLaunchIndex`.

@@ -17,6 +17,8 @@ pub fn launched(machine: &Machine, instance: &Instance, launch: &Launch, now: Ti
     let is_persistent = request.spot.as_ref().is_some_and(|spot| spot.persistent.is_some());
     let status = InstanceStatus {
         node_name: instance.node_name(&request.region, request.hostname_type),
+        image: request.image.clone(),
+        image_created_at: launch.image_created,
         launch: Some(launch.client_token.clone()),
         token_id: Some(launch.token_id.clone()),
         ..describe(instance, is_persistent, launch.spec_tags.clone())
@@ -39,6 +41,8 @@ fn describe(instance: &Instance, is_persistent: bool, tags: StringMap) -> Instan
         zone: instance.zone.clone(),
         instance_type: instance.instance_type.clone(),
         spot: instance.is_spot,
+        image: instance.image.clone(),
+        image_created_at: None,
         launched_at: instance.launched_at,
         node_name: instance.private_dns_name.clone(),
         launch: None,

@@ -77,8 +77,11 @@ pub fn synced(node: &Node, machine: &Machine) -> Node {
     if let Some(system) = machine.spec.provider.system {
         labels.entry(label::OPERATING_SYSTEM.to_owned()).or_insert_with(|| system.name().to_owned());
     }
-    if machine.status.instance.as_ref().is_some_and(|instance| instance.spot) {
-        labels.entry(label::SPOT.to_owned()).or_insert_with(|| label::SPOT_VALUE.to_owned());
+    if let Some(instance) = &machine.status.instance {
+        labels.insert(label::CAPACITY_TYPE.to_owned(), instance.capacity_type().to_owned());
+        if instance.spot {
+            labels.entry(label::SPOT.to_owned()).or_insert_with(|| label::SPOT_VALUE.to_owned());
+        }
     }
     node.meta.annotate(annotation::MACHINE, &machine.meta.key);
 

@@ -51,6 +51,10 @@ impl Decision<'_> {
             if self.machine.status.instance.is_none() {
                 binding::adopt(&mut self.machine, instance, self.context.now);
             }
+            // The first release did not record the image.
+            if let Some(status) = self.machine.status.instance.as_mut().filter(|status| status.image.is_empty()) {
+                status.image.clone_from(&instance.image);
+            }
             if let Some(cause) = terminal_failure(instance) {
                 return self.fail(cause);
             }

@@ -104,6 +104,15 @@ fn scale_and_roll(
     if params.is_rolling {
         promote(pool, deployment, target);
         remediation::expire(&mut pool.members, &deployment.spec.policy, now, &mut pool.plan.requeue);
+        pool.mark_on_demand_base();
+        pool.correct_capacity_types(target, params.replicas);
+    }
+    // A node that leaves its zone or returns to spot may get no replacement, so that must be available first. Without a
+    // surge it cannot be, and the node goes only if the pool has another zone.
+    let has_one_zone = !deployment.spec.template.spec.provider.instance.may_span_zones();
+    let mut leaving = pool.members.iter().filter(|member| member.is_evacuated && member.is_present());
+    if pool.wanted_spot.is_some() || leaving.any(|it| params.bounds.surge > 0 || (has_one_zone && it.set == target)) {
+        params.bounds.unavailable = 0;
     }
     // The halt is stored before any Machine is taken back, because that erases the Machine's verdict.
     break_if(pool.halt_if_unhealthy(&params))?;

@@ -80,7 +80,9 @@ pub(super) fn report_on_deployment(
     let nodes = pool.members.iter().filter_map(|member| member.node);
     let kubelets: BTreeSet<_> =
         nodes.map(|node| node.kubelet.trim_start_matches('v')).filter(|it| !it.is_empty()).collect();
+    let fallen_back = Counts::of(pool.members.iter().filter(|member| member.fell_back()));
     let status = &mut deployment.status;
+    status.fallback_replicas = fallen_back.present;
     status.kubelet_versions = Vec::from_iter(kubelets).join(",");
     let is_starting = pool.members.iter().any(is_on_its_way);
     status.rollout = rollout(status.rollout.take(), revision, outdated, is_starting, now);

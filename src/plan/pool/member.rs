@@ -59,10 +59,15 @@ pub struct Member<'a> {
     pub health: Health,
     /// Why a Node that is Ready is not available.
     pub withheld_by: Option<Cause>,
-    /// It is past the pool's maximum age, or EC2 has scheduled maintenance for it.
+    /// It is to be replaced although its template is current: for its age, its zone, its kind of instance, or
+    /// maintenance that EC2 has scheduled.
     pub is_expired: bool,
     /// It is expired, and may be replaced now.
     pub is_due: bool,
+    /// It is in a zone that the pool evacuates.
+    pub is_evacuated: bool,
+    /// It is part of its set's `onDemandBase`.
+    pub is_base: bool,
     /// The autoscaler has removed it, and `replicas` was restored. It goes although the pool is no smaller.
     pub is_given_up: bool,
 }
@@ -101,8 +106,13 @@ impl<'a> Member<'a> {
                     withheld_by,
                     is_expired,
                     is_due: is_expired,
+                    is_evacuated: false,
+                    is_base: false,
                     is_given_up: false,
                 };
+                if member.zone().is_some_and(|zone| spec.policy.evacuates(zone)) {
+                    member.evacuate(set);
+                }
                 if spec.policy.is_autoscaled
                     && matches!(member.lifecycle, Lifecycle::Failed | Lifecycle::PendingReplacement)
                     && member.awaits_autoscaler(now, requeue)
@@ -113,6 +123,20 @@ impl<'a> Member<'a> {
             }
         }
         members
+    }
+
+    /// A node that works is replaced as a rollout would. One that does not must not count against maxSurge, because EC2
+    /// may be unable to terminate it for as long as its zone is down.
+    fn evacuate(&mut self, set: &MachineSet) {
+        (self.is_evacuated, self.is_expired, self.is_due) = (true, true, true);
+        let is_working = self.node.is_some_and(|node| node.is_ready());
+        if self.lifecycle == Lifecycle::Active && (!is_working || set.deployment_key().is_none()) {
+            self.lifecycle = Lifecycle::PendingReplacement;
+        }
+        // A rollout had begun to remove it before its zone failed.
+        if self.lifecycle == Lifecycle::Retired && !is_working && self.machine.meta.deleted.is_some() {
+            self.lifecycle = Lifecycle::Deleting;
+        }
     }
 
     /// Whether the Machine must stay for the autoscaler's sake. Removing it now would hide a failed launch, or make the

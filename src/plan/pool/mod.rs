@@ -16,8 +16,10 @@ mod report;
 mod restoring;
 mod scale;
 mod sizing;
+mod spot;
 #[cfg(test)]
 mod tests;
+mod zones;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -38,7 +40,7 @@ use crate::api::{
     machine_set::{MachineSet, PoolSpec},
     object::Meta,
     reason::Reason,
-    status::{Cause, condition},
+    status::{Cause, LaunchRequirement, condition},
 };
 
 /// Bounds the work of one pass, so that a large pool notices an edit while it is growing.
@@ -103,6 +105,8 @@ struct Pool<'a> {
     held_back_by: Option<Cause>,
     /// Why the rollout may not take its next step, by the pool's own settings.
     paced_by: Option<Cause>,
+    /// The only kind of instance that new Machines may get, while the pool tries to return fallback nodes to spot.
+    wanted_spot: Option<LaunchRequirement>,
     plan: PoolPlan,
 }
 
@@ -118,7 +122,7 @@ impl<'a> Pool<'a> {
         let mut plan = PoolPlan::default();
         let members = Member::all(snapshot, &sets, spec, context.now, &mut plan.requeue);
         let edited = sets.iter().map(|set| MachineSet::clone(set)).collect();
-        Self {
+        let mut pool = Self {
             snapshot,
             context,
             meta,
@@ -129,8 +133,11 @@ impl<'a> Pool<'a> {
             members,
             held_back_by: None,
             paced_by: None,
+            wanted_spot: None,
             plan,
-        }
+        };
+        pool.mark_on_demand_base();
+        pool
     }
 
     fn members_of(&self, set: usize) -> impl Iterator<Item = &Member<'a>> + Clone {
@@ -140,17 +147,19 @@ impl<'a> Pool<'a> {
     /// `set` is the one whose look-ups apply. A Machine's warning comes first, since it is about a fault and not a risk.
     fn warnings<'m>(
         &self,
-        members: impl Iterator<Item = &'m Member<'m>>,
+        members: impl Iterator<Item = &'m Member<'m>> + Clone,
         set: Option<usize>,
         spec: &PoolSpec,
     ) -> Vec<Cause> {
-        let of_member = members.filter(|member| member.is_present()).find_map(|Member { machine, .. }| {
+        let of_member = members.clone().filter(|member| member.is_present()).find_map(|Member { machine, .. }| {
             let warning = machine.status.conditions.get(condition::WARNING)?;
             Some(Cause::new(warning.reason.clone(), format!("Machine {}: {}", machine.meta.name(), warning.message)))
         });
         let mut warnings = Vec::from_iter(of_member);
+        warnings.extend(set.map(|set| self.zone_warnings(set)).unwrap_or_default());
         warnings.extend(skew::warnings(&spec.template.spec, &self.context.server));
         warnings.extend(set.map(|set| SavedLookups::of(&self.sets[set].meta).warnings()).unwrap_or_default());
+        warnings.extend(self.fallback_warning(members));
         warnings
     }
 

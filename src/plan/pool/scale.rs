@@ -19,7 +19,7 @@ use crate::{
         names::annotation,
         policy::Policy,
         reason::Reason,
-        status::{Cause, MachinePoolStatus, Predecessor},
+        status::{Cause, LaunchRequirement, MachinePoolStatus, Predecessor},
         time::format_duration,
     },
     plan::{
@@ -58,7 +58,8 @@ impl Pool<'_> {
 
     /// Plans the Machines' writes and the sets' sizes.
     pub(super) fn scale(&mut self, params: &ScaleParams) {
-        if self.record_failures() {
+        let has_new_unhealthy_zone = self.record_unhealthy_zones(params.target);
+        if self.record_failures() || has_new_unhealthy_zone {
             return;
         }
         let (now, policy) = (self.context.now, &self.spec.policy);
@@ -160,7 +161,7 @@ impl Pool<'_> {
                     .into_iter()
                     .find_map(|key| first.meta.annotation(key))
             };
-            let why = first.status.failure_message.as_deref().or_else(annotated).unwrap_or_default();
+            let why = first.status.failure_message.as_deref().or_else(annotated).unwrap_or("its zone is evacuated");
             let message = format!("replacing {}: {why}", self.names(replaced.iter().copied()));
             self.plan.events.push(Event::Warning(Cause::new(Reason::Replacing, message)));
         }
@@ -257,6 +258,7 @@ impl Pool<'_> {
         let mut writes = Vec::new();
         for (index, count) in sizing.create.iter().enumerate().filter(|(_, count)| **count > 0) {
             let count = (*count).min(MOST_WRITES_PER_STAGE);
+            let mut base = std::iter::repeat_n(LaunchRequirement::default(), self.base_shortfall(index));
             for (key, names_used) in children::machine_keys(self.snapshot, self.sets[index]).take(count) {
                 let predecessor = departed.next().or_else(|| next.next());
                 let outdated = params.is_rolling && index != params.target;
@@ -264,6 +266,7 @@ impl Pool<'_> {
                 let pool_status = MachinePoolStatus {
                     policy: policy.clone(),
                     predecessor,
+                    requirement: base.next().or_else(|| self.wanted_spot.clone()).map(Box::new),
                     outdated,
                     gated,
                     scale_down_disabled,
@@ -320,6 +323,11 @@ impl Pool<'_> {
                 scale_down_disabled: disables_scale_down(machine.has_joined()),
                 cordoned: halts[member.set].as_ref().is_some_and(|halt| halt.cordons(member)),
                 canary: self.is_canary_for(member, params.target),
+                // A Machine that the pool needs in any case must not go on waiting for spot capacity.
+                requirement: match member.awaits_spot() {
+                    true => self.wanted_spot.clone().map(Box::new),
+                    false => pool_status.requirement.clone(),
+                },
                 ..pool_status.clone()
             };
             if touched.contains(&index) || (*pool_status == wanted_status && !changes_in_place) {

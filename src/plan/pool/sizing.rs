@@ -14,6 +14,7 @@ use crate::api::{
     deployment::Bounds,
     policy::{DeletePolicy, must_not_be_disrupted},
     reason::Reason,
+    time::Time,
 };
 
 pub struct Goal<'a> {
@@ -142,13 +143,23 @@ fn slots<'a>(goal: &Goal, members: &'a [Member<'a>]) -> Vec<Slot<'a>> {
     slots
 }
 
+/// The reasons for which a member goes after others that are as outdated, the strongest first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    /// Set if it could not be drained at its last turn.
+    deferred_time: Option<Time>,
+    is_protected: bool,
+    may_keep_zone: bool,
+    is_base: bool,
+}
+
 fn in_removal_order<'a>(goal: &Goal, members: &[Member], slots: Vec<Slot<'a>>) -> Vec<Slot<'a>> {
     let successors = members.iter().filter(|member| member.lifecycle == Lifecycle::Active && member.is_available());
     let succeeded: BTreeSet<_> =
         successors.filter_map(|it| Some(it.machine.status.pool.predecessor.as_ref()?.name.as_str())).collect();
     let rank = |slot: &Slot| match slot.member {
-        Some((_, member)) if member.is_marked() => (0, (None, false), member.health, false),
-        None => (1, (None, false), Health::LaunchRefused, false),
+        Some((_, member)) if member.is_marked() => (0, Turn::default(), member.health, false),
+        None => (1, Turn::default(), Health::LaunchRefused, false),
         Some((_, member)) => {
             let class = match member.health {
                 Health::LaunchRefused | Health::Unhealthy => 2,
@@ -156,9 +167,12 @@ fn in_removal_order<'a>(goal: &Goal, members: &[Member], slots: Vec<Slot<'a>>) -
                 _ => 4,
             };
             let has_successor = succeeded.contains(member.machine.meta.name());
-            // A node that could not be drained at its last turn goes after the others.
-            let is_protected = member.node.is_some_and(|node| must_not_be_disrupted(&node.meta));
-            let turn = (member.machine.status.pool.deferred_time, is_protected);
+            let turn = Turn {
+                deferred_time: member.machine.status.pool.deferred_time,
+                is_protected: member.node.is_some_and(|node| must_not_be_disrupted(&node.meta)),
+                may_keep_zone: !member.is_evacuated,
+                is_base: member.is_base,
+            };
             (class, turn, member.health, !(has_successor || (member.is_expired && !slot.is_outdated)))
         }
     };
@@ -219,6 +233,10 @@ impl Sizer<'_> {
                 if member.may_be_serving() && self.available <= self.floor() && !is_demanded {
                     continue;
                 }
+                let is_kept_as_base = member.is_base && slot.set == self.goal.target && !slot.is_outdated;
+                if is_kept_as_base && member.health != Health::Unhealthy && !is_demanded && !member.is_given_up {
+                    continue;
+                }
                 if why == Removal::Rollout && self.goal.is_autoscaled && member.is_marked() {
                     self.result.held_for_autoscaler.get_or_insert(index);
                     continue;
@@ -238,7 +256,8 @@ impl Sizer<'_> {
 
     fn would_strand_volumes(&self, member: &Member) -> bool {
         let in_zone = |zone| self.available_in_zone.get(zone).copied().unwrap_or(0);
-        member.node.is_some_and(|node| node.has_attached_volumes)
+        !member.is_evacuated
+            && member.node.is_some_and(|node| node.has_attached_volumes)
             && member.zone().is_some_and(|zone| in_zone(zone) <= usize::from(member.is_available()))
     }
 

@@ -239,6 +239,10 @@ impl Ec2Api for Client {
         self.call("DescribeImages", |_| Ok((vec![image()], None))).await
     }
 
+    async fn get_parameter(&self, _: &str) -> Reply<Option<String>> {
+        self.call("GetParameter", |_| Ok(Some(image().id))).await
+    }
+
     async fn describe_instance_types(&self, spec: &InstanceSpec, _: Option<String>) -> Reply<Page<Shape>> {
         let shape = |name: &String| Shape {
             instance_type: name.clone(),

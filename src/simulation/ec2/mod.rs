@@ -10,6 +10,7 @@ use std::{
 use super::{rng::Rng, world::World};
 use crate::{
     api::{
+        names::label,
         status::Address,
         time::{Time, minutes, seconds},
     },
@@ -121,7 +122,8 @@ impl World {
         }
         let mut count = launch.machines.len();
         let request = &launch.request;
-        if self.faults.refused_offering.get().is_some_and(|it| [&request.zone, &request.instance_type].contains(&it)) {
+        let names = [&request.zone, &request.instance_type, label::capacity_type(request.spot.is_some())];
+        if self.faults.refused_offering.get().is_some_and(|refused| names.contains(&refused.as_str())) {
             self.log("offering refused", &launch.client_token);
             return refuse(400, "VolumeTypeNotAvailableInZone");
         }
@@ -157,6 +159,7 @@ impl World {
             zone: request.zone.clone(),
             subnet: request.subnet.clone(),
             instance_type: request.instance_type.clone(),
+            image: request.image.clone(),
             is_spot: request.spot.is_some(),
             private_dns_name: format!("ip-{host}"),
             addresses: vec![Address { kind: "InternalIP".to_owned(), address: format!("10.0.0.{host}") }],

@@ -139,7 +139,15 @@ impl World {
         let (name, uid, why) = (machine.name(), machine.uid(), machine.retired_for());
         let (history, has_two_leaders) = (&self.audit.bounds, self.audit.two_leaders.is_active());
         let applied = self.audit.applied_since(informed_until);
-        let wants_rollout = |pool: &PoolConfig| !pool.is_paused && (pool.has_max_age || pool.would_replace(machine));
+        let instance = &machine["status"]["instance"];
+        let is_due = |pool: &PoolConfig| {
+            let is_first_choice = instance["spot"] == true && instance["type"] == "t3.large";
+            pool.has_max_age
+                || instance["zone"] == pool.evacuated
+                || (pool.returns_to_spot && !is_first_choice)
+                || (pool.on_demand_base > 0 && instance["spot"] == true)
+        };
+        let wants_rollout = |pool: &PoolConfig| !pool.is_paused && (is_due(pool) || pool.would_replace(machine));
         let is_asked_for = why != Some("Rollout") || applied.clone().any(wants_rollout);
 
         let is_unseen = |uid: &String| history.removed_by.get(uid).is_none_or(|by| *by != process && has_two_leaders);

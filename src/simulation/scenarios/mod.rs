@@ -2,9 +2,11 @@
 //!
 //! Each is a test of its own. A random schedule may also play one from the list below after its fleet has converged.
 
+mod capacity;
 mod health_gate;
 mod isolation;
 mod rollouts;
+mod zones;
 
 use std::collections::BTreeSet;
 

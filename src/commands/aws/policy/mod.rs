@@ -4,9 +4,12 @@ mod statements;
 
 use self::statements::{Needs, controller_policy};
 use super::region;
-use crate::commands::{
-    output::{print, remark},
-    values::cluster_id,
+use crate::{
+    api::selector::parameter_name,
+    commands::{
+        output::{print, remark},
+        values::cluster_id,
+    },
 };
 
 #[derive(clap::Args)]
@@ -29,6 +32,9 @@ pub struct Args {
     /// A role that pools name in assumeRoleARN; may be repeated
     #[arg(long, value_name = "ARN", value_parser = |text: &str| arn(text, "iam", "role/"))]
     assume_role: Vec<String>,
+    /// An SSM parameter that pools name in amiSelector; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = |text: &str| parameter_name(text).map_err(|why| format!("it {why}")))]
+    ssm_parameter: Vec<String>,
 }
 
 /// Accepts the ARN of a single resource. In a policy, `*`, `?` and `${` would make it match other resources too.
@@ -55,6 +61,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         kms_keys: args.kms_key.clone(),
         queues: Vec::from_iter(args.interruption_queue.clone()),
         assumed_roles: args.assume_role.clone(),
+        parameters: args.ssm_parameter.clone(),
     };
     print([serde_json::to_string_pretty(&controller_policy(&needs))?])?;
     if needs.node_roles.is_empty() {

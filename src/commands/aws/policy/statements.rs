@@ -25,6 +25,8 @@ pub struct Needs {
     pub kms_keys: Vec<String>,
     pub queues: Vec<String>,
     pub assumed_roles: Vec<String>,
+    /// Names or ARNs.
+    pub parameters: Vec<String>,
 }
 
 pub fn controller_policy(needs: &Needs) -> Policy {
@@ -41,6 +43,15 @@ pub fn controller_policy(needs: &Needs) -> Policy {
         named => named.to_vec(),
     };
     let spot_role = format!("arn:{partition}:iam::*:role/aws-service-role/spot.amazonaws.com/AWSServiceRoleForEC2Spot");
+    let parameter_arn = |name: &String| {
+        if name.starts_with("arn:") {
+            return name.clone();
+        }
+        // A version or a label is no part of the ARN, and a public parameter's ARN has no account.
+        let name = name.split(':').next().unwrap_or_default().trim_start_matches('/');
+        format!("arn:{partition}:ssm:{region}:*:parameter/{name}")
+    };
+    let parameters: Vec<_> = needs.parameters.iter().map(parameter_arn).collect();
     // In China, EC2's service principal has two names, and which one is used depends on the calling service.
     let ec2_service = if partition == "aws-cn" {
         json!(["ec2.amazonaws.com", "ec2.amazonaws.com.cn"])
@@ -74,7 +85,15 @@ pub fn controller_policy(needs: &Needs) -> Policy {
         allow(
             "LaunchFrom",
             &["ec2:RunInstances"],
-            &ec2(&["image", "snapshot", "subnet", "security-group", "key-pair"]),
+            &ec2(&[
+                "image",
+                "snapshot",
+                "subnet",
+                "security-group",
+                "key-pair",
+                "capacity-reservation",
+                "placement-group",
+            ]),
         ),
         allow("LaunchWithClusterTag", &["ec2:RunInstances"], &created).with_tag(&requested),
         allow("TagAtLaunch", &["ec2:CreateTags"], &created).with_tag(&requested).when(
@@ -99,6 +118,7 @@ pub fn controller_policy(needs: &Needs) -> Policy {
             "kms:GrantIsForAWSResource",
             "true",
         ),
+        allow("ReadImageIds", &["ssm:GetParameter"], &parameters),
         allow("ReadInterruptions", &["sqs:DeleteMessage", "sqs:ReceiveMessage"], &needs.queues),
         allow("AssumePoolRoles", &["sts:AssumeRole"], &needs.assumed_roles),
     ];

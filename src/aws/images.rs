@@ -1,0 +1,122 @@
+//! Looks up the image of a launch.
+
+use super::{Ec2, lookups::LaunchConfigQuery};
+use crate::{
+    api::{
+        host::Architecture,
+        provider::ProviderSpec,
+        provider_fields::{cloud, types::Scalar},
+        reason::Reason,
+        selector::ImageSelector,
+        status::Cause,
+        system::OperatingSystem,
+    },
+    plan::{
+        failure::{AwsFailure, Class},
+        images::{self, Image, ImageQuery},
+        launch_config::{self, ResolvedLaunchConfig},
+        saved_lookups::{SavedLookup, value_for},
+    },
+};
+
+impl Ec2 {
+    pub async fn find_image(
+        &self,
+        query: &LaunchConfigQuery<'_>,
+        config: &mut ResolvedLaunchConfig,
+    ) -> Result<(), Cause> {
+        let spec = &query.provider.instance;
+        let architecture = self.preferred_type(spec).await?.architecture;
+        if let Some(id) = &spec.image {
+            config.image = self.existing_image(id, cloud::AMI.name).await?;
+        } else {
+            let inputs = images::lookup_inputs(query.provider, architecture);
+            // Publishers withdraw old images. Taking a newer one then replaces no node, and keeps the pool able to grow.
+            let saved = match value_for(&query.saved.image, &inputs) {
+                Some(id) => self.image(id).await?,
+                None => None,
+            };
+            config.saved_lookups.newer_image = query.saved.newer_image.clone().filter(|_| saved.is_some());
+            config.image = match saved {
+                Some(image) => image,
+                None => self.latest_image(query.provider, architecture).await?,
+            };
+            config.saved_lookups.image = Some(SavedLookup { value: config.image.id.clone(), inputs });
+        }
+        launch_config::check_image(spec, &config.image, architecture)
+    }
+
+    /// The image that a look-up would find today, if it is not the saved one.
+    pub async fn image_newer_than(
+        &self,
+        saved: &SavedLookup<String>,
+        provider: &ProviderSpec,
+    ) -> Result<Option<String>, Cause> {
+        let asked = [Architecture::Amd64, Architecture::Arm64]
+            .into_iter()
+            .find(|it| images::lookup_inputs(provider, *it) == saved.inputs);
+        let Some(architecture) = asked else { return Ok(None) };
+        Ok(Some(self.latest_image(provider, architecture).await?.id).filter(|id| *id != saved.value))
+    }
+
+    async fn latest_image(&self, provider: &ProviderSpec, architecture: Architecture) -> Result<Image, Cause> {
+        let none = |what: String, fix: &str| {
+            let message = format!("found no {what} for {} in {}; {fix}", architecture.go_name(), self.region);
+            Cause::new(Reason::ImageNotFound, message)
+        };
+        match &provider.instance.image_selector {
+            Some(ImageSelector::Parameter(name)) => self.image_in_parameter(name).await,
+            Some(ImageSelector::Name { owner, pattern }) => {
+                let query = ImageQuery { owner: owner.clone(), name_pattern: pattern.clone() };
+                images::newest(self.search_images(&query, architecture).await?).ok_or_else(|| {
+                    none(format!("image of {owner} named {pattern}"), "correct cloudProviderSpec.amiSelector")
+                })
+            }
+            None => {
+                let system = provider.system.unwrap_or(OperatingSystem::Ubuntu);
+                let found = match images::query(system, architecture, &self.region) {
+                    Some(query) => self.search_images(&query, architecture).await?,
+                    None => Vec::new(),
+                };
+                images::newest_official(found).ok_or_else(|| {
+                    none(format!("official {} image", system.name()), "set cloudProviderSpec.ami or amiSelector")
+                })
+            }
+        }
+    }
+
+    async fn image_in_parameter(&self, name: &str) -> Result<Image, Cause> {
+        let unusable = |why: &str| {
+            let message = format!("SSM parameter {name} {why}; correct cloudProviderSpec.amiSelector");
+            Cause::new(Reason::ImageNotFound, message)
+        };
+        let value = match self.call("GetParameter", self.api.get_parameter(name)).await {
+            Ok(value) => value.ok_or_else(|| unusable(&format!("does not exist in {}", self.region)))?,
+            Err(AwsFailure { class: Class::Denied, cause, .. }) => {
+                let fix = format!("add `--ssm-parameter {name}` to `drover aws policy`, and update the policy");
+                return Err(Cause::new(cause.reason.clone(), format!("{cause}; {fix}")));
+            }
+            Err(failure) => return Err(failure.into()),
+        };
+        // Any other value may be a secret, so it is neither shown nor sent to EC2.
+        let id = cloud::AMI.value_type.parse(value.trim()).ok().flatten();
+        self.existing_image(&id.ok_or_else(|| unusable("does not hold an image id"))?, cloud::AMI_SELECTOR.name).await
+    }
+
+    async fn search_images(&self, query: &ImageQuery, architecture: Architecture) -> Result<Vec<Image>, AwsFailure> {
+        self.pages("DescribeImages", |token| self.api.search_images(query, architecture.ec2_name(), token)).await
+    }
+
+    /// `field` is the one that has led to this id.
+    async fn existing_image(&self, id: &str, field: &str) -> Result<Image, Cause> {
+        let message = format!(
+            "image {id} does not exist in {}, or this account may not use it; correct cloudProviderSpec.{field}",
+            self.region
+        );
+        self.image(id).await?.ok_or_else(|| Cause::new(Reason::ImageNotFound, message))
+    }
+
+    async fn image(&self, id: &str) -> Result<Option<Image>, AwsFailure> {
+        self.call("DescribeImages", self.api.describe_image(id)).await
+    }
+}
