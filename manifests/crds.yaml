@@ -328,7 +328,8 @@ spec:
                                     description: >-
                                       More disks. Each has deviceName, and either virtualName (instance store, such
                                       as ephemeral0) or diskSize with optional diskType (default gp3), diskIops,
-                                      diskThroughput, ebsVolumeEncrypted and kmsKeyId.
+                                      diskThroughput, ebsVolumeEncrypted and kmsKeyId. With mountPath the node mounts it, and
+                                      formats it with fileSystem (ext4 or xfs) if it is blank.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   fallbackInstanceTypes:
@@ -459,12 +460,20 @@ spec:
                                     description: "PEM certificates for the system's trust store. Default: --node-extra-ca-file."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  containerdConfig:
+                                    description: TOML in version 2 of containerd's format. It is merged over drover's.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  containerdVersion:
+                                    description: "The release of containerd to download. Default: --node-default-containerd-version, else it depends on the system."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   disableAutoUpdate:
                                     description: "Flatcar: the same as disableUpdateEngine."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   disableLocksmithD:
-                                    description: "Flatcar: no reboots into updates, even with unattendedUpgrades."
+                                    description: "Flatcar: no reboots into updates, even with unattendedReboots."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   disableUpdateEngine:
@@ -487,8 +496,24 @@ spec:
                                     description: "A list of `HOST[:PORT]` to reach without verifying the certificate, or else by plain HTTP. Default: --node-insecure-registries."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  instanceStorePolicy:
+                                    description: >-
+                                      With RAID0, the kubelet, containerd and the pods' logs use the instance's NVMe
+                                      disks, if it has any.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  kubeletConfig:
+                                    description: >-
+                                      Any part of a KubeletConfiguration. It is merged over drover's, and over the
+                                      kubelet annotations.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  maxPods:
+                                    description: "A number, or auto for as many pods as the VPC CNI has addresses on the instance type. Default: the kubelet's 110."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   noProxy:
-                                    description: "Hosts, domains and ranges to reach directly, separated by commas. Loopback, the metadata service, the API server, .svc and .cluster.local are always added. Default: --node-no-proxy."
+                                    description: "Hosts, domains and ranges to reach directly, separated by commas. Loopback, the metadata service, the API server and its Service, .svc and the cluster domain are always added. Default: --node-no-proxy."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   pauseImage:
@@ -515,6 +540,12 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   registryMirrors:
                                     description: "A list of `[REGISTRY=]URL`. Without REGISTRY it is docker.io; `*` means all others, from containerd 1.7. Default: --node-registry-mirrors and --node-containerd-registry-mirrors."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  reservedResources:
+                                    description: >-
+                                      With auto, the CPU and memory that are kept from pods follow the instance type
+                                      and maxPods, as on EKS.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   rhelActivationKey:
@@ -545,6 +576,14 @@ spec:
                                     description: "RHEL: not used. drover does not unregister a terminated instance."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  runcVersion:
+                                    description: "The release of runc to download. Default: --node-default-runc-version, else it depends on the system."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  unattendedReboots:
+                                    description: "Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They do so undrained, and all at once. Default false."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   unattendedUpgrades:
                                     description: Whether the system updates itself while it runs. Default false.
                                     nullable: true
@@ -559,7 +598,9 @@ spec:
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               sshPublicKeys:
-                                description: A list of authorized_keys lines for the image's default user.
+                                description: >-
+                                  A list of authorized_keys lines for the image's default user. An item may hold
+                                  several lines.
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                             type: object
@@ -1016,7 +1057,8 @@ spec:
                                     description: >-
                                       More disks. Each has deviceName, and either virtualName (instance store, such
                                       as ephemeral0) or diskSize with optional diskType (default gp3), diskIops,
-                                      diskThroughput, ebsVolumeEncrypted and kmsKeyId.
+                                      diskThroughput, ebsVolumeEncrypted and kmsKeyId. With mountPath the node mounts it, and
+                                      formats it with fileSystem (ext4 or xfs) if it is blank.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   fallbackInstanceTypes:
@@ -1147,12 +1189,20 @@ spec:
                                     description: "PEM certificates for the system's trust store. Default: --node-extra-ca-file."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  containerdConfig:
+                                    description: TOML in version 2 of containerd's format. It is merged over drover's.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  containerdVersion:
+                                    description: "The release of containerd to download. Default: --node-default-containerd-version, else it depends on the system."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   disableAutoUpdate:
                                     description: "Flatcar: the same as disableUpdateEngine."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   disableLocksmithD:
-                                    description: "Flatcar: no reboots into updates, even with unattendedUpgrades."
+                                    description: "Flatcar: no reboots into updates, even with unattendedReboots."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   disableUpdateEngine:
@@ -1175,8 +1225,24 @@ spec:
                                     description: "A list of `HOST[:PORT]` to reach without verifying the certificate, or else by plain HTTP. Default: --node-insecure-registries."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  instanceStorePolicy:
+                                    description: >-
+                                      With RAID0, the kubelet, containerd and the pods' logs use the instance's NVMe
+                                      disks, if it has any.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  kubeletConfig:
+                                    description: >-
+                                      Any part of a KubeletConfiguration. It is merged over drover's, and over the
+                                      kubelet annotations.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  maxPods:
+                                    description: "A number, or auto for as many pods as the VPC CNI has addresses on the instance type. Default: the kubelet's 110."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   noProxy:
-                                    description: "Hosts, domains and ranges to reach directly, separated by commas. Loopback, the metadata service, the API server, .svc and .cluster.local are always added. Default: --node-no-proxy."
+                                    description: "Hosts, domains and ranges to reach directly, separated by commas. Loopback, the metadata service, the API server and its Service, .svc and the cluster domain are always added. Default: --node-no-proxy."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   pauseImage:
@@ -1203,6 +1269,12 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   registryMirrors:
                                     description: "A list of `[REGISTRY=]URL`. Without REGISTRY it is docker.io; `*` means all others, from containerd 1.7. Default: --node-registry-mirrors and --node-containerd-registry-mirrors."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  reservedResources:
+                                    description: >-
+                                      With auto, the CPU and memory that are kept from pods follow the instance type
+                                      and maxPods, as on EKS.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   rhelActivationKey:
@@ -1233,6 +1305,14 @@ spec:
                                     description: "RHEL: not used. drover does not unregister a terminated instance."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  runcVersion:
+                                    description: "The release of runc to download. Default: --node-default-runc-version, else it depends on the system."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  unattendedReboots:
+                                    description: "Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They do so undrained, and all at once. Default false."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   unattendedUpgrades:
                                     description: Whether the system updates itself while it runs. Default false.
                                     nullable: true
@@ -1247,7 +1327,9 @@ spec:
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               sshPublicKeys:
-                                description: A list of authorized_keys lines for the image's default user.
+                                description: >-
+                                  A list of authorized_keys lines for the image's default user. An item may hold
+                                  several lines.
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                             type: object
@@ -1652,7 +1734,8 @@ spec:
                             description: >-
                               More disks. Each has deviceName, and either virtualName (instance store, such
                               as ephemeral0) or diskSize with optional diskType (default gp3), diskIops,
-                              diskThroughput, ebsVolumeEncrypted and kmsKeyId.
+                              diskThroughput, ebsVolumeEncrypted and kmsKeyId. With mountPath the node mounts it, and
+                              formats it with fileSystem (ext4 or xfs) if it is blank.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           fallbackInstanceTypes:
@@ -1783,12 +1866,20 @@ spec:
                             description: "PEM certificates for the system's trust store. Default: --node-extra-ca-file."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
+                          containerdConfig:
+                            description: TOML in version 2 of containerd's format. It is merged over drover's.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          containerdVersion:
+                            description: "The release of containerd to download. Default: --node-default-containerd-version, else it depends on the system."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
                           disableAutoUpdate:
                             description: "Flatcar: the same as disableUpdateEngine."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           disableLocksmithD:
-                            description: "Flatcar: no reboots into updates, even with unattendedUpgrades."
+                            description: "Flatcar: no reboots into updates, even with unattendedReboots."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           disableUpdateEngine:
@@ -1811,8 +1902,24 @@ spec:
                             description: "A list of `HOST[:PORT]` to reach without verifying the certificate, or else by plain HTTP. Default: --node-insecure-registries."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
+                          instanceStorePolicy:
+                            description: >-
+                              With RAID0, the kubelet, containerd and the pods' logs use the instance's NVMe
+                              disks, if it has any.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          kubeletConfig:
+                            description: >-
+                              Any part of a KubeletConfiguration. It is merged over drover's, and over the
+                              kubelet annotations.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          maxPods:
+                            description: "A number, or auto for as many pods as the VPC CNI has addresses on the instance type. Default: the kubelet's 110."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
                           noProxy:
-                            description: "Hosts, domains and ranges to reach directly, separated by commas. Loopback, the metadata service, the API server, .svc and .cluster.local are always added. Default: --node-no-proxy."
+                            description: "Hosts, domains and ranges to reach directly, separated by commas. Loopback, the metadata service, the API server and its Service, .svc and the cluster domain are always added. Default: --node-no-proxy."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           pauseImage:
@@ -1839,6 +1946,12 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           registryMirrors:
                             description: "A list of `[REGISTRY=]URL`. Without REGISTRY it is docker.io; `*` means all others, from containerd 1.7. Default: --node-registry-mirrors and --node-containerd-registry-mirrors."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          reservedResources:
+                            description: >-
+                              With auto, the CPU and memory that are kept from pods follow the instance type
+                              and maxPods, as on EKS.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           rhelActivationKey:
@@ -1869,6 +1982,14 @@ spec:
                             description: "RHEL: not used. drover does not unregister a terminated instance."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
+                          runcVersion:
+                            description: "The release of runc to download. Default: --node-default-runc-version, else it depends on the system."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          unattendedReboots:
+                            description: "Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They do so undrained, and all at once. Default false."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
                           unattendedUpgrades:
                             description: Whether the system updates itself while it runs. Default false.
                             nullable: true
@@ -1883,7 +2004,9 @@ spec:
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       sshPublicKeys:
-                        description: A list of authorized_keys lines for the image's default user.
+                        description: >-
+                          A list of authorized_keys lines for the image's default user. An item may hold
+                          several lines.
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
@@ -2264,6 +2387,20 @@ spec:
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              startup:
+                description: How long the node took to start. Absent if drover did not see it start.
+                nullable: true
+                properties:
+                  launchToNodeSeconds:
+                    description: The time from the instance's launch to the creation of its Node.
+                    format: int32
+                    type: integer
+                  nodeToAvailableSeconds:
+                    description: The time from the creation of the Node until drover first saw it available.
+                    format: int32
+                    nullable: true
+                    type: integer
+                type: object
               versions:
                 description: The version that the Node reports.
                 nullable: true

@@ -39,6 +39,7 @@ rules:
     resources: [deployments]
     verbs: [patch]
   # A node is terminated after it has left the load balancers and its volumes have detached.
+  # A node behind a proxy is told the address of the Service `kubernetes`.
   - apiGroups: [""]
     resources: [services]
     verbs: [list]

@@ -26,11 +26,35 @@ struct Options {
     /// Only time how long the nodes take to join with no controller running
     #[arg(long, conflicts_with_all = ["pools", "idle_seconds", "no_upgrade"])]
     joins_alone: bool,
+    /// Time the boot of real nodes instead: from a stock image, from a prepared one, and with nothing left to set up
+    #[arg(long, conflicts_with_all = ["machines", "pools", "idle_seconds", "no_upgrade", "joins_alone"])]
+    boot: bool,
+    /// With --boot, only the stock image, for a DROVER_BIN that cannot prepare one
+    #[arg(long, requires = "boot")]
+    stock_only: bool,
+    /// With --boot, how many times to boot from each image
+    #[arg(long, requires = "boot", default_value_t = 5)]
+    runs: usize,
 }
 
 fn main() -> Result<()> {
+    let options = Options::parse();
+    if options.boot {
+        // A lab with real nodes needs a single thread.
+        return tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(time_boots(options));
+    }
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    runtime.worker_threads(drover_e2e::half_the_cores()).enable_all().build()?.block_on(run(Options::parse()))
+    runtime.worker_threads(drover_e2e::half_the_cores()).enable_all().build()?.block_on(run(options))
+}
+
+async fn time_boots(options: Options) -> Result<()> {
+    let lab = Lab::builder().real_nodes().start().await?;
+    let all = bench::boots(&lab, options.runs, options.stock_only).await?;
+    all.iter().for_each(|boots| println!("{boots}"));
+    if let [_, prepared, floor] = &all[..] {
+        println!("A prepared image takes {:.2} times the floor.", prepared.median_seconds() / floor.median_seconds());
+    }
+    lab.finish()
 }
 
 async fn run(options: Options) -> Result<()> {

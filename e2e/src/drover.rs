@@ -40,6 +40,12 @@ impl<'a> DroverBuilder<'a> {
         self
     }
 
+    /// Leaves out the flag by which the lab points real nodes to its mirror.
+    pub fn without_download_mirror(mut self) -> Self {
+        self.flags.retain(|flag| !flag.starts_with("--node-download-mirror"));
+        self
+    }
+
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.env.push((name.into(), value.into()));
         self

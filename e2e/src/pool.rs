@@ -1,11 +1,13 @@
 //! Manifests for tests, and what becomes of them.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::Lab;
 use crate::aws::{AMI, INSTANCE_PROFILE, Instance, REGION, SECURITY_GROUP, SUBNETS, VPC, ZONES};
 use crate::cluster::{DEPLOYMENTS, MACHINES, NODES, Object, SECRETS, SETS};
+use crate::nodes::Image;
+use crate::sandbox::output;
 
 /// The label on a pool's Machines, and the tag on its instances, that holds its name.
 pub const POOL: &str = "pool";
@@ -82,6 +84,33 @@ impl Pool {
 }
 
 impl Lab {
+    /// A pool for real nodes, which pulls every container image from the lab.
+    pub fn real_pool(&self, name: &str, replicas: u32) -> Pool {
+        let settings = json!({"registryMirrors": [format!("*={}", self.real_nodes().mirror_url())]});
+        Pool::new(name, replicas).provider_spec(json!({"operatingSystem": "debian", "operatingSystemSpec": settings}))
+    }
+
+    /// Does what Packer would: runs the pool's `drover render --prepare` on a new instance, and makes an image of that.
+    pub async fn prepare_image(&self, pool: &Pool) -> Result<Image> {
+        let nodes = self.real_nodes();
+        let mut render = self.sandbox.command(self.binary());
+        render.args(["render", "--prepare", "--filename=-", "--node-download-mirror", nodes.mirror_url()]);
+        let script = output(render, &pool.0.to_string()).await?;
+
+        let no_setup =
+            json!({"operatingSystemSpec": {"userdataTemplate": "#cloud-config\nruncmd: [[touch, /run/booted]]"}});
+        self.create(&self.real_pool("builder", 1).provider_spec(no_setup)).await?;
+        let has_booted = async || {
+            let instance = self.instances("builder").pop().context("it is not launched")?.id;
+            nodes.run(&instance, "test -e /run/booted").await.map(|_| instance)
+        };
+        let instance = self.until("the builder has booted", has_booted).await?;
+        nodes.run(&instance, &script).await?;
+        let image = nodes.create_image(&instance).await?;
+        self.cluster.kubectl("delete machinedeployment builder --cascade=foreground").await?;
+        Ok(image)
+    }
+
     pub async fn create(&self, pool: &Pool) -> Result<()> {
         self.cluster.create(DEPLOYMENTS, &pool.0).await.map(drop)
     }

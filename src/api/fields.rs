@@ -10,11 +10,12 @@ use serde_json::{Map, Value};
 
 use super::{
     config_var::{ConfigVar, Reference, Referenced, Sensitive, SourceKind},
+    normalise::without_nulls,
     object::StringMap,
     problem::{Problems, nearest, quoted, shortened},
     provider_fields::{
         Field, Section,
-        types::{Flag, List, Object, Scalar, Shape, Tags},
+        types::{Document, Flag, List, Object, Scalar, Shape, Tags},
     },
 };
 
@@ -154,6 +155,10 @@ impl<'a> Fields<'a> {
             Some((name.clone(), text?))
         };
         entries.filter_map(read).collect()
+    }
+
+    pub fn document(&self, field: &Field<Document>) -> Map<String, Value> {
+        self.map_at(self.key_of(field), &[]).map.map(without_nulls).unwrap_or_default()
     }
 
     /// Accepts fields with any value, for those that are read only if another field is set.

@@ -10,7 +10,7 @@ use super::{
     problem::{Problem, quoted},
     provider_fields::{Field, cloud, metadata_options, spot, types::Scalar},
     selector::{ImageSelector, TagSelector, refuse_beside},
-    volume::{self, Ebs, ExtraVolume},
+    volume::{self, Ebs, ExtraVolume, Mount},
 };
 
 /// The region and credentials of a pool. They are read separately from the rest of the spec, because deleting a Machine
@@ -102,6 +102,7 @@ pub struct InstanceSpec {
     pub key_name: Option<String>,
     pub root_volume: Ebs,
     pub extra_volumes: Vec<ExtraVolume>,
+    pub mounts: Vec<Mount>,
     pub tags: StringMap,
     pub public_ip: bool,
     pub source_dest_check: bool,
@@ -196,6 +197,7 @@ impl InstanceSpec {
         let metadata = fields.object(&cloud::INSTANCE_METADATA_OPTIONS);
         let spot_config = fields.object(&cloud::SPOT_INSTANCE_CONFIG);
         let root_volume = volume::read_root(fields);
+        let (extra_volumes, mounts) = volume::read_extra(fields, &root_volume);
         let spec = Self {
             // `AccountSpec::read` has already reported a missing region.
             region: fields.given(&cloud::REGION).unwrap_or_default(),
@@ -213,7 +215,8 @@ impl InstanceSpec {
             image_selector: ImageSelector::read(fields),
             placement: Placement::read(fields),
             key_name: fields.get(&cloud::KEY_NAME),
-            extra_volumes: volume::read_extra(fields, &root_volume),
+            extra_volumes,
+            mounts,
             root_volume,
             tags: read_tags(fields),
             public_ip: fields.flag(&cloud::ASSIGN_PUBLIC_IP),

@@ -159,7 +159,7 @@ fn size(text: &str) -> Result<String, String> {
 }
 
 /// A duration as Go reads it.
-fn duration(text: &str) -> Result<String, String> {
+pub(super) fn duration(text: &str) -> Result<String, String> {
     let mut rest = if text == "0" { "" } else { text };
     while !rest.is_empty() {
         let units = ["ns", "us", "ms", "s", "m", "h"];

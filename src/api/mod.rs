@@ -9,6 +9,7 @@ pub mod fields;
 pub mod golden_tests;
 pub mod host;
 pub mod instance_spec;
+pub mod kubelet_config;
 pub mod kubelet_settings;
 pub mod labels;
 pub mod limits;

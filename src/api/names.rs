@@ -142,6 +142,8 @@ pub mod annotation {
     pub const RESTORED_REPLICAS: &str = "drover/restored-replicas";
     /// On the Nodes of an autoscaled pool, during a rollout: cluster-autoscaler must not remove them.
     pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+    /// On a Node, by its own setup: the files that the download mirror lacked.
+    pub const MISSING_DOWNLOADS: &str = "drover/missing-downloads";
     /// On a Node: its Machine.
     pub const MACHINE: &str = "cluster.k8s.io/machine";
     /// On a Node: the labels, annotations and taints that were last applied.
@@ -154,7 +156,7 @@ pub mod annotation {
     pub const ALLOW_SPEC_CHANGE: &str = "kubermatic.io/bypass-no-spec-mutation-requirement";
 
     // Names that drover only reads
-    /// Annotation on a deployment: `drover migrate` stops at a custom profile.
+    /// Annotation on a deployment: drover warns that it ignores a custom profile, and `drover migrate` stops at one.
     pub const SYSTEM_PROFILE: &str = "k8c.io/operating-system-profile";
     /// Annotation on a Node: its kubelet may use an external cloud provider.
     pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     config_var::{Reference, Referenced},
-    fields::Reading,
+    fields::{Fields, Reading},
     host::Taint,
     labels, limits,
     names::{annotation, label},
@@ -19,8 +19,9 @@ use super::{
     object::{StringMap, typed},
     problem::{Problems, annotation_field, quoted},
     provider::ProviderSpec,
-    provider_fields::top_level,
+    provider_fields::{os, top_level},
     schema,
+    system::OperatingSystem,
     version::KubeVersion,
 };
 
@@ -84,8 +85,9 @@ impl NodeSpec {
         let taints = wire.taints.unwrap_or_default();
 
         let version = &wire.versions.kubelet;
-        let kubelet: Option<KubeVersion> =
-            version.parse().map_err(|why| problems.add("versions.kubelet", format!("{} {why}", quoted(version)))).ok();
+        let kubelet: Option<KubeVersion> = KubeVersion::parse_with_optional_patch(version)
+            .map_err(|why| problems.add("versions.kubelet", format!("{} {why}", quoted(version))))
+            .ok();
         if wire.config_source.is_some() {
             problems.add("configSource", "Kubernetes has removed dynamic kubelet configuration; remove this field");
         }
@@ -129,6 +131,16 @@ impl NodeSpec {
         problems.or_value(provider)
     }
 
+    /// Whether the spec has `disableAutoUpdate: false`, which turns Flatcar's updates on under upstream and not here.
+    pub fn expects_flatcar_updates(&self) -> bool {
+        let reading = Reading::new(&self.namespace, None);
+        let system = provider_fields(&reading, &self.stored).object(&top_level::OPERATING_SYSTEM_SPEC);
+        let spec = &self.provider.system_spec;
+        self.provider.system == Some(OperatingSystem::Flatcar)
+            && system.given(&os::DISABLE_AUTO_UPDATE) == Some(false)
+            && !(spec.disable_update_engine || system.has(&os::UNATTENDED_UPGRADES))
+    }
+
     /// Whether the two differ at most in Node labels, annotations, taints and EC2 tags.
     pub fn launches_like(&self, other: &Self) -> bool {
         self.fixed == other.fixed
@@ -156,16 +168,19 @@ impl NodeSpec {
     }
 }
 
+fn provider_fields<'a>(reading: &'a Reading<'a>, spec: &'a Value) -> Fields<'a> {
+    let is_old_form = spec["providerSpec"]["value"].is_null() && !spec["providerConfig"]["value"].is_null();
+    let name = if is_old_form { "providerConfig" } else { "providerSpec" };
+    reading.object(format!("{name}.value"), Some(&spec[name]["value"]), top_level::FIELDS)
+}
+
 fn read_provider(
     spec: &Value,
     namespace: &str,
     referenced: Option<&Referenced>,
 ) -> (ProviderSpec, Problems, BTreeSet<Reference>) {
-    let is_old_form = spec["providerSpec"]["value"].is_null() && !spec["providerConfig"]["value"].is_null();
-    let name = if is_old_form { "providerConfig" } else { "providerSpec" };
     let reading = Reading::new(namespace, referenced);
-    let fields = reading.object(format!("{name}.value"), Some(&spec[name]["value"]), top_level::FIELDS);
-    let provider = ProviderSpec::read(&fields);
+    let provider = ProviderSpec::read(&provider_fields(&reading, spec));
     let (problems, references) = reading.finish();
     (provider, problems, references)
 }

@@ -54,6 +54,9 @@ impl Normaliser<'_> {
                 let tags = entries.iter().map(|(name, value)| (name.clone(), text(value).into()));
                 (!entries.is_empty()).then(|| Value::Object(tags.collect()))
             }
+            Value::Object(entries) if matches!(shape_of(key), Some(Shape::Document)) => {
+                Some(without_nulls(entries)).filter(|entries| !entries.is_empty()).map(Value::Object)
+            }
             Value::Object(entries) => self.object(key, entries),
             Value::Array(items) => self.list(key, items),
             scalar => self.scalar(key, text(scalar)),
@@ -98,6 +101,16 @@ impl Normaliser<'_> {
         }
         (!normal.is_empty()).then_some(Value::Object(normal))
     }
+}
+
+/// The entries that set something. A `null` or an empty map does not, at any depth.
+pub fn without_nulls(entries: &Map<String, Value>) -> Map<String, Value> {
+    let if_set = |value: &Value| match value {
+        Value::Null => None,
+        Value::Object(inner) => Some(without_nulls(inner)).filter(|inner| !inner.is_empty()).map(Value::Object),
+        other => Some(other.clone()),
+    };
+    entries.iter().filter_map(|(key, value)| Some((key.clone(), if_set(value)?))).collect()
 }
 
 fn text(value: &Value) -> String {

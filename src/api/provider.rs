@@ -5,8 +5,9 @@ use super::{
     fields::Fields,
     host::IpFamily,
     instance_spec::{AccountSpec, InstanceSpec},
-    provider_fields::{network, top_level},
+    provider_fields::{network, os, top_level},
     system::{OperatingSystem, SystemSpec},
+    volume::{INSTANCE_STORE_PATHS, Mount},
 };
 
 /// A field has its default here if it is absent or invalid, or if it is a reference that has not been read.
@@ -34,12 +35,19 @@ impl ProviderSpec {
         let (account, instance) = (AccountSpec::read(&cloud), InstanceSpec::read(&cloud));
         cloud.refuse_unknown();
 
+        let system_spec = SystemSpec::read(&system_fields, system.unwrap_or(OperatingSystem::Ubuntu));
+        let is_on_store = |mount: &&Mount| INSTANCE_STORE_PATHS.iter().any(|path| mount.overlaps(path));
+        if let Some(mount) = instance.mounts.iter().find(is_on_store).filter(|_| system_spec.uses_instance_store) {
+            let message = format!("would hide the volume at {}; remove it, or change that mountPath", mount.path);
+            system_fields.problem(os::INSTANCE_STORE_POLICY.name, message);
+        }
+        let key_items = fields.list(&top_level::SSH_PUBLIC_KEYS);
         let spec = Self {
             account,
             instance,
             system,
-            system_spec: SystemSpec::read(&system_fields, system.unwrap_or(OperatingSystem::Ubuntu)),
-            ssh_public_keys: fields.list(&top_level::SSH_PUBLIC_KEYS),
+            system_spec,
+            ssh_public_keys: key_items.iter().flat_map(|item| item.lines()).map(str::to_owned).collect(),
             ca_public_key: fields.get(&top_level::CA_PUBLIC_KEY),
             ip_family: read_network(&fields.object(&top_level::NETWORK)),
             cloud_config: fields.get(&top_level::OVERWRITE_CLOUD_CONFIG).map(Sensitive::new),

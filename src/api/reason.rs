@@ -315,6 +315,9 @@ reasons! {
     /// containerd does not start, or the kubelet cannot use it.
     /// Fix: Check the registry settings, and any command that changes containerd.
     ContainerRuntimeFailed: NeedsAdmin,
+    /// The node cannot set up its instance store or one of its extra volumes.
+    /// Fix: Check `extraVolumes`. A volume that has data must hold one file system and no partition table.
+    DiskSetupFailed: NeedsAdmin,
     /// The setup script failed for another reason.
     /// Fix: Check that `operatingSystem` matches the image, and read `journalctl -u drover-bootstrap` on the node.
     BootstrapFailed: NeedsAdmin,
@@ -464,6 +467,12 @@ reasons! {
     /// The kubelet may not run on the operating system.
     /// Fix: Choose a kubelet version that suits the system's cgroups.
     NodeMayNotJoin: NeedsAdmin,
+    /// The pool names a custom profile of operating-system-manager, which drover does not read.
+    /// Fix: Put what the profile adds in `operatingSystemSpec`, and remove the annotation.
+    ProfileIgnored: NeedsAdmin,
+    /// A node runs an older containerd or runc, because the download mirror lacks the current one.
+    /// Fix: Add the files that the message names to the mirror, and replace the nodes with `drover rollout restart`.
+    MirrorOutdated: NeedsAdmin,
     /// The nodes have no instance profile, and so no AWS permissions.
     /// Fix: Set `instanceProfile`.
     NoInstanceProfile: NeedsAdmin,

@@ -18,6 +18,14 @@ pub fn public_key(line: &str) -> Result<String, String> {
     Ok(line.to_owned())
 }
 
+/// Checks a part of an `authorized_keys` file, and returns its keys without the comment lines and the empty ones.
+pub fn public_keys(text: &str) -> Result<String, String> {
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    // The first line of a private key says what it is, but text may come before it.
+    let (private, others): (Vec<_>, Vec<_>) = lines.partition(|line| line.contains("PRIVATE KEY"));
+    Ok(private.into_iter().chain(others).map(public_key).collect::<Result<Vec<_>, _>>()?.join("\n"))
+}
+
 /// A key is a series of length-prefixed strings, of which the first repeats its type.
 fn is_key(key_type: &str, encoded: &str) -> bool {
     let Ok(blob) = STANDARD.decode(encoded) else { return false };
@@ -42,6 +50,13 @@ mod tests {
         for line in [KEY.to_owned(), format!("{KEY} zoë's $(laptop)"), format!("command=\"echo a b\",no-pty {KEY}")] {
             assert_eq!(public_key(&format!("{line}\r\n")), Ok(line));
         }
+    }
+
+    #[test]
+    fn an_item_may_have_several_keys_and_comments() {
+        assert_eq!(public_keys(&format!("# ops\r\n{KEY} a\n\n{KEY} b\n")), Ok(format!("{KEY} a\n{KEY} b")));
+        assert_eq!(public_keys("# nobody yet"), Ok(String::new()));
+        assert!(public_keys(&format!("{KEY}\nssh-rsa")).unwrap_err().contains("not a whole"));
     }
 
     #[test]

@@ -280,6 +280,9 @@ pub struct MachineStatus {
     /// The Node, once it has registered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_ref: Option<Box<ObjectReference>>,
+    /// How long the node took to start. Absent if drover did not see it start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub startup: Option<Startup>,
     /// The version that the Node reports.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub versions: Option<Versions>,
@@ -353,6 +356,16 @@ pub struct InstanceStatus {
     /// The spec's tags as last put on the instance.
     #[serde(skip_serializing_if = "StringMap::is_empty")]
     pub tags: StringMap,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Startup {
+    /// The time from the instance's launch to the creation of its Node.
+    pub launch_to_node_seconds: i32,
+    /// The time from the creation of the Node until drover first saw it available.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_to_available_seconds: Option<i32>,
 }
 
 impl InstanceStatus {

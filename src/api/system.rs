@@ -2,12 +2,16 @@
 
 pub mod environment;
 pub mod registry;
+pub mod runtime;
 
 pub use environment::NodeEnvironment;
+use runtime::Release;
+use serde_json::{Map, Value};
 
 use super::{
     config_var::Sensitive,
     fields::{Fields, choose},
+    kubelet_config,
     provider_fields::{
         Field, os,
         types::{Flag, List, Text},
@@ -58,13 +62,41 @@ pub struct SystemSpec {
     pub unattended_upgrades: bool,
     /// Flatcar: do not download updates, even with `unattended_upgrades`.
     pub disable_update_engine: bool,
-    /// Flatcar: do not reboot into updates, even with `unattended_upgrades`.
+    /// Flatcar: reboot into the updates of `unattended_upgrades`.
+    pub unattended_reboots: bool,
+    /// Flatcar: do not reboot into updates, even with `unattended_reboots`.
     pub disable_locksmithd: bool,
     pub subscription: Option<Subscription>,
     pub pre_join_commands: Vec<Sensitive>,
     pub post_join_commands: Vec<Sensitive>,
     pub userdata_template: Option<Sensitive>,
     pub environment: NodeEnvironment,
+    pub kubelet_config: Map<String, Value>,
+    pub max_pods: Option<MaxPods>,
+    /// Whether the kubelet's reservations follow the instance type.
+    pub reserves_by_size: bool,
+    /// TOML.
+    pub containerd_config: Option<Sensitive>,
+    pub containerd_version: Option<Release>,
+    pub runc_version: Option<Release>,
+    pub uses_instance_store: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MaxPods {
+    /// As many as the VPC CNI can give an address.
+    Auto,
+    Count(i32),
+}
+
+impl MaxPods {
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(count @ 1..) => Ok(Self::Count(count)),
+            _ if text.eq_ignore_ascii_case("auto") => Ok(Self::Auto),
+            _ => Err("must be auto, or a whole number of 1 or more".to_owned()),
+        }
+    }
 }
 
 /// How a RHEL node registers with Red Hat or a Satellite server.
@@ -89,12 +121,20 @@ impl SystemSpec {
             unattended_upgrades: flag(&os::UNATTENDED_UPGRADES),
             // `|` reads both fields, so that a bad value in either is reported.
             disable_update_engine: flag(&os::DISABLE_AUTO_UPDATE) | flag(&os::DISABLE_UPDATE_ENGINE),
+            unattended_reboots: flag(&os::UNATTENDED_REBOOTS),
             disable_locksmithd: flag(&os::DISABLE_LOCKSMITHD),
             subscription: (system == OperatingSystem::Rhel).then(|| Subscription::read(fields)).flatten(),
             pre_join_commands: commands(fields, &os::PRE_JOIN_COMMANDS),
             post_join_commands: commands(fields, &os::POST_JOIN_COMMANDS),
             userdata_template: fields.get(&os::USERDATA_TEMPLATE).map(Sensitive::new),
             environment: NodeEnvironment::read(fields),
+            kubelet_config: kubelet_config::read(fields),
+            max_pods: fields.get(&os::MAX_PODS),
+            reserves_by_size: fields.get(&os::RESERVED_RESOURCES).is_some(),
+            containerd_config: fields.get(&os::CONTAINERD_CONFIG),
+            containerd_version: fields.get(&os::CONTAINERD_VERSION),
+            runc_version: fields.get(&os::RUNC_VERSION),
+            uses_instance_store: fields.get(&os::INSTANCE_STORE_POLICY).is_some(),
         };
         if os::PROVISIONING_UTILITY.applies_to(system) {
             // The value is only checked. Every Flatcar image runs Ignition, so pools that chose cloud-init get it too.
@@ -102,6 +142,10 @@ impl SystemSpec {
         }
         fields.refuse_unknown();
         spec
+    }
+
+    pub fn depends_on_instance_type(&self) -> bool {
+        self.reserves_by_size || self.max_pods == Some(MaxPods::Auto)
     }
 }
 
@@ -163,7 +207,7 @@ pub(super) fn satellite_host(text: &str) -> Result<String, String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
     use crate::api::fields::Reading;

@@ -197,3 +197,41 @@ fn only_an_aws_provider_id_names_an_instance() {
         assert_eq!(instance_id_in(id), None);
     }
 }
+
+fn with_provider(provider: Value) -> std::sync::Arc<NodeSpec> {
+    NodeSpec::read(overlaid(machine_spec(json!({})), json!({"providerSpec": {"value": provider}})), "pools")
+}
+
+#[test]
+fn a_kubelet_version_may_lack_its_patch_number() {
+    let read =
+        |version| NodeSpec::read(overlaid(machine_spec(json!({})), json!({"versions": {"kubelet": version}})), "a");
+    assert_eq!(read("1.33").problems.to_string(), "");
+    assert!(read("1.33").means_the_same_as(&read("1.33.0")));
+}
+
+#[test]
+fn a_change_of_case_or_to_false_in_kubelet_config_is_a_change() {
+    let read = |config| with_provider(json!({"operatingSystemSpec": {"kubeletConfig": config}}));
+    assert!(!read(json!({"featureGates": {"A": false}})).launches_like(&read(json!({"featureGates": {"a": false}}))));
+    assert!(read(json!({"featureGates": {"A": null}})).means_the_same_as(&read(json!(null))));
+}
+
+#[test]
+fn a_mount_that_would_break_the_node_is_refused() {
+    let volume = |path: &str| json!({"deviceName": "/dev/sdf", "diskSize": 9, "mountPath": path});
+    for (volumes, complaint) in [
+        (json!([volume("data")]), "full path"),
+        (json!([volume("/data/../etc")]), "full path"),
+        (json!([volume("/a b")]), "full path"),
+        (json!([volume("/var")]), "would hide files in /var/lib/drover"),
+        (json!([volume("/var/lib/containerd/")]), "instanceStorePolicy: would hide the volume"),
+        (json!([volume("/data"), volume("/data")]), "[1].mountPath: is used by an earlier volume"),
+        (json!([{"deviceName": "/dev/sdb", "virtualName": "ephemeral0", "mountPath": "/data"}]), "is for EBS volumes"),
+        (json!([{"deviceName": "sdf xfs /etc\nsdg", "diskSize": 9, "mountPath": "/data"}]), "is not a device"),
+    ] {
+        let provider = json!({"cloudProviderSpec": {"extraVolumes": volumes}, "operatingSystemSpec": {"instanceStorePolicy": "RAID0"}});
+        let problems = with_provider(provider).problems.to_string();
+        assert!(problems.contains(complaint), "{problems}");
+    }
+}

@@ -14,7 +14,7 @@ pub const IGNORED_FLAGS: [(&str, &str); 17] = [
     ("bootstrap-token-service-account-name", "each launch gets a bootstrap token"),
     ("node-registry-credentials-secret", "mount a Docker config and use --node-registry-credentials-file"),
     ("node-container-runtime", "nodes run containerd"),
-    ("node-containerd-version", "drover picks a containerd that suits the kubelet"),
+    ("node-containerd-version", "use --node-default-containerd-version"),
     ("node-kubelet-repository", "nodes download the kubelet as a file"),
     ("node-port-range", "drover does not change security groups"),
     ("enable-profiling", "drover has no profiler"),

@@ -28,6 +28,13 @@ impl FromStr for KubeVersion {
     }
 }
 
+impl KubeVersion {
+    /// Also takes `1.33` for 1.33.0, as upstream does.
+    pub fn parse_with_optional_patch(text: &str) -> Result<Self, String> {
+        text.parse().or_else(|why| format!("{}.0", text.trim()).parse().map_err(|_| why))
+    }
+}
+
 impl fmt::Display for KubeVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "1.{}.{}{}", self.minor, self.patch, self.suffix)

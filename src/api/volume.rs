@@ -1,6 +1,6 @@
 //! The disks of an instance.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, path::Path};
 
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +34,45 @@ pub enum Disk {
 pub struct ExtraVolume {
     pub device: String,
     pub disk: Disk,
+}
+
+/// An extra EBS volume that the node mounts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mount {
+    pub device: String,
+    pub path: String,
+    pub file_system: &'static str,
+}
+
+pub const KUBELET_PATH: &str = "/var/lib/kubelet";
+/// The folders that `instanceStorePolicy` puts on the instance store.
+pub const INSTANCE_STORE_PATHS: [&str; 3] = [KUBELET_PATH, "/var/lib/containerd", "/var/log/pods"];
+/// The folders that are in use by the time that the node mounts its volumes.
+const PATHS_IN_USE: &str = "/bin /boot /dev /etc /lib /lib64 /opt/drover /proc /run /sbin /sys /usr /var/lib/drover";
+
+impl Mount {
+    /// Whether one of the two folders is, or is inside, the other.
+    pub fn overlaps(&self, path: &str) -> bool {
+        overlap(&self.path, path)
+    }
+}
+
+fn overlap(one: &str, other: &str) -> bool {
+    Path::new(one).starts_with(other) || Path::new(other).starts_with(one)
+}
+
+pub(super) fn mount_path(text: &str) -> Result<String, String> {
+    let path = text.trim_end_matches('/');
+    let is_name = |name: &str| {
+        !["", ".", ".."].contains(&name) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    if !path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(is_name)) {
+        return Err("is not a folder's full path; write one such as /data, with letters, digits, -, _ and .".to_owned());
+    }
+    match PATHS_IN_USE.split(' ').find(|in_use| overlap(path, in_use)) {
+        Some(in_use) => Err(format!("would hide files in {in_use} that the node is using; choose another folder")),
+        None => Ok(path.to_owned()),
+    }
 }
 
 pub struct EbsType {
@@ -104,9 +143,9 @@ pub fn read_root(fields: &Fields) -> Ebs {
     volume
 }
 
-/// An extra EBS volume is encrypted like `root` unless it says otherwise.
-pub fn read_extra(fields: &Fields, root: &Ebs) -> Vec<ExtraVolume> {
-    let mut volumes: Vec<ExtraVolume> = Vec::new();
+/// An extra EBS volume is encrypted like `root` unless it says otherwise. A mount comes after those above its path.
+pub fn read_extra(fields: &Fields, root: &Ebs) -> (Vec<ExtraVolume>, Vec<Mount>) {
+    let (mut volumes, mut mounts) = (Vec::<ExtraVolume>::new(), Vec::new());
     for entry in fields.objects(&cloud::EXTRA_VOLUMES) {
         let device = entry.get(&extra_volume::DEVICE_NAME).unwrap_or_default();
         if !device.is_empty() && volumes.iter().any(|volume| volume.device == device) {
@@ -120,10 +159,28 @@ pub fn read_extra(fields: &Fields, root: &Ebs) -> Vec<ExtraVolume> {
             (ebs.encrypted, ebs.kms_key) = (root.encrypted, root.kms_key.clone());
         }
         let disk = entry.get(&extra_volume::VIRTUAL_NAME).map_or(Disk::Ebs(ebs), Disk::InstanceStore);
+        mounts.extend(read_mount(&entry, &device, &mounts));
         entry.refuse_unknown();
         volumes.push(ExtraVolume { device, disk });
     }
-    volumes
+    mounts.sort_by(|one, other| one.path.cmp(&other.path));
+    (volumes, mounts)
+}
+
+fn read_mount(entry: &Fields, device: &str, earlier: &[Mount]) -> Option<Mount> {
+    let (path, file_system) = (entry.get(&extra_volume::MOUNT_PATH), entry.get(&extra_volume::FILE_SYSTEM));
+    let (path, file_system) = (path?, file_system?);
+    let name = extra_volume::MOUNT_PATH.name;
+    if entry.has(&extra_volume::VIRTUAL_NAME) {
+        entry.problem(name, "is for EBS volumes; for the instance store, set operatingSystemSpec.instanceStorePolicy");
+    }
+    if earlier.iter().any(|mount| mount.path == path) {
+        entry.problem(name, "is used by an earlier volume; give each its own");
+    }
+    if !device.strip_prefix("/dev/").unwrap_or(device).chars().all(|c| c.is_ascii_alphanumeric()) {
+        entry.problem(extra_volume::DEVICE_NAME.name, "is not a device that the node can mount; write /dev/sdf, say");
+    }
+    Some(Mount { device: device.to_owned(), path, file_system })
 }
 
 fn read_ebs(fields: &Fields, ebs: &EbsFields) -> Ebs {

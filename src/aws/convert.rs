@@ -15,6 +15,7 @@ use crate::{
         instance::{Instance, State},
         launch_config::{SecurityGroup, Subnet},
     },
+    userdata::kubelet_config::InstanceSize,
 };
 
 fn text(value: Option<&str>) -> String {
@@ -134,15 +135,29 @@ pub fn shape(found: &sdk::InstanceTypeInfo, spec: &InstanceSpec) -> Shape {
         // A type with a fraction of a GPU has a count of 0.
         .filter_map(|gpu| gpu.count().max(gpu.logical_gpu_count()))
         .sum();
+    // The VPC CNI uses only the default network card.
+    let network = found.network_info();
+    let card = network.and_then(|it| {
+        it.network_cards().iter().find(|card| card.network_card_index() == it.default_network_card_index())
+    });
+    let interfaces = card.and_then(|card| card.maximum_network_interfaces());
+    let size = InstanceSize {
+        cpus: found.v_cpu_info().and_then(|info| info.default_v_cpus()).unwrap_or(0),
+        network_interfaces: interfaces.or_else(|| network?.maximum_network_interfaces()).unwrap_or(0),
+        ipv4_addresses_per_interface: network.and_then(|it| it.ipv4_addresses_per_interface()).unwrap_or(0),
+    };
+    let nvme_store = found
+        .instance_storage_info()
+        .filter(|store| store.nvme_support().is_some_and(|support| *support != sdk::EphemeralNvmeSupport::Unsupported));
     Shape {
         instance_type: text(found.instance_type().map(|kind| kind.as_str())),
         architecture: if is_arm { Architecture::Arm64 } else { Architecture::Amd64 },
-        cpus: found.v_cpu_info().and_then(|info| info.default_v_cpus()).unwrap_or(0),
+        size,
+        nvme_store_gb: nvme_store.and_then(|store| store.total_size_in_gb()).unwrap_or(0),
         memory_mib: found.memory_info().and_then(|info| info.size_in_mib()).unwrap_or(0),
         nvidia_gpus: gpus,
         region: spec.region.clone(),
         zone: spec.zone.clone(),
-        disk_gib: spec.root_volume.gib,
     }
 }
 

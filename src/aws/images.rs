@@ -26,7 +26,8 @@ impl Ec2 {
         config: &mut ResolvedLaunchConfig,
     ) -> Result<(), Cause> {
         let spec = &query.provider.instance;
-        let architecture = self.preferred_type(spec).await?.architecture;
+        config.instance_types = self.instance_types(spec).await?;
+        let architecture = launch_config::preferred_type(spec, &config.instance_types)?.architecture;
         if let Some(id) = &spec.image {
             config.image = self.existing_image(id, cloud::AMI.name).await?;
         } else {

@@ -169,14 +169,13 @@ impl Ec2 {
         Ok(())
     }
 
-    /// The spec's preferred type, once all its types are known to exist and to have one architecture.
-    pub(super) async fn preferred_type(&self, spec: &InstanceSpec) -> Result<Shape, Cause> {
-        let offered = self.pages("DescribeInstanceTypes", |token| self.api.describe_instance_types(spec, token));
-        launch_config::preferred_type(spec, &offered.await?)
+    /// Those of the spec's instance types that exist.
+    pub(super) async fn instance_types(&self, spec: &InstanceSpec) -> Result<Vec<Shape>, AwsFailure> {
+        self.pages("DescribeInstanceTypes", |token| self.api.describe_instance_types(spec, token)).await
     }
 
     pub async fn shape(&self, spec: &InstanceSpec) -> Result<Shape, Cause> {
-        let mut shape = self.preferred_type(spec).await?;
+        let mut shape = launch_config::preferred_type(spec, &self.instance_types(spec).await?)?;
         let subnets = match &spec.subnet_selector {
             _ if shape.zone.is_some() => return Ok(shape),
             Some(selector) => self.selected_subnets(spec, selector).await?,

@@ -11,6 +11,7 @@ use crate::{
         system::{
             NodeEnvironment, environment,
             registry::{self, RegistryMirror},
+            runtime::Release,
         },
     },
     userdata::NodeDefaults,
@@ -51,6 +52,14 @@ pub struct NodeFlags {
     /// Kubelet feature gates, separated by commas
     #[arg(long, value_name = "GATE=BOOL", value_delimiter = ',')]
     node_kubelet_feature_gates: Vec<String>,
+
+    /// Release of containerd that nodes download, unless it does not suit their kubelet [default: depends on the system]
+    #[arg(long, value_name = "VERSION")]
+    node_default_containerd_version: Option<String>,
+
+    /// Release of runc that nodes download [default: depends on the system]
+    #[arg(long, value_name = "VERSION")]
+    node_default_runc_version: Option<String>,
 
     /// Nodes fetch https://HOST/PATH from URL/HOST/PATH instead
     #[arg(long, value_name = "URL", env = "DROVER_NODE_DOWNLOAD_MIRROR", hide_env_values = true)]
@@ -95,7 +104,13 @@ impl NodeFlags {
                 pair.split_once('=').ok_or_else(|| format!("{} has no value; write GATE=true", quoted(pair)))?;
             feature_gate(name.trim(), value.trim())
         })?;
-        Ok(NodeDefaults { environment, feature_gates: gates.into_iter().collect() })
+        let release = |flag, value: &Option<String>| each(flag, value, Release::parse).map(|mut all| all.pop());
+        Ok(NodeDefaults {
+            environment,
+            feature_gates: gates.into_iter().collect(),
+            containerd: release("node-default-containerd-version", &self.node_default_containerd_version)?,
+            runc: release("node-default-runc-version", &self.node_default_runc_version)?,
+        })
     }
 }
 

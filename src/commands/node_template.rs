@@ -25,11 +25,22 @@ use crate::{
         request::{LaunchInputs, LaunchRequest, cloud_provider},
         snapshot::Snapshot,
     },
-    userdata::{self, ClusterAccess, MAX_BYTES, NodeDefaults, versions},
+    userdata::{self, ClusterAccess, MAX_BYTES, NodeDefaults, kubelet_config::InstanceSize, versions},
 };
 
 pub const KINDS: &str = "MachineDeployment, MachineSet or Machine";
 pub const PLACEHOLDER_TOKEN: &str = "BOOTSTRAP-TOKEN";
+
+/// An m5.large, which stands in for the pool's instance type where EC2 is not asked.
+const PLACEHOLDER_SIZE: InstanceSize =
+    InstanceSize { cpus: 2, network_interfaces: 3, ipv4_addresses_per_interface: 10 };
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Output {
+    Userdata,
+    /// The script that prepares an image.
+    PrepareScript,
+}
 
 pub struct NodeTemplate {
     pub kind: &'static str,
@@ -45,6 +56,7 @@ pub fn placeholder_cluster() -> ClusterAccess {
         api_server: "https://api-server.invalid:6443".to_owned(),
         ca_pem: "CLUSTER-CA-CERTIFICATE\n".to_owned(),
         dns: vec![Ipv4Addr::new(192, 0, 2, 10).into()],
+        service_addresses: Vec::new(),
     }
 }
 
@@ -92,9 +104,10 @@ impl NodeTemplate {
         Self { kind: Machine::KIND.name, meta: machine.meta, spec: machine.spec, annotations, problems }
     }
 
-    /// Returns the userdata, and notes about it for the admin.
+    /// Returns the output, and notes about it for the admin.
     pub fn render(
         &self,
+        output: Output,
         manifest: &Manifest,
         defaults: &NodeDefaults,
         external: Option<bool>,
@@ -136,7 +149,17 @@ impl NodeTemplate {
         // In a real launch the hostname type depends on the subnet, which is not known here.
         let hostname_type =
             if provider.ip_family == IpFamily::V6 { HostnameType::ResourceName } else { HostnameType::IpName };
-        let userdata = launch_inputs.userdata(hostname_type, &Sensitive::new(PLACEHOLDER_TOKEN))?;
+        let token = Sensitive::new(PLACEHOLDER_TOKEN);
+        if output == Output::PrepareScript {
+            return Ok((
+                launch_inputs.render(userdata::prepare_script, hostname_type, PLACEHOLDER_SIZE, &token)?,
+                notes,
+            ));
+        }
+        let userdata = launch_inputs.render(userdata::render, hostname_type, PLACEHOLDER_SIZE, &token)?;
+        if provider.system_spec.depends_on_instance_type() {
+            notes.push("the values for auto are those of an m5.large; each launch uses its own type's".to_owned());
+        }
         notes.extend(provider.system.into_iter().flat_map(|system| userdata::warnings(system, kubelet)));
         notes.push(format!("{} of {MAX_BYTES} bytes", userdata.bytes.len()));
         Ok((userdata.text, notes))

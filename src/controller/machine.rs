@@ -210,12 +210,22 @@ impl Reconcile<'_> {
         Ok(result)
     }
 
-    /// Records how long the Machine took to join or to be deleted, if either happened in this reconcile.
+    /// Records how long the Machine took to join, to become available or to be deleted, if that happened in this reconcile.
     fn observe_durations(&self, current: &Machine, now: Time) {
         let latest = self.shared.cache.get::<Machine>(&current.meta.key);
         let was_joining = !self.first_seen.has_joined() && self.first_seen.token_id().is_some();
         if was_joining && latest.as_ref().is_some_and(|machine| machine.has_joined()) {
             METRICS.join_seconds.observe(now.since(self.first_seen.meta.created).as_secs_f64());
+        }
+        if let Some(startup) = latest.as_ref().and_then(|machine| machine.status.startup) {
+            let before = self.first_seen.status.startup;
+            if before.is_none() {
+                METRICS.launch_to_node_seconds.observe(startup.launch_to_node_seconds.into());
+            }
+            let was_available = before.is_some_and(|before| before.node_to_available_seconds.is_some());
+            if let Some(seconds) = startup.node_to_available_seconds.filter(|_| !was_available) {
+                METRICS.node_to_available_seconds.observe(seconds.into());
+            }
         }
         if let Some(deleted) = current.meta.deleted.filter(|_| latest.is_none()) {
             METRICS.upstream.leave_seconds.observe(now.since(deleted).as_secs_f64());

@@ -13,7 +13,9 @@ use tokio::{sync::Mutex, time::Instant};
 use super::{
     evictions::Evictor,
     http::{ApiError, Http},
-    pods, read, workloads,
+    pods,
+    read::{self, unless_forbidden},
+    workloads,
 };
 use crate::{
     api::{
@@ -98,11 +100,6 @@ async fn read_workloads(http: &Http, ids: Vec<WorkloadRef>, answers: &mut Answer
     let read = |id| async move { workloads::read(http, &id).await.map(|workload| (id, workload)) };
     answers.workloads.extend(all(ids, read).await?);
     Ok(())
-}
-
-/// An upgraded drover may still have an earlier release's RBAC, and must then go on without the answer.
-fn unless_forbidden<T>(outcome: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
-    outcome.map(Some).or_else(|error| if error.code() == Some(403) { Ok(None) } else { Err(error) })
 }
 
 async fn has_attachments(http: &Http, node: &str, ignored_claims: Vec<Key>) -> Result<bool, ApiError> {

@@ -3,15 +3,19 @@
 use std::net::IpAddr;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Service, ServiceSpec};
 use kube::config::Kubeconfig;
+use serde::de::IgnoredAny;
 
-use super::http::{ApiError, Http, path};
+use super::{
+    http::{ApiError, Http, path},
+    read::{self, unless_forbidden},
+};
 use crate::{
     api::{
         builtin::{CONFIG_MAP, NAMESPACE, SERVICE},
         names::SYSTEM_NAMESPACE,
-        object::Key,
+        object::{Key, Wire},
         reason::Reason,
         status::Cause,
     },
@@ -82,7 +86,18 @@ pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess,
             )
         })?,
     };
-    Ok(ClusterAccess { api_server, ca_pem, dns })
+    Ok(ClusterAccess { api_server, ca_pem, dns, service_addresses: Vec::new() })
+}
+
+/// The addresses of the Service `kubernetes`. There are none if drover still has the RBAC of its first release.
+pub async fn service_addresses(http: &Http) -> Result<Vec<IpAddr>, ApiError> {
+    let addresses = |service: Wire<ServiceSpec, IgnoredAny>| cluster_ips(service.spec);
+    let listed = read::list(http, SERVICE, "default", "metadata.name=kubernetes", addresses).await;
+    Ok(unless_forbidden(listed)?.unwrap_or_default().concat())
+}
+
+fn cluster_ips(spec: ServiceSpec) -> Vec<IpAddr> {
+    spec.cluster_ips.unwrap_or_default().iter().filter_map(|address| address.parse().ok()).collect()
 }
 
 async fn cluster_info(http: &Http) -> Result<(String, String), ReadError> {
@@ -99,8 +114,6 @@ async fn cluster_info(http: &Http) -> Result<(String, String), ReadError> {
 
 async fn dns_addresses(http: &Http) -> Result<Vec<IpAddr>, ReadError> {
     let found = http.find::<Service>(SERVICE, &Key::new(SYSTEM_NAMESPACE, "kube-dns")).await;
-    let spec = found?.ok_or(ABSENT)?.spec.unwrap_or_default();
-    let addresses: Vec<_> =
-        spec.cluster_ips.unwrap_or_default().iter().filter_map(|address| address.parse().ok()).collect();
+    let addresses = cluster_ips(found?.ok_or(ABSENT)?.spec.unwrap_or_default());
     if addresses.is_empty() { Err(ReadError::Invalid("it has no cluster IP")) } else { Ok(addresses) }
 }

@@ -1,9 +1,12 @@
 //! An estimate of what a node will have left for pods, before any such node exists.
 
-use std::collections::BTreeMap;
+use serde_json::Value;
 
 use super::capacity::Shape;
-use crate::api::kubelet_settings::KubeletSettings;
+use crate::api::{
+    provider::ProviderSpec,
+    volume::{Disk, KUBELET_PATH},
+};
 
 const MIB: f64 = 1024.0 * 1024.0;
 
@@ -19,28 +22,40 @@ pub struct Allocatable {
 }
 
 impl Allocatable {
-    /// The defaults are those of the kubelet's config file in the userdata. Each amount is a whole number of at least
-    /// 1, because the autoscaler takes zero for a missing annotation.
-    pub fn of(shape: &Shape, settings: &KubeletSettings) -> Self {
-        let setting = |map: &BTreeMap<String, String>, key: &str, default: &str, total: f64| {
-            amount(map.get(key).map_or(default, String::as_str), total).unwrap_or(0.0)
+    /// `config` is the kubelet's. Each amount is a whole number of at least 1, because the autoscaler takes zero for a
+    /// missing annotation.
+    pub fn of(shape: &Shape, provider: &ProviderSpec, config: &Value) -> Self {
+        let setting = |map: &str, key: &str, total: f64| {
+            config[map][key].as_str().and_then(|text| amount(text, total)).unwrap_or(0.0)
         };
-        let unreserved = |total: f64, resource: &str, default: &str| {
-            let reserved = [&settings.kube_reserved, &settings.system_reserved];
-            total - reserved.map(|map| setting(map, resource, default, total)).iter().sum::<f64>()
+        let unreserved = |total: f64, resource: &str| {
+            total - setting("kubeReserved", resource, total) - setting("systemReserved", resource, total)
         };
-        let threshold =
-            |total: f64, signal: &str, default: &str| setting(&settings.eviction_hard, signal, default, total);
-        let memory = f64::from(i32::try_from(shape.memory_mib).unwrap_or(i32::MAX)) * MIB * VISIBLE;
-        let disk = f64::from(shape.disk_gib) * 1024.0 * MIB * VISIBLE;
-        let memory = unreserved(memory, "memory", "200Mi") - threshold(memory, "memory.available", "100Mi");
-        let disk = unreserved(disk, "ephemeral-storage", "1Gi") - threshold(disk, "nodefs.available", "10%");
+        let memory = shape.memory_mib as f64 * MIB * VISIBLE;
+        let disk = kubelet_disk_bytes(shape, provider) * VISIBLE;
+        let memory = unreserved(memory, "memory") - setting("evictionHard", "memory.available", memory);
+        let disk = unreserved(disk, "ephemeral-storage") - setting("evictionHard", "nodefs.available", disk);
         Self {
-            millicores: (unreserved(shape.cpus.into(), "cpu", "200m") * 1000.0).round().max(1.0),
+            millicores: (unreserved(shape.size.cpus.into(), "cpu") * 1000.0).round().max(1.0),
             memory_mib: (memory / MIB).floor().max(1.0),
             disk_mib: (disk / MIB).floor().max(1.0),
         }
     }
+}
+
+/// The size of the disk that holds the kubelet's folder, which is the pods' ephemeral storage.
+fn kubelet_disk_bytes(shape: &Shape, provider: &ProviderSpec) -> f64 {
+    if provider.system_spec.uses_instance_store && shape.nvme_store_gb > 0 {
+        return shape.nvme_store_gb as f64 * 1e9;
+    }
+    let spec = &provider.instance;
+    let mount = spec.mounts.iter().find(|mount| mount.path == KUBELET_PATH);
+    let volume = mount.and_then(|mount| spec.extra_volumes.iter().find(|volume| volume.device == mount.device));
+    let gib = match volume.map(|volume| &volume.disk) {
+        Some(Disk::Ebs(ebs)) => ebs.gib,
+        _ => spec.root_volume.gib,
+    };
+    f64::from(gib) * 1024.0 * MIB
 }
 
 /// A Kubernetes quantity, or a percentage of `total`.
@@ -53,25 +68,54 @@ fn amount(text: &str, total: f64) -> Option<f64> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::api::{host::Architecture, names::KUBELET_CONFIG_PREFIX};
+    use serde_json::json;
 
-    /// For a t3.medium with a root volume of 50 GiB.
+    use super::*;
+    use crate::{
+        api::{
+            host::Architecture,
+            kubelet_settings::KubeletSettings,
+            names::KUBELET_CONFIG_PREFIX,
+            node_spec::NodeSpec,
+            tests::{machine_spec, overlaid},
+        },
+        userdata::kubelet_config::{InstanceSize, of_pool},
+    };
+
     fn allocatable(settings: &[(&str, &str)]) -> String {
+        allocatable_with(settings, json!({}))
+    }
+
+    /// For a type like a t3.medium that has an instance store of 100 GB, with a root volume of 50 GiB.
+    fn allocatable_with(settings: &[(&str, &str)], provider: Value) -> String {
         let shape = Shape {
             instance_type: String::new(),
             architecture: Architecture::Amd64,
-            cpus: 2,
+            size: InstanceSize { cpus: 2, network_interfaces: 3, ipv4_addresses_per_interface: 6 },
             memory_mib: 4096,
             nvidia_gpus: 0,
             region: String::new(),
             zone: None,
-            disk_gib: 50,
+            nvme_store_gb: 100,
         };
         let annotations =
             settings.iter().map(|(key, value)| (format!("{KUBELET_CONFIG_PREFIX}{key}"), (*value).into()));
-        let left = Allocatable::of(&shape, &KubeletSettings::read(&annotations.collect()).unwrap());
+        let settings = KubeletSettings::read(&annotations.collect()).unwrap();
+        let spec = machine_spec(json!({"diskSize": 50}));
+        let spec = NodeSpec::read(overlaid(spec, json!({"providerSpec": {"value": provider}})), "pools");
+        let left = Allocatable::of(&shape, &spec.provider, &of_pool(&settings, &spec.provider.system_spec, shape.size));
         format!("{}m {}Mi {}Mi", left.millicores, left.memory_mib, left.disk_mib)
+    }
+
+    #[test]
+    fn it_follows_the_kubelets_config_and_its_disk() {
+        let with_system = |spec| allocatable_with(&[], json!({"operatingSystemSpec": spec}));
+        assert_eq!(with_system(json!({"maxPods": "auto", "reservedResources": "auto"})), "1930m 3246Mi 41600Mi");
+        assert_eq!(with_system(json!({"kubeletConfig": {"kubeReserved": {"cpu": "1"}}})), "800m 3288Mi 40576Mi");
+        assert_eq!(with_system(json!({"instanceStorePolicy": "RAID0"})), "1600m 3288Mi 77345Mi");
+        let volumes = json!([{"deviceName": "/dev/sdf", "diskSize": 100, "mountPath": "/var/lib/kubelet"}]);
+        let with_volume = allocatable_with(&[], json!({"cloudProviderSpec": {"extraVolumes": volumes}}));
+        assert_eq!(with_volume, "1600m 3288Mi 83200Mi");
     }
 
     #[test]

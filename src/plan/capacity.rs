@@ -17,19 +17,21 @@ use crate::api::{
     status::Cause,
     system::OperatingSystem,
 };
+use crate::userdata::kubelet_config::{self, InstanceSize};
 
-/// What EC2 says about a pool's preferred instance type and its place.
+/// What EC2 says about one of a pool's instance types, and about its place.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
     pub instance_type: String,
     pub architecture: Architecture,
-    pub cpus: i32,
+    pub size: InstanceSize,
     pub memory_mib: i64,
     pub nvidia_gpus: i32,
     pub region: String,
     /// `None` if the pool spans zones, or if its subnet is yet to be chosen.
     pub zone: Option<String>,
-    pub disk_gib: i32,
+    /// The size of all its NVMe instance store volumes, in gigabytes.
+    pub nvme_store_gb: i64,
 }
 
 pub fn is_wanted(deployment: &MachineDeployment) -> bool {
@@ -79,14 +81,16 @@ fn capacity(deployment: &MachineDeployment, shape: &Shape) -> StringMap {
     let mut annotations = deployment.meta.annotations.clone();
     annotations.extend(template.annotations.clone());
     let settings = KubeletSettings::read(&annotations).unwrap_or_default();
+    let provider = &template.spec.provider;
+    let config = kubelet_config::of_pool(&settings, &provider.system_spec, shape.size);
     // The autoscaler offers pods all of what it calls capacity.
-    let allocatable = Allocatable::of(shape, &settings);
+    let allocatable = Allocatable::of(shape, provider, &config);
     let has_gpus = shape.nvidia_gpus > 0;
     let values = [
         ("cpu", Some(format!("{}m", allocatable.millicores))),
         ("memory", Some(format!("{}Mi", allocatable.memory_mib))),
         ("ephemeral-disk", Some(format!("{}Mi", allocatable.disk_mib))),
-        ("maxPods", settings.max_pods.map(|count| count.to_string())),
+        ("maxPods", config.get("maxPods").map(ToString::to_string)),
         ("gpu-type", has_gpus.then(|| "nvidia.com/gpu".to_owned())),
         ("gpu-count", has_gpus.then(|| shape.nvidia_gpus.to_string())),
         ("labels", Some(labels(&template.spec, shape))),

@@ -19,6 +19,7 @@ use crate::api::{
 pub struct ResolvedLaunchConfig {
     pub cluster_id: String,
     pub image: Image,
+    pub instance_types: Vec<Shape>,
     pub subnets: Vec<Subnet>,
     pub security_groups: Vec<String>,
     pub saved_lookups: SavedLookups,

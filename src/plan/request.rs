@@ -21,7 +21,7 @@ use crate::{
         version::KubeVersion,
         volume::{Disk, ExtraVolume},
     },
-    userdata::{self, Boot, ClusterAccess, ExpandTemplate, NodeDefaults, Userdata, versions},
+    userdata::{self, Boot, ClusterAccess, ExpandTemplate, NodeDefaults, kubelet_config::InstanceSize, versions},
 };
 
 /// The parameters of a RunInstances call. They are stored in the launch record, because EC2 treats a call as a repeat
@@ -88,7 +88,14 @@ pub struct LaunchInputs<'a> {
 }
 
 impl LaunchInputs<'_> {
-    pub fn userdata(&self, hostname_type: HostnameType, token: &Sensitive) -> Result<Userdata, Problems> {
+    /// Calls one of the functions of [`userdata`] for a node with these properties.
+    pub fn render<T>(
+        &self,
+        renderer: fn(&Boot) -> Result<T, Problem>,
+        hostname_type: HostnameType,
+        size: InstanceSize,
+        token: &Sensitive,
+    ) -> Result<T, Problems> {
         let required = |field| Problem::new(field, "is required");
         let boot = Boot {
             system: self.provider.system.ok_or_else(|| required("operatingSystem"))?,
@@ -98,6 +105,8 @@ impl LaunchInputs<'_> {
             kubelet_settings: &KubeletSettings::read(self.annotations)?,
             cloud_provider: self.cloud_provider,
             region: &self.provider.instance.region,
+            size,
+            mounts: &self.provider.instance.mounts,
             hostname_type,
             ip_family: self.provider.ip_family,
             ssh_public_keys: &self.provider.ssh_public_keys,
@@ -109,7 +118,7 @@ impl LaunchInputs<'_> {
             token,
             expand_template: self.expand_template,
         };
-        Ok(userdata::render(&boot)?)
+        Ok(renderer(&boot)?)
     }
 
     pub fn request(
@@ -126,8 +135,10 @@ impl LaunchInputs<'_> {
             return Err(Cause::new(Reason::SubnetMismatch, message));
         }
         let hostname_type = if is_ipv6_only { HostnameType::ResourceName } else { HostnameType::IpName };
-        let userdata =
-            self.userdata(hostname_type, token).map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?;
+        let shape = config.instance_types.iter().find(|shape| shape.instance_type == batch.offering.instance_type);
+        let userdata = self
+            .render(userdata::render, hostname_type, shape.map(|shape| shape.size).unwrap_or_default(), token)
+            .map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?;
 
         let mut tags = instance.tags.clone();
         tags.entry(format!("{}{}", tag::CLUSTER_PREFIX, config.cluster_id)).or_insert_with(|| "owned".to_owned());

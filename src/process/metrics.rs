@@ -27,6 +27,8 @@ pub struct Metrics {
     pub api_writes: Family<Labels, Counter>,
     pub certificates: Family<Labels, Counter>,
     pub join_seconds: Histogram,
+    pub launch_to_node_seconds: Histogram,
+    pub node_to_available_seconds: Histogram,
     pub machines: Family<Labels, Gauge>,
     pub deployment_replicas: Family<Labels, Gauge>,
     pub deployment_stuck: Family<Labels, Gauge>,
@@ -76,6 +78,10 @@ impl Catalogue {
 
 fn long_times() -> Histogram {
     Histogram::new(exponential_buckets(10.0, 2.0, 8))
+}
+
+fn startup_times() -> Histogram {
+    Histogram::new([2.0, 5.0, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 180.0, 300.0, 600.0])
 }
 
 impl Upstream {
@@ -134,6 +140,16 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             "When a Machine's instance was launched, by namespace, name, deployment, image, instance_type and capacity_type",
         ),
         image_created: all.plain("drover_image_creation_time_seconds", "When an image that is in use was created, by image"),
+        launch_to_node_seconds: all.add(
+            "drover_machine_launch_to_node_seconds",
+            "Time from an instance's launch to its Node",
+            startup_times(),
+        ),
+        node_to_available_seconds: all.add(
+            "drover_machine_node_to_available_seconds",
+            "Time from a Node's creation until it is first available",
+            startup_times(),
+        ),
         open_launches: all.plain("drover_open_launches", "Launches whose outcome is not yet settled"),
         orphans: all.plain("drover_orphaned_instances", "This cluster's instances that no Machine claims"),
         aws_calls: all

@@ -6,12 +6,13 @@ use minijinja::{context, value::Serde};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{files::File, templates};
+use super::{files::File, merge::overlay, templates};
 use crate::api::{
     problem::Problem,
     system::{
-        NodeEnvironment,
+        NodeEnvironment, SystemSpec,
         registry::{self, ANY_REGISTRY, DOCKER_HUB, RegistryLogin},
+        runtime::CRI_PLUGIN,
     },
 };
 
@@ -22,18 +23,12 @@ struct Host {
     override_path: bool,
 }
 
-pub fn files(environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
+pub fn files(spec: &SystemSpec, environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
     let credentials = &environment.registry_credentials;
-    let logins: BTreeMap<_, _> =
-        credentials.iter().filter_map(|login| Some((login_host(login)?, login.auth.expose()))).collect();
-    let config = templates::render(
-        include_str!("templates/containerd.toml.j2"),
-        context! { pause_image => Serde(&environment.pause_image), logins => Serde(&logins) },
-    )?;
     let mut files = vec![
         // Every system gets this unit, so that a downloaded containerd takes the place of the packaged one.
         File::unit("containerd.service", include_str!("templates/containerd.service")),
-        File::new("/etc/containerd/config.toml", config).private(),
+        File::new("/etc/containerd/config.toml", config(spec, environment)?).private().origin("containerdConfig"),
     ];
 
     for (registry, hosts) in hosts(environment) {
@@ -52,6 +47,32 @@ pub fn files(environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
         files.push(File::new("/etc/drover/registry.json", content).private().origin("registryCredentials"));
     }
     Ok(files)
+}
+
+fn config(spec: &SystemSpec, environment: &NodeEnvironment) -> Result<String, Problem> {
+    let mut cri = json!({
+        // Debian's build looks in /usr/lib/cni unless told.
+        "cni": {"bin_dir": "/opt/cni/bin", "conf_dir": "/etc/cni/net.d"},
+        "containerd": {"runtimes": {"runc": {
+            "runtime_type": "io.containerd.runc.v2",
+            "options": {"SystemdCgroup": true},
+        }}},
+        "registry": {"config_path": "/etc/containerd/certs.d"},
+    });
+    overlay(&mut cri, json!({"sandbox_image": environment.pause_image}));
+    for login in &environment.registry_credentials {
+        if let Some(host) = login_host(login) {
+            cri["registry"]["configs"][host] = json!({"auth": {"auth": login.auth}});
+        }
+    }
+    // Version 2 is the one format that containerd 1.6 and 2.x both read.
+    let mut config = json!({"version": 2, "plugins": {CRI_PLUGIN: cri}});
+    // The libraries' errors are left out, because they may quote a password.
+    let unusable = || Problem::new("operatingSystemSpec.containerdConfig", "has a value that is not finite; remove it");
+    if let Some(text) = &spec.containerd_config {
+        overlay(&mut config, toml::from_str(text.expose()).map_err(|_| unusable())?);
+    }
+    toml::to_string(&config).map_err(|_| unusable())
 }
 
 /// The host name under which containerd looks up this login. `None` if the login has a path or a wildcard.

@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 use super::{
     Boot, MAX_BYTES, Userdata,
     document::{compressed, gzip, template_values},
-    files::{File, cloud_provider_name},
-    kubelet, templates,
+    files::File,
+    kubelet,
+    script::cloud_provider_name,
+    templates,
 };
 use crate::api::{
     config_var::Sensitive,
@@ -67,7 +69,7 @@ fn variables(boot: &Boot, files: &[File], built_in: &Userdata) -> Value {
         "bootstrapKubeconfig": content(kubelet::BOOTSTRAP_KUBECONFIG_PATH),
         "kubeletVersion": boot.kubelet.to_string(),
         "kubeletConfig": content(kubelet::CONFIG_PATH),
-        "kubeletFlags": kubelet::flags(boot, &boot.system_spec.environment.or(&boot.defaults.environment)),
+        "kubeletFlags": kubelet::flags(boot, &boot.environment()),
         "labels": boot.labels,
         "taints": boot.taints.iter().map(Taint::to_string).collect::<Vec<_>>(),
         "sshPublicKeys": boot.ssh_public_keys,

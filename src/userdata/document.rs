@@ -8,7 +8,7 @@ use minijinja::{context, value::Serde};
 use serde_json::{Value, json};
 
 use super::{
-    Boot, Userdata,
+    Boot, MAX_BYTES, Userdata,
     files::{BOOTSTRAP_UNIT, File, SETTINGS_PATH, UNIT_DIRECTORY},
     kubelet, templates,
 };
@@ -39,8 +39,8 @@ pub fn cloud_config(boot: &Boot, files: &[File]) -> Result<Userdata, Problem> {
 
 /// The readable text is one plain config. The bytes for EC2 write the same files, but most are in a compressed config.
 pub fn ignition(boot: &Boot, files: &[File]) -> Userdata {
-    // These files show which cluster and kubelet an instance is for. They stay uncompressed, so that an admin can read
-    // them with `jq` and `base64 -d`.
+    // These files show which cluster and kubelet an instance is for. They stay uncompressed if there is room, so that
+    // an admin can read them with `jq` and `base64 -d`.
     let stays_uncompressed = |file: &&File| {
         [SETTINGS_PATH, kubelet::BOOTSTRAP_KUBECONFIG_PATH, kubelet::CA_PATH, kubelet::CONFIG_PATH]
             .contains(&&*file.path)
@@ -49,8 +49,11 @@ pub fn ignition(boot: &Boot, files: &[File]) -> Userdata {
         files.iter().filter(stays_uncompressed).map(|file| ignition_file(file, &base64_url(file.content.as_bytes())));
     let mut packed = compressed(&flat_ignition(boot, files.iter().filter(|file| !stays_uncompressed(file))));
     packed["storage"] = json!({"files": uncompressed.collect::<Vec<_>>()});
-    let text = format!("{:#}\n", flat_ignition(boot, files.iter()));
-    Userdata { bytes: packed.to_string().into_bytes(), text: Sensitive::new(text) }
+    let flat = flat_ignition(boot, files.iter());
+    if packed.to_string().len() > MAX_BYTES {
+        packed = compressed(&flat);
+    }
+    Userdata { bytes: packed.to_string().into_bytes(), text: Sensitive::new(format!("{flat:#}\n")) }
 }
 
 /// Ignition cannot unpack userdata, but from spec 3.1 on it can unpack a config that it merges.
@@ -73,7 +76,8 @@ fn flat_ignition<'a>(boot: &Boot, files: impl Iterator<Item = &'a File>) -> Valu
 
     let spec = boot.system_spec;
     let downloads_updates = spec.unattended_upgrades && !spec.disable_update_engine;
-    let reboots = downloads_updates && !spec.disable_locksmithd;
+    // Without etcd locksmithd takes no lock, so every node of the pool would reboot at about the same time.
+    let reboots = downloads_updates && spec.unattended_reboots && !spec.disable_locksmithd;
     for (name, runs) in [("update-engine.service", downloads_updates), ("locksmithd.service", reboots)] {
         if !runs {
             units.push(json!({"name": name, "mask": true}));

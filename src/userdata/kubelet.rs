@@ -1,9 +1,8 @@
-//! The kubelet's flags, config file and units.
+//! The kubelet's flags and units.
 
 use minijinja::{context, value::Serde};
-use serde_json::{Value, json};
 
-use super::{Boot, VERSION_FIELD, files::File, templates, versions};
+use super::{Boot, VERSION_FIELD, files::File, kubelet_config, templates, versions};
 use crate::api::{
     host::{CloudProvider, IpFamily, Taint},
     labels,
@@ -17,9 +16,9 @@ pub const BOOTSTRAP_KUBECONFIG_PATH: &str = "/etc/kubernetes/bootstrap-kubelet.c
 pub const CA_PATH: &str = "/etc/kubernetes/pki/ca.crt";
 const CLOUD_CONFIG_PATH: &str = "/etc/kubernetes/cloud-config";
 const CREDENTIAL_PROVIDERS_PATH: &str = "/etc/kubernetes/credential-providers.yaml";
-const RUNTIME_ENDPOINT: &str = "unix:///run/containerd/containerd.sock";
+pub const RUNTIME_ENDPOINT: &str = "unix:///run/containerd/containerd.sock";
 /// The default is below `/usr`, which Flatcar mounts read-only.
-const FLATCAR_VOLUME_PLUGINS: &str = "/var/lib/kubelet/volumeplugins";
+pub const FLATCAR_VOLUME_PLUGINS: &str = "/var/lib/kubelet/volumeplugins";
 
 pub fn files(boot: &Boot, environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
     check(boot)?;
@@ -35,7 +34,7 @@ pub fn files(boot: &Boot, environment: &NodeEnvironment) -> Result<Vec<File>, Pr
         File::unit("kubelet.service", unit),
         File::unit("kubelet-healthcheck.service", include_str!("templates/kubelet-healthcheck.service")),
         // The file is written as JSON, which is valid YAML and quotes every string.
-        File::new(CONFIG_PATH, format!("{:#}\n", config(boot))),
+        File::new(CONFIG_PATH, format!("{:#}\n", kubelet_config::complete(boot)?)).origin("kubeletConfig"),
         File::new(BOOTSTRAP_KUBECONFIG_PATH, kubeconfig).private(),
         File::new(CA_PATH, &boot.cluster.ca_pem).origin("the cluster's CA"),
     ];
@@ -136,72 +135,6 @@ pub fn flags(boot: &Boot, environment: &NodeEnvironment) -> Vec<String> {
         flag("image-credential-provider-bin-dir", "/opt/drover/bin");
     }
     flags
-}
-
-fn config(boot: &Boot) -> Value {
-    let minor = boot.kubelet.minor;
-    // These are upstream's reservations, so that a pool keeps its allocatable size when drover takes it over.
-    let reserved = json!({"cpu": "200m", "memory": "200Mi", "ephemeral-storage": "1Gi"});
-    let mut config = json!({
-        "apiVersion": "kubelet.config.k8s.io/v1beta1",
-        "kind": "KubeletConfiguration",
-        "authentication": {
-            "anonymous": {"enabled": false},
-            "webhook": {"enabled": true},
-            "x509": {"clientCAFile": CA_PATH},
-        },
-        "authorization": {"mode": "Webhook"},
-        "cgroupDriver": "systemd",
-        "clusterDNS": boot.cluster.dns,
-        "clusterDomain": "cluster.local",
-        "containerLogMaxSize": "100Mi",
-        // These are the kubelet's defaults. They are written out because it drops them all once one threshold is set.
-        "evictionHard": {
-            "memory.available": "100Mi",
-            "nodefs.available": "10%",
-            "nodefs.inodesFree": "5%",
-            "imagefs.available": "15%",
-        },
-        "kubeReserved": reserved,
-        "systemReserved": reserved,
-        "protectKernelDefaults": true,
-        "resolvConf": "/etc/kubernetes/resolv.conf",
-        "rotateCertificates": true,
-        "serializeImagePulls": false,
-        "serverTLSBootstrap": true,
-        "staticPodPath": "/etc/kubernetes/manifests",
-    });
-    overlay(&mut config, json!({"featureGates": boot.defaults.feature_gates}));
-    overlay(&mut config, json!(boot.kubelet_settings));
-
-    if minor >= versions::TAINTS_IN_CONFIG && !boot.taints.is_empty() {
-        let taints: Vec<_> = boot.taints.iter().map(|taint| Taint { time_added: None, ..taint.clone() }).collect();
-        config["registerWithTaints"] = json!(taints);
-    }
-    if minor >= versions::RUNTIME_ENDPOINT_IN_CONFIG {
-        config["containerRuntimeEndpoint"] = json!(RUNTIME_ENDPOINT);
-    }
-    if minor >= versions::VOLUME_PLUGIN_DIR_IN_CONFIG && boot.system == OperatingSystem::Flatcar {
-        config["volumePluginDir"] = json!(FLATCAR_VOLUME_PLUGINS);
-    }
-    if minor >= versions::CGROUP_V1_DEPRECATED {
-        config["failCgroupV1"] = json!(false);
-    }
-    config
-}
-
-/// Merges `settings` into `base`, key by key. A null or an empty map changes nothing.
-fn overlay(base: &mut Value, settings: Value) {
-    match settings {
-        Value::Null => {}
-        Value::Object(settings) => {
-            let is_set = |value: &Value| !value.is_null() && value.as_object().is_none_or(|map| !map.is_empty());
-            for (key, value) in settings.into_iter().filter(|(_, value)| is_set(value)) {
-                overlay(&mut base[key], value);
-            }
-        }
-        value => *base = value,
-    }
 }
 
 /// Whether a kubelet may register with this label. Any other would stop the kubelet or its registration, so the

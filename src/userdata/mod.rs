@@ -1,7 +1,7 @@
 //! A node's userdata: the templates, the table of kubelet versions, and the diagnosis of a failed boot.
 //!
-//! [`files`] lists what goes on the node's disk. That list is the same for every operating system, except for one part
-//! of the script. [`document`] wraps it for cloud-init or Ignition, unless an admin gives a [`custom_template`].
+//! [`files`] lists what goes on the node's disk. That list is the same for every operating system, except for the
+//! parts of the [`script`]. [`document`] wraps it for cloud-init or Ignition, unless an admin gives a [`custom_template`].
 
 mod containerd;
 pub mod custom_template;
@@ -9,6 +9,9 @@ pub mod diagnosis;
 mod document;
 mod files;
 mod kubelet;
+pub mod kubelet_config;
+mod merge;
+mod script;
 mod templates;
 #[cfg(test)]
 mod tests;
@@ -16,15 +19,16 @@ pub mod versions;
 
 use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
 
-use self::{document::gzip, files::File};
+use self::{document::gzip, files::File, kubelet_config::InstanceSize};
 use crate::api::{
     config_var::Sensitive,
     host::{CloudProvider, HostnameType, IpFamily, Taint},
     kubelet_settings::KubeletSettings,
     object::StringMap,
     problem::Problem,
-    system::{NodeEnvironment, OperatingSystem, SystemSpec},
+    system::{NodeEnvironment, OperatingSystem, SystemSpec, runtime::Release},
     version::KubeVersion,
+    volume::Mount,
 };
 
 /// EC2's limit, before base64.
@@ -38,6 +42,8 @@ pub struct ClusterAccess {
     pub api_server: String,
     pub ca_pem: String,
     pub dns: Vec<IpAddr>,
+    /// The addresses of the Service `kubernetes`. They are looked up only for nodes that have a proxy.
+    pub service_addresses: Vec<IpAddr>,
 }
 
 /// The controller's defaults for every pool.
@@ -45,6 +51,8 @@ pub struct ClusterAccess {
 pub struct NodeDefaults {
     pub environment: NodeEnvironment,
     pub feature_gates: BTreeMap<String, bool>,
+    pub containerd: Option<Release>,
+    pub runc: Option<Release>,
 }
 
 /// Everything that the userdata of one launch depends on.
@@ -57,6 +65,8 @@ pub struct Boot<'a> {
     pub kubelet_settings: &'a KubeletSettings,
     pub cloud_provider: CloudProvider,
     pub region: &'a str,
+    pub size: InstanceSize,
+    pub mounts: &'a [Mount],
     pub hostname_type: HostnameType,
     pub ip_family: IpFamily,
     pub ssh_public_keys: &'a [String],
@@ -69,6 +79,12 @@ pub struct Boot<'a> {
     pub cluster: &'a ClusterAccess,
     pub token: &'a Sensitive,
     pub expand_template: ExpandTemplate,
+}
+
+impl Boot<'_> {
+    fn environment(&self) -> NodeEnvironment {
+        self.system_spec.environment.or(&self.defaults.environment)
+    }
 }
 
 /// Gives the output of an admin's template for these variables, or says what is wrong with it.
@@ -104,6 +120,12 @@ pub fn render(boot: &Boot) -> Result<Userdata, Problem> {
         return Err(too_large(boot, &files, userdata.bytes.len()));
     }
     Ok(userdata)
+}
+
+/// A script that installs this node's software in an image, so that a node from that image downloads nothing.
+pub fn prepare_script(boot: &Boot) -> Result<Sensitive, Problem> {
+    versions::check(boot.kubelet).map_err(|why| Problem::new(VERSION_FIELD, why))?;
+    script::prepare(boot, &boot.environment()).map(Sensitive::new)
 }
 
 fn too_large(boot: &Boot, files: &[File], size: usize) -> Problem {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::api::version::KubeVersion;
+use crate::api::{system::runtime::Release, version::KubeVersion};
 
 pub const OLDEST: u32 = 12;
 pub const NEWEST: u32 = 37;
@@ -15,6 +15,8 @@ const IMDSV2: u32 = 18;
 pub(super) const CGROUP_V2: u32 = 19;
 /// `volumePluginDir` is in the config file.
 pub(super) const VOLUME_PLUGIN_DIR_IN_CONFIG: u32 = 19;
+/// `shutdownGracePeriod` works without a feature gate.
+pub(super) const GRACEFUL_SHUTDOWN: u32 = 21;
 /// `--node-ip` takes two addresses.
 pub(super) const DUAL_NODE_IPS: u32 = 21;
 /// `registerWithTaints` is in the config file.
@@ -36,25 +38,32 @@ pub(super) const CGROUP_V1_DEPRECATED: u32 = 35;
 
 pub(super) const CNI_PLUGINS: &str = "1.9.1";
 pub(super) const ECR_PROVIDER: &str = "1.31.7";
-pub(super) const RUNC: &str = "1.3.4";
+pub(super) const RUNC: Release = Release(1, 4, 3);
+/// The runc of drover's first release, which is the one in a download mirror that was stocked for it.
+pub(super) const EARLIER_RUNC: Release = Release(1, 3, 4);
 
 /// Which containerd a kubelet gets.
 pub(super) struct Containerd {
-    /// The system's own is kept if its version is in this range.
-    pub suitable: Range<&'static str>,
-    /// Otherwise this release is downloaded.
-    pub release: &'static str,
+    /// The releases that work with the kubelet.
+    pub suitable: Range<Release>,
+    /// The one that is downloaded by default.
+    pub release: Release,
+    /// The one that drover's first release downloaded.
+    pub earlier: Release,
 }
 
 pub(super) fn containerd(kubelet: &KubeVersion) -> Containerd {
-    let (suitable, release) = match kubelet.minor {
+    let suitable = match kubelet.minor {
         // These speak only CRI v1alpha2, which containerd 2 dropped.
-        ..=22 => ("1.6.0".."2.0.0", "1.7.34"),
-        23..=29 => ("1.6.15".."3.0.0", "1.7.34"),
-        30..=35 => ("1.6.15".."3.0.0", "2.3.4"),
-        36.. => ("2.0.0".."3.0.0", "2.3.4"),
+        ..=22 => Release(1, 6, 0)..Release(2, 0, 0),
+        23..=35 => Release(1, 6, 15)..Release(3, 0, 0),
+        36.. => Release(2, 2, 0)..Release(3, 0, 0),
     };
-    Containerd { suitable, release }
+    let (release, earlier) = match kubelet.minor {
+        ..=29 => (Release(1, 7, 35), Release(1, 7, 34)),
+        30.. => (Release(2, 3, 6), Release(2, 3, 4)),
+    };
+    Containerd { suitable, release, earlier }
 }
 
 pub fn check(kubelet: &KubeVersion) -> Result<(), String> {

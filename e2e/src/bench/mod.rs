@@ -1,6 +1,7 @@
 //! The benchmark: one fleet's whole life in the lab, measured from outside. `docs/performance.md` has the method.
 
 mod baseline;
+mod boot;
 mod joins;
 mod meter;
 mod report;
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 pub use self::baseline::Baseline;
+pub use self::boot::boots;
 pub use self::joins::joins_alone;
 use self::meter::Meter;
 pub use self::meter::{Load, Milestone, Phase};

@@ -12,5 +12,5 @@ pub use certificate::CertificateRequest;
 pub use light::{Behaviour, Hold, LightNodes};
 pub use node::UNINITIALIZED;
 pub(crate) use real::Network;
-pub use real::{BRIDGE, RealNodes};
+pub use real::{BRIDGE, Image, Limits, Proxy, RealNodes};
 pub use userdata::UserData;

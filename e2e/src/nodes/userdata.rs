@@ -26,8 +26,7 @@ impl UserData {
             config.items("/write_files").iter().map(file).collect()
         } else {
             let config: Value = serde_json::from_str(&text).context("neither cloud-config nor Ignition")?;
-            let file = |file: &Value| Ok((file.text("/path").into(), data_url(file.text("/contents/source"))?));
-            config.items("/storage/files").iter().map(file).collect::<Result<_>>()?
+            ignition_files(&config)?
         };
         Ok(Self { files })
     }
@@ -67,6 +66,18 @@ impl UserData {
         let value = words.iter().find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
         value.map(String::from).with_context(|| format!("node.env does not set {name}"))
     }
+}
+
+/// The files of a config, with those of the configs that it merges.
+fn ignition_files(config: &Value) -> Result<BTreeMap<String, String>> {
+    let mut files = BTreeMap::new();
+    for merged in config.items("/ignition/config/merge") {
+        files.extend(ignition_files(&serde_json::from_str(&data_url(merged.text("/source"))?)?)?);
+    }
+    for file in config.items("/storage/files") {
+        files.insert(file.text("/path").into(), data_url(file.text("/contents/source"))?);
+    }
+    Ok(files)
 }
 
 fn inflate(bytes: &[u8]) -> Result<String> {

@@ -6,7 +6,7 @@ use drover_e2e::cluster::{DEPLOYMENTS, Object};
 use serde_json::json;
 
 use crate::common::{NEW, launched};
-use crate::real_nodes::{BOOT_PATIENCE, real_pool};
+use crate::real_nodes::BOOT_PATIENCE;
 
 #[tokio::test]
 #[ignore = "needs root and hack/node-image"]
@@ -19,7 +19,7 @@ async fn the_cause_of_a_failed_boot_reaches_the_pool_and_outlives_the_machine() 
     nodes.corrupt_download(&format!("v{NEW}/"));
     nodes.set_cni(false);
     let bad_flag = json!({"preJoinCommands": ["echo KUBELET_EXTRA_ARGS=--no-such-flag >/etc/default/kubelet"]});
-    let pool = |name| real_pool(&lab, name, 1);
+    let pool = |name| lab.real_pool(name, 1);
     let failures = [
         ("download", pool("download").kubelet("1.33.99"), "404", ["A download failed", "v1.33.99"]),
         ("checksum", pool("checksum").kubelet(NEW), "checksum mismatch", ["published checksum", "checksum mismatch"]),
@@ -33,7 +33,7 @@ async fn the_cause_of_a_failed_boot_reaches_the_pool_and_outlives_the_machine() 
     for (_, pool, ..) in &failures {
         lab.create(pool).await?;
     }
-    // Ubuntu's userdata differs from Debian's only in name, so this node shows that it boots too.
+    // Ubuntu's userdata takes containerd from a package, so this node shows that that works too.
     lab.create(&pool("network").provider_spec(json!({"operatingSystem": "ubuntu"}))).await?;
 
     let mut failed = vec![];

@@ -2,16 +2,12 @@
 
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
-use drover_e2e::aws::{AwsError, CLUSTER_ID, Offering, SUBNETS, Shortage, State, ZONES};
+use drover_e2e::aws::{CLUSTER_ID, Offering, SUBNETS, Shortage, State, ZONES};
 use drover_e2e::cluster::{MACHINES, NODES, Object};
 use drover_e2e::pool::Pool;
 use serde_json::{Value, json};
 
-use crate::common::{NEW, by_zone, of_type, over_zones};
-
-fn no_capacity() -> Shortage {
-    Shortage::Refuse(AwsError::new("InsufficientInstanceCapacity", "We currently do not have sufficient capacity."))
-}
+use crate::common::{NEW, by_zone, no_capacity, of_type, over_zones};
 
 #[tokio::test]
 async fn a_pool_spreads_over_zones_and_falls_back_in_order() -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
-use drover_e2e::aws::{Instance, Offering, SUBNETS, ZONES};
+use drover_e2e::aws::{AwsError, Instance, Offering, SUBNETS, Shortage, ZONES};
 use drover_e2e::cluster::{DEPLOYMENTS, Kind, NODES, Object, PODS};
 use drover_e2e::pool::Pool;
 use serde_json::{Value, json};
@@ -25,6 +25,10 @@ pub fn names(objects: &[Value]) -> BTreeSet<String> {
 
 pub fn kubelet(machine: &Value) -> &str {
     machine.text("/spec/versions/kubelet")
+}
+
+pub fn no_capacity() -> Shortage {
+    Shortage::Refuse(AwsError::new("InsufficientInstanceCapacity", "We currently do not have sufficient capacity."))
 }
 
 pub fn of_type(instance_type: &str) -> Offering {

@@ -15,7 +15,7 @@ use drover_e2e::{Lab, tools};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::real_nodes::{BOOT_PATIENCE, real_pool};
+use crate::real_nodes::BOOT_PATIENCE;
 
 pub const CONTROLLERS: Kind = Kind("/apis/apps/v1/namespaces/kube-system/deployments");
 pub const CRDS: Kind = Kind("/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
@@ -177,7 +177,7 @@ async fn it_runs_from_its_image_as_a_pod_and_launches_a_node() -> Result<()> {
 
     let lab = Lab::builder().real_nodes().scheduler().start().await?;
     let midwife = lab.drover().start().await?;
-    lab.create(&real_pool(&lab, "first", 1)).await?;
+    lab.create(&lab.real_pool("first", 1)).await?;
     lab.until_within("the first node has booted", BOOT_PATIENCE, async || lab.complete("first").await).await?;
     midwife.stop().await?;
     let host = lab.instances("first").remove(0);
@@ -213,7 +213,7 @@ async fn it_runs_from_its_image_as_a_pod_and_launches_a_node() -> Result<()> {
     let wait = async || shell.expect("drover install --timeout 20s", 0, &["drover is ready"]).await;
     lab.until_within("the pods are ready", BOOT_PATIENCE, wait).await?;
 
-    lab.create(&real_pool(&lab, "second", 1)).await?;
+    lab.create(&lab.real_pool("second", 1)).await?;
     lab.until_within("the second node has booted", BOOT_PATIENCE, async || lab.complete("second").await).await?;
     lab.settled("second").await?;
     let launches = lab.aws.calls().into_iter().filter(|call| call.action == "RunInstances");

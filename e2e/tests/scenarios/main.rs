@@ -30,6 +30,8 @@ mod launch;
 mod life_cycle;
 mod look_ups;
 mod migrate;
+mod node_images;
+mod node_settings;
 mod operation;
 mod ownership;
 mod pace;

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::bounds::Bounds;
 use drover_e2e::cluster::{CSRS, DEPLOYMENTS, Object, PODS};
-use drover_e2e::pool::Pool;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
@@ -19,12 +18,6 @@ use crate::health_gate::has_stepped_back;
 /// Several boots in a row, on a host that is busy with other labs.
 pub const BOOT_PATIENCE: Duration = Duration::from_secs(480);
 
-/// A pool for the node image, which pulls every container image from the lab.
-pub fn real_pool(lab: &Lab, name: &str, replicas: u32) -> Pool {
-    let settings = json!({"registryMirrors": [format!("*={}", lab.real_nodes().mirror_url())]});
-    Pool::new(name, replicas).provider_spec(json!({"operatingSystem": "debian", "operatingSystemSpec": settings}))
-}
-
 #[tokio::test]
 #[ignore = "needs root and hack/node-image"]
 async fn a_kubelet_upgrade_replaces_every_node_and_keeps_the_budget() -> Result<()> {
@@ -33,7 +26,7 @@ async fn a_kubelet_upgrade_replaces_every_node_and_keeps_the_budget() -> Result<
     let bounds = Bounds::watch(&lab, "web");
     let commands =
         json!({"preJoinCommands": ["echo before >>/root/order"], "postJoinCommands": ["echo after >>/root/order"]});
-    let pool = real_pool(&lab, "web", 3).kubelet(OLD).provider_spec(json!({"operatingSystemSpec": commands}));
+    let pool = lab.real_pool("web", 3).kubelet(OLD).provider_spec(json!({"operatingSystemSpec": commands}));
     lab.create(&pool).await?;
     lab.until_within("three nodes have booted", BOOT_PATIENCE, async || lab.complete("web").await).await?;
     let old = lab.settled("web").await?;
@@ -102,7 +95,7 @@ async fn the_bootstrap_is_safe_to_run_again(lab: &Lab, instance: &str) -> Result
     assert_eq!(node(state).await?, before, "a second run restarted a service or repeated a command");
 
     // Without its record of finished stages the bootstrap repeats them all, and the node must survive that too.
-    let from_scratch = node("rm -r /var/lib/drover; bash /opt/drover/bin/drover-node bootstrap").await?;
+    let from_scratch = node("rm -r /var/lib/drover /run/drover; bash /opt/drover/bin/drover-node bootstrap").await?;
     assert!(from_scratch.contains("stage kubelet") && from_scratch.contains("drover: done"), "{from_scratch}");
     workload_is_whole(lab, "shop", 3).await?;
     lab.settled("web").await.map(drop)
@@ -115,7 +108,7 @@ async fn a_template_that_breaks_the_application_is_stepped_back_and_a_single_rep
     let _drover = lab.drover().start().await?;
     let template = |command: &str| json!({"operatingSystemSpec": {"preJoinCommands": [command]}});
     let policy = json!({"drover/health-gate": "30s", "drover/surge-workloads": "true"});
-    let pool = real_pool(&lab, "web", 1).kubelet(OLD).with(json!({"metadata": {"annotations": policy}}));
+    let pool = lab.real_pool("web", 1).kubelet(OLD).with(json!({"metadata": {"annotations": policy}}));
     lab.create(&pool.provider_spec(template("mkdir /srv/shop"))).await?;
     lab.until_within("the node has booted", BOOT_PATIENCE, async || lab.complete("web").await).await?;
     let old = names(&lab.settled("web").await?);

@@ -11,7 +11,7 @@ use drover_e2e::pool::Pool;
 use drover_e2e::shell::Signal;
 use serde_json::json;
 
-use crate::real_nodes::{BOOT_PATIENCE, real_pool};
+use crate::real_nodes::BOOT_PATIENCE;
 
 const SELFTEST: &str = "drover selftest -f pool.json --cluster-id demo";
 
@@ -32,7 +32,7 @@ async fn has_cleaned_up(lab: &Lab) -> Result<()> {
 async fn the_selftest_passes_on_real_nodes_under_the_controllers_policy() -> Result<()> {
     let lab = Lab::builder().real_nodes().scheduler().start().await?;
     let (shell, _drover) = (lab.shell()?, lab.drover().start().await?);
-    write_pool(&lab, real_pool(&lab, "web", 50).aws(json!({"isSpotInstance": true})))?;
+    write_pool(&lab, lab.real_pool("web", 50).aws(json!({"isSpotInstance": true})))?;
     shell.expect(SELFTEST, 1, &["2 on-demand and 2 spot instances of t3.medium", "nothing was changed"]).await?;
     assert!(lab.aws.instances().is_empty());
 

@@ -48,6 +48,7 @@ fn of_shape(shape: &Shape) -> Value {
         Shape::Tags { limit } => {
             json!({ "type": "object", "additionalProperties": { "type": "string" }, "maxProperties": limit })
         }
+        Shape::Document => json!({ "type": "object" }),
         Shape::Unused => json!({}),
     }
 }

@@ -12,8 +12,8 @@
 use super::{
     Field, Section,
     types::{
-        Choice, Flag, List, Number, Object, Tags, Text, Unused, alias, any_text, choice, flag, number, object, secret,
-        tags, text, unused,
+        Choice, Document, Flag, List, Number, Object, Tags, Text, Unused, alias, any_text, choice, document, flag,
+        number, object, secret, tags, text, unused,
     },
 };
 use crate::api::{
@@ -24,12 +24,13 @@ use crate::api::{
     selector::{image_owner, parameter_name},
     ssh,
     system::{
+        MaxPods,
         OperatingSystem::{self, Flatcar, Rhel},
         environment,
         registry::{self, RegistryLogin},
-        satellite_host, single_line,
+        runtime, satellite_host, single_line,
     },
-    volume::EbsType,
+    volume::{EbsType, mount_path},
 };
 
 /// Makes a module with a constant for each entry, and with `FIELDS`, which lists them all.
@@ -60,8 +61,8 @@ section! {
         .required("name the system, such as ubuntu");
     /// Settings for the node's software: upgrades, proxy, registries, your own commands.
     OPERATING_SYSTEM_SPEC: Object = object("operatingSystemSpec", os::FIELDS);
-    /// A list of authorized_keys lines for the image's default user.
-    SSH_PUBLIC_KEYS: List = text("sshPublicKeys", ssh::public_key).list().at_most(32).distinct().unordered();
+    /// A list of authorized_keys lines for the image's default user. An item may hold several lines.
+    SSH_PUBLIC_KEYS: List = text("sshPublicKeys", ssh::public_keys).list().at_most(32).distinct().unordered();
     /// The key of an SSH certificate authority whose users may log in.
     CA_PUBLIC_KEY: Text = text("caPublicKey", ssh::public_key);
     /// Its ipFamily is {ipFamily.default} (the default), IPv6, IPv4+IPv6 or IPv6+IPv4. Its cidr, gateway and dns are
@@ -154,6 +155,7 @@ section! {
     KMS_KEY_ID: Text = text("kmsKeyId", any_text);
     /// More disks. Each has deviceName, and either virtualName (instance store, such as ephemeral0) or diskSize with
     /// optional diskType (default {diskType.default}), diskIops, diskThroughput, ebsVolumeEncrypted and kmsKeyId.
+    /// With mountPath the node mounts it, and formats it with fileSystem ({fileSystem.choices}) if it is blank.
     EXTRA_VOLUMES: List<Object> = object("extraVolumes", extra_volume::FIELDS).list().at_most(26);
 
     // EC2 allows 50 tags, and drover adds up to five.
@@ -208,6 +210,10 @@ section! {
     EBS_VOLUME_ENCRYPTED: Flag = flag("ebsVolumeEncrypted");
     /// The KMS key for the volume. It implies encryption.
     KMS_KEY_ID: Text = text("kmsKeyId", any_text);
+    /// The folder at which the node mounts this EBS volume.
+    MOUNT_PATH: Text = text("mountPath", mount_path);
+    /// {choices}, for a volume that has a mountPath and is blank.
+    FILE_SYSTEM: Choice<&str> = choice("fileSystem", &[("ext4", "ext4"), ("xfs", "xfs")]).default("ext4");
 }
 
 section! {
@@ -273,10 +279,25 @@ section! {
     /// A MiniJinja template whose output replaces drover's userdata.
     USERDATA_TEMPLATE: Text = secret("userdataTemplate", any_text);
 
+    /// Any part of a KubeletConfiguration. It is merged over drover's, and over the kubelet annotations.
+    KUBELET_CONFIG: Document = document("kubeletConfig");
+    /// A number, or auto for as many pods as the VPC CNI has addresses on the instance type. Default: the kubelet's 110.
+    MAX_PODS: Text<MaxPods> = text("maxPods", MaxPods::parse);
+    /// With {choices}, the CPU and memory that are kept from pods follow the instance type and maxPods, as on EKS.
+    RESERVED_RESOURCES: Choice<()> = choice("reservedResources", &[("auto", ())]);
+    /// TOML in version 2 of containerd's format. It is merged over drover's.
+    CONTAINERD_CONFIG: Text<Sensitive> = secret("containerdConfig", runtime::containerd_config);
+    /// The release of containerd to download. Default: --node-default-containerd-version, else it depends on the system.
+    CONTAINERD_VERSION: Text<runtime::Release> = text("containerdVersion", runtime::Release::parse);
+    /// The release of runc to download. Default: --node-default-runc-version, else it depends on the system.
+    RUNC_VERSION: Text<runtime::Release> = text("runcVersion", runtime::Release::parse);
+    /// With {choices}, the kubelet, containerd and the pods' logs use the instance's NVMe disks, if it has any.
+    INSTANCE_STORE_POLICY: Choice<()> = choice("instanceStorePolicy", &[("RAID0", ())]);
+
     /// The proxy for the setup, containerd and the kubelet. Default: --node-http-proxy.
     HTTP_PROXY: Text<Sensitive> = secret("httpProxy", environment::proxy_url);
     /// Hosts, domains and ranges to reach directly, separated by commas. Loopback, the metadata service, the API
-    /// server, .svc and .cluster.local are always added. Default: --node-no-proxy.
+    /// server and its Service, .svc and the cluster domain are always added. Default: --node-no-proxy.
     NO_PROXY: Text<Vec<String>> = text("noProxy", environment::no_proxy);
     /// PEM certificates for the system's trust store. Default: --node-extra-ca-file.
     CA_CERTIFICATES: Text<Vec<String>> = secret("caCertificates", environment::certificates);
@@ -294,9 +315,11 @@ section! {
     /// Nodes fetch `https://HOST/PATH` from `MIRROR/HOST/PATH`. Default: --node-download-mirror.
     DOWNLOAD_MIRROR: Text<Sensitive> = secret("downloadMirror", environment::mirror_url);
 
+    /// Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They do so undrained, and all at once.
+    UNATTENDED_REBOOTS: Flag = flag("unattendedReboots").default("false").only_on(Flatcar);
     /// Flatcar: the same as disableUpdateEngine.
     DISABLE_AUTO_UPDATE: Flag = alias("disableAutoUpdate", DISABLE_UPDATE_ENGINE);
-    /// Flatcar: no reboots into updates, even with unattendedUpgrades.
+    /// Flatcar: no reboots into updates, even with unattendedReboots.
     DISABLE_LOCKSMITHD: Flag = flag("disableLocksmithD").only_on(Flatcar);
     /// Flatcar: no updates, even with unattendedUpgrades.
     DISABLE_UPDATE_ENGINE: Flag = flag("disableUpdateEngine").only_on(Flatcar);

@@ -101,6 +101,7 @@ fn samples(shape: &Shape) -> Vec<Value> {
             section.iter().take(1).map(|field| with_field(field)).collect()
         }
         Shape::Tags { .. } => vec![json!({"team": "a"})],
+        Shape::Document => vec![json!({"failSwapOn": false}), json!({"registryPullQPS": 0})],
     }
 }
 

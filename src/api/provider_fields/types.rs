@@ -22,6 +22,8 @@ pub enum Shape {
     Tags {
         limit: usize,
     },
+    /// A map in another program's format. Its keys keep their case, and only `null` means unset.
+    Document,
     /// Anything is accepted, and nothing is read.
     Unused,
 }
@@ -254,6 +256,18 @@ pub(super) const fn tags(name: &'static str, limit: usize) -> Field<Tags> {
 impl FieldType for Tags {
     fn shape(&self) -> Shape {
         Shape::Tags { limit: self.limit }
+    }
+}
+
+pub struct Document;
+
+pub(super) const fn document(name: &'static str) -> Field<Document> {
+    Field::new(name, Document)
+}
+
+impl FieldType for Document {
+    fn shape(&self) -> Shape {
+        Shape::Document
     }
 }
 

@@ -25,6 +25,10 @@ pub struct Args {
     #[arg(long)]
     name: Option<String>,
 
+    /// Print a script that installs the pool's software in an image, for Packer or EC2 Image Builder
+    #[arg(long)]
+    prepare: bool,
+
     /// Whether kubelets use an external cloud provider [default: true from kubelet 1.27]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     node_external_cloud_provider: Option<bool>,
@@ -54,11 +58,23 @@ fn render(args: &Args, manifest: &Manifest) -> anyhow::Result<Output> {
     let defaults = args.node.defaults()?;
     let placeholders =
         "The token, the API server, its CA and the cluster DNS are placeholders. A real CA adds 1 to 2 kB.";
-    let mut output = Output { documents: Vec::new(), notes: vec![placeholders.to_owned()] };
-    for template in templates(manifest, args.name.as_deref())? {
+    let templates = templates(manifest, args.name.as_deref())?;
+    let (wanted, notes) = match args.prepare {
+        false => (node_template::Output::Userdata, vec![placeholders.to_owned()]),
+        true if templates.len() == 1 => (node_template::Output::PrepareScript, Vec::new()),
+        true => {
+            let names: Vec<_> = templates.iter().map(|it| it.meta.name()).take(10).collect();
+            bail!(
+                "--prepare prints one script, and {} has several pools; set --name to one of {names:?}",
+                manifest.source
+            )
+        }
+    };
+    let mut output = Output { documents: Vec::new(), notes };
+    for template in templates {
         let title = format!("{} {}", template.kind, template.meta.key.to_string().escape_debug());
         let (document, notes) = template
-            .render(manifest, &defaults, args.node_external_cloud_provider)
+            .render(wanted, manifest, &defaults, args.node_external_cloud_provider)
             .with_context(|| format!("{}: {title}", manifest.source))?;
         output.documents.push(document);
         output.notes.extend(notes.iter().map(|note| format!("{title}: {note}")));
@@ -169,6 +185,15 @@ mod tests {
         let output = rendered(json!([pool, map]), &[]).unwrap();
         assert!(output.documents[0].expose().contains("echo hi"));
         assert!(output.notes[1].contains("key url of Secret default/proxy is not in the file"), "{:?}", output.notes);
+    }
+
+    #[test]
+    fn a_prepare_script_is_for_one_pool() {
+        let pools = json!([deployment("a", json!({})), deployment("b", json!({"runcVersion": "1.4.9"}))]);
+        assert!(rendered(pools.clone(), &["--prepare"]).unwrap_err().ends_with("one of [\"a\", \"b\"]"));
+        let output = rendered(pools, &["--prepare", "--name=b", "--node-default-containerd-version=2.3.9"]).unwrap();
+        let script = output.documents[0].expose();
+        assert!(script.contains("\nRUNC_VERSION=1.4.9\n") && script.contains("\nCONTAINERD_VERSION=2.3.9\n"));
     }
 
     #[test]

@@ -37,7 +37,7 @@ pub struct Args {
 }
 
 fn server_version(text: &str) -> Result<KubeVersion, String> {
-    text.parse().or_else(|_| format!("{text}.0").parse()).map_err(|_| "give a version such as 1.34".to_owned())
+    KubeVersion::parse_with_optional_patch(text).map_err(|_| "give a version such as 1.34".to_owned())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

@@ -13,16 +13,16 @@ use crate::{
         machine::Machine,
         names::{self, annotation},
         object::Object,
-        problem::{Problem, Problems, nearest, parent_fields},
+        problem::{Problem, Problems, annotation_field, nearest, parent_fields},
         reason::Reason,
         version::KubeVersion,
     },
     commands::{
         manifest::{Manifest, decode, is_kind},
-        node_template::{self, NodeTemplate},
+        node_template::{self, NodeTemplate, Output},
         target::object_name,
     },
-    plan::{launch_config, skew},
+    plan::{ignored_settings, launch_config, skew},
     userdata::{NodeDefaults, versions},
 };
 
@@ -151,11 +151,17 @@ impl Checker {
             self.errors.add(&kubelet_field, cause.message);
         }
         if self.errors.0.is_empty()
-            && let Err(error) = template.render(manifest, &NodeDefaults::default(), None)
+            && let Err(error) = template.render(Output::Userdata, manifest, &NodeDefaults::default(), None)
         {
-            let problems =
+            let problems: Problems =
                 error.downcast().unwrap_or_else(|error| Problems::from(Problem::new(provider, error.to_string())));
-            self.add_new(problems.below(spec_field));
+            let in_provider = |mut problem: Problem| {
+                if problem.field.starts_with("operatingSystemSpec.") {
+                    problem.field = format!("{provider}.{}", problem.field);
+                }
+                problem
+            };
+            self.add_new(Problems(problems.0.into_iter().map(in_provider).collect()).below(spec_field));
         }
 
         for cause in skew::warnings(&template.spec, server) {
@@ -163,6 +169,12 @@ impl Checker {
                 Reason::NoInstanceProfile => self.warnings.add(cloud("instanceProfile"), format!("{cause}; name one")),
                 _ => self.warnings.add(&kubelet_field, cause.message),
             }
+        }
+        if let Some(cause) = ignored_settings::profile_warning(&template.meta) {
+            self.warnings.add(annotation_field(annotation::SYSTEM_PROFILE), cause.message);
+        }
+        if let Some(warning) = ignored_settings::flatcar_updates_warning(&template.spec) {
+            self.warnings.add(format!("{spec_field}.{provider}.operatingSystemSpec.disableAutoUpdate"), warning);
         }
         if instance.require_imdsv2 == Some(true) && !versions::supports_imdsv2(kubelet) {
             let message = format!("kubelet {kubelet} cannot read IMDSv2, so it will not start; use optional");

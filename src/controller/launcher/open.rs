@@ -122,7 +122,10 @@ async fn record_launch(
 async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepared, Error> {
     let provider = shared.provider(&sample.spec).await?;
     let account = shared.account(&provider.account, None).await?;
-    let cluster = discovery::access(&shared.cache.http, &shared.settings.overrides).await?;
+    let mut cluster = discovery::access(&shared.cache.http, &shared.settings.overrides).await?;
+    if provider.system_spec.environment.or(&shared.settings.node_defaults.environment).http_proxy.is_some() {
+        cluster.service_addresses = discovery::service_addresses(&shared.cache.http).await?;
+    }
 
     let (saved, workers) = shared.cache.read(|snapshot| {
         (snapshot.set_of(sample).map(|set| SavedLookups::of(&set.meta)), snapshot.some_instances(false))

@@ -11,6 +11,7 @@ pub mod pods;
 pub mod requests;
 mod retiring;
 mod running;
+mod startup;
 #[cfg(test)]
 mod tests;
 pub mod workloads;

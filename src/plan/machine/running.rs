@@ -60,7 +60,7 @@ impl Decision<'_> {
             }
         }
         let adjustment_failure = instance.and_then(|instance| self.adjust(instance));
-        match blocked_by.or(adjustment_failure) {
+        match blocked_by.or(adjustment_failure).or_else(|| self.mirror_warning()) {
             Some(warning) => self.set(condition::WARNING, true, warning),
             // After a restart the warning stays until EC2 has answered.
             None if instance.is_none() => {}
@@ -70,6 +70,7 @@ impl Decision<'_> {
             Some(node) => {
                 self.sync_node(node, instance);
                 self.sync_health_gate(node);
+                self.record_startup(node);
             }
             None if self.machine.has_joined() => {
                 let name = self.machine.node_name().unwrap_or_default();

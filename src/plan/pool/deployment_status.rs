@@ -13,7 +13,7 @@ use crate::{
         status::{Cause, RolloutStatus},
         time::{Time, format_duration},
     },
-    plan::capacity,
+    plan::{capacity, ignored_settings},
 };
 
 /// Fills in the deployment's status. Returns whether it has all that it asks for.
@@ -74,6 +74,7 @@ pub(super) fn report_on_deployment(
     let needed = replicas - i32::try_from(unavailable_allowed).unwrap_or(0);
     let mut warnings = pool.warnings(pool.members.iter(), current, &deployment.spec);
     warnings.extend(capacity::zone_warning(deployment));
+    warnings.extend(ignored_settings::profile_warning(&deployment.meta));
     let is_ready = is_complete && [Reason::Complete, Reason::Paused].contains(&progress.reason);
     let report = Report { available: counts.available, needed, is_ready, progress, warnings };
     let revision = current.and_then(|current| pool.edited[current].revision().try_into().ok()).unwrap_or(0);

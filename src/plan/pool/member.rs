@@ -192,7 +192,8 @@ impl<'a> Member<'a> {
     }
 }
 
-fn why_unavailable(
+/// Why a Node that is Ready does not count as available in a pool with this spec.
+pub fn why_unavailable(
     machine: &Machine,
     node: &Node,
     spec: &PoolSpec,

@@ -23,8 +23,8 @@ mod zones;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-pub use member::has_unseen_mark;
 use member::{Health, Lifecycle, Member};
+pub use member::{has_unseen_mark, why_unavailable};
 use report::{Counts, Report};
 use scale::ScaleParams;
 

@@ -31,6 +31,7 @@ use crate::{
         faults::{Ec2Outage, Hang, SICK_POOL},
         world::World,
     },
+    userdata::kubelet_config::InstanceSize,
 };
 
 /// Small pages make even a small fleet's listings take several requests.
@@ -247,12 +248,12 @@ impl Ec2Api for Client {
         let shape = |name: &String| Shape {
             instance_type: name.clone(),
             architecture: Architecture::Amd64,
-            cpus: 2,
+            size: InstanceSize { cpus: 2, network_interfaces: 3, ipv4_addresses_per_interface: 12 },
+            nvme_store_gb: 0,
             memory_mib: 8192,
             nvidia_gpus: 0,
             region: spec.region.clone(),
             zone: spec.zone.clone(),
-            disk_gib: spec.root_volume.gib,
         };
         self.call("DescribeInstanceTypes", |_| Ok((spec.instance_types.iter().map(shape).collect(), None))).await
     }

@@ -105,7 +105,13 @@ pub const IN_REPORTS: &[Cause] = &[
         Reason::ContainerRuntimeFailed,
         &["failed containerd"],
         "containerd does not start",
-        "Check the registry settings, and any command that changes containerd",
+        "Check containerdConfig, the registry settings, and any command that changes containerd",
+    ),
+    Cause::new(
+        Reason::DiskSetupFailed,
+        &["failed disks"],
+        "The node cannot set up its disks",
+        "Check extraVolumes; a volume that has data must hold one file system and no partition table",
     ),
     Cause::new(
         Reason::BootstrapFailed,
@@ -135,7 +141,7 @@ pub const IN_REPORTS: &[Cause] = &[
         Reason::KubeletFailed,
         &["waiting kubelet"],
         "The kubelet does not stay up",
-        "Check the pool's kubelet annotations, and see journalctl -u kubelet on the node",
+        "Check the pool's kubeletConfig and kubelet annotations, and see journalctl -u kubelet on the node",
     ),
     Cause::new(
         Reason::CertificatePending,

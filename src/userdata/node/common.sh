@@ -1,42 +1,68 @@
 #!/bin/bash
-# The first part of /opt/drover/bin/drover-node: reporting, retries and downloads.
+# The first part of /opt/drover/bin/drover-node: reporting, stages and retries. `script.rs` says which parts follow.
 # Settings come from /etc/drover/node.env, so no text of an admin's is ever part of the script.
-# Whole-line comments are dropped from userdata. It must run on bash 4.2 and curl 7.58.
+# Whole-line comments and indentation are dropped from userdata. It must run on bash 4.2 and curl 7.58.
+# shellcheck disable=SC2034 # the later parts read these variables
 set -euo pipefail
 
 etc=/etc/drover
-# shellcheck disable=SC2034 # the later parts read it
 bin=/opt/drover/bin
+# What has been done on this instance, and what has been done since it last booted.
 state=/var/lib/drover
+run=/run/drover
 console=/dev/console
 pause=2
-
-scrub() {
-  sed -E 's#(://)[^/ ]*@#\1***@#g; s/\b[a-z0-9]{6}\.[a-z0-9]{16}\b/***/g' | cut -c1-600
-}
+job=main
 
 # Everything that drover's boot diagnosis reads passes through here.
 say() {
-  printf '%s\n' "$@" | sed '/^$/d; s/^/drover: /' | scrub | tee -a "$console" || true
+  printf '%s\n' "$@" | sed -E '/^$/d; s#(://)[^/ ]*@#\1***@#g; s/\b[a-z0-9]{6}\.[a-z0-9]{16}\b/***/g; s/^/drover: /' |
+    cut -c1-600 | tee -a "$console" || true
+}
+
+# The report is kept, so that it can be repeated after those of other jobs.
+say_failed() {
+  say "failed $1" "${@:2}" | tee "$run/failure.$job"
 }
 
 fail() {
-  say "failed $1" "${@:2}"
+  say_failed "$@"
   exit 1
+}
+
+# Reports any command of this process that fails, unless the script checks its status.
+report_errors() {
+  set -E
+  own_process=$BASHPID
+  trap '((BASHPID != own_process)) || fail "script: ${BASH_COMMAND%% *} in ${FUNCNAME[0]} ended with status $?"' ERR
 }
 
 quoted() {
   tail -n "$1" | sed 's/^/| /'
 }
 
-# Runs a function unless it has succeeded on this instance before.
+# mark FILE [TEXT]: records that some work is done. The work goes to disk first, so that a crash cannot leave unfinished
+# work marked as done. That can take seconds, so the boot does not wait for it.
+mark() {
+  {
+    sync -f "${1%/*}" 2>/dev/null || sync
+    echo "${2:-}" >"$1"
+  } &
+}
+
+# Runs a function of a part that a node gets only if its settings need it.
+if_present() {
+  ! declare -F "$1" >/dev/null || "$@"
+}
+
+# stage FOLDER FUNCTION: runs the function, if this node's script has it, unless the folder shows that it has succeeded.
 stage() {
-  [[ ! -e $state/$1 ]] || return 0
-  say "stage $1"
-  "$@"
-  # The stage's writes go to disk first, so that a crash cannot leave an unfinished stage marked as done.
-  sync -f "$state" 2>/dev/null || sync
-  touch "$state/$1"
+  declare -F "$2" >/dev/null && [[ ! -e $1/$2 ]] || return 0
+  # This text needs none of the programs that `say` starts.
+  echo "drover: stage $2"
+  echo "drover: stage $2" >>"$console" || true
+  "$2"
+  if [[ $1 == "$run" ]]; then : >"$1/$2"; else mark "$1/$2"; fi
 }
 
 # retry WHAT COMMAND...: if every attempt fails, systemd starts the script again.
@@ -48,7 +74,7 @@ retry() {
       say "ok $what"
       return
     fi
-    say "failed $what (try $try)" "$(quoted 4 <<<"$output")"
+    say_failed "$what (try $try)" "$(quoted 4 <<<"$output")"
     sleep $((try * pause))
   done
   exit 1
@@ -58,36 +84,12 @@ get() {
   curl -gfsSL --connect-timeout 10 --speed-limit 1024 --speed-time 30 "$@"
 }
 
-get_verified() {
-  local url=$1 sums=$2 file=$3 algorithm=sha256 want got
-  [[ $sums != *.sha1 ]] || algorithm=sha1
-  get -o "$state/sums" "$sums" || { echo "no checksum file at $sums" && return 1; }
-  get -o "$file.new" "$url" || return
-  # Projects publish a bare digest, one line with a name, or a signed list.
-  want=$(tr -d '\r' <"$state/sums" | awk -v name="${url##*/}" '
-    NF { lines++; only = $1; sub(/.*[*\/]/, "", $2); if ($2 == name) named = $1 }
-    END { print (lines == 1 ? only : named) }')
-  got=$("${algorithm}sum" <"$file.new")
-  if [[ ${got%% *} != "$want" ]]; then
-    rm -f "$file.new"
-    echo "checksum mismatch: got ${got%% *}, published ${want:0:64}"
-    return 1
-  fi
-  chmod 755 "$file.new" && mv "$file.new" "$file"
-}
-
-# download HOST/PATH CHECKSUM_HOST/PATH FILE
-download() {
-  local base=${DOWNLOAD_MIRROR:-https:/}
-  retry "download $base/$1" get_verified "$base/$1" "$base/$2" "$3"
-}
-
-# Keeps a systemd unit from ever running, if the image has that unit.
-switch_off() {
-  local unit
-  for unit; do
-    systemctl disable --now "$unit" &>/dev/null || true
-  done
+# Keeps systemd units from ever running, whether or not they are installed yet. Here and elsewhere, a reload of systemd
+# is avoided because it is slow.
+mask() {
+  [[ ! -L /etc/systemd/system/$1 ]] || return 0
+  systemctl mask --no-reload "$@" &>/dev/null || true
+  systemctl stop "$@" &>/dev/null || true
 }
 
 behind_proxy() {

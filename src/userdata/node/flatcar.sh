@@ -1,5 +1,5 @@
 #!/bin/bash
-# Flatcar. The image has containerd, iptables and the NFS client, and Ignition masks its updaters.
+# Flatcar. The image has containerd, iptables, the NFS client and the tools for disks, and Ignition masks its updaters.
 
 trust() {
   install -Dm644 "$1" /etc/ssl/certs/drover.pem
@@ -11,7 +11,5 @@ prepare_system() {
   behind_proxy update-engine.service
   systemctl try-restart update-engine.service || true
 }
-
-upgrade_system() { :; }
 
 install_packages() { :; }

@@ -1,38 +1,35 @@
 #!/bin/bash
-# The order of the stages.
+# The order of the stages. Those in $state run once on an instance, and those in $run at each boot.
 # shellcheck disable=SC2154,SC1091 # common.sh sets the lower-case globals; userdata writes the sourced files
 
 bootstrap() {
-  mkdir -p "$state"
-  exec 9>"$state/lock"
+  mkdir -p "$state" "$run"
+  exec 9>"$run/lock"
   flock 9
-  set -E
-  trap '((BASH_SUBSHELL)) || fail "script: ${BASH_COMMAND%% *} in ${FUNCNAME[0]} ended with status $?"' ERR
-  PATH=$bin:$PATH
+  report_errors
   export HOME=/root
-  # shellcheck disable=SC2034 # install.sh reads it
-  arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
   source "$etc/node.env"
-  if [[ -e $etc/proxy.env ]]; then
-    set -a && source "$etc/proxy.env" && set +a
-  fi
 
   # No stage passes the lock on to a daemon that it starts.
   {
-    stage identity
-    set -a && source "$etc/instance.env" && set +a
-    stage system
-    stage pre_join
-    [[ $DIST_UPGRADE == false ]] || stage upgrade
-    stage packages
-    stage kernel
-    stage runtime
-    stage cni
-    [[ ! ${ECR_PROVIDER_VERSION:-} ]] || stage ecr
-    stage kubelet
-    stage join
-    stage post_join
-    stage readiness
+    stage "$run" identity
+    set -a
+    source "$etc/instance.env"
+    [[ ! -e $etc/proxy.env ]] || source "$etc/proxy.env"
+    set +a
+    stage "$state" system
+    stage "$run" interfaces
+    stage "$state" pre_join
+    stage "$state" upgrade
+    stage "$state" software
+    stage "$run" disks
+    stage "$run" kernel
+    stage "$run" runtime
+    stage "$run" kubelet
+    stage "$state" join
+    stage "$state" post_join
+    stage "$state" readiness
+    wait
   } 9>&-
   say "done $NODE_NAME"
 }

@@ -61,24 +61,28 @@ ready() {
   return 1
 }
 
-# A healthy join takes seconds and reports nothing. A slower one reports each change, and also once a minute.
+# A healthy join takes seconds and reports nothing. A slower one reports each change of what it waits for, and looks once
+# a minute for errors that it has not reported. Numbers do not count as a change, since most are times. The console holds
+# only 64 kB, so repeats would push the boot's log out of it.
 wait_for() {
-  local missing last='' began=$SECONDS reported=0
+  local missing errors last='' seen='' began=$SECONDS looked=0
   until missing=$("$1"); do
-    if ((SECONDS - began >= 5 * pause)) && [[ $missing != "$last" || $((SECONDS - reported)) -ge 60 ]]; then
-      say "waiting $missing" "$(kubelet_errors)"
-      last=$missing reported=$SECONDS
+    if ((SECONDS - began >= 5 * pause)) && [[ ${missing//[0-9]/} != "$last" || $((SECONDS - looked)) -ge $((30 * pause)) ]]; then
+      errors=$(kubelet_errors) looked=$SECONDS
+      if [[ ${missing//[0-9]/} != "$last" ]] || grep -qvxFf <(echo "$seen") <<<"${errors//[0-9]/}"; then
+        say "waiting $missing" "$errors"
+        last=${missing//[0-9]/} seen+=$'\n'${errors//[0-9]/}
+      fi
     fi
     sleep $((SECONDS - began < 60 ? pause : 5 * pause))
   done
 }
 
 join() {
+  # The kubelet has only just started, and a check now would take the CPU from it.
+  sleep "$pause"
   wait_for registered
-}
-
-post_join() {
-  run_commands postJoinCommands
+  if_present report_missing_downloads
 }
 
 readiness() {
@@ -89,7 +93,7 @@ readiness() {
 health_check() {
   local misses
   while true; do
-    until healthy; do sleep $((5 * pause)); done
+    until sleep $((5 * pause)) && healthy; do :; done
     misses=0
     while ((misses < 6)); do
       sleep $((5 * pause))

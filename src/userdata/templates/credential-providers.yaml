@@ -8,3 +8,5 @@ providers:
   - "*.dkr.ecr.*.amazonaws.com"
   - "*.dkr.ecr.*.amazonaws.com.cn"
   - "*.dkr.ecr-fips.*.amazonaws.com"
+  - "*.dkr-ecr.*.on.aws"
+  - "*.dkr-ecr-fips.*.on.aws"

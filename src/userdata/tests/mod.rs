@@ -1,7 +1,11 @@
 //! Tests of whole documents. `tools` runs the outside programs that `hack/validators` installs.
 
+mod disks;
 mod rendering;
 mod script;
+mod settings;
+mod simulated_node;
+mod software;
 mod text_stays_text;
 mod tools;
 mod validators;
@@ -26,6 +30,8 @@ struct Pool {
     settings: KubeletSettings,
     provider: CloudProvider,
     region: String,
+    size: InstanceSize,
+    mounts: Vec<Mount>,
     hostname_type: HostnameType,
     ip_family: IpFamily,
     keys: Vec<String>,
@@ -47,6 +53,8 @@ impl Pool {
             settings: KubeletSettings::default(),
             provider: CloudProvider::External,
             region: "eu-central-1".to_owned(),
+            size: InstanceSize { cpus: 2, network_interfaces: 3, ipv4_addresses_per_interface: 6 },
+            mounts: Vec::new(),
             hostname_type: HostnameType::IpName,
             ip_family: IpFamily::V4,
             keys: Vec::new(),
@@ -58,6 +66,7 @@ impl Pool {
                 api_server: "https://api.example:6443".to_owned(),
                 ca_pem: certificate(),
                 dns: vec![[10, 96, 0, 10].into()],
+                service_addresses: vec![[10, 96, 0, 1].into()],
             },
             token: Sensitive::new(TOKEN),
         }
@@ -76,6 +85,8 @@ impl Pool {
             "pauseImage": "registry.example/pause:3.10",
             "rhelOrganizationName": "Example, Inc.",
             "rhelActivationKey": "a key",
+            "kubeletConfig": {"clusterDomain": "corp.example", "podPidsLimit": 4096},
+            "containerdConfig": "[plugins.'io.containerd.grpc.v1.cri']\nmax_concurrent_downloads = 7",
         }));
         let annotations = [
             ("MaxPods", "90"),
@@ -107,7 +118,11 @@ impl Pool {
     }
 
     fn render(&self) -> Result<Userdata, Problem> {
-        render(&Boot {
+        render(&self.boot())
+    }
+
+    fn boot(&self) -> Boot<'_> {
+        Boot {
             expand_template: super::custom_template::expand,
             system: self.system,
             system_spec: &self.spec,
@@ -116,6 +131,8 @@ impl Pool {
             kubelet_settings: &self.settings,
             cloud_provider: self.provider,
             region: &self.region,
+            size: self.size,
+            mounts: &self.mounts,
             hostname_type: self.hostname_type,
             ip_family: self.ip_family,
             ssh_public_keys: &self.keys,
@@ -125,7 +142,7 @@ impl Pool {
             taints: &self.taints,
             cluster: &self.cluster,
             token: &self.token,
-        })
+        }
     }
 
     /// The document in the bytes that EC2 gets.

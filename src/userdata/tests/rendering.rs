@@ -11,9 +11,15 @@ fn every_system_fits_with_three_rsa_keys_and_room_to_spare() {
         // As large as kubeadm's CA.
         pool.cluster.ca_pem = STANDARD.encode(noise(9, 830));
         let userdata = pool.render().unwrap();
-        println!("{}: {} bytes", system.name(), userdata.bytes.len());
-        assert!(userdata.bytes.len() < MAX_BYTES - 512, "{system:?}: {userdata:?}");
         assert_eq!(userdata, pool.render().unwrap());
+        // The first release had room for all of these together.
+        let settings = json!({
+            "downloadMirror": "https://mirror.example", "httpProxy": "proxy.example:3128",
+            "preJoinCommands": [STANDARD.encode(noise(8, 400))],
+        });
+        let larger = pool.with(settings).render().unwrap();
+        println!("{}: {userdata:?}, and {larger:?} with more settings", system.name());
+        assert!(larger.bytes.len() < MAX_BYTES - 512, "{system:?}: {larger:?}");
     }
 }
 
@@ -100,7 +106,8 @@ fn registries_get_their_mirrors_and_logins() {
     assert_eq!(hosts("_default")["host"]["http://cache.example"], json!({"capabilities": ["pull", "resolve"]}));
     assert!(hosts("mirror.example:5000")["host"]["http://mirror.example:5000"].is_object());
     assert!(disk.read("/etc/containerd/config.toml").contains(r#"configs."registry-1.docker.io".auth"#));
-    assert!(disk.read("/etc/drover/proxy.env").contains(",.cluster.local,api.example\""));
+    assert!(disk.read("/etc/kubernetes/credential-providers.yaml").contains("*.dkr-ecr-fips.*.on.aws"));
+    assert!(disk.read("/etc/drover/proxy.env").contains(",.cluster.local,api.example,10.96.0.1,.corp.example\""));
 }
 
 #[test]
@@ -111,8 +118,11 @@ fn flatcar_updates_itself_only_when_asked() {
         units.filter(|unit| unit["mask"] == true).map(|unit| unit["name"].clone()).collect::<Vec<_>>()
     };
     assert_eq!(masked(json!({})), ["update-engine.service", "locksmithd.service"]);
-    assert_eq!(masked(json!({"unattendedUpgrades": true, "disableLocksmithD": true})), ["locksmithd.service"]);
-    assert!(masked(json!({"unattendedUpgrades": true})).is_empty());
+    assert_eq!(masked(json!({"unattendedUpgrades": true})), ["locksmithd.service"]);
+    let mut reboots = json!({"unattendedUpgrades": true, "unattendedReboots": true});
+    assert!(masked(reboots.clone()).is_empty());
+    reboots["disableLocksmithD"] = true.into();
+    assert_eq!(masked(reboots), ["locksmithd.service"]);
 }
 
 fn with_template(system: OperatingSystem, template: &str) -> Pool {

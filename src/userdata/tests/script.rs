@@ -1,98 +1,12 @@
 //! Runs the node's script for every system in `sandbox.sh`, and diagnoses the console that it writes.
 
-use OperatingSystem::{Amzn2, Debian, Flatcar, Rhel, RockyLinux, Ubuntu};
+use OperatingSystem::{Amzn2023, Debian, Flatcar, Rhel, Ubuntu};
 
-use super::{diagnosis::Diagnosis, *};
+use super::{
+    simulated_node::{CERTIFICATE, KUBELET, Node},
+    *,
+};
 use crate::api::reason::Reason;
-
-const KUBELET: &str = "var/mirror/dl.k8s.io/release/v1.34.3/bin/linux/arm64/kubelet";
-const CERTIFICATE: &str = "var/lib/kubelet/pki/kubelet-client-current.pem";
-
-struct Node(tempfile::TempDir);
-
-impl Node {
-    /// A node whose boot succeeds. `None` if this host does not allow the sandbox's namespaces.
-    fn new(mut pool: Pool) -> Option<Self> {
-        tools::isolated()?;
-        pool.spec.environment.download_mirror = Some(Sensitive::new("file:///var/mirror"));
-        let node = Self(tempfile::tempdir().unwrap());
-        pool.disk().write_below(node.0.path());
-        for (path, content) in [
-            ("var/metadata/instance-id", "i-0abc"),
-            ("var/metadata/availability-zone", "zone-a"),
-            ("var/metadata/local-ipv4", "10.0.1.5"),
-            ("var/metadata/ipv6", "fd00::5"),
-            ("var/containerd-version", "containerd github.com/containerd/containerd 1.6.20~ds1 1.6.20~ds1-1+b1"),
-            ("var/node", r#"{"type":"Ready","reason":"KubeletReady"}"#),
-            ("var/journal", ""),
-            ("etc/ssh/sshd_config", "Match User nobody\n"),
-            ("etc/yum/yum-cron.conf", "apply_updates = no\n"),
-            (CERTIFICATE, ""),
-        ] {
-            node.write(path, content);
-        }
-        node.publish(&pool.kubelet);
-        Some(node)
-    }
-
-    /// Fills the mirror, with each checksum file in the form that its project uses.
-    fn publish(&self, kubelet: &KubeVersion) {
-        let (cni, ecr, runc) = (versions::CNI_PLUGINS, versions::ECR_PROVIDER, versions::RUNC);
-        let containerd = versions::containerd(kubelet).release;
-        let script = format!(
-            r#"at() {{ mkdir -p "$0/var/mirror/$1" && cd "$0/var/mirror/$1"; }}
-            at dl.k8s.io/release/v{kubelet}/bin/linux/arm64
-            echo kubelet >kubelet
-            for sum in sha1 sha256; do ${{sum}}sum kubelet | cut -d' ' -f1 | tr -d '\n' >kubelet.$sum; done
-            at artifacts.k8s.io/binaries/cloud-provider-aws/v{ecr}/linux/arm64
-            f=ecr-credential-provider-linux-arm64; echo ecr >$f; sha256sum $f | cut -d' ' -f1 >$f.sha256
-            at github.com/containernetworking/plugins/releases/download/v{cni}
-            f=cni-plugins-linux-arm64-v{cni}.tgz; echo cni >loopback; tar czf $f loopback; sha256sum $f >$f.sha256
-            at github.com/containerd/containerd/releases/download/v{containerd}
-            mkdir bin; echo {containerd} >bin/containerd
-            f=containerd-static-{containerd}-linux-arm64.tar.gz; tar czf $f bin; sha256sum $f >$f.sha256sum
-            at github.com/opencontainers/runc/releases/download/v{runc}
-            for f in amd64 arm64 s390x; do echo $f >runc.$f; done
-            sums=$(sha256sum runc.*)
-            printf -- '-----BEGIN PGP SIGNED MESSAGE-----\n\n%s\n--\n' "$sums" >runc.sha256sum"#
-        );
-        let (passed, output) = tools::run(tools::command("bash").args(["-ec", &script]).arg(self.0.path()));
-        assert!(passed, "{output}");
-    }
-
-    fn write(&self, path: &str, content: &str) {
-        write(&self.0.path().join(path), 0o644, content);
-    }
-
-    fn remove(&self, path: &str) {
-        fs::remove_file(self.0.path().join(path)).unwrap();
-    }
-
-    fn read(&self, path: &str) -> String {
-        fs::read_to_string(self.0.path().join(path)).unwrap_or_default()
-    }
-
-    fn boot(&self) -> (bool, String) {
-        let mut command = tools::isolated().unwrap();
-        tools::run(command.args(["bash", "-c", include_str!("sandbox.sh"), "sandbox"]).arg(self.0.path()))
-    }
-
-    fn joins(&self) {
-        let (passed, output) = self.boot();
-        assert!(passed, "{output}");
-        assert_eq!(self.diagnosis().reason, Reason::BootstrapFinished);
-    }
-
-    fn fails_with(&self, reason: Reason, evidence: &str) {
-        let (passed, output) = self.boot();
-        let found = self.diagnosis();
-        assert!(!passed && found.reason == reason && found.message.contains(evidence), "{found:?}\n{output}");
-    }
-
-    fn diagnosis(&self) -> Diagnosis {
-        diagnosis::diagnose(&self.read("var/console")).unwrap()
-    }
-}
 
 #[test]
 fn every_system_joins_and_a_second_run_changes_nothing() {
@@ -114,25 +28,47 @@ fn every_system_joins_and_a_second_run_changes_nothing() {
         assert!(node.read("etc/ssh/sshd_config").starts_with("TrustedUserCAKeys "));
         assert!(calls.contains("update-ca-") && calls.contains("start --no-block kubelet.service"), "{calls}");
         assert_eq!(calls.contains(" nfs-"), system != Flatcar, "{calls}");
+        let masks_rpcbind = calls.split(" nfs-").next().unwrap().contains("mask --no-reload rpcbind.socket");
+        assert_eq!(masks_rpcbind, system != Flatcar, "{calls}");
+        let rule = node.read("run/systemd/network/00-drover.network");
+        assert_eq!(rule.contains("\nProperty=!IFINDEX=2\n"), [Amzn2023, Debian, Flatcar].contains(&system), "{rule}");
         assert_eq!(calls.contains("--activationkey=a key --org=Example, Inc."), system == Rhel, "{calls}");
     }
 }
 
 #[test]
-fn containerd_is_downloaded_only_if_the_systems_does_not_suit() {
-    for (system, kubelet, installed, downloaded) in [
-        (Debian, "1.35.0", "containerd 1.6.20~ds1", ""),
-        (Debian, "1.36.0", "containerd 1.6.20~ds1", "2.3.4\n"),
-        (Debian, "1.30.0", "containerd 1.6.9", "2.3.4\n"),
-        (Amzn2, "1.12.2", "containerd github.com/containerd/containerd/v2 v2.0.0 abc", "1.7.34\n"),
-        (RockyLinux, "1.34.3", "", "2.3.4\n"),
-    ] {
-        let Some(node) = Node::new(Pool::new(system, kubelet)) else { return };
-        node.write("var/containerd-version", installed);
-        node.joins();
-        assert_eq!(node.read("opt/drover/bin/containerd"), downloaded, "{kubelet} {installed}");
-        assert_eq!(node.read("opt/drover/bin/runc") == "arm64\n", !downloaded.is_empty());
-    }
+fn a_reboot_starts_the_kubelet_again_and_an_image_of_the_node_does_not_keep_its_identity() {
+    let pool = || Pool::new(Ubuntu, "1.34.3");
+    let source = pool().with(json!({"preJoinCommands": ["true", "echo ran >>/var/commands"], "httpProxy": "proxy:80"}));
+    let Some(node) = Node::new(source) else { return };
+    node.joins();
+    node.write("var/lib/kubelet/kubeconfig", "the node's own");
+    node.shut_down();
+    node.joins();
+    let calls = node.read("var/calls");
+    assert!(calls.contains("start --no-block kubelet.service") && !calls.contains("apt-get"), "{calls}");
+    assert_eq!(node.read("var/lib/kubelet/kubeconfig") + &node.read("var/commands"), "the node's ownran\n");
+
+    node.shut_down();
+    pool().with(json!({"preJoinCommands": ["echo new >>/var/commands"]})).disk().write_below(node.0.path());
+    node.write("var/metadata/instance-id", "i-0def");
+    node.write("var/metadata/local-ipv4", "10.0.1.6");
+    node.fails_with(Reason::CertificatePending, "waiting certificate");
+    assert_eq!(node.read("var/lib/kubelet/kubeconfig") + &node.read("etc/drover/proxy.env"), "");
+    assert!(node.read("etc/drover/instance.env").starts_with("NODE_NAME=ip-10-0-1-6."));
+    assert_eq!(node.read("var/commands"), "ran\nnew\n");
+}
+
+#[test]
+fn a_long_wait_is_reported_only_when_something_other_than_a_number_changes() {
+    let script = r#"source <(printf %s "$0"); console=/dev/null pause=0 round=0
+        sleep() { round=$((round + 1)); }
+        check() { echo "api-server: timed out after $RANDOM ms"; ((round == 20)); }
+        kubelet_errors() { echo "| E$RANDOM refused"; ((round < 10)) || echo "| Unauthorized"; }
+        wait_for check"#;
+    let disk = Pool::new(Ubuntu, "1.34.3").disk();
+    let (passed, output) = tools::run(tools::command("bash").args(["-c", script, disk.read(files::SCRIPT_PATH)]));
+    assert!(passed && output.matches("waiting").count() == 2 && output.ends_with("Unauthorized\n"), "{output}");
 }
 
 #[test]
@@ -168,6 +104,8 @@ fn each_failure_is_reported_until_it_is_fixed() {
     node.write("opt/cni", "a file in the way");
     node.fails_with(Reason::BootstrapFailed, "mkdir in unpack");
     node.remove("opt/cni");
+    node.remove("opt/drover/installed");
+    node.remove("opt/drover/bin/kubelet");
     node.remove(KUBELET);
     node.fails_with(Reason::DownloadFailed, "v1.34.3/bin/linux/arm64/kubelet");
     node.write(KUBELET, "tampered");

@@ -54,11 +54,42 @@ fn ignition_accepts_the_config_without_a_warning() {
 }
 
 #[test]
+fn the_real_ignition_writes_flatcars_files_and_enables_its_unit() {
+    let program = "validators/ignition/usr/lib/dracut/modules.d/30ignition/ignition";
+    let Some(ignition) = tools::isolated().and(tools::find(program)) else { return };
+    // Keys are left out, because Ignition would call the host's usermod for them.
+    let pool = Pool { keys: Vec::new(), ..Pool::elaborate(OperatingSystem::Flatcar, "1.34.3") };
+    let (config, root) = (tempfile::NamedTempFile::new().unwrap(), tempfile::tempdir().unwrap());
+    fs::write(&config, pool.render().unwrap().bytes).unwrap();
+    write(&root.path().join("etc/selinux/config"), 0o644, "SELINUXTYPE=none\n");
+    let script = r#"mount -t tmpfs tmpfs /run
+        printf '#!/bin/sh\n' >/run/setfiles && chmod +x /run/setfiles
+        for stage in fetch-offline files; do PATH=$PATH:/run "$0" -log-to-stdout -platform file -stage $stage -root "$1"; done"#;
+    let mut command = tools::isolated().unwrap();
+    command.args(["bash", "-ec", script]).args([&ignition, root.path()]).env("IGNITION_CONFIG_FILE", config.path());
+    let (passed, output) = run(&mut command);
+    assert!(passed, "{output}");
+
+    let written = |path: &str| root.path().join(&path[1..]);
+    for (path, (mode, content)) in pool.disk().0 {
+        assert_eq!(fs::read_to_string(written(&path)).unwrap(), content, "{path}");
+        assert_eq!(fs::metadata(written(&path)).unwrap().permissions().mode() & 0o777, mode, "{path}");
+    }
+    let presets = fs::read_to_string(written("/etc/systemd/system-preset/20-ignition.preset")).unwrap();
+    assert_eq!(presets, "enable drover-bootstrap.service\n");
+    assert_eq!(fs::read_link(written("/etc/systemd/system/locksmithd.service")).unwrap(), Path::new("/dev/null"));
+}
+
+#[test]
 fn shellcheck_accepts_each_systems_script() {
     let Some(shellcheck) = tools::find("validators/shellcheck/usr/bin/shellcheck") else { return };
-    check(pools().map(|pool| pool.disk().read(files::SCRIPT_PATH).to_owned()), ["\"$state\"", "$state/$1"], |file| {
-        // SC1091 is about sourced files, which exist only on a node.
-        run(tools::command(&shellcheck).arg("--exclude=SC1091").arg(file))
+    let scripts = pools().flat_map(|mut pool| {
+        pool.spec.uses_instance_store = true;
+        [pool.disk().read(files::SCRIPT_PATH), prepare_script(&pool.boot()).unwrap().expose()].map(str::to_owned)
+    });
+    check(scripts, ["\"$console\"", "$(ls $console)"], |file| {
+        // The parts turn these checks off with comments, which userdata does not have.
+        run(tools::command(&shellcheck).arg("--exclude=SC1091,SC2016,SC2034,SC2086").arg(file))
     });
 }
 
@@ -68,7 +99,8 @@ fn containerd_reads_the_config() {
     let configs = pools().map(|pool| pool.disk().read("/etc/containerd/config.toml").to_owned());
     check(configs, ["version = 2", "version = "], |file| {
         let (passed, output) = run(tools::command(&containerd).arg("--config").arg(file).args(["config", "dump"]));
-        (passed && output.contains("SystemdCgroup = true") && output.contains("registry.example/pause"), output)
+        let settings = ["SystemdCgroup = true", "registry.example/pause", "max_concurrent_downloads = 7"];
+        (passed && settings.iter().all(|setting| output.contains(setting)), output)
     });
 }
 

@@ -8,13 +8,14 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result};
 use serde_json::json;
 
+use super::{Image, metadata};
 use crate::aws::Instance;
 use crate::sandbox::{Sandbox, append_to};
 use crate::tools;
 
 pub(super) struct Host<'a> {
     pub sandbox: &'a Sandbox,
-    pub image: &'a Path,
+    pub image: &'a Image,
     pub bridge_process: u32,
     pub console: &'a Path,
     /// Whether the node has the configuration that a network add-on would write.
@@ -50,8 +51,9 @@ impl Container {
         let mut boot = host.sandbox.command("unshare");
         boot.args(["--net", "--mount"])
             .arg(tools::checkout().join("e2e/node/boot"))
-            .args([&instance.id, &instance.private_address, &host.bridge_process.to_string()])
-            .args([&host.image.join("root"), disk.path()])
+            .args([&instance.id, &instance.private_address, &metadata::mac(instance), &host.bridge_process.to_string()])
+            .arg(std::env::join_paths(host.image.layers.iter().chain([&host.image.folder.join("root")]))?)
+            .arg(disk.path())
             .current_dir("/")
             .process_group(0);
         let supervisor = boot.stdin(Stdio::piped()).stdout(console.try_clone()?).stderr(console).spawn()?;
@@ -61,6 +63,11 @@ impl Container {
     /// Kills the container. The supervisor cleans up in the background.
     pub fn kill(&mut self) {
         self.supervisor.stdin.take();
+    }
+
+    /// The folder with the files that the node has added to its image or changed.
+    pub fn changes(&self) -> PathBuf {
+        self.disk.join("upper")
     }
 
     /// A command that runs `script` inside, as a service would.

@@ -6,6 +6,7 @@ use axum::Router;
 use axum::extract::{ConnectInfo, Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::{get, put};
+use serde_json::json;
 
 use crate::aws::{Aws, Instance};
 use crate::cluster::Object;
@@ -15,12 +16,18 @@ pub(super) const PORT: u16 = 8169;
 type Answer = Result<Vec<u8>, StatusCode>;
 
 pub(super) fn router(aws: Aws) -> Router {
-    Router::new().route("/latest/api/token", put(issue_token)).route("/latest/{*path}", get(read)).with_state(aws)
+    Router::new().route("/latest/api/token", put(issue_token)).route("/{version}/{*path}", get(read)).with_state(aws)
 }
 
 fn caller(aws: &Aws, address: SocketAddr) -> Result<Instance, StatusCode> {
     let address = address.ip().to_string();
     aws.find(|instance| instance.private_address == address && instance.is_live()).ok_or(StatusCode::FORBIDDEN)
+}
+
+/// The hardware address of the instance's primary interface.
+pub(super) fn mac(instance: &Instance) -> String {
+    let octets = instance.private_address.split('.').map(|octet| format!(":{:02x}", octet.parse().unwrap_or(0_u8)));
+    format!("02:00{}", octets.collect::<String>())
 }
 
 fn token(instance: &Instance) -> String {
@@ -38,7 +45,7 @@ async fn issue_token(State(aws): State<Aws>, ConnectInfo(from): ConnectInfo<Sock
 async fn read(
     State(aws): State<Aws>,
     ConnectInfo(from): ConnectInfo<SocketAddr>,
-    Path(path): Path<String>,
+    Path((_version, path)): Path<(String, String)>,
     headers: HeaderMap,
 ) -> Answer {
     let instance = caller(&aws, from)?;
@@ -47,6 +54,15 @@ async fn read(
     }
     let value = match path.as_str() {
         "user-data" => return Ok(instance.user_data.to_vec()),
+        "meta-data/mac" => return Ok(mac(&instance).into()),
+        "dynamic/instance-identity/document" => {
+            let (id, region, zone) = (&instance.id, &instance.region, &instance.zone);
+            return Ok(json!({"instanceId": id, "region": region, "availabilityZone": zone}).to_string().into());
+        }
+        // cloud-init reads whatever these list.
+        "dynamic/instance-identity" | "dynamic/instance-identity/" => "document",
+        "meta-data/" => "instance-id\nlocal-hostname\nplacement/",
+        "meta-data/placement/" => "availability-zone",
         "meta-data/instance-id" => &instance.id,
         "meta-data/instance-type" => instance.details.text("/instanceType"),
         "meta-data/local-ipv4" => &instance.private_address,

@@ -1,12 +1,14 @@
-//! Real nodes: systemd, cloud-init, containerd and the kubelet in containers, booting the userdata unchanged.
+//! Real nodes: systemd, cloud-init, containerd and the kubelet in containers or under QEMU, booting the userdata unchanged.
 
 mod container;
+mod image;
 mod metadata;
 mod mirror;
 mod network;
+mod proxy;
+mod vm;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -14,22 +16,26 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
 use self::container::{Container, Host};
+pub use self::image::Image;
+pub use self::mirror::Limits;
 use self::mirror::Mirror;
 pub use self::network::BRIDGE;
 pub(crate) use self::network::Network;
+pub use self::proxy::Proxy;
 use crate::aws::{Aws, Change, Instance};
 use crate::http::Server;
+use crate::process::Process;
 use crate::sandbox::{Sandbox, note, output};
-use crate::tools;
 
 struct Fleet {
     sandbox: Arc<Sandbox>,
     aws: Aws,
-    image: PathBuf,
+    mirror: Arc<Mirror>,
     bridge_process: u32,
     cni: AtomicBool,
     /// By instance id.
     containers: Mutex<HashMap<String, Container>>,
+    virtual_machine: Mutex<Option<Arc<Process>>>,
 }
 
 pub struct RealNodes {
@@ -42,12 +48,12 @@ pub struct RealNodes {
 
 impl RealNodes {
     pub(crate) async fn start(sandbox: Arc<Sandbox>, aws: &Aws, network: Network) -> Result<Self> {
-        let image = tools::cached("node-image/recipe", "hack/node-image")?.with_file_name("");
-        let mirror = Arc::new(Mirror::new(sandbox.clone(), image.clone()).await?);
+        let mirror = Arc::new(Mirror::new(sandbox.clone(), Image::named("bookworm")?).await?);
         let fleet = Arc::new(Fleet {
             sandbox,
             aws: aws.clone(),
-            image,
+            mirror: mirror.clone(),
+            virtual_machine: Mutex::default(),
             bridge_process: network.process_id(),
             cni: AtomicBool::new(true),
             containers: Mutex::default(),
@@ -84,6 +90,39 @@ impl RealNodes {
         self.mirror.corrupted.lock().push(part.into());
     }
 
+    /// From now on, the mirror lacks just the packages and files with one of `parts` in their path.
+    pub fn withhold_downloads(&self, parts: &[&str]) {
+        *self.mirror.withheld.lock() = parts.iter().map(|part| (*part).to_owned()).collect();
+    }
+
+    /// The paths of the packages and files that nodes have asked for since the last call.
+    pub fn take_requested_downloads(&self) -> Vec<String> {
+        std::mem::take(&mut self.mirror.requested.lock())
+    }
+
+    pub fn limit_mirror(&self, limits: Limits) {
+        *self.mirror.limits.lock() = Some(limits);
+    }
+
+    pub async fn start_proxy(&self) -> Result<Proxy> {
+        Proxy::start(&self.fleet.sandbox, self.mirror_url()).await
+    }
+
+    /// The image of the nodes that boot from now on.
+    pub fn use_image(&self, image: &Image) {
+        *self.mirror.image.lock() = image.clone();
+    }
+
+    /// An image of a running instance, which must have booted from the image that is in use.
+    pub async fn create_image(&self, instance: &str) -> Result<Image> {
+        let layer = self.fleet.sandbox.path(&format!("image-of-{instance}"));
+        let changes = self.fleet.containers.lock().get(instance).context("no such node")?.changes();
+        let mut copy = self.fleet.sandbox.command("cp");
+        copy.arg("--archive").args([&changes, &layer]);
+        output(copy, "").await?;
+        Ok(self.mirror.image.lock().with_layer(layer))
+    }
+
     /// Whether the nodes that boot from now on have a CNI configuration.
     pub fn set_cni(&self, present: bool) {
         self.fleet.cni.store(present, Ordering::Relaxed);
@@ -91,6 +130,9 @@ impl RealNodes {
 
     /// Runs a Bash script on an instance, as root, and returns what it printed.
     pub async fn run(&self, instance: &str, script: &str) -> Result<String> {
+        if self.fleet.virtual_machine.lock().is_some() {
+            return vm::run(&self.fleet.aws.instance(instance)?, script).await;
+        }
         let command = {
             let containers = self.fleet.containers.lock();
             containers.get(instance).context("no such node")?.shell(&self.fleet.sandbox, script)?
@@ -112,16 +154,21 @@ impl Fleet {
         if instance.boots_at().is_none() {
             return;
         }
+        let image = self.mirror.image.lock().clone();
         let host = Host {
             sandbox: &self.sandbox,
-            image: &self.image,
+            image: &image,
             bridge_process: self.bridge_process,
             console: &self.aws.console_file(&instance.id),
             cni: self.cni.load(Ordering::Relaxed),
         };
-        match Container::boot(instance, &host) {
-            Ok(container) => drop(self.containers.lock().insert(instance.id.clone(), container)),
-            Err(error) => note(host.console, &format!("the lab cannot boot this instance: {error:#}")),
+        let booted = if image.is_for_virtual_machines() {
+            vm::boot(instance, &host).map(|machine| *self.virtual_machine.lock() = Some(machine))
+        } else {
+            Container::boot(instance, &host).map(|it| drop(self.containers.lock().insert(instance.id.clone(), it)))
+        };
+        if let Err(error) = booted {
+            note(host.console, &format!("the lab cannot boot this instance: {error:#}"));
         }
     }
 

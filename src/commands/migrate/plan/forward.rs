@@ -17,12 +17,8 @@ use crate::{
         object::StringMap,
     },
     commands::controller_deployment::ControllerDeployment,
-    plan::{counted, instance::Instance, launch_config, listed, machine::sought_uids},
+    plan::{counted, ignored_settings, instance::Instance, launch_config, listed, machine::sought_uids},
 };
-
-/// The profiles that come with operating-system-manager. drover's own userdata does their job.
-const STOCK_PROFILES: [&str; 7] =
-    ["osp-ubuntu", "osp-amzn2", "osp-rhel", "osp-rockylinux", "osp-centos", "osp-flatcar", "osp-flatcar-cloud-init"];
 
 pub fn plan(observed: &Observation) -> Plan {
     let controllers = &observed.controllers;
@@ -168,8 +164,10 @@ fn check_upstream(observed: &Observation, plan: &mut Plan) {
 
 fn check_pools(observed: &Observation, plan: &mut Plan) {
     let snapshot = &observed.snapshot;
-    for MachineDeployment { meta, .. } in snapshot.deployments.all().map(|it| &**it) {
-        if let Some(profile) = meta.annotation(annotation::SYSTEM_PROFILE).filter(|it| !STOCK_PROFILES.contains(it)) {
+    for MachineDeployment { meta, spec, .. } in snapshot.deployments.all().map(|it| &**it) {
+        let updates = ignored_settings::flatcar_updates_warning(&spec.template.spec);
+        plan.findings.extend(updates.map(|warning| format!("in {}, {warning}", meta.key)));
+        if let Some(profile) = ignored_settings::custom_profile(meta) {
             let fix = "once drover runs, put what it adds in operatingSystemSpec";
             let description = format!("new nodes of {} would not get the custom OS profile {profile}; {fix}", meta.key);
             plan.block(Some("os-profile"), description);

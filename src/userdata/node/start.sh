@@ -1,0 +1,39 @@
+#!/bin/bash
+# The stages that set up the system, and start containerd and the kubelet.
+# shellcheck disable=SC2154 # common.sh sets the lower-case globals
+
+system() {
+  if_present trust_ssh_ca
+  [[ ! -e $etc/extra-ca.pem ]] || trust "$etc/extra-ca.pem"
+  # The service started before its drop-in was written, except under Ignition.
+  [[ $SYSTEM == flatcar ]] || systemctl try-restart systemd-networkd.service || true
+  prepare_system
+}
+
+kernel() {
+  local module
+  while read -r module; do
+    modprobe "$module" || say "note: cannot load $module"
+  done </etc/modules-load.d/kubelet.conf
+  # The kubelet itself refuses to start if a setting that it needs was not taken.
+  sysctl -q -p /etc/sysctl.d/99-kubelet.conf || say "note: some kernel settings were not taken"
+}
+
+runtime() {
+  systemctl restart containerd.service || fail containerd "$(logs containerd | quoted 6)"
+}
+
+# The kubelet's unit is not enabled. It must not start before `identity` has checked whose key the disk holds.
+kubelet() {
+  local resolvers=/etc/resolv.conf
+  # Pods cannot reach systemd-resolved's stub on the node's loopback.
+  ! grep -qs '^nameserver 127\.0\.0\.53' $resolvers || resolvers=/run/systemd/resolve/resolv.conf
+  ln -sfn $resolvers /etc/kubernetes/resolv.conf
+  # This comes late, because a disk may have been mounted there.
+  [[ ! -e $etc/registry.json ]] || install -Dm600 "$etc/registry.json" /var/lib/kubelet/config.json
+  mkdir -p /etc/kubernetes/manifests /etc/cni/net.d
+  systemctl start --no-block kubelet.service kubelet-healthcheck.service
+  # A custom template may have started the setup without enabling it.
+  [[ -L /etc/systemd/system/multi-user.target.wants/drover-bootstrap.service ]] ||
+    systemctl enable -q --no-reload drover-bootstrap.service
+}

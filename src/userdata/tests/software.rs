@@ -1,0 +1,100 @@
+//! What a node installs, and what it skips.
+
+use OperatingSystem::{Amzn2, Debian, Flatcar, RockyLinux, Ubuntu};
+
+use super::{simulated_node::Node, *};
+use crate::api::reason::Reason;
+
+/// The versions of the containerd and the runc that the node has downloaded.
+fn downloaded_runtime(node: &Node) -> [String; 2] {
+    ["containerd", "runc"]
+        .map(|name| node.read(&format!("opt/drover/bin/{name}")).replace("arm64", "").trim().to_owned())
+}
+
+fn has_installed_packaged_containerd(node: &Node) -> bool {
+    node.read("var/calls").lines().any(|call| call.contains(" install ") && call.contains(" containerd"))
+}
+
+#[test]
+fn the_runtime_is_downloaded_on_debian_or_if_it_is_chosen_or_the_systems_does_not_suit() {
+    for (system, kubelet, spec, installed, downloaded) in [
+        (Debian, "1.34.3", json!({}), "containerd 1.7.24~ds1", ["2.3.6", "1.4.3"]),
+        (Debian, "1.29.0", json!({}), "", ["1.7.35", "1.4.3"]),
+        (Ubuntu, "1.35.0", json!({}), "containerd 1.7.28", ["", ""]),
+        (Ubuntu, "1.36.0", json!({}), "containerd 2.1.5", ["2.3.6", "1.4.3"]),
+        (Ubuntu, "1.34.3", json!({"runcVersion": "1.4.9"}), "containerd 1.7.28", ["", "1.4.9"]),
+        (Flatcar, "1.34.3", json!({}), "containerd 2.0.7", ["", ""]),
+        (Flatcar, "1.34.3", json!({"containerdVersion": "2.3.9"}), "containerd 2.0.7", ["2.3.9", "1.4.3"]),
+        (Amzn2, "1.12.2", json!({}), "containerd github.com/containerd/containerd/v2 v2.0.0 abc", ["1.7.35", "1.4.3"]),
+        (RockyLinux, "1.34.3", json!({}), "", ["2.3.6", "1.4.3"]),
+    ] {
+        let Some(node) = Node::new(Pool::new(system, kubelet).with(spec)) else { return };
+        node.write("var/containerd-version", installed);
+        node.joins();
+        assert_eq!(downloaded_runtime(&node), downloaded, "{system:?} {kubelet}");
+        assert_eq!(has_installed_packaged_containerd(&node), [Ubuntu, Amzn2].contains(&system), "{system:?}");
+        assert_eq!(node.read("var/patches"), "");
+    }
+}
+
+#[test]
+fn a_mirror_of_the_first_release_still_serves_and_the_node_names_what_it_lacks() {
+    for (system, kubelet, had_runtime) in
+        [(Debian, "1.34.3", false), (Debian, "1.36.0", true), (RockyLinux, "1.34.3", true)]
+    {
+        let Some(node) = Node::new(Pool::new(system, kubelet)) else { return };
+        node.write("var/containerd-version", "");
+        node.remove("var/mirror");
+        node.publish(&kubelet.parse().unwrap(), Release(2, 3, 4), Release(1, 3, 4));
+        if !had_runtime {
+            node.remove("var/mirror/github.com/containerd");
+            node.remove("var/mirror/github.com/opencontainers");
+        }
+        node.joins();
+        assert_eq!(downloaded_runtime(&node), if had_runtime { ["2.3.4", "1.3.4"] } else { ["", ""] });
+        assert_eq!(has_installed_packaged_containerd(&node), !had_runtime);
+        let patch = node.read("var/patches");
+        assert!(patch.contains("2.3.6-linux-arm64.tar.gz.sha256sum") && patch.contains("v1.4.3/runc.arm64"), "{patch}");
+    }
+}
+
+#[test]
+fn a_chosen_version_is_never_replaced_by_an_older_one() {
+    let Some(node) = Node::new(Pool::new(Debian, "1.34.3").with(json!({"runcVersion": "1.4.9"}))) else { return };
+    node.remove("var/mirror");
+    node.publish(&"1.34.3".parse().unwrap(), Release(2, 3, 6), Release(1, 3, 4));
+    node.fails_with(Reason::DownloadFailed, "v1.4.9/runc");
+}
+
+#[test]
+fn a_node_of_a_prepared_image_needs_no_mirror_and_the_image_has_no_secret() {
+    for system in OperatingSystem::ALL {
+        let pool = || {
+            let mut pool = Pool::elaborate(system, "1.34.3");
+            pool.spec.environment.download_mirror = Some(Sensitive::new("file:///var/mirror"));
+            pool
+        };
+        let Some(node) = Node::new(pool()) else { return };
+        pool().disk().0.keys().for_each(|path| node.remove(&path[1..]));
+        let script = prepare_script(&pool().boot()).unwrap();
+        for secret in [TOKEN, "bWU6cHc=", "a key", "echo pre", "api.example"] {
+            assert!(!script.expose().contains(secret), "{secret}");
+        }
+        node.write("var/prepare", script.expose());
+        node.write("etc/machine-id", "0123");
+        let (passed, output) = node.run("/var/prepare", "prepare");
+        assert!(passed, "{output}");
+        node.remove("var/prepare");
+        node.shut_down();
+        assert!(!tools::run(tools::command("grep").args(["-r", "hunter2"]).arg(node.0.path())).0);
+        assert_eq!(node.read("etc/machine-id"), "");
+
+        node.remove("var/mirror");
+        node.write("var/package-status", "installed\n");
+        pool().disk().write_below(node.0.path());
+        node.joins();
+        let calls = node.read("var/calls");
+        assert!(!calls.contains("apt-get") && !calls.contains("yum -y"), "{calls}");
+        assert_eq!(node.read("opt/drover/bin/kubelet"), "kubelet\n");
+    }
+}
