@@ -100,7 +100,6 @@ impl PoolConfig {
             "instanceType": "t3.large",
             "subnetIds": subnets,
             "securityGroupIDs": ["sg-1"],
-            "instanceProfile": "workers",
             "isSpotInstance": self.is_spot,
         });
         if self.has_fallbacks {

@@ -199,7 +199,10 @@ impl Schedule {
             let mut zones = world.api.all(Resource::MachineSet).flat_map(|set| set.items("/status/unhealthyZones"));
             zones.any(|zone| zone.time("/time").is_some_and(|time| time + minutes(55) < now()))
         };
-        self.run_until(minutes(10), |world| !is_about_to_forget(world)).await;
+        // A restore of etcd can bring back a certificate request, which is rightly answered once EC2 lists its instance.
+        let has_request =
+            |world: &World| world.api.all(Resource::Csr).any(|request| request.items("/status/conditions").is_empty());
+        self.run_until(minutes(10), |world| !is_about_to_forget(world) && !has_request(world)).await;
         self.run_for(seconds(45)).await;
         self.restart_with(|_| {});
         let writes = self.world().audit.writes;

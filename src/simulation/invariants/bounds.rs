@@ -71,7 +71,6 @@ impl World {
 
     pub fn sample_availability(&mut self) {
         let now = Instant::now();
-        let mut is_rolling = false;
         for machine in self.pool_machines().cloned().collect::<Vec<_>>() {
             let is_available = !machine.is_leaving() && self.has_available_node(&machine);
             if is_available {
@@ -80,14 +79,21 @@ impl World {
             if !(is_available && machine.has_joined()) {
                 self.audit.bounds.last_unavailable.insert(machine.uid().to_owned(), now);
             }
-            let is_exempt = self.audit.exempt.contains(machine.uid());
+        }
+        let is_rolling = self.is_rolling();
+        let since = &mut self.audit.bounds.rolling_since;
+        *since = is_rolling.then(|| since.unwrap_or(now));
+    }
+
+    fn is_rolling(&self) -> bool {
+        let is_being_rolled = |machine: &Arc<Value>| {
             let is_draining =
                 machine.retired_for() == Some("Rollout") && machine.has_finalizer("machine-delete-finalizer");
-            let is_serving = is_available && machine.is_ready() && !is_exempt;
-            is_rolling = is_rolling || is_draining || (is_serving && self.is_outdated(&machine));
-        }
-        let since = &mut self.audit.bounds.rolling_since;
-        *since = (is_rolling && !self.pool.is_paused).then(|| since.unwrap_or(now));
+            let is_available = !machine.is_leaving() && self.has_available_node(machine);
+            let is_serving = is_available && machine.is_ready() && !self.audit.exempt.contains(machine.uid());
+            is_draining || (is_serving && self.is_outdated(machine))
+        };
+        !self.pool.is_paused && self.pool_machines().any(is_being_rolled)
     }
 
     /// Whatever the autoscaler does to `replicas`, the pods keep the nodes that the strategy promises them.
@@ -119,7 +125,8 @@ impl World {
         let creations = claims.iter().filter_map(|claim| history.creations.get(&claim.uid));
         let Some(informed_until) = creations.clone().map(|creation| creation.informed_until).min() else { return };
         // A plain scale-up does not wait for the drains of an earlier scale-down.
-        let is_rollout = creations.clone().all(|creation| creation.is_for_rollout);
+        // Once the rollout is over, any scale-up is a plain one, even if an earlier launch completes after it.
+        let is_rollout = self.is_rolling() && creations.clone().all(|creation| creation.is_for_rollout);
         let counts = |uid: &&String| {
             history.creations.get(*uid).is_some_and(|creation| !creation.had_two_leaders)
                 && !audit.exempt.contains(*uid)

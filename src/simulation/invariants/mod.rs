@@ -313,6 +313,10 @@ impl World {
             if !is_known && self.audit.orphans.insert(id.clone()) {
                 self.audit.launched_for.remove(&instance.machine_uid);
             }
+            // The backup has the launch of an instance that has ended since. Its Machine may get another.
+            if !is_bound && is_known && !instance.is_alive() {
+                self.audit.launched_for.remove(&instance.machine_uid);
+            }
             // A kubelet whose Node is not in the backup is restarted by the admin, unless nothing knows its instance.
             let has_node = self.node_of(id).is_some();
             if let Some(kubelet) = self.kubelets.get_mut(id).filter(|_| !has_node) {

@@ -80,8 +80,9 @@ fn fallback_nodes_return_to_spot_only_once_it_has_capacity() {
         .await;
         schedule.world().faults.refused_offering = Temporary::new(refused.to_owned(), minutes(600));
         change_pool(schedule, |pool| pool.replicas = 4).await;
-        let is_shown =
-            |it: &World| it.fallbacks() == 4 - base as u64 && it.pool_says("FallbackCapacity", "return-to-spot");
+        // The condition's reason is that of its first warning, and the simulated pool has no instance profile.
+        let warns = |it: &World| it.pool_says("NoInstanceProfile", "to go back to spot");
+        let is_shown = |it: &World| it.fallbacks() == 4 - base as u64 && warns(it);
         schedule.expect(seconds(5), "the pool shows its fallback nodes", is_shown).await;
 
         let instances = schedule.world().pool_instances();
