@@ -58,7 +58,9 @@ pub fn find(snapshot: &Snapshot, candidates: Vec<Arc<Instance>>, cluster_uid: &s
     }
     let launches = snapshot.records.all().flat_map(|record| &record.launches);
     let open: BTreeSet<_> = launches.map(|launch| launch.client_token.as_str()).collect();
-    let machine_uids: BTreeSet<_> = snapshot.machines.all().map(|machine| machine.meta.uid.as_str()).collect();
+    // A Machine that has another instance will never claim this one. A restore of etcd can cause that.
+    let unbound = snapshot.machines.all().filter(|machine| machine.instance_id().is_none());
+    let machine_uids: BTreeSet<_> = unbound.map(|machine| machine.meta.uid.as_str()).collect();
     let is_orphan = |instance: &Arc<Instance>| {
         instance.cluster_uid() == Some(cluster_uid)
             && !instance.state.is_ending()
@@ -81,4 +83,23 @@ pub fn to_terminate(
         !has_node && context.now >= instance.launched_at.max(context.watching_since) + min_age
     };
     orphans.iter().filter(may_go).take(MOST_PER_PASS).map(|instance| instance.id.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::tests::decode;
+
+    #[test]
+    fn the_uid_of_a_machine_protects_an_instance_only_until_that_machine_has_another() {
+        let tags = [(tag::CLUSTER_UID, "cluster"), (tag::MACHINE_UID, "one")].map(|(k, v)| (k.into(), v.into()));
+        let instance = Arc::new(Instance { id: "i-1".to_owned(), tags: tags.into(), ..Instance::default() });
+        for (spec, orphans) in [(json!({}), 0), (json!({"providerID": "aws:///eu-central-1a/i-2"}), 1)] {
+            let mut snapshot = Snapshot::default();
+            snapshot.machines.replace(decode(&json!({"metadata": {"name": "one", "uid": "one"}, "spec": spec})));
+            assert_eq!(find(&snapshot, vec![Arc::clone(&instance)], "cluster").len(), orphans);
+        }
+    }
 }

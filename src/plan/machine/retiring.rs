@@ -20,7 +20,7 @@ use crate::{
         status::{Cause, condition, phase},
         time::{minutes, seconds},
     },
-    plan::{instance::State, write},
+    plan::{instance::State, live_read::LiveRead, write},
 };
 
 const CHECK_HOLD_EVERY: Duration = seconds(10);
@@ -61,6 +61,13 @@ impl Decision<'_> {
             return Some(false);
         }
         if let Some(cause) = self.why_drain_must_wait(node)? {
+            // A cordon whose reply was lost may not be in the cache yet. The pool could then take the Machine back,
+            // and count its cordoned Node as available.
+            let read = LiveRead::Node(node.meta.key.clone()).unless_in(self.inputs.live_reads);
+            if let Some(read) = read.filter(|_| !self.was_held()) {
+                self.plan.steps.push(MachineStep::ReadLive(read));
+                return None;
+            }
             self.set(condition::DRAINED, false, cause.clone());
             self.report(cause);
             self.plan.requeue.at(self.context.now + CHECK_HOLD_EVERY);

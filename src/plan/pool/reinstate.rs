@@ -54,7 +54,9 @@ impl Pool<'_> {
     }
 
     fn why_reinstate(&mut self, member: &Member, target: usize, is_rolling: bool) -> Option<Why> {
-        let is_undone = is_rolling && member.set == target && !member.is_expired;
+        // The bootstrap token of an instance is deleted when its Machine is retired, so it may be unable to join now.
+        let can_serve = member.machine.has_joined() || member.machine.instance_id().is_none();
+        let is_undone = is_rolling && member.set == target && !member.is_expired && can_serve;
         let is_halted = Halt::of(&self.edited[target]).is_some() && member.machine.has_joined();
         if member.was_rolled() && (is_undone || is_halted || member.gate_failure().is_some()) {
             return Some(Why::NotWanted);

@@ -15,6 +15,8 @@ struct Drain {
     has_attachments: bool,
     events: Vec<Event>,
     is_terminating: bool,
+    /// The Node in the API server, if the cache is behind.
+    live_node: Option<Node>,
 }
 
 fn pod(name: &str) -> Pod {
@@ -32,21 +34,30 @@ impl Drain {
         machine.meta.deleted = Some(case.context.now);
         machine.status.node_ref = serde_json::from_value(json!({"name": "ip-1"})).unwrap();
         let (protected, events) = (Vec::new(), Vec::new());
-        Self { case, pods, protected, has_node_ports: false, has_attachments: false, events, is_terminating: false }
+        Self {
+            case,
+            pods,
+            protected,
+            has_node_ports: false,
+            has_attachments: false,
+            events,
+            is_terminating: false,
+            live_node: None,
+        }
     }
 
     /// Lets the time pass and reconciles once. Returns the names of the pods that are left.
     fn after(&mut self, wait: u64) -> Vec<&str> {
         self.case.context.now = self.case.context.now + seconds(wait);
         let mut answers = Answers { accident: Some(None), ..Answers::default() };
-        let mut has_asked = true;
+        let (mut has_asked, mut live_reads) = (true, Vec::new());
         while std::mem::take(&mut has_asked) {
             let Case { snapshot, inventory, context, machine } = &self.case;
             let inputs = MachineInputs {
                 inventory: Ok(inventory),
                 launch_problem: None,
                 answers: &answers,
-                live_reads: &[],
+                live_reads: &live_reads,
                 blocked_by: None,
             };
             let plan = decide(snapshot, machine, inputs, context);
@@ -64,6 +75,13 @@ impl Drain {
                         _ = self.case.snapshot.nodes.replace(*after)
                     }
                     MachineStep::Write(Write::Node(Change::Delete(_))) => self.case.snapshot.nodes = Default::default(),
+                    MachineStep::ReadLive(read) => {
+                        if let Some(node) = self.live_node.take() {
+                            self.case.snapshot.nodes.replace(node);
+                        }
+                        live_reads.push(read);
+                        has_asked = true;
+                    }
                     MachineStep::Terminate(_) => self.is_terminating = true,
                     other => panic!("{other:?}"),
                 }
@@ -118,6 +136,20 @@ fn a_deferred_drain_is_stored_as_begun_before_its_node_is_cordoned() {
     assert_eq!(drain.after(1), ["web"]);
     assert!(drain.case.machine.status.drain.start_time.is_some() && !drain.node().unwrap().unschedulable);
     assert!(drain.after(1).is_empty());
+}
+
+#[test]
+fn a_drain_is_not_deferred_after_a_cordon_that_the_cache_has_missed() {
+    let mut drain = Drain::of(vec![pod("web")]);
+    drain.protected = vec!["web"];
+    let machine = Arc::make_mut(&mut drain.case.machine);
+    (machine.meta.deleted, machine.status.pool.retired) = (None, Some(Reason::Rollout));
+    machine.status.pool.may_defer = true;
+    let mut cordoned = Node { unschedulable: true, ..Node::clone(drain.node().unwrap()) };
+    cordoned.meta.annotate(crate::api::names::annotation::CORDONED, true);
+    drain.live_node = Some(cordoned);
+    drain.after(0);
+    assert!(drain.case.machine.status.drain.start_time.is_some());
 }
 
 #[test]

@@ -221,6 +221,19 @@ fn going_back_drops_at_once_what_never_joined_but_no_node_that_may_be_serving() 
 }
 
 #[test]
+fn going_back_does_not_keep_a_retired_machine_whose_instance_has_lost_its_token() {
+    let mut cluster = Cluster::settled(json!({}));
+    cluster.apply(json!({"spec": {"replicas": 8}}));
+    let booting = cluster.machines(|machine| !machine.has_joined()).remove(0);
+    cluster.edit(&booting, |machine| {
+        machine.provider_id = Some("aws:///eu-central-1a/i-1".to_owned());
+        machine.status.pool.retired = Some(Reason::Rollout);
+    });
+    cluster.reconcile();
+    assert!(cluster.staying().iter().all(|machine| machine.meta.uid != booting.meta.uid));
+}
+
+#[test]
 fn a_marked_machine_stays_until_the_autoscaler_lowers_replicas() {
     let mut cluster = Cluster::settled(overlaid(autoscaled(), json!({"spec": {"replicas": 1}})));
     let marked = cluster.staying().remove(0);
