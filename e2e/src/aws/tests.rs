@@ -12,6 +12,8 @@ use crate::cluster::Object;
 async fn the_front_adds_what_moto_lacks() -> Result<()> {
     let sandbox = Sandbox::create()?;
     let aws = Aws::start(&sandbox).await?;
+    let everything = serde_json::json!({"Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]});
+    aws.change_policies(|policies| policies.push(everything));
     client_tokens_hold_within_a_zone(&aws).await?;
     shortages_hit_their_offering(&aws).await?;
     reads_filter_page_and_lag(&aws).await?;

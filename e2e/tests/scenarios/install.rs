@@ -183,7 +183,7 @@ async fn it_runs_from_its_image_as_a_pod_and_launches_a_node() -> Result<()> {
     let host = lab.instances("first").remove(0);
     let (image_url, aws_url) = serve_on_bridge(&lab, std::fs::read(archive)?.into()).await?;
     let prepare = format!(
-        r#"curl -fsS {image_url} | ctr -n k8s.io images import -
+        r#"curl -fsS {image_url} | /opt/drover/bin/ctr -n k8s.io images import -
            sed -i 's/"type":"bridge"/&,"isDefaultGateway":true/' /etc/cni/net.d/10-lab.conflist"#
     );
     lab.real_nodes().run(&host.id, &prepare).await?;

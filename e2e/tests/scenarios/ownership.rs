@@ -18,7 +18,8 @@ async fn restored_machines_find_their_instances_and_only_true_orphans_go() -> Re
     lab.settled("web").await?;
     let foreign = another_clusters_instance(&lab).await?;
     copies_of_a_machine_touch_nothing(&lab, &foreign).await?;
-    let [with_node, without_node] = lost_credentials_hold_a_machine_until_it_is_abandoned(&lab).await?;
+    let (drover, [with_node, without_node]) =
+        lost_credentials_hold_a_machine_until_it_is_abandoned(&lab, drover).await?;
     lab.aws
         .end_instance(without_node.instance_id(), drover_e2e::aws::State::Stopped, "Client.UserInitiatedShutdown: off")
         .await?;
@@ -81,7 +82,10 @@ async fn copies_of_a_machine_touch_nothing(lab: &Lab, foreign: &str) -> Result<(
     Ok(())
 }
 
-async fn lost_credentials_hold_a_machine_until_it_is_abandoned(lab: &Lab) -> Result<[Value; 2]> {
+async fn lost_credentials_hold_a_machine_until_it_is_abandoned(
+    lab: &Lab,
+    drover: Drover,
+) -> Result<(Drover, [Value; 2])> {
     lab.cluster
         .create(SECRETS, &json!({"metadata": {"name": "keys"}, "stringData": {"id": "pool-key", "secret": "s"}}))
         .await?;
@@ -94,8 +98,9 @@ async fn lost_credentials_hold_a_machine_until_it_is_abandoned(lab: &Lab) -> Res
     }
     lab.cluster.delete(SECRETS, "keys").await?;
     lab.scale("keyed", 0).await?;
-    // drover remembers a Secret for five seconds.
-    tokio::time::sleep(std::time::Duration::from_secs(6)).await;
+    // A process that has used the keys would finish the deletions with them.
+    drover.stop().await?;
+    let drover = lab.drover().start().await?;
     for machine in &machines {
         annotate(lab, MACHINES, machine.name(), hook, Value::Null).await?;
     }
@@ -107,7 +112,7 @@ async fn lost_credentials_hold_a_machine_until_it_is_abandoned(lab: &Lab) -> Res
     lab.until("the Machines are gone", async || lab.complete("keyed").await).await?;
     lab.cluster.kubectl("delete md/keyed --cascade=foreground").await?;
     assert_eq!(lab.instances("keyed").len(), 2);
-    machines.try_into().map_err(|machines| anyhow::anyhow!("{machines:?}"))
+    Ok((drover, machines.try_into().map_err(|machines| anyhow::anyhow!("{machines:?}"))?))
 }
 
 /// As Velero does it: new UIDs, no status, no owners.

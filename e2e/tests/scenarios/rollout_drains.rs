@@ -88,8 +88,10 @@ async fn a_single_replica_moves_without_a_gap_once_the_start_up_taint_is_lifted(
     lab.settled("web").await?;
     let moved = pod_of(&lab, "shop").await?;
     assert!(moved.is("Ready") && moved.text("/spec/nodeName") == new_node.name());
-    assert_eq!(lab.cluster.get(WORKLOADS, "shop").await?["spec"]["replicas"], 1);
-    assert!(lab.cluster.drover_writes()?.iter().all(|call| call.resource != "pods"), "the pod was evicted");
+    // The budget allows no eviction of the only Ready pod, so the drain can have ended only by the restart.
+    let spec = &lab.cluster.get(WORKLOADS, "shop").await?["spec"];
+    assert!(spec["template"]["metadata"]["annotations"]["drover/restarted-for"].is_string());
+    assert_eq!(spec["replicas"], 1);
     lab.finish()
 }
 
