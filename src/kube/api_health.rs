@@ -120,8 +120,25 @@ impl ApiHealth {
 
     /// Returns when etcd may have been restored from a backup. The caches must then be dropped: they may be ahead of
     /// etcd, and a watch that resumes from a version in the future delivers nothing.
+    ///
+    /// It also returns during a long outage. Otherwise a reconciler could reach the restored server before the next
+    /// probe does, and write what it decided from the old cache.
     pub async fn etcd_may_be_restored(&self) {
-        self.restore.notified().await;
+        tokio::select! {
+            biased;
+            () = self.restore.notified() => {}
+            () = self.next_long_outage() => {}
+        }
+    }
+
+    /// An outage that is already under way does not count, because no cache can be filled during it.
+    async fn next_long_outage(&self) {
+        while !self.is_reachable() {
+            sleep(PROBE_EVERY).await;
+        }
+        while !self.state.lock().has_been_silent() {
+            sleep(PROBE_EVERY).await;
+        }
     }
 
     pub async fn probe_forever(&self, http: &Http) -> Infallible {
@@ -198,5 +215,16 @@ mod tests {
         assert_eq!(after(json!({"minor": "34+"})), 33);
         sleep(VERSION_COUNTS_FOR).await;
         assert_eq!(after(json!({"minor": "34+"})), 34);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_caches_are_dropped_once_during_a_long_outage() {
+        clock::SIMULATED.set(Some((jiff::Timestamp::UNIX_EPOCH, tokio::time::Instant::now())));
+        let health = ApiHealth::default();
+        let drops_within = async |limit| tokio::time::timeout(limit, health.etcd_may_be_restored()).await.is_ok();
+        health.answered(&serde_json::from_value(json!({"minor": "34"})).unwrap(), Some(7));
+        assert!(!drops_within(seconds(15)).await, "a short outage keeps them");
+        assert!(drops_within(seconds(15)).await);
+        assert!(!drops_within(seconds(600)).await, "the same outage does not count twice");
     }
 }

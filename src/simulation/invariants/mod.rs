@@ -297,9 +297,7 @@ impl World {
     }
 
     /// What the cluster has forgotten cannot be held against the controller.
-    pub fn note_restore(&mut self, downtime: Duration) {
-        // For a moment a controller may act on a cache from before the restore, as a second leader would.
-        self.audit.note_two_leaders(downtime);
+    pub fn note_restore(&mut self) {
         let records = self.api.all(Resource::Secret).filter_map(|it| STANDARD.decode(it.text("/data/launches")).ok());
         let open_launches = String::from_utf8(records.flatten().collect()).unwrap();
         self.ec2.late_launches.clear();
