@@ -119,8 +119,14 @@ async fn the_gate_waits_only_for_workloads_that_were_healthy_and_are_still_wante
     let job =
         json!({"metadata": {"name": "report"}, "spec": {"template": pod("report", json!({"restartPolicy": "Never"}))}});
     lab.cluster.create(JOBS, &job).await?;
-    lab.until("three pods run", async || {
-        ensure!(lab.cluster.list(PODS, "").await?.iter().filter(|pod| pod.is("Ready")).count() == 3);
+    // Kubernetes records whole seconds, and a pod from the rollout's own second does not count as unhealthy before it.
+    lab.until("three of four pods run, and all are from an earlier second", async || {
+        let pods = lab.cluster.list(PODS, "").await?;
+        ensure!(pods.len() == 4 && pods.iter().filter(|pod| pod.is("Ready")).count() == 3);
+        for pod in &pods {
+            let created: jiff::Timestamp = pod.text("/metadata/creationTimestamp").parse()?;
+            ensure!(created.as_second() < jiff::Timestamp::now().as_second());
+        }
         Ok(())
     })
     .await?;
