@@ -285,7 +285,7 @@ impl World {
         self.note_outside_changes();
         self.api.restore(backup);
         self.audit.applied.push((Instant::now(), pool));
-        self.note_restore();
+        self.note_restore(downtime);
         self.apply_keys();
         self.apply_pool();
     }

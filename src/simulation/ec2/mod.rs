@@ -143,8 +143,8 @@ impl World {
         if count < launch.machines.len() {
             self.log("partial launch", &launch.client_token);
         }
-        let launched = (0..count).map(|index| self.start_instance(account, launch, index)).collect();
-        self.check_launch(&launch.machines[..count]);
+        let launched: Vec<_> = (0..count).map(|index| self.start_instance(account, launch, index)).collect();
+        self.check_launch(&launch.machines[..count], &launched);
         Ok(launched)
     }
 

@@ -28,7 +28,10 @@ use crate::{
         object::Key,
         time::{Time, seconds},
     },
-    plan::{instance::State, launch::record::Claim},
+    plan::{
+        instance::{Instance, State},
+        launch::record::Claim,
+    },
     process::now,
 };
 
@@ -59,6 +62,8 @@ pub struct Audit {
     launched_for: BTreeSet<String>,
     /// Instances whose Machine was lost in a restore of etcd.
     orphans: BTreeSet<String>,
+    /// The launch records of the backup, while the API server is down for a restore of etcd.
+    restored_launches: Temporary<String>,
     /// Instances whose deletion a restore of etcd has undone. A controller may still finish it.
     undeleted: BTreeSet<String>,
     deleted_machines: BTreeSet<String>,
@@ -162,7 +167,17 @@ impl World {
         self.require(is_clean, || format!("a secret was shown: {text}"));
     }
 
-    pub fn check_launch(&mut self, claims: &[Claim]) {
+    pub fn check_launch(&mut self, claims: &[Claim], instances: &[Instance]) {
+        // A request from before a restore of etcd can reach EC2 after it, for a launch that the backup lacks.
+        let is_forgotten =
+            |it: &Instance| self.audit.restored_launches.get().is_some_and(|all| !all.contains(&it.client_token));
+        if instances.iter().any(is_forgotten) {
+            for Instance { id, .. } in instances {
+                self.audit.orphans.insert(id.clone());
+                self.kubelets.entry(id.clone()).and_modify(|kubelet| kubelet.stage = Stage::Broken);
+            }
+            return;
+        }
         for claim in claims {
             let is_first = self.audit.launched_for.insert(claim.uid.clone());
             self.require(is_first, || format!("Machine {} got a second instance", claim.key.name));
@@ -297,10 +312,11 @@ impl World {
     }
 
     /// What the cluster has forgotten cannot be held against the controller.
-    pub fn note_restore(&mut self) {
+    pub fn note_restore(&mut self, downtime: Duration) {
         let records = self.api.all(Resource::Secret).filter_map(|it| STANDARD.decode(it.text("/data/launches")).ok());
         let open_launches = String::from_utf8(records.flatten().collect()).unwrap();
         self.ec2.late_launches.clear();
+        self.audit.restored_launches = Temporary::new(open_launches.clone(), downtime);
         for (id, instance) in &self.ec2.instances {
             let machine = self.api.all(Resource::Machine).find(|machine| machine.uid() == instance.machine_uid);
             let is_bound = machine.is_some_and(|machine| machine.instance_id() == Some(id));

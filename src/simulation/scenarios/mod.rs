@@ -292,7 +292,8 @@ async fn a_node_name_that_is_taken_is_named_on_the_pool(schedule: &mut Schedule)
     let name = Key::new("", format!("ip-{}", schedule.world().ec2.next_host()));
     schedule.world().apply(Resource::Node, json!({"metadata": name}));
     schedule.world().edit_pool(|pool| pool.replicas = 1);
-    schedule.expect(minutes(1), "the pool names the Node", |world| world.pool_says("NodeNameTaken", &name.name)).await;
+    // A pool without nodes converges without a controller, which may still be waiting for a lost reply to a listing.
+    schedule.expect(minutes(3), "the pool names the Node", |world| world.pool_says("NodeNameTaken", &name.name)).await;
     _ = schedule.world().api.delete(Resource::Node, &name, &Value::Null);
 }
 
