@@ -63,7 +63,9 @@ fn is_old(member: &Member, target: usize) -> bool {
 
 /// Whether the Machine is marked for deletion, and may have been created only to replace another.
 fn is_marked_replacement(member: &Member, target: usize) -> bool {
-    let is_scaled_down = member.machine.status.pool.retired == Some(Reason::ScaleDown);
+    // Until its deletion has begun, the autoscaler may lower `replicas` for the same Machine again.
+    let is_scaled_down =
+        member.machine.status.pool.retired == Some(Reason::ScaleDown) && member.machine.meta.deleted.is_some();
     member.is_marked() && !is_scaled_down && !(member.machine.has_joined() && is_old(member, target))
 }
 

@@ -19,6 +19,11 @@ fn replicas_is_restored_for_each_write_of_one_removal_and_not_for_a_later_one() 
     };
     assert_eq!([2, 1].map(|replicas| lower_to(&mut cluster, replicas)), [3, 3]);
 
+    // Their reconciler deletes the marked Machines at once.
+    let now = cluster.context.now;
+    for retired in cluster.machines(Machine::is_deleting_or_retired) {
+        cluster.edit(&retired, |it| it.meta.deleted = Some(now));
+    }
     cluster.context.now = cluster.context.now + minutes(1);
     cluster.reconcile();
     assert!(cluster.staying().len() == 3 && cluster.staying().iter().all(|machine| machine.has_joined()));
