@@ -2068,7 +2068,7 @@ spec:
             - message: >-
                 versions.kubelet cannot change after the launch; change it on the
                 MachineDeployment, or make a new Machine
-              rule: "!has(oldSelf.providerID) || oldSelf.providerID == '' || self.versions.kubelet.replace('v', '') == oldSelf.versions.kubelet.replace('v', '')"
+              rule: "!has(oldSelf.providerID) || oldSelf.providerID == '' || self.versions.kubelet == oldSelf.versions.kubelet || self.versions.kubelet == 'v' + oldSelf.versions.kubelet || 'v' + self.versions.kubelet == oldSelf.versions.kubelet"
           status:
             default:
               conditions:
@@ -2346,6 +2346,9 @@ spec:
                         description: Its zone, which the replacement prefers because EBS volumes cannot move.
                         type: string
                     type: object
+                  repaired:
+                    description: Whether repair, and not an admin, has marked the Machine for replacement.
+                    type: boolean
                   replacedBy:
                     description: >-
                       The MachineSet whose rollout has retired the Machine, and which the health gate

@@ -1,16 +1,4 @@
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: drover
-  namespace: kube-system
-spec:
-  maxUnavailable: 1
-  # A drover that cannot start must not block the drain of a control-plane node.
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: drover
----
+# There is no disruption budget: it would block the drain of a cluster's only control-plane node.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -35,15 +23,19 @@ spec:
       priorityClassName: system-cluster-critical
       # The cluster's own DNS may be waiting for the workers that drover has yet to launch.
       dnsPolicy: Default
-      nodeSelector:
-        node-role.kubernetes.io/control-plane: ""
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
         - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
         - {key: CriticalAddonsOnly, operator: Exists}
-      # Only a preference, so that a cluster with one control-plane node runs both replicas.
       affinity:
+        # kubeadm leaves the label's value empty, and k3s and RKE2 set it to "true".
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        # Only a preference, so that a cluster with one control-plane node runs both replicas.
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100

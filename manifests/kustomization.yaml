@@ -5,4 +5,5 @@ resources:
   - crds.yaml
   - rbac.yaml
   - protect.yaml
+  - warnings.yaml
   - deployment.yaml

@@ -4,6 +4,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: drover-protect
+  annotations:
+    helm.sh/resource-policy: keep
 spec:
   matchConstraints:
     resourceRules:
@@ -21,6 +23,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: drover-protect
+  annotations:
+    helm.sh/resource-policy: keep
 spec:
   policyName: drover-protect
   validationActions: [Deny]

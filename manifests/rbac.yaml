@@ -5,10 +5,11 @@ metadata:
   name: drover
   namespace: kube-system
 ---
+# What drover needs wherever there are pools. With --watch-namespace, it is bound only in those namespaces.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: drover
+  name: drover:pools
 rules:
   - apiGroups: [cluster.k8s.io]
     resources: [machinedeployments]
@@ -23,6 +24,24 @@ rules:
   - apiGroups: [cluster.k8s.io]
     resources: [machinedeployments/finalizers, machinesets/finalizers]
     verbs: [update]
+  # A spec may refer to a Secret or a ConfigMap.
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drover:pools
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "drover:pools"}
+subjects:
+  - {kind: ServiceAccount, name: drover, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drover
+rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch, delete]
@@ -52,9 +71,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]
-  # A spec may refer to a Secret or ConfigMap in any namespace. kube-public/cluster-info is read too.
+  # It tells a node where the API server is.
   - apiGroups: [""]
-    resources: [secrets, configmaps]
+    resources: [configmaps]
+    resourceNames: [cluster-info]
     verbs: [get]
   # No node is terminated because a CRD or a protected pool's namespace was deleted.
   - apiGroups: [""]
@@ -89,10 +109,10 @@ metadata:
   name: drover
   namespace: kube-system
 rules:
-  # Bootstrap tokens and launch records.
+  # Bootstrap tokens, launch records and the history of removed nodes.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [services]
     resourceNames: [kube-dns]
@@ -128,6 +148,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: drover:node-certificate-renewal
+  annotations:
+    # The nodes still need it after `helm uninstall`.
+    helm.sh/resource-policy: keep
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole

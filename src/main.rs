@@ -22,21 +22,13 @@ mod api;
 #[cfg(test)]
 mod layers;
 
-use std::{io::ErrorKind, process::ExitCode};
+use std::process::ExitCode;
 
 fn main() -> ExitCode {
     // Fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     match commands::main() {
         Ok(()) => ExitCode::SUCCESS,
-        // The reader, such as `head`, has seen enough.
-        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe) => {
-            ExitCode::SUCCESS
-        }
-        Err(error) if error.is::<commands::Reported>() => ExitCode::FAILURE,
-        Err(error) => {
-            eprintln!("error: {}", process::error_chain(error.as_ref()));
-            ExitCode::FAILURE
-        }
+        Err(error) => commands::report_error(&error).into(),
     }
 }

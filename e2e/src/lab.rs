@@ -19,6 +19,7 @@ use crate::tools;
 pub struct LabBuilder {
     scheduler: bool,
     real_nodes: bool,
+    kubernetes: Option<&'static str>,
     binary: Option<PathBuf>,
 }
 
@@ -32,6 +33,11 @@ impl LabBuilder {
         Self { real_nodes: true, ..self }
     }
 
+    /// One of the older control planes that `hack/validators` installs.
+    pub fn kubernetes(self, version: &'static str) -> Self {
+        Self { kubernetes: Some(version), ..self }
+    }
+
     /// The drover that prints the CRDs, and that [`Lab::drover`] runs.
     pub fn binary(self, binary: PathBuf) -> Self {
         Self { binary: Some(binary), ..self }
@@ -43,7 +49,7 @@ impl LabBuilder {
         let network = if self.real_nodes { Some(Network::enter(&sandbox).await?) } else { None };
         let address = if self.real_nodes { BRIDGE } else { Ipv4Addr::LOCALHOST };
         let kubernetes = async {
-            let cluster = Cluster::start(sandbox.clone(), address).await?;
+            let cluster = Cluster::start(sandbox.clone(), address, self.kubernetes).await?;
             let drover_kubeconfig = install(&sandbox, &cluster, &binary).await?;
             if self.scheduler {
                 cluster.start_scheduler()?;

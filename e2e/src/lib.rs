@@ -12,6 +12,7 @@ pub mod nodes;
 pub mod pool;
 mod ports;
 mod process;
+pub mod prometheus;
 mod sandbox;
 pub mod shell;
 pub mod tools;

@@ -12,6 +12,9 @@ use crate::sandbox::output;
 /// The label on a pool's Machines, and the tag on its instances, that holds its name.
 pub const POOL: &str = "pool";
 
+/// The one Secret that drover keeps when its pools have gone.
+pub const HISTORY_SECRET: &str = "drover-node-history";
+
 /// A valid pool in the lab's account. Each change is a JSON merge patch, so `null` removes a field.
 #[derive(Clone)]
 pub struct Pool(Value);
@@ -213,7 +216,8 @@ impl Lab {
     pub async fn nothing_is_left(&self) -> Result<()> {
         self.until("nothing is left", async || {
             for kind in [DEPLOYMENTS, SETS, MACHINES, NODES, SECRETS] {
-                let left = self.cluster.list(kind, "").await?;
+                let mut left = self.cluster.list(kind, "").await?;
+                left.retain(|object| object.name() != HISTORY_SECRET);
                 ensure!(left.is_empty(), "{}: {:?}", kind.0, left.iter().map(Object::name).collect::<Vec<_>>());
             }
             for instance in self.aws.instances() {

@@ -50,9 +50,11 @@ fn machines() -> Value {
         &format!("{unbound} || (has(self.providerID) && self.providerID == oldSelf.providerID)"),
         "providerID cannot change once it is set; delete the Machine to replace its instance",
     );
+    // Kubernetes 1.25 overestimates the cost of `replace`, so the optional `v` is added to each side in turn.
+    let (new, old) = ("self.versions.kubelet", "oldSelf.versions.kubelet");
     add_rule(
         &mut schema["properties"]["spec"],
-        &format!("{unbound} || self.versions.kubelet.replace('v', '') == oldSelf.versions.kubelet.replace('v', '')"),
+        &format!("{unbound} || {new} == {old} || {new} == 'v' + {old} || 'v' + {new} == {old}"),
         "versions.kubelet cannot change after the launch; change it on the MachineDeployment, or make a new Machine",
     );
     let columns = vec![

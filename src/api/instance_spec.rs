@@ -346,7 +346,7 @@ pub fn instance_type(text: &str) -> Result<String, String> {
     word(text, "-.", "an instance type; name one, such as t3.medium")
 }
 
-pub(super) fn resource_id(prefix: &str, text: &str) -> Result<String, String> {
+pub fn resource_id(prefix: &str, text: &str) -> Result<String, String> {
     let what = format!("an id of the form {prefix}-0123456789abcdef0; copy it from EC2");
     word(text.strip_prefix(prefix).and_then(|rest| rest.strip_prefix('-')).unwrap_or(""), "-", &what)?;
     Ok(text.to_owned())

@@ -17,6 +17,8 @@ pub const DEPLOYMENT: &str = "drover";
 pub const MIGRATED_SECRET: &str = "drover-migrated";
 /// Holds the AWS keys that `drover migrate` has copied.
 pub const MIGRATED_KEYS_SECRET: &str = "drover-migrated-keys";
+/// Holds the record that `drover node history` prints.
+pub const HISTORY_SECRET: &str = "drover-node-history";
 pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:drover";
 
 pub const KUBELET_CONFIG_PREFIX: &str = "v1.kubelet-config.machine-controller.kubermatic.io/";
@@ -41,6 +43,9 @@ pub mod annotation {
     pub const NODE_METADATA: &str = "drover/node-metadata";
     /// How long a node may be unhealthy before it is replaced. Default: never.
     pub const REPAIR_AFTER: &str = "drover/repair-after";
+    /// Node conditions that also make a node unhealthy for `drover/repair-after`, separated by commas. A type alone means
+    /// that it is `True`: `KernelDeadlock,StorageReady=False`.
+    pub const REPAIR_CONDITIONS: &str = "drover/repair-conditions";
     /// How old a node may get before it is replaced. Default: never.
     pub const MAX_AGE: &str = "drover/max-age";
     /// When `drover/max-age` may start replacements: `Sat,Sun 02:00-06:00`, `Mon-Fri 22:00-04:00 Europe/Berlin`. With no
@@ -90,6 +95,8 @@ pub mod annotation {
     /// Holds the Machine's deletion after the drain, until you remove it.
     pub const PRE_TERMINATE_HOOKS: [&str; 2] =
         ["pre-terminate.hook.drover/", "pre-terminate.delete.hook.machine.cluster.x-k8s.io/"];
+    /// The pre-terminate hook that `drover node quarantine` sets, with its reason as the value.
+    pub const QUARANTINE: &str = "pre-terminate.hook.drover/quarantine";
     /// While it has a value, drover ignores the Machine.
     pub const INITIALIZERS: &str = "machine-controller.kubermatic.io/initializers";
     /// `"true"` on a Node or one of its pods keeps a rollout or a scale-down from draining that Node.
@@ -106,6 +113,10 @@ pub mod annotation {
     pub const INTERRUPTED: &str = "drover/interrupted";
     /// On a Machine: EC2 has scheduled maintenance for the instance, so the pool replaces it as a rollout would.
     pub const SCHEDULED_MAINTENANCE: &str = "drover/scheduled-maintenance";
+    /// On a Machine: why drover denied its kubelet's latest serving certificate. The next approval removes it.
+    pub const CERTIFICATE_DENIED: &str = "drover/serving-certificate-denied";
+    /// On a Machine, by `drover node release`: why it was quarantined, for the history.
+    pub const QUARANTINE_RELEASED: &str = "drover/was-quarantined";
     /// On a set: when and why the health gate halted its rollout. `drover rollout resume` removes it.
     pub const HALTED: &str = "drover/halted";
     /// On a set: its rollout may go on after the canary.
@@ -177,6 +188,8 @@ pub mod label {
     /// Label on a spot instance's Node, with the value `aws-node-termination-handler`.
     pub const SPOT: &str = "k8c.io/aws-spot";
     pub const SPOT_VALUE: &str = "aws-node-termination-handler";
+    /// Label on a Node: the name of its MachineDeployment or lone MachineSet, if that has at most 63 characters.
+    pub const POOL: &str = "drover/pool";
     /// Label on a Node: `spot` or `on-demand`.
     pub const CAPACITY_TYPE: &str = "drover/capacity-type";
     /// Label and taint on what `drover selftest` creates.
@@ -199,6 +212,8 @@ pub mod label {
     pub const INSTANCE_TYPE: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
     /// Label on a Node: the cluster has an external cloud provider.
     pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
+    /// Label on a Node: its region, which `drover init` uses if there is no pool yet.
+    pub const REGION: &str = "topology.kubernetes.io/region";
     /// Label on a Node: its zone. drover tells cluster-autoscaler that a new node will have it.
     pub const ZONE: [&str; 2] = ["topology.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"];
 

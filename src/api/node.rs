@@ -8,7 +8,8 @@ use super::{
     machine::{instance_id_in, zone_in},
     names::{label, taint},
     object::{Kind, Meta, Object, Wire},
-    status::{Conditions, condition},
+    policy::RepairCondition,
+    status::{Condition, Conditions, condition},
     time::Time,
 };
 
@@ -23,6 +24,15 @@ pub struct Node {
     pub since: Time,
     pub kubelet: String,
     pub has_attached_volumes: bool,
+    /// The conditions other than `Ready` that are `True` or `False`.
+    pub conditions: Box<[NodeCondition]>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeCondition {
+    pub kind: Box<str>,
+    pub holds: bool,
+    pub since: Time,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -66,7 +76,14 @@ impl Object for Node {
     fn decode(mut wire: Wire<NodeSpecFields, NodeStatusFields>) -> Self {
         let meta = wire.take_meta();
         let ready = wire.status.conditions.get(condition::READY);
+        let is_decided = |it: &&Condition| it.kind != condition::READY && (it.holds() || it.status == "False");
+        let others = wire.status.conditions.0.iter().filter(is_decided).map(|it| NodeCondition {
+            kind: it.kind.as_str().into(),
+            holds: it.holds(),
+            since: it.last_transition_time.unwrap_or(meta.created),
+        });
         Self {
+            conditions: others.collect(),
             readiness: match ready {
                 Some(ready) if ready.holds() => Readiness::Ready,
                 Some(ready) if ready.status == "False" => Readiness::NotReady(ready.message.clone()),
@@ -102,6 +119,13 @@ impl Node {
 
     pub fn is_ready(&self) -> bool {
         self.readiness == Readiness::Ready
+    }
+
+    /// Of the conditions that are as one of `faults` describes, the one that has been so for longest.
+    pub fn fault(&self, faults: &[RepairCondition]) -> Option<&NodeCondition> {
+        let is_fault =
+            |it: &&NodeCondition| faults.iter().any(|fault| *fault.kind == *it.kind && fault.holds == it.holds);
+        self.conditions.iter().filter(is_fault).min_by_key(|it| it.since)
     }
 
     /// Whether it still waits for the cloud controller.

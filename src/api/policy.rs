@@ -42,6 +42,23 @@ pub enum Canary {
     Manual,
 }
 
+/// A Node condition, and the status with which it means that the node is unhealthy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RepairCondition {
+    pub kind: String,
+    pub holds: bool,
+}
+
+impl RepairCondition {
+    fn parse(text: &str) -> Option<Self> {
+        let (kind, status) = text.split_once('=').unwrap_or((text, "True"));
+        let holds = choose(status, &[("True", true), ("False", false)]).ok()?;
+        // Repair always acts on `Ready`, and naming it alone would replace every healthy node.
+        let is_valid = labels::is_label(kind, "") && !kind.eq_ignore_ascii_case("Ready");
+        is_valid.then(|| Self { kind: kind.to_owned(), holds })
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
     pub delete_policy: Option<DeletePolicy>,
@@ -51,6 +68,7 @@ pub struct Policy {
     /// Whether edits of the Node's labels, annotations and taints are undone.
     pub reconcile_node_metadata: bool,
     pub repair_after: Option<Duration>,
+    pub repair_conditions: Vec<RepairCondition>,
     pub max_age: Option<Duration>,
     pub maintenance_window: Option<Window>,
     /// `None` leaves it to `--health-gate`, and zero turns the gate off.
@@ -81,13 +99,15 @@ const FOR_MACHINES: [&str; 9] = [
     name::TERMINATION_DELAY,
 ];
 
-const KNOWN: &[&str] = &[
+/// Every `drover/` annotation that a pool may have.
+pub const KNOWN: &[&str] = &[
     name::DELETE_POLICY,
     name::DRAIN_TIMEOUT,
     name::PROTECT,
     name::IN_PLACE,
     name::NODE_METADATA,
     name::REPAIR_AFTER,
+    name::REPAIR_CONDITIONS,
     name::MAX_AGE,
     name::MAINTENANCE_WINDOW,
     name::HEALTH_GATE,
@@ -177,6 +197,11 @@ impl Policy {
             name::EVACUATE_ZONES => self.evacuated_zones = list(|zone| zone_name(zone).is_ok(), "zones' names")?,
             name::RETURN_TO_SPOT => self.return_to_spot = period()?,
             name::REPAIR_AFTER => self.repair_after = period()?,
+            name::REPAIR_CONDITIONS => {
+                let what = "Node conditions other than Ready, such as KernelDeadlock or StorageReady=False";
+                let items = list(|item| RepairCondition::parse(item).is_some(), what)?;
+                self.repair_conditions = items.iter().filter_map(|item| RepairCondition::parse(item)).collect();
+            }
             name::MAX_AGE => self.max_age = period()?,
             name::MAINTENANCE_WINDOW => self.maintenance_window = Some(text.parse().map_err(explain)?),
             name::ALLOW_NEWER_KUBELET => self.allow_newer_kubelet = flag()?,
@@ -209,6 +234,11 @@ impl Policy {
 
     pub fn is_startup_taint(&self, key: &str) -> bool {
         key.ends_with("/agent-not-ready") || self.startup_taints.iter().any(|named| named == key)
+    }
+
+    /// Whether the annotation fails to do its job on a single Machine.
+    pub fn is_only_for_pools(key: &str) -> bool {
+        KNOWN.contains(&key) && (!FOR_MACHINES.contains(&key) || [name::PROTECT, name::HEALTH_GATE].contains(&key))
     }
 
     pub fn inherited_by_machines(annotations: &StringMap) -> StringMap {

@@ -107,6 +107,10 @@ reasons! {
     /// Fix: Wait for the pod to end, remove the annotation, or set `drover/drain-timeout`.
     DoNotDisrupt: Intended,
 
+    /// The Machine has left its pool and its Node is drained. Its instance is kept for you to examine.
+    /// Fix: When you have finished, run `drover node release`.
+    Quarantined: Intended,
+
     // The normal life of a Machine.
 
     /// The Machine is waiting for its instance to be launched.
@@ -150,6 +154,16 @@ reasons! {
 
     /// The deployment has a new revision, in a new MachineSet or in an earlier one with the same template.
     NewRevision: Routine,
+    /// A Machine's Node has registered. The message names its pool, instance and image.
+    NodeAdded: Routine,
+    /// A Machine's instance has been terminated. The message says why, and `drover node history` keeps that.
+    NodeRemoved: Routine,
+    /// drover has cordoned the Node.
+    Cordoned: Routine,
+    /// drover has lifted its cordon from the Node.
+    Uncordoned: Routine,
+    /// drover has evicted or deleted the pod, to drain its Node.
+    Evicted: Routine,
     /// The pool is changing labels, annotations, taints or tags without replacing nodes.
     InPlaceUpdate: Routine,
     /// The pool is creating Machines.
@@ -470,6 +484,9 @@ reasons! {
     /// The pool names a custom profile of operating-system-manager, which drover does not read.
     /// Fix: Put what the profile adds in `operatingSystemSpec`, and remove the annotation.
     ProfileIgnored: NeedsAdmin,
+    /// drover denied a kubelet's serving certificate, so `kubectl logs` and `exec` may fail on its Node.
+    /// Fix: Stop the node from reporting the name or address in the message, or replace it.
+    ServingCertificateDenied: NeedsAdmin,
     /// A node runs an older containerd or runc, because the download mirror lacks the current one.
     /// Fix: Add the files that the message names to the mirror, and replace the nodes with `drover rollout restart`.
     MirrorOutdated: NeedsAdmin,

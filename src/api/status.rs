@@ -399,6 +399,9 @@ pub struct MachinePoolStatus {
     /// Why the pool is removing the Machine. It counts against maxSurge until it is gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retired: Option<Reason>,
+    /// Whether repair, and not an admin, has marked the Machine for replacement.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub repaired: bool,
     /// The MachineSet whose rollout has retired the Machine, and which the health gate would halt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaced_by: Option<String>,

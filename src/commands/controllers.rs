@@ -47,6 +47,14 @@ impl Controllers {
         self.drover.as_ref().is_some_and(|drover| drover.replicas() > 0)
     }
 
+    /// Helm would undo a change that is made behind its back, or refuse its next upgrade.
+    pub fn check_not_from_helm(&self, instead: &str) -> Result<(), String> {
+        match self.drover.as_ref().and_then(ControllerDeployment::helm_release) {
+            Some(release) => Err(format!("drover belongs to the Helm release {release}; use `{instead}`")),
+            None => Ok(()),
+        }
+    }
+
     /// Restarting drover would hand the Lease to an upstream that runs beside it, with nothing prepared.
     pub fn check_upgrade(&self) -> Result<(), String> {
         if self.upstream_is_running() && self.drover_is_running() {

@@ -11,10 +11,13 @@ mod crds;
 mod doctor;
 #[cfg(test)]
 mod generated;
+mod init;
 mod install;
 mod json;
+mod machine;
 mod manifest;
 mod migrate;
+mod node;
 mod node_flags;
 mod node_template;
 mod output;
@@ -27,6 +30,7 @@ mod render;
 mod restore;
 mod rollout;
 mod run;
+mod schema;
 mod selftest;
 mod shipped;
 mod status;
@@ -41,7 +45,7 @@ use std::{ffi::OsString, path::Path};
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-pub use output::Reported;
+pub use output::report_error;
 
 use crate::process::template_process;
 
@@ -49,6 +53,8 @@ use crate::process::template_process;
 #[derive(Parser)]
 #[command(name = "drover", version, max_term_width = 120)]
 enum Command {
+    /// Print a pool for production, to edit and apply
+    Init(Box<init::Args>),
     /// Check manifests, with no cluster and no AWS
     Validate(validate::Args),
     /// Show what applying manifests would do to the nodes
@@ -59,6 +65,8 @@ enum Command {
     Rollout(rollout::Args),
     /// Change a pool's kubelet version, and follow the rollout
     Upgrade(upgrade::Args),
+    /// Replace, quarantine or release one node, or show which nodes were removed and why
+    Node(node::Args),
     /// Print the console of a Machine's instance
     Console(console::Args),
     /// Check the cluster and the AWS account, and name the fix for each fault
@@ -82,6 +90,8 @@ enum Command {
     Migrate(migrate::Args),
     /// Print the CustomResourceDefinitions
     Crds,
+    /// Print a JSON Schema of the manifests, for editors and kubeconform
+    Schema,
     /// Print the userdata for a manifest, with no cluster and no AWS
     Render(Box<render::Args>),
     /// Print a shell's completion script
@@ -91,11 +101,14 @@ enum Command {
 impl Command {
     fn execute(self) -> anyhow::Result<()> {
         match self {
+            Self::Init(args) => init::run(&args),
+            Self::Schema => schema::execute(),
             Self::Validate(args) => validate::run(&args),
             Self::Plan(args) => plan::run(&args),
             Self::Status(args) => status::run(&args),
             Self::Rollout(args) => rollout::run(&args),
             Self::Upgrade(args) => upgrade::run(&args),
+            Self::Node(args) => node::run(&args),
             Self::Console(args) => console::run(&args),
             Self::Doctor(args) => doctor::run(&args),
             Self::Selftest(args) => selftest::run(&args),

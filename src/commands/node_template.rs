@@ -4,10 +4,9 @@ use std::{net::Ipv4Addr, sync::Arc};
 
 use anyhow::Context;
 
-use super::manifest::Manifest;
 use crate::{
     api::{
-        config_var::{Referenced, Sensitive},
+        config_var::{ReadError, Reference, Referenced, Sensitive},
         deployment::MachineDeployment,
         host::{HostnameType, IpFamily},
         machine::Machine,
@@ -108,7 +107,7 @@ impl NodeTemplate {
     pub fn render(
         &self,
         output: Output,
-        manifest: &Manifest,
+        look_up: impl Fn(&Reference) -> Option<Result<Sensitive, ReadError>>,
         defaults: &NodeDefaults,
         external: Option<bool>,
     ) -> anyhow::Result<(Sensitive, Vec<String>)> {
@@ -117,7 +116,7 @@ impl NodeTemplate {
         let mut notes = Vec::new();
         let mut referenced = Referenced::new();
         for reference in &self.spec.references {
-            let value = manifest.referenced(reference).unwrap_or_else(|| {
+            let value = look_up(reference).unwrap_or_else(|| {
                 notes.push(format!("{reference} is not in the file, so its field is left out"));
                 Ok(Sensitive::default())
             });

@@ -14,7 +14,7 @@ use crate::{
         status::Cause,
         time::{Time, format_duration, seconds},
     },
-    process::now,
+    process::{error_chain, now},
 };
 
 pub const PLAIN: Style = Style::new();
@@ -24,13 +24,26 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const CAUTION: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 
-/// Ends a command with status 1 and no error message, because its output has already said what is wrong.
+/// Ends a command with this status and no error message, because its output has already said what is wrong.
 #[derive(Debug, thiserror::Error)]
 #[error("failed")]
-pub struct Reported;
+pub struct Reported(pub u8);
 
 pub fn succeed_if(has_succeeded: bool) -> anyhow::Result<()> {
-    if has_succeeded { Ok(()) } else { Err(Reported.into()) }
+    if has_succeeded { Ok(()) } else { Err(Reported(1).into()) }
+}
+
+/// Prints the error unless that has been done, and returns the exit status for it.
+pub fn report_error(error: &anyhow::Error) -> u8 {
+    if let Some(Reported(status)) = error.downcast_ref() {
+        return *status;
+    }
+    // The reader, such as `head`, has seen enough.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return 0;
+    }
+    eprintln!("error: {}", error_chain(error.as_ref()));
+    1
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -121,7 +134,11 @@ pub fn say_list(title: &str, style: Style, items: impl IntoIterator<Item = impl 
 
 /// The time since then, rounded down to its largest unit, such as `3d`.
 pub fn age(since: Time) -> String {
-    let total = now().since(since).as_secs();
+    rounded(now().since(since))
+}
+
+pub fn rounded(duration: std::time::Duration) -> String {
+    let total = duration.as_secs();
     let unit = [86_400, 3600, 60].into_iter().find(|unit| total >= *unit).unwrap_or(1);
     format_duration(seconds(total / unit * unit))
 }

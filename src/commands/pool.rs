@@ -28,7 +28,7 @@ pub fn name(text: &str) -> Result<String, String> {
     let is_ours = |kind: &str| {
         let kind = kind.to_lowercase();
         let kind = kind.trim_end_matches(".cluster.k8s.io");
-        ["md", "ms", "ma"].contains(&kind) || kind.starts_with("machine")
+        ["md", "ms", "ma", "node", "nodes", "no"].contains(&kind) || kind.starts_with("machine")
     };
     object_name(text.split_once('/').filter(|(kind, _)| is_ours(kind)).map_or(text, |(_, name)| name))
 }

@@ -20,6 +20,7 @@ use crate::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+const USUALLY_OBSERVED_WITHIN: Duration = Duration::from_secs(10);
 const BAR_CELLS: i32 = 20;
 pub const NOT_OBSERVED: &str = "the controller has not seen this spec yet; if that lasts, run `drover doctor`";
 
@@ -37,10 +38,11 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
     let status = &pool.status;
     let progress = status.conditions.get(condition::PROGRESSING);
     let Some(progress) = progress.filter(|_| pool.is_observed()) else {
-        return (
-            if waited > pool.progress_deadline { State::Failed } else { State::Progressing },
-            NOT_OBSERVED.to_owned(),
-        );
+        let message = if waited < USUALLY_OBSERVED_WITHIN { "waiting for the controller" } else { NOT_OBSERVED };
+        return match waited > pool.progress_deadline {
+            true => (State::Failed, NOT_OBSERVED.to_owned()),
+            false => (State::Progressing, message.to_owned()),
+        };
     };
     // The controller applies the deadline only while there are nodes to replace.
     let blocked_for = status.conditions.since(condition::PROGRESSING, false).map(|since| now.since(since));

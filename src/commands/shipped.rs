@@ -6,19 +6,20 @@ use super::json::key_of;
 use crate::{
     api::{
         builtin::{self, CRD, DEPLOYMENT, POLICY, POLICY_BINDING},
-        crd,
+        crd, names,
         object::{Key, Kind, Object},
     },
     plan::certificates::CertificateRequest,
 };
 
-const MANIFESTS: [&str; 3] = [
+const MANIFESTS: [&str; 4] = [
     include_str!("../../manifests/rbac.yaml"),
     include_str!("../../manifests/protect.yaml"),
+    include_str!("../../manifests/warnings.yaml"),
     include_str!("../../manifests/deployment.yaml"),
 ];
 
-const SHIPPED_KINDS: [Kind; 10] = [
+const SHIPPED_KINDS: [Kind; 9] = [
     CRD,
     builtin::SERVICE_ACCOUNT,
     builtin::CLUSTER_ROLE,
@@ -27,9 +28,16 @@ const SHIPPED_KINDS: [Kind; 10] = [
     builtin::ROLE_BINDING,
     POLICY,
     POLICY_BINDING,
-    builtin::BUDGET,
     DEPLOYMENT,
 ];
+
+/// The admission policy that refuses to delete a protected pool, and its binding.
+pub const PROTECTION_POLICY: &str = "drover-protect";
+/// The admission policy that warns of mistakes in a pool, and its binding.
+pub const WARNING_POLICY: &str = "drover-warnings";
+
+/// The ClusterRole for the namespaces that have pools, and its bindings.
+pub const POOLS_ROLE: &str = "drover:pools";
 
 /// One object of the install.
 pub struct ShippedObject {
@@ -51,9 +59,50 @@ pub fn parts() -> Result<Vec<ShippedObject>, String> {
     objects.into_iter().map(part).collect()
 }
 
+/// The parts for a drover that watches only these namespaces. If there are none, it watches all.
+pub fn parts_for(namespaces: &[String]) -> Result<Vec<ShippedObject>, String> {
+    let limit = |part: ShippedObject| {
+        if namespaces.is_empty() || !part.binds_pools_role() {
+            return vec![part];
+        }
+        let in_namespace = |namespace: &String| {
+            let mut shipped = part.shipped.clone();
+            shipped["kind"] = builtin::ROLE_BINDING.name.into();
+            shipped["metadata"]["namespace"] = namespace.as_str().into();
+            ShippedObject { kind: builtin::ROLE_BINDING, key: key_of(&shipped), shipped }
+        };
+        namespaces.iter().map(in_namespace).collect()
+    };
+    Ok(parts()?.into_iter().flat_map(limit).collect())
+}
+
+impl ShippedObject {
+    fn binds_pools_role(&self) -> bool {
+        self.shipped["roleRef"]["name"] == POOLS_ROLE
+    }
+}
+
+/// The bindings of [`POOLS_ROLE`] that a drover which watches `before` has, and one which watches `after` has not.
+pub fn obsolete_bindings(before: &[String], after: &[String]) -> Vec<(Kind, Key)> {
+    let left = before.iter().filter(|namespace| !after.contains(namespace));
+    let in_namespaces = left.map(|namespace| (builtin::ROLE_BINDING, Key::new(namespace, POOLS_ROLE)));
+    let everywhere = (!after.is_empty()).then(|| (builtin::CLUSTER_ROLE_BINDING, Key::new("", POOLS_ROLE)));
+    in_namespaces.chain(everywhere).collect()
+}
+
+/// The disruption budget that the first release shipped. It blocked the drain of a cluster's only control-plane node.
+pub fn retired_budget() -> Key {
+    Key::new(names::SYSTEM_NAMESPACE, names::DEPLOYMENT)
+}
+
+/// The objects as one YAML stream.
+pub fn as_yaml(objects: impl IntoIterator<Item = Value>) -> anyhow::Result<String> {
+    objects.into_iter().map(|object| Ok(format!("---\n{}", serde_saphyr::to_string(&object)?))).collect()
+}
+
 /// What the install and the running controller ask of the API server.
 pub fn kinds_in_use() -> impl Iterator<Item = Kind> {
-    SHIPPED_KINDS.into_iter().chain([builtin::LEASE, CertificateRequest::KIND])
+    SHIPPED_KINDS.into_iter().chain([builtin::BUDGET, builtin::LEASE, CertificateRequest::KIND])
 }
 
 /// Whether drover works on a server that lacks this kind.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use kube::{Client, config::KubeconfigError};
 
 use crate::{
-    kube::http::{self, ApiError, Http},
+    kube::http::{self, ApiError, Http, Retries},
     process::fence::Fence,
 };
 
@@ -23,7 +23,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn client(&self) -> anyhow::Result<Client> {
-        http::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await.map_err(|error| {
+        http::connect(self.kubeconfig.as_deref(), self.context.as_deref(), Retries::WhenBusy).await.map_err(|error| {
             match error.downcast_ref() {
                 Some(KubeconfigError::LoadContext(name)) => {
                     anyhow::anyhow!("the kubeconfig has no context {name}; `kubectl config get-contexts` lists them")
@@ -77,4 +77,44 @@ pub fn explained(error: ApiError) -> anyhow::Error {
 /// Runs a command's work to its end.
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(Box::pin(work))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        net::Ipv4Addr,
+        sync::{
+            Arc,
+            atomic::{AtomicUsize, Ordering},
+        },
+    };
+
+    use ::http::{StatusCode, header::RETRY_AFTER};
+    use axum::{Router, routing::get};
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_command_waits_for_a_busy_api_server() {
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let requests = Arc::new(AtomicUsize::new(0));
+        let answer = async move || match requests.fetch_add(1, Ordering::Relaxed) {
+            0 => (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")], "too many requests"),
+            _ => (StatusCode::OK, [(RETRY_AFTER, "0")], "answered"),
+        };
+        let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let server = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, Router::new().route("/version", get(answer))).into_future());
+        let kubeconfig = json!({
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+            "clusters": [{"name": "a", "cluster": {"server": server}}],
+        });
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, kubeconfig.to_string()).unwrap();
+
+        let cluster = Cluster { kubeconfig: Some(file.path().to_owned()), context: None };
+        assert_eq!(cluster.connect().await.unwrap().get_text("/version").await.unwrap(), "answered");
+    }
 }

@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
-use crate::api::time::parse_duration;
+use crate::api::{instance_spec, time::parse_duration};
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     parse_duration(text).map_err(|why| format!("it {why}"))
+}
+
+pub fn instance_type(text: &str) -> Result<String, String> {
+    instance_spec::instance_type(text).map_err(|why| format!("it {why}"))
 }
 
 pub fn cluster_id(text: &str) -> Result<String, String> {

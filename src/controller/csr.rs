@@ -43,5 +43,7 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
         false => tracing::warn!(request = key.name, "denied a certificate: {why}"),
     }
     METRICS.certificates.get_or_create(&labels([("verdict", if approve { "approved" } else { "denied" })])).inc();
+    let denial = (!approve).then_some(why.as_str());
+    shared.cache.apply_current(|snapshot| certificates::note_verdict(snapshot, &request, denial)).await?;
     Ok(RequeueAt::default())
 }

@@ -1,12 +1,14 @@
 //! The metrics that describe the fleet. They are taken from the cache at each scrape.
 
+use strum::VariantArray;
+
 use crate::{
     api::{
         machine::Machine,
         status::{condition, phase},
     },
     kube::cache::Cache,
-    plan::snapshot::Snapshot,
+    plan::{history::RemovalCause, snapshot::Snapshot},
     process::metrics::{METRICS, labels},
 };
 
@@ -18,11 +20,18 @@ pub fn measure(cache: Option<&Cache>) {
         &METRICS.deployment_replicas,
         &METRICS.deployment_stuck,
         &METRICS.deployment_fallbacks,
+        &METRICS.deployment_machines,
+        &METRICS.rollout_machines,
+        &METRICS.rollout_started,
         &METRICS.machine_launched,
         &METRICS.image_created,
     ];
     let inherited = [&upstream.machines, &upstream.created, &upstream.deleted, &upstream.instances];
     own.into_iter().chain(inherited).chain(&upstream.replicas).for_each(|family| family.clear());
+    // Prometheus sees a counter's first increase only if it has seen that counter at zero.
+    for cause in RemovalCause::VARIANTS {
+        METRICS.nodes_removed.get_or_create(&labels([("cause", cause.into())])).inc_by(0);
+    }
     upstream.machines_total.set(0);
     METRICS.open_launches.set(0);
     METRICS.leader.set(cache.is_some().into());
@@ -59,6 +68,12 @@ fn measure_fleet(snapshot: &Snapshot) {
             METRICS.deployment_replicas.get_or_create(&labels([namespace, name, ("state", state)])).set(count.into());
         }
         METRICS.deployment_fallbacks.get_or_create(&labels([namespace, name])).set(status.fallback_replicas.into());
+        if let Some(rollout) = &status.rollout {
+            for (state, count) in [("total", rollout.machines), ("remaining", status.outdated_replicas)] {
+                METRICS.rollout_machines.get_or_create(&labels([namespace, name, ("state", state)])).set(count.into());
+            }
+            METRICS.rollout_started.get_or_create(&labels([namespace, name])).set(rollout.start_time.0);
+        }
         let counts = [status.replicas, status.available_replicas, status.ready_replicas, status.updated_replicas];
         for (family, count) in METRICS.upstream.replicas.iter().zip(counts) {
             family.get_or_create(&labels([name, namespace])).set(count.into());
@@ -84,6 +99,15 @@ fn measure_instance(snapshot: &Snapshot, machine: &Machine) {
         ("capacity_type", instance.capacity_type()),
     ]);
     METRICS.machine_launched.get_or_create(&described).set(instance.launched_at.0);
+    if let Some(deployment) = snapshot.deployment_of(machine) {
+        let place = labels([
+            ("namespace", &deployment.meta.key.namespace),
+            ("name", deployment.meta.name()),
+            ("zone", &instance.zone),
+            ("capacity_type", instance.capacity_type()),
+        ]);
+        METRICS.deployment_machines.get_or_create(&place).inc();
+    }
     if let Some(created) = instance.image_created_at {
         METRICS.image_created.get_or_create(&labels([image])).set(created.0);
     }

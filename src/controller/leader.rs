@@ -11,8 +11,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Settings, Shared, TaskDied, account::Accounts, capacity, csr, interruptions, launcher, machine, orphans, pool,
-    queue, refusals, server::Health, stale_images, token,
+    Settings, Shared, TaskDied, account::Accounts, capacity, csr, interruptions, launcher, machine, namespaces,
+    orphans, pool, queue, refusals, server::Health, stale_images, token,
 };
 use crate::{
     api::{deployment::MachineDeployment, machine::Machine, machine_set::MachineSet, node::Node, version::KubeVersion},
@@ -39,10 +39,28 @@ use crate::{
 /// How long work in progress may take to finish at shutdown. A launch that is cut short is settled by the next leader.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// Returns after `shutdown`, or when one of its tasks has died. Dropping it stops everything that it started.
+/// Returns after `shutdown`, when one of its tasks has died, or when it must begin again with other namespaces. Dropping
+/// it stops everything that it started.
 pub async fn lead(
     http: Http,
     fence: Fence,
+    settings: &Arc<Settings>,
+    health: &Health,
+    shutdown: &CancellationToken,
+) -> Result<(), TaskDied> {
+    let wanted = &settings.namespaces;
+    let Some(readable) = shutdown.run_until_cancelled(namespaces::readable(&http, wanted)).await else { return Ok(()) };
+    tokio::select! {
+        biased;
+        outcome = reconcile_all(http.clone(), fence, readable.clone(), settings, health, shutdown) => outcome,
+        () = namespaces::change(&http, wanted, readable.as_deref()) => Ok(()),
+    }
+}
+
+async fn reconcile_all(
+    http: Http,
+    fence: Fence,
+    namespaces: Option<Vec<String>>,
     settings: &Arc<Settings>,
     health: &Health,
     shutdown: &CancellationToken,
@@ -52,7 +70,7 @@ pub async fn lead(
     let mut background = JoinSet::new();
 
     let (wake, queues) = queues();
-    let cache = Arc::new(Cache::new(http.clone(), Arc::clone(&wake)));
+    let cache = Arc::new(Cache::new(http.clone(), namespaces, Arc::clone(&wake)));
     let api_health = Arc::clone(&health.api_health);
     let start = async {
         let facts = learn_about_cluster(&http, &api_health).await;
@@ -84,7 +102,7 @@ pub async fn lead(
         },
         answerer: Default::default(),
         deletion_guard: Default::default(),
-        references: References::new(Reader::Controller),
+        references: References::new(Reader::Controller).limited_to(settings.namespaces.clone()),
         launchers: launcher::Launchers::default(),
         shapes: capacity::Shapes::default(),
         refusals: refusals::Refusals::default(),
@@ -180,11 +198,14 @@ async fn fill(cache: &Arc<Cache>, api_health: &Arc<ApiHealth>, tasks: &mut JoinS
         api_health: &Arc<ApiHealth>,
         tasks: &mut JoinSet<()>,
         role: Option<&'static str>,
-    ) -> oneshot::Receiver<()> {
-        let (synced, is_synced) = oneshot::channel();
-        let (cache, api_health) = (Arc::clone(cache), Arc::clone(api_health));
-        tasks.spawn(async move { cache.watch::<K>(role, &api_health, synced).await });
-        is_synced
+    ) -> Vec<oneshot::Receiver<()>> {
+        let start_one = |scope| {
+            let (synced, is_synced) = oneshot::channel();
+            let (cache, api_health) = (Arc::clone(cache), Arc::clone(api_health));
+            tasks.spawn(async move { cache.watch::<K>(&scope, &api_health, synced).await });
+            is_synced
+        };
+        cache.scopes::<K>(role).into_iter().map(start_one).collect()
     }
     let synced = [
         start::<MachineDeployment>(cache, api_health, tasks, None),
@@ -195,5 +216,5 @@ async fn fill(cache: &Arc<Cache>, api_health: &Arc<ApiHealth>, tasks: &mut JoinS
         start::<Record>(cache, api_health, tasks, Some(record::ROLE)),
         start::<Token>(cache, api_health, tasks, Some(tokens::ROLE)),
     ];
-    try_join_all(synced).await.map(drop).map_err(|_| TaskDied)
+    try_join_all(synced.into_iter().flatten()).await.map(drop).map_err(|_| TaskDied)
 }

@@ -14,7 +14,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Shared, account::Account, error::Error, queue::Outcome};
+use super::{Shared, account::Account, drain_events, error::Error, queue::Outcome};
 use crate::{
     api::{
         machine::Machine,
@@ -29,7 +29,10 @@ use crate::{
         Context, RequeueAt,
         inventory::Subscription,
         live_read::LiveRead,
-        machine::{self, MachineInputs, MachinePlan, MachineStep, requests::Answers},
+        machine::{
+            self, MachineInputs, MachinePlan, MachineStep,
+            requests::{Answers, Request},
+        },
     },
     process::{metrics::METRICS, now},
     userdata::diagnosis::diagnose,
@@ -99,12 +102,15 @@ impl Reconcile<'_> {
             let Some((current, plan)) = self.decide(&state, &live_reads, &answers, &context) else {
                 return Ok(RequeueAt(Some(now())));
             };
-            let MachinePlan { steps, events, mut requeue } = plan;
+            let MachinePlan { steps, events, node_change, mut requeue } = plan;
             // The future is large, and most decisions have no step, so it is boxed and made only when needed.
             let result =
                 if steps.is_empty() { Ok(StepResult::Done) } else { Box::pin(self.take(steps, &mut answers)).await };
             if !matches!(result, Err(_) | Ok(StepResult::AwsFailed(_))) {
                 self.shared.events.record(&*current, events);
+                if let Some(change) = node_change {
+                    self.shared.events.record_node_change(&current, *change);
+                }
             }
             state = match (state, result) {
                 (State::Reporting { .. }, Err(error)) | (State::Reporting { refusal: Some(error), .. }, Ok(_)) => {
@@ -168,9 +174,18 @@ impl Reconcile<'_> {
         let mut result = StepResult::Done;
         for step in steps {
             match (step, &self.account) {
-                (MachineStep::Write(write), _) => cache.apply(write).await?,
+                (MachineStep::Write(write), _) => {
+                    let cordon = drain_events::of_write(&self.first_seen, &write);
+                    cache.apply(write).await?;
+                    cordon.into_iter().for_each(|(node, event)| self.shared.events.record_on(node, event));
+                }
                 (MachineStep::Ask(request), _) => {
+                    let removals =
+                        if let Request::RemovePods(removals) = &request { removals.clone() } else { Vec::new() };
                     self.shared.answerer.answer(&cache.http, owner, request, answers).await?;
+                    for (pod, event) in drain_events::of_removals(&self.first_seen, removals, answers) {
+                        self.shared.events.record_on(pod, event);
+                    }
                     result = StepResult::Answered;
                 }
                 (MachineStep::CheckDeletion(check), _) => {

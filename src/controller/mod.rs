@@ -3,6 +3,7 @@
 mod account;
 mod capacity;
 mod csr;
+mod drain_events;
 mod error;
 mod gauges;
 mod interruptions;
@@ -10,6 +11,7 @@ mod lanes;
 mod launcher;
 mod leader;
 mod machine;
+mod namespaces;
 mod orphans;
 mod pool;
 mod queue;
@@ -45,6 +47,8 @@ pub struct Settings {
     pub cluster_id: Option<String>,
     /// Where the Lease is, unless there is no election.
     pub lease_namespace: Option<String>,
+    /// The only namespaces in which pools and their references are read. If it is empty, all are.
+    pub namespaces: Vec<String>,
     pub launch_batch_size: usize,
     pub join_timeout: Option<Duration>,
     pub drain_timeout: Option<Duration>,

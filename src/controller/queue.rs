@@ -135,7 +135,7 @@ fn log_and_count(task: &Task, outcome: Option<Outcome>, took: Duration) -> Optio
     let result = match &outcome {
         Some(Ok(_)) => "success",
         Some(Err(error)) if error.is_conflict() => {
-            tracing::debug!(?task, %error, "deciding again");
+            tracing::debug!(?task, %error, "the object has changed meanwhile, so the reconcile is repeated");
             "conflict"
         }
         // This is only a debug line, because the election already logs each failed renewal once.

@@ -22,6 +22,8 @@ pub const PARALLEL_REQUESTS: usize = 12;
 
 pub struct Cache {
     pub http: Http,
+    /// The only namespaces whose pools are cached, unless all are.
+    pub(super) namespaces: Option<Vec<String>>,
     snapshot: RwLock<Snapshot>,
     wake: Arc<dyn Fn(Task) + Send + Sync>,
     /// The Machines for which a write went unanswered. The write may have been made without the cache showing it.
@@ -30,9 +32,10 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(http: Http, wake: Arc<dyn Fn(Task) + Send + Sync>) -> Self {
+    pub fn new(http: Http, namespaces: Option<Vec<String>>, wake: Arc<dyn Fn(Task) + Send + Sync>) -> Self {
         Self {
             http,
+            namespaces,
             snapshot: RwLock::default(),
             wake,
             unconfirmed_writes: Mutex::default(),

@@ -7,64 +7,123 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::http::{Http, path};
+use super::{
+    history,
+    http::{Http, path},
+};
 use crate::{
     api::{
         builtin::EVENT,
-        object::{Key, Object},
+        machine::Machine,
+        object::{Key, Kind, Object},
         problem::shortened,
         time::{Time, minutes},
     },
-    plan::Event,
-    process::now,
+    plan::{
+        Event,
+        history::{Entry, NodeChange},
+    },
+    process::{
+        metrics::{METRICS, labels},
+        now,
+    },
 };
 
-const BACKLOG: usize = 256;
+/// Enough for one Event on each of a thousand nodes that join or leave together.
+const BACKLOG: usize = 2048;
 
-pub struct EventRecorder(mpsc::Sender<Value>);
+pub struct EventRecorder {
+    events: mpsc::Sender<Unwritten>,
+    removals: mpsc::Sender<Entry>,
+}
+
+/// The object that an Event is about.
+pub struct Subject {
+    pub kind: Kind,
+    pub key: Key,
+    pub uid: String,
+}
+
+struct Unwritten(Subject, Event);
+
+impl Subject {
+    fn of<K: Object>(object: &K) -> Self {
+        Self { kind: K::KIND, key: object.meta().key.clone(), uid: object.meta().uid.clone() }
+    }
+}
 
 impl EventRecorder {
-    /// The caller must run the returned future, which sends the Events to the API server.
+    /// The caller must run the returned future, which sends the Events and the history to the API server.
     pub fn new(http: Http) -> (Self, impl Future<Output = ()>) {
-        let (sender, receiver) = mpsc::channel(BACKLOG);
-        (Self(sender), write_forever(http, receiver))
+        let ((events, unwritten), (removals, unstored)) = (mpsc::channel(BACKLOG), mpsc::channel(BACKLOG));
+        let write = async move {
+            futures::join!(write_forever(http.clone(), unwritten), history::write_forever(http, unstored));
+        };
+        (Self { events, removals }, write)
     }
 
     pub fn record<K: Object>(&self, object: &K, events: impl IntoIterator<Item = Event>) {
-        let (kind, meta) = (K::KIND.name, object.meta());
-        for event in events {
-            let (severity, cause) = match event {
-                Event::Normal(cause) => {
-                    tracing::info!(kind, object = %meta.key, reason = cause.reason.as_str(), "{cause}");
-                    ("Normal", cause)
-                }
-                Event::Warning(cause) => {
-                    tracing::warn!(kind, object = %meta.key, reason = cause.reason.as_str(), "{cause}");
-                    ("Warning", cause)
-                }
-            };
-            let _ = self.0.try_send(json!({
-                "metadata": { "namespace": meta.key.namespace, "generateName": format!("{}-", meta.name().chars().take(50).collect::<String>().trim_end_matches('.')) },
-                "involvedObject": {
-                    "apiVersion": K::KIND.api_version,
-                    "kind": kind,
-                    "namespace": meta.key.namespace,
-                    "name": meta.key.name,
-                    "uid": meta.uid,
-                },
-                "type": severity,
-                "reason": cause.reason,
-                "message": shortened(&cause.message, 1000),
-                "source": { "component": "drover" },
-                "count": 1,
-            }));
+        events.into_iter().for_each(|event| self.record_on(Subject::of(object), event));
+    }
+
+    pub fn record_on(&self, subject: Subject, event: Event) {
+        let (kind, object) = (subject.kind.name, &subject.key);
+        match &event {
+            Event::Normal(cause) => tracing::info!(kind, %object, reason = cause.reason.as_str(), "{cause}"),
+            Event::Warning(cause) => tracing::warn!(kind, %object, reason = cause.reason.as_str(), "{cause}"),
+        }
+        let _ = self.events.try_send(Unwritten(subject, event));
+    }
+
+    /// Gives a node's start or end one log line and one Event, and adds an end to the history.
+    pub fn record_node_change(&self, subject: &Machine, change: NodeChange) {
+        let Entry { namespace, pool, machine, node, instance, image, age_seconds, cause, message, .. } = change.entry();
+        let event = change.cause();
+        let reason = event.reason.as_str();
+        tracing::info!(reason, namespace, pool, machine, node, instance, image, age_seconds, cause, "{message}");
+        let _ = self.events.try_send(Unwritten(Subject::of(subject), Event::Normal(event)));
+        if let NodeChange::Removed(entry) = change {
+            METRICS.nodes_removed.get_or_create(&labels([("cause", &entry.cause)])).inc();
+            let _ = self.removals.try_send(entry);
         }
     }
 }
 
-async fn write_forever(http: Http, mut events: mpsc::Receiver<Value>) {
+impl Unwritten {
+    /// Kubernetes keeps the Events of a Node, which has no namespace, in `default`.
+    fn namespace(&self) -> &str {
+        Some(self.0.key.namespace.as_str()).filter(|name| !name.is_empty()).unwrap_or("default")
+    }
+
+    fn document(&self) -> Value {
+        let Self(Subject { kind, key, uid }, event) = self;
+        let (severity, cause) = match event {
+            Event::Normal(cause) => ("Normal", cause),
+            Event::Warning(cause) => ("Warning", cause),
+        };
+        let stem: String = key.name.chars().take(50).collect();
+        json!({
+            "metadata": { "namespace": self.namespace(), "generateName": format!("{}-", stem.trim_end_matches('.')) },
+            "involvedObject": {
+                "apiVersion": kind.api_version,
+                "kind": kind.name,
+                "namespace": key.namespace,
+                "name": key.name,
+                "uid": uid,
+            },
+            "type": severity,
+            "reason": cause.reason,
+            "message": shortened(&cause.message, 1000),
+            "source": { "component": "drover" },
+            "count": 1,
+        })
+    }
+}
+
+async fn write_forever(http: Http, mut events: mpsc::Receiver<Unwritten>) {
     let mut recent_warnings: HashMap<String, Time> = HashMap::new();
-    while let Some(mut event) = events.recv().await {
+    while let Some(unwritten) = events.recv().await {
+        let mut event = unwritten.document();
         recent_warnings.retain(|_, at| now().since(*at) < minutes(10));
         if event["type"] == "Warning" {
             let text = event.to_string();
@@ -75,7 +134,7 @@ async fn write_forever(http: Http, mut events: mpsc::Receiver<Value>) {
         }
         event["firstTimestamp"] = json!(now());
         event["lastTimestamp"] = json!(now());
-        let collection = path(EVENT, &Key::new(event["metadata"]["namespace"].as_str().unwrap_or_default(), ""));
+        let collection = path(EVENT, &Key::new(unwritten.namespace(), ""));
         if let Err(error) = http.write::<IgnoredAny>(Method::POST, EVENT, &collection, &event).await {
             tracing::debug!(%error, "cannot write an Event");
         }

@@ -128,6 +128,10 @@ fn explain(status: &Status, namespace: &str) -> String {
     let mut causes = status.details.iter().flat_map(|details| &details.causes);
     let budget = causes.find(|cause| cause.reason == "DisruptionBudget").map(|cause| cause.message.as_str());
     match budget.map(|message| message.strip_prefix("The disruption budget ").ok_or(message)) {
+        // "needs 1 healthy pods and has 1 currently" alone reads as if the budget were satisfied.
+        Some(Ok(rest)) if rest.ends_with(" currently") => {
+            format!("disruption budget {namespace}/{rest}, so it has none to spare")
+        }
         Some(Ok(rest)) => format!("disruption budget {namespace}/{rest}"),
         Some(Err(message)) => message.to_owned(),
         None => status.message.clone(),

@@ -45,7 +45,7 @@ pub enum ApiError {
     Refused(Box<Status>),
     #[error("no answer from the API server: {0}")]
     Unanswered(String),
-    #[error("this process has lost touch with its Lease")]
+    #[error("this process could not renew its Lease in time, so it writes nothing")]
     NotLeader,
 }
 
@@ -97,8 +97,16 @@ pub fn path(kind: Kind, key: &Key) -> String {
     format!("/{root}/{}{scope}/{}/{}", kind.api_version, kind.plural, key.name).trim_end_matches('/').to_owned()
 }
 
+/// Whether the client sends a request again after a 429, 503 or 504, and waits as long as `Retry-After` says.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Retries {
+    WhenBusy,
+    /// For the controller, which must see the 429 with which a disruption budget refuses an eviction.
+    Never,
+}
+
 /// Finds the cluster as kubectl does, and otherwise from inside a Pod.
-pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Client> {
+pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>, retries: Retries) -> anyhow::Result<Client> {
     let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
     let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
     let mut config = match kubeconfig {
@@ -110,8 +118,7 @@ pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow
         None if is_in_pod && context.is_none() && std::env::var_os("KUBECONFIG").is_none() => Config::incluster()?,
         None => Config::from_kubeconfig(&options).await.context("found no cluster; set KUBECONFIG or --kubeconfig")?,
     };
-    // The client library would otherwise retry any request, including an eviction that a disruption budget refused.
-    config.default_retry = false;
+    config.default_retry = retries == Retries::WhenBusy;
     // It names drover in audit logs and in `managedFields`.
     config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("drover/", env!("CARGO_PKG_VERSION")))));
     config.read_timeout = Some(READ_TIMEOUT);

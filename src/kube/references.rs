@@ -45,12 +45,18 @@ impl Reader {
 
 pub struct References {
     reader: Reader,
+    /// If it is not empty, a reference to any other namespace is refused.
+    namespaces: Vec<String>,
     readings: Mutex<HashMap<(SourceKind, Key), Reading>>,
 }
 
 impl References {
     pub fn new(reader: Reader) -> Self {
-        Self { reader, readings: Mutex::default() }
+        Self { reader, namespaces: Vec::new(), readings: Mutex::default() }
+    }
+
+    pub fn limited_to(self, namespaces: Vec<String>) -> Self {
+        Self { namespaces, ..self }
     }
 
     /// Fails only if the API server gives no usable answer. A missing or forbidden object is reported as an error of
@@ -58,6 +64,12 @@ impl References {
     pub async fn read(&self, http: &Http, references: Vec<Reference>) -> Result<Referenced, ApiError> {
         let mut referenced = Referenced::new();
         for reference in references {
+            // RBAC alone would not do, because drover may always read the Secrets in kube-system.
+            if !self.namespaces.is_empty() && !self.namespaces.contains(&reference.namespace) {
+                let why = "its namespace is not in drover's --watch-namespace; move it to the pool's namespace";
+                referenced.insert(reference, Err(ReadError::invalid(why)));
+                continue;
+            }
             let key = Key::new(&reference.namespace, &reference.name);
             let cell = {
                 let mut readings = self.readings.lock();

@@ -76,26 +76,47 @@ fn version_in<K: Wakes>(store: &Store<K>, key: &Key) -> Option<u64> {
     store.get(key).map(|object| object.meta().version.0)
 }
 
+/// The objects of one kind that one watch or listing covers.
+#[derive(Default)]
+pub struct Scope {
+    /// `None` is the whole cluster.
+    namespace: Option<String>,
+    label_selector: Option<String>,
+}
+
+impl Scope {
+    fn has(&self, key: &Key) -> bool {
+        self.namespace.as_ref().is_none_or(|namespace| *namespace == key.namespace)
+    }
+}
+
 impl Cache {
-    fn api<K: Object>(&self, secret_role: Option<&str>) -> (Api<Watched<K>>, Option<String>) {
-        let client = self.http.client.clone();
+    /// Together they cover every `K` that drover reads, or its Secrets of one role.
+    pub fn scopes<K: Object>(&self, secret_role: Option<&str>) -> Vec<Scope> {
+        let within = |namespace: &str| Scope { namespace: Some(namespace.to_owned()), label_selector: None };
         match secret_role {
-            Some(role) => (
-                Api::namespaced_with(client, names::SYSTEM_NAMESPACE, &()),
-                Some(format!("{}={role}", label::SECRET_ROLE)),
-            ),
-            None => (Api::all(client), None),
+            Some(role) => {
+                let label_selector = Some(format!("{}={role}", label::SECRET_ROLE));
+                vec![Scope { label_selector, ..within(names::SYSTEM_NAMESPACE) }]
+            }
+            None if K::KIND.api_version == names::API_VERSION && self.namespaces.is_some() => {
+                self.namespaces.iter().flatten().map(|namespace| within(namespace)).collect()
+            }
+            None => vec![Scope::default()],
         }
     }
 
-    /// Watches every `K`, or drover's Secrets of one role. `synced` fires when the first listing is whole.
-    pub async fn watch<K: Wakes>(
-        &self,
-        secret_role: Option<&str>,
-        api_health: &ApiHealth,
-        synced: oneshot::Sender<()>,
-    ) {
-        let (api, label_selector) = self.api::<K>(secret_role);
+    fn api<K: Object>(&self, scope: &Scope) -> Api<Watched<K>> {
+        let client = self.http.client.clone();
+        match &scope.namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, &()),
+            None => Api::all(client),
+        }
+    }
+
+    /// `synced` fires when the first listing is whole.
+    pub async fn watch<K: Wakes>(&self, scope: &Scope, api_health: &ApiHealth, synced: oneshot::Sender<()>) {
+        let (api, label_selector) = (self.api::<K>(scope), scope.label_selector.clone());
         let config = watcher::Config { label_selector, ..watcher::Config::default() }
             .page_size(PAGE_SIZE)
             .timeout(WATCH_SECONDS);
@@ -135,7 +156,8 @@ impl Cache {
                     listed.insert(key);
                 }
                 Ok(watcher::Event::InitDone) => {
-                    self.drop_unlisted::<K>(std::mem::take(&mut listed), std::mem::take(&mut before_listing)).await;
+                    self.drop_unlisted::<K>(scope, std::mem::take(&mut listed), std::mem::take(&mut before_listing))
+                        .await;
                     if let Some(synced) = synced.take() {
                         let _ = synced.send(());
                     }
@@ -148,9 +170,10 @@ impl Cache {
         }
     }
 
-    async fn drop_unlisted<K: Wakes>(&self, listed: HashSet<Key>, before_listing: HashMap<Key, u64>) {
-        let unlisted: Vec<_> = self
-            .read(|snapshot| K::store(snapshot).all().filter(|it| !listed.contains(&it.meta().key)).cloned().collect());
+    async fn drop_unlisted<K: Wakes>(&self, scope: &Scope, listed: HashSet<Key>, before_listing: HashMap<Key, u64>) {
+        let is_unlisted = |key: &Key| scope.has(key) && !listed.contains(key);
+        let unlisted: Vec<_> =
+            self.read(|snapshot| K::store(snapshot).all().filter(|it| is_unlisted(&it.meta().key)).cloned().collect());
         for meta in unlisted.iter().map(|object| object.meta()) {
             if before_listing.get(&meta.key) == Some(&meta.version.0) {
                 self.forget::<K>(&meta.key, &meta.uid);
@@ -162,7 +185,14 @@ impl Cache {
 
     /// Adds whatever the watch has not yet delivered, by a live listing.
     pub(super) async fn refresh_all<K: Wakes>(&self, secret_role: Option<&str>) -> Result<(), ApiError> {
-        let (api, label_selector) = self.api::<K>(secret_role);
+        for scope in self.scopes::<K>(secret_role) {
+            self.refresh_scope::<K>(scope).await?;
+        }
+        Ok(())
+    }
+
+    async fn refresh_scope<K: Wakes>(&self, scope: Scope) -> Result<(), ApiError> {
+        let (api, label_selector) = (self.api::<K>(&scope), scope.label_selector);
         let mut params = kube::api::ListParams { label_selector, ..kube::api::ListParams::default() }.limit(PAGE_SIZE);
         loop {
             let page = api.list(&params).await.map_err(|error| ApiError::Unanswered(error.to_string()))?;
@@ -192,7 +222,7 @@ fn report<K: Object>(error: &watcher::Error, api_health: &ApiHealth) {
     };
     // A watch that is merely cut resumes where it was, and misses nothing.
     if matches!(error, watcher::Error::WatchFailed(_)) {
-        return tracing::debug!(kind = K::KIND.name, "a watch was cut");
+        return tracing::debug!(kind = K::KIND.name, "the connection of a watch was closed; it resumes");
     }
     api_health.interrupt();
     let why = status.map_or_else(|| error.to_string(), |status| status.message.trim().to_owned());

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{
     cache::{Cache, PARALLEL_REQUESTS, WireOf},
     http::{ApiError, path},
+    managed_fields,
 };
 use crate::{
     api::{
@@ -95,7 +96,10 @@ impl Cache {
     }
 
     async fn update<K: Wakes>(&self, before: &K, after: &K) -> Result<(), ApiError> {
-        let Some(Value::Object(mut patch)) = merge_patch(&before.document(), &after.document()) else { return Ok(()) };
+        let (old, new) = (before.document(), after.document());
+        let Some(Value::Object(mut patch)) = merge_patch(&old, &new) else { return Ok(()) };
+        let fills_in_replicas = old["spec"]["replicas"].is_null() && !new["spec"]["replicas"].is_null();
+        drop((old, new));
         let meta = before.meta();
         let status = K::HAS_STATUS_SUBRESOURCE.then(|| patch.remove("status")).flatten();
         let parts = [
@@ -116,6 +120,9 @@ impl Cache {
             } else {
                 self.observe_reply::<K>(reply);
             }
+        }
+        if fills_in_replicas {
+            Box::pin(managed_fields::disown_replicas(&self.http, K::KIND, &meta.key)).await;
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use crate::api::{
     deployment::MachineDeployment,
     host::{Architecture, Taint},
     kubelet_settings::KubeletSettings,
+    labels::is_label,
     names::{annotation, label},
     node_spec::NodeSpec,
     object::StringMap,
@@ -49,12 +50,12 @@ pub fn zone_warning(deployment: &MachineDeployment) -> Option<Cause> {
     (is_wanted(deployment) && has_subnets && !has_one_zone).then(|| Cause::new(Reason::AutoscaledAcrossZones, message))
 }
 
-fn labels(spec: &NodeSpec, shape: &Shape) -> String {
+fn labels(pool: &str, spec: &NodeSpec, shape: &Shape) -> String {
     let mut labels = spec.labels.clone();
     let known = [
         ("kubernetes.io/arch", Some(shape.architecture.go_name())),
         (label::INSTANCE_TYPE[0], Some(shape.instance_type.as_str())),
-        ("topology.kubernetes.io/region", Some(shape.region.as_str())),
+        (label::REGION, Some(shape.region.as_str())),
         (label::ZONE[0], shape.zone.as_deref()),
         (label::ZONE[1], shape.zone.as_deref()),
     ];
@@ -63,6 +64,7 @@ fn labels(spec: &NodeSpec, shape: &Shape) -> String {
     let is_spot = spec.provider.instance.spot.is_some() && spec.provider.instance.on_demand_base == 0;
     let added_by_drover = [
         (label::OPERATING_SYSTEM, spec.provider.system.map(OperatingSystem::name)),
+        (label::POOL, Some(pool).filter(|name| is_label(label::POOL, name))),
         (label::SPOT, is_spot.then_some(label::SPOT_VALUE)),
         (label::CAPACITY_TYPE, Some(label::capacity_type(is_spot))),
     ];
@@ -93,7 +95,7 @@ fn capacity(deployment: &MachineDeployment, shape: &Shape) -> StringMap {
         ("maxPods", config.get("maxPods").map(ToString::to_string)),
         ("gpu-type", has_gpus.then(|| "nvidia.com/gpu".to_owned())),
         ("gpu-count", has_gpus.then(|| shape.nvidia_gpus.to_string())),
-        ("labels", Some(labels(&template.spec, shape))),
+        ("labels", Some(labels(deployment.meta.name(), &template.spec, shape))),
         ("taints", (!taints.is_empty()).then(|| taints.join(","))),
     ];
     values.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()

@@ -17,6 +17,7 @@ use super::{
     inventory::Observation,
     snapshot::Snapshot,
     store::{Index, Indexed},
+    write::{self, Write},
 };
 use crate::api::{
     machine::Machine,
@@ -112,6 +113,14 @@ pub fn serving_machine<'a>(snapshot: &'a Snapshot, request: &CertificateRequest)
     let fields = request.pending.as_ref().filter(|_| request.is_for_serving())?;
     let node = snapshot.node_named(fields.username.strip_prefix(NODE_USER_PREFIX)?)?;
     snapshot.machines_related_to(node).find(|machine| !machine.is_ignored() && snapshot.node_of(machine) == Some(node))
+}
+
+/// Keeps the denial of a serving certificate on the Machine, where its pool shows it, until one is approved.
+pub fn note_verdict(snapshot: &Snapshot, request: &CertificateRequest, denial: Option<&str>) -> Option<Write> {
+    write::edit(serving_machine(snapshot, request)?, |machine| match denial {
+        Some(why) => machine.meta.annotate(names::annotation::CERTIFICATE_DENIED, why),
+        None => drop(machine.meta.annotations.remove(names::annotation::CERTIFICATE_DENIED)),
+    })
 }
 
 /// `observation` is what EC2 last said about the instance of [`serving_machine`].

@@ -5,6 +5,7 @@ mod allocatable;
 pub mod capacity;
 pub mod certificates;
 pub mod failure;
+pub mod history;
 pub mod ignored_settings;
 pub mod images;
 pub mod instance;

@@ -122,6 +122,12 @@ impl Snapshot {
         self.deployments.get(&self.set_of(machine)?.deployment_key()?)
     }
 
+    /// The name of the Machine's deployment, else that of its lone set.
+    pub fn pool_name_of(&self, machine: &Machine) -> Option<String> {
+        let set = self.set_of(machine)?;
+        Some(set.deployment_key().unwrap_or_else(|| set.meta.key.clone()).name)
+    }
+
     pub fn sets_of(&self, deployment: &MachineDeployment) -> impl Iterator<Item = &Arc<MachineSet>> + use<'_> {
         self.sets.by(&Index::Owner(deployment.meta.uid.clone()))
     }

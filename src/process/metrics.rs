@@ -33,6 +33,10 @@ pub struct Metrics {
     pub deployment_replicas: Family<Labels, Gauge>,
     pub deployment_stuck: Family<Labels, Gauge>,
     pub deployment_fallbacks: Family<Labels, Gauge>,
+    pub deployment_machines: Family<Labels, Gauge>,
+    pub rollout_machines: Family<Labels, Gauge>,
+    pub rollout_started: Family<Labels, Gauge>,
+    pub nodes_removed: Family<Labels, Counter>,
     pub machine_launched: Family<Labels, Gauge>,
     pub image_created: Family<Labels, Gauge>,
     pub open_launches: Gauge,
@@ -135,6 +139,19 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             "drover_deployment_fallback_replicas",
             "A deployment's Machines that fell back to on demand or to another type, by namespace and name",
         ),
+        deployment_machines: all.plain(
+            "drover_deployment_machines",
+            "A deployment's Machines that have an instance, by namespace, name, zone and capacity_type",
+        ),
+        rollout_machines: all.plain(
+            "drover_deployment_rollout_machines",
+            "The Machines that a rollout under way replaces, by namespace, name and state (total or remaining)",
+        ),
+        rollout_started: all.plain(
+            "drover_deployment_rollout_start_time_seconds",
+            "When a rollout under way began, by namespace and name",
+        ),
+        nodes_removed: all.plain("drover_nodes_removed", "Removed nodes, by cause, as `drover node history` gives it"),
         machine_launched: all.plain(
             "drover_machine_launch_time_seconds",
             "When a Machine's instance was launched, by namespace, name, deployment, image, instance_type and capacity_type",

@@ -75,6 +75,7 @@ impl Process {
             ec2: Arc::new(connection.clone()),
             cluster_id: Some("simulated".to_owned()),
             lease_namespace: flags.has_leader_election.then(|| NAMESPACE.to_owned()),
+            namespaces: Vec::new(),
             launch_batch_size: flags.launch_batch_size,
             join_timeout: Some(JOIN_TIMEOUT),
             drain_timeout: flags.has_drain_timeout.then_some(DRAIN_TIMEOUT),

@@ -35,6 +35,8 @@ pub struct Cluster {
     pub kubeconfig: PathBuf,
     sandbox: Arc<Sandbox>,
     address: Ipv4Addr,
+    /// One of the older versions that `hack/validators` installs, in place of the usual one.
+    version: Option<&'static str>,
     api_port: Port,
     etcd_port: Port,
     etcd_peer_port: Port,
@@ -46,7 +48,7 @@ pub struct Cluster {
 
 impl Cluster {
     /// Starts etcd and an API server that listens on `address`.
-    pub(crate) async fn start(sandbox: Arc<Sandbox>, address: Ipv4Addr) -> Result<Self> {
+    pub(crate) async fn start(sandbox: Arc<Sandbox>, address: Ipv4Addr, version: Option<&'static str>) -> Result<Self> {
         let api_port = Port::reserve()?;
         let (ca, admin) = pki::generate(&sandbox, address)?;
         let endpoint = Endpoint { server: format!("https://{address}:{}", api_port.number), ca };
@@ -57,6 +59,7 @@ impl Cluster {
             endpoint,
             sandbox,
             address,
+            version,
             api_port,
             etcd_port: Port::reserve()?,
             etcd_peer_port: Port::reserve()?,
@@ -72,7 +75,11 @@ impl Cluster {
 
     /// The control plane shares a few cores with everything else, so it spends memory to save CPU.
     fn command(&self, program: &str) -> Result<Command> {
-        let mut command = self.sandbox.command(tools::program(program)?);
+        let file = match self.version.filter(|_| program != "etcd") {
+            Some(version) => tools::cached(&format!("kubernetes/{version}/{program}"), "hack/validators")?,
+            None => tools::program(program)?,
+        };
+        let mut command = self.sandbox.command(file);
         command.env("GOGC", "400").env("GOMEMLIMIT", "6GiB");
         if program != "kube-apiserver" {
             command.env("GOMAXPROCS", crate::half_the_cores().to_string());
@@ -168,7 +175,7 @@ impl Cluster {
             "kube-controller-manager",
             &[
                 // The TTL controller patches each Node with a hint that nothing here reads.
-                "--controllers=*,bootstrapsigner,tokencleaner,-ttl-controller",
+                "--controllers=*,bootstrapsigner,tokencleaner,-ttl",
                 "--cluster-signing-cert-file=ca.crt",
                 "--cluster-signing-key-file=ca.key",
                 "--root-ca-file=ca.crt",

@@ -1,4 +1,4 @@
-//! `drover install` and `drover uninstall`, the kustomize base, the alerts and the image.
+//! `drover install` and `drover uninstall`, the kustomize base and the image.
 
 use std::process::Command;
 
@@ -77,7 +77,7 @@ async fn it_installs_upgrades_and_uninstalls() -> Result<()> {
     shell.expect(INSTALL, 1, &["does not offer PodDisruptionBudget in policy/v1;"]).await?;
     lab.cluster.stop_api_server().await?;
     lab.cluster.start_api_server_with(&[off[0], off[2]]).await?;
-    assert_eq!(count("skipped ").await?, 2);
+    assert_eq!(count("skipped ").await?, 4);
     lab.finish()
 }
 
@@ -93,8 +93,18 @@ async fn an_upgrade_keeps_the_admins_edits(lab: &Lab, shell: &Shell<'_>) -> Resu
     lab.cluster.patch(CONTROLLERS, "drover", edits).await?;
     lab.cluster.kubectl("set resources deployment/drover --limits=memory=1Gi").await?;
 
+    lab.cluster
+        .kubectl("create poddisruptionbudget drover --selector=app.kubernetes.io/name=drover --max-unavailable=1")
+        .await?;
+
     let kept = "kept your spec.template.spec.containers[drover].resources.limits.memory";
-    shell.expect("drover install --image drover:2 --no-wait -- --launch-batch-size=7", 0, &[kept]).await?;
+    shell
+        .expect(
+            "drover install --image drover:2 --no-wait -- --launch-batch-size=7",
+            0,
+            &[kept, "deleted      PodDisruptionBudget"],
+        )
+        .await?;
     let upgraded = lab.cluster.get(CONTROLLERS, "drover").await?;
     let pod = &upgraded["spec"]["template"]["spec"];
     let container = &pod["containers"][0];
@@ -124,43 +134,7 @@ async fn uninstalling_spares_machines(lab: &Lab, shell: &Shell<'_>) -> Result<()
     lab.cluster.kubectl("delete machine lone").await.map(drop)
 }
 
-#[test]
-fn each_alert_fires_on_metrics_that_drover_has() -> Result<()> {
-    let rules = tools::checkout().join("manifests/alerts.yaml");
-    let pool = r#"namespace="a",name="b""#;
-    let series = [
-        ("drover_leader".to_owned(), "1x60 0x60"),
-        (format!(r#"drover_deployment_stuck{{{pool},reason="QuotaExceeded"}}"#), "_x61 1x60"),
-        (format!(r#"drover_deployment_replicas{{{pool},state="desired"}}"#), "3x121"),
-        (format!(r#"drover_deployment_replicas{{{pool},state="available"}}"#), "3x60 2x60"),
-        (r#"drover_aws_calls_total{result="success"}"#.to_owned(), "0+2x60 120x60"),
-        (r#"drover_aws_calls_total{result="refused"}"#.to_owned(), "0x60 0+2x60"),
-        ("drover_open_launches".to_owned(), "0x60 1x60"),
-        ("drover_orphaned_instances".to_owned(), "0x60 1x60"),
-    ];
-    // The reference is generated from the metrics that drover registers.
-    let reference = std::fs::read_to_string(tools::checkout().join("docs/reference.md"))?;
-    for (name, _) in &series {
-        let name = name.split('{').next().unwrap_or(name);
-        assert!(reference.contains(&format!("| `{name}` |")), "drover has no metric {name}");
-    }
-    let alerts = std::fs::read_to_string(&rules)?.matches("- alert:").count();
-    let firing = r#"count(ALERTS{alertstate="firing"})"#;
-    let test = json!({"rule_files": [rules], "tests": [{
-        "interval": "1m",
-        "input_series": series.map(|(series, values)| json!({"series": series, "values": values})),
-        "promql_expr_test": [
-            {"expr": firing, "eval_time": "60m", "exp_samples": []},
-            {"expr": firing, "eval_time": "120m", "exp_samples": [{"labels": "{}", "value": alerts}]},
-        ],
-    }]});
-    let file = tempfile::NamedTempFile::new()?;
-    std::fs::write(&file, test.to_string())?;
-    let promtool = tools::cached("validators/promtool/usr/bin/promtool", "hack/validators")?;
-    succeed(Command::new(promtool).args(["test", "rules"]).arg(file.path()))
-}
-
-fn succeed(command: &mut Command) -> Result<()> {
+pub fn succeed(command: &mut Command) -> Result<()> {
     let output = command.output()?;
     let said = [output.stdout, output.stderr].concat();
     ensure!(output.status.success(), "{command:?} failed:\n{}", String::from_utf8_lossy(&said));

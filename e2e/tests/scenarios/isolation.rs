@@ -47,3 +47,48 @@ async fn odd_objects_and_hostile_templates_stop_no_other_pool() -> Result<()> {
     shell.expect("drover restore -f - < /dev/zero", 1, &["standard input is larger than 64 MiB"]).await?;
     lab.finish()
 }
+
+#[tokio::test]
+async fn watch_namespace_keeps_other_namespaces_out_and_survives_the_loss_of_one() -> Result<()> {
+    let lab = Lab::start().await?;
+    let shell = lab.shell()?;
+    let install = "drover install --image drover:1 --no-wait -- --watch-namespace=team,spare";
+    shell.expect(install, 1, &["namespace spare does not exist"]).await?;
+    shell.expect("for name in team spare; do kubectl create namespace $name; done", 0, &[]).await?;
+    shell.expect(install, 0, &["deleted      ClusterRoleBinding drover:pools"]).await?;
+    let may = |what: &str| format!("kubectl auth can-i --as system:serviceaccount:kube-system:drover {what}");
+    for (what, status) in [("get secrets -n team", 0), ("get secrets -n default", 1), ("list machines -n default", 1)] {
+        lab.until("the RBAC matches", async || shell.expect(&may(what), status, &[]).await).await?;
+    }
+
+    let drover = lab.drover().flag("--watch-namespace=team,spare").start().await?;
+    let create = async |namespace: &str, pool: Pool| {
+        lab.cluster.apply(&pool.with(json!({"metadata": {"namespace": namespace}})).deployment().to_string()).await
+    };
+    shell.expect("kubectl create secret generic admin --from-literal=type=t3.medium", 0, &[]).await?;
+    let reference = json!({"secretKeyRef": {"namespace": "kube-system", "name": "admin", "key": "type"}});
+    create("default", Pool::new("outside", 1)).await?;
+    create("team", Pool::new("curious", 1).aws(json!({"instanceType": reference}))).await?;
+    create("team", Pool::new("web", 1)).await?;
+    shell.expect("drover rollout status web -n team", 0, &["is complete"]).await?;
+    let refusal =
+        async || shell.expect("drover status curious -n team", 0, &["not in drover's --watch-namespace"]).await;
+    lab.until("the reference is refused", refusal).await?;
+    assert_eq!((lab.instances("outside").len(), lab.instances("curious").len()), (0, 0));
+    shell.expect("drover install --no-wait -- --watch-namespace=spare", 1, &["without a controller"]).await?;
+
+    shell.expect("kubectl delete rolebinding drover:pools -n spare", 0, &[]).await?;
+    lab.until("drover leaves that namespace alone", async || {
+        anyhow::ensure!(drover.log().contains("may not read this namespace"));
+        drover.probe("/readyz").await
+    })
+    .await?;
+    shell
+        .expect("kubectl scale md/web -n team --replicas=2; drover rollout status web -n team", 0, &["2 of 2"])
+        .await?;
+    drover.probe("/healthz").await?;
+
+    shell.expect("drover install --no-wait -- --watch-namespace=", 0, &["deleted      RoleBinding team/"]).await?;
+    lab.until("the RBAC is wide again", async || shell.expect(&may("get secrets -n default"), 0, &[]).await).await?;
+    lab.finish_refused(&["machinedeployments", "machinesets", "machines"])
+}

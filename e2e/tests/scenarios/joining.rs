@@ -53,6 +53,11 @@ async fn a_token_admits_only_its_own_instances_and_dies_with_the_join() -> Resul
         CertificateRequest::for_serving(&lab.cluster.client, "control-plane", vec!["10.0.0.1".into()]).await?;
     timeout(PATIENCE, serving(&[&ours.private_dns_name, &ours.private_address]).await?.issued()).await??;
 
+    improper.push(serving(&[]).await?);
+    lab.explains("ours", &["ServingCertificateDenied", "needs a name or an address"]).await?;
+    timeout(PATIENCE, serving(&[&ours.private_address]).await?.issued()).await??;
+    lab.explains("ours", &["NoWarnings"]).await?;
+
     // A kubelet renews its own client certificate.
     timeout(PATIENCE, CertificateRequest::for_client(&node, &ours.private_dns_name).await?.issued()).await??;
 

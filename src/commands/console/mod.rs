@@ -3,15 +3,12 @@
 use anyhow::{Context, anyhow, bail};
 
 use super::{
+    machine,
     output::{print, remark, short_aws_message},
     pool,
     target::{Target, block_on},
 };
 use crate::{
-    api::{
-        machine::Machine,
-        object::{Key, Object},
-    },
     aws::Ec2,
     kube::references::{Reader, References},
     plan::machine::waiting_for,
@@ -20,7 +17,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The Machine
+    /// The Machine, its Node or its instance's id
     #[arg(value_parser = pool::name)]
     machine: String,
     /// Print only this many lines, from the end
@@ -33,10 +30,8 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let console = block_on(async {
         let (http, namespace) = args.target.connect().await?;
-        let key = Key::new(namespace, &args.machine);
-        let Some(machine) = http.find(Machine::KIND, &key).await?.map(Machine::decode) else {
-            return Err(pool::not_found(&http, Machine::KIND, &key).await);
-        };
+        let machine = machine::find(&http, &namespace, &args.machine).await?;
+        let key = &machine.meta.key;
         let Some(id) = machine.instance_id() else {
             let why = machine.failure().or_else(|| waiting_for(&machine)).map(|cause| format!(": {cause}"));
             bail!("Machine {key} has no instance{}", why.unwrap_or_default());

@@ -24,6 +24,19 @@ pub fn parse<'a>(words: impl IntoIterator<Item = &'a str>) -> Vec<Flag> {
     flags
 }
 
+/// The namespaces of `--watch-namespace`, or `None` if that flag is not among these.
+pub fn watched_namespaces(flags: &[Flag]) -> Option<Vec<String>> {
+    let values: Vec<_> =
+        flags.iter().filter(|flag| flag.name == "watch-namespace").map(|flag| flag.value.as_str()).collect();
+    (!values.is_empty()).then(|| distinct_names(values.into_iter().flat_map(|value| value.split(','))))
+}
+
+/// Sorts the names, and drops repeats and the empty name.
+pub fn distinct_names<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let names: std::collections::BTreeSet<_> = names.filter(|name| !name.is_empty()).collect();
+    names.into_iter().map(str::to_owned).collect()
+}
+
 /// `arguments`, with each flag of `words` in the place of those with its name, or else at the end.
 pub fn replace(arguments: &[String], words: &[String]) -> Vec<String> {
     let present = parse(arguments.iter().map(String::as_str));

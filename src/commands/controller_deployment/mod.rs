@@ -50,6 +50,10 @@ impl ControllerDeployment {
         self.deployment.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(key))
     }
 
+    pub fn helm_release(&self) -> Option<&str> {
+        self.deployment.metadata.annotations.as_ref()?.get("meta.helm.sh/release-name").map(String::as_str)
+    }
+
     pub fn replicas(&self) -> i32 {
         self.deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1)
     }
@@ -108,6 +112,11 @@ impl ControllerDeployment {
 
     pub fn flag(&self, name: &str) -> Option<String> {
         self.flags().into_iter().rfind(|flag| flag.name == name).map(|flag| flag.value)
+    }
+
+    /// It is empty if drover watches every namespace.
+    pub fn watched_namespaces(&self) -> Vec<String> {
+        flags::watched_namespaces(&self.flags()).unwrap_or_default()
     }
 
     /// Puts these flags in the place of any with their names.

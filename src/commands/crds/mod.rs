@@ -2,15 +2,11 @@
 
 use std::io::Write;
 
+use super::shipped;
 use crate::api::crd;
 
 fn yaml() -> anyhow::Result<String> {
-    let mut text = String::new();
-    for definition in crd::definitions() {
-        text += "---\n";
-        text += &serde_saphyr::to_string(&definition)?;
-    }
-    Ok(text)
+    shipped::as_yaml(crd::definitions())
 }
 
 pub fn execute() -> anyhow::Result<()> {

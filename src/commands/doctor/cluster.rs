@@ -19,7 +19,11 @@ use crate::{
         object::Key,
         time::{Time, seconds},
     },
-    commands::{controller_deployment::Installation, json::key_of, shipped},
+    commands::{
+        controller_deployment::Installation,
+        json::key_of,
+        shipped::{self, ShippedObject},
+    },
     kube::{
         admin::Admin,
         discovery::{self, DiscoveryError, Overrides},
@@ -105,7 +109,7 @@ pub async fn protection(http: &Http, pools: &[Pool<'_>]) -> Option<Finding> {
     const CHECK: &str = "protect";
     let protected = pools.iter().filter(|pool| pool.meta.annotation(annotation::PROTECT) == Some("true"));
     let protected = Some(listed(protected.map(|pool| pool.meta.name()))).filter(|names| !names.is_empty())?;
-    for part in shipped::parts().ok()?.iter().filter(|part| shipped::is_optional(part.kind)) {
+    for part in shipped::parts().ok()?.iter().filter(|part| part.key.name == shipped::PROTECTION_POLICY) {
         match Admin(http.clone()).find(part.kind, &part.key).await {
             Ok(Some(_)) => {}
             Ok(None) => {
@@ -119,10 +123,16 @@ pub async fn protection(http: &Http, pools: &[Pool<'_>]) -> Option<Finding> {
 }
 
 /// Each request that the shipped roles allow, as a review's attributes.
-fn shipped_permissions() -> anyhow::Result<Vec<Value>> {
+fn shipped_permissions(watched: &[String]) -> anyhow::Result<Vec<Value>> {
     let mut permissions = Vec::new();
     let parts = shipped::parts().map_err(anyhow::Error::msg)?;
-    for role in parts.iter().map(|part| &part.shipped).filter(|it| it["rules"].is_array()) {
+    let scopes = |part: &ShippedObject| match part.key.name == shipped::POOLS_ROLE && !watched.is_empty() {
+        true => watched.to_vec(),
+        false => vec![part.key.namespace.clone()],
+    };
+    let roles = parts.iter().filter(|part| part.shipped["rules"].is_array());
+    for (role, namespace) in roles.flat_map(|part| scopes(part).into_iter().map(|namespace| (&part.shipped, namespace)))
+    {
         for rule in serde_json::from_value::<Vec<PolicyRule>>(role["rules"].clone())? {
             let group = rule.api_groups.unwrap_or_default().concat();
             for name in rule.resource_names.unwrap_or_else(|| vec![String::new()]) {
@@ -130,7 +140,7 @@ fn shipped_permissions() -> anyhow::Result<Vec<Value>> {
                     let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
                     permissions.extend(rule.verbs.iter().map(|verb| {
                         json!({
-                            "namespace": role["metadata"]["namespace"], "verb": verb, "group": group,
+                            "namespace": namespace, "verb": verb, "group": group,
                             "resource": resource, "subresource": subresource, "name": name,
                         })
                     }));
@@ -150,7 +160,8 @@ async fn rbac(http: &Http, installation: &Installation) -> Findings {
     let account = format!("{SYSTEM_NAMESPACE}/{}", installation.service_account());
     let user = format!("system:serviceaccount:{}", account.replace('/', ":"));
     let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{SYSTEM_NAMESPACE}")];
-    let mut permissions = shipped_permissions()?;
+    let watched = installation.deployment.as_ref().map(|it| it.watched_namespaces()).unwrap_or_default();
+    let mut permissions = shipped_permissions(&watched)?;
     let lease_namespace = installation.lease_namespace();
     permissions.retain(|it| it["resource"] != "leases" || lease_namespace.is_some());
     for permission in permissions.iter_mut().filter(|it| it["resource"] == "leases") {

@@ -6,14 +6,14 @@ use serde_json::Value;
 use super::merge;
 use crate::{
     api::{
-        builtin::{CRD, DEPLOYMENT},
+        builtin::{CRD, DEPLOYMENT, POLICY},
         names::annotation,
     },
     commands::{
         controller_deployment::{
             ControllerDeployment, KEY_VARIABLES, ROLE_VARIABLES, flags, from_secret, plain_variable,
         },
-        shipped::ShippedObject,
+        shipped::{ShippedObject, WARNING_POLICY},
     },
 };
 
@@ -31,6 +31,11 @@ pub enum Credentials {
 }
 
 impl Credentials {
+    /// For a Secret that cannot be read.
+    pub fn with_usual_keys(name: &str) -> Self {
+        Self::Secret { name: name.to_owned(), keys: KEY_VARIABLES[..2].to_vec() }
+    }
+
     /// From a Secret with the AWS variables as its keys, or with the keys of upstream's examples.
     pub fn in_secret(name: &str, has_key: impl Fn(&str) -> bool) -> Result<Self, String> {
         let spellings = [KEY_VARIABLES, ["accessKeyId", "secretAccessKey", "sessionToken"]];
@@ -103,8 +108,8 @@ impl ShippedObject {
         let mut kept = Vec::new();
         let mut object = live.unwrap_or(&self.shipped).clone();
         let annotations = &self.shipped["metadata"]["annotations"];
-        if self.kind.name == CRD.name {
-            // A CRD's spec is always replaced, because the controller depends on its exact schema.
+        if self.kind.name == CRD.name || (self.kind.name == POLICY.name && self.key.name == WARNING_POLICY) {
+            // These specs are always replaced, because they must describe exactly the fields that the controller reads.
             object["spec"] = self.shipped["spec"].clone();
             for (name, value) in annotations.as_object().into_iter().flatten() {
                 object["metadata"]["annotations"][name] = value.clone();
@@ -115,11 +120,26 @@ impl ShippedObject {
         // An install made with kustomize has no record of what was shipped. A missing RBAC rule is then added, but a
         // field that is missing from the Deployment counts as the admin's edit.
         let unrecorded = || if self.kind.name == DEPLOYMENT.name { self.shipped.clone() } else { Value::Null };
-        let previous = record.and_then(|record| serde_json::from_str(record).ok()).unwrap_or_else(unrecorded);
+        let mut previous = record.and_then(|record| serde_json::from_str(record).ok()).unwrap_or_else(unrecorded);
+        self.keep_admins_placement(&mut previous, &object);
         object = merge::merge(&previous, &self.shipped, &object, "", &mut kept);
         object["metadata"]["annotations"][annotation::INSTALLED] = self.shipped.to_string().into();
+        Ok((self.with_choices(object, choices)?, kept))
+    }
+
+    /// The first release chose control-plane nodes by `nodeSelector`, where this one has a node affinity. An admin who
+    /// changed that selector runs drover elsewhere, so the affinity counts as one that they have removed.
+    fn keep_admins_placement(&self, previous: &mut Value, live: &Value) {
+        let Some(pod) = previous.pointer_mut("/spec/template/spec") else { return };
+        if pod["nodeSelector"].is_object() && pod["nodeSelector"] != live["spec"]["template"]["spec"]["nodeSelector"] {
+            let shipped = &self.shipped["spec"]["template"]["spec"]["affinity"]["nodeAffinity"];
+            pod["affinity"]["nodeAffinity"] = shipped.clone();
+        }
+    }
+
+    pub fn with_choices(&self, object: Value, choices: &Choices) -> anyhow::Result<Value> {
         if self.kind.name != DEPLOYMENT.name {
-            return Ok((object, kept));
+            return Ok(object);
         }
         let mut deployment = ControllerDeployment::decode(object)?;
         deployment.set_flags(&choices.flags);
@@ -129,10 +149,10 @@ impl ShippedObject {
         if let Some(credentials) = &choices.credentials {
             credentials.give_to(&mut deployment);
         }
-        if choices.start_stopped && live.is_none() {
+        if choices.start_stopped {
             deployment.stop();
         }
-        Ok((deployment.to_json(), kept))
+        Ok(deployment.to_json())
     }
 }
 
@@ -175,6 +195,28 @@ mod tests {
     }
 
     #[test]
+    fn an_upgrade_from_the_first_release_keeps_drover_where_the_admin_put_it() {
+        let part = parts().unwrap().pop().unwrap();
+        let with_selector = |selector: &Value| {
+            let mut deployment = part.shipped.clone();
+            let pod = &mut deployment["spec"]["template"]["spec"];
+            pod["affinity"].as_object_mut().unwrap().remove("nodeAffinity");
+            pod["nodeSelector"] = selector.clone();
+            deployment
+        };
+        let released = json!({"node-role.kubernetes.io/control-plane": ""});
+        let upgraded = |selector: &Value| {
+            let mut live = with_selector(selector);
+            live["metadata"]["annotations"][annotation::INSTALLED] = with_selector(&released).to_string().into();
+            let pod = part.wanted(Some(&live), &Choices::default()).unwrap().0["spec"]["template"]["spec"].take();
+            (pod["nodeSelector"].clone(), pod["affinity"]["nodeAffinity"].is_object())
+        };
+        assert_eq!(upgraded(&released), (Value::Null, true));
+        assert_eq!(upgraded(&Value::Null), (Value::Null, false));
+        assert_eq!(upgraded(&json!({"pool": "system"})), (json!({"pool": "system"}), false));
+    }
+
+    #[test]
     fn what_an_overlay_removed_from_the_deployment_stays_removed_and_a_missing_permission_is_added() {
         let parts = parts().unwrap();
         let upgraded_without = |kind: Kind, pointer: &str| {
@@ -183,7 +225,7 @@ mod tests {
             live.pointer_mut(pointer).unwrap().take();
             part.wanted(Some(&live), &Choices::default()).unwrap().0.pointer(pointer).is_some_and(|it| !it.is_null())
         };
-        assert!(!upgraded_without(DEPLOYMENT, "/spec/template/spec/nodeSelector"));
+        assert!(!upgraded_without(DEPLOYMENT, "/spec/template/spec/affinity/nodeAffinity"));
         assert!(upgraded_without(builtin::CLUSTER_ROLE, "/rules"));
     }
 }

@@ -10,9 +10,10 @@ use anyhow::{Context, anyhow, bail, ensure};
 
 use self::desired::{Choices, Credentials};
 use super::{
+    controller_deployment::{ControllerDeployment, flags},
     controllers::Controllers,
     json::items,
-    output::{BOLD, CAUTION, FAINT, GOOD, PLAIN, paint, say},
+    output::{BOLD, CAUTION, FAINT, GOOD, PLAIN, paint, print, say},
     run::check_flags,
     shipped::{self, ShippedObject},
     target::{Cluster, block_on, object_name},
@@ -20,7 +21,7 @@ use super::{
 };
 use crate::{
     api::{
-        builtin::CRD,
+        builtin::{BUDGET, CRD, NAMESPACE},
         config_var::SourceKind,
         names::SYSTEM_NAMESPACE,
         object::{Key, Kind},
@@ -49,6 +50,9 @@ pub struct Args {
     /// Have the API server check everything, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// With --dry-run, print the objects of a first install. This needs no cluster
+    #[arg(short, long, value_name = "FORMAT", requires_all = ["dry_run", "image"])]
+    output: Option<Form>,
     #[command(flatten)]
     waiting: Waiting,
     /// Flags for `drover run`. Each replaces the installed one of its name
@@ -56,6 +60,11 @@ pub struct Args {
     run_flags: Vec<String>,
     #[command(flatten)]
     cluster: Cluster,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Form {
+    Yaml,
 }
 
 #[derive(clap::Args)]
@@ -93,24 +102,54 @@ fn role_arn(text: &str) -> Result<String, String> {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     check_flags(&args.run_flags)?;
     desired::check_for_passwords(&args.run_flags).map_err(anyhow::Error::msg)?;
-    block_on(args.install())
+    match args.output {
+        Some(Form::Yaml) => args.print_objects(),
+        None => block_on(args.install()),
+    }
 }
 
 impl Args {
+    /// What the command line says, apart from a Secret's keys, which only the cluster knows.
+    fn choices(&self) -> Choices {
+        let cluster_flag = self.cluster_id.iter().map(|id| format!("--cluster-id={id}"));
+        let secret = self.credentials_secret.as_deref().map(Credentials::with_usual_keys);
+        let profile = self.instance_profile.then_some(Credentials::InstanceProfile);
+        Choices {
+            image: self.image.clone(),
+            credentials: secret.or(self.role_arn.clone().map(Credentials::Role)).or(profile),
+            flags: cluster_flag.chain(self.run_flags.iter().cloned()).collect(),
+            start_stopped: false,
+        }
+    }
+
+    fn watched_namespaces(&self) -> Option<Vec<String>> {
+        flags::watched_namespaces(&flags::parse(self.run_flags.iter().map(String::as_str)))
+    }
+
+    fn print_objects(&self) -> anyhow::Result<()> {
+        let parts = shipped::parts_for(&self.watched_namespaces().unwrap_or_default()).map_err(anyhow::Error::msg)?;
+        let choices = self.choices();
+        let objects = parts.iter().map(|part| part.with_choices(part.shipped.clone(), &choices));
+        print([shipped::as_yaml(objects.collect::<anyhow::Result<Vec<_>>>()?)?.trim_end()])
+    }
+
     async fn install(&self) -> anyhow::Result<()> {
         let admin = Admin(self.cluster.connect().await?);
         let lacking = check_server(&admin).await?;
         let before = admin.controllers().await?;
         let is_first = before.drover.is_none();
         ensure!(self.image.is_some() || !is_first, "--image is needed for a first install; hack/image builds one");
-        let cluster_flag = self.cluster_id.iter().map(|id| format!("--cluster-id={id}"));
-        let choices = Choices {
-            image: self.image.clone(),
-            credentials: self.credentials(&admin).await?,
-            flags: cluster_flag.chain(self.run_flags.iter().cloned()).collect(),
-            start_stopped: before.machine_controller.is_some(),
-        };
+        before.check_not_from_helm("helm upgrade").map_err(anyhow::Error::msg)?;
+        let mut choices = Choices { start_stopped: is_first && before.machine_controller.is_some(), ..self.choices() };
+        if let Some(name) = &self.credentials_secret {
+            choices.credentials = Some(credentials_in(&admin, name).await?);
+        }
         before.check_upgrade().map_err(anyhow::Error::msg)?;
+        let watched_before = before.drover.as_ref().map(ControllerDeployment::watched_namespaces).unwrap_or_default();
+        let watched = self.watched_namespaces().unwrap_or_else(|| watched_before.clone());
+        if watched != watched_before {
+            check_namespaces(&admin, &watched).await?;
+        }
         say("The API server offers every API that drover needs.\n");
         let deleted_crds = deleted_crds::find(&admin).await?;
         if !deleted_crds.is_empty() {
@@ -122,19 +161,18 @@ impl Args {
             say(paint(CAUTION, format!("Letting the deletion of {names} finish. Every instance and Node stays.\n")));
             deleted_crds::finish_deletion(&admin, self.waiting.timeout.max(Duration::from_secs(60))).await?;
         }
-        for part in shipped::parts().map_err(anyhow::Error::msg)? {
+        for part in shipped::parts_for(&watched).map_err(anyhow::Error::msg)? {
             if shipped::is_optional(part.kind) && !lacking.is_empty() {
-                print_outcome(
-                    "skipped",
-                    part.kind,
-                    &part.key,
-                    "the server lacks this API, so drover/protect has no effect",
-                );
+                print_outcome("skipped", part.kind, &part.key, "it needs Kubernetes 1.30 or later");
             } else {
                 let written = self.write(&admin, &part, &choices).await;
                 written.with_context(|| format!("cannot install {} {}", part.kind.name, part.key))?;
             }
         }
+        for (kind, key) in shipped::obsolete_bindings(&watched_before, &watched) {
+            self.delete(&admin, kind, &key, "--watch-namespace has changed").await?;
+        }
+        self.delete_retired_budget(&admin).await?;
         say("");
         if is_first && choices.credentials.is_none() && !choices.start_stopped {
             say("drover uses the control plane's instance profile, which needs a metadata hop limit of 2 or more.");
@@ -162,17 +200,20 @@ impl Args {
         Ok(())
     }
 
-    async fn credentials(&self, admin: &Admin) -> anyhow::Result<Option<Credentials>> {
-        let Some(name) = &self.credentials_secret else {
-            let profile = self.instance_profile.then_some(Credentials::InstanceProfile);
-            return Ok(self.role_arn.clone().map(Credentials::Role).or(profile));
-        };
-        let key = Key::new(SYSTEM_NAMESPACE, name);
-        let entries = admin.entries(SourceKind::Secret, &key).await?;
-        let entries =
-            entries.with_context(|| format!("--credentials-secret: Secret {key} does not exist; create it"))?;
-        let credentials = Credentials::in_secret(name, |key| entries.contains_key(key));
-        credentials.map(Some).map_err(|why| anyhow!("--credentials-secret: Secret {key} {why}"))
+    /// A budget that the admin has made or changed stays.
+    async fn delete_retired_budget(&self, admin: &Admin) -> anyhow::Result<()> {
+        let key = shipped::retired_budget();
+        if admin.find(BUDGET, &key).await?.is_some_and(|budget| budget["spec"]["maxUnavailable"] == 1) {
+            self.delete(admin, BUDGET, &key, "it could block the drain of a control-plane node").await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(&self, admin: &Admin, kind: Kind, key: &Key, why: &str) -> anyhow::Result<()> {
+        if admin.delete(kind, key, self.dry_run).await? {
+            print_outcome(if self.dry_run { "would delete" } else { "deleted" }, kind, key, why);
+        }
+        Ok(())
     }
 
     async fn write(&self, admin: &Admin, part: &ShippedObject, choices: &Choices) -> anyhow::Result<()> {
@@ -211,6 +252,30 @@ impl Args {
         }
         Ok(())
     }
+}
+
+/// Fails if a namespace does not exist, or if a Machine would be left without a controller.
+async fn check_namespaces(admin: &Admin, watched: &[String]) -> anyhow::Result<()> {
+    for name in watched {
+        let exists = admin.find(NAMESPACE, &Key::new("", name)).await?.is_some();
+        ensure!(exists, "--watch-namespace: namespace {name} does not exist; create it");
+    }
+    let snapshot = admin.snapshot().await?;
+    let is_left_out = |key: &&Key| !watched.is_empty() && !watched.contains(&key.namespace);
+    if let Some(key) = snapshot.machines.all().map(|machine| &machine.meta.key).find(is_left_out) {
+        bail!(
+            "--watch-namespace leaves Machine {key} without a controller; add its namespace, or delete its pool first"
+        );
+    }
+    Ok(())
+}
+
+async fn credentials_in(admin: &Admin, secret: &str) -> anyhow::Result<Credentials> {
+    let key = Key::new(SYSTEM_NAMESPACE, secret);
+    let entries = admin.entries(SourceKind::Secret, &key).await?;
+    let entries = entries.with_context(|| format!("--credentials-secret: Secret {key} does not exist; create it"))?;
+    let credentials = Credentials::in_secret(secret, |key| entries.contains_key(key));
+    credentials.map_err(|why| anyhow!("--credentials-secret: Secret {key} {why}"))
 }
 
 /// Fails unless the server offers all that drover needs. Returns the optional kinds that it lacks.

@@ -6,6 +6,7 @@ mod forecast;
 mod pace;
 #[cfg(test)]
 mod tests;
+mod total;
 
 use std::path::PathBuf;
 
@@ -17,10 +18,13 @@ use self::{
     budgets::BlockingBudget,
     difference::{Difference, Effect},
     forecast::{Forecast, RolloutStep},
+    total::{NodeChanges, Total},
 };
 use super::{
     manifest::is_kind,
-    output::{BAD, BOLD, CAUTION, FAINT, Format, GOOD, PLAIN, headings, paint, succeed_if, table},
+    output::{
+        BAD, BOLD, CAUTION, FAINT, Format, GOOD, PLAIN, Reported, headings, paint, report_error, succeed_if, table,
+    },
     pool::{decoded, resume_command},
     target::{Target, block_on, explained},
     validate::read_valid,
@@ -45,6 +49,9 @@ pub struct Args {
     /// Files or folders with MachineDeployments; - is standard input
     #[arg(short, long, value_name = "FILE", required = true, num_args = 1..)]
     filename: Vec<PathBuf>,
+    /// Exit with 1 if the files change a pool, with 0 if they do not, and with 2 after an error
+    #[arg(long)]
+    exit_code: bool,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -70,6 +77,17 @@ pub struct Preview {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    match show(args) {
+        Ok(total) => succeed_if(!args.exit_code || total.changed_pools == 0),
+        Err(error) if args.exit_code => {
+            report_error(&error);
+            Err(Reported(2).into())
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn show(args: &Args) -> anyhow::Result<Total> {
     let mut manifests = read_valid(&args.filename)?;
     let previews = block_on(async {
         let (http, namespace) = args.target.connect().await?;
@@ -94,9 +112,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         }
         Ok(previews)
     })?;
-    let text = || previews.iter().map(Preview::lines).collect::<Vec<_>>().join(&String::new());
-    args.format.print(&serde_json::json!({ "pools": previews }), text)?;
-    succeed_if(previews.iter().all(|preview| preview.blocked_by.is_none()))
+    let total = Total::of(&previews);
+    let text = || {
+        let last = (previews.len() > 1).then(|| vec![paint(BOLD, total.summary())]);
+        previews.iter().map(Preview::lines).chain(last).collect::<Vec<_>>().join(&String::new())
+    };
+    args.format.print(&serde_json::json!({ "pools": previews, "total": total }), text)?;
+    succeed_if(previews.iter().all(|preview| preview.blocked_by.is_none())).map(|()| total)
 }
 
 impl Preview {
@@ -187,16 +209,7 @@ impl Preview {
     }
 
     fn summary(&self) -> String {
-        let Forecast { launches, removals, updates, .. } = self.forecast;
-        let replaced = launches.min(removals);
-        let parts = [
-            (replaced, "replaces", ""),
-            (launches - replaced, "adds", ""),
-            (removals - replaced, "removes", ""),
-            (updates, "changes", " in place"),
-        ];
-        let parts = parts.iter().filter(|(count, ..)| *count > 0);
-        let work = listed(parts.map(|(count, verb, how)| format!("{verb} {}{how}", counted(*count, "node"))));
+        let work = NodeChanges::of(&self.forecast).describe();
         match (self.exists, self.differences.is_empty(), work.is_empty()) {
             (false, _, true) => "new".to_owned(),
             (false, _, false) => format!("new; {work}"),

@@ -7,6 +7,7 @@ mod spec;
 mod troubleshooting;
 
 use self::markdown::{code, prose, table};
+pub use self::names::meaning_of;
 use crate::{
     api::{
         kubelet_settings::SETTINGS,

@@ -4,8 +4,16 @@ use super::markdown::{code, prose, table};
 
 const SOURCE: &str = include_str!("../../api/names.rs");
 
-pub fn sections() -> String {
-    let mut sections: Vec<(&str, Vec<[String; 2]>)> = Vec::new();
+/// One constant of the source.
+struct Entry {
+    heading: &'static str,
+    /// The line that has its string literals.
+    value: &'static str,
+    about: String,
+}
+
+fn entries() -> Vec<Entry> {
+    let mut entries = Vec::new();
     let (mut heading, mut about) = ("", Vec::new());
     // An indented line is inside one of the modules.
     let mut lines = SOURCE.lines().filter_map(|line| line.strip_prefix("    "));
@@ -24,6 +32,18 @@ pub fn sections() -> String {
         }
         assert!(!about.is_empty(), "give {constant} in src/api/names.rs a doc comment, for the reference");
         let value = if line.ends_with('=') { lines.next().unwrap() } else { line };
+        entries.push(Entry { heading, value, about });
+    }
+    entries
+}
+
+pub fn meaning_of(name: &str) -> String {
+    entries().into_iter().find(|entry| entry.value.contains(&format!("{name:?}"))).unwrap().about
+}
+
+pub fn sections() -> String {
+    let mut sections: Vec<(&str, Vec<[String; 2]>)> = Vec::new();
+    for Entry { heading, value, about } in entries() {
         let row = [names_in(value), prose(&about)];
         match sections.iter_mut().find(|(known, _)| *known == heading) {
             Some((_, rows)) => rows.push(row),

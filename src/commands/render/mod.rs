@@ -74,7 +74,7 @@ fn render(args: &Args, manifest: &Manifest) -> anyhow::Result<Output> {
     for template in templates {
         let title = format!("{} {}", template.kind, template.meta.key.to_string().escape_debug());
         let (document, notes) = template
-            .render(wanted, manifest, &defaults, args.node_external_cloud_provider)
+            .render(wanted, |reference| manifest.referenced(reference), &defaults, args.node_external_cloud_provider)
             .with_context(|| format!("{}: {title}", manifest.source))?;
         output.documents.push(document);
         output.notes.extend(notes.iter().map(|note| format!("{title}: {note}")));

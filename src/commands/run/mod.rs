@@ -38,6 +38,9 @@ pub struct Run {
     /// The id in the tag kubernetes.io/cluster/<id> [default: from the spec's tags, else the subnet's or VPC's]
     #[arg(long, value_name = "ID", value_parser = cluster_id)]
     cluster_id: Option<String>,
+    /// Read pools, and the Secrets and ConfigMaps that they refer to, only in these namespaces [default: in all]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = namespace_or_none)]
+    watch_namespace: Vec<String>,
 
     /// Where to serve /metrics; 0 turns it off
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080")]
@@ -105,6 +108,11 @@ enum LogFormat {
     Text,
 }
 
+/// An empty value lets `drover install` lift the limit, since it cannot remove a flag.
+fn namespace_or_none(text: &str) -> Result<String, String> {
+    if text.is_empty() { Ok(String::new()) } else { super::target::object_name(text) }
+}
+
 fn queue_url(text: &str) -> Result<String, String> {
     let is_url = text.parse::<::http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("https" | "http")));
     is_url.then(|| text.to_owned()).ok_or_else(|| {
@@ -155,6 +163,9 @@ impl Run {
             ec2: Arc::new(SdkConnector),
             cluster_id: self.cluster_id.clone(),
             lease_namespace: self.enable_leader_election.then(|| self.leader_election_namespace.clone()),
+            namespaces: super::controller_deployment::flags::distinct_names(
+                self.watch_namespace.iter().map(String::as_str),
+            ),
             launch_batch_size: self.launch_batch_size.into(),
             join_timeout: unless_zero(Some(self.join_cluster_timeout)),
             drain_timeout: unless_zero(self.skip_eviction_after),
@@ -181,7 +192,7 @@ impl Run {
                 shutdown.cancel();
             });
         }
-        let client = http::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
+        let client = http::connect(self.kubeconfig.as_deref(), self.context.as_deref(), http::Retries::Never).await?;
         let health = Arc::new(server::Health::default());
         listen("--health-probe-address", &self.health_probe_address, server::probes(Arc::clone(&health))).await?;
         listen("--metrics-address", &self.metrics_address, server::metrics(Arc::clone(&health))).await?;

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use self::tree::Entry;
 use super::{
+    machine,
     output::{BAD, BOLD, PLAIN, Screen, paint, print, succeed_if},
     pool,
     target::{Cluster, Target, block_on, explained, object_name},
@@ -33,13 +34,13 @@ const DRAW_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Show only this MachineDeployment, MachineSet or Machine
+    /// Show only this MachineDeployment, MachineSet or Machine, or the Machine of this Node or instance id
     #[arg(value_parser = pool::name)]
     name: Option<String>,
     /// Keep the view up to date until Ctrl-C
     #[arg(short, long)]
     watch: bool,
-    /// The form of the output; wide adds each instance's type, capacity type and image
+    /// The form of the output; wide adds each Machine's Node, instance type, capacity type and image
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Form,
     /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config]
@@ -107,6 +108,12 @@ impl Args {
                 connection.insert((http, if self.all_namespaces { String::new() } else { namespace }));
             let answer = tokio::time::timeout(FIRST_ANSWER, read::server_version(http)).await;
             answer.ok().context("no answer from the API server: timed out")??;
+            let pools = read::pools(http, namespace).await.map_err(explained)?;
+            let Some(name) = self.name.as_deref().filter(|name| tree::entries(&pools, Some(name)).is_empty()) else {
+                return Ok(pools);
+            };
+            let Some(machine) = machine::of_node_or_instance(http, namespace, name).await? else { return Ok(pools) };
+            *namespace = machine.meta.key.namespace;
             read::pools(http, namespace).await.map_err(explained)
         };
         let followed = match read.await {

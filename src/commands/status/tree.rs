@@ -15,6 +15,7 @@ use crate::{
         time::Time,
     },
     commands::{
+        machine::has_node_or_instance,
         output::{BAD, BOLD, CAUTION, FAINT, GOOD, PLAIN, age, headings, paint, table, width},
         progress::NOT_OBSERVED,
     },
@@ -72,7 +73,9 @@ pub fn entries(snapshot: &Snapshot, name: Option<&str>) -> Vec<Entry> {
     };
     let deployments = snapshot.deployments.all().filter(|it| is_root(&it.meta, false));
     let sets = snapshot.sets.all().filter(|it| is_root(&it.meta, has_deployment(it)));
-    let machines = snapshot.machines.all().filter(|it| is_root(&it.meta, snapshot.set_of(it).is_some()));
+    let is_meant = |machine: &Machine| name.is_some_and(|name| has_node_or_instance(machine, name));
+    let machines =
+        snapshot.machines.all().filter(|it| is_root(&it.meta, snapshot.set_of(it).is_some()) || is_meant(it));
     (deployments.map(|it| Entry::of_deployment(snapshot, it)))
         .chain(sets.map(|it| Entry::of_set(snapshot, it)))
         .chain(machines.map(Entry::of_machine))
@@ -187,7 +190,7 @@ impl Style {
         let mut top = headings(&["NAME", "PHASE", available, "KUBELET", "ZONE", "INSTANCE"]);
         top.extend(self.with_age.then(|| paint(BOLD, "AGE")));
         if self.wide {
-            top.extend(headings(&["TYPE", "CAPACITY", "IMAGE"]));
+            top.extend(headings(&["NODE", "TYPE", "CAPACITY", "IMAGE"]));
             top.extend(self.with_age.then(|| paint(BOLD, "IMAGE AGE")));
         }
         let mut rows = vec![top];
@@ -220,6 +223,7 @@ impl Style {
         row.extend(self.with_age.then(|| age(entry.created)));
         if let Some(machine) = machine.filter(|_| self.wide) {
             let capacity_type = machine.capacity_type.unwrap_or_default().to_owned();
+            row.push(text(machine.node.as_ref()));
             row.extend([text(machine.instance_type.as_ref()), capacity_type, text(machine.image.as_ref())]);
             row.extend(machine.image_created.filter(|_| self.with_age).map(age));
         }

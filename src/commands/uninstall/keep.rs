@@ -2,7 +2,7 @@
 
 use crate::{
     api::builtin::CRD,
-    commands::shipped::{ShippedObject, is_optional},
+    commands::shipped::{PROTECTION_POLICY, ShippedObject},
     plan::{counted, listed, snapshot::Snapshot},
 };
 
@@ -15,7 +15,7 @@ impl ShippedObject {
             Some("deleting it would delete your objects")
         } else if self.kind.name == CRD.name && has_upstream {
             Some("machine-controller uses it")
-        } else if is_optional(self.kind) && has_pools {
+        } else if self.key.name == PROTECTION_POLICY && has_pools {
             Some("it protects your MachineDeployments")
         } else if self.key.name == "drover:node-certificate-renewal" && has_machines {
             Some("the nodes renew their certificates by it")

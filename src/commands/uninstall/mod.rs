@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{
-        builtin::{DEPLOYMENT, LEASE, SECRET},
+        builtin::{BUDGET, DEPLOYMENT, LEASE, SECRET},
         names::{self, SYSTEM_NAMESPACE},
         object::{Key, Kind},
     },
@@ -45,6 +45,7 @@ impl Args {
     async fn uninstall(&self) -> anyhow::Result<()> {
         let admin = Admin(self.cluster.connect().await?);
         let controllers = admin.controllers().await?;
+        controllers.check_not_from_helm("helm uninstall").map_err(anyhow::Error::msg)?;
         if let Some(dependents) = keep::dependents(&admin.snapshot().await?).filter(|_| !self.leave_machines) {
             let fix = if controllers.upstream_is_running() {
                 "pass --leave-machines to leave them to machine-controller"
@@ -64,15 +65,19 @@ impl Args {
         .await?;
         // Read again, because a Machine may have been created meanwhile, and deleting its CRD would delete it.
         let (snapshot, has_upstream) = (admin.snapshot().await?, controllers.machine_controller.is_some());
-        let parts = shipped::parts().map_err(anyhow::Error::msg)?;
+        let watched = controllers.drover.as_ref().map(|drover| drover.watched_namespaces()).unwrap_or_default();
+        let parts = shipped::parts_for(&watched).map_err(anyhow::Error::msg)?;
         for part in parts.iter().rev().filter(|part| part.kind.name != DEPLOYMENT.name) {
             self.remove(&admin, part.kind, &part.key, part.reason_to_keep(&snapshot, has_upstream)).await?;
         }
+        self.remove(&admin, BUDGET, &shipped::retired_budget(), None).await?;
         let is_abandoning = !controllers.upstream_is_running() && keep::dependents(&snapshot).is_some();
         let only_copy = is_abandoning.then_some("it may be the only copy of your nodes' settings");
         self.remove(&admin, SECRET, &own(names::MIGRATED_SECRET), only_copy).await?;
         let only_keys = is_abandoning.then_some("it may be the only copy of the AWS keys");
         self.remove(&admin, SECRET, &own(names::MIGRATED_KEYS_SECRET), only_keys).await?;
+        self.remove(&admin, SECRET, &own(names::HISTORY_SECRET), is_abandoning.then_some("it is your nodes' history"))
+            .await?;
         if !has_upstream && !is_abandoning {
             self.remove(&admin, LEASE, &own(names::LEASE), None).await?;
         }

@@ -1,5 +1,7 @@
 //! `drover validate`: every problem in some files, with no cluster and no AWS.
 
+mod advice;
+mod mistakes;
 mod rules;
 mod schema;
 #[cfg(test)]
@@ -10,10 +12,12 @@ use std::{collections::BTreeSet, path::PathBuf};
 use anyhow::bail;
 use serde::Serialize;
 
+#[cfg(test)]
+pub use self::schema::metadata_schema;
 use super::{
     manifest::{self, Manifest, is_kind, syntax::SyntaxError},
     node_template,
-    output::{BAD, BOLD, CAUTION, Format, GOOD, PLAIN, paint, remark, succeed_if},
+    output::{BAD, BOLD, CAUTION, FAINT, Format, GOOD, PLAIN, paint, remark, succeed_if},
 };
 use crate::{
     api::{deployment::MachineDeployment, object::Object, problem::Problem, version::KubeVersion},
@@ -29,7 +33,7 @@ pub struct Args {
     /// The API server's version, such as 1.34, to check each kubelet against
     #[arg(long, value_name = "VERSION", value_parser = server_version)]
     kubernetes_version: Option<KubeVersion>,
-    /// Fail on warnings too
+    /// Fail on warnings too, but not on advice
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
@@ -45,6 +49,8 @@ fn server_version(text: &str) -> Result<KubeVersion, String> {
 pub enum Severity {
     Error,
     Warning,
+    /// The object works, and could be safer.
+    Advice,
 }
 
 /// A finding about a whole file has no object and no field.
@@ -61,18 +67,16 @@ pub struct Finding {
 #[derive(Default, Serialize)]
 pub struct Report {
     objects: usize,
+    /// The errors and the warnings.
     pub findings: Vec<Finding>,
+    advice: Vec<Finding>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let mut report = Report::default();
-    let mut unrelated = Vec::new();
+    let (mut report, mut manifests) = (Report::default(), Vec::new());
     for path in manifest::files(&args.filename)? {
         match Manifest::read(&path) {
-            Ok(manifest) => {
-                report.check(&manifest, args.kubernetes_version.as_ref());
-                unrelated.push((manifest.lacks(node_template::KINDS), manifest.source));
-            }
+            Ok(manifest) => manifests.push(manifest),
             Err(error) => match error.downcast_ref() {
                 Some(SyntaxError { line, message }) => {
                     report.refuse_file(manifest::source_name(&path), Some(*line), message.clone())
@@ -81,9 +85,12 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             },
         }
     }
+    report.check(&manifests, args.kubernetes_version.as_ref());
     // Fail if nothing was checked, because success would hide a wrong path or apiVersion.
     if report.objects == 0 && report.findings.is_empty() {
-        unrelated.into_iter().for_each(|(message, file)| report.refuse_file(file, None, message));
+        for manifest in &manifests {
+            report.refuse_file(manifest.source.clone(), None, manifest.lacks(node_template::KINDS));
+        }
     }
     let failures = if args.strict { report.findings.len() } else { report.count(Severity::Error) };
     args.format.print(&report, || {
@@ -99,31 +106,45 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 /// The files, if they have a MachineDeployment and `validate` finds no error in them.
 pub fn read_valid(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
     let manifests = manifest::files(paths)?.iter().map(|path| Manifest::read(path)).collect::<Result<Vec<_>, _>>()?;
-    let mut report = Report::default();
-    manifests.iter().for_each(|manifest| report.check(manifest, None));
-    report.findings.retain(|finding| finding.severity == Severity::Error);
-    report.lines().iter().for_each(remark);
-    succeed_if(report.findings.is_empty())?;
+    refuse_errors(&manifests)?;
     if !manifests.iter().flat_map(|manifest| &manifest.objects).any(is_kind::<MachineDeployment>) {
         bail!(listed(manifests.iter().map(|manifest| manifest.lacks(MachineDeployment::KIND.name))));
     }
     Ok(manifests)
 }
 
+/// Prints the errors in the manifests, and fails if there is one.
+pub fn refuse_errors(manifests: &[Manifest]) -> anyhow::Result<()> {
+    let report = Report::of(manifests, None);
+    let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error);
+    errors.flat_map(Finding::lines).for_each(remark);
+    succeed_if(report.count(Severity::Error) == 0)
+}
+
 impl Report {
-    pub fn check(&mut self, manifest: &Manifest, server: Option<&KubeVersion>) {
+    pub fn of(manifests: &[Manifest], server: Option<&KubeVersion>) -> Self {
+        let mut report = Self::default();
+        report.check(manifests, server);
+        report
+    }
+
+    fn check(&mut self, manifests: &[Manifest], server: Option<&KubeVersion>) {
+        manifests.iter().for_each(|manifest| self.check_file(manifest, manifests, server));
+    }
+
+    /// A spec may refer to a Secret or a ConfigMap in any of `all`.
+    fn check_file(&mut self, manifest: &Manifest, all: &[Manifest], server: Option<&KubeVersion>) {
         let outlines = manifest.outlines();
-        let first = self.findings.len();
-        let mut seen = BTreeSet::new();
+        let (mut findings, mut seen) = (Vec::new(), BTreeSet::new());
         for (index, object) in manifest.objects.iter().enumerate() {
-            let Some(mut problems) = rules::check(object, manifest, server) else { continue };
+            let Some(mut problems) = rules::check(object, (manifest, all), server) else { continue };
             self.objects += 1;
             let title = [&object["kind"], &object["metadata"]["name"]].map(|part| part.as_str().unwrap_or_default());
             if !title[1].is_empty() && !seen.insert((title, manifest::namespace(object))) {
                 let message = "an earlier object in this file has it too, and would be overwritten; rename one";
                 problems.push((Severity::Warning, Problem::new("metadata.name", message)));
             }
-            self.findings.extend(problems.into_iter().map(|(severity, problem)| Finding {
+            findings.extend(problems.into_iter().map(|(severity, problem)| Finding {
                 severity,
                 file: manifest.source.clone(),
                 line: outlines.get(index).map(|outline| outline.line_of(&problem)),
@@ -132,7 +153,9 @@ impl Report {
                 message: problem.message,
             }));
         }
-        self.findings[first..].sort_by_key(|finding| finding.line);
+        findings.sort_by_key(|finding| finding.line);
+        self.advice.extend(findings.extract_if(.., |finding| finding.severity == Severity::Advice));
+        self.findings.extend(findings);
     }
 
     fn refuse_file(&mut self, file: String, line: Option<usize>, message: String) {
@@ -143,24 +166,27 @@ impl Report {
         self.findings.iter().filter(|finding| finding.severity == severity).count()
     }
 
-    /// Each finding starts with `file:line:`, which editors and CI systems turn into a link.
+    /// The advice comes first, so that the errors are what is left on the screen.
     pub fn lines(&self) -> Vec<String> {
-        let describe = |finding: &Finding| {
-            let severity = match finding.severity {
-                Severity::Error => paint(BAD, "error:"),
-                Severity::Warning => paint(CAUTION, "warning:"),
-            };
-            let message = paint(PLAIN, &finding.message);
-            let line = finding.line.map(|line| format!("{line}:")).unwrap_or_default();
-            let place = paint(BOLD, format!("{}:{line}", finding.file));
-            match (&finding.field, finding.line) {
-                (Some(field), _) => {
-                    vec![format!("{place} {severity} {}", paint(PLAIN, field)), format!("    {message}")]
-                }
-                (None, Some(_)) => vec![format!("{place} {severity} {message}")],
-                (None, None) => vec![format!("{severity} {message}")],
-            }
+        self.advice.iter().chain(&self.findings).flat_map(Finding::lines).collect()
+    }
+}
+
+impl Finding {
+    /// It starts with `file:line:`, which editors and CI systems turn into a link.
+    fn lines(&self) -> Vec<String> {
+        let severity = match self.severity {
+            Severity::Error => paint(BAD, "error:"),
+            Severity::Warning => paint(CAUTION, "warning:"),
+            Severity::Advice => paint(FAINT, "advice:"),
         };
-        self.findings.iter().flat_map(describe).collect()
+        let message = paint(PLAIN, &self.message);
+        let line = self.line.map(|line| format!("{line}:")).unwrap_or_default();
+        let place = paint(BOLD, format!("{}:{line}", self.file));
+        match (&self.field, self.line) {
+            (Some(field), _) => vec![format!("{place} {severity} {}", paint(PLAIN, field)), format!("    {message}")],
+            (None, Some(_)) => vec![format!("{place} {severity} {message}")],
+            (None, None) => vec![format!("{severity} {message}")],
+        }
     }
 }

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{Severity, schema};
+use super::{Severity, advice, mistakes, schema};
 use crate::{
     api::{
+        config_var::Reference,
         deployment::{Amount, MachineDeployment},
         kubelet_settings::KubeletSettings,
         labels,
@@ -14,6 +15,7 @@ use crate::{
         names::{self, annotation},
         object::Object,
         problem::{Problem, Problems, annotation_field, nearest, parent_fields},
+        provider_fields::top_level,
         reason::Reason,
         version::KubeVersion,
     },
@@ -30,10 +32,38 @@ use crate::{
 struct Checker {
     errors: Problems,
     warnings: Problems,
+    advice: Problems,
+}
+
+/// The object's own file, and all the files.
+type Files<'a> = (&'a Manifest, &'a [Manifest]);
+
+/// The `cloudProviderSpec` as the admin wrote it, which shows what was left to a default.
+pub struct WrittenCloudSpec<'a> {
+    value: &'a Value,
+    path: String,
+}
+
+impl WrittenCloudSpec<'_> {
+    /// Whether the field at this path of keys is set.
+    pub fn has(&self, keys: &[&str]) -> bool {
+        let value = keys.iter().fold(self.value, |map, key| child(map, key));
+        !value.is_null() && value != ""
+    }
+
+    pub fn field(&self, key: &str) -> String {
+        format!("{}.{key}", self.path)
+    }
+}
+
+/// The keys of a provider spec match without regard to case.
+fn child<'a>(map: &'a Value, key: &str) -> &'a Value {
+    let mut entries = map.as_object().into_iter().flatten();
+    entries.find(|(name, _)| name.eq_ignore_ascii_case(key)).map_or(&Value::Null, |(_, value)| value)
 }
 
 /// `None` for an object of another API group.
-pub fn check(object: &Value, manifest: &Manifest, server: Option<&KubeVersion>) -> Option<Vec<(Severity, Problem)>> {
+pub fn check(object: &Value, files: Files, server: Option<&KubeVersion>) -> Option<Vec<(Severity, Problem)>> {
     let group = object["apiVersion"].as_str()?.split('/').next()?;
     if group != names::GROUP && !is_mistyped(group, object) {
         return None;
@@ -49,7 +79,7 @@ pub fn check(object: &Value, manifest: &Manifest, server: Option<&KubeVersion>) 
         schema::conform(&mut object, &mut checker.errors);
         checker.check_names(&object["metadata"]);
         match checker.decode(&object) {
-            Ok(template) => checker.check_template(&template, &object, manifest, server),
+            Ok(template) => checker.check_template(&template, &object, files, server),
             Err(problem) => checker.errors.0.push(problem),
         }
     } else {
@@ -57,8 +87,9 @@ pub fn check(object: &Value, manifest: &Manifest, server: Option<&KubeVersion>) 
         nearest(kind, schema::kinds()).filter(|_| kind != "MachineClass")?;
         checker.errors.add("kind", format!("is not served; use {}", node_template::KINDS));
     }
-    let errors = checker.errors.0.into_iter().map(|problem| (Severity::Error, problem));
-    Some(errors.chain(checker.warnings.0.into_iter().map(|problem| (Severity::Warning, problem))).collect())
+    let Checker { errors, warnings, advice } = checker;
+    let levels = [(Severity::Error, errors), (Severity::Warning, warnings), (Severity::Advice, advice)];
+    Some(levels.into_iter().flat_map(|(severity, found)| found.0.into_iter().map(move |it| (severity, it))).collect())
 }
 
 /// Whether this is one of drover's objects with a typo in its apiVersion. Skipping it would let the file pass
@@ -119,19 +150,23 @@ impl Checker {
         &mut self,
         template: &NodeTemplate,
         object: &Value,
-        manifest: &Manifest,
+        (own_file, all_files): Files,
         server: Option<&KubeVersion>,
     ) {
         let (spec_field, stored) = match template.kind == Machine::KIND.name {
             true => ("spec", &object["spec"]),
             false => ("spec.template.spec", &object["spec"]["template"]["spec"]),
         };
-        let provider = if stored.get("providerSpec").is_none() && stored.get("providerConfig").is_some() {
-            "providerConfig.value"
-        } else {
-            "providerSpec.value"
+        let is_old_style = stored.get("providerSpec").is_none() && stored.get("providerConfig").is_some();
+        let source = if is_old_style { "providerConfig" } else { "providerSpec" };
+        let provider = &format!("{source}.value");
+        let written = WrittenCloudSpec {
+            value: child(&stored[source]["value"], top_level::CLOUD_PROVIDER_SPEC.name),
+            path: format!("{spec_field}.{provider}.cloudProviderSpec"),
         };
-        let cloud = |key: &str| format!("{spec_field}.{provider}.cloudProviderSpec.{key}");
+        let cloud = |key: &str| written.field(key);
+        let referenced =
+            |reference: &Reference| [own_file].into_iter().chain(all_files).find_map(|file| file.referenced(reference));
         let kubelet_field = format!("{spec_field}.versions.kubelet");
         let instance = &template.spec.provider.instance;
 
@@ -141,6 +176,8 @@ impl Checker {
             found.add(cloud("tags"), cause.message);
         }
         self.add_new(found);
+        mistakes::in_annotations(object, &mut self.warnings);
+        mistakes::in_cloud_spec(instance, &written, &mut self.warnings);
 
         let Some(kubelet) = &template.spec.kubelet else { return };
         let server = server.unwrap_or(kubelet);
@@ -151,7 +188,7 @@ impl Checker {
             self.errors.add(&kubelet_field, cause.message);
         }
         if self.errors.0.is_empty()
-            && let Err(error) = template.render(Output::Userdata, manifest, &NodeDefaults::default(), None)
+            && let Err(error) = template.render(Output::Userdata, referenced, &NodeDefaults::default(), None)
         {
             let problems: Problems =
                 error.downcast().unwrap_or_else(|error| Problems::from(Problem::new(provider, error.to_string())));
@@ -164,6 +201,14 @@ impl Checker {
             self.add_new(Problems(problems.0.into_iter().map(in_provider).collect()).below(spec_field));
         }
 
+        if self.errors.0.is_empty() {
+            advice::on_defaults(template, &written, &mut self.advice);
+            for reference in template.spec.references.iter().filter(|reference| referenced(reference).is_none()) {
+                let message =
+                    format!("{reference} is in none of the files, so its value was not checked; add its file with -f");
+                self.advice.add(format!("{spec_field}.{provider}"), message);
+            }
+        }
         for cause in skew::warnings(&template.spec, server) {
             match cause.reason {
                 Reason::NoInstanceProfile => self.warnings.add(cloud("instanceProfile"), format!("{cause}; name one")),

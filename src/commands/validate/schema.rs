@@ -23,11 +23,11 @@ pub fn conform(object: &mut Value, problems: &mut Problems) {
     for key in ["apiVersion", "kind", "status"] {
         schema["properties"][key] = json!({});
     }
-    schema["properties"]["metadata"] = metadata();
+    schema["properties"]["metadata"] = metadata_schema();
     fit(object, &schema, "", problems);
 }
 
-fn metadata() -> Value {
+pub fn metadata_schema() -> Value {
     let text = json!({"type": "string"});
     let map = json!({"type": "object", "additionalProperties": text});
     json!({"type": "object", "properties": {
@@ -68,7 +68,8 @@ fn fit(value: &mut Value, schema: &Value, path: &str, problems: &mut Problems) -
             let bound = |name: &str| schema[name].as_f64();
             let (least, most) = (bound("minimum").unwrap_or(0.0), bound("maximum").unwrap_or(i32::MAX.into()));
             let fits = value.is_i64() && value.as_f64().is_some_and(|number| (least..=most).contains(&number));
-            (!fits).then(|| format!("must be a whole number from {least} to {most}, without quotes"))
+            let quotes = if value.is_string() { ", without quotes" } else { "" };
+            (!fits).then(|| format!("must be a whole number from {least} to {most}{quotes}"))
         }
         (Some("boolean"), Value::Bool(_)) => None,
         (Some("boolean"), _) => Some("must be true or false, without quotes".to_owned()),

@@ -3,10 +3,12 @@ use super::*;
 const EXAMPLE: &str = include_str!("../../../manifests/examples/workers.yaml");
 
 fn check(text: &str, server: Option<&str>) -> Report {
-    let mut report = Report::default();
     let server = server.map(|version| server_version(version).unwrap());
-    report.check(&Manifest::parse("f".to_owned(), text.as_bytes()).unwrap(), server.as_ref());
-    report
+    Report::of(&[manifest(text)], server.as_ref())
+}
+
+fn manifest(text: &str) -> Manifest {
+    Manifest::parse("f".to_owned(), text.as_bytes()).unwrap()
 }
 
 /// Each finding as its severity, the text of its line, and its message.
@@ -144,4 +146,86 @@ fn a_copied_pool_needs_a_name_or_namespace_of_its_own() {
 #[test]
 fn other_groups_are_skipped() {
     assert_eq!(check(&edited(&[("cluster.k8s.io/v1alpha1", "cluster.x-k8s.io/v1beta1")]), None).objects, 0);
+}
+
+#[test]
+fn a_setting_that_does_nothing_is_a_warning() {
+    let gate = "    drover/health-gate: 10m";
+    for (old, new, expected) in [
+        (
+            "eu-central-1",
+            "eu-centrl-1",
+            "region: eu-centrl-1 | \"eu-centrl-1\" is not named like an AWS region; did you mean eu-central-1?",
+        ),
+        (
+            "eu-central-1",
+            "eu-central1",
+            "region: eu-central1 | \"eu-central1\" is not named like an AWS region; name one",
+        ),
+        (
+            gate,
+            "    drover.io/protect: \"true\"",
+            "drover.io/protect: \"true\" | drover does not read it; write drover/protect",
+        ),
+        (
+            gate,
+            "    drover/maintenance-window: 02:00-06:00",
+            "drover/maintenance-window: 02:00-06:00 | has no effect without",
+        ),
+        (
+            "    metadata:\n",
+            "    metadata:\n      annotations:\n        drover/max-age: 1d\n",
+            "drover/max-age: 1d | does not apply",
+        ),
+        ("diskSize: 50", "spotInstanceConfig: {maxPrice: 0.1}", "spotInstanceConfig: {maxPrice: 0.1} | has no effect"),
+    ] {
+        assert_starts(&findings(&edited(&[(old, new)]), None), &[&format!("Warning | {expected}")]);
+    }
+    for (old, new) in [
+        ("eu-central-1", "us-gov-west-1"),
+        ("eu-central-1", "ap-southeast-9"),
+        ("eu-central-1", "{configMapKeyRef: {name: a, key: b}}"),
+        ("diskSize: 50", "spotInstanceConfig: {}"),
+        ("    metadata:\n", "    metadata:\n      annotations: {drover/drain-timeout: 1h}\n"),
+    ] {
+        assert_starts(&findings(&edited(&[(old, new)]), None), &[]);
+    }
+}
+
+#[test]
+fn an_unsafe_default_draws_advice_until_the_field_is_written() {
+    let advised = |text: &str| {
+        let report = check(text, None);
+        assert!(report.findings.is_empty());
+        let last_part = |finding: &Finding| finding.field.as_ref().unwrap().rsplit('.').next().unwrap().to_owned();
+        report.advice.iter().map(last_part).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(" ")
+    };
+    let bare = edited(&[("drover/health-gate", "a"), ("subnetId: subnet-2bff4f43", ""), ("diskType: gp3", "")]);
+    let all =
+        "annotations[drover/health-gate] assignPublicIP diskType ebsVolumeEncrypted httpPutResponseHopLimit subnetIds";
+    assert_eq!(advised(&bare), all);
+    assert_eq!(
+        advised(&edited(&[("diskSize: 50", "ASSIGNPUBLICIP: true")])),
+        "ebsVolumeEncrypted httpPutResponseHopLimit"
+    );
+    assert_eq!(advised(include_str!("../../../manifests/examples/zones.yaml")), "");
+}
+
+#[test]
+fn a_reference_is_read_from_any_of_the_files() {
+    let pool = edited(&[("t3.medium", "{configMapKeyRef: {name: sizes, key: type}}")]);
+    let sizes = "{apiVersion: v1, kind: ConfigMap, metadata: {name: sizes, namespace: kube-system}, data: {type: a b}}";
+    let says_skipped = |report: &Report| report.advice.iter().any(|it| it.message.contains("in none of the files"));
+    let alone = check(&pool, None);
+    assert!(alone.findings.is_empty() && says_skipped(&alone));
+    let together = Report::of(&[manifest(&pool), manifest(sizes)], None);
+    assert!(together.count(Severity::Error) == 1 && !says_skipped(&together), "{:?}", together.findings);
+}
+
+#[test]
+fn only_a_quoted_number_is_told_to_lose_its_quotes() {
+    let message = |replicas| findings(&edited(&[("replicas: 5", replicas)]), None).remove(0);
+    assert!(
+        message("replicas: -1").ends_with("from 0 to 10000") && message("replicas: '5'").ends_with("without quotes")
+    );
 }

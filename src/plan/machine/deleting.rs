@@ -17,7 +17,7 @@ use crate::{
         status::{Cause, condition, phase},
         time::{minutes, seconds},
     },
-    plan::{Event, instance::State, inventory::Observation, listed, write},
+    plan::{Event, history::NodeChange, instance::State, inventory::Observation, listed, write},
 };
 
 /// The longest wait for volumes to detach. There must be a limit, because a volume's driver may be down.
@@ -151,7 +151,11 @@ impl Decision<'_> {
 
     fn is_held_by(&mut self, prefixes: &[&str]) -> bool {
         let hooks = self.hooks(prefixes);
-        if !hooks.is_empty() {
+        if hooks.iter().any(|hook| hook == annotation::QUARANTINE) {
+            let why = self.machine.meta.annotation(annotation::QUARANTINE).unwrap_or_default();
+            let message = format!("quarantined: {why}; `drover node release` terminates its instance");
+            self.report(Cause::new(Reason::Quarantined, message));
+        } else if !hooks.is_empty() {
             self.report(Cause::new(
                 Reason::HookPending,
                 format!("held until the annotation {} is removed", listed(&hooks)),
@@ -253,6 +257,10 @@ impl Decision<'_> {
 
     pub(super) fn release(&mut self, delete_node: bool) {
         self.write(self.node.filter(|_| delete_node).map(write::delete));
+        if delete_node && self.machine.instance_id().is_some() {
+            let change = NodeChange::removed(self.snapshot, &self.machine, self.context.now);
+            self.plan.node_change = Some(Box::new(change));
+        }
         self.machine.meta.finalizers.retain(|name| !REMOVED_FINALIZERS.contains(&name.as_str()));
         // This condition is only ever seen if another controller's finalizer keeps the Machine.
         self.set(condition::TERMINATED, true, Cause::new(Reason::Released, ""));

@@ -24,6 +24,9 @@ const LONGEST_PAUSE: Duration = seconds(30);
 /// A blocked drain sends no more than about two evictions a second.
 const PAUSE_PER_REFUSAL: Duration = Duration::from_millis(500);
 
+/// A status names this many obstacles besides the first, such as other disruption budgets.
+const MOST_FURTHER_REFUSALS: usize = 2;
+
 /// The pods that a round has left on the Node.
 #[derive(Default)]
 struct Remaining<'a> {
@@ -205,10 +208,12 @@ impl Remaining<'_> {
                 Reason::DrainBlocked
             };
             let others = others(self.refused.len());
-            return Some(Cause::new(
-                reason,
-                format!("cannot evict pod {}{others} from Node {node}: {}", pod.key, refusal.why),
-            ));
+            let further: BTreeSet<_> =
+                self.refused.iter().map(|(_, it)| &it.why).filter(|why| **why != refusal.why).collect();
+            let further: String =
+                further.into_iter().take(MOST_FURTHER_REFUSALS).map(|why| format!("; also, {why}")).collect();
+            let message = format!("cannot evict pod {}{others} from Node {node}: {}{further}", pod.key, refusal.why);
+            return Some(Cause::new(reason, message));
         }
         if let Some(pod) = self.overdue.iter().map(|pod| &pod.key).min() {
             let message = format!(

@@ -24,6 +24,7 @@ use requests::{Answers, Request};
 
 use super::{
     Context, Event, RequeueAt,
+    history::NodeChange,
     instance::{Instance, State},
     inventory::{Adjustment, Entry, Inventory, Observation, Subscription, VISIBILITY_LAG},
     listed,
@@ -89,6 +90,8 @@ pub enum MachineStep {
 pub struct MachinePlan {
     pub steps: Vec<MachineStep>,
     pub events: Vec<Event>,
+    /// The start or the end of the node, if the steps bring one about.
+    pub node_change: Option<Box<NodeChange>>,
     pub requeue: RequeueAt,
 }
 

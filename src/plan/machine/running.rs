@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use super::{Decision, InstanceState, MachineStep, Search, binding, is_gone, is_inherited_and_unfound, node_metadata};
 use crate::{
     api::{
-        Versions,
-        names::{annotation, finalizer, tag},
+        Versions, labels,
+        names::{annotation, finalizer, label, tag},
         node::{Node, Readiness},
         reason::Reason,
         status::{Cause, condition, phase},
@@ -60,7 +60,8 @@ impl Decision<'_> {
             }
         }
         let adjustment_failure = instance.and_then(|instance| self.adjust(instance));
-        match blocked_by.or(adjustment_failure).or_else(|| self.mirror_warning()) {
+        match blocked_by.or(adjustment_failure).or_else(|| self.certificate_warning()).or_else(|| self.mirror_warning())
+        {
             Some(warning) => self.set(condition::WARNING, true, warning),
             // After a restart the warning stays until EC2 has answered.
             None if instance.is_none() => {}
@@ -93,6 +94,12 @@ impl Decision<'_> {
         };
         let cause = cause.filter(|cause| cause.reason.needs_admin())?;
         Some(Cause::new(cause.reason.clone(), format!("drover cannot check its instance: {cause}")))
+    }
+
+    fn certificate_warning(&self) -> Option<Cause> {
+        let why = self.machine.meta.annotation(annotation::CERTIFICATE_DENIED)?;
+        let message = format!("`kubectl logs` and `exec` may fail, because its serving certificate was denied: {why}");
+        Some(Cause::new(Reason::ServingCertificateDenied, message))
     }
 
     fn add_finalizers(&mut self) {
@@ -193,7 +200,15 @@ impl Decision<'_> {
 
     /// Labels the Node before recording it in `nodeRef`, because a Machine with a `nodeRef` may count as available.
     fn sync_node(&mut self, node: &Arc<Node>, instance: Option<&Arc<Instance>>) {
-        self.write(write::update(node, node_metadata::synced(node, &self.machine)));
+        let mut synced = node_metadata::synced(node, &self.machine);
+        if let Some(pool) = self.snapshot.pool_name_of(&self.machine).filter(|name| labels::is_label(label::POOL, name))
+        {
+            // A spec that sets this label itself keeps its value.
+            if !self.machine.spec.labels.contains_key(label::POOL) {
+                synced.meta.labels.insert(label::POOL.to_owned(), pool);
+            }
+        }
+        self.write(write::update(node, synced));
         let status = &mut self.machine.status;
         if status.node_ref.as_ref().and_then(|known| known.uid.as_ref()) != Some(&node.meta.uid) {
             status.node_ref = Some(Box::new(ObjectReference {

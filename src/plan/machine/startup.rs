@@ -10,7 +10,7 @@ use crate::{
         status::{Cause, Startup},
         time::Time,
     },
-    plan::pool::why_unavailable,
+    plan::{history::NodeChange, pool::why_unavailable},
     userdata::diagnosis::redact,
 };
 
@@ -20,6 +20,7 @@ impl Decision<'_> {
         let seconds = |from: Time, to: Time| to.since(from).as_secs().try_into().unwrap_or(i32::MAX);
         let is_joining = !self.before.has_joined() && self.machine.token_id().is_some();
         if let Some(instance) = self.machine.status.instance.as_ref().filter(|_| is_joining) {
+            self.plan.node_change = Some(Box::new(NodeChange::added(self.snapshot, &self.machine, self.context.now)));
             let launch_to_node_seconds = seconds(instance.launched_at, node.meta.created);
             self.machine.status.startup = Some(Startup { launch_to_node_seconds, node_to_available_seconds: None });
         }

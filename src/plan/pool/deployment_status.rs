@@ -62,7 +62,10 @@ pub(super) fn report_on_deployment(
         None if deployment.paused => {
             report::progress(Reason::Paused, &format!("paused; {summary}"), waiting.filter(|_| !is_complete))
         }
-        None if is_complete => Cause::new(Reason::Complete, summary),
+        // A node with one of the repair conditions may still be available, so a complete pool can need repair.
+        None if is_complete && waiting.as_ref().is_none_or(|it| it.reason != Reason::RepairStopped) => {
+            Cause::new(Reason::Complete, summary)
+        }
         None => report::progress(if outdated > 0 { Reason::RollingOut } else { Reason::Scaling }, &summary, waiting),
     };
     if last_progress.is_some_and(|time| pool.plan.requeue.reached(time + deployment.progress_deadline, now)) {

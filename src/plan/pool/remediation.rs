@@ -6,10 +6,11 @@ use super::member::{Health, Lifecycle, Member};
 use crate::{
     api::{
         machine_set::MachineSet,
-        policy::Policy,
+        node::Node,
+        policy::{Policy, RepairCondition},
         reason::Reason,
         status::{Cause, Failure, condition, phase},
-        time::{Time, minutes, seconds},
+        time::{Time, format_duration, minutes, seconds},
     },
     plan::{Context, RequeueAt, doubling, snapshot::Snapshot, store::Index},
 };
@@ -24,19 +25,22 @@ fn is_widespread(unhealthy: usize, total: usize) -> bool {
 
 #[derive(Default)]
 pub struct Repairs {
-    /// The indexes of the members to replace.
-    pub due: Vec<usize>,
+    /// The index of each member to replace, and why.
+    pub due: Vec<(usize, String)>,
     pub stopped: Option<Cause>,
 }
 
 pub fn repairs(
     snapshot: &Snapshot,
     members: &[Member],
-    after: Duration,
+    (after, faults): (Duration, &[RepairCondition]),
     context: &Context,
     requeue: &mut RequeueAt,
 ) -> Repairs {
-    let is_unhealthy = |member: &Member| member.is_present() && member.health == Health::Unhealthy;
+    let is_unhealthy = |member: &Member| {
+        let has_fault = member.machine.has_joined() && member.node.is_some_and(|node| node.fault(faults).is_some());
+        member.is_present() && (member.health == Health::Unhealthy || has_fault)
+    };
     let is_replacing = members.iter().any(|member| member.lifecycle == Lifecycle::PendingReplacement);
     let in_pool = (
         members.iter().filter(|it| is_unhealthy(it)).count(),
@@ -52,19 +56,20 @@ pub fn repairs(
         if has_never_worked && is_replacing {
             continue;
         }
-        let since = member.machine.status.conditions.since(condition::READY, false);
-        if !since.is_some_and(|since| requeue.reached(since.max(context.watching_since) + after, context.now)) {
+        let Some((since, symptom)) = earliest_symptom(member, faults) else { continue };
+        if !requeue.reached(since.max(context.watching_since) + after, context.now) {
             continue;
         }
         let zone = member.zone().unwrap_or_default();
         let in_zone = *in_zones.entry(zone).or_insert_with(|| {
             let nodes = snapshot.nodes.by(&Index::Zone(zone.to_owned()));
-            nodes.fold((0, 0), |(unhealthy, total), node| (unhealthy + usize::from(!node.is_ready()), total + 1))
+            let is_sick = |node: &Node| !node.is_ready() || node.fault(faults).is_some();
+            nodes.fold((0, 0), |(unhealthy, total), node| (unhealthy + usize::from(is_sick(node)), total + 1))
         });
         let stop = |place: &str, (unhealthy, total)| {
             let message = format!(
                 "repair has stopped: {unhealthy} of {total} nodes in {place} are unhealthy, which suggests a wider \
-                 fault; fix that, or delete Machines by hand"
+                 fault; fix that, leave a failed zone with `drover zone evacuate`, or use `drover node replace`"
             );
             is_widespread(unhealthy, total).then(|| Cause::new(Reason::RepairStopped, message))
         };
@@ -72,7 +77,7 @@ pub fn repairs(
             return Repairs { due: Vec::new(), stopped: Some(cause) };
         }
         match stop(zone, in_zone) {
-            None => repairs.due.push(index),
+            None => repairs.due.push((index, format!("{symptom} for {}", format_duration(after)))),
             stopped => {
                 // The zone's count includes other pools' Nodes, whose changes do not wake this pool.
                 requeue.at(context.now + seconds(30));
@@ -81,6 +86,16 @@ pub fn repairs(
         }
     }
     repairs
+}
+
+/// Since when the member has been unhealthy, and how that shows.
+fn earliest_symptom(member: &Member, faults: &[RepairCondition]) -> Option<(Time, String)> {
+    let not_ready = member.machine.status.conditions.since(condition::READY, false);
+    let not_ready =
+        not_ready.filter(|_| member.health == Health::Unhealthy).map(|since| (since, "unhealthy".to_owned()));
+    let fault = member.node.and_then(|node| node.fault(faults));
+    let fault = fault.map(|it| (it.since, format!("{}={}", it.kind, if it.holds { "True" } else { "False" })));
+    not_ready.into_iter().chain(fault).min()
 }
 
 /// Marks the members that are past the maximum age, and whether the maintenance window lets them be replaced now.

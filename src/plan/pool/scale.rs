@@ -20,10 +20,9 @@ use crate::{
         policy::Policy,
         reason::Reason,
         status::{Cause, LaunchRequirement, MachinePoolStatus, Predecessor},
-        time::format_duration,
     },
     plan::{
-        Event, counted, listed,
+        Event, counted, history, listed,
         live_read::LiveRead,
         write::{self, Write},
     },
@@ -156,12 +155,7 @@ impl Pool<'_> {
         let failed = self.members.iter().enumerate().filter(|(_, member)| member.lifecycle == Lifecycle::Failed);
         let replaced: Vec<_> = failed.map(|(index, _)| index).chain(sizing.replaced.iter().copied()).collect();
         if let Some(first) = replaced.first().map(|index| self.members[*index].machine) {
-            let annotated = || {
-                [annotation::INTERRUPTED, annotation::REPLACE, annotation::SCHEDULED_MAINTENANCE]
-                    .into_iter()
-                    .find_map(|key| first.meta.annotation(key))
-            };
-            let why = first.status.failure_message.as_deref().or_else(annotated).unwrap_or("its zone is evacuated");
+            let (_, why) = history::why_removed(self.snapshot, first, self.context.now);
             let message = format!("replacing {}: {why}", self.names(replaced.iter().copied()));
             self.plan.events.push(Event::Warning(Cause::new(Reason::Replacing, message)));
         }
@@ -206,17 +200,22 @@ impl Pool<'_> {
     }
 
     fn repair(&mut self, after: Duration, touched: &mut BTreeSet<usize>) -> Vec<Write> {
+        let policy = (after, self.spec.policy.repair_conditions.as_slice());
         let mut repairs =
-            remediation::repairs(self.snapshot, &self.members, after, self.context, &mut self.plan.requeue);
+            remediation::repairs(self.snapshot, &self.members, policy, self.context, &mut self.plan.requeue);
         self.held_back_by = repairs.stopped.or(self.held_back_by.take());
-        repairs.due.retain(|index| touched.insert(*index));
-        let why = format!("unhealthy for {}", format_duration(after));
-        if !repairs.due.is_empty() {
-            let message = format!("{}: {why}; launching a replacement first", self.names(repairs.due.iter().copied()));
+        repairs.due.retain(|(index, _)| touched.insert(*index));
+        if let Some((_, why)) = repairs.due.first() {
+            let names = self.names(repairs.due.iter().map(|(index, _)| *index));
+            let message = format!("{names}: {why}; launching a replacement first");
             self.plan.events.push(Event::Warning(Cause::new(Reason::Repairing, message)));
         }
-        let mark =
-            |index: &usize| write::edit(self.members[*index].machine, |it| it.meta.annotate(annotation::REPLACE, &why));
+        let mark = |(index, why): &(usize, String)| {
+            write::edit(self.members[*index].machine, |machine| {
+                machine.meta.annotate(annotation::REPLACE, why);
+                machine.status.pool.repaired = true;
+            })
+        };
         repairs.due.iter().filter_map(mark).collect()
     }
 

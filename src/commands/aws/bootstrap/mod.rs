@@ -11,7 +11,7 @@ use ipnet::{IpNet, Ipv4Net};
 use self::steps::Wanted;
 use super::{Scope, run_step};
 use crate::{
-    api::{instance_spec, ssh, version::KubeVersion},
+    api::{ssh, version::KubeVersion},
     aws::{
         admin::Admin,
         bootstrap::{Found, Names},
@@ -19,6 +19,7 @@ use crate::{
     commands::{
         output::{CAUTION, GOOD, paint, print, remark, table},
         upgrade::kubelet_version,
+        values::instance_type,
     },
 };
 
@@ -53,10 +54,6 @@ pub struct Args {
     /// The kubelet in the printed manifest; use the control plane's version
     #[arg(long, value_name = "VERSION", default_value = "1.34.3", value_parser = kubelet_version)]
     kubelet: KubeVersion,
-}
-
-fn instance_type(text: &str) -> Result<String, String> {
-    instance_spec::instance_type(text).map_err(|why| format!("it {why}"))
 }
 
 fn range(text: &str) -> Result<IpNet, String> {

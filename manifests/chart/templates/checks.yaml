@@ -1,0 +1,17 @@
+{{- if and .Values.credentials.secretName .Values.credentials.roleARN }}
+{{- fail "credentials.secretName and credentials.roleARN are both set; keep one" }}
+{{- end }}
+
+{{- range .Values.flags }}
+{{- if hasPrefix "--watch-namespace" . }}
+{{- fail "flags has --watch-namespace; set watchNamespaces instead, which also limits the RBAC" }}
+{{- end }}
+{{- if regexMatch "^--node-(http-proxy|download-mirror)=.*@" . }}
+{{- fail "flags has a URL with a login, which the Deployment would show; give it in env, from a Secret, as DROVER_NODE_HTTP_PROXY or DROVER_NODE_DOWNLOAD_MIRROR" }}
+{{- end }}
+{{- end }}
+
+{{- $upstream := lookup "apps/v1" "Deployment" "kube-system" "machine-controller" }}
+{{- if and $upstream $upstream.spec.replicas }}
+{{- fail "machine-controller runs in this cluster; take over from it with `drover install` and `drover migrate`" }}
+{{- end }}

@@ -1,0 +1,55 @@
+# Check this file with `drover doctor -f FILE`, then apply it with kubectl.
+apiVersion: cluster.k8s.io/v1alpha1
+kind: MachineDeployment
+metadata:
+  name: {{ name }}
+  namespace: {{ namespace }}
+  annotations:
+    # A rollout keeps each old node until its pods are healthy elsewhere, and halts if that takes longer than this.
+    drover/health-gate: 10m
+    # A node that is unhealthy for this long is replaced.
+    drover/repair-after: 15m
+    # The pool cannot be deleted until you remove this.
+    drover/protect: "true"
+spec:
+  replicas: {{ replicas }}
+  selector:
+    matchLabels:
+      pool: {{ name }}
+  template:
+    metadata:
+      labels:
+        pool: {{ name }}
+    spec:
+      versions:
+        kubelet: {{ kubelet }}
+      providerSpec:
+        value:
+          cloudProvider: aws
+          operatingSystem: ubuntu
+          cloudProviderSpec:
+            region: {{ region }}
+            instanceType: {{ instance_type }}
+{%- if subnets %}
+            # The nodes are spread evenly over the zones of these subnets.
+            subnetIds: {{ subnets }}
+{%- else %}
+            # The nodes are spread evenly over the zones of the subnets that have this tag.
+            subnetSelector:
+              tags:
+                {{ cluster_tag }}: "*"
+{%- endif %}
+{%- if security_groups %}
+            securityGroupIDs: {{ security_groups }}
+{%- else %}
+            # Without securityGroupIDs, the nodes get the groups of the cluster's other workers.
+{%- endif %}
+            instanceProfile: {{ instance_profile }}
+            # Nodes without a public address need a NAT gateway.
+            assignPublicIP: {{ public_ip }}
+            diskSize: 50
+            diskType: gp3
+            ebsVolumeEncrypted: true
+            # Only pods on the host's network can reach the instance profile and the userdata.
+            instanceMetadataOptions:
+              httpPutResponseHopLimit: 1

@@ -1,0 +1,85 @@
+//! Warnings about settings that the controller accepts, and that do not do what the admin meant.
+
+use serde_json::Value;
+
+use super::rules::WrittenCloudSpec;
+use crate::{
+    api::{
+        deployment::MachineDeployment,
+        instance_spec::InstanceSpec,
+        names::annotation,
+        policy::Policy,
+        problem::{Problems, annotation_field, nearest, quoted},
+        provider_fields::{cloud, spot},
+    },
+    commands::manifest::is_kind,
+};
+
+/// The parts from which AWS makes the name of a region. Checking these lets a new region pass.
+const AREAS: [&str; 11] = ["af", "ap", "ca", "cn", "eu", "eusc", "il", "me", "mx", "sa", "us"];
+const DIRECTIONS: [&str; 9] =
+    ["central", "east", "north", "northeast", "northwest", "south", "southeast", "southwest", "west"];
+
+pub fn in_annotations(object: &Value, warnings: &mut Problems) {
+    let keys_at = |metadata: &str| {
+        let annotations = object.pointer(&format!("/{}/annotations", metadata.replace('.', "/")));
+        annotations.and_then(Value::as_object).into_iter().flatten().map(|(key, _)| key.as_str())
+    };
+    for key in keys_at("metadata") {
+        if let Some((_, name)) = key.split_once('/').filter(|(prefix, _)| prefix.starts_with("drover.")) {
+            warnings.add(annotation_field(key), format!("drover does not read it; write {}{name}", annotation::PREFIX));
+        }
+    }
+    if !is_kind::<MachineDeployment>(object) {
+        return;
+    }
+    for metadata in ["spec.template.metadata", "spec.template.spec.metadata"] {
+        for key in keys_at(metadata).filter(|key| Policy::is_only_for_pools(key)) {
+            let message =
+                "does not apply to the pool here; move it to the MachineDeployment's own metadata.annotations";
+            warnings.add(format!("{metadata}.annotations[{key}]"), message);
+        }
+    }
+    let has = |wanted: &str| keys_at("metadata").any(|key| key == wanted);
+    if has(annotation::REPAIR_CONDITIONS) && !has(annotation::REPAIR_AFTER) {
+        let message = format!("has no effect without {}; add that", annotation::REPAIR_AFTER);
+        warnings.add(annotation_field(annotation::REPAIR_CONDITIONS), message);
+    }
+    if has(annotation::MAINTENANCE_WINDOW) && !has(annotation::MAX_AGE) {
+        let message = format!(
+            "has no effect without {}; add that, or use {} to limit when a rollout runs",
+            annotation::MAX_AGE,
+            annotation::ROLLOUT_WINDOW
+        );
+        warnings.add(annotation_field(annotation::MAINTENANCE_WINDOW), message);
+    }
+}
+
+pub fn in_cloud_spec(instance: &InstanceSpec, written: &WrittenCloudSpec, warnings: &mut Problems) {
+    if let Some(fix) = fix_for_region(&instance.region) {
+        let message = format!("{} is not named like an AWS region; {fix}", quoted(&instance.region));
+        warnings.add(written.field(cloud::REGION.name), message);
+    }
+    // KubeOne writes an empty spotInstanceConfig, and isSpotInstance: false is a deliberate switch.
+    let config = cloud::SPOT_INSTANCE_CONFIG.name;
+    let is_configured = spot::FIELDS.iter().any(|field| written.has(&[config, field.name]));
+    if is_configured && !written.has(&[cloud::IS_SPOT_INSTANCE.name]) {
+        warnings.add(written.field(config), "has no effect, so the nodes are on demand; add isSpotInstance: true");
+    }
+}
+
+/// `None` if nothing is wrong, or if the region comes from a reference.
+fn fix_for_region(region: &str) -> Option<String> {
+    let parts: Vec<_> = region.split('-').collect();
+    let example = || "name one, such as eu-central-1".to_owned();
+    let suggest = |wrong: &str, known: &[&'static str]| {
+        let right = nearest(wrong, known.iter().copied());
+        right.map_or_else(example, |right| format!("did you mean {}?", region.replacen(wrong, right, 1)))
+    };
+    match parts.as_slice() {
+        [""] => None,
+        [area, _, _, ..] if !AREAS.contains(area) => Some(suggest(area, &AREAS)),
+        [_, .., direction, _] => (!DIRECTIONS.contains(direction)).then(|| suggest(direction, &DIRECTIONS)),
+        _ => Some(example()),
+    }
+}
