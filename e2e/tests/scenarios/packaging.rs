@@ -1,10 +1,11 @@
-//! Both ways of installing give a binary that does the job away from the checkout.
+//! Each way of installing gives a binary that does the job away from the checkout.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use drover_e2e::cluster::Object;
 use drover_e2e::pool::Pool;
 use drover_e2e::{Lab, tools};
 
@@ -38,14 +39,45 @@ async fn a_git_install_and_the_package_each_launch_a_worker() -> Result<()> {
     fs::remove_dir_all(unpacked)?;
     fs::remove_dir_all(repository)?;
     for binary in [from_git, from_package] {
-        let lab = Lab::builder().binary(binary).start().await?;
-        let _drover = lab.drover().start().await?;
-        lab.create(&Pool::new("web", 1)).await?;
-        lab.settled("web").await?;
-        lab.delete_everything().await?;
-        lab.finish()?;
+        launch_a_worker(binary).await?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn the_release_has_matching_checksums_and_its_archive_launches_a_worker() -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let mut release = tools::outside_cargo(tools::checkout().join("hack/release"));
+    release.args(["--repository=registry.example.com/drover", "--binary"]).arg(tools::drover_binary()?);
+    run(release.arg("--output").arg(scratch.path()))?;
+    let bash = |script: &str| run(Command::new("bash").current_dir(scratch.path()).args(["-euc", script]));
+    assert_eq!(bash("sha256sum --check SHA256SUMS")?.matches(": OK").count(), 4);
+
+    let sbom: serde_json::Value = serde_json::from_str(&bash("cat *.cdx.json")?)?;
+    let has_crate =
+        |name: &str| sbom.items("/components").iter().any(|it| it["name"] == name && it["licenses"][0].is_object());
+    assert!(has_crate("aws-sdk-ec2") && !has_crate("proptest"));
+    let helm = tools::cached("validators/helm", "hack/validators")?;
+    let objects = bash(&format!("HOME=$PWD {} template --kube-version 1.34.3 drover-*.tgz", helm.display()))?;
+    let image = format!("registry.example.com/drover:{}", sbom.text("/metadata/component/version"));
+    assert!(objects.contains(&image) && objects.contains("kind: CustomResourceDefinition"));
+    assert!(bash("tar --extract --to-stdout --file *.image.tar index.json")?.contains(&image));
+    assert!(
+        include_str!("../../../manifests/chart/Chart.yaml")
+            .contains(&format!("appVersion: {}\n", sbom.text("/metadata/component/version")))
+    );
+
+    bash("tar --extract --strip-components=1 --file *.tar.gz")?;
+    launch_a_worker(scratch.path().join("drover")).await
+}
+
+async fn launch_a_worker(binary: PathBuf) -> Result<()> {
+    let lab = Lab::builder().binary(binary).start().await?;
+    let _drover = lab.drover().start().await?;
+    lab.create(&Pool::new("web", 1)).await?;
+    lab.settled("web").await?;
+    lab.delete_everything().await?;
+    lab.finish()
 }
 
 fn run(command: &mut Command) -> Result<String> {
