@@ -158,6 +158,10 @@ impl Machine {
         self.status.pool.gated && !self.status.conditions.holds(condition::DAEMON_SETS_READY)
     }
 
+    pub fn is_quarantined(&self) -> bool {
+        self.meta.annotations.contains_key(annotation::QUARANTINE)
+    }
+
     pub fn set_key(&self) -> Option<Key> {
         self.meta.controller_of_kind::<MachineSet>().map(|set| Key::new(&self.meta.key.namespace, &set.name))
     }

@@ -123,7 +123,7 @@ pub mod annotation {
     pub const CANARY_PASSED: &str = "drover/canary-passed";
     /// On a pool, while `drover restore` runs: how many Machines it must have before drover scales it again.
     pub const RESTORING: &str = "drover/restoring";
-    /// On a Node: its instance was abandoned, so `drover restore` leaves it alone. You may set it too.
+    /// On a Node: its instance was abandoned or quarantined, so `drover restore` leaves it alone. You may set it too.
     pub const ABANDONED: &str = "drover/abandoned";
     /// On a Node: drover cordoned it, and so may uncordon it.
     pub const CORDONED: &str = "drover/cordoned";
@@ -267,7 +267,7 @@ pub mod tag {
     pub const OWNER: &str = "drover/owner";
     /// On a spot instance that has room for it: the client token of its launch.
     pub const LAUNCH: &str = "drover/launch";
-    /// On an instance that was abandoned, which `drover restore` leaves alone. You may set it too.
+    /// On an instance that was abandoned or quarantined, which `drover restore` leaves alone. You may set it too.
     pub const ABANDONED: &str = "drover/abandoned";
     /// The Machine's UID. Only on the instance, from shortly after its launch.
     pub const MACHINE_UID: &str = "Machine-UID";

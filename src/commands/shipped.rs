@@ -77,7 +77,7 @@ pub fn parts_for(namespaces: &[String]) -> Result<Vec<ShippedObject>, String> {
 }
 
 impl ShippedObject {
-    fn binds_pools_role(&self) -> bool {
+    pub fn binds_pools_role(&self) -> bool {
         self.shipped["roleRef"]["name"] == POOLS_ROLE
     }
 }

@@ -69,6 +69,7 @@ async fn reconcile_all(
     let _end_of_term = term.drop_guard_ref();
     let mut background = JoinSet::new();
 
+    let has_unreadable_namespace = namespaces.as_ref().is_some_and(|readable| *readable != settings.namespaces);
     let (wake, queues) = queues();
     let cache = Arc::new(Cache::new(http.clone(), namespaces, Arc::clone(&wake)));
     let api_health = Arc::clone(&health.api_health);
@@ -100,6 +101,7 @@ async fn reconcile_all(
             drain_timeout,
             health_gate,
         },
+        has_unreadable_namespace,
         answerer: Default::default(),
         deletion_guard: Default::default(),
         references: References::new(Reader::Controller).limited_to(settings.namespaces.clone()),

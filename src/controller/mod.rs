@@ -75,6 +75,8 @@ struct Shared {
     shapes: capacity::Shapes,
     refusals: refusals::Refusals,
     wake: Arc<dyn Fn(Task) + Send + Sync>,
+    /// One of the watched namespaces cannot be read, so a token or an instance without a Machine proves nothing.
+    has_unreadable_namespace: bool,
     /// The fixed parts of a decision's context. [`Shared::context`] fills in the times and the server's version.
     context: Context,
 }

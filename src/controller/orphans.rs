@@ -39,7 +39,7 @@ pub async fn watch(shared: Arc<Shared>) {
         let mut allowance = orphans::MOST_PER_PASS;
         let accounts = shared.accounts.sweep().await;
         with_orphans.clear();
-        for account in accounts {
+        for account in accounts.into_iter().filter(|_| !shared.has_unreadable_namespace) {
             let unwatched = account.inventory.lock().unwatched().cloned().collect();
             let mut found =
                 shared.cache.read(|snapshot| orphans::find(snapshot, unwatched, &shared.context.cluster_uid));

@@ -17,6 +17,8 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
         match step {
             None => return Ok(requeue),
             Some(TokenStep::Write(write)) => return cache.apply(write).await.map(|()| requeue),
+            // The token then lasts until it expires.
+            Some(TokenStep::ReadLive(_)) if shared.has_unreadable_namespace => return Ok(requeue),
             Some(TokenStep::ReadLive(read)) => {
                 cache.read_live(&read).await?;
                 live_reads.push(read);

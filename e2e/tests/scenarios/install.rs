@@ -97,6 +97,10 @@ async fn an_upgrade_keeps_the_admins_edits(lab: &Lab, shell: &Shell<'_>) -> Resu
         .kubectl("create poddisruptionbudget drover --selector=app.kubernetes.io/name=drover --max-unavailable=1")
         .await?;
 
+    lab.cluster.kubectl("annotate poddisruptionbudget drover drover/installed={}").await?;
+    lab.cluster.kubectl("set subject clusterrolebinding drover --serviceaccount=kube-system:mine").await?;
+    lab.cluster.kubectl("delete clusterrolebinding drover:pools").await?;
+
     let kept = "kept your spec.template.spec.containers[drover].resources.limits.memory";
     shell
         .expect(
@@ -105,6 +109,7 @@ async fn an_upgrade_keeps_the_admins_edits(lab: &Lab, shell: &Shell<'_>) -> Resu
             &[kept, "deleted      PodDisruptionBudget"],
         )
         .await?;
+    shell.expect("kubectl auth can-i list machines --as system:serviceaccount:kube-system:mine", 0, &[]).await?;
     let upgraded = lab.cluster.get(CONTROLLERS, "drover").await?;
     let pod = &upgraded["spec"]["template"]["spec"];
     let container = &pod["containers"][0];

@@ -75,20 +75,35 @@ async fn watch_namespace_keeps_other_namespaces_out_and_survives_the_loss_of_one
         async || shell.expect("drover status curious -n team", 0, &["not in drover's --watch-namespace"]).await;
     lab.until("the reference is refused", refusal).await?;
     assert_eq!((lab.instances("outside").len(), lab.instances("curious").len()), (0, 0));
-    shell.expect("drover install --no-wait -- --watch-namespace=spare", 1, &["without a controller"]).await?;
+    shell
+        .expect("drover doctor", 1, &["does not watch namespace default", "not in drover's --watch-namespace"])
+        .await?;
+    let limit = |namespaces: &str| format!("drover install --no-wait -- --watch-namespace={namespaces}");
+    shell.expect(&limit("team"), 1, &["leaves default/outside without a controller"]).await?;
+    shell.expect(&limit("team,default"), 1, &["which team/curious refers to"]).await?;
 
-    shell.expect("kubectl delete rolebinding drover:pools -n spare", 0, &[]).await?;
+    create("spare", Pool::new("other", 0)).await?;
+    shell.expect("kubectl delete rolebinding drover:pools -n team", 0, &[]).await?;
     lab.until("drover leaves that namespace alone", async || {
         anyhow::ensure!(drover.log().contains("may not read this namespace"));
         drover.probe("/readyz").await
     })
     .await?;
     shell
-        .expect("kubectl scale md/web -n team --replicas=2; drover rollout status web -n team", 0, &["2 of 2"])
+        .expect("kubectl scale md/other -n spare --replicas=1; drover rollout status other -n spare", 0, &["1 of 1"])
         .await?;
-    drover.probe("/healthz").await?;
+    // The search for orphans would report the other namespace's instance in its second pass.
+    drover_e2e::wait::throughout(
+        "the unreadable pool's instance is no orphan",
+        std::time::Duration::from_secs(35),
+        async || {
+            anyhow::ensure!(drover.metric("drover_orphaned_instances", "").await? == 0.0);
+            drover.probe("/healthz").await.map(drop)
+        },
+    )
+    .await?;
 
-    shell.expect("drover install --no-wait -- --watch-namespace=", 0, &["deleted      RoleBinding team/"]).await?;
+    shell.expect("drover install --no-wait -- --watch-namespace=", 0, &["deleted      RoleBinding spare/"]).await?;
     lab.until("the RBAC is wide again", async || shell.expect(&may("get secrets -n default"), 0, &[]).await).await?;
     lab.finish_refused(&["machinedeployments", "machinesets", "machines"])
 }

@@ -76,6 +76,7 @@ async fn a_quarantined_node_is_kept_and_leaves_the_pool_complete(lab: &Lab, shel
     let suspect = lab.settled("web").await?.remove(0);
     let (node, instance) = (node_of(&suspect), suspect.instance_id());
     shell.expect(&format!("drover node release {node}"), 1, &["is not quarantined"]).await?;
+    crate::common::annotate(lab, NODES, node, "kubermatic.io/skip-eviction", "true").await?;
     for _ in 0..2 {
         shell
             .expect(&format!("drover node quarantine {instance} --reason 'odd traffic'"), 0, &["keeps running"])
@@ -96,6 +97,10 @@ async fn a_quarantined_node_is_kept_and_leaves_the_pool_complete(lab: &Lab, shel
         lab.cluster.get(MACHINES, suspect.name()).await.map(drop)
     })
     .await?;
+    let pods = lab.cluster.list(drover_e2e::cluster::PODS, "app=shop").await?;
+    assert!(pods.iter().all(|pod| pod["spec"]["nodeName"] != node));
+    assert_eq!(lab.aws.instance(instance)?.tag("drover/abandoned"), Some("true"));
+    shell.expect("drover migrate --back", 1, &["would terminate the quarantined"]).await?;
     shell.expect(&format!("drover node release {instance}"), 0, &["will be terminated"]).await?;
     Ok(suspect)
 }
@@ -126,5 +131,11 @@ async fn repair_acts_on_a_named_condition_unless_many_nodes_have_it() -> Result<
     assert_eq!(crate::common::ever_launched(&lab, "web"), 4);
     let history = async || shell.expect("drover node history web", 0, &["Repair", "KernelDeadlock=True for 2s"]).await;
     lab.until("the history names the condition", history).await?;
+
+    let is_new = |machine: &&Value| machines.iter().all(|old| old.name() != machine.name());
+    for replacement in lab.machines("web").await?.iter().filter(is_new) {
+        report(replacement, "KernelDeadlock", "True").await?;
+    }
+    lab.explains("web", &["RepairStopped", "from its start"]).await?;
     lab.finish()
 }

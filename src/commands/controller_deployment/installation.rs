@@ -48,6 +48,11 @@ impl Installation {
         self.deployment.as_ref()?.flag(name).filter(|value| !value.is_empty())
     }
 
+    /// It is empty if drover watches every namespace.
+    pub fn watched_namespaces(&self) -> Vec<String> {
+        self.deployment.as_ref().map(ControllerDeployment::watched_namespaces).unwrap_or_default()
+    }
+
     /// `None` if leader election is off.
     pub fn lease_namespace(&self) -> Option<String> {
         let is_elected = self.flag("enable-leader-election").and_then(|value| go_bool(&value)).unwrap_or(true);

@@ -160,7 +160,7 @@ async fn rbac(http: &Http, installation: &Installation) -> Findings {
     let account = format!("{SYSTEM_NAMESPACE}/{}", installation.service_account());
     let user = format!("system:serviceaccount:{}", account.replace('/', ":"));
     let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{SYSTEM_NAMESPACE}")];
-    let watched = installation.deployment.as_ref().map(|it| it.watched_namespaces()).unwrap_or_default();
+    let watched = installation.watched_namespaces();
     let mut permissions = shipped_permissions(&watched)?;
     let lease_namespace = installation.lease_namespace();
     permissions.retain(|it| it["resource"] != "leases" || lease_namespace.is_some());

@@ -73,8 +73,18 @@ struct PoolCheck<'a> {
 /// The findings, and the pool's cluster id if it has one.
 pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::Result<(Vec<Finding>, Option<String>)> {
     let spec = &pool.spec.template.spec;
-    let referenced =
-        References::new(Reader::User).read(&cluster_state.http, spec.references.iter().cloned().collect()).await?;
+    let watched = cluster_state.installation.watched_namespaces();
+    if !watched.is_empty() && !watched.contains(&pool.meta.key.namespace) {
+        let message = format!("drover does not watch namespace {}", pool.meta.key.namespace);
+        return Ok((
+            vec![Finding::error("spec", message, "move the pool, or add its namespace to --watch-namespace")],
+            None,
+        ));
+    }
+    let referenced = References::new(Reader::User)
+        .limited_to(watched)
+        .read(&cluster_state.http, spec.references.iter().cloned().collect())
+        .await?;
     let resolved = pool.spec.problems.clone().or_value(()).and_then(|()| spec.resolve(&referenced));
     let (provider, mut identity) = match resolved.and_then(|it| Ok((it.account.resolve(&referenced)?, it))) {
         Ok((identity, provider)) => (provider, identity),

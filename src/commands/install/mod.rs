@@ -7,6 +7,7 @@ mod merge;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use serde_json::Value;
 
 use self::desired::{Choices, Credentials};
 use super::{
@@ -21,9 +22,9 @@ use super::{
 };
 use crate::{
     api::{
-        builtin::{BUDGET, CRD, NAMESPACE},
+        builtin::{BUDGET, CLUSTER_ROLE_BINDING, CRD, NAMESPACE},
         config_var::SourceKind,
-        names::SYSTEM_NAMESPACE,
+        names::{self, SYSTEM_NAMESPACE, annotation},
         object::{Key, Kind},
         system::registry,
     },
@@ -203,7 +204,11 @@ impl Args {
     /// A budget that the admin has made or changed stays.
     async fn delete_retired_budget(&self, admin: &Admin) -> anyhow::Result<()> {
         let key = shipped::retired_budget();
-        if admin.find(BUDGET, &key).await?.is_some_and(|budget| budget["spec"]["maxUnavailable"] == 1) {
+        let is_as_shipped = |budget: Value| {
+            budget["metadata"]["annotations"][annotation::INSTALLED].is_string()
+                && budget["spec"]["maxUnavailable"] == 1
+        };
+        if admin.find(BUDGET, &key).await?.is_some_and(is_as_shipped) {
             self.delete(admin, BUDGET, &key, "it could block the drain of a control-plane node").await?;
         }
         Ok(())
@@ -224,7 +229,14 @@ impl Args {
             let live = admin.find(*kind, key).await?;
             let is_going = live.as_ref().is_some_and(|live| !live["metadata"]["deletionTimestamp"].is_null());
             ensure!(!is_going, "it is being deleted; install again once it has gone");
-            let (wanted, kept) = part.wanted(live.as_ref(), choices)?;
+            let (mut wanted, kept) = part.wanted(live.as_ref(), choices)?;
+            // The admin may have given drover another ServiceAccount, which then needs this role too.
+            if live.is_none()
+                && part.binds_pools_role()
+                && let Some(main) = admin.find(CLUSTER_ROLE_BINDING, &Key::new("", names::DEPLOYMENT)).await?
+            {
+                wanted["subjects"] = main["subjects"].clone();
+            }
             match admin.put(*kind, key, live.as_ref(), &wanted, self.dry_run).await {
                 Err(error) if error.is_conflict() && conflicts < MOST_CONFLICTS => conflicts += 1,
                 outcome => break (outcome?, kept),
@@ -254,18 +266,26 @@ impl Args {
     }
 }
 
-/// Fails if a namespace does not exist, or if a Machine would be left without a controller.
+/// Fails if a namespace does not exist, or if a pool would lose its controller or a value that it refers to.
 async fn check_namespaces(admin: &Admin, watched: &[String]) -> anyhow::Result<()> {
     for name in watched {
         let exists = admin.find(NAMESPACE, &Key::new("", name)).await?.is_some();
         ensure!(exists, "--watch-namespace: namespace {name} does not exist; create it");
     }
     let snapshot = admin.snapshot().await?;
-    let is_left_out = |key: &&Key| !watched.is_empty() && !watched.contains(&key.namespace);
-    if let Some(key) = snapshot.machines.all().map(|machine| &machine.meta.key).find(is_left_out) {
-        bail!(
-            "--watch-namespace leaves Machine {key} without a controller; add its namespace, or delete its pool first"
+    let is_left_out = |namespace: &String| !watched.is_empty() && !watched.contains(namespace);
+    let pools = snapshot.deployments.all().map(|it| (&it.meta.key, &it.spec.template.spec));
+    let lone_sets =
+        snapshot.sets.all().filter(|it| it.deployment_key().is_none()).map(|it| (&it.meta.key, &it.spec.template.spec));
+    let machines = snapshot.machines.all().map(|it| (&it.meta.key, &it.spec));
+    for (key, spec) in pools.chain(lone_sets).chain(machines) {
+        ensure!(
+            !is_left_out(&key.namespace),
+            "--watch-namespace leaves {key} without a controller; add its namespace, or delete it first"
         );
+        if let Some(reference) = spec.references.iter().find(|reference| is_left_out(&reference.namespace)) {
+            bail!("--watch-namespace leaves out {reference}, which {key} refers to; add its namespace");
+        }
     }
     Ok(())
 }

@@ -111,6 +111,13 @@ async fn quarantine(admin: &Admin, machine: &Machine, reason: Option<&str>) -> a
     let is_too_late = machine.is_released() || deletion.is_some_and(|it| it.reason == Reason::Terminating);
     ensure!(!is_too_late, "instance {instance} is already being terminated");
 
+    // machine-controller ignores hooks, and would terminate the instance. Not every admin may read Deployments.
+    let upstream_runs = admin.controllers().await.is_ok_and(|controllers| controllers.upstream_is_running());
+    ensure!(
+        machine.is_managed() && !machine.is_ignored() && !upstream_runs,
+        "drover is not the controller of {node}, so its instance could not be kept; cordon and drain it with kubectl"
+    );
+
     let reason = reason.or(machine.meta.annotation(annotation::QUARANTINE)).unwrap_or("no reason was given");
     // Without its labels, no pool adopts the Machine again.
     edit(

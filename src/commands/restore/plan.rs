@@ -93,7 +93,7 @@ pub fn plan(backup: &Backup, observed: &Observation) -> Result<Plan, String> {
     let names_used = observed.snapshot.machines.all().map(|machine| machine.meta.key.clone()).collect();
     let mut planner =
         Planner { backup, observed, unclaimed, saved_machines: BTreeMap::new(), names_used, plan: Plan::default() };
-    planner.note(abandoned.keys(), "were abandoned, so they are left alone");
+    planner.note(abandoned.keys(), "were abandoned or quarantined, so they are left alone");
     planner.match_saved_machines();
     for (machine, found) in planner.saved_machines.remove(&None).unwrap_or_default() {
         planner.create_machine(machine, found);

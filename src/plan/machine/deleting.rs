@@ -65,11 +65,29 @@ impl Decision<'_> {
         self.write(
             self.node.and_then(|node| write::edit(node, |node| node.meta.annotate(annotation::ABANDONED, true))),
         );
+        self.tag_as_abandoned(id);
+        self.release(false);
+    }
+
+    /// Gives a quarantined Node a cordon that drover never lifts, and the marks that keep `drover restore` from taking it
+    /// into a pool again. Returns whether that takes a write.
+    fn set_node_apart(&mut self, id: &str) -> bool {
+        let set_apart = |node: &mut Node| {
+            node.unschedulable = true;
+            node.meta.annotations.remove(annotation::CORDONED);
+            node.meta.annotate(annotation::ABANDONED, true);
+        };
+        let Some(write) = self.node.and_then(|node| write::edit(node, set_apart)) else { return false };
+        self.write(Some(write));
+        self.tag_as_abandoned(Some(id.to_owned()));
+        true
+    }
+
+    fn tag_as_abandoned(&mut self, id: Option<String>) {
         let is_reachable =
             |id: &String| matches!(self.instance_state(id), InstanceState::Exists(_)) && self.ec2_failure().is_none();
         let tagging = id.filter(is_reachable).map(MachineStep::TagAsAbandoned);
         self.plan.steps.extend(tagging);
-        self.release(false);
     }
 
     fn delete_instance(&mut self, id: &str) {
@@ -86,6 +104,9 @@ impl Decision<'_> {
                 return binding::adopt(&mut self.machine, instance, self.context.now);
             }
             _ => {}
+        }
+        if self.machine.is_quarantined() && self.set_node_apart(id) {
+            return;
         }
         if self.is_held_by(&annotation::PRE_DRAIN_HOOKS) {
             self.machine.status.drain.was_hooked = self.machine.status.pool.retired == Some(Reason::Rollout);

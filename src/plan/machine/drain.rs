@@ -73,7 +73,8 @@ impl<'a> Decision<'a> {
     /// Whether the drain is over. `None` while it waits for the answer to a request. The pods in `kept` are left to their
     /// own controller. The timeout has no effect unless `may_time_out`.
     pub(super) fn drain(&mut self, node: &Arc<Node>, kept: &[&Pod], may_time_out: bool) -> Option<bool> {
-        if node.meta.annotations.contains_key(annotation::SKIP_EVICTION) {
+        // A kubelet may annotate its own Node, so a quarantined one cannot opt out.
+        if node.meta.annotations.contains_key(annotation::SKIP_EVICTION) && !self.machine.is_quarantined() {
             let why = format!("the Node has the annotation {}", annotation::SKIP_EVICTION);
             self.set(condition::DRAINED, true, Cause::new(Reason::Skipped, why));
         }

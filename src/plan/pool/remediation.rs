@@ -1,11 +1,12 @@
 //! Policies that replace nodes by themselves: repair, renewal, and backing off from a set that keeps failing.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::member::{Health, Lifecycle, Member};
 use crate::{
     api::{
         machine_set::MachineSet,
+        names::annotation,
         node::Node,
         policy::{Policy, RepairCondition},
         reason::Reason,
@@ -18,6 +19,9 @@ use crate::{
 /// Repair stops when several nodes, and more than this share, are unhealthy at once. That suggests a fault which new
 /// nodes would have too.
 const MOST_UNHEALTHY_PERCENT: usize = 40;
+
+/// A monitoring agent has reported on a new node within this time.
+const FIRST_REPORT_WITHIN: Duration = minutes(10);
 
 fn is_widespread(unhealthy: usize, total: usize) -> bool {
     unhealthy > 1 && unhealthy * 100 > total * MOST_UNHEALTHY_PERCENT
@@ -60,9 +64,21 @@ pub fn repairs(
         if !requeue.reached(since.max(context.watching_since) + after, context.now) {
             continue;
         }
+        if has_inherited_fault(member, faults) {
+            let message = format!(
+                "repair has stopped: Machine {} replaced a node and has had {symptom} from its start, so another would \
+                 too; check the image and the annotation {}",
+                member.machine.meta.name(),
+                annotation::REPAIR_CONDITIONS
+            );
+            repairs.stopped = Some(Cause::new(Reason::RepairStopped, message));
+            continue;
+        }
         let zone = member.zone().unwrap_or_default();
         let in_zone = *in_zones.entry(zone).or_insert_with(|| {
-            let nodes = snapshot.nodes.by(&Index::Zone(zone.to_owned()));
+            // A quarantined or abandoned Node keeps its fault, and says nothing about the zone.
+            let is_in_service = |node: &&Arc<Node>| node.meta.annotation(annotation::ABANDONED) != Some("true");
+            let nodes = snapshot.nodes.by(&Index::Zone(zone.to_owned())).filter(is_in_service);
             let is_sick = |node: &Node| !node.is_ready() || node.fault(faults).is_some();
             nodes.fold((0, 0), |(unhealthy, total), node| (unhealthy + usize::from(is_sick(node)), total + 1))
         });
@@ -86,6 +102,15 @@ pub fn repairs(
         }
     }
     repairs
+}
+
+/// Whether a replacement has had one of the faults since it joined. Replacing such nodes would never end.
+fn has_inherited_fault(member: &Member, faults: &[RepairCondition]) -> bool {
+    let is_from_start =
+        |node: &Arc<Node>| node.fault(faults).is_some_and(|it| it.since < node.meta.created + FIRST_REPORT_WITHIN);
+    member.health != Health::Unhealthy
+        && member.machine.status.pool.predecessor.is_some()
+        && member.node.is_some_and(is_from_start)
 }
 
 /// Since when the member has been unhealthy, and how that shows.

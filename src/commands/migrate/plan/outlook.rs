@@ -75,6 +75,14 @@ fn check_sets(observed: &Observation, plan: &mut Plan) {
 
 fn check_deletions(observed: &Observation, plan: &mut Plan) {
     let machines = observed.snapshot.machines.all().filter(|machine| !machine.is_ignored());
+    let quarantined =
+        listed(observed.snapshot.machines.all().filter(|it| it.is_quarantined()).map(|it| it.meta.name()));
+    if !quarantined.is_empty() {
+        let description = format!(
+            "machine-controller would terminate the quarantined {quarantined}; run `drover node release` first"
+        );
+        plan.block(Some("quarantine"), description);
+    }
     let deleted = listed(machines.filter(|it| it.meta.deleted.is_some()).map(|it| it.meta.name()));
     if !deleted.is_empty() {
         let how = "it ignores hooks and drover/abandon-instance, and gives up a drain after -skip-eviction-after";
