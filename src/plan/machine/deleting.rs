@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The longest wait for volumes to detach. There must be a limit, because a volume's driver may be down.
-const VOLUME_WAIT: Duration = minutes(2);
+pub(super) const VOLUME_WAIT: Duration = minutes(2);
 /// How long load balancers get to stop sending traffic to a Node, unless the pool says otherwise.
 const TERMINATION_DELAY: Duration = seconds(30);
 

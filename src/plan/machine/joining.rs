@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Decision, MachineStep, binding, name_holder, running::stopped};
+use super::{Decision, MachineStep, binding, deleting::VOLUME_WAIT, name_holder, running::stopped};
 use crate::{
     api::{
         reason::Reason,
@@ -92,6 +92,12 @@ impl Decision<'_> {
             None => false,
         };
         if is_stale {
+            // Its own Machine detaches its volumes by a taint, which works only while the Node exists.
+            let is_detaching = holder.has_attached_volumes
+                && holder.instance_id().is_some_and(|id| self.snapshot.machines_with_instance(id).next().is_some());
+            if is_detaching && !self.plan.requeue.reached(self.machine.started_at() + VOLUME_WAIT, self.context.now) {
+                return None;
+            }
             self.write(Some(write::delete(holder)));
             return None;
         }
