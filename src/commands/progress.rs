@@ -38,11 +38,10 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
     let status = &pool.status;
     let progress = status.conditions.get(condition::PROGRESSING);
     let Some(progress) = progress.filter(|_| pool.is_observed()) else {
-        let message = if waited < USUALLY_OBSERVED_WITHIN { "waiting for the controller" } else { NOT_OBSERVED };
-        return match waited > pool.progress_deadline {
-            true => (State::Failed, NOT_OBSERVED.to_owned()),
-            false => (State::Progressing, message.to_owned()),
-        };
+        return (
+            if waited > pool.progress_deadline { State::Failed } else { State::Progressing },
+            NOT_OBSERVED.to_owned(),
+        );
     };
     // The controller applies the deadline only while there are nodes to replace.
     let blocked_for = status.conditions.since(condition::PROGRESSING, false).map(|since| now.since(since));
@@ -120,6 +119,10 @@ pub async fn follow(pool: &Pool, timeout: Option<Duration>) -> anyhow::Result<()
             (_, Some(timeout)) => bail!("{} is not complete after {}: {message}", pool.key, format_duration(timeout)),
             _ => {}
         }
+        // The controller needs a moment to see any edit, so the advice to run doctor comes only later.
+        let is_early = !deployment.is_observed() && last_progress.elapsed() < USUALLY_OBSERVED_WITHIN;
+        let message =
+            if is_early && state == State::Progressing { "waiting for the controller".to_owned() } else { message };
         // Without a terminal each change is a new line, so there the times are shown only with a new message.
         let is_terminal = Screen::size().is_some();
         if is_terminal || shown != message {

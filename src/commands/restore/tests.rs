@@ -118,7 +118,7 @@ fn a_manifest_takes_only_its_own_running_instances() {
     );
     let notes = plan.notes.join("\n");
     for words in [
-        "abandoned, so they are left alone: i-marked, i-tagged",
+        "quarantined, so they are left alone: i-marked, i-tagged",
         "alone: i-elsewhere, i-similar",
         "register again: i-ours",
     ] {
