@@ -125,6 +125,21 @@ fn an_instance_is_gone_only_after_look_ups_have_missed_it_for_a_minute() {
 }
 
 #[test]
+fn a_dead_node_keeps_its_name_for_a_while_if_its_volumes_are_detaching() {
+    let mut case = Case::new();
+    let dead = json!({"metadata": {"name": "ip-1", "uid": "dead"}, "spec": {"providerID": "aws:///eu-central-1a/i-0"}});
+    case.snapshot.nodes.replace(Node { has_attached_volumes: true, ..decode(&dead) });
+    case.snapshot.machines.replace(decode(&dead));
+    case.inventory.watch(&case.machine.meta.key, subscription(&case.snapshot, &case.machine), LAUNCHED);
+    _ = case.inventory.record(Instance { id: "i-0".into(), state: State::Terminated, ..Instance::default() }, LAUNCHED);
+    let deletes_node = [10, 130].map(|age| {
+        case.context.now = LAUNCHED + seconds(age);
+        case.steps(true).iter().any(|step| matches!(step, MachineStep::Write(Write::Node(Change::Delete(_)))))
+    });
+    assert_eq!(deletes_node, [false, true]);
+}
+
+#[test]
 fn deletion_terminates_only_after_a_live_look_for_the_node() {
     let mut case = Case::new();
     case.poll(Some(State::Running));

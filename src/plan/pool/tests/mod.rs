@@ -246,6 +246,20 @@ fn a_marked_machine_stays_until_the_autoscaler_lowers_replicas() {
 }
 
 #[test]
+fn lowering_replicas_twice_for_one_machine_of_a_rollout_costs_no_working_node() {
+    let mut cluster = Cluster::settled(autoscaled());
+    cluster.upgrade("1.34.3");
+    cluster.apply(json!({"spec": {"replicas": 4}}));
+    let late = cluster.machines(|machine| !machine.has_joined()).remove(0);
+    cluster.edit(&late, |it| it.meta.annotate(annotation::DELETE_MACHINE, "now"));
+    for replicas in [3, 2] {
+        cluster.apply(json!({"spec": {"replicas": replicas}}));
+        assert_eq!(cluster.pool().spec.replicas, Some(3));
+    }
+    assert!(cluster.machines(Machine::is_deleting_or_retired).iter().all(|machine| !machine.has_joined()));
+}
+
+#[test]
 fn a_scale_down_that_sees_no_mark_looks_for_one_first() {
     let mut cluster = Cluster::settled(autoscaled());
     let looks_first = |cluster: &Cluster, replicas: u32| {
