@@ -40,9 +40,14 @@ async fn gitops_tools_wait_for_a_pool_and_fail_on_a_stalled_one() -> Result<()> 
     lab.write("chart/Chart.yaml", "apiVersion: v2\nname: pools\nversion: 1.0.0\n")?;
     let upgrade = async |pool: &Pool, timeout: &str, status: i32| {
         lab.write("chart/templates/pool.yaml", pool.deployment().to_string())?;
-        let command =
-            format!("HOME=$PWD {} upgrade --install pools ./chart --wait --timeout {timeout}", helm.display());
-        shell.expect(&command, status, &[]).await.map(drop)
+        let apply = format!("HOME=$PWD {} upgrade --install pools ./chart", helm.display());
+        shell.expect(&apply, 0, &[]).await?;
+        // Helm's wait may begin with the API server's cached copy, so that must have the edit first.
+        let edited = lab.cluster.get(DEPLOYMENTS, "web").await?;
+        let version = edited.text("/metadata/resourceVersion");
+        let query = format!("resourceVersion={version}&resourceVersionMatch=NotOlderThan");
+        lab.cluster.kubectl(&format!("get --raw {}?{query}", DEPLOYMENTS.0)).await?;
+        shell.expect(&format!("{apply} --wait --timeout {timeout}"), status, &[]).await.map(drop)
     };
     let health = async |kind, name: &str| argo_health(&lab, &shell, &lab.cluster.get(kind, name).await?).await;
 
