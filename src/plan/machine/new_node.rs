@@ -6,7 +6,7 @@ use super::{
     Decision,
     pods::Pod,
     requests::{RefusalKind, Removal, Request},
-    workloads::{REPLICATED, STABLE_AFTER, describe_unready},
+    workloads::{REPLICATED, STABLE_AFTER, Unrecovered, describe_unready},
 };
 use crate::api::{
     machine::Machine,
@@ -50,17 +50,18 @@ impl<'a> Decision<'a> {
             return Some(());
         };
         let deadline = since.max(self.context.watching_since) + gate.max(DAEMON_PODS_APPEAR_WITHIN + STABLE_AFTER);
+        let message = fault.message();
         let cause = match self.plan.requeue.reached(deadline, now) {
-            true => Cause::new(Reason::WorkloadUnhealthy, format!("after {}, {fault}", format_duration(gate))),
-            false => Cause::new(Reason::WaitingForWorkloads, fault),
+            true => Cause::new(Reason::WorkloadUnhealthy, format!("after {}, {message}", format_duration(gate))),
+            false => Cause::new(Reason::WaitingForWorkloads, message),
         };
-        self.poll(since);
+        self.check_again(&fault, since);
         self.set(condition::DAEMON_SETS_READY, false, cause);
         Some(())
     }
 
     /// A DaemonSet whose pod is Ready on an old node and not on this one.
-    fn daemon_set_fault(&mut self, node: &Node, have_pods_appeared: bool) -> Option<Option<String>> {
+    fn daemon_set_fault(&mut self, node: &Node, have_pods_appeared: bool) -> Option<Option<Unrecovered>> {
         let Some(old_node) = self.old_node() else { return Some(None) };
         let (on_old, on_new) = (self.pods_on(old_node.meta.name())?, self.pods_on(node.meta.name())?);
         for expected in on_old.iter().filter(|pod| pod.is_serving() && pod.is_owned_by(&["DaemonSet"])) {
@@ -72,19 +73,22 @@ impl<'a> Decision<'a> {
                 found => found,
             };
             let daemon_set = &expected.owner.as_ref()?.key;
-            match counterpart {
-                Some(pod) if pod.ready_since.is_some_and(|since| self.context.now >= since + STABLE_AFTER) => {}
-                Some(pod) if pod.is_serving() => {
-                    return Some(Some(format!("pod {} of DaemonSet {daemon_set} has only just become Ready", pod.key)));
+            let fault = match counterpart.map(|pod| (pod, pod.ready_since.map(|since| since + STABLE_AFTER))) {
+                Some((_, Some(stable_at))) if self.context.now >= stable_at => continue,
+                Some((pod, Some(stable_at))) => {
+                    let message = format!("pod {} of DaemonSet {daemon_set} has only just become Ready", pod.key);
+                    Unrecovered::Stabilizing(message, stable_at)
                 }
-                Some(pod) => {
-                    return Some(Some(format!("DaemonSet {daemon_set} is not healthy: {}", describe_unready(pod))));
+                Some((pod, None)) => {
+                    Unrecovered::Unhealthy(format!("DaemonSet {daemon_set} is not healthy: {}", describe_unready(pod)))
                 }
-                None if have_pods_appeared => {}
-                None => {
-                    return Some(Some(format!("DaemonSet {daemon_set} has no pod on Node {} yet", node.meta.name())));
-                }
-            }
+                None if have_pods_appeared => continue,
+                None => Unrecovered::Unhealthy(format!(
+                    "DaemonSet {daemon_set} has no pod on Node {} yet",
+                    node.meta.name()
+                )),
+            };
+            return Some(Some(fault));
         }
         Some(None)
     }

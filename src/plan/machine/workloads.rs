@@ -12,7 +12,7 @@ use crate::api::{
     object::Key,
     reason::Reason,
     status::{Cause, DrainedWorkload, condition},
-    time::{format_duration, seconds},
+    time::{Time, format_duration, seconds},
 };
 
 /// The owners of the pods that are waited for. A Job's pod or a bare pod has no successor to wait for.
@@ -22,10 +22,18 @@ pub(super) const STABLE_AFTER: Duration = seconds(10);
 /// A workload that keeps crashing and recovering never stays down for the gate's duration, so it fails at this count.
 const MOST_RELAPSES: i32 = 3;
 
+/// Why a workload does not pass the gate yet.
 pub(super) enum Unrecovered {
-    /// Its pods are Ready, and one has not been for long.
-    Stabilizing(String),
+    /// Its pods are Ready, and will have been so for long enough at this time.
+    Stabilizing(String, Time),
     Unhealthy(String),
+}
+
+impl Unrecovered {
+    pub(super) fn message(&self) -> &str {
+        let (Self::Stabilizing(message, _) | Self::Unhealthy(message)) = self;
+        message
+    }
 }
 
 impl Workload {
@@ -35,6 +43,15 @@ impl Workload {
 
     fn unready(&self) -> impl Iterator<Item = &Pod> {
         self.pods.iter().filter(|pod| pod.is_unready())
+    }
+
+    /// When `wanted` pods will be stable, if they stay Ready. Pods that are older than the drain are stable already.
+    fn stable_at(&self, wanted: usize, drain_began: Time) -> Option<Time> {
+        let (old, new): (Vec<_>, Vec<_>) = self.serving().partition(|pod| pod.created < drain_began);
+        let mut ready_times: Vec<_> = new.iter().filter_map(|pod| pod.ready_since).collect();
+        ready_times.sort();
+        let last_needed = wanted.checked_sub(old.len() + 1)?;
+        Some(*ready_times.get(last_needed)? + STABLE_AFTER)
     }
 
     fn describe_fault(&self, wanted: usize) -> String {
@@ -140,25 +157,32 @@ impl<'a> Decision<'a> {
     /// pod is `kept` is still waiting for its new one.
     pub(super) fn unrecovered_workload(&mut self, node: &Node, kept: &[&Pod]) -> Option<Option<Unrecovered>> {
         let (now, began) = (self.context.now, self.drain_began());
-        let mut worst = None;
+        let mut last_to_stabilize = None;
         for (record, workload) in self.recorded(|_| true)? {
             let on_node = workload.serving().filter(|pod| pod.node == node.meta.name());
             let is_surging = on_node.clone().any(|pod| kept.iter().any(|it| it.uid == pod.uid));
             let wanted = record.ready.min(workload.replicas) + usize::from(is_surging);
-            let is_stable =
-                |pod: &&Pod| pod.created < began || pod.ready_since.is_some_and(|it| now >= it + STABLE_AFTER);
             if on_node.count() >= record.ready_on_node && !is_surging {
                 continue;
             }
             if workload.serving().count() < wanted {
                 return Some(Some(Unrecovered::Unhealthy(workload.describe_fault(wanted))));
             }
-            if workload.serving().filter(is_stable).count() < wanted {
-                worst =
-                    Some(Unrecovered::Stabilizing(format!("waiting for the new pods of {} to stay Ready", record.id)));
+            if let Some(time) = workload.stable_at(wanted, began).filter(|time| *time > now) {
+                last_to_stabilize = last_to_stabilize.max(Some((time, &workload.id)));
             }
         }
-        Some(worst)
+        Some(last_to_stabilize.map(|(time, id)| {
+            Unrecovered::Stabilizing(format!("waiting for the new pods of {id} to stay Ready"), time)
+        }))
+    }
+
+    /// A pod that fails and recovers shows a later time of readiness, so one that only has to stay Ready is not polled.
+    pub(super) fn check_again(&mut self, unrecovered: &Unrecovered, waiting_since: Time) {
+        match unrecovered {
+            Unrecovered::Stabilizing(_, time) => self.plan.requeue.at((*time).min(self.context.now + STABLE_AFTER)),
+            Unrecovered::Unhealthy(_) => self.poll(waiting_since),
+        }
     }
 
     /// Returns whether the workloads have recovered. If that has taken longer than `gate`, it asks the pool to step back.
@@ -171,26 +195,35 @@ impl<'a> Decision<'a> {
         let failing_since = status.conditions.since(condition::WORKLOADS_RECOVERED, false).unwrap_or(now);
         let since =
             failing_since.max(status.drain.last_eviction_time.unwrap_or_default()).max(self.context.watching_since);
-        let cause = match unrecovered {
-            None => {
-                self.set(condition::WORKLOADS_RECOVERED, true, Cause::new(Reason::WorkloadsHealthy, ""));
-                return true;
-            }
-            Some(Unrecovered::Unhealthy(fault)) if self.plan.requeue.reached(since + gate, now) => {
+        let Some(unrecovered) = unrecovered else {
+            self.set(condition::WORKLOADS_RECOVERED, true, Cause::new(Reason::WorkloadsHealthy, ""));
+            return true;
+        };
+        let cause = match &unrecovered {
+            Unrecovered::Unhealthy(fault) if self.plan.requeue.reached(since + gate, now) => {
                 Cause::new(Reason::WorkloadUnhealthy, format!("after {}, {fault}", format_duration(gate)))
             }
-            Some(Unrecovered::Unhealthy(fault)) if status.drain.relapses >= MOST_RELAPSES => {
+            Unrecovered::Unhealthy(fault) if status.drain.relapses >= MOST_RELAPSES => {
                 Cause::new(Reason::WorkloadUnhealthy, format!("after failing {MOST_RELAPSES} times, {fault}"))
             }
-            Some(Unrecovered::Unhealthy(text) | Unrecovered::Stabilizing(text)) => {
-                Cause::new(Reason::WaitingForWorkloads, text)
-            }
+            _ => Cause::new(Reason::WaitingForWorkloads, unrecovered.message()),
         };
-        self.poll(since);
+        self.check_again(&unrecovered, since);
         self.set(condition::WORKLOADS_RECOVERED, false, cause.clone());
         if is_drained || cause.reason == Reason::WorkloadUnhealthy {
             self.report(cause);
         }
         false
     }
+}
+
+#[test]
+fn a_workload_is_stable_ten_seconds_after_the_last_pod_that_it_needs_became_ready() {
+    let drain_began = Time(100);
+    let pod =
+        |created, ready: Option<i64>| Pod { created: Time(created), ready_since: ready.map(Time), ..Pod::default() };
+    let pods = vec![pod(101, Some(130)), pod(1, Some(140)), pod(102, Some(110)), pod(103, None)];
+    let workload = Workload { pods, ..Workload::default() };
+    let stable_times = [1, 2, 3].map(|wanted| workload.stable_at(wanted, drain_began));
+    assert_eq!(stable_times, [None, Some(Time(120)), Some(Time(140))]);
 }
