@@ -26,6 +26,9 @@ struct Options {
     /// Only time how long the nodes take to join with no controller running
     #[arg(long, conflicts_with_all = ["pools", "idle_seconds", "no_upgrade"])]
     joins_alone: bool,
+    /// Roll fleets of these sizes behind the health gate instead, with ten pods for each node
+    #[arg(long, value_delimiter = ',', value_name = "MACHINES", exclusive = true)]
+    gated: Vec<u32>,
     /// Time the boot of real nodes instead: from a stock image, from a prepared one, and with nothing left to set up
     #[arg(long, conflicts_with_all = ["machines", "pools", "idle_seconds", "no_upgrade", "joins_alone"])]
     boot: bool,
@@ -57,11 +60,29 @@ async fn time_boots(options: Options) -> Result<()> {
     lab.finish()
 }
 
+async fn time_gated_rollouts(sizes: &[u32]) -> Result<()> {
+    let mut rollouts = vec![];
+    for &machines in sizes {
+        let lab = Lab::builder().scheduler().start().await?;
+        let rollout = bench::gated_rollout(&lab, machines).await?;
+        println!("\n{rollout}");
+        rollouts.push(rollout);
+        lab.finish()?;
+    }
+    if let [first, .., last] = &rollouts[..] {
+        println!("{}", last.growth_from(first));
+    }
+    Ok(())
+}
+
 async fn run(options: Options) -> Result<()> {
     // Each node has connections of its own.
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
 
+    if !options.gated.is_empty() {
+        return time_gated_rollouts(&options.gated).await;
+    }
     if options.joins_alone {
         for &machines in &options.machines {
             let lab = Lab::start().await?;

@@ -52,6 +52,8 @@ pub struct Phase {
     /// By verb and resource, certificate approvals aside.
     pub writes: BTreeMap<String, usize>,
     pub approvals: usize,
+    /// By verb and resource.
+    pub reads: BTreeMap<String, usize>,
 }
 
 impl Phase {
@@ -120,19 +122,26 @@ impl<'a> Meter<'a> {
             phase.throttled += usize::from(call.error.as_deref() == Some("RequestLimitExceeded"));
             *phase.aws_calls.entry(call.action).or_default() += 1;
         }
-        let writes = self.lab.cluster.drover_writes()?.into_iter().filter(|call| call.received >= self.began.1);
-        let (approvals, writes): (Vec<ApiCall>, _) = writes.partition(|call| call.uri.ends_with("/approval"));
-        phase.approvals = approvals.len();
-        for call in &writes {
-            let refused = if call.status >= 400 { " (refused)" } else { "" };
-            *phase.writes.entry(format!("{} {}{refused}", call.verb, call.resource)).or_default() += 1;
-        }
+        let calls = self.lab.cluster.drover_calls()?.into_iter().filter(|call| call.received >= self.began.1);
+        let (writes, reads): (Vec<_>, Vec<_>) = calls.partition(ApiCall::is_write);
+        let (approvals, writes): (Vec<_>, Vec<_>) =
+            writes.into_iter().partition(|call| call.uri.ends_with("/approval"));
+        (phase.approvals, phase.writes, phase.reads) = (approvals.len(), count_by_kind(&writes), count_by_kind(&reads));
         for milestone in &mut phase.milestones {
             let end = self.began.1.checked_add(milestone.after)?;
             milestone.writes = writes.iter().filter(|call| call.received <= end).count();
         }
         Ok(phase)
     }
+}
+
+fn count_by_kind(calls: &[ApiCall]) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
+    for call in calls {
+        let refused = if call.status >= 400 { " (refused)" } else { "" };
+        *counts.entry(format!("{} {}{refused}", call.verb, call.resource)).or_default() += 1;
+    }
+    counts
 }
 
 /// The metric is absent until there has been one.

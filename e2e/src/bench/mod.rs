@@ -2,6 +2,7 @@
 
 mod baseline;
 mod boot;
+mod gated;
 mod joins;
 mod meter;
 mod report;
@@ -17,6 +18,7 @@ use serde_json::Value;
 
 pub use self::baseline::Baseline;
 pub use self::boot::boots;
+pub use self::gated::gated_rollout;
 pub use self::joins::joins_alone;
 use self::meter::Meter;
 pub use self::meter::{Load, Milestone, Phase};

@@ -45,6 +45,37 @@ impl Load {
     }
 }
 
+impl Phase {
+    pub(super) fn show_costs(&self, machines: u32, f: &mut Formatter) -> fmt::Result {
+        let per_machine = |amount: f64| amount / f64::from(machines);
+        let (cpu, calls, writes) = (self.load.drover, total(&self.aws_calls), total(&self.writes));
+        let each = per_machine(cpu.as_secs_f64() * 1000.0);
+        writeln!(
+            f,
+            "  drover      CPU {:.2} s ({each:.1} ms per Machine), peak {:.0} MiB ({:.0} of them code), {} reconciles",
+            cpu.as_secs_f64(),
+            self.peak_mib,
+            self.file_mib,
+            self.reconciles
+        )?;
+        let (each, throttled) = (per_machine(calls), self.throttled);
+        writeln!(
+            f,
+            "  EC2 calls   {calls} ({each:.2} per Machine, {throttled} throttled): {}",
+            listed(&self.aws_calls)
+        )?;
+        let (each, approvals) = (per_machine(writes), self.approvals);
+        writeln!(
+            f,
+            "  API writes  {writes} ({each:.2} per Machine, {approvals} approvals aside): {}",
+            listed(&self.writes)
+        )?;
+        let reads = total(&self.reads);
+        writeln!(f, "  API reads   {reads} ({:.2} per Machine): {}", per_machine(reads), listed(&self.reads))?;
+        self.load.explain(f)
+    }
+}
+
 impl Run {
     fn baseline_of(&self, milestone: &Milestone) -> Duration {
         self.baseline.per_write.mul_f64(milestone.writes as f64) + milestone.least
@@ -70,29 +101,7 @@ impl Run {
             }
             writeln!(f)?;
         }
-        let (cpu, calls, writes) = (phase.load.drover, total(&phase.aws_calls), total(&phase.writes));
-        let each = self.per_machine(cpu.as_secs_f64() * 1000.0);
-        writeln!(
-            f,
-            "  drover      CPU {:.2} s ({each:.1} ms per Machine), peak {:.0} MiB ({:.0} of them code), {} reconciles",
-            cpu.as_secs_f64(),
-            phase.peak_mib,
-            phase.file_mib,
-            phase.reconciles
-        )?;
-        let (each, throttled) = (self.per_machine(calls), phase.throttled);
-        writeln!(
-            f,
-            "  EC2 calls   {calls} ({each:.2} per Machine, {throttled} throttled): {}",
-            listed(&phase.aws_calls)
-        )?;
-        let (each, approvals) = (self.per_machine(writes), phase.approvals);
-        writeln!(
-            f,
-            "  API writes  {writes} ({each:.2} per Machine, {approvals} approvals aside): {}",
-            listed(&phase.writes)
-        )?;
-        phase.load.explain(f)
+        phase.show_costs(self.plan.machines, f)
     }
 
     /// Each with its measure, its limit and their unit.
@@ -121,7 +130,7 @@ impl Run {
     }
 }
 
-fn verdict(measure: f64, limit: f64) -> &'static str {
+pub(super) fn verdict(measure: f64, limit: f64) -> &'static str {
     if measure <= limit { "met" } else { "MISSED" }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
@@ -21,6 +21,8 @@ use super::kubelet::Kubelet;
 use super::userdata::UserData;
 use crate::aws::{Aws, Change, Instance};
 use crate::sandbox::note;
+
+const POD_UPDATES_IN_FLIGHT: usize = 16;
 
 /// Which booting nodes wait before they join.
 #[derive(Clone, Debug, Default)]
@@ -130,23 +132,19 @@ fn shared_user_data(instances: &[Instance], log: &Path) -> Option<Arc<UserData>>
 async fn run_pods(admin: Client, fleet: Fleet, mut behaviour: watch::Receiver<Behaviour>, log: PathBuf) {
     // Each watch begins with a list, which catches up on what a failure or an unready node left undone.
     loop {
-        let mut pods = watcher(Api::<Pod>::all(admin.clone()), watcher::Config::default()).applied_objects().boxed();
+        let pods = watcher(Api::<Pod>::all(admin.clone()), watcher::Config::default()).applied_objects().boxed();
         let Behaviour { not_ready, crashing, .. } = behaviour.borrow().clone();
-        let follow = async {
-            while let Some(pod) = pods.next().await.transpose()? {
-                let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
-                let version = fleet
-                    .lock()
-                    .get(&node)
-                    .filter(|it| !not_ready.contains(&it.instance_id))
-                    .map(|it| it.version.clone());
-                if let Some(version) = version {
-                    let app = pod.labels().get("app").map_or("", String::as_str);
-                    advance(&admin, &pod, crashing == Some((&version, app))).await?;
-                }
+        let follow = pods.err_into().try_for_each_concurrent(POD_UPDATES_IN_FLIGHT, |pod| {
+            let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
+            let version =
+                fleet.lock().get(&node).filter(|it| !not_ready.contains(&it.instance_id)).map(|it| it.version.clone());
+            let admin = admin.clone();
+            async move {
+                let Some(version) = version else { return Ok(()) };
+                let app = pod.labels().get("app").map_or("", String::as_str);
+                advance(&admin, &pod, crashing == Some((&version, app))).await
             }
-            anyhow::Ok(())
-        };
+        });
         let changed =
             async { behaviour.wait_for(|it| it.not_ready != not_ready || it.crashing != crashing).await.is_ok() };
         tokio::select! {
