@@ -35,12 +35,17 @@ pub struct KubeletSettings {
 
 /// What may follow [`KUBELET_CONFIG_PREFIX`], each with an example and the default.
 pub const SETTINGS: [(&str, &str, &str); 10] = [
-    ("SystemReserved", "cpu=500m,memory=1Gi", "`cpu=200m,memory=200Mi,ephemeral-storage=1Gi`, for those not named"),
-    ("KubeReserved", "cpu=500m,memory=1Gi", "The same"),
+    (
+        "SystemReserved",
+        "cpu=500m,memory=1Gi",
+        "`cpu=200m,memory=200Mi,ephemeral-storage=1Gi`, for the keys that you leave out",
+    ),
+    ("KubeReserved", "cpu=500m,memory=1Gi", "The same as for `SystemReserved`"),
     (
         "EvictionHard",
         "memory.available<5%",
-        "`memory.available<100Mi,nodefs.available<10%,nodefs.inodesFree<5%,imagefs.available<15%`, for those not named",
+        "`memory.available<100Mi,nodefs.available<10%,nodefs.inodesFree<5%,imagefs.available<15%`, for the keys that \
+         you leave out",
     ),
     ("MaxPods", "90", "110"),
     ("ContainerLogMaxSize", "20Mi", "`100Mi`"),
@@ -155,7 +160,7 @@ fn is_quantity(text: &str) -> bool {
 fn size(text: &str) -> Result<String, String> {
     is_quantity(text)
         .then(|| text.to_owned())
-        .ok_or_else(|| format!("{} is not a size; write 100Mi, say", quoted(text)))
+        .ok_or_else(|| format!("{} is not a size; write one such as 100Mi", quoted(text)))
 }
 
 /// A duration as Go reads it.

@@ -28,158 +28,177 @@ pub mod annotation {
     pub const PREFIX: &str = "drover/";
 
     // Annotations for a pool
-    /// Which healthy Machines a scale-down takes: `Random` (the default), `Newest` or `Oldest`.
+    /// Which healthy Machines a scale-down removes first: `Random` (the default), `Newest` or `Oldest`.
     pub const DELETE_POLICY: &str = "drover/delete-policy";
     /// How long a drain may take before the instance is terminated anyway. Default: `--skip-eviction-after`, else
-    /// never. It also works on a Machine.
+    /// never. You can also set this on a Machine.
     pub const DRAIN_TIMEOUT: &str = "drover/drain-timeout";
-    /// `"true"` keeps the pool's nodes running if its namespace is deleted. From Kubernetes 1.30 it also makes the API
-    /// server refuse to delete the pool, but not its sets or Machines, by the policy in `manifests/protect.yaml`.
+    /// `"true"` keeps the pool's nodes running if its namespace is deleted. From Kubernetes 1.30, the admission policy
+    /// in `manifests/protect.yaml` also refuses to delete the pool. That policy does not cover the pool's MachineSets
+    /// or Machines.
     pub const PROTECT: &str = "drover/protect";
-    /// `"true"` applies changes of Node labels, annotations, taints and EC2 tags to the running nodes.
+    /// `"true"` applies changes of Node labels, annotations, taints and EC2 tags to the running nodes, instead of
+    /// replacing them.
     pub const IN_PLACE: &str = "drover/in-place";
     /// `EnsureExists` (the default) keeps your edits of a Node's labels, annotations and taints; `Reconcile` undoes
-    /// them. It also works on a Machine.
+    /// them. You can also set this on a Machine.
     pub const NODE_METADATA: &str = "drover/node-metadata";
     /// How long a node may be unhealthy before it is replaced. Default: never.
     pub const REPAIR_AFTER: &str = "drover/repair-after";
-    /// Node conditions that also make a node unhealthy for `drover/repair-after`, separated by commas. A type alone means
-    /// that it is `True`: `KernelDeadlock,StorageReady=False`.
+    /// Node conditions that also make a node unhealthy for `drover/repair-after`, separated by commas. Write
+    /// `TYPE=STATUS`, or `TYPE` for `TYPE=True`: `KernelDeadlock,StorageReady=False`.
     pub const REPAIR_CONDITIONS: &str = "drover/repair-conditions";
     /// How old a node may get before it is replaced. Default: never.
     pub const MAX_AGE: &str = "drover/max-age";
     /// When `drover/max-age` may start replacements: `Sat,Sun 02:00-06:00`, `Mon-Fri 22:00-04:00 Europe/Berlin`. With no
     /// time zone it is UTC. Default: always.
     pub const MAINTENANCE_WINDOW: &str = "drover/maintenance-window";
-    /// How long a rollout waits for the workloads of a node to recover before it steps back and halts. `never` turns the
-    /// gate off. Default: `--health-gate`, else off.
+    /// How long a rollout waits for the workloads of a drained node to recover. If they do not, the rollout moves the
+    /// pods back to the old nodes and halts. `never` turns the gate off. Default: `--health-gate`, else off.
     pub const HEALTH_GATE: &str = "drover/health-gate";
-    /// A rollout replaces one node and then watches its workloads for this long, or with `manual` until it is resumed.
+    /// A rollout replaces one node first, and watches that node's workloads for this long before it continues. With
+    /// `manual`, it waits for `drover rollout resume`.
     pub const CANARY: &str = "drover/canary";
     /// When a rollout may start to replace a node, written like `drover/maintenance-window`. Default: always.
     pub const ROLLOUT_WINDOW: &str = "drover/rollout-window";
-    /// The pools in the same namespace whose rollouts go first, separated by commas.
+    /// The pools in the same namespace whose rollouts must finish before this pool's starts, separated by commas.
     pub const ROLL_AFTER: &str = "drover/roll-after";
     /// `"true"` makes a rollout restart a Deployment whose only Ready pod is on the node, instead of evicting that pod.
     pub const SURGE_WORKLOADS: &str = "drover/surge-workloads";
-    /// The keys of taints that keep a node unavailable until something lifts them, separated by commas. A key that ends
-    /// in `/agent-not-ready` always does. It also works on a Machine.
+    /// Taint keys, separated by commas. A node does not count as available while it has one of these taints, or one
+    /// whose key ends in `/agent-not-ready`. You can also set this on a Machine.
     pub const STARTUP_TAINTS: &str = "drover/startup-taints";
-    /// How long after leaving the load balancers a node is terminated. Default: 30s if the cluster has a LoadBalancer or
-    /// NodePort Service, else 0. It also works on a Machine.
+    /// How long drover waits between excluding a node from load balancers and terminating it. Default: 30s if the
+    /// cluster has a LoadBalancer or NodePort Service, else 0. You can also set this on a Machine.
     pub const TERMINATION_DELAY: &str = "drover/termination-delay";
-    /// The zones that the pool leaves and launches nothing into, separated by commas. `drover zone` sets it.
+    /// Zones, separated by commas. The pool replaces its nodes in these zones, and launches none there. `drover zone`
+    /// sets it.
     pub const EVACUATE_ZONES: &str = "drover/evacuate-zones";
     /// How long a spot pool keeps a node that fell back to on demand or to another type, before it tries to replace
-    /// that node with its first choice. Default: never.
+    /// that node with a spot instance of the preferred type. Default: never.
     pub const RETURN_TO_SPOT: &str = "drover/return-to-spot";
-    /// `"true"` allows a kubelet newer than the API server. It also works on a Machine.
+    /// `"true"` allows a kubelet newer than the API server. You can also set this on a Machine.
     pub const ALLOW_NEWER_KUBELET: &str = "drover/allow-newer-kubelet";
-    /// cluster-autoscaler's lower bound, and the first size of a pool without `replicas`.
+    /// The pool's minimum size for cluster-autoscaler. A new pool without `replicas` starts at this size.
     pub const AUTOSCALER_MIN_SIZE: &str = "cluster.k8s.io/cluster-api-autoscaler-node-group-min-size";
-    /// Its upper bound. Above 0, the pool counts as autoscaled.
+    /// The pool's maximum size for cluster-autoscaler. If it is above 0, the pool counts as autoscaled.
     pub const AUTOSCALER_MAX_SIZE: &str = "cluster.k8s.io/cluster-api-autoscaler-node-group-max-size";
     /// In `spec.template.metadata`: a new value replaces every node.
     pub const FORCE_RESTART: &str = "forceRestart";
 
-    // Annotations for a Machine or Node
-    /// The next scale-down takes this Machine.
+    // Annotations that you set on a Machine, Node or pod
+    /// On a Machine: the next scale-down removes this Machine first.
     pub const DELETE_MACHINE: &str = "cluster.k8s.io/delete-machine";
-    /// Any value but `false` makes the pool replace this Machine, the replacement first. Repair sets it too.
+    /// On a Machine: with any value but `false`, the pool launches a replacement and then removes this Machine.
+    /// Automatic repair sets this too.
     pub const REPLACE: &str = "drover/replace";
-    /// `"true"` lets a Machine that is being deleted go, and leaves its instance and Node as they are.
+    /// On a Machine: `"true"` lets the Machine's deletion finish without terminating its instance or deleting its Node.
     pub const ABANDON_INSTANCE: &str = "drover/abandon-instance";
-    /// Holds the Machine's deletion before the drain, until you remove it.
+    /// On a Machine: its deletion waits before the drain, until you remove this annotation.
     pub const PRE_DRAIN_HOOKS: [&str; 2] =
         ["pre-drain.hook.drover/", "pre-drain.delete.hook.machine.cluster.x-k8s.io/"];
-    /// Holds the Machine's deletion after the drain, until you remove it.
+    /// On a Machine: its deletion waits after the drain, until you remove this annotation.
     pub const PRE_TERMINATE_HOOKS: [&str; 2] =
         ["pre-terminate.hook.drover/", "pre-terminate.delete.hook.machine.cluster.x-k8s.io/"];
-    /// The pre-terminate hook that `drover node quarantine` sets, with its reason as the value.
+    /// On a Machine: the pre-terminate hook that `drover node quarantine` sets. The value is the reason for the
+    /// quarantine.
     pub const QUARANTINE: &str = "pre-terminate.hook.drover/quarantine";
-    /// While it has a value, drover ignores the Machine.
+    /// On a Machine: drover ignores the Machine while this annotation has a value.
     pub const INITIALIZERS: &str = "machine-controller.kubermatic.io/initializers";
-    /// `"true"` on a Node or one of its pods keeps a rollout or a scale-down from draining that Node.
+    /// On a Node or one of its pods: `"true"` keeps a rollout or a scale-down from draining that Node.
     pub const DO_NOT_DISRUPT: [&str; 2] = ["drover/do-not-disrupt", "karpenter.sh/do-not-disrupt"];
-    /// On a Node: it is not drained.
+    /// On a Node: drover does not drain the Node before it terminates the instance.
     pub const SKIP_EVICTION: &str = "kubermatic.io/skip-eviction";
 
     // Annotations that drover sets
-    /// On a Machine: no other controller has launched anything for it that drover does not know of.
+    /// On a Machine: drover has taken the Machine over, and need not search EC2 for an instance that another controller
+    /// launched for it.
     pub const MANAGED: &str = "drover/managed";
-    /// On a Machine: its instance, if `spec.providerID` is taken by upstream's `kubermatic://` form.
+    /// On a Machine: the provider ID of its instance, if `spec.providerID` already holds machine-controller's
+    /// `kubermatic://` form.
     pub const PROVIDER_ID: &str = "drover/provider-id";
-    /// On a Machine: EC2's notice that it will take the instance.
+    /// On a Machine: EC2's notice that it will reclaim the instance.
     pub const INTERRUPTED: &str = "drover/interrupted";
-    /// On a Machine: EC2 has scheduled maintenance for the instance, so the pool replaces it as a rollout would.
+    /// On a Machine: EC2 has scheduled maintenance for the instance, so the pool replaces the Machine as a rollout
+    /// would.
     pub const SCHEDULED_MAINTENANCE: &str = "drover/scheduled-maintenance";
-    /// On a Machine: why drover denied its kubelet's latest serving certificate. The next approval removes it.
+    /// On a Machine: why drover denied its kubelet's latest serving certificate. drover removes this annotation when it
+    /// approves a later one.
     pub const CERTIFICATE_DENIED: &str = "drover/serving-certificate-denied";
-    /// On a Machine, by `drover node release`: why it was quarantined, for the history.
+    /// On a Machine: why it was quarantined. `drover node release` sets this for `drover node history`.
     pub const QUARANTINE_RELEASED: &str = "drover/was-quarantined";
-    /// On a set: when and why the health gate halted its rollout. `drover rollout resume` removes it.
+    /// On a MachineSet: when and why the health gate halted its rollout. `drover rollout resume` removes it.
     pub const HALTED: &str = "drover/halted";
-    /// On a set: its rollout may go on after the canary.
+    /// On a MachineSet: the canary has passed, so the rollout may continue.
     pub const CANARY_PASSED: &str = "drover/canary-passed";
-    /// On a pool, while `drover restore` runs: how many Machines it must have before drover scales it again.
+    /// On a pool, while `drover restore` runs: how many Machines must be restored before drover scales the pool again.
     pub const RESTORING: &str = "drover/restoring";
     /// On a Node: its instance was abandoned or quarantined, so `drover restore` leaves it alone. You may set it too.
     pub const ABANDONED: &str = "drover/abandoned";
-    /// On a Node: drover cordoned it, and so may uncordon it.
+    /// On a Node: the cordon is drover's, so drover may uncordon the Node.
     pub const CORDONED: &str = "drover/cordoned";
-    /// In the pod template of a Deployment: the drain for which `drover/surge-workloads` restarted it.
+    /// In the pod template of a Deployment: identifies the drain during which `drover/surge-workloads` restarted the
+    /// Deployment.
     pub const RESTARTED_FOR: &str = "drover/restarted-for";
-    /// On a deployment and its sets: the revision.
+    /// On a MachineDeployment and its MachineSets: the revision.
     pub const REVISION: &str = "machinedeployment.clusters.k8s.io/revision";
-    /// On a set: the same, for cluster-autoscaler.
+    /// On a MachineSet: the revision, under the name that cluster-autoscaler reads.
     pub const AUTOSCALER_REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
-    /// On a set: its earlier revisions.
+    /// On a MachineSet: its earlier revisions.
     pub const REVISION_HISTORY: &str = "machinedeployment.clusters.k8s.io/revision-history";
-    /// On a set: the deployment's `replicas` when it was last sized.
+    /// On a MachineSet: the MachineDeployment's `replicas` when the MachineSet was last scaled.
     pub const DESIRED_REPLICAS: &str = "machinedeployment.clusters.k8s.io/desired-replicas";
-    /// On a set: that number plus `maxSurge`.
+    /// On a MachineSet: `desired-replicas` plus `maxSurge`.
     pub const MAX_REPLICAS: &str = "machinedeployment.clusters.k8s.io/max-replicas";
-    /// On a set: a hash of the template that drover gave it, which shows whether something has changed that template.
+    /// On a MachineSet: a hash of the template as drover wrote it, to detect changes by a webhook or an edit.
     pub const TEMPLATE_DIGEST: &str = "drover/template-digest";
-    /// On a set: the counter from which its Machines' names are derived.
+    /// On a MachineSet: the counter from which its Machines' names are derived.
     pub const NAMES_USED: &str = "drover/names-used";
-    /// On a set: the image, subnet, security groups and cluster id that were looked up. Remove it to look again.
+    /// On a MachineSet: the image, subnet, security groups and cluster id that drover looked up. Remove this annotation
+    /// to have drover look them up again.
     pub const PINNED: &str = "drover/pinned";
-    /// On an autoscaled deployment: what a node would be like, for scaling from zero.
+    /// On an autoscaled MachineDeployment: describes a new node, so that cluster-autoscaler can scale the pool from
+    /// zero.
     pub const CAPACITY_PREFIX: &str = "capacity.cluster-autoscaler.kubernetes.io/";
-    /// On an autoscaled deployment: those of the above that drover set, as opposed to you.
+    /// On an autoscaled MachineDeployment: which of the capacity annotations were set by drover and not by you.
     pub const FILLED_CAPACITY: &str = "drover/filled-capacity";
-    /// On an autoscaled deployment, briefly: when drover restored `replicas`, and for which marked Machines.
+    /// On an autoscaled MachineDeployment, briefly: when drover raised `replicas` again after a scale-down during a
+    /// rollout, and which Machines cluster-autoscaler had marked for deletion.
     pub const RESTORED_REPLICAS: &str = "drover/restored-replicas";
     /// On the Nodes of an autoscaled pool, during a rollout: cluster-autoscaler must not remove them.
     pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
-    /// On a Node, by its own setup: the files that the download mirror lacked.
+    /// On a Node: the files that the node's setup script did not find on the download mirror.
     pub const MISSING_DOWNLOADS: &str = "drover/missing-downloads";
     /// On a Node: its Machine.
     pub const MACHINE: &str = "cluster.k8s.io/machine";
     /// On a Node: the labels, annotations and taints that were last applied.
     pub const APPLIED_METADATA: &str = "drover/applied-metadata";
-    /// On an installed object: how drover last shipped it, by which an upgrade tells your edits.
+    /// On an object that `drover install` wrote: the manifest that it last shipped. An upgrade compares the object with
+    /// this to keep your edits.
     pub const INSTALLED: &str = "drover/installed";
     /// On a Deployment that drover has scaled to zero: its former replicas.
     pub const STOPPED_REPLICAS: &str = "drover/stopped-replicas";
-    /// On a Machine, by `drover migrate --back`: upstream's webhook allows one change of the spec, and removes this.
+    /// On a Machine, set by `drover migrate --back`: machine-controller's webhook allows one change of the spec, and
+    /// then removes this annotation.
     pub const ALLOW_SPEC_CHANGE: &str = "kubermatic.io/bypass-no-spec-mutation-requirement";
 
     // Names that drover only reads
-    /// Annotation on a deployment: drover warns that it ignores a custom profile, and `drover migrate` stops at one.
+    /// Annotation on a MachineDeployment: if it names a custom profile, drover warns that it ignores the profile, and
+    /// `drover migrate` reports an obstacle.
     pub const SYSTEM_PROFILE: &str = "k8c.io/operating-system-profile";
-    /// Annotation on a Node: its kubelet may use an external cloud provider.
+    /// Annotation on a Node: a sign that its kubelet uses an external cloud provider.
     pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
-    /// Annotation on a Pod: a drain leaves it.
+    /// Annotation on a Pod: marks a mirror pod, which a drain does not evict.
     pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 }
 
 pub mod label {
     // Labels and taints that drover sets
-    /// Label on a set and its Machines: tells them from those of the deployment's other sets.
+    /// Label on a MachineSet and its Machines: distinguishes them from the MachineDeployment's other MachineSets and
+    /// Machines.
     pub const TEMPLATE_HASH: &str = "machine-template-hash";
-    /// Label on a set: cluster-autoscaler finds a rollout by it, whatever its `CAPI_GROUP`.
+    /// Label on a MachineSet: the name of its MachineDeployment. cluster-autoscaler uses it to detect a rollout,
+    /// whatever its `CAPI_GROUP`.
     pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
     /// Label on a Node: its Machine's UID.
     pub const OWNED_BY: &str = "machine-controller/owned-by";
@@ -188,7 +207,8 @@ pub mod label {
     /// Label on a spot instance's Node, with the value `aws-node-termination-handler`.
     pub const SPOT: &str = "k8c.io/aws-spot";
     pub const SPOT_VALUE: &str = "aws-node-termination-handler";
-    /// Label on a Node: the name of its MachineDeployment or lone MachineSet, if that has at most 63 characters.
+    /// Label on a Node: the name of its MachineDeployment or standalone MachineSet, if the name has at most 63
+    /// characters.
     pub const POOL: &str = "drover/pool";
     /// Label on a Node: `spot` or `on-demand`.
     pub const CAPACITY_TYPE: &str = "drover/capacity-type";
@@ -198,23 +218,24 @@ pub mod label {
     pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
     /// Label on drover's Secrets: `launches` or `token`.
     pub const SECRET_ROLE: &str = "drover/secret";
-    /// A label that nothing has. `drover migrate` switches a webhook off by making it select this.
+    /// A label that no object has. `drover migrate` disables a webhook by making the webhook's selector require this
+    /// label.
     pub const WEBHOOK_OFF: &str = "drover/webhook-off";
 
     // Names that drover only reads
-    /// Label on a Machine: it belongs to another controller, and drover ignores it.
+    /// Label on a Machine: the Machine belongs to another controller, and drover ignores it.
     pub const CONTROLLER: &str = "machine.k8s.io/controller";
-    /// Label on upstream's Deployments: KubeOne manages them.
+    /// Label on machine-controller's and operating-system-manager's Deployments: KubeOne manages them.
     pub const KUBEONE_ADDON: &str = "kubeone.io/addon";
-    /// Label on a Node: new workers do not copy its security groups.
+    /// Label on a control-plane Node: drover does not copy this Node's security groups to new workers.
     pub const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
-    /// Label on a Node: a cloud provider has initialised it.
+    /// Label on a Node: a cloud provider has initialized the Node.
     pub const INSTANCE_TYPE: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
     /// Label on a Node: the cluster has an external cloud provider.
     pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
     /// Label on a Node: its region, which `drover init` uses if there is no pool yet.
     pub const REGION: &str = "topology.kubernetes.io/region";
-    /// Label on a Node: its zone. drover tells cluster-autoscaler that a new node will have it.
+    /// Label on a Node: its zone. drover tells cluster-autoscaler that a new node will have this label.
     pub const ZONE: [&str; 2] = ["topology.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"];
 
     /// The value of the label `drover/capacity-type`.
@@ -231,9 +252,10 @@ pub mod taint {
     pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
     // Names that drover only reads
-    /// Taint that Kubernetes puts on a cordoned Node. A drain does not evict the successor of a pod that tolerates it.
+    /// Taint that Kubernetes puts on a cordoned Node. A pod that tolerates this taint can be recreated on the Node
+    /// during a drain. drover does not evict the new pod.
     pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
-    /// Taint on a Node: it is not available yet.
+    /// Taint on a Node that the cloud controller has not initialized yet. The Node does not count as available.
     pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 }
 
@@ -243,13 +265,14 @@ pub mod finalizer {
     pub const INSTANCE: &str = "machine-delete-finalizer";
     /// On a Machine, until its Node is deleted.
     pub const NODE: &str = "machine-node-delete-finalizer";
-    /// On a deployment or set, so that it stays until its Machines have gone.
+    /// On a MachineDeployment or MachineSet, so that it stays until its Machines have gone.
     pub const FOREGROUND: &str = "foregroundDeletion";
-    /// Kubernetes', on a set that is letting go of its Machines. Its pool waits for that.
+    /// Set by Kubernetes on a MachineSet that is deleted with `--cascade=orphan`. The pool waits until the Machines are
+    /// orphaned.
     pub const ORPHAN: &str = "orphan";
-    /// Upstream's, on RHEL Machines. drover removes it, as nothing else would.
+    /// Set by machine-controller on RHEL Machines. drover removes it, or it would block their deletion.
     pub const RED_HAT: &str = "kubermatic.io/red-hat-subscription";
-    /// operating-system-manager's, on deployments. `drover migrate` removes it.
+    /// Set by operating-system-manager on MachineDeployments. `drover migrate` removes it.
     pub const SYSTEM_MANAGER: &str = "kubermatic.io/cleanup-operating-system-configs";
 }
 
@@ -260,22 +283,23 @@ pub mod tag {
     // EC2 tags
     /// The cluster tag, with the cluster's id as `NAME`. Its value is `owned`, unless the spec gives another.
     pub const CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
-    /// The UID of the cluster's `kube-system` namespace. drover knows its instances by it, since two clusters can
-    /// share an id.
+    /// The UID of the cluster's `kube-system` namespace. drover identifies its instances by this tag, since two
+    /// clusters can have the same cluster id.
     pub const CLUSTER_UID: &str = "drover/cluster-uid";
-    /// The MachineSet or lone Machine that the launch was for.
+    /// The MachineSet or standalone Machine that the instance was launched for.
     pub const OWNER: &str = "drover/owner";
-    /// On a spot instance that has room for it: the client token of its launch.
+    /// On a spot instance that has room for another tag: the client token of its launch.
     pub const LAUNCH: &str = "drover/launch";
     /// On an instance that was abandoned or quarantined, which `drover restore` leaves alone. You may set it too.
     pub const ABANDONED: &str = "drover/abandoned";
     /// The Machine's UID. Only on the instance, from shortly after its launch.
     pub const MACHINE_UID: &str = "Machine-UID";
-    /// The Machine's name, likewise, unless the spec gives a `Name`.
+    /// The Machine's name, unless the spec gives a `Name`. It is added together with `Machine-UID`.
     pub const NAME: &str = "Name";
     /// The older cluster tag, whose value is the id. drover reads it and does not add it.
     pub const LEGACY_CLUSTER: &str = "KubernetesCluster";
-    /// On what `drover aws bootstrap` made: the cluster's id. `teardown` removes nothing without it.
+    /// On the resources that `drover aws bootstrap` created: the cluster's id. `drover aws teardown` deletes only
+    /// resources with this tag.
     pub const MADE_FOR: &str = "drover/bootstrap";
 
     /// The cluster id that a tag names, if it is a cluster tag.

@@ -75,7 +75,7 @@ reasons! {
     Scaling: Routine,
     /// The pool is replacing outdated nodes.
     RollingOut: Routine,
-    /// The deployment is paused, so a change of its template replaces no node.
+    /// The MachineDeployment is paused, so a change of its template replaces no node.
     Paused: Routine,
     /// The pool is being deleted.
     Deleting: Routine,
@@ -86,8 +86,8 @@ reasons! {
     MinimumReplicasUnavailable: Transient,
     /// The pool has no warning.
     NoWarnings: Routine,
-    /// `drover status` shows this while the pool's status is missing or older than its spec.
-    /// Fix: If it lasts, check that a drover is running and holds the Lease.
+    /// `drover status` shows this while the pool's status is missing or older than its spec. Fix: If this lasts, check
+    /// that the drover controller is running and holds the Lease.
     Unobserved: Transient,
 
     // What a rollout waits for because the admin has asked it to.
@@ -96,15 +96,15 @@ reasons! {
     WaitingForWorkloads: Intended,
     /// A new node has not yet been Ready for `minReadySeconds`.
     WaitingForMinReady: Intended,
-    /// The rollout has replaced its first node, and is watching the workloads that were on it.
-    /// Fix: To go on at once, or if `drover/canary` is `manual`, run `drover rollout resume`.
+    /// The rollout has replaced its first node, and is watching the workloads that ran on the old node. Fix: To
+    /// continue at once, or if `drover/canary` is `manual`, run `drover rollout resume`.
     Canary: Intended,
     /// The pool's `drover/rollout-window` is closed. The message says when it opens.
     OutsideRolloutWindow: Intended,
     /// A pool that is named in `drover/roll-after` has not finished its rollout.
     WaitingForPool: Intended,
-    /// A Node or one of its pods has the annotation `drover/do-not-disrupt`, or Karpenter's of that name.
-    /// Fix: Wait for the pod to end, remove the annotation, or set `drover/drain-timeout`.
+    /// A Node or one of its pods has the annotation `drover/do-not-disrupt` or `karpenter.sh/do-not-disrupt`. Fix: Wait
+    /// for the pod to end, remove the annotation, or set `drover/drain-timeout`.
     DoNotDisrupt: Intended,
 
     /// The Machine has left its pool and its Node is drained. Its instance is kept for you to examine.
@@ -115,7 +115,7 @@ reasons! {
 
     /// The Machine is waiting for its instance to be launched.
     WaitingForLaunch: Routine,
-    /// drover is looking in EC2 for the instance of a Machine that came from upstream or from a backup.
+    /// drover is looking in EC2 for the instance of a Machine that came from machine-controller or from a backup.
     LookingForInstance: Routine,
     /// EC2 has launched the instance.
     Launched: Routine,
@@ -152,15 +152,15 @@ reasons! {
 
     // Events, and the verdicts on certificate signing requests.
 
-    /// The deployment has a new revision, in a new MachineSet or in an earlier one with the same template.
+    /// The MachineDeployment has a new revision, in a new MachineSet or in an earlier one with the same template.
     NewRevision: Routine,
     /// A Machine's Node has registered. The message names its pool, instance and image.
     NodeAdded: Routine,
-    /// A Machine's instance has been terminated. The message says why, and `drover node history` keeps that.
+    /// A Machine's instance has been terminated. The message says why, and `drover node history` shows it later.
     NodeRemoved: Routine,
     /// drover has cordoned the Node.
     Cordoned: Routine,
-    /// drover has lifted its cordon from the Node.
+    /// drover has uncordoned a Node that it had cordoned.
     Uncordoned: Routine,
     /// drover has evicted or deleted the pod, to drain its Node.
     Evicted: Routine,
@@ -176,26 +176,26 @@ reasons! {
     Replacing: Transient,
     /// Nodes have been unhealthy for longer than `drover/repair-after`, so the pool is launching replacements.
     Repairing: Transient,
-    /// EC2 has given notice for the instance, so its pool drains and replaces the Machine.
+    /// EC2 has sent an interruption notice for the instance, so its pool drains and replaces the Machine.
     Interrupted: Transient,
-    /// The autoscaler lowered `replicas` to remove a Machine that a rollout had added, and drover has set it back.
-    /// Fix: Read the pool's `Progressing` condition, which says why the rollout is stuck.
+    /// The autoscaler lowered `replicas` to remove a Machine that a rollout had added, and drover has raised `replicas`
+    /// again. Fix: Read the pool's `Progressing` condition, which says why the rollout is stuck.
     ReplicasRestored: Transient,
     /// EC2 has scheduled maintenance for the instance, so its pool replaces the Machine within its rollout's bounds.
     MaintenanceScheduled: Transient,
     /// The pool keeps a Machine that it had begun to remove, because the rollout was undone or has halted.
     DrainCancelled: Routine,
-    /// Pods that tolerate the cordon were created on the drained Node again, and end with its instance.
+    /// Pods that tolerate the cordon were created on the drained Node again, and stop when its instance is terminated.
     /// Fix: Narrow the tolerations of the pods that the message names.
     PodsLeftOnNode: NeedsAdmin,
-    /// The drain timeout has passed, so the deletion goes on although pods remain on the Node.
-    /// Fix: Check the pod that the message names, and its disruption budget.
+    /// The drain timeout has passed, so the deletion continues although pods remain on the Node. Fix: Check the pod
+    /// that the message names, and its disruption budget.
     DrainTimedOut: NeedsAdmin,
-    /// drover released the Machine without terminating its instance, as `drover/abandon-instance` asked.
-    /// Fix: Terminate the instance yourself.
+    /// drover finished deleting the Machine without terminating its instance, as `drover/abandon-instance` asked. Fix:
+    /// Terminate the instance yourself.
     InstanceAbandoned: NeedsAdmin,
-    /// One of drover's CRDs was deleted, so drover let the Machine go and left its instance and Node as they are.
-    /// Fix: Run `drover install`, and then [`drover restore`](recovery.md).
+    /// One of drover's CRDs was deleted, so drover removed its finalizers from the Machine and left its instance and
+    /// Node as they are. Fix: Run `drover install`, and then [`drover restore`](recovery.md).
     CRDDeleted: NeedsAdmin,
     /// drover approved a kubelet's certificate signing request.
     DroverApproved: Routine,
@@ -265,24 +265,23 @@ reasons! {
     /// drover cannot read the AWS keys that the spec refers to.
     /// Fix: Restore the Secret, or correct the reference.
     CredentialsMissing: NeedsAdmin,
-    /// AWS does not accept the credentials, or does not allow them the call.
-    /// Fix: Correct the keys in the Secret, or the IAM policy.
+    /// AWS does not accept the credentials, or IAM does not allow the call. Fix: Correct the keys in the Secret, or the
+    /// IAM policy.
     AWSUnauthorized: NeedsAdmin,
-    /// EC2 refuses the request as it stands.
-    /// Fix: For a launch, correct the field that EC2 names. For a deletion, check the instance's termination
-    /// protection.
+    /// EC2 rejects the request. Fix: For a launch, correct the field that EC2 names. For a deletion, check the
+    /// instance's termination protection.
     AWSRefused: NeedsAdmin,
-    /// drover's Pod cannot reach the instance profile.
-    /// Fix: Raise the metadata hop limit of the instance that the Pod runs on.
+    /// drover's Pod cannot get the instance profile's credentials from the metadata service. Fix: Raise the metadata
+    /// hop limit of the instance that the Pod runs on.
     MetadataHopLimit: NeedsAdmin,
-    /// AWS does not answer, or answers with an error of its own.
-    /// Fix: Wait. A launch that went unanswered can take ten minutes to settle.
+    /// AWS does not answer, or answers with an error of its own. Fix: Wait. After an unanswered launch, drover looks
+    /// for its instances for up to ten minutes.
     AWSUnreachable: Transient,
     /// AWS is limiting the rate of calls.
     /// Fix: Wait. drover tries again more slowly.
     AWSThrottled: Transient,
-    /// EC2 has seen the launch before and does not say what it launched, so drover is looking for the instances.
-    /// Fix: Wait. This can take ten minutes.
+    /// EC2 has already received this launch request and does not say which instances it launched, so drover is looking
+    /// for the instances. Fix: Wait. This can take ten minutes.
     LaunchUncertain: Transient,
     /// The API server refuses one of drover's requests.
     /// Fix: Check drover's RBAC, resource quotas and admission webhooks.
@@ -290,14 +289,14 @@ reasons! {
     /// The API server answers one of drover's requests with an error of its own. drover keeps trying.
     /// Fix: If it lasts, check etcd and the admission webhook that the message names.
     KubernetesError: Transient,
-    /// An admission webhook, a policy or an edit changed the template of the deployment's newest MachineSet.
-    /// Fix: Make the same change in the deployment, or exempt MachineSets from the webhook and undo the change.
+    /// An admission webhook, a policy or an edit changed the template of the MachineDeployment's newest MachineSet.
+    /// Fix: Make the same change in the MachineDeployment, or exempt MachineSets from the webhook and undo the change.
     TemplateAltered: NeedsAdmin,
-    /// The Secret that records open launches was written by a later drover, or is damaged.
-    /// Fix: Run the version that wrote it until the launch has closed.
+    /// The Secret that records launches in progress was written by a newer version of drover, or is damaged. Fix: Run
+    /// the version that wrote the Secret until the launch has finished.
     LaunchRecordUnreadable: NeedsAdmin,
-    /// A Machine has this in `status.errorReason` while its launch is held up. drover keeps trying.
-    /// Fix: Read the Machine's `Launched` condition, which has the specific reason.
+    /// A Machine has this in `status.errorReason` while its instance cannot be launched. drover keeps trying. Fix: Read
+    /// the Machine's `Launched` condition, which has the specific reason.
     CreateError: NeedsAdmin,
 
     // What the console of an instance shows when its node does not join.
@@ -356,14 +355,14 @@ reasons! {
     /// The node cannot reach the API server.
     /// Fix: Check the address in the `cluster-info` ConfigMap, and the subnet's routes and security groups.
     APIServerUnreachable: NeedsAdmin,
-    /// The node does not trust the API server's certificate.
-    /// Fix: Check that the CA in the `cluster-info` ConfigMap signed it, and that it names the address given there.
+    /// The node does not trust the API server's certificate. Fix: Check that the CA in the `cluster-info` ConfigMap
+    /// signed the certificate, and that the certificate is valid for the address in that ConfigMap.
     APIServerUntrusted: NeedsAdmin,
     /// The API server rejects the bootstrap token.
     /// Fix: Check that the API server runs with `--enable-bootstrap-token-auth`.
     TokenRejected: NeedsAdmin,
-    /// The kubelet's certificate request was denied, or its token may not make one.
-    /// Fix: Read `kubectl describe csr`, and check that the role bindings in drover's manifests are installed.
+    /// The kubelet's certificate request was denied, or its bootstrap token may not request certificates. Fix: Read
+    /// `kubectl describe csr`, and check that the role bindings in drover's manifests are installed.
     CertificateRefused: NeedsAdmin,
     /// The kubelet has no client certificate yet.
     /// Fix: Read `kubectl get csr`. drover must approve the request, and kube-controller-manager must sign it.
@@ -374,17 +373,17 @@ reasons! {
     /// The setup script is still running, and has reported no failure.
     /// Fix: If this lasts, read `journalctl -u drover-bootstrap` on the node.
     BootstrapInProgress: NeedsAdmin,
-    /// The node saw itself join and become ready, but drover sees no such Node.
-    /// Fix: Check that it joined this cluster, and whether its Node has since been deleted or changed.
+    /// The console says that the node joined and became ready, but drover sees no such Node. Fix: Check that the node
+    /// joined this cluster, and whether its Node has since been deleted or changed.
     BootstrapFinished: NeedsAdmin,
 
     // What else keeps a node from joining or from working.
 
-    /// The node is late, and its console is empty or cannot be read.
-    /// Fix: Check the image, the subnet's route out, and the permission `ec2:GetConsoleOutput`.
+    /// The node is late to join, and its console is empty or cannot be read. Fix: Check the image, the subnet's
+    /// outbound route, and the permission `ec2:GetConsoleOutput`.
     NodeLate: NeedsAdmin,
     /// Another instance's Node has the name that this node needs. drover deletes that Node if its instance is gone.
-    /// Fix: Otherwise, delete the stale Node yourself.
+    /// Fix: If the Node stays and is stale, delete it yourself.
     NodeNameTaken: NeedsAdmin,
     /// The Node has registered, and has no pod network.
     /// Fix: Install a CNI plugin whose pods tolerate the pool's taints. Replacing the node would not help.
@@ -411,29 +410,30 @@ reasons! {
     /// EC2 stopped the spot instance, so the Machine has failed for good.
     /// Fix: A pool replaces the Machine by itself. Delete a Machine that has no pool.
     SpotInstanceStopped: NeedsAdmin,
-    /// Too many nodes are unhealthy at once, so drover has stopped replacing them.
-    /// Fix: Look for a common cause.
+    /// Too many nodes are unhealthy at once, so drover has stopped replacing them. Fix: Look for a common cause, such
+    /// as a zone outage or a faulty image.
     RepairStopped: NeedsAdmin,
-    /// The Machine is a copy: an older Machine names the same instance.
-    /// Fix: Delete the copy. That leaves the instance alone.
+    /// The Machine is a copy: an older Machine names the same instance. Fix: Delete this Machine. drover does not
+    /// terminate the instance.
     DuplicateInstance: NeedsAdmin,
-    /// The Machine is a copy: it names an instance that was not launched for this cluster.
-    /// Fix: Delete the copy. That leaves the instance alone.
+    /// The Machine is a copy: it names an instance that was not launched for this cluster. Fix: Delete this Machine.
+    /// drover does not terminate the instance.
     ForeignInstance: NeedsAdmin,
 
     // What holds up a rollout or a deletion.
 
-    /// The rollout has made no progress within its deadline. The rest of the message says why.
-    /// Fix: Remove that cause, or apply the old template to go back.
+    /// The rollout has made no progress within its deadline. The rest of the message says why. Fix: Fix that cause, or
+    /// apply the old template to roll back.
     ProgressDeadlineExceeded: NeedsAdmin,
-    /// A workload did not recover within `drover/health-gate`, so drover has stepped back and halted the rollout.
-    /// Fix: Correct the template or go back with `drover rollout undo`. To try again, run `drover rollout resume`.
+    /// A workload did not recover within `drover/health-gate`, so drover has halted the rollout and moves the pods back
+    /// to the old nodes. Fix: Correct the template or roll back with `drover rollout undo`. To try again, run `drover
+    /// rollout resume`.
     WorkloadUnhealthy: NeedsAdmin,
-    /// A Node has had a start-up taint for five minutes, so it takes no pods and does not count as available.
-    /// Fix: Check the agent that should lift the taint, or remove the taint from the template.
+    /// A Node has had a start-up taint for five minutes, so it takes no pods and does not count as available. Fix:
+    /// Check the agent that should remove the taint, or drop the taint from the template.
     StartupTaintPending: NeedsAdmin,
     /// The API server refuses to evict the named pod, or a disruption budget has allowed no eviction for two minutes.
-    /// Fix: Give the pod room elsewhere, loosen its budget, or set `drover/drain-timeout`.
+    /// Fix: Make room for the pod on another node, relax its disruption budget, or set `drover/drain-timeout`.
     DrainBlocked: NeedsAdmin,
     /// An evicted pod is past its grace period.
     /// Fix: Look in the kubelet's log for a container that cannot be killed or a volume that cannot be unmounted.
@@ -441,17 +441,17 @@ reasons! {
     /// The autoscaler has marked the Machine for deletion, and has not lowered `replicas`.
     /// Fix: Lower `replicas`, or remove `cluster.k8s.io/delete-machine` from the Machine.
     MarkedByAutoscaler: NeedsAdmin,
-    /// The namespace of a protected pool is being deleted, and drover keeps the pool's nodes running.
-    /// Fix: If the nodes are to go, annotate their Machines `drover/protect=false`. To keep them, see [Recovery](recovery.md).
+    /// The namespace of a protected pool is being deleted, and drover keeps the pool's nodes running. Fix: To terminate
+    /// the nodes, annotate their Machines `drover/protect=false`. To keep them, see [Recovery](recovery.md).
     NamespaceDeleted: NeedsAdmin,
     /// `drover restore` has not yet created all of the pool's Machines, and drover does not scale the pool meanwhile.
     /// Fix: If the command was interrupted, run it again, or remove the annotation `drover/restoring`.
     Restoring: Transient,
-    /// A deletion hook holds the Machine.
-    /// Fix: Whoever set the named annotation must remove it.
+    /// The Machine's deletion is waiting for a pre-drain or pre-terminate hook. Fix: Whoever set the named annotation
+    /// must remove it.
     HookPending: NeedsAdmin,
-    /// drover has finished, and another finalizer keeps the Machine.
-    /// Fix: Whoever set the named finalizer must remove it.
+    /// drover has finished, and another finalizer blocks the Machine's deletion. Fix: Whoever set the named finalizer
+    /// must remove it.
     FinalizerPending: NeedsAdmin,
     /// The Node has attached volumes, and no new node is available in its zone.
     /// Fix: Allow a surge in that zone, or delete the Machine.
@@ -469,11 +469,11 @@ reasons! {
     /// Fix: Run `drover rollout restart` when it suits you.
     NewerImage: NeedsAdmin,
     /// Most of a zone's nodes are unreachable, or the pool's latest launch there has not joined. The pool launches into
-    /// its other zones, and tries one node in this zone after half an hour.
-    /// Fix: Check the zone and its subnet's route out. To move the nodes that are there, run `drover zone evacuate`.
+    /// its other zones, and tries one node in this zone after half an hour. Fix: Check the zone and its subnet's
+    /// outbound route. To move the nodes that are there, run `drover zone evacuate`.
     ZoneUnhealthy: Transient,
-    /// Some nodes run on demand or on a fallback type, because EC2 refused the pool's first choice.
-    /// Fix: In a spot pool, set `drover/return-to-spot` to have them replaced when the capacity is back.
+    /// Some nodes run on demand or on a fallback type, because EC2 refused the pool's first choice. Fix: In a spot
+    /// pool, set `drover/return-to-spot` to have those nodes replaced when the capacity is back.
     FallbackCapacity: Transient,
     /// The kubelet is older than the API server supports.
     /// Fix: Choose a kubelet version that suits the API server.
@@ -496,8 +496,8 @@ reasons! {
     /// The nodes use the VPC's default security group, which may not reach the control plane.
     /// Fix: Set `securityGroupIDs`.
     DefaultSecurityGroup: NeedsAdmin,
-    /// drover cannot decode a field of the Node, so it neither changes, drains nor repairs that Node.
-    /// Fix: Correct the field that the message names, and please report it.
+    /// drover cannot decode a field of the Node, so it neither changes, drains nor repairs that Node. Fix: Correct the
+    /// field that the message names, and please report this as a bug.
     NodeUndecodable: NeedsAdmin,
     /// cluster-autoscaler sizes a pool that spans zones, so it cannot add a node for a pod that needs a certain zone.
     /// Fix: Use one pool for each zone.

@@ -24,7 +24,7 @@ fn count_or_percentage(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
-/// What the pool should be.
+/// The desired state of the pool.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["selector", "template"]))]
@@ -33,7 +33,7 @@ pub struct DeploymentSpec {
     /// minimum, else at 1.
     #[schemars(range(min = 0, max = limits::REPLICAS))]
     pub replicas: Option<i32>,
-    /// Labels that tell this pool's Machines from others. They must match the template's labels.
+    /// Labels that select this pool's Machines. They must match the template's labels.
     pub selector: LabelSelector,
     /// What each Machine is made from. Changing it replaces the nodes by a rolling update.
     #[schemars(with = "Template")]
@@ -43,7 +43,7 @@ pub struct DeploymentSpec {
     /// How long a Node must be Ready before it counts as available. Default 0.
     #[schemars(range(min = 0))]
     pub min_ready_seconds: Option<i32>,
-    /// How many empty old MachineSets to keep for going back. Default 1.
+    /// How many empty old MachineSets to keep for rollbacks. Default 1.
     #[schemars(range(min = 0))]
     pub revision_history_limit: Option<i32>,
     /// Stops a rollout where it is. Scaling still works.
@@ -76,8 +76,8 @@ pub struct Strategy {
     "message": "maxUnavailable must be a number, or a percentage of at most 100%",
 }]))]
 pub struct RollingUpdate {
-    /// How many instances there may be above replicas, those that are draining included: a number, or a
-    /// percentage rounded up. Default 1.
+    /// How many instances may run in addition to replicas, counting draining ones: a number, or a percentage rounded
+    /// up. Default 1.
     #[schemars(schema_with = "count_or_percentage")]
     pub max_surge: Option<IntOrString>,
     /// How far the available nodes may fall below replicas: a number, or a percentage rounded down. Default 0.
@@ -85,16 +85,16 @@ pub struct RollingUpdate {
     pub max_unavailable: Option<IntOrString>,
 }
 
-/// What the set should be.
+/// The desired state of the MachineSet.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["selector", "template"]))]
 pub struct SetSpec {
-    /// How many Machines to run. If absent, the set keeps its size; a new set starts at 1. In a
-    /// MachineDeployment, scale the deployment instead.
+    /// How many Machines to run. If absent, the MachineSet keeps its size; a new one starts at 1. If a
+    /// MachineDeployment owns the MachineSet, scale the MachineDeployment instead.
     #[schemars(range(min = 0, max = limits::REPLICAS))]
     pub replicas: Option<i32>,
-    /// Labels that tell this set's Machines from others. They must match the template's labels.
+    /// Labels that select this MachineSet's Machines. They must match the template's labels.
     pub selector: LabelSelector,
     /// What each new Machine is made from. Changing it leaves existing Machines as they are.
     #[schemars(with = "Template")]
@@ -102,7 +102,7 @@ pub struct SetSpec {
     /// How long a Node must be Ready before it counts as available. Default 0.
     #[schemars(range(min = 0))]
     pub min_ready_seconds: Option<i32>,
-    /// Which healthy Machines a scale-down takes: Random (the default), Newest or Oldest.
+    /// Which healthy Machines a scale-down removes first: Random (the default), Newest or Oldest.
     #[schemars(extend("enum" = ["Random", "Newest", "Oldest", ""]))]
     pub delete_policy: String,
 }
@@ -130,7 +130,7 @@ pub struct Metadata {
     pub annotations: Option<StringMap>,
 }
 
-/// What the Machine should be.
+/// The desired state of the Machine.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("required" = ["versions"], "x-kubernetes-validations" = [{

@@ -159,7 +159,7 @@ pub struct DeploymentStatus {
     pub replicas: i32,
     /// Machines of the current template.
     pub updated_replicas: i32,
-    /// Machines that a rollout has yet to remove, those that are draining included.
+    /// Machines that a rollout has yet to remove, including draining ones.
     pub outdated_replicas: i32,
     /// Machines whose Node is Ready and initialized.
     pub ready_replicas: i32,
@@ -176,7 +176,7 @@ pub struct DeploymentStatus {
     /// The rollout that is under way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutStatus>,
-    /// When an unfinished change last came nearer to its end.
+    /// When an unfinished change last made progress.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_progress_time: Option<Time>,
     /// Available, Progressing (which says what the pool is waiting for) and Warning; and for GitOps tools, Ready, Reconciling and Stalled.
@@ -190,11 +190,11 @@ pub struct RolloutStatus {
     pub revision: i64,
     /// When drover first saw Machines that this revision has to replace.
     pub start_time: Time,
-    /// How many Machines it has to replace in all.
+    /// How many Machines the rollout has to replace in all.
     pub machines: i32,
 }
 
-/// The state of the set.
+/// The state of the MachineSet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SetStatus {
@@ -208,16 +208,16 @@ pub struct SetStatus {
     pub ready_replicas: i32,
     /// Machines whose Node has been Ready for minReadySeconds and is initialized.
     pub available_replicas: i32,
-    /// Why the last Machine that failed before joining did so. Cleared when a later one joins.
+    /// The latest failure of a Machine that had not joined yet. Cleared when a later Machine joins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_failure: Option<Failure>,
-    /// Whether a Machine of this set has ever joined. If so, the set replaces its losses even during a rollout.
+    /// Whether a Machine of this set has ever joined. If so, the set replaces lost Machines even during a rollout.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub proven: bool,
     /// Machines that have left and whose replacements are still to be made.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub vacated: Vec<Predecessor>,
-    /// The zones that the set does not launch into while it has another.
+    /// Unhealthy zones. The set does not launch into them while it has another zone.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unhealthy_zones: Vec<UnhealthyZone>,
     /// By zone, when EC2 last refused a spot instance that was to replace a fallback node.
@@ -291,7 +291,7 @@ pub struct MachineStatus {
     pub addresses: Vec<Address>,
     /// Launched, Ready, Reconciling and Stalled; Warning while drover cannot check or tag its instance; during deletion also Drained and Terminated. A gated rollout adds DaemonSetsReady, WorkloadsRecovered and Cordoned.
     pub conditions: Conditions,
-    /// What the Machine's deployment or set has decided for it.
+    /// What the Machine's MachineDeployment or MachineSet has decided for it.
     #[serde(skip_serializing_if = "MachinePoolStatus::is_empty")]
     pub pool: MachinePoolStatus,
     /// How far the removal of its Node has come.
@@ -347,10 +347,10 @@ pub struct InstanceStatus {
     /// The client token of its launch. Absent if drover did not launch it for this object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launch: Option<String>,
-    /// The public half of its launch's bootstrap token.
+    /// The id of its launch's bootstrap token. The id is not secret.
     #[serde(rename = "tokenID", skip_serializing_if = "Option::is_none")]
     pub token_id: Option<String>,
-    /// A persistent spot request that must be cancelled before the instance goes.
+    /// A persistent spot request that must be cancelled before the instance is terminated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spot_request: Option<String>,
     /// The spec's tags as last put on the instance.
@@ -387,7 +387,7 @@ pub struct Address {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachinePoolStatus {
-    /// The pool's annotations that concern single Machines. The copy serves when the pool is gone.
+    /// A copy of the pool's annotations that apply to single Machines. drover uses it once the pool is gone.
     #[serde(skip_serializing_if = "StringMap::is_empty")]
     pub policy: StringMap,
     /// Whether the Machine is due to be replaced.
@@ -396,28 +396,29 @@ pub struct MachinePoolStatus {
     /// Whether cluster-autoscaler must leave the Machine alone, because a rollout is under way.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub scale_down_disabled: bool,
-    /// Why the pool is removing the Machine. It counts against maxSurge until it is gone.
+    /// Why the pool is removing the Machine. The Machine counts against maxSurge until it is gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retired: Option<Reason>,
     /// Whether repair, and not an admin, has marked the Machine for replacement.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub repaired: bool,
-    /// The MachineSet whose rollout has retired the Machine, and which the health gate would halt.
+    /// The MachineSet whose rollout is removing the Machine. If the health gate fails, that rollout halts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaced_by: Option<String>,
-    /// Whether a gated rollout made the Machine, which is then available only once its DaemonSets work.
+    /// Whether a rollout with a health gate created the Machine. If so, the Machine is available only once its
+    /// DaemonSet pods are healthy.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub gated: bool,
     /// Whether its Node must take no pods, because the rollout that made it has halted.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cordoned: bool,
-    /// Whether the retired Machine is the canary, which is kept until the rollout may go on.
+    /// Whether this is the old Machine that the canary replaces. It is kept until the rollout may continue.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub canary: bool,
-    /// Whether the retired Machine may let others go first if a disruption budget would block its drain.
+    /// Whether the pool may drain other Machines first if a disruption budget would block this one's drain.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub may_defer: bool,
-    /// When the pool last let other Machines go before this one.
+    /// When the pool last postponed this Machine's drain to remove others first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deferred_time: Option<Time>,
     /// The Machine that this one replaces.
@@ -454,7 +455,7 @@ pub struct Predecessor {
     pub name: String,
     /// Its zone, which the replacement prefers because EBS volumes cannot move.
     pub zone: String,
-    /// Whether it was lost rather than rolled. Its zone then matters more than an even spread.
+    /// Whether it was lost, and not replaced by a rollout. Its zone then matters more than an even spread.
     pub lost: bool,
     /// Whether its Node had volumes attached. Its zone is then kept even after EC2 has reclaimed spot instances there.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -467,7 +468,7 @@ pub struct DrainStatus {
     /// When the drain began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_time: Option<Time>,
-    /// When it last evicted a pod.
+    /// When the drain last evicted a pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_eviction_time: Option<Time>,
     /// When the Node was excluded from load balancers.
@@ -479,13 +480,13 @@ pub struct DrainStatus {
     /// Whether a pre-drain hook has made a rollout delete the Machine before its drain.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub was_hooked: bool,
-    /// How often its workloads have lost a Ready pod again after they had recovered.
+    /// How often the Node's workloads have lost a Ready pod again after they had recovered.
     #[serde(skip_serializing_if = "is_zero")]
     pub relapses: i32,
-    /// The UIDs of the ReplicaSets and StatefulSets that have been looked at.
+    /// The UIDs of the ReplicaSets and StatefulSets that the drain has already examined.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub owners: Vec<String>,
-    /// The workloads that the drain follows, as they were before it.
+    /// The workloads that the drain watches, with their state before the drain.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<DrainedWorkload>,
 }
@@ -505,7 +506,7 @@ impl DrainStatus {
 pub struct DrainedWorkload {
     #[serde(flatten)]
     pub id: WorkloadRef,
-    /// How many Ready pods it must have again. It is 0 if the workload was not healthy.
+    /// How many Ready pods the workload must have again. It is 0 if the workload was not healthy.
     #[schemars(with = "i32")]
     pub ready: usize,
     /// How many of its Ready pods were on the Node.

@@ -113,7 +113,10 @@ impl Upstream {
             instances: all
                 .plain("machine_controller_aws_instances_for_machine", "1 if a Machine has an instance, by machine"),
             replicas: ["replicas", "available_replicas", "ready_replicas", "updated_replicas"].map(|count| {
-                all.plain(&format!("machine_deployment_{count}"), "From the status, by namespace and name")
+                all.plain(
+                    &format!("machine_deployment_{count}"),
+                    "The count of this name in a MachineDeployment's status, by namespace and name",
+                )
             }),
         }
     }
@@ -121,35 +124,36 @@ impl Upstream {
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     let mut all = Catalogue::default();
-    let leader = all.plain("drover_leader", "1 in the process that acts. Only that one reports on the fleet");
+    let leader = all.plain("drover_leader", "1 in the leader. Only the leader reports on Machines and pools");
     let join_seconds =
-        all.add("drover_machine_join_seconds", "Time from a Machine's creation to its Node", long_times());
+        all.add("drover_machine_join_seconds", "Time from a Machine's creation until its Node registers", long_times());
     let short_times: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 9));
     Metrics {
         machines: all.plain("drover_machines", "Machines, by phase"),
         deployment_replicas: all.plain(
             "drover_deployment_replicas",
-            "A deployment's Machines, by namespace, name and state (desired, current, updated, ready or available)",
+            "A MachineDeployment's Machines, by namespace, name and state (desired, current, updated, ready or \
+             available)",
         ),
         deployment_stuck: all.plain(
             "drover_deployment_stuck",
-            "1 while a deployment's Progressing condition is False, by namespace, name and reason",
+            "1 while a MachineDeployment's Progressing condition is False, by namespace, name and reason",
         ),
         deployment_fallbacks: all.plain(
             "drover_deployment_fallback_replicas",
-            "A deployment's Machines that fell back to on demand or to another type, by namespace and name",
+            "A MachineDeployment's Machines that fell back to on demand or to another type, by namespace and name",
         ),
         deployment_machines: all.plain(
             "drover_deployment_machines",
-            "A deployment's Machines that have an instance, by namespace, name, zone and capacity_type",
+            "A MachineDeployment's Machines that have an instance, by namespace, name, zone and capacity_type",
         ),
         rollout_machines: all.plain(
             "drover_deployment_rollout_machines",
-            "The Machines that a rollout under way replaces, by namespace, name and state (total or remaining)",
+            "The Machines that the current rollout replaces, by namespace, name and state (total or remaining)",
         ),
         rollout_started: all.plain(
             "drover_deployment_rollout_start_time_seconds",
-            "When a rollout under way began, by namespace and name",
+            "When the current rollout began, by namespace and name",
         ),
         nodes_removed: all.plain("drover_nodes_removed", "Removed nodes, by cause, as `drover node history` gives it"),
         machine_launched: all.plain(
@@ -159,7 +163,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         image_created: all.plain("drover_image_creation_time_seconds", "When an image that is in use was created, by image"),
         launch_to_node_seconds: all.add(
             "drover_machine_launch_to_node_seconds",
-            "Time from an instance's launch to its Node",
+            "Time from an instance's launch until its Node registers",
             startup_times(),
         ),
         node_to_available_seconds: all.add(
@@ -167,7 +171,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             "Time from a Node's creation until it is first available",
             startup_times(),
         ),
-        open_launches: all.plain("drover_open_launches", "Launches whose outcome is not yet settled"),
+        open_launches: all.plain("drover_open_launches", "Launches that drover has begun and not yet finished"),
         orphans: all.plain("drover_orphaned_instances", "This cluster's instances that no Machine claims"),
         aws_calls: all
             .plain("drover_aws_calls", "AWS calls, by action and result (success, refused, throttled or unanswered)"),

@@ -65,8 +65,8 @@ section! {
     SSH_PUBLIC_KEYS: List = text("sshPublicKeys", ssh::public_keys).list().at_most(32).distinct().unordered();
     /// The key of an SSH certificate authority whose users may log in.
     CA_PUBLIC_KEY: Text = text("caPublicKey", ssh::public_key);
-    /// Its ipFamily is {ipFamily.default} (the default), IPv6, IPv4+IPv6 or IPv6+IPv4. Its cidr, gateway and dns are
-    /// not used.
+    /// The node's address families: ipFamily is {ipFamily.default} (the default), IPv6, IPv4+IPv6 or IPv6+IPv4. The
+    /// keys cidr, gateway and dns are not used.
     NETWORK: Object = object("network", network::FIELDS);
     /// The cloud config file of a kubelet that uses the in-tree provider.
     OVERWRITE_CLOUD_CONFIG: Text = secret("overwriteCloudConfig", any_text);
@@ -103,8 +103,8 @@ section! {
     FALLBACK_INSTANCE_TYPES: List = text("fallbackInstanceTypes", instance_type).list().at_most(32).distinct();
     /// The image. Default: the newest for the system and architecture, pinned for the MachineSet.
     AMI: Text = text("ami", |id| resource_id("ami", id));
-    /// Chooses the image in place of ami: the newest that has this owner and name, or the one in ssmParameter. It is
-    /// pinned for the MachineSet.
+    /// Chooses the image in place of ami: the newest image that matches owner and name, or the one whose id is in
+    /// ssmParameter. The image is pinned for the MachineSet.
     AMI_SELECTOR: Object = object("amiSelector", ami_selector::FIELDS);
     /// The VPC. Default: the subnet's.
     VPC_ID: Text = text("vpcId", |id| resource_id("vpc", id));
@@ -121,7 +121,8 @@ section! {
     /// default; pinned for the MachineSet.
     SECURITY_GROUP_IDS: List =
         text("securityGroupIDs", |id| resource_id("sg", id)).list().at_most(16).distinct().unordered();
-    /// Uses every group of the VPC that has these tags, in place of securityGroupIDs. They are pinned for the MachineSet.
+    /// Selects every security group in the VPC that has these tags, in place of securityGroupIDs. The groups are pinned
+    /// for the MachineSet.
     SECURITY_GROUP_SELECTOR: Object = object("securityGroupSelector", tag_selector::FIELDS);
     /// The name or ARN of the IAM instance profile. Default: none, with a warning.
     INSTANCE_PROFILE: Text = text("instanceProfile", any_text);
@@ -129,10 +130,11 @@ section! {
     KEY_NAME: Text = text("keyName", any_text);
     /// Whether the instance gets a public IPv4 address.
     ASSIGN_PUBLIC_IP: Flag = flag("assignPublicIP").default("true");
-    /// Set it to false for a CNI that routes pod addresses, such as Calico.
+    /// EC2's source/destination check. Set it to false for a CNI that routes pod addresses, such as Calico.
     SOURCE_DEST_CHECK: Flag = flag("sourceDestCheck").default("true");
 
-    /// A capacity reservation to launch into. When it is full, the pool waits. Not with spot or fallback types.
+    /// A capacity reservation to launch into. When it is full, the pool waits. It cannot be combined with spot
+    /// instances or fallback types.
     CAPACITY_RESERVATION_ID: Text = text("capacityReservationId", |id| resource_id("cr", id));
     /// The name of a placement group.
     PLACEMENT_GROUP: Text = text("placementGroup", any_text);
@@ -143,7 +145,7 @@ section! {
 
     /// The root volume's size in GiB.
     DISK_SIZE: Number = number("diskSize", 1..=65_536).default("50");
-    /// gp3, gp2, io1, io2 or standard. Default {default}, as upstream has it; gp3 suits most.
+    /// gp3, gp2, io1, io2 or standard. Default {default}, as in machine-controller; gp3 suits most pools.
     DISK_TYPE: Text<&EbsType> = text("diskType", EbsType::parse).one_of(EbsType::bootable_names).default("standard");
     /// The root volume's IOPS. Required for io1 and io2, optional for gp3, otherwise ignored.
     DISK_IOPS: Number = number("diskIops", 100..=256_000);
@@ -154,8 +156,9 @@ section! {
     /// The KMS key for volumes. It implies encryption.
     KMS_KEY_ID: Text = text("kmsKeyId", any_text);
     /// More disks. Each has deviceName, and either virtualName (instance store, such as ephemeral0) or diskSize with
-    /// optional diskType (default {diskType.default}), diskIops, diskThroughput, ebsVolumeEncrypted and kmsKeyId.
-    /// With mountPath the node mounts it, and formats it with fileSystem ({fileSystem.choices}) if it is blank.
+    /// optional diskType (default {diskType.default}), diskIops, diskThroughput, ebsVolumeEncrypted and kmsKeyId. If
+    /// mountPath is set, the node mounts the volume, and first formats a blank one with fileSystem
+    /// ({fileSystem.choices}).
     EXTRA_VOLUMES: List<Object> = object("extraVolumes", extra_volume::FIELDS).list().at_most(26);
 
     // EC2 allows 50 tags, and drover adds up to five.
@@ -166,7 +169,7 @@ section! {
     IS_SPOT_INSTANCE: Flag = flag("isSpotInstance").default("false");
     /// maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default {fallbackToOnDemand.default}),
     /// onDemandBase (how many of the pool's nodes are always on demand; default {onDemandBase.default}),
-    /// persistentRequest (default {persistentRequest.default}) and, with that, interruptionBehavior
+    /// persistentRequest (default {persistentRequest.default}) and, for a persistent request, interruptionBehavior
     /// ({interruptionBehavior.default}, the default, or hibernate).
     SPOT_INSTANCE_CONFIG: Object = object("spotInstanceConfig", spot::FIELDS);
     /// The same as spotInstanceConfig.maxPrice.
@@ -268,24 +271,25 @@ section! {
     /// `operatingSystemSpec`.
     mod os;
 
-    /// Whether to upgrade all packages before the join. Default {default}. Not on Flatcar.
+    /// Whether to upgrade all packages before the node joins. Default {default}. It does not apply to Flatcar.
     DIST_UPGRADE_ON_BOOT: Flag = flag("distUpgradeOnBoot").default("false");
     /// Whether the system updates itself while it runs.
     UNATTENDED_UPGRADES: Flag = flag("unattendedUpgrades").default("false");
     /// A list of bash scripts, run before any package is installed.
     PRE_JOIN_COMMANDS: List = secret("preJoinCommands", any_text).list();
-    /// A list of bash scripts, run once the Node has registered. It may not be Ready yet.
+    /// A list of bash scripts, run once the Node has registered. The Node may not be Ready yet.
     POST_JOIN_COMMANDS: List = secret("postJoinCommands", any_text).list();
     /// A MiniJinja template whose output replaces drover's userdata.
     USERDATA_TEMPLATE: Text = secret("userdataTemplate", any_text);
 
-    /// Any part of a KubeletConfiguration. It is merged over drover's, and over the kubelet annotations.
+    /// Any part of a KubeletConfiguration. Its values override drover's defaults and the kubelet annotations.
     KUBELET_CONFIG: Document = document("kubeletConfig");
     /// A number, or auto for as many pods as the VPC CNI has addresses on the instance type. Default: the kubelet's 110.
     MAX_PODS: Text<MaxPods> = text("maxPods", MaxPods::parse);
-    /// With {choices}, the CPU and memory that are kept from pods follow the instance type and maxPods, as on EKS.
+    /// With {choices}, the reserved CPU and memory are calculated from the instance type and maxPods, as on EKS.
     RESERVED_RESOURCES: Choice<()> = choice("reservedResources", &[("auto", ())]);
-    /// TOML in version 2 of containerd's format. It is merged over drover's.
+    /// TOML in version 2 of containerd's format. It is merged into drover's configuration, and its values take
+    /// precedence.
     CONTAINERD_CONFIG: Text<Sensitive> = secret("containerdConfig", runtime::containerd_config);
     /// The release of containerd to download. Default: --node-default-containerd-version, else it depends on the system.
     CONTAINERD_VERSION: Text<runtime::Release> = text("containerdVersion", runtime::Release::parse);
@@ -294,28 +298,29 @@ section! {
     /// With {choices}, the kubelet, containerd and the pods' logs use the instance's NVMe disks, if it has any.
     INSTANCE_STORE_POLICY: Choice<()> = choice("instanceStorePolicy", &[("RAID0", ())]);
 
-    /// The proxy for the setup, containerd and the kubelet. Default: --node-http-proxy.
+    /// The proxy for the node's setup script, containerd and the kubelet. Default: --node-http-proxy.
     HTTP_PROXY: Text<Sensitive> = secret("httpProxy", environment::proxy_url);
     /// Hosts, domains and ranges to reach directly, separated by commas. Loopback, the metadata service, the API
     /// server and its Service, .svc and the cluster domain are always added. Default: --node-no-proxy.
     NO_PROXY: Text<Vec<String>> = text("noProxy", environment::no_proxy);
     /// PEM certificates for the system's trust store. Default: --node-extra-ca-file.
     CA_CERTIFICATES: Text<Vec<String>> = secret("caCertificates", environment::certificates);
-    /// A list of `[REGISTRY=]URL`. Without REGISTRY it is docker.io; `*` means all others, from containerd 1.7.
-    /// Default: --node-registry-mirrors and --node-containerd-registry-mirrors.
+    /// A list of `[REGISTRY=]URL`. REGISTRY defaults to docker.io; `*` means all other registries, and needs containerd
+    /// 1.7 or later. Default: --node-registry-mirrors and --node-containerd-registry-mirrors.
     REGISTRY_MIRRORS: List = secret("registryMirrors", any_text).list();
     /// A list of `HOST[:PORT]` to reach without verifying the certificate, or else by plain HTTP.
     /// Default: --node-insecure-registries.
     INSECURE_REGISTRIES: List = text("insecureRegistries", registry::host).list();
     /// A Docker config.json, for pods' images, mirrors and the pause image. Default: --node-registry-credentials-file.
     REGISTRY_CREDENTIALS: Text<Vec<RegistryLogin>> = secret("registryCredentials", registry::logins);
-    /// The sandbox image. containerd pulls it itself, so one in private ECR does not work.
-    /// Default: --node-pause-image, else containerd's own.
+    /// The sandbox image. An image in a private ECR repository does not work, because containerd pulls it without the
+    /// kubelet. Default: --node-pause-image, else containerd's own.
     PAUSE_IMAGE: Text = text("pauseImage", registry::image);
     /// Nodes fetch `https://HOST/PATH` from `MIRROR/HOST/PATH`. Default: --node-download-mirror.
     DOWNLOAD_MIRROR: Text<Sensitive> = secret("downloadMirror", environment::mirror_url);
 
-    /// Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They do so undrained, and all at once.
+    /// Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They reboot without a drain, and all at
+    /// once.
     UNATTENDED_REBOOTS: Flag = flag("unattendedReboots").default("false").only_on(Flatcar);
     /// Flatcar: the same as disableUpdateEngine.
     DISABLE_AUTO_UPDATE: Flag = alias("disableAutoUpdate", DISABLE_UPDATE_ENGINE);
@@ -323,21 +328,22 @@ section! {
     DISABLE_LOCKSMITHD: Flag = flag("disableLocksmithD").only_on(Flatcar);
     /// Flatcar: no updates, even with unattendedUpgrades.
     DISABLE_UPDATE_ENGINE: Flag = flag("disableUpdateEngine").only_on(Flatcar);
-    /// Flatcar: {default} or cloud-init. Both give Ignition, for release 3185 or later.
+    /// Flatcar: {default} or cloud-init. With either value the userdata is an Ignition config, which needs Flatcar 3185
+    /// or later.
     PROVISIONING_UTILITY: Choice<()> =
         choice("provisioningUtility", &[("ignition", ()), ("cloud-init", ())]).default("ignition").only_on(Flatcar);
 
-    /// RHEL: whether to attach one of that account's subscriptions.
+    /// RHEL: whether to attach one of the Red Hat account's subscriptions.
     ATTACH_SUBSCRIPTION: Flag = flag("attachSubscription").default("false").only_on(Rhel);
     /// RHEL: whether to register with Satellite.
     RHEL_USE_SATELLITE_SERVER: Flag = flag("rhelUseSatelliteServer").default("false").only_on(Rhel);
     /// RHEL: the account to register with. Pay-as-you-go images need no registration.
     RHEL_USER: Text = secret("rhelSubscriptionManagerUser", single_line).only_on(Rhel);
-    /// RHEL: that account's password.
+    /// RHEL: the password of rhelSubscriptionManagerUser.
     RHEL_PASSWORD: Text = secret("rhelSubscriptionManagerPassword", single_line).only_on(Rhel);
     /// RHEL: not used. drover does not unregister a terminated instance.
     RHSM_OFFLINE_TOKEN: Unused = unused("rhsmOfflineToken");
-    /// RHEL: that server's host. Put its CA in caCertificates.
+    /// RHEL: the Satellite server's host. Put its CA in caCertificates.
     RHEL_SATELLITE_SERVER: Text = text("rhelSatelliteServer", satellite_host).only_on(Rhel);
     /// RHEL: the organization. Required with rhelActivationKey.
     RHEL_ORGANIZATION_NAME: Text = text("rhelOrganizationName", single_line).only_on(Rhel);
