@@ -55,11 +55,11 @@ use crate::process::template_process;
 enum Command {
     /// Print a pool for production, to edit and apply
     Init(Box<init::Args>),
-    /// Check manifests, with no cluster and no AWS
+    /// Check manifests offline, without a cluster or an AWS account
     Validate(validate::Args),
     /// Show what applying manifests would do to the nodes
     Plan(plan::Args),
-    /// Show pools and their Machines, and why any of them waits
+    /// Show pools and their Machines, and what each is waiting for
     Status(status::Args),
     /// Follow, pause, resume, restart or undo a rollout
     Rollout(rollout::Args),
@@ -67,15 +67,15 @@ enum Command {
     Upgrade(upgrade::Args),
     /// Replace, quarantine or release one node, or show which nodes were removed and why
     Node(node::Args),
-    /// Print the console of a Machine's instance
+    /// Print the console output of a Machine's instance
     Console(console::Args),
-    /// Check the cluster and the AWS account, and name the fix for each fault
+    /// Check the cluster and the AWS account, and say how to fix each problem
     Doctor(doctor::Args),
-    /// Prove a pool's template and EC2's behaviour on your account, with a temporary node
+    /// Test a pool's template and EC2's behaviour in your account, with a temporary node
     Selftest(selftest::Args),
     /// Move every pool out of an availability zone, or let them use it again
     Zone(zone::Args),
-    /// Bring pools back from a backup or their manifests, with the instances that are still running
+    /// Restore pools from a backup or their manifests, and adopt the instances that are still running
     Restore(restore::Args),
     /// Prepare an AWS account
     #[command(subcommand)]
@@ -92,7 +92,7 @@ enum Command {
     Crds,
     /// Print a JSON Schema of the manifests, for editors and kubeconform
     Schema,
-    /// Print the userdata for a manifest, with no cluster and no AWS
+    /// Print the userdata for a manifest, without a cluster or an AWS account
     Render(Box<render::Args>),
     /// Print a shell's completion script
     Completions(completions::Args),

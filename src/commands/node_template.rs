@@ -157,7 +157,10 @@ impl NodeTemplate {
         }
         let userdata = launch_inputs.render(userdata::render, hostname_type, PLACEHOLDER_SIZE, &token)?;
         if provider.system_spec.depends_on_instance_type() {
-            notes.push("the values for auto are those of an m5.large; each launch uses its own type's".to_owned());
+            notes.push(
+                "the values for auto are those of an m5.large; a real launch uses the values for its own instance type"
+                    .to_owned(),
+            );
         }
         notes.extend(provider.system.into_iter().flat_map(|system| userdata::warnings(system, kubelet)));
         notes.push(format!("{} of {MAX_BYTES} bytes", userdata.bytes.len()));

@@ -50,7 +50,7 @@ pub async fn not_found(http: &Http, kind: Kind, key: &Key) -> anyhow::Error {
     };
     let neighbours = known.iter().filter(|other| other.namespace == key.namespace).map(|other| other.name.as_str());
     let fix = match (known.iter().find(|other| other.name == key.name), nearest(&key.name, neighbours)) {
-        (Some(other), _) => format!("{0} has one, so add -n {0}", other.namespace),
+        (Some(other), _) => format!("namespace {0} has one, so add -n {0}", other.namespace),
         (None, Some(name)) => format!("did you mean {name}?"),
         (None, None) => "`drover status -A` lists what there is".to_owned(),
     };

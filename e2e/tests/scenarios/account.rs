@@ -53,7 +53,7 @@ async fn an_empty_account_gets_workers_and_is_left_empty() -> Result<()> {
     let has_targets = AwsError::new("ValidationException", "Rule can't be deleted since it has targets.");
     lab.aws.inject("DeleteRule", Fault::Refuse(has_targets)).times(1);
     let lost = lab.aws.inject("DeleteRouteTable", Fault::LoseReply).times(1);
-    shell.expect(&format!("drover aws teardown {PLACE} --yes"), 1, &["goes on from here"]).await?;
+    shell.expect(&format!("drover aws teardown {PLACE} --yes"), 1, &["again to continue"]).await?;
     assert_eq!(lost.hits(), 1);
     shell.expect(&format!("drover aws teardown {PLACE} --yes"), 0, &["is gone"]).await?;
     assert_eq!(holdings(&lab, REGION).await?, empty);
@@ -89,7 +89,7 @@ async fn bootstrap_survives_interruptions(lab: &Lab, shell: &Shell<'_>) -> Resul
         ["CreateVpc", "CreateInternetGateway", "CreateSubnet", "AuthorizeSecurityGroupIngress", "ImportKeyPair"]
     {
         lab.aws.inject(action, Fault::LoseReply).times(1);
-        shell.expect(&format!("{bootstrap} --yes"), 1, &[action, "goes on from here"]).await?;
+        shell.expect(&format!("{bootstrap} --yes"), 1, &[action, "again to continue"]).await?;
     }
     assert_eq!(lagging.hits(), 1);
     let manifest = shell.expect(&format!("echo y | {bootstrap}"), 0, &["The account is ready"]).await?.stdout;

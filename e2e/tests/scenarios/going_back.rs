@@ -68,7 +68,7 @@ async fn it_names_what_upstream_would_refuse_or_erase_and_respells_the_rest() ->
     lab.cluster.kubectl("delete md bare keyed elsewhere").await?;
     drover.stop().await?;
 
-    let steps = ["respell the template of 3 pools", "respell the spec of 3 Machines"];
+    let steps = ["rewrite the template of 3 pools", "rewrite the spec of 3 Machines"];
     shell.expect(&format!("{BACK} --accept erased"), 0, &steps).await?;
     assert_eq!(replicas(&lab).await?, [0, 1]);
     upstream_sees_no_change_of_template(&lab, &pools).await?;
@@ -82,7 +82,7 @@ async fn it_names_what_upstream_would_refuse_or_erase_and_respells_the_rest() ->
     let bypass = json!({"annotations": {"kubermatic.io/bypass-no-spec-mutation-requirement": "true"}});
     let unreadable = json!({"metadata": bypass, "spec": {"providerSpec": {"value": {"operatingSystemSpec": null}}}});
     lab.cluster.patch(MACHINES, machine, unreadable).await?;
-    shell.expect(BACK, 0, &["respell the spec of 1 Machine"]).await?;
+    shell.expect(BACK, 0, &["rewrite the spec of 1 Machine"]).await?;
     shell.expect(REPORT, 0, &["Nothing is left to do"]).await?;
 
     shell.expect("drover migrate --apply --no-wait", 0, &[]).await?;
@@ -135,7 +135,7 @@ async fn drover_is_started_again_unless_upstream_takes_over() -> Result<()> {
         upstream_is_started().await?;
         Upstream::new(&lab).renew_lease().await
     };
-    tokio::try_join!(shell.expect("drover migrate --back --apply", 0, &["machine-controller's again"]), lead)?;
+    tokio::try_join!(shell.expect("drover migrate --back --apply", 0, &["manages the Machines again"]), lead)?;
     assert_eq!(replicas(&lab).await?, [0, 1]);
     drop(webhook);
     lab.finish()

@@ -130,7 +130,7 @@ async fn the_gate_waits_only_for_workloads_that_were_healthy_and_are_still_wante
         Ok(())
     })
     .await?;
-    let warnings = ["only replicas", "default/db-0", "running Jobs", "One node goes first", "steps back"];
+    let warnings = ["only replicas", "default/db-0", "running Jobs", "One node goes first", "moves pods back"];
     lab.shell()?.expect(&format!("drover upgrade web --kubelet {NEW} --dry-run"), 0, &warnings).await?;
 
     lab.light_nodes().set(|nodes| nodes.crashing = Some((NEW, "db")));

@@ -62,7 +62,7 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     assert_eq!(replicas(&lab).await?, [0, 1, 1]);
     assert_eq!(lab.aws.count("CreateTags"), 0);
 
-    admin(APPLY, 0, &["The Machines are drover's"]).await?;
+    admin(APPLY, 0, &["drover now manages the Machines"]).await?;
     assert_eq!(replicas(&lab).await?, [2, 0, 0]);
     assert_eq!(lab.cluster.get(DEPLOYMENTS, "web").await?["metadata"]["finalizers"], json!(["foregroundDeletion"]));
     for instance in lab.instances("web") {
@@ -93,8 +93,7 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     lab.scale("web", 3).await?;
     let newest = launched(&lab, "web", 3).await?.remove(2);
     the_node_has_upstreams_settings(&lab, &UserData::parse(&newest.user_data)?)?;
-    admin(&format!("{BACK} --timeout 1s"), 1, &["was not enough to wait for drover to settle its open launches"])
-        .await?;
+    admin(&format!("{BACK} --timeout 1s"), 1, &["was not enough to wait for drover to finish its launches"]).await?;
     reply.lift();
     let machines = lab.settled("web").await?;
     let is_closed = async || {
@@ -108,7 +107,7 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     admin(BACK, 1, &["cannot set the tag Machine-UID on 1 instance"]).await?;
     assert_eq!(replicas(&lab).await?, [2, 0, 0], "upstream would launch a second instance for that Machine");
     tagging.lift();
-    admin(BACK, 0, &["machine-controller's again"]).await?;
+    admin(BACK, 0, &["manages the Machines again"]).await?;
     assert_eq!(replicas(&lab).await?, [0, 1, 1]);
     upstream_finds_what_it_needs(&lab).await?;
     upstream_sees_no_change_of_template(&lab, &["web", "later"]).await?;
@@ -155,9 +154,9 @@ async fn it_reports_success_only_once_drover_leads() -> Result<()> {
     upstream.renew_lease().await?;
     let _drover = lab.drover().start().await?;
 
-    let said = ["drover does not lead after 1s: machine-controller-1 holds the Lease"];
+    let said = ["drover has not become the leader after 1s: machine-controller-1 holds the Lease"];
     shell.expect("drover migrate --apply --timeout 1s", 1, &said).await?;
-    shell.expect("drover migrate --apply", 0, &["The Machines are drover's"]).await?;
+    shell.expect("drover migrate --apply", 0, &["drover now manages the Machines"]).await?;
     let lease = lab.cluster.get(LEASES, "machine-controller").await?;
     assert!(lease.text("/spec/holderIdentity").starts_with("drover_"), "{lease}");
     drop(upstream);

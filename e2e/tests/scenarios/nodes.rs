@@ -58,7 +58,7 @@ async fn every_removal_of_a_node_is_on_record_with_its_cause() -> Result<()> {
     })
     .await?;
     shell.expect(&format!("drover node history {node} --since 7d"), 0, &["Requested", "slow disk"]).await?;
-    shell.expect("drover node history web -n default", 0, &["Try -n with kube-system"]).await?;
+    shell.expect("drover node history web -n default", 0, &["try -n with kube-system"]).await?;
     let log = drover.log();
     let ends: Vec<_> = log.lines().filter(|line| line.contains("NodeRemoved") && line.contains(instance)).collect();
     let fields = [

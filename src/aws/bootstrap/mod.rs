@@ -120,7 +120,11 @@ impl<'a> VpcCandidates<'a> {
         let mut ids = self.built_in;
         ids.extend(self.named);
         if ids.len() > 1 {
-            let fix = if self.named.is_some() { "drop --vpc-id, or tear it down first" } else { "empty all but one" };
+            let fix = if self.named.is_some() {
+                "drop --vpc-id, or run `drover aws teardown` first"
+            } else {
+                "delete bootstrap's resources from all but one"
+            };
             return Err(format!("cluster {} would be in several VPCs ({}); {fix}", names.cluster_id, listed(ids)));
         }
         let own = ids.first().or(self.made.first()).copied();

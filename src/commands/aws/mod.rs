@@ -20,11 +20,11 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// Print the least IAM policy that the controller needs
+    /// Print the least-privilege IAM policy that the controller needs
     Policy(policy::Args),
-    /// Make or find what workers need in a region, and print a MachineDeployment for it
+    /// Create or find the AWS resources that workers need in a region, and print a MachineDeployment that uses them
     Bootstrap(bootstrap::Args),
-    /// Remove what bootstrap made
+    /// Delete the AWS resources that bootstrap created
     Teardown(Scope),
 }
 
@@ -87,5 +87,5 @@ async fn run_step<E: Into<anyhow::Error>>(
 ) -> anyhow::Result<()> {
     let step = &steps[index];
     remark(format!("{} {step}", paint(FAINT, format!("[{}/{}]", index + 1, steps.len()))));
-    work.await.map_err(|error| anyhow!("cannot {step}: {:#}; the same command goes on from here", error.into()))
+    work.await.map_err(|error| anyhow!("cannot {step}: {:#}; run the same command again to continue", error.into()))
 }

@@ -100,7 +100,7 @@ fn teardown_waits_only_for_what_it_would_harm() {
     found.gateway = Some(Gateway { id: "igw-1".to_owned(), is_ours: true, is_attached: true });
     found.role = Some(Role { is_ours: true, has_policy: true, other_policies: vec!["ssm".to_owned()] });
     for used in ["sg-1", "igw-1", "role/drover-c-eu-central-1"] {
-        assert!(object(&found, vec![], vec![], dependent(used, false)).starts_with("other things depend"), "{used}");
+        assert!(object(&found, vec![], vec![], dependent(used, false)).starts_with("other resources depend"), "{used}");
     }
     let alone = |found: &Found| object(found, vec![], vec![], vec![]);
     assert!(alone(&found).contains("policies that bootstrap did not add (ssm)"));

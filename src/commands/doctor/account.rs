@@ -21,11 +21,15 @@ pub fn addresses(subnets: &[Subnet], needed: usize) -> Finding {
     }
     let free: usize = subnets.iter().map(|subnet| usize::try_from(subnet.free_addresses).unwrap_or(0)).sum();
     let full = listed(subnets.iter().filter(|subnet| subnet.free_addresses <= 0).map(|subnet| &subnet.id));
-    let fix = "free some, or give the pool another subnet with subnetIds or subnetSelector";
+    let fix = "free some addresses, or give the pool another subnet with subnetIds or subnetSelector";
     if free < needed {
-        Finding::error(CHECK, format!("{free} free, and the pool needs {needed} more to fill up and roll"), fix)
+        Finding::error(
+            CHECK,
+            format!("{free} free, and the pool needs {needed} more to reach its replicas and surge in a rollout"),
+            fix,
+        )
     } else if !full.is_empty() {
-        Finding::warning(CHECK, format!("none is free in {full}"), fix)
+        Finding::warning(CHECK, format!("no address is free in {full}"), fix)
     } else {
         Finding::ok(CHECK, format!("{free} free"))
     }
@@ -77,13 +81,13 @@ pub fn disk_key(id: &str, key: Option<&DiskKey>) -> Finding {
         None => ("does not exist in this region".to_owned(), "correct kmsKeyId"),
         Some(key) if key.state != "Enabled" => (format!("is {}", key.state), "enable it, or correct kmsKeyId"),
         Some(key) if !key.is_symmetric => {
-            ("is not a symmetric encryption key".to_owned(), "name one that is in kmsKeyId")
+            ("is not a symmetric encryption key".to_owned(), "set kmsKeyId to a symmetric key")
         }
         Some(_) => {
             return Finding::ok(CHECK, format!("{id} is enabled; no dry run shows whether the controller may use it"));
         }
     };
-    Finding::error(CHECK, format!("key {id} {fault}, so instances would die as they launch"), fix)
+    Finding::error(CHECK, format!("key {id} {fault}, so EC2 would terminate instances as they launch"), fix)
 }
 
 /// The resources that should have the cluster tag.
@@ -123,7 +127,7 @@ pub fn cluster_tags(seen: &Tagged) -> Vec<Finding> {
         faults.push(match others.as_str() {
             "" => Finding::warning(
                 CHECK,
-                format!("{} has no cluster tag, so load balancers may pass it over", subnet.id),
+                format!("{} has no cluster tag, so load balancers may not use it", subnet.id),
                 add_to(&subnet.id),
             ),
             _ => Finding::warning(

@@ -98,7 +98,7 @@ async fn crds(http: &Http) -> Findings {
         pruned.extend(live.iter().flat_map(|live| pruned_fields(&shipped, live)));
     }
     if !pruned.is_empty() {
-        let message = format!("the CRDs are another version's, and would drop {}", listed(pruned));
+        let message = format!("the CRDs are from another version of drover, and would drop {}", listed(pruned));
         faults.push(Finding::error("crds", message, "run this version's `drover install`"));
     }
     Ok(or_ok(faults, "crds", names::API_VERSION))
@@ -259,7 +259,8 @@ async fn approval(http: &Http) -> Findings {
     let reason = reviews::why_allowed(http, BOOTSTRAPPER.0, BOOTSTRAPPER.1, &certificate_request("nodeclient")).await?;
     let fault = reason.map(|reason| {
         let message = format!(
-            "Kubernetes approves any node name for drover's tokens, so a leaked one can pose as any node ({reason})"
+            "Kubernetes approves certificates for any node name for drover's bootstrap tokens, so a leaked token can \
+             pose as any node ({reason})"
         );
         Finding::warning("approval", message, "bind that role only to the groups that need it, such as kubeadm's")
     });

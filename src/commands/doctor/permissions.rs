@@ -20,7 +20,7 @@ impl DryRun {
             (None, action) => format!("ec2:{action}"),
         };
         let fix = if denied.contains("explicit deny") || denied.contains(" because no ") {
-            "change the policy that it names, which no grant to the controller overrides".to_owned()
+            "change the policy that the error names; more permissions for the controller cannot override it".to_owned()
         } else {
             let role = if denied.contains("iam:PassRole") { " --node-role ARN" } else { "" };
             format!("grant it; `{policy}{role}` prints all that is needed")
@@ -37,7 +37,11 @@ impl DryRun {
             Class::Throttled | Class::NotSent | Class::Unknown | Class::NotFound => {
                 Finding::skipped(CHECK, &refusal.cause, "run doctor again")
             }
-            _ => Finding::error(CHECK, format!("EC2 refuses a dry run of {}", refusal.cause), "correct what it names"),
+            _ => Finding::error(
+                CHECK,
+                format!("EC2 refuses a dry run of {}", refusal.cause),
+                "correct what the error names",
+            ),
         })
     }
 }

@@ -37,9 +37,11 @@ pub fn reservation(
     } else if found.tenancy != spec.placement.tenancy.map_or("default", Into::into) {
         error(format!("has the tenancy {}", found.tenancy), "tenancy")
     } else if found.available < needed {
-        let message =
-            format!("{id} has room for {} more, and the pool needs {needed} to fill up and roll", found.available);
-        Finding::warning(RESERVATION, message, "enlarge it, or roll with maxSurge 0")
+        let message = format!(
+            "{id} has room for {} more, and the pool needs {needed} to reach its replicas and surge in a rollout",
+            found.available
+        );
+        Finding::warning(RESERVATION, message, "enlarge the reservation, or set maxSurge to 0")
     } else {
         Finding::ok(RESERVATION, format!("{id} has room for {} more", found.available))
     }

@@ -158,12 +158,12 @@ fn use_controller_credentials(installation: &Installation, identity: &mut Identi
     let has_own_keys = identity.keys.is_some();
     installation.fill_in_credentials(identity);
     if has_own_keys {
-        return Finding::ok(CHECK, "the controller's: the keys in the pool's spec");
+        return Finding::ok(CHECK, "the controller's credentials: the keys in the pool's spec");
     }
     let own_role = installation.variable("AWS_ROLE_ARN");
     let own_role = own_role.as_ref().map_or("the controller's role", Sensitive::expose);
     match (&identity.keys, &identity.role_arn) {
-        (Some(_), _) => Finding::ok(CHECK, "the controller's: the keys in its Deployment"),
+        (Some(_), _) => Finding::ok(CHECK, "the controller's credentials: the keys in its Deployment"),
         (None, Some(role)) => Finding::warning(
             CHECK,
             format!("checking as {role}, assumed with your credentials and not the controller's"),
@@ -171,8 +171,8 @@ fn use_controller_credentials(installation: &Installation, identity: &mut Identi
         ),
         (None, None) => Finding::warning(
             CHECK,
-            "checking with your AWS credentials, not the controller's, so its permissions may differ",
-            format!("to check those, run doctor with an AWS_PROFILE that assumes {own_role}"),
+            "checking with your AWS credentials, not the controller's, whose permissions may differ",
+            format!("to check the controller's permissions, run doctor with an AWS_PROFILE that assumes {own_role}"),
         ),
     }
 }

@@ -34,10 +34,10 @@ pub struct Args {
     /// The name of the MachineDeployment
     #[arg(value_parser = object_name)]
     name: String,
-    /// Its namespace
+    /// The MachineDeployment's namespace
     #[arg(short, long, value_name = "NAME", default_value = SYSTEM_NAMESPACE, value_parser = object_name)]
     namespace: String,
-    /// How many nodes it has
+    /// How many nodes the pool has
     #[arg(long, value_name = "COUNT", default_value = "3")]
     #[arg(value_parser = clap::value_parser!(i32).range(0..=i64::from(limits::REPLICAS)))]
     replicas: i32,
@@ -113,7 +113,7 @@ impl Facts {
         if let Some((key, spec)) =
             specs.filter(|(_, spec)| is_in_region(spec)).max_by_key(|(_, spec)| spec.subnets.len())
         {
-            remark(format!("What no flag gives is taken from MachineDeployment {key}."));
+            remark(format!("Settings that no flag gives are copied from MachineDeployment {key}."));
             self.copy_from(spec);
         }
         if self.region.is_none() {
@@ -153,7 +153,7 @@ impl Facts {
 impl Args {
     fn manifest(&self, facts: &Facts) -> anyhow::Result<String> {
         let missing = facts.missing_flags();
-        anyhow::ensure!(missing.is_empty(), "the pool needs more facts; pass {}", missing.join(", "));
+        anyhow::ensure!(missing.is_empty(), "some of the pool's settings are unknown; pass {}", missing.join(", "));
         let values = [
             ("name", json!(self.name)),
             ("namespace", json!(self.namespace)),

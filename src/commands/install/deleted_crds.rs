@@ -30,7 +30,7 @@ pub async fn find(admin: &Admin) -> anyhow::Result<Vec<String>> {
 }
 
 pub async fn finish_deletion(admin: &Admin, timeout: Duration) -> anyhow::Result<()> {
-    wait_until("the deleted CRDs have not gone", timeout, async || {
+    wait_until("the CRDs are still being deleted", timeout, async || {
         let names = find(admin).await?;
         if names.is_empty() {
             return Ok(None);

@@ -56,7 +56,7 @@ pub struct Args {
     output: Option<Form>,
     #[command(flatten)]
     waiting: Waiting,
-    /// Flags for `drover run`. Each replaces the installed one of its name
+    /// Flags for `drover run`. Each replaces the installed flag of the same name
     #[arg(last = true, value_name = "RUN FLAGS")]
     run_flags: Vec<String>,
     #[command(flatten)]
@@ -157,7 +157,7 @@ impl Args {
             let names = deleted_crds.join(", ");
             ensure!(
                 !self.dry_run,
-                "{names} are being deleted; an install lets that finish, and terminates no instance"
+                "{names} are being deleted; an install lets the deletion finish, and terminates no instance"
             );
             say(paint(CAUTION, format!("Letting the deletion of {names} finish. Every instance and Node stays.\n")));
             deleted_crds::finish_deletion(&admin, self.waiting.timeout.max(Duration::from_secs(60))).await?;
@@ -179,7 +179,7 @@ impl Args {
             say("drover uses the control plane's instance profile, which needs a metadata hop limit of 2 or more.");
         }
         if !deleted_crds.is_empty() {
-            say(paint(CAUTION, "Your pools went with the CRDs. Bring them back with `drover restore -f FILE`."));
+            say(paint(CAUTION, "Your pools were deleted with the CRDs. Restore them with `drover restore -f FILE`."));
         }
         if self.dry_run {
             say("This was a dry run: nothing was changed.");

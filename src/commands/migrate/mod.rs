@@ -33,13 +33,13 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Take the steps; without this, only report
+    /// Make the changes; without this flag, only report them
     #[arg(long)]
     apply: bool,
     /// Hand the cluster back to machine-controller
     #[arg(long)]
     back: bool,
-    /// Go on despite the obstacles with these names, which the report gives
+    /// Continue despite these obstacles; the report gives their names
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     accept: Vec<String>,
     #[command(flatten)]
@@ -93,13 +93,14 @@ impl Args {
             say(paint(
                 CAUTION,
                 format!(
-                    "Cannot tag the instances' volumes, interfaces and spot requests ({error:#}); {outlook}. The same command tries again."
+                    "Cannot tag the instances' volumes, interfaces and spot requests ({error:#}); {outlook}. Run the \
+                     same command to try again."
                 ),
             ));
         }
         let waited = self.await_drover(clients).await;
         waited.map_err(|error| anyhow!("{error:#}; correct that, or go back with `drover migrate --back --apply`"))?;
-        say(paint(GOOD, "The Machines are drover's. `drover migrate --back --apply` undoes this."));
+        say(paint(GOOD, "drover now manages the Machines. `drover migrate --back --apply` undoes this."));
         Ok(())
     }
 
@@ -111,7 +112,7 @@ impl Args {
         }
         self.waiting.for_drover(&clients.admin).await?;
         say("Waiting for drover to take the Lease.");
-        wait_until("drover does not lead", self.waiting.timeout, async || {
+        wait_until("drover has not become the leader", self.waiting.timeout, async || {
             let observed = clients.observe_controllers().await?;
             let needs_lease = observed.controllers.drover.as_ref().is_none_or(|drover| drover.takes_the_lease());
             let holder = observed.lease_holder().unwrap_or("nobody");
@@ -129,7 +130,7 @@ impl Args {
                 return Ok("drover is stopped. Nothing manages the Machines until you install machine-controller.");
             }
             self.await_upstream(clients, &interrupted).await?;
-            anyhow::Ok("drover is stopped, and the Machines are machine-controller's again.")
+            anyhow::Ok("drover is stopped, and machine-controller manages the Machines again.")
         };
         let error = match outcome.await {
             Ok(conclusion) => {
@@ -139,7 +140,7 @@ impl Args {
             Err(error) => error,
         };
         match self.restart_drover(before, clients).await {
-            Ok(true) => bail!("{error:#}; drover has been started again, and the same command tries once more"),
+            Ok(true) => bail!("{error:#}; drover has been started again; run the same command to retry"),
             Ok(false) => bail!("{error:#}; {}", how_to_resume(clients).await),
             Err(second) => {
                 let fix = "run `drover migrate --apply`, or the same command again";
@@ -278,9 +279,9 @@ fn was_drovers(controllers: &Controllers) -> bool {
 async fn how_to_resume(clients: &Clients) -> &'static str {
     match clients.admin.controllers().await {
         Ok(now) if !now.drover_is_running() && !now.upstream_is_running() => {
-            "no controller runs now, and the same command goes on from here"
+            "no controller runs now; run the same command again to continue"
         }
-        _ => "the same command goes on from here",
+        _ => "run the same command again to continue",
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Args {
     /// The pool, or a removed node's Machine, Node or instance id [default: every pool of the namespace]
     #[arg(value_parser = pool::name)]
     name: Option<String>,
-    /// Show only the removals of this last period, such as 7d
+    /// Show only removals newer than this, such as 7d
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     since: Option<Duration>,
     #[command(flatten)]
@@ -41,7 +41,9 @@ pub async fn show(http: &Http, namespace: &str, args: &Args) -> anyhow::Result<(
         }
         let elsewhere: std::collections::BTreeSet<_> =
             others.iter().filter(|it| is_pool(it)).map(|it| &it.namespace).collect();
-        let hint = (!elsewhere.is_empty()).then(|| paint(PLAIN, format!("Try -n with {}.", listed(elsewhere))));
+        let hint = (!elsewhere.is_empty()).then(|| {
+            paint(PLAIN, format!("Other namespaces have matching removals; try -n with {}.", listed(elsewhere)))
+        });
         [format!("No such removal is on record in namespace {namespace}.")].into_iter().chain(hint).collect()
     })
 }

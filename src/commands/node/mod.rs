@@ -47,7 +47,7 @@ struct Named {
 struct WithReason {
     #[command(flatten)]
     node: Named,
-    /// Why, for the Events and the history
+    /// The reason, to show in Events and in `drover node history`
     #[arg(long, value_name = "TEXT", value_parser = reason)]
     reason: Option<String>,
 }

@@ -64,6 +64,7 @@ fn refusal(budget: &PodDisruptionBudget, placed: &PlacedPod) -> Option<String> {
     let policy = budget.spec.as_ref().and_then(|spec| spec.unhealthy_pod_eviction_policy.as_deref());
     let is_free_to_go =
         placed.pod.ready_since.is_none() && (policy == Some("AlwaysAllow") || (needed > 0 && healthy >= needed));
-    (allowed <= 0 && !is_free_to_go)
-        .then(|| format!("allows no disruption ({healthy} healthy, {needed} needed); add a replica or loosen it"))
+    (allowed <= 0 && !is_free_to_go).then(|| {
+        format!("allows no disruption ({healthy} healthy, {needed} needed); add a replica or relax the budget")
+    })
 }

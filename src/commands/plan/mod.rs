@@ -175,7 +175,7 @@ impl Preview {
             }
             other => {
                 let is_stuck = *other != Reason::Complete && !forecast.truncated;
-                warnings.extend(is_stuck.then(|| format!("it would not be complete at the end: {end}")));
+                warnings.extend(is_stuck.then(|| format!("the change would not complete: {end}")));
                 None
             }
         };
@@ -243,12 +243,12 @@ fn describe(difference: &Difference) -> [String; 2] {
         Effect::None => (FAINT, "means the same as before"),
         Effect::Setting => (FAINT, "a setting of the pool"),
         Effect::Scale => (GOOD, "scales the pool"),
-        Effect::NewNodes => (GOOD, "reaches only nodes that launch later"),
+        Effect::NewNodes => (GOOD, "affects only nodes that launch later"),
         Effect::InPlace => (GOOD, "changes nodes in place"),
         Effect::ReplaceByPolicy => {
             (CAUTION, "replaces nodes; the annotation drover/in-place: \"true\" would avoid that")
         }
-        Effect::Replace => (CAUTION, "replaces nodes, because only a new instance can have it"),
+        Effect::Replace => (CAUTION, "replaces nodes, because the change needs a new instance"),
     };
     let shown = |value: &Value| {
         let text = match value {

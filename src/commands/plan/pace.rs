@@ -19,12 +19,12 @@ use crate::{
 pub fn describe(pool: &MachineDeployment, now: Time) -> Vec<String> {
     let policy = &pool.spec.policy;
     let order = (!policy.roll_after.is_empty())
-        .then(|| format!("It starts after the rollouts of {}.", policy.roll_after.join(", ")));
+        .then(|| format!("The rollout starts after the rollouts of {}.", policy.roll_after.join(", ")));
     let window = policy.rollout_window.as_ref().map(|window| {
         let state =
             window.closed_until(now).map_or_else(|| "is open now".to_owned(), |time| format!("opens at {time}"));
         let text = pool.meta.annotation(annotation::ROLLOUT_WINDOW).unwrap_or_default();
-        format!("Its steps start only in the window {text}, which {state}.")
+        format!("The rollout's steps start only in the window {text}, which {state}.")
     });
     let canary = policy.canary.map(|canary| match canary {
         Canary::For(length) => {
@@ -32,9 +32,12 @@ pub fn describe(pool: &MachineDeployment, now: Time) -> Vec<String> {
         }
         Canary::Manual => "One node goes first, and the rest wait for `drover rollout resume`.".to_owned(),
     });
-    let gate = policy
-        .health_gate_or(None)
-        .map(|gate| format!("It steps back if a workload does not recover within {}.", format_duration(gate)));
+    let gate = policy.health_gate_or(None).map(|gate| {
+        format!(
+            "The rollout halts and moves pods back to the old nodes if a workload does not recover within {}.",
+            format_duration(gate)
+        )
+    });
     [order, window, canary, gate].into_iter().flatten().collect()
 }
 
@@ -66,7 +69,9 @@ pub fn disruptions(running: &[Pod], drained: &[String], surges_workloads: bool) 
         warning("these pods of running Jobs would start again", &|pod| pod.is_owned_by(&["Job"])),
         warning("these pods have no controller, and would not come back", &|pod| pod.owner.is_none()),
         warning("these pods would lose the data in their emptyDir or hostPath volumes", &|pod| pod.has_local_data),
-        warning("these pods are annotated do-not-disrupt, and hold their nodes", &|pod| pod.must_not_be_disrupted),
+        warning("these pods are annotated do-not-disrupt, and keep their nodes from being drained", &|pod| {
+            pod.must_not_be_disrupted
+        }),
     ];
     warnings.into_iter().flatten().collect()
 }

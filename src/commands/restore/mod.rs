@@ -136,8 +136,9 @@ async fn apply(admin: &Admin, plan: Plan) -> anyhow::Result<()> {
             Effect::Patch(kind, key, patch) => admin.patch(kind, &key, &patch).await.map_err(Into::into),
             Effect::Delete(kind, key) => admin.delete(kind, &key, false).await.map(drop),
         };
-        outcome
-            .map_err(|error| anyhow!("cannot {}: {error:#}; the same command goes on from here", step.description))?;
+        outcome.map_err(|error| {
+            anyhow!("cannot {}: {error:#}; run the same command again to continue", step.description)
+        })?;
     }
     Ok(())
 }

@@ -362,7 +362,7 @@ impl<'a> Planner<'a> {
                 Effect::Patch(kind, key.clone(), object),
             ),
             _ => (
-                format!("hold {} {key} until its Machines are back", kind.name),
+                format!("stop scaling {} {key} until its Machines are restored", kind.name),
                 Effect::Patch(kind, key.clone(), object),
             ),
         };

@@ -48,7 +48,7 @@ struct Named {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Follow a rollout; exit with 0 when it is complete, and otherwise with the cause
+    /// Follow a rollout; exit with 0 when it is complete, and otherwise fail and print the cause
     Status {
         #[command(flatten)]
         pool: Named,
@@ -74,9 +74,9 @@ enum Action {
         #[arg(long, value_name = "NUMBER")]
         to_revision: Option<u64>,
     },
-    /// Stop replacing nodes; scaling goes on
+    /// Stop replacing nodes; scaling still works
     Pause(Named),
-    /// Go on with a rollout that is paused, has halted, or is watching its canary
+    /// Continue a rollout that is paused, has halted, or is watching its canary
     Resume(Named),
     /// Replace every node, on the newest image unless the spec names one
     Restart(Named),

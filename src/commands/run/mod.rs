@@ -61,7 +61,7 @@ pub struct Run {
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = boolean)]
     log_debug: bool,
 
-    /// The most Machines in one launch; they share a bootstrap token, so 1 gives each its own
+    /// The maximum number of Machines in one launch. They share a bootstrap token; 1 gives each Machine its own
     #[arg(long, value_name = "COUNT", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=500))]
     launch_batch_size: u16,
     /// Replace an instance whose Node has not registered this long after its launch; 0 means never
@@ -70,7 +70,7 @@ pub struct Run {
     /// Give up a drain after this long, overriding disruption budgets, unless the pool sets drover/drain-timeout [default: never]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     skip_eviction_after: Option<Duration>,
-    /// The health gate of the pools that do not set drover/health-gate [default: off]
+    /// How long a rollout waits for workloads to recover, in pools that do not set drover/health-gate [default: off]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     health_gate: Option<Duration>,
     /// The URL of an SQS queue that receives EC2's spot warnings and scheduled maintenance
@@ -79,7 +79,7 @@ pub struct Run {
     /// Terminate this cluster's instances that have neither a Machine nor a Node
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = boolean)]
     terminate_orphans: bool,
-    /// How old an orphan must be, and how long drover must have been running, before it is terminated
+    /// How old an orphan must be, and how long drover must have been running, before the orphan is terminated
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = duration)]
     orphan_min_age: Duration,
 

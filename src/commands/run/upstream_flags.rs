@@ -46,7 +46,7 @@ impl clap::FromArgMatches for IdleFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut given: Vec<_> = IGNORED_FLAGS.into_iter().filter(|(name, _)| matches.contains_id(name)).collect();
         if matches.get_one(CSR_APPROVER) == Some(&false) {
-            given.push((CSR_APPROVER, "drover always judges the certificate requests of its own nodes"));
+            given.push((CSR_APPROVER, "drover always approves or denies the certificate requests of its own nodes"));
         }
         Ok(Self(given))
     }

@@ -92,7 +92,7 @@ impl TestInstances<'_> {
         let repeat = async {
             let again = ids(&self.ec2.run_instances(&launch).await.map_err(explain)?);
             launched.extend(again.clone());
-            ensure!(again == ids(&first), "it returned other instances, so a lost reply could launch a node twice");
+            ensure!(again == ids(&first), "EC2 returned other instances, so a lost reply could launch a node twice");
             Ok(())
         };
         report.whole_step(&name("a repeated client token returns the same instances"), repeat).await;
@@ -119,7 +119,8 @@ impl TestInstances<'_> {
                 match self.ec2.run_instances(&launch).await {
                     Ok(instances) => return Ok((launch, instances)),
                     Err(failure) if failure.class == Class::Unknown => {
-                        return Err(explain(failure)).context("EC2 may have launched them; a rerun removes them");
+                        return Err(explain(failure))
+                            .context("EC2 may have launched the instances; a rerun removes them");
                     }
                     Err(failure) => refusal = explain(failure),
                 }
@@ -147,7 +148,7 @@ impl TestInstances<'_> {
     async fn await_listing(&self, launched: &[Instance], timeout: Duration) -> anyhow::Result<Vec<Instance>> {
         let wanted = Vec::from_iter(ids(launched));
         let list = async || self.ec2.instances_by_id(&wanted).await.map_err(explain);
-        wait_until("they are not listed", timeout, async || {
+        wait_until("EC2 does not list the instances", timeout, async || {
             let count = list().await?.len();
             Ok((count < wanted.len()).then(|| format!("EC2 shows {count} of {}", wanted.len())))
         })
@@ -158,11 +159,14 @@ impl TestInstances<'_> {
     async fn check_token(&self, launch: &Launch, listed: &[Instance], timeout: Duration) -> anyhow::Result<()> {
         if listed.iter().any(|instance| instance.client_token != launch.client_token) {
             match launch.request.spot {
-                Some(_) => bail!("the instances lack the token, so drover has only the tag {} to go by", tag::LAUNCH),
-                None => bail!("the instances lack the token, so drover could not find them after a lost reply"),
+                Some(_) => bail!(
+                    "the instances lack the client token, so drover can find them only by the tag {}",
+                    tag::LAUNCH
+                ),
+                None => bail!("the instances lack the client token, so drover could not find them after a lost reply"),
             }
         }
-        wait_until("the filter client-token misses them", timeout.min(VISIBILITY_LAG), async || {
+        wait_until("the filter client-token does not find all the instances", timeout.min(VISIBILITY_LAG), async || {
             let found = ids(&self.ec2.instances_of_launch(launch).await.map_err(explain)?);
             Ok((!found.is_superset(&ids(listed))).then(|| format!("it finds {}", found.len())))
         })
@@ -172,7 +176,7 @@ impl TestInstances<'_> {
     /// Returns why some are not terminated yet.
     async fn terminate(&self, ids: Vec<String>) -> Option<String> {
         let failure = self.ec2.terminate(&ids).await.into_iter().find_map(|(_, outcome)| outcome.err())?;
-        Some(format!("{}; they are {}", failure.cause, listed(ids)))
+        Some(format!("{}; the instances are {}", failure.cause, listed(ids)))
     }
 
     /// Terminates the instances of any run in this cluster and region.
@@ -186,7 +190,10 @@ impl TestInstances<'_> {
 }
 
 fn check_indexes(instances: &[Instance]) -> anyhow::Result<()> {
-    ensure!(instances.len() > 1, "EC2 had capacity for only one instance, which shows nothing; run the test again");
+    ensure!(
+        instances.len() > 1,
+        "EC2 had capacity for only one instance, and this check needs more; run the test again"
+    );
     let mut indexes: Vec<_> = instances.iter().map(|instance| instance.launch_index).collect();
     indexes.sort_unstable();
     ensure!(indexes.iter().copied().eq(0..instances.len()), "the instances have the indexes {indexes:?}");

@@ -73,7 +73,7 @@ impl TestPool<'_> {
         wait_until("the log cannot be read", timeout, async || {
             Ok(match self.admin.0.get_text(&(path(POD, &self.key()) + "/log")).await {
                 Ok(log) if log.contains(GREETING) => None,
-                Ok(_) => Some("it lacks the line that the pod writes".to_owned()),
+                Ok(_) => Some("the log lacks the line that the pod writes".to_owned()),
                 Err(error) => Some(format!("{error}; check that the control plane reaches the node's port 10250")),
             })
         })

@@ -18,7 +18,7 @@ impl ShippedObject {
         } else if self.key.name == PROTECTION_POLICY && has_pools {
             Some("it protects your MachineDeployments")
         } else if self.key.name == "drover:node-certificate-renewal" && has_machines {
-            Some("the nodes renew their certificates by it")
+            Some("the nodes need it to renew their certificates")
         } else {
             None
         }
@@ -31,5 +31,5 @@ pub fn dependents(snapshot: &Snapshot) -> Option<String> {
     if !machines.is_empty() {
         return Some(format!("{} ({})", counted(machines.len(), "Machine"), listed(machines)));
     }
-    snapshot.records.all().next().map(|record| format!("an unsettled launch (Secret {})", record.meta.key))
+    snapshot.records.all().next().map(|record| format!("an unfinished launch (Secret {})", record.meta.key))
 }

@@ -24,7 +24,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Go on though Machines exist. They, their instances and the CRDs stay, with no controller
+    /// Uninstall even if Machines exist. The Machines, their instances and the CRDs stay, with no controller
     #[arg(long)]
     leave_machines: bool,
     /// Say what would be deleted, and delete nothing

@@ -37,10 +37,10 @@ pub struct Args {
     /// Show the plan and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Do not ask first. It asks only on a terminal
+    /// Do not ask for confirmation. drover asks only on a terminal
     #[arg(short, long)]
     yes: bool,
-    /// Stop following after this long, such as 30m; the rollout goes on [default: at the pool's progress deadline]
+    /// Stop following after this long, such as 30m; the rollout continues [default: at the pool's progress deadline]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
     #[command(flatten)]
@@ -129,7 +129,8 @@ async fn preview(pool: &Pool, kubelet: &KubeVersion) -> anyhow::Result<bool> {
 async fn upgrade(pool: &Pool, args: &Args) -> anyhow::Result<()> {
     if let Some((live, wanted)) = change(pool, &args.kubelet).await? {
         pool.store(&live, &wanted).await?;
-        let advice = format!("Set kubelet {} in your manifest too. Ctrl-C stops only the watching.", args.kubelet);
+        let advice =
+            format!("Set kubelet {} in your manifest too. Ctrl-C stops this command, not the rollout.", args.kubelet);
         print([format!("Started {}. {advice}", pool.key)])?;
     }
     progress::follow(pool, args.timeout.filter(|it| !it.is_zero())).await

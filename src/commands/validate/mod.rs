@@ -141,7 +141,7 @@ impl Report {
             self.objects += 1;
             let title = [&object["kind"], &object["metadata"]["name"]].map(|part| part.as_str().unwrap_or_default());
             if !title[1].is_empty() && !seen.insert((title, manifest::namespace(object))) {
-                let message = "an earlier object in this file has it too, and would be overwritten; rename one";
+                let message = "an earlier object in this file has the same name, and would be overwritten; rename one";
                 problems.push((Severity::Warning, Problem::new("metadata.name", message)));
             }
             findings.extend(problems.into_iter().map(|(severity, problem)| Finding {

@@ -74,7 +74,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 async fn apply(admin: &Admin, plan: Plan, change: &Change, done: &str) -> anyhow::Result<()> {
     say_list("Steps:", PLAIN, plan.edits.iter().map(|edit| &edit.description));
-    say_list("Nowhere to go:", CAUTION, &plan.stranded);
+    say_list("Cannot leave the zone:", CAUTION, &plan.stranded);
     if plan.edits.is_empty() {
         say("No pool needs a change.");
     } else if change.dry_run {
@@ -86,7 +86,7 @@ async fn apply(admin: &Admin, plan: Plan, change: &Change, done: &str) -> anyhow
         for edit in plan.edits {
             let zones = Some(edit.zones.join(",")).filter(|zones| !zones.is_empty());
             let patch = json!({"metadata": {"annotations": {annotation::EVACUATE_ZONES: zones}}});
-            let failure = || format!("cannot annotate {}; the same command goes on from here", edit.key);
+            let failure = || format!("cannot annotate {}; run the same command again to continue", edit.key);
             admin.patch(edit.kind, &edit.key, &patch).await.with_context(failure)?;
         }
         say(paint(GOOD, done));

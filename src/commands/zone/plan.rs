@@ -106,7 +106,7 @@ pub fn evacuate(snapshot: &Snapshot, zone: &str) -> Plan {
         let what = match count {
             0 => format!("launch nothing into {zone}"),
             _ if pool.is_paused => {
-                format!("replace {nodes}; it is paused, so those that work wait until it is resumed")
+                format!("replace {nodes}; the pool is paused, so working nodes stay until it is resumed")
             }
             _ => format!("replace {nodes}"),
         };
@@ -139,7 +139,10 @@ pub fn volumes_in(volumes: &[Value], zone: &str) -> Vec<String> {
     let describe = |volume: &Value| {
         let (name, claim) = (text(&volume["metadata"]["name"]), &volume["spec"]["claimRef"]);
         let claim = Key::new(text(&claim["namespace"]), text(&claim["name"]));
-        format!("volume {name} cannot leave, so the pods that use claim {claim} wait until the zone has a node again")
+        format!(
+            "volume {name} cannot leave the zone, so the pods that use claim {claim} wait until the zone has a node \
+             again"
+        )
     };
     volumes.iter().filter(is_stranded).map(describe).collect()
 }

@@ -27,7 +27,7 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     scope: Scope,
-    /// Build in this VPC [default: the one with the cluster tag, else a new one]
+    /// Create the resources in this VPC [default: the one with the cluster tag, else a new one]
     #[arg(long, value_name = "ID")]
     vpc_id: Option<String>,
     /// The addresses of a new VPC
@@ -153,7 +153,11 @@ fn show(title: &str, names: &Names, found: &Found) {
 
 fn advise(names: &Names, found: &Found) {
     if let Some(vpc) = found.vpc.as_ref().filter(|vpc| !vpc.is_ours && !vpc.has_dns_hostnames) {
-        remark(format!("{} {} has DNS hostnames off, and Node names need them on", paint(CAUTION, "warning:"), vpc.id));
+        remark(format!(
+            "{} {} has DNS hostnames off, so Node names will not resolve; turn them on",
+            paint(CAUTION, "warning:"),
+            vpc.id
+        ));
     }
     let Names { cluster_id, region } = names;
     let [arn, url] = match &found.queue {

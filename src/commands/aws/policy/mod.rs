@@ -23,7 +23,7 @@ pub struct Args {
     /// The role in the nodes' instance profile; may be repeated [default: the one that bootstrap makes]
     #[arg(long, value_name = "ARN", value_parser = |text: &str| arn(text, "iam", "role/"))]
     node_role: Vec<String>,
-    /// A customer's key that encrypts the nodes' disks; may be repeated
+    /// A customer managed KMS key that encrypts the nodes' disks; may be repeated
     #[arg(long, value_name = "ARN", value_parser = |text: &str| arn(text, "kms", "key/"))]
     kms_key: Vec<String>,
     /// The queue that `drover run --interruption-queue` reads
@@ -65,7 +65,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     };
     print([serde_json::to_string_pretty(&controller_policy(&needs))?])?;
     if needs.node_roles.is_empty() {
-        remark("Nodes can get only the role that `drover aws bootstrap` makes. For another, add --node-role.");
+        remark(
+            "This policy lets nodes use only the role that `drover aws bootstrap` creates. To allow another role, add \
+             --node-role.",
+        );
     }
     Ok(())
 }

@@ -73,11 +73,11 @@ pub fn blocked_by(names: &Names, found: &Found, dependents: &Dependents) -> Opti
             "delete or reroute them",
         ),
         (
-            "other things depend on what would go",
+            "other resources depend on the ones to be deleted",
             affected(&dependents.others),
-            "delete them, or their rules and routes to it",
+            "delete them, or their rules and routes that refer to bootstrap's resources",
         ),
-        ("the node role has policies that bootstrap did not add", listed(added_policies), "take them off it"),
+        ("the node role has policies that bootstrap did not add", listed(added_policies), "remove them from the role"),
     ];
     checks
         .into_iter()

@@ -27,7 +27,7 @@ pub fn plan(observed: &Observation) -> Plan {
     plan.steps.extend(stopping.and_then(|drover| observed.await_stop(drover)));
     if let Some(work) = unfinished_work(observed) {
         if controllers.upstream_is_running() {
-            let fix = "run `drover migrate --apply`, then go back again";
+            let fix = "run `drover migrate --apply`, then `drover migrate --back --apply` again";
             plan.block(None, format!("machine-controller runs, so drover cannot finish its launches; {fix}"));
         }
         plan.steps.extend(drover.and_then(|drover| MigrationStep::scale(drover, true)));
@@ -73,7 +73,7 @@ fn unfinished_work(observed: &Observation) -> Option<String> {
     let snapshot = &observed.snapshot;
     let records: Vec<_> = snapshot.records.all().map(|record| record.meta.name()).collect();
     if !records.is_empty() {
-        return Some(format!("drover to settle its open launches (Secret {})", listed(records)));
+        return Some(format!("drover to finish its launches (Secret {})", listed(records)));
     }
     let booting = snapshot.machines.all().filter(|machine| machine.token_id().is_some() && machine.awaits_join());
     let booting: Vec<_> = booting.map(|machine| machine.meta.name()).collect();
@@ -122,7 +122,10 @@ fn unmark_machines(observed: &Observation) -> Option<MigrationStep> {
     });
     let marked = observed.snapshot.machines.all().filter(|machine| is_marked(machine));
     let patches: Vec<_> = marked.map(|it| Effect::Patch(Machine::KIND, it.meta.key.clone(), patch.clone())).collect();
-    MigrationStep::unless_empty(format!("remove drover's marks from {}", counted(patches.len(), "Machine")), patches)
+    MigrationStep::unless_empty(
+        format!("remove drover's annotations and status fields from {}", counted(patches.len(), "Machine")),
+        patches,
+    )
 }
 
 /// Undoes what drover did to Nodes for a rollout, because upstream never would. A Node that is on its way out stays

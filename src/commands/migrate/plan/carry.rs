@@ -249,7 +249,7 @@ impl SettingsCopier<'_> {
             }
             let what = format!("the variable {name} of {}", owner.name());
             match variable.value.as_ref().map(Sensitive::expose) {
-                None => self.refuse(&name, what, "the Secret or ConfigMap that it refers to lacks it"),
+                None => self.refuse(&name, what, "its value is missing from the Secret or ConfigMap that it refers to"),
                 Some("") => {}
                 Some(path) if name == TRUST_VARIABLE => match bundle(owner, path, self.sources) {
                     Ok(content) => self.trust(content),

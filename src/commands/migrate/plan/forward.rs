@@ -97,7 +97,7 @@ fn adopt(observed: &Observation, plan: &mut Plan) -> Option<MigrationStep> {
         plan.findings.push(format!("drover adopts {} of {owner}: {}", counted(ids.len(), "instance"), listed(ids)));
     }
     if !without_instance.is_empty() {
-        let outlook = "drover looks for five minutes more before it takes that as true";
+        let outlook = "drover keeps looking for five minutes before it concludes that there is none";
         plan.findings.push(format!("EC2 lists no instance for {}; {outlook}", listed(without_instance)));
     }
     if !without_node.is_empty() {
@@ -168,7 +168,7 @@ fn check_pools(observed: &Observation, plan: &mut Plan) {
         let updates = ignored_settings::flatcar_updates_warning(&spec.template.spec);
         plan.findings.extend(updates.map(|warning| format!("in {}, {warning}", meta.key)));
         if let Some(profile) = ignored_settings::custom_profile(meta) {
-            let fix = "once drover runs, put what it adds in operatingSystemSpec";
+            let fix = "once drover runs, put what the profile adds in operatingSystemSpec";
             let description = format!("new nodes of {} would not get the custom OS profile {profile}; {fix}", meta.key);
             plan.block(Some("os-profile"), description);
         }
@@ -209,10 +209,12 @@ fn check_members(observed: &Observation, plan: &mut Plan) {
         let unselected = staying(set).filter(|machine| !labels::selects(&set.spec.selector, &machine.meta.labels));
         let unselected = listed(unselected.map(|machine| machine.meta.name()));
         if !unselected.is_empty() {
-            let fix = "remove the owner reference to keep all, or delete the Machine";
+            let fix = "remove the owner reference to keep every node, or delete the Machine";
             let key = &set.meta.key;
-            let description =
-                format!("MachineSet {key} owns {unselected} but does not select it, so drover would shrink it; {fix}");
+            let description = format!(
+                "MachineSet {key} owns {unselected} but does not select it, so drover would shrink the MachineSet; \
+                 {fix}"
+            );
             plan.block(Some("relabelled"), description);
         }
     }

@@ -46,7 +46,7 @@ fn check_rollout(observed: &Observation, deployment: &MachineDeployment, plan: &
     let why = match current {
         None => "drover has not begun",
         Some(set) if set.meta.annotation(annotation::HALTED).is_some() => "drover has halted",
-        Some(_) if is_paced => "drover paces",
+        Some(_) if is_paced => "drover paces with a canary, a rollout window or drover/roll-after",
         Some(_) => return plan.findings.push(format!("machine-controller goes on with a rollout, and will {outcome}")),
     };
     let fix = "finish or undo the rollout, or set spec.paused";
@@ -103,7 +103,7 @@ fn check_taints(observed: &Observation, plan: &mut Plan) {
         }
     }
     for (taint, nodes) in nodes_by_taint {
-        let fix = "remove it from the template first";
+        let fix = "remove the taint from the template first";
         let description = format!("machine-controller would put the taint {taint} back on {}; {fix}", listed(nodes));
         plan.block(Some("taints"), description);
     }

@@ -55,8 +55,10 @@ fn meaning(template: &Value, key: &Key) -> Template {
 pub fn respell_pools(observed: &Observation, plan: &mut Plan) {
     let Documents { deployments, sets } = &observed.documents;
     if !deployments.is_empty() && webhooks_for(observed, MachineDeployment::KIND).next().is_none() {
-        let risk = "one that is added later may make machine-controller replace every node";
-        plan.findings.push(format!("machine-controller has no webhook that can be asked about the pools; {risk}"));
+        let risk = "a webhook that is added later may make machine-controller replace every node";
+        plan.findings.push(format!(
+            "machine-controller has no webhook for MachineDeployments to check the pools against; {risk}"
+        ));
     }
     let mut pools = Vec::new();
     for (stored, answer) in deployments {
@@ -72,7 +74,10 @@ pub fn respell_pools(observed: &Observation, plan: &mut Plan) {
         pools.push(Vec::from_iter(with_template(MachineSet::KIND, set, template)));
     }
     pools.retain(|effects| !effects.is_empty());
-    let description = format!("respell the template of {}, so that no node is replaced", counted(pools.len(), "pool"));
+    let description = format!(
+        "rewrite the template of {} in machine-controller's format, so that no node is replaced",
+        counted(pools.len(), "pool")
+    );
     plan.steps.extend(MigrationStep::unless_empty(description, pools.into_iter().flatten().collect()));
 }
 
@@ -112,7 +117,8 @@ fn template_for_upstream(
     let (is_lost, settings) = (found.is_erased && !found.ignored.is_empty(), listed(&found.ignored));
     if is_lost || !meaning(before, &key).means_the_same_as(&meaning(&template, &key)) {
         let change = if is_lost { format!("erase {settings} from") } else { "change the template of".to_owned() };
-        let fix = "keep a copy and accept: the nodes then stay, and new ones get the changed template";
+        let fix =
+            "keep a copy of the manifest and pass --accept: the nodes then stay, and new ones get the changed template";
         let description = format!("machine-controller's webhook would {change} MachineDeployment {key}; {fix}");
         plan.block(Some("erased"), description);
     } else if !found.ignored.is_empty() {
@@ -179,7 +185,7 @@ pub fn respell_machines(observed: &Observation, plan: &mut Plan) {
         }
     }
     let machines = counted(patches.len(), "Machine");
-    let description = format!("respell the spec of {machines}, so that machine-controller can read it");
+    let description = format!("rewrite the spec of {machines}, so that machine-controller can read it");
     plan.steps.extend(MigrationStep::unless_empty(description, patches));
 }
 
