@@ -38,7 +38,7 @@ impl AccountSpec {
     pub fn read(fields: &Fields) -> Self {
         fields.check_required(&cloud::REGION);
         if fields.has(&cloud::ACCESS_KEY_ID) != fields.has(&cloud::SECRET_ACCESS_KEY) {
-            let message = "goes with secretAccessKey; set both, or neither to use the controller's own";
+            let message = "goes with secretAccessKey; set both, or neither to use the controller's credentials";
             fields.problem(cloud::ACCESS_KEY_ID.name, message);
         }
         Self {
@@ -259,7 +259,10 @@ fn read_on_demand_base(fields: &Fields, config: &Fields) -> usize {
     if is_reference(config.var(&spot::ON_DEMAND_BASE))
         || (base > 0 && is_reference(fields.var(&cloud::IS_SPOT_INSTANCE)))
     {
-        config.problem(spot::ON_DEMAND_BASE.name, "cannot use a reference; write it and isSpotInstance in place");
+        config.problem(
+            spot::ON_DEMAND_BASE.name,
+            "cannot use a reference; give this field and isSpotInstance literal values",
+        );
     }
     if fields.flag(&cloud::IS_SPOT_INSTANCE) { base.try_into().unwrap_or(0) } else { 0 }
 }
@@ -282,14 +285,17 @@ fn read_tags(fields: &Fields) -> StringMap {
     let tags = fields.tags(&cloud::TAGS);
     let (name, limit) = (cloud::TAGS.name, cloud::TAGS.value_type.limit);
     if tags.len() > limit {
-        let message = format!("has {} entries; keep at most {limit}, as drover adds five to EC2's 50", tags.len());
+        let message = format!(
+            "has {} entries; keep at most {limit}, because EC2 allows 50 and drover adds up to five",
+            tags.len()
+        );
         fields.problem(name, message);
     }
     for (key, value) in &tags {
         let message = if key.is_empty() || key.chars().count() > 128 {
-            "a key has 1 to 128 characters; shorten it"
+            "a key must have 1 to 128 characters; shorten it"
         } else if value.chars().count() > 256 {
-            "a value has at most 256 characters; shorten it"
+            "a value may have at most 256 characters; shorten it"
         } else if key.to_lowercase().starts_with("aws:") {
             "AWS reserves keys that start with aws:; rename it"
         } else if key.starts_with(tag::PREFIX) || key == tag::MACHINE_UID {

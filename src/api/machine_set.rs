@@ -46,7 +46,10 @@ impl PoolSpec {
     /// `problems` holds what went wrong in decoding, if anything did.
     pub(super) fn read(meta: &Meta, wire: SetSpec, mut problems: Problems) -> Self {
         if let Some(replicas) = wire.replicas.filter(|replicas| !(0..=limits::REPLICAS).contains(replicas)) {
-            problems.add("spec.replicas", format!("is {replicas}; use 0 to {}, or more pools", limits::REPLICAS));
+            problems.add(
+                "spec.replicas",
+                format!("is {replicas}; use 0 to {}, and split a larger pool into several", limits::REPLICAS),
+            );
         }
         problems.0.extend(meta.decoding_problem());
         let is_unreadable = !problems.0.is_empty();
@@ -56,7 +59,10 @@ impl PoolSpec {
         found.0.extend(kubelet_problems(&template.annotations).below("spec.template").0);
         let has_valid_template = found.0.is_empty();
         if !labels::selects(&wire.selector, &template.labels) {
-            found.add("spec.selector", "does not match spec.template.metadata.labels; select labels that it has");
+            found.add(
+                "spec.selector",
+                "does not match spec.template.metadata.labels; select only labels that the template has",
+            );
         }
         let policy = Policy::read(&meta.annotations, &mut found);
         found.0.extend(kubelet_problems(&meta.annotations).0);

@@ -97,7 +97,10 @@ impl NodeSpec {
         let (provider, found, references) = read_provider(&stored, namespace, None);
         if bytes > limits::SPEC_BYTES {
             let advice = "move long values to a ConfigMap and refer to them";
-            problems.add("providerSpec", format!("the spec has {bytes} bytes, over {}; {advice}", limits::SPEC_BYTES));
+            problems.add(
+                "providerSpec",
+                format!("the spec has {bytes} bytes, over the limit of {}; {advice}", limits::SPEC_BYTES),
+            );
         } else {
             labels::check_metadata(&labels, &annotations, &mut problems);
             labels::check_taints(&taints, &mut problems);

@@ -178,9 +178,9 @@ impl Policy {
             name::CANARY if text == "manual" => self.canary = Some(Canary::Manual),
             name::CANARY => self.canary = period().map_err(|why| format!("{why}, or manual"))?.map(Canary::For),
             name::ROLLOUT_WINDOW => self.rollout_window = Some(text.parse().map_err(explain)?),
-            name::ROLL_AFTER => self.roll_after = list(is_object_name, "MachineDeployments' names")?,
+            name::ROLL_AFTER => self.roll_after = list(is_object_name, "MachineDeployment names")?,
             name::SURGE_WORKLOADS => self.surge_workloads = flag()?,
-            name::STARTUP_TAINTS => self.startup_taints = list(|key| labels::is_label(key, ""), "taints' keys")?,
+            name::STARTUP_TAINTS => self.startup_taints = list(|key| labels::is_label(key, ""), "taint keys")?,
             name::TERMINATION_DELAY => self.termination_delay = Some(parse_duration(text).map_err(explain)?),
             name::DELETE_POLICY => self.delete_policy = Some(DeletePolicy::parse(text).map_err(explain)?),
             name::DRAIN_TIMEOUT => {
@@ -194,7 +194,7 @@ impl Policy {
                 let modes = [("EnsureExists", false), ("Reconcile", true)];
                 self.reconcile_node_metadata = choose(text, &modes).map_err(explain)?;
             }
-            name::EVACUATE_ZONES => self.evacuated_zones = list(|zone| zone_name(zone).is_ok(), "zones' names")?,
+            name::EVACUATE_ZONES => self.evacuated_zones = list(|zone| zone_name(zone).is_ok(), "zone names")?,
             name::RETURN_TO_SPOT => self.return_to_spot = period()?,
             name::REPAIR_AFTER => self.repair_after = period()?,
             name::REPAIR_CONDITIONS => {

@@ -38,7 +38,10 @@ impl ImageSelector {
             }
             [true, false, false] => selector.problem(ami_selector::NAME.name, "is required; give a name or a pattern"),
             [_, _, true] => {
-                selector.problem(ami_selector::SSM_PARAMETER.name, "is used in place of owner and name; remove those");
+                selector.problem(
+                    ami_selector::SSM_PARAMETER.name,
+                    "is used in place of owner and name; remove owner and name, or this field",
+                );
             }
         }
         let by_name = owner.zip(pattern).map(|(owner, pattern)| Self::Name { owner, pattern });

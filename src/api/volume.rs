@@ -178,7 +178,10 @@ fn read_mount(entry: &Fields, device: &str, earlier: &[Mount]) -> Option<Mount> 
         entry.problem(name, "is used by an earlier volume; give each its own");
     }
     if !device.strip_prefix("/dev/").unwrap_or(device).chars().all(|c| c.is_ascii_alphanumeric()) {
-        entry.problem(extra_volume::DEVICE_NAME.name, "is not a device that the node can mount; write /dev/sdf, say");
+        entry.problem(
+            extra_volume::DEVICE_NAME.name,
+            "is not a device that the node can mount; write one such as /dev/sdf",
+        );
     }
     Some(Mount { device: device.to_owned(), path, file_system })
 }

@@ -93,7 +93,11 @@ fn steady_part(words: &str) -> &str {
 }
 
 pub fn not_leader(action: &str) -> AwsFailure {
-    failure(Class::NotSent, "", format!("{action} was not sent, because this process has lost touch with its Lease"))
+    failure(
+        Class::NotSent,
+        "",
+        format!("{action} was not sent, because this process could not renew its Lease in time"),
+    )
 }
 
 /// Classifies an HTTP response with an error status. `code` is empty if its body is not an error of AWS's.

@@ -168,7 +168,7 @@ impl Ec2 {
         // interfaces, so the policy may not reach them.
         match self.retag(&instance.parts, remove_tags, set_tags).await {
             Err(failure) if failure.class == Class::Denied => {
-                tracing::warn!(instance = instance.id, error = %failure.cause, "cannot tag its volumes and interface");
+                tracing::warn!(instance = instance.id, error = %failure.cause, "cannot tag volumes and interface");
             }
             outcome => outcome?,
         }

@@ -23,8 +23,10 @@ pub struct LaunchConfigQuery<'a> {
 }
 
 fn with_saved_lookup_advice(cause: Cause) -> Cause {
-    let advice =
-        format!("drover chose it, and chooses again if you remove the MachineSet's annotation {}", annotation::PINNED);
+    let advice = format!(
+        "drover looked this value up, and does so again if you remove the MachineSet's annotation {}",
+        annotation::PINNED
+    );
     Cause::new(cause.reason.clone(), format!("{cause} ({advice})"))
 }
 

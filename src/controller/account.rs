@@ -112,7 +112,7 @@ impl Account {
         for (id, outcome) in self.ec2.terminate(&ids).await {
             match &outcome {
                 Ok(_) => tracing::info!(instance = id, "terminating"),
-                Err(failure) => tracing::warn!(instance = id, error = %failure.cause, "cannot terminate"),
+                Err(failure) => tracing::warn!(instance = id, error = %failure.cause, "cannot terminate the instance"),
             }
             self.update(|inventory| inventory.record_termination(&id, outcome.map_err(Into::into), now()));
         }

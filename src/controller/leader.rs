@@ -137,7 +137,7 @@ async fn reconcile_all(
         () = term.cancelled() => return Err(TaskDied),
     }
     if timeout(GRACE, loops.join_all()).await.is_err() {
-        tracing::warn!("stopping with work in progress; the next leader takes it up");
+        tracing::warn!("stopping with work in progress; the next leader continues it");
     }
     Ok(())
 }

@@ -50,7 +50,8 @@ pub async fn readable(http: &Http, wanted: &[String]) -> Option<Vec<String>> {
     for namespace in wanted.iter().filter(|name| !readable.contains(name)) {
         tracing::warn!(
             namespace,
-            "drover may not read this namespace, and leaves its pools alone; bind drover:pools there"
+            "drover may not read this namespace, and ignores its pools; bind the ClusterRole drover:pools to drover in \
+             this namespace"
         );
     }
     Some(readable)

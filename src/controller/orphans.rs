@@ -62,7 +62,7 @@ pub async fn watch(shared: Arc<Shared>) {
             if let Some(min_age) = shared.settings.terminate_orphans_after {
                 match terminate(&shared, &account, &found, min_age, allowance).await {
                     Ok(count) => allowance -= count,
-                    Err(error) => tracing::warn!(%error, "leaving orphans alone, since they cannot be confirmed"),
+                    Err(error) => tracing::warn!(%error, "cannot confirm the orphans, so leaving them running"),
                 }
             }
         }

@@ -87,7 +87,8 @@ impl Evictor {
         let share = self.share(owner, removal);
         let turn = timeout_at(end_of_round, share.acquire()).await;
         if turn.is_err() || Instant::now() >= end_of_round {
-            let why = "the pool's earlier requests are slow; check the admission webhooks for pods/eviction".to_owned();
+            let why = "the pool's earlier eviction requests are slow; check the admission webhooks for pods/eviction"
+                .to_owned();
             return Ok(Err(Refusal { kind: RefusalKind::NotTried, why }));
         }
         send(http, pod, removal).await
@@ -130,7 +131,7 @@ fn explain(status: &Status, namespace: &str) -> String {
     match budget.map(|message| message.strip_prefix("The disruption budget ").ok_or(message)) {
         // "needs 1 healthy pods and has 1 currently" alone reads as if the budget were satisfied.
         Some(Ok(rest)) if rest.ends_with(" currently") => {
-            format!("disruption budget {namespace}/{rest}, so it has none to spare")
+            format!("disruption budget {namespace}/{rest}, so it allows no eviction")
         }
         Some(Ok(rest)) => format!("disruption budget {namespace}/{rest}"),
         Some(Err(message)) => message.to_owned(),

@@ -178,7 +178,7 @@ impl Cache {
             if before_listing.get(&meta.key) == Some(&meta.version.0) {
                 self.forget::<K>(&meta.key, &meta.uid);
             } else if let Err(error) = self.refresh::<K>(&meta.key).await {
-                tracing::warn!(kind = K::KIND.name, object = %meta.key, %error, "cannot confirm that it exists");
+                tracing::warn!(kind = K::KIND.name, object = %meta.key, %error, "cannot confirm the object exists");
             }
         }
     }

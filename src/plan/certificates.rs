@@ -147,16 +147,16 @@ fn decide_client(snapshot: &Snapshot, fields: &RequestFields, token_id: &str) ->
     }
     let subject = Subject::read(fields, "client auth")?;
     if !subject.dns_names.is_empty() || !subject.addresses.is_empty() {
-        return Err("a client certificate has no alternative names".to_owned());
+        return Err("a client certificate must have no alternative names".to_owned());
     }
     let has_name =
         |machine: &&Arc<Machine>| machine.status.instance.as_ref().is_some_and(|it| it.node_name == subject.node);
     let Some(machine) = snapshot.machines.by(&token).find(has_name) else {
-        let why = format!("no instance of this token's launch is named {}", quoted(&subject.node));
+        let why = format!("no instance that was launched with this token is named {}", quoted(&subject.node));
         return if is_still_binding { Ok(Verdict::Wait) } else { Err(why) };
     };
     if !machine.awaits_join() || snapshot.node_of(machine).is_some() {
-        return Err(format!("Machine {} has joined already, or is leaving", machine.meta.key));
+        return Err(format!("Machine {} has joined already, or is being removed", machine.meta.key));
     }
     // The certificate would give control of the existing Node with that name. If that Node is stale, the Machine's
     // reconciler deletes it first.

@@ -151,7 +151,7 @@ pub fn why_removed(snapshot: &Snapshot, machine: &Machine, now: Time) -> (Remova
     } else if let Some(age) = passed_age.filter(|_| is_rolled) {
         (RemovalCause::MaxAge, format!("it was older than {}", format_duration(age)))
     } else if is_rolled && pool.replaced_by.is_some() {
-        (RemovalCause::CapacityType, "its pool wanted another capacity type or instance type".to_owned())
+        (RemovalCause::CapacityType, "its pool needed another capacity type or instance type".to_owned())
     } else if is_rolled {
         // The first release did not record which set replaced a Machine.
         (RemovalCause::Rollout, "it was outdated".to_owned())

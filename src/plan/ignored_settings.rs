@@ -14,8 +14,8 @@ pub fn custom_profile(deployment: &Meta) -> Option<&str> {
 
 pub fn profile_warning(deployment: &Meta) -> Option<Cause> {
     let message = format!(
-        "new nodes do not get the custom OS profile {}; put what it adds in operatingSystemSpec, and remove the \
-         annotation {}",
+        "new nodes do not get the custom OS profile {}; put what the profile adds in operatingSystemSpec, and remove \
+         the annotation {}",
         quoted(custom_profile(deployment)?),
         annotation::SYSTEM_PROFILE
     );

@@ -62,7 +62,8 @@ impl SavedLookups {
             Cause::new(Reason::DefaultSecurityGroup, message)
         });
         let newer_image = self.newer_image.as_ref().map(|image| {
-            let fix = "to roll to it, change the forceRestart annotation in spec.template.metadata";
+            let fix = "to use it, run `drover rollout restart` or change the forceRestart annotation in \
+                spec.template.metadata";
             Cause::new(Reason::NewerImage, format!("a newer image is available ({image}); {fix}"))
         });
         default_group.into_iter().chain(newer_image).collect()

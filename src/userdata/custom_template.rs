@@ -91,7 +91,7 @@ pub fn expand(source: &str, variables: &Value) -> Result<String, String> {
         return Err(match unknown.filter(|_| error.kind() == ErrorKind::UndefinedError) {
             Some(name) => match nearest(&name, known.iter().copied()) {
                 Some(meant) => format!("uses the unknown variable {}; did you mean {meant}?", quoted(&name)),
-                None => format!("uses the unknown variable {}; there are {}", quoted(&name), known.join(", ")),
+                None => format!("uses the unknown variable {}; the variables are {}", quoted(&name), known.join(", ")),
             },
             None => explain(&error),
         });

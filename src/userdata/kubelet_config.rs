@@ -157,7 +157,7 @@ fn add_graceful_shutdown(config: &mut Value) -> Result<(), Problem> {
     let is_short = length(&whole).is_some_and(|whole| whole.as_secs() <= 10);
     let critical = given.get(CRITICAL).cloned().unwrap_or(json!(if is_short { "0s" } else { "10s" }));
     if length(&critical).zip(length(&whole)).is_some_and(|(critical, whole)| critical > whole) {
-        let message = format!("is part of {WHOLE}, which is {whole}; shorten it, or raise that");
+        let message = format!("is part of {WHOLE}, which is {whole}; shorten this period, or lengthen the total");
         return Err(Problem::new(format!("{FIELD}.{CRITICAL}"), message));
     }
     (config[WHOLE], config[CRITICAL]) = (whole, critical);

@@ -141,8 +141,8 @@ fn too_large(boot: &Boot, files: &[File], size: usize) -> Problem {
     Problem::new(
         "userdata",
         format!(
-            "is {size} bytes, and EC2 takes {MAX_BYTES}. The largest parts, in compressed bytes: {}. \
-             Shorten one, or put it in the image or in a file that a command downloads",
+            "is {size} bytes, and EC2 takes at most {MAX_BYTES}. The largest parts, in compressed bytes: {}. Shorten \
+             one, or put it in the image or in a file that a command downloads",
             largest.join(", ")
         ),
     )

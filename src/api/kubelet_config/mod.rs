@@ -21,7 +21,7 @@ pub const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
 pub const KIND: &str = "KubeletConfiguration";
 
 const IDENTITY: &str = "drover gives the node its identity and its certificates";
-const ACCESS: &str = "the kubelet must check who calls it";
+const ACCESS: &str = "the kubelet must authenticate and authorize its callers";
 const HEALTH: &str = "drover checks the kubelet's health at its default address";
 
 /// The keys that a pool may not set, each with the reason.
@@ -118,9 +118,9 @@ fn check_type(value_type: &str, value: &Value) -> Result<(), &'static str> {
         "duration" => {
             (value.as_str().is_some_and(|text| !text.is_empty() && duration(text).is_ok()), "a duration, as in 1m30s")
         }
-        "texts" => (value.as_array().is_some_and(|items| items.iter().all(Value::is_string)), "a list of texts"),
+        "texts" => (value.as_array().is_some_and(|items| items.iter().all(Value::is_string)), "a list of strings"),
         "list" => (value.is_array(), "a list"),
-        "map-of-texts" => (is_map_of(Value::is_string), "a map of texts; put numbers in quotation marks"),
+        "map-of-texts" => (is_map_of(Value::is_string), "a map of strings; put numbers in quotation marks"),
         "map-of-booleans" => (is_map_of(Value::is_boolean), "a map whose values are true or false"),
         _ => (value.is_object(), "a map"),
     };

@@ -36,7 +36,7 @@ fn a_bad_setting_is_named_with_its_fix() {
         (json!({"memorySwap.swapBehavior": "NoSwap"}), "memorySwap.swapBehavior: unknown"),
         (json!({"maxPods": "9"}), "maxPods: must be a whole number"),
         (json!({"memorySwap": true}), "memorySwap: must be a map"),
-        (json!({"kubeReserved": {"cpu": 1}}), "kubeReserved: must be a map of texts"),
+        (json!({"kubeReserved": {"cpu": 1}}), "kubeReserved: must be a map of strings"),
         (json!({"syncFrequency": "1d"}), "syncFrequency: must be a duration"),
         (json!({"authentication": {"anonymous": {"enabled": true}}}), "authentication.anonymous: cannot be set"),
         (json!({"authorization": {"mode": "AlwaysAllow"}}), "authorization.mode: cannot be set"),

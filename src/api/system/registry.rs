@@ -51,7 +51,7 @@ impl RegistryMirror {
         let url = url.trim().trim_end_matches('/');
         let url = if url.contains("://") { url.to_owned() } else { format!("https://{url}") };
         if url.contains('@') {
-            return Err("holds a login; put that in the registry credentials".to_owned());
+            return Err("holds a login; move the login to the registry credentials".to_owned());
         }
         if url.contains(['"', '\'']) {
             return Err("holds a quotation mark; write it as %22 or %27".to_owned());

@@ -204,9 +204,9 @@ impl Translator<'_> {
             (Text | Word(_) | Int | Bool, _) => match (scalar(value, wanted), wanted) {
                 (Some(plain), _) => *value = plain,
                 (None, Word(words)) => self.refuse(format!("{path} must be one of {}", words.join(" "))),
-                (None, Int) => self.refuse(format!("{path} must be a number in place")),
-                (None, Bool) => self.refuse(format!("{path} must be true or false in place")),
-                (None, _) => self.refuse(format!("{path} must be written in place")),
+                (None, Int) => self.refuse(format!("{path} must be a number, written as a literal")),
+                (None, Bool) => self.refuse(format!("{path} must be true or false, written as a literal")),
+                (None, _) => self.refuse(format!("{path} must be a literal value")),
             },
         }
     }

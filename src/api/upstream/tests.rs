@@ -75,8 +75,8 @@ fn what_upstream_cannot_read_is_named_without_its_value() {
     let cases = [
         (json!({"operatingSystem": "debian"}), "operatingSystem must be one of"),
         (json!({"operatingSystem": "Ubuntu"}), "operatingSystem must be one of"),
-        (json!({"sshPublicKeys": [secret]}), "sshPublicKeys must be written in place"),
-        (json!({"operatingSystemSpec": {"rhelActivationKey": secret}}), "rhelActivationKey must be written in place"),
+        (json!({"sshPublicKeys": [secret]}), "sshPublicKeys must be a literal value"),
+        (json!({"operatingSystemSpec": {"rhelActivationKey": secret}}), "rhelActivationKey must be a literal value"),
         (cloud(json!({"keyName": "hunter2"})), "cloudProviderSpec.keyName is unknown"),
         (cloud(json!({"spotInstanceConfig": {"fallbackToOnDemand": true}})), "fallbackToOnDemand is unknown"),
         (cloud(json!({"isSpotInstance": secret})), "isSpotInstance must be true or false"),

@@ -118,7 +118,7 @@ async fn settle(
                 tracing::info!(
                     launch = client_token,
                     instances = listed(ids),
-                    "terminating instances that no Machine takes"
+                    "terminating instances that no Machine needs"
                 );
                 for (id, outcome) in account.ec2.discard(&unclaimed).await {
                     match outcome {

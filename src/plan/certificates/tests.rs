@@ -222,7 +222,7 @@ fn a_token_gets_no_certificate_for_another_launch_or_an_unknown_name() {
     }));
     let snapshot = cluster([machine(json!({})), of_another_launch], []);
     for name in [OTHER_NODE, "control-plane", ""] {
-        assert_denied(verdict(&snapshot, client_request_for(name)), "no instance of this token's launch");
+        assert_denied(verdict(&snapshot, client_request_for(name)), "no instance that was launched with this token");
     }
 }
 
@@ -247,7 +247,7 @@ fn a_token_is_worthless_once_its_machine_has_joined_failed_or_been_deleted() {
         cluster([machine(json!({"status": {"failureReason": "JoinTimeout"}}))], []),
         cluster([machine(json!({"metadata": {"deletionTimestamp": CREATED}}))], []),
     ] {
-        assert_denied(verdict(&snapshot, client_request_for(NODE)), "has joined already, or is leaving");
+        assert_denied(verdict(&snapshot, client_request_for(NODE)), "has joined already, or is being removed");
     }
 }
 

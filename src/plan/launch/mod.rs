@@ -278,7 +278,8 @@ impl Launcher {
         let record = snapshot.records.get(&Record::key(owner));
         let unreadable = record.and_then(|record| {
             let why = record.unreadable.as_ref()?;
-            let fix = "run the drover version that wrote it, or check EC2 for its instances and delete it";
+            let fix =
+                "run the drover version that wrote it, or check EC2 for the launch's instances and delete the Secret";
             Some(Cause::new(
                 Reason::LaunchRecordUnreadable,
                 format!("cannot read Secret {}: {why}; {fix}", record.meta.key),

@@ -119,7 +119,7 @@ impl Object for Record {
         let launches = if bytes("format") == FORMAT.as_bytes() {
             serde_json::from_slice(bytes("launches")).map_err(|_| "it is damaged")
         } else {
-            Err("a later drover wrote it")
+            Err("a newer version of drover wrote it")
         };
         let unreadable = launches.as_ref().err().map(|why| (*why).to_owned());
         Self { launches: launches.unwrap_or_default(), unreadable, meta: wire.metadata.into() }

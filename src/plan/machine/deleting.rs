@@ -126,7 +126,8 @@ impl Decision<'_> {
         let terminating = Cause::new(Reason::Terminating, format!("terminating instance {id}"));
         if let InstanceState::Unknown(failure) = state {
             let fix = format!(
-                "you can also edit the credentials in the Machine's spec, or give the instance up by annotating it {}=true",
+                "you can also edit the credentials in the Machine's spec, or abandon the instance by annotating the \
+                 Machine {}=true",
                 annotation::ABANDON_INSTANCE
             );
             let stuck =
@@ -179,7 +180,7 @@ impl Decision<'_> {
         } else if !hooks.is_empty() {
             self.report(Cause::new(
                 Reason::HookPending,
-                format!("held until the annotation {} is removed", listed(&hooks)),
+                format!("the deletion waits until the annotation {} is removed", listed(&hooks)),
             ));
         }
         !hooks.is_empty()

@@ -125,7 +125,8 @@ impl<'a> Decision<'a> {
     fn finish_drain(&mut self, returned: &[&Pod]) {
         if !returned.is_empty() && !self.machine.status.conditions.holds(condition::DRAINED) {
             let names = listed(returned.iter().map(|pod| pod.key.to_string()));
-            let message = format!("these pods came back to the cordoned Node, and end with its instance: {names}");
+            let message =
+                format!("these pods came back to the cordoned Node, and stop when its instance is terminated: {names}");
             self.plan.events.push(Event::Warning(Cause::new(Reason::PodsLeftOnNode, message)));
         }
         self.set(condition::DRAINED, true, Cause::new(Reason::Drained, ""));

@@ -61,7 +61,7 @@ impl Decision<'_> {
         let finding = known_cause.or_else(|| entry.console.as_ref()?.1.clone());
         let cause = finding.unwrap_or_else(|| {
             let message = "its console shows nothing, as can happen for 20 minutes on a Xen type such as t2, m4 or c4; \
-                           check the image and the subnet's route out";
+                check the image and the subnet's outbound route";
             Cause::new(Reason::NodeLate, message)
         });
         match (passed_deadline, self.context.join_timeout) {

@@ -175,7 +175,7 @@ pub fn waiting_for(machine: &Machine) -> Option<Cause> {
             machine.meta.finalizers.iter().filter(|name| *name != finalizer::NODE && *name != finalizer::FOREGROUND);
         let message = Some(listed(others))
             .filter(|names| !names.is_empty())
-            .map(|names| format!("kept by the finalizer {names}"));
+            .map(|names| format!("the deletion waits for the finalizer {names}"));
         return message.map(|message| Cause::new(Reason::FinalizerPending, message));
     }
     let kinds: &[&str] = match machine.is_deleting_or_retired() {
@@ -320,7 +320,7 @@ impl<'a> Decision<'a> {
     fn instance_state(&self, id: &str) -> InstanceState<'a> {
         let rank = |machine: &Machine| (machine.meta.created, machine.meta.uid.clone());
         if let Some(first) = self.snapshot.machines_with_instance(id).find(|other| rank(other) < rank(&self.machine)) {
-            let message = format!("instance {id} belongs to Machine {}; delete this copy", first.meta.key);
+            let message = format!("instance {id} belongs to Machine {}; delete this duplicate Machine", first.meta.key);
             return InstanceState::NotOurs(Cause::new(Reason::DuplicateInstance, message));
         }
         match self.entry(id).map(|entry| &entry.observation) {
@@ -330,7 +330,7 @@ impl<'a> Decision<'a> {
             Some(Observation::Present { .. }) => {
                 let message = format!(
                     "instance {id} was not launched for this cluster and has no Ready Node here, so drover leaves it \
-                     alone; delete the Machine to forget it"
+                     alone; delete the Machine, which does not terminate the instance"
                 );
                 InstanceState::NotOurs(Cause::new(Reason::ForeignInstance, message))
             }

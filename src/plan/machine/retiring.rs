@@ -153,8 +153,10 @@ impl Decision<'_> {
         }
         Some(to_evict.into_iter().find_map(|pod| {
             let why = &outcome(pod)?.as_ref().err().filter(|it| it.kind != RefusalKind::NotTried)?.why;
-            let message =
-                format!("Node {name} waits for the others, because pod {} cannot be evicted now: {why}", pod.key);
+            let message = format!(
+                "Node {name} is drained after the other outdated nodes, because pod {} cannot be evicted now: {why}",
+                pod.key
+            );
             Some(Cause::new(Reason::DrainDeferred, message))
         }))
     }

@@ -43,7 +43,8 @@ impl Decision<'_> {
 
     pub(super) fn mirror_warning(&self) -> Option<Cause> {
         let files = shortened(&redact(self.node?.meta.annotation(annotation::MISSING_DOWNLOADS)?), 600);
-        let message = format!("it runs an older containerd or runc; add these files to the download mirror: {files}");
+        let message =
+            format!("the node runs an older containerd or runc; add these files to the download mirror: {files}");
         Some(Cause::new(Reason::MirrorOutdated, message))
     }
 }

@@ -107,7 +107,7 @@ pub fn restore_replicas(
         return None;
     }
     let message = format!(
-        "replicas was lowered to {} to remove {}, which the rollout had added; set it back to {restored}",
+        "replicas was lowered to {} to remove {}, which the rollout had added; drover set replicas back to {restored}",
         params.replicas,
         listed(&machines)
     );

@@ -152,8 +152,8 @@ fn altered(deployment: &MachineDeployment, newest: &MachineSet) -> Option<Cause>
     };
     was_given_it.then(|| {
         let message = format!(
-            "an admission webhook, a policy or an edit changed the template of MachineSet {}; make the same change \
-             in the deployment, or exempt MachineSets from the webhook and undo the change",
+            "an admission webhook, a policy or an edit changed the template of MachineSet {}; make the same change in \
+             the MachineDeployment, or exempt MachineSets from the webhook and undo the change",
             newest.meta.name()
         );
         Cause::new(Reason::TemplateAltered, message)

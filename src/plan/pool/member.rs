@@ -212,7 +212,10 @@ pub fn why_unavailable(
     let available_at = node.since + spec.min_ready();
     let is_too_new = !spec.min_ready().is_zero() && !requeue.reached(available_at, now);
     is_too_new.then(|| {
-        Cause::new(Reason::WaitingForMinReady, format!("Node {name} passes minReadySeconds at {available_at}"))
+        Cause::new(
+            Reason::WaitingForMinReady,
+            format!("Node {name} will have been Ready for minReadySeconds at {available_at}"),
+        )
     })
 }
 

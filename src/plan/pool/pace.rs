@@ -103,7 +103,7 @@ impl Pool<'_> {
         let revision = i64::try_from(self.edited[target].revision()).unwrap_or_default();
         let rollout = deployment.status.rollout.as_ref().filter(|rollout| rollout.revision == revision);
         let start = rollout.map_or(self.context.now, |rollout| rollout.start_time) + CHANGES_ARRIVE_WITHIN;
-        let message = format!("waiting until {start}, in case the pools that roll first are changed too");
+        let message = format!("waiting until {start}, in case the pools in drover/roll-after are changed too");
         (!self.plan.requeue.reached(start, self.context.now)).then(|| Cause::new(Reason::WaitingForPool, message))
     }
 

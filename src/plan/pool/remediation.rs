@@ -66,8 +66,8 @@ pub fn repairs(
         }
         if has_inherited_fault(member, faults) {
             let message = format!(
-                "repair has stopped: Machine {} replaced a node and has had {symptom} from its start, so another would \
-                 too; check the image and the annotation {}",
+                "repair has stopped: Machine {} replaced a node and has had {symptom} from its start, so another \
+                 replacement would have it too; check the image and the annotation {}",
                 member.machine.meta.name(),
                 annotation::REPAIR_CONDITIONS
             );
@@ -85,7 +85,8 @@ pub fn repairs(
         let stop = |place: &str, (unhealthy, total)| {
             let message = format!(
                 "repair has stopped: {unhealthy} of {total} nodes in {place} are unhealthy, which suggests a wider \
-                 fault; fix that, leave a failed zone with `drover zone evacuate`, or use `drover node replace`"
+                 fault; fix that fault, move out of a failed zone with `drover zone evacuate`, or replace single nodes \
+                 with `drover node replace`"
             );
             is_widespread(unhealthy, total).then(|| Cause::new(Reason::RepairStopped, message))
         };

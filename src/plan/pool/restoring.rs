@@ -14,8 +14,8 @@ pub(super) fn awaited(snapshot: &Snapshot, pool: &Meta, sets: &[&Arc<MachineSet>
     let restored = machines.filter(|machine| machine.instance_id().is_some() && machine.meta.deleted.is_none()).count();
     let message = || {
         format!(
-            "waiting for `drover restore`, which has given it {} so far; if that has ended, run it again or remove the \
-             annotation {}",
+            "waiting for `drover restore`, which has restored {} so far; if that command has ended, run it again or \
+             remove the annotation {}",
             counted(restored, "Machine"),
             annotation::RESTORING
         )

@@ -50,7 +50,8 @@ const UNTRUSTED: Cause = Cause::new(
     Reason::APIServerUntrusted,
     &[],
     "The node does not trust the API server's certificate",
-    "Check that the CA in the cluster-info ConfigMap signed it, and that it names the address there",
+    "Check that the CA in the cluster-info ConfigMap signed the certificate, and that the certificate is valid for the \
+     address in that ConfigMap",
 );
 const NO_CNI: Cause = Cause::new(
     Reason::CNIMissing,
@@ -135,7 +136,7 @@ pub const IN_REPORTS: &[Cause] = &[
         Reason::NodeNotReady,
         &["waiting ready"],
         "The Node has registered and is not ready",
-        "See its conditions",
+        "See the Node's conditions",
     ),
     Cause::new(
         Reason::KubeletFailed,
@@ -158,7 +159,7 @@ pub const IN_REPORTS: &[Cause] = &[
     Cause::new(
         Reason::BootstrapFinished,
         &["done "],
-        "The node saw itself join and become ready",
+        "The node reports that it joined and became ready",
         "Check that it joined this cluster, and whether its Node has since been deleted or changed",
     )
     .report_only(),
@@ -188,7 +189,7 @@ pub const IN_LOGS: &[Cause] = &[
         Reason::UnknownFeatureGate,
         &["unrecognized feature gate", "cannot set feature gate"],
         "The kubelet refuses a feature gate",
-        "Remove it from the pool's annotations or from --node-kubelet-feature-gates",
+        "Remove the gate from the pool's annotations or from --node-kubelet-feature-gates",
     ),
     Cause::new(
         Reason::CgroupVersionUnsupported,
@@ -204,7 +205,8 @@ pub const IN_LOGS: &[Cause] = &[
             "certificatesigningrequests*forbidden*system:anonymous",
         ],
         "The API server rejects the bootstrap token",
-        "Check that it runs with --enable-bootstrap-token-auth, and that the token's Secret is in kube-system",
+        "Check that the API server runs with --enable-bootstrap-token-auth, and that the token's Secret is in \
+         kube-system",
     ),
     Cause::new(
         Reason::CertificateRefused,
@@ -246,7 +248,7 @@ pub const STILL_BOOTING: Cause = Cause::new(
     Reason::BootstrapInProgress,
     &[],
     "The node's setup has reported no failure",
-    "If it stays there, see journalctl -u drover-bootstrap on the node",
+    "If the setup does not advance, see journalctl -u drover-bootstrap on the node",
 );
 
 pub const NO_REPORT: Cause = Cause::new(

@@ -58,7 +58,7 @@ fn graceful_shutdown_is_on_unless_the_kubelet_would_refuse_it() {
     }
     assert_eq!(periods(Pool::new(Ubuntu, "1.20.0").disk().kubelet_config()), json!([null, null]));
     assert!(
-        problem("1.34.3", json!({"kubeletConfig": {"shutdownGracePeriodCriticalPods": "1m"}})).contains("shorten it")
+        problem("1.34.3", json!({"kubeletConfig": {"shutdownGracePeriodCriticalPods": "1m"}})).contains("shorten this")
     );
 }
 

@@ -195,7 +195,11 @@ fn a_rollouts_draining_machine_holds_the_surge_until_its_instance_is_gone() {
     });
     cluster.reconcile();
     assert_eq!(cluster.coming(), ["1.34.3"]);
-    assert!(cluster.progress().message.contains("kept by the finalizer example.com/backup"), "{}", cluster.progress());
+    assert!(
+        cluster.progress().message.contains("waits for the finalizer example.com/backup"),
+        "{}",
+        cluster.progress()
+    );
 }
 
 #[test]
