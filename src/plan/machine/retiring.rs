@@ -73,9 +73,13 @@ impl Decision<'_> {
             self.plan.requeue.at(self.context.now + CHECK_HOLD_EVERY);
             return Some(false);
         }
-        // Whoever set a pre-drain hook waits for the deletion before acting, and the drain must wait for them.
-        if !is_rollout || !self.hooks(&annotation::PRE_DRAIN_HOOKS).is_empty() {
+        if !is_rollout {
             return Some(true);
+        }
+        // Whoever set a pre-drain hook waits for the deletion before acting, and the drain must wait for them. They may
+        // remove the hook at once, so the Machine first records that it has yet to pass the health gate.
+        if !self.hooks(&annotation::PRE_DRAIN_HOOKS).is_empty() {
+            return Some(std::mem::replace(&mut self.machine.status.drain.was_hooked, true));
         }
         // The pool may be taking a held Machine back at this moment, and would then count its Node as available. Only
         // one of the two writes to the Machine can succeed, so this one comes before the cordon.

@@ -35,7 +35,7 @@ impl Decision<'_> {
 
     fn is_available(&mut self, node: &Node) -> bool {
         let (machine, snapshot) = (&self.machine, self.snapshot);
-        let pool = snapshot.deployment_of(machine).map(|it| &it.spec).or(snapshot.set_of(machine).map(|it| &it.spec));
+        let pool = snapshot.pool_spec_of(machine);
         let is_ready = node.is_ready() && !node.is_uninitialized() && !machine.awaits_daemon_sets();
         let (now, requeue) = (self.context.now, &mut self.plan.requeue);
         is_ready && pool.is_none_or(|pool| why_unavailable(machine, node, pool, now, requeue).is_none())

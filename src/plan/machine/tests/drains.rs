@@ -153,6 +153,16 @@ fn a_drain_is_not_deferred_after_a_cordon_that_the_cache_has_missed() {
 }
 
 #[test]
+fn a_rollout_stores_that_a_machine_has_a_pre_drain_hook_before_it_deletes_the_machine() {
+    let mut drain = Drain::of(vec![pod("web")]);
+    let machine = Arc::make_mut(&mut drain.case.machine);
+    (machine.meta.deleted, machine.status.pool.retired) = (None, Some(Reason::Rollout));
+    machine.meta.annotate("pre-drain.hook.drover/backup", "yes");
+    assert_eq!(drain.after(0), ["web"]);
+    assert!(drain.case.machine.status.drain.was_hooked, "the hook may go before drover sees the deletion");
+}
+
+#[test]
 fn critical_pods_go_last() {
     let mut drain = Drain::of(vec![Pod { is_critical: true, ..pod("dns") }, pod("web")]);
     assert_eq!(drain.after(0), ["dns"]);
