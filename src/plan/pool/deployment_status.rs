@@ -30,7 +30,7 @@ pub(super) fn report_on_deployment(
     let renewing =
         pool.members.iter().filter(|it| Some(it.set) == current && it.is_expired && it.machine.status.pool.outdated);
     let outdated = counts.existing - updated.existing + Counts::of(renewing).existing;
-    let is_complete = current.is_some() && outdated == 0 && counts.is_settled_at(replicas);
+    let is_complete = current.is_some() && outdated == 0 && counts.is_settled_at(replicas) && !pool.is_changing_members;
 
     let mut summary = format!("{} of {replicas} available", counts.available);
     if outdated > 0 {

@@ -101,6 +101,8 @@ struct Pool<'a> {
     /// The sets as they should be.
     edited: Vec<MachineSet>,
     members: Vec<Member<'a>>,
+    /// Whether this plan creates or removes a Machine. The members do not show that yet.
+    is_changing_members: bool,
     /// Why a rollout or a repair is not removing a Machine that is due, if there is such a Machine.
     held_back_by: Option<Cause>,
     /// Why the rollout may not take its next step, by the pool's own settings.
@@ -131,6 +133,7 @@ impl<'a> Pool<'a> {
             sets,
             edited,
             members,
+            is_changing_members: false,
             held_back_by: None,
             paced_by: None,
             wanted_spot: None,

@@ -112,6 +112,7 @@ impl Pool<'_> {
         let sync_machines = self.sync_machines(&sizing, params, &touched);
         let is_scaling_down = sizing.retire.iter().any(|(_, why)| *why == Removal::ScaleDown);
         self.plan.precondition = (!creations.is_empty() || is_scaling_down).then(|| self.read_pool.clone());
+        self.is_changing_members = !removals.is_empty() || !creations.is_empty();
         self.plan.stages = vec![removals, creations, sync_machines];
     }
 

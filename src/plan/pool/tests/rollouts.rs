@@ -31,6 +31,19 @@ fn replicas_is_restored_for_each_write_of_one_removal_and_not_for_a_later_one() 
 }
 
 #[test]
+fn the_plan_that_begins_a_replacement_does_not_report_the_pool_as_complete() {
+    let mut cluster = Cluster::settled(json!({}));
+    let machine = cluster.staying().remove(0);
+    cluster.edit(&machine, |it| it.meta.annotate(annotation::REPLACE, "true"));
+    for write in deployment::plan(&cluster.snapshot, cluster.pool(), None, &cluster.context).stages.concat() {
+        if let Write::Deployment(change) = write {
+            cluster.make(change);
+        }
+    }
+    assert_eq!(cluster.progress().reason, Reason::Scaling);
+}
+
+#[test]
 fn waiting_for_min_ready_seconds_does_not_run_down_the_progress_deadline() {
     let mut cluster = Cluster::settled(json!({"spec": {"minReadySeconds": 900, "progressDeadlineSeconds": 60}}));
     cluster.upgrade("1.34.3");
