@@ -24,7 +24,7 @@ pub async fn listen(shared: Arc<Shared>, url: String) {
         match receive(&shared, &queue).await {
             Ok(()) => retry = Retry::default(),
             Err(error) => {
-                tracing::warn!(queue = url, %error, "cannot handle interruption notices");
+                tracing::warn!(queue = url, %error, "cannot receive interruption notices");
                 tokio::time::sleep(retry.next_delay()).await;
             }
         }
@@ -34,7 +34,12 @@ pub async fn listen(shared: Arc<Shared>, url: String) {
 /// The messages of one reply are handled together, because a spot warning leaves only two minutes.
 async fn receive(shared: &Shared, queue: &Queue) -> Result<(), Error> {
     let messages = queue.receive().await?;
-    join_all(messages.into_iter().map(|message| handle(shared, queue, message))).await.into_iter().collect()
+    let outcomes = join_all(messages.into_iter().map(|message| handle(shared, queue, message))).await;
+    // SQS delivers a failed message again by itself. Pausing here would delay the notices of every other pool.
+    for error in outcomes.into_iter().filter_map(Result::err) {
+        tracing::warn!(%error, "cannot handle an interruption notice");
+    }
+    Ok(())
 }
 
 /// A message leaves the queue only once it has been acted on.
