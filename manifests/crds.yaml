@@ -52,7 +52,7 @@ spec:
         description: A pool of EC2 worker nodes that can be scaled and upgraded.
         properties:
           spec:
-            description: What the pool should be.
+            description: The desired state of the pool.
             properties:
               minReadySeconds:
                 description: How long a Node must be Ready before it counts as available. Default 0.
@@ -82,15 +82,13 @@ spec:
                 nullable: true
                 type: integer
               revisionHistoryLimit:
-                description: How many empty old MachineSets to keep for going back. Default 1.
+                description: How many empty old MachineSets to keep for rollbacks. Default 1.
                 format: int32
                 minimum: 0
                 nullable: true
                 type: integer
               selector:
-                description: >-
-                  Labels that tell this pool's Machines from others. They must match the
-                  template's labels.
+                description: Labels that select this pool's Machines. They must match the template's labels.
                 properties:
                   matchExpressions:
                     description: >-
@@ -148,7 +146,7 @@ spec:
                     nullable: true
                     properties:
                       maxSurge:
-                        description: "How many instances there may be above replicas, those that are draining included: a number, or a percentage rounded up. Default 1."
+                        description: "How many instances may run in addition to replicas, counting draining ones: a number, or a percentage rounded up. Default 1."
                         maxLength: 8
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
@@ -275,7 +273,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   amiSelector:
-                                    description: "Chooses the image in place of ami: the newest that has this owner and name, or the one in ssmParameter. It is pinned for the MachineSet."
+                                    description: "Chooses the image in place of ami: the newest image that matches owner and name, or the one whose id is in ssmParameter. The image is pinned for the MachineSet."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   assignPublicIP:
@@ -296,8 +294,8 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   capacityReservationId:
                                     description: >-
-                                      A capacity reservation to launch into. When it is full, the pool waits. Not
-                                      with spot or fallback types.
+                                      A capacity reservation to launch into. When it is full, the pool waits. It
+                                      cannot be combined with spot instances or fallback types.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskIops:
@@ -316,8 +314,8 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskType:
                                     description: >-
-                                      gp3, gp2, io1, io2 or standard. Default standard, as upstream has it; gp3 suits
-                                      most.
+                                      gp3, gp2, io1, io2 or standard. Default standard, as in machine-controller; gp3
+                                      suits most pools.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   ebsVolumeEncrypted:
@@ -328,8 +326,8 @@ spec:
                                     description: >-
                                       More disks. Each has deviceName, and either virtualName (instance store, such
                                       as ephemeral0) or diskSize with optional diskType (default gp3), diskIops,
-                                      diskThroughput, ebsVolumeEncrypted and kmsKeyId. With mountPath the node mounts it, and
-                                      formats it with fileSystem (ext4 or xfs) if it is blank.
+                                      diskThroughput, ebsVolumeEncrypted and kmsKeyId. If mountPath is set, the node mounts
+                                      the volume, and first formats a blank one with fileSystem (ext4 or xfs).
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   fallbackInstanceTypes:
@@ -380,22 +378,22 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   securityGroupSelector:
                                     description: >-
-                                      Uses every group of the VPC that has these tags, in place of securityGroupIDs.
-                                      They are pinned for the MachineSet.
+                                      Selects every security group in the VPC that has these tags, in place of
+                                      securityGroupIDs. The groups are pinned for the MachineSet.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   sourceDestCheck:
                                     description: >-
-                                      Set it to false for a CNI that routes pod addresses, such as Calico. Default
-                                      true.
+                                      EC2's source/destination check. Set it to false for a CNI that routes pod
+                                      addresses, such as Calico. Default true.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceConfig:
                                     description: >-
                                       maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default
                                       false), onDemandBase (how many of the pool's nodes are always on demand; default
-                                      0), persistentRequest (default false) and, with that, interruptionBehavior (stop,
-                                      the default, or hibernate).
+                                      0), persistentRequest (default false) and, for a persistent request,
+                                      interruptionBehavior (stop, the default, or hibernate).
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceInterruptionBehavior:
@@ -439,9 +437,7 @@ spec:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                               network:
-                                description: >-
-                                  Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4. Its cidr,
-                                  gateway and dns are not used.
+                                description: "The node's address families: ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4. The keys cidr, gateway and dns are not used."
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               operatingSystem:
@@ -453,7 +449,7 @@ spec:
                                 nullable: true
                                 properties:
                                   attachSubscription:
-                                    description: "RHEL: whether to attach one of that account's subscriptions. Default false."
+                                    description: "RHEL: whether to attach one of the Red Hat account's subscriptions. Default false."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   caCertificates:
@@ -461,7 +457,9 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   containerdConfig:
-                                    description: TOML in version 2 of containerd's format. It is merged over drover's.
+                                    description: >-
+                                      TOML in version 2 of containerd's format. It is merged into drover's
+                                      configuration, and its values take precedence.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   containerdVersion:
@@ -481,7 +479,9 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   distUpgradeOnBoot:
-                                    description: Whether to upgrade all packages before the join. Default false. Not on Flatcar.
+                                    description: >-
+                                      Whether to upgrade all packages before the node joins. Default false. It does
+                                      not apply to Flatcar.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   downloadMirror:
@@ -489,7 +489,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   httpProxy:
-                                    description: "The proxy for the setup, containerd and the kubelet. Default: --node-http-proxy."
+                                    description: "The proxy for the node's setup script, containerd and the kubelet. Default: --node-http-proxy."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   insecureRegistries:
@@ -504,8 +504,8 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   kubeletConfig:
                                     description: >-
-                                      Any part of a KubeletConfiguration. It is merged over drover's, and over the
-                                      kubelet annotations.
+                                      Any part of a KubeletConfiguration. Its values override drover's defaults and
+                                      the kubelet annotations.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   maxPods:
@@ -517,13 +517,13 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   pauseImage:
-                                    description: "The sandbox image. containerd pulls it itself, so one in private ECR does not work. Default: --node-pause-image, else containerd's own."
+                                    description: "The sandbox image. An image in a private ECR repository does not work, because containerd pulls it without the kubelet. Default: --node-pause-image, else containerd's own."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   postJoinCommands:
                                     description: >-
-                                      A list of bash scripts, run once the Node has registered. It may not be Ready
-                                      yet.
+                                      A list of bash scripts, run once the Node has registered. The Node may not be
+                                      Ready yet.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   preJoinCommands:
@@ -531,7 +531,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   provisioningUtility:
-                                    description: "Flatcar: ignition or cloud-init. Both give Ignition, for release 3185 or later."
+                                    description: "Flatcar: ignition or cloud-init. With either value the userdata is an Ignition config, which needs Flatcar 3185 or later."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   registryCredentials:
@@ -539,12 +539,12 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   registryMirrors:
-                                    description: "A list of `[REGISTRY=]URL`. Without REGISTRY it is docker.io; `*` means all others, from containerd 1.7. Default: --node-registry-mirrors and --node-containerd-registry-mirrors."
+                                    description: "A list of `[REGISTRY=]URL`. REGISTRY defaults to docker.io; `*` means all other registries, and needs containerd 1.7 or later. Default: --node-registry-mirrors and --node-containerd-registry-mirrors."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   reservedResources:
                                     description: >-
-                                      With auto, the CPU and memory that are kept from pods follow the instance type
+                                      With auto, the reserved CPU and memory are calculated from the instance type
                                       and maxPods, as on EKS.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
@@ -557,11 +557,11 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   rhelSatelliteServer:
-                                    description: "RHEL: that server's host. Put its CA in caCertificates."
+                                    description: "RHEL: the Satellite server's host. Put its CA in caCertificates."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   rhelSubscriptionManagerPassword:
-                                    description: "RHEL: that account's password."
+                                    description: "RHEL: the password of rhelSubscriptionManagerUser."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   rhelSubscriptionManagerUser:
@@ -581,7 +581,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   unattendedReboots:
-                                    description: "Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They do so undrained, and all at once. Default false."
+                                    description: "Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They reboot without a drain, and all at once. Default false."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   unattendedUpgrades:
@@ -717,7 +717,7 @@ spec:
                 description: The kubelet versions that the pool's Nodes report.
                 type: string
               lastProgressTime:
-                description: When an unfinished change last came nearer to its end.
+                description: When an unfinished change last made progress.
                 format: date-time
                 nullable: true
                 type: string
@@ -726,7 +726,7 @@ spec:
                 format: int64
                 type: integer
               outdatedReplicas:
-                description: Machines that a rollout has yet to remove, those that are draining included.
+                description: Machines that a rollout has yet to remove, including draining ones.
                 format: int32
                 type: integer
               readyReplicas:
@@ -742,7 +742,7 @@ spec:
                 nullable: true
                 properties:
                   machines:
-                    description: How many Machines it has to replace in all.
+                    description: How many Machines the rollout has to replace in all.
                     format: int32
                     type: integer
                   revision:
@@ -828,10 +828,10 @@ spec:
         description: A number of Machines made from one template.
         properties:
           spec:
-            description: What the set should be.
+            description: The desired state of the MachineSet.
             properties:
               deletePolicy:
-                description: "Which healthy Machines a scale-down takes: Random (the default), Newest or Oldest."
+                description: "Which healthy Machines a scale-down removes first: Random (the default), Newest or Oldest."
                 enum:
                 - Random
                 - Newest
@@ -846,8 +846,9 @@ spec:
                 type: integer
               replicas:
                 description: >-
-                  How many Machines to run. If absent, the set keeps its size; a new set starts
-                  at 1. In a MachineDeployment, scale the deployment instead.
+                  How many Machines to run. If absent, the MachineSet keeps its size; a new one
+                  starts at 1. If a MachineDeployment owns the MachineSet, scale the
+                  MachineDeployment instead.
                 format: int32
                 maximum: 10000
                 minimum: 0
@@ -855,8 +856,8 @@ spec:
                 type: integer
               selector:
                 description: >-
-                  Labels that tell this set's Machines from others. They must match the
-                  template's labels.
+                  Labels that select this MachineSet's Machines. They must match the template's
+                  labels.
                 properties:
                   matchExpressions:
                     description: >-
@@ -1004,7 +1005,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   amiSelector:
-                                    description: "Chooses the image in place of ami: the newest that has this owner and name, or the one in ssmParameter. It is pinned for the MachineSet."
+                                    description: "Chooses the image in place of ami: the newest image that matches owner and name, or the one whose id is in ssmParameter. The image is pinned for the MachineSet."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   assignPublicIP:
@@ -1025,8 +1026,8 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   capacityReservationId:
                                     description: >-
-                                      A capacity reservation to launch into. When it is full, the pool waits. Not
-                                      with spot or fallback types.
+                                      A capacity reservation to launch into. When it is full, the pool waits. It
+                                      cannot be combined with spot instances or fallback types.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskIops:
@@ -1045,8 +1046,8 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskType:
                                     description: >-
-                                      gp3, gp2, io1, io2 or standard. Default standard, as upstream has it; gp3 suits
-                                      most.
+                                      gp3, gp2, io1, io2 or standard. Default standard, as in machine-controller; gp3
+                                      suits most pools.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   ebsVolumeEncrypted:
@@ -1057,8 +1058,8 @@ spec:
                                     description: >-
                                       More disks. Each has deviceName, and either virtualName (instance store, such
                                       as ephemeral0) or diskSize with optional diskType (default gp3), diskIops,
-                                      diskThroughput, ebsVolumeEncrypted and kmsKeyId. With mountPath the node mounts it, and
-                                      formats it with fileSystem (ext4 or xfs) if it is blank.
+                                      diskThroughput, ebsVolumeEncrypted and kmsKeyId. If mountPath is set, the node mounts
+                                      the volume, and first formats a blank one with fileSystem (ext4 or xfs).
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   fallbackInstanceTypes:
@@ -1109,22 +1110,22 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   securityGroupSelector:
                                     description: >-
-                                      Uses every group of the VPC that has these tags, in place of securityGroupIDs.
-                                      They are pinned for the MachineSet.
+                                      Selects every security group in the VPC that has these tags, in place of
+                                      securityGroupIDs. The groups are pinned for the MachineSet.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   sourceDestCheck:
                                     description: >-
-                                      Set it to false for a CNI that routes pod addresses, such as Calico. Default
-                                      true.
+                                      EC2's source/destination check. Set it to false for a CNI that routes pod
+                                      addresses, such as Calico. Default true.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceConfig:
                                     description: >-
                                       maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default
                                       false), onDemandBase (how many of the pool's nodes are always on demand; default
-                                      0), persistentRequest (default false) and, with that, interruptionBehavior (stop,
-                                      the default, or hibernate).
+                                      0), persistentRequest (default false) and, for a persistent request,
+                                      interruptionBehavior (stop, the default, or hibernate).
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceInterruptionBehavior:
@@ -1168,9 +1169,7 @@ spec:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                               network:
-                                description: >-
-                                  Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4. Its cidr,
-                                  gateway and dns are not used.
+                                description: "The node's address families: ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4. The keys cidr, gateway and dns are not used."
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               operatingSystem:
@@ -1182,7 +1181,7 @@ spec:
                                 nullable: true
                                 properties:
                                   attachSubscription:
-                                    description: "RHEL: whether to attach one of that account's subscriptions. Default false."
+                                    description: "RHEL: whether to attach one of the Red Hat account's subscriptions. Default false."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   caCertificates:
@@ -1190,7 +1189,9 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   containerdConfig:
-                                    description: TOML in version 2 of containerd's format. It is merged over drover's.
+                                    description: >-
+                                      TOML in version 2 of containerd's format. It is merged into drover's
+                                      configuration, and its values take precedence.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   containerdVersion:
@@ -1210,7 +1211,9 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   distUpgradeOnBoot:
-                                    description: Whether to upgrade all packages before the join. Default false. Not on Flatcar.
+                                    description: >-
+                                      Whether to upgrade all packages before the node joins. Default false. It does
+                                      not apply to Flatcar.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   downloadMirror:
@@ -1218,7 +1221,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   httpProxy:
-                                    description: "The proxy for the setup, containerd and the kubelet. Default: --node-http-proxy."
+                                    description: "The proxy for the node's setup script, containerd and the kubelet. Default: --node-http-proxy."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   insecureRegistries:
@@ -1233,8 +1236,8 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   kubeletConfig:
                                     description: >-
-                                      Any part of a KubeletConfiguration. It is merged over drover's, and over the
-                                      kubelet annotations.
+                                      Any part of a KubeletConfiguration. Its values override drover's defaults and
+                                      the kubelet annotations.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   maxPods:
@@ -1246,13 +1249,13 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   pauseImage:
-                                    description: "The sandbox image. containerd pulls it itself, so one in private ECR does not work. Default: --node-pause-image, else containerd's own."
+                                    description: "The sandbox image. An image in a private ECR repository does not work, because containerd pulls it without the kubelet. Default: --node-pause-image, else containerd's own."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   postJoinCommands:
                                     description: >-
-                                      A list of bash scripts, run once the Node has registered. It may not be Ready
-                                      yet.
+                                      A list of bash scripts, run once the Node has registered. The Node may not be
+                                      Ready yet.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   preJoinCommands:
@@ -1260,7 +1263,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   provisioningUtility:
-                                    description: "Flatcar: ignition or cloud-init. Both give Ignition, for release 3185 or later."
+                                    description: "Flatcar: ignition or cloud-init. With either value the userdata is an Ignition config, which needs Flatcar 3185 or later."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   registryCredentials:
@@ -1268,12 +1271,12 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   registryMirrors:
-                                    description: "A list of `[REGISTRY=]URL`. Without REGISTRY it is docker.io; `*` means all others, from containerd 1.7. Default: --node-registry-mirrors and --node-containerd-registry-mirrors."
+                                    description: "A list of `[REGISTRY=]URL`. REGISTRY defaults to docker.io; `*` means all other registries, and needs containerd 1.7 or later. Default: --node-registry-mirrors and --node-containerd-registry-mirrors."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   reservedResources:
                                     description: >-
-                                      With auto, the CPU and memory that are kept from pods follow the instance type
+                                      With auto, the reserved CPU and memory are calculated from the instance type
                                       and maxPods, as on EKS.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
@@ -1286,11 +1289,11 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   rhelSatelliteServer:
-                                    description: "RHEL: that server's host. Put its CA in caCertificates."
+                                    description: "RHEL: the Satellite server's host. Put its CA in caCertificates."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   rhelSubscriptionManagerPassword:
-                                    description: "RHEL: that account's password."
+                                    description: "RHEL: the password of rhelSubscriptionManagerUser."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   rhelSubscriptionManagerUser:
@@ -1310,7 +1313,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   unattendedReboots:
-                                    description: "Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They do so undrained, and all at once. Default false."
+                                    description: "Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They reboot without a drain, and all at once. Default false."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   unattendedUpgrades:
@@ -1399,7 +1402,7 @@ spec:
           status:
             default:
               observedGeneration: 0
-            description: The state of the set.
+            description: The state of the MachineSet.
             properties:
               availableReplicas:
                 description: Machines whose Node has been Ready for minReadySeconds and is initialized.
@@ -1450,8 +1453,8 @@ spec:
                 type: integer
               lastFailure:
                 description: >-
-                  Why the last Machine that failed before joining did so. Cleared when a later
-                  one joins.
+                  The latest failure of a Machine that had not joined yet. Cleared when a later
+                  Machine joins.
                 nullable: true
                 properties:
                   attempts:
@@ -1480,8 +1483,8 @@ spec:
                 type: integer
               proven:
                 description: >-
-                  Whether a Machine of this set has ever joined. If so, the set replaces its
-                  losses even during a rollout.
+                  Whether a Machine of this set has ever joined. If so, the set replaces lost
+                  Machines even during a rollout.
                 type: boolean
               readyReplicas:
                 description: Machines whose Node is Ready and initialized.
@@ -1500,7 +1503,7 @@ spec:
                   node.
                 type: object
               unhealthyZones:
-                description: The zones that the set does not launch into while it has another.
+                description: Unhealthy zones. The set does not launch into them while it has another zone.
                 items:
                   properties:
                     name:
@@ -1528,8 +1531,8 @@ spec:
                       type: boolean
                     lost:
                       description: >-
-                        Whether it was lost rather than rolled. Its zone then matters more than an even
-                        spread.
+                        Whether it was lost, and not replaced by a rollout. Its zone then matters more
+                        than an even spread.
                       type: boolean
                     name:
                       description: Its name.
@@ -1612,7 +1615,7 @@ spec:
         description: One EC2 instance and its Node.
         properties:
           spec:
-            description: What the Machine should be.
+            description: The desired state of the Machine.
             properties:
               configSource:
                 description: "Not supported: Kubernetes has removed dynamic kubelet configuration."
@@ -1681,7 +1684,7 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           amiSelector:
-                            description: "Chooses the image in place of ami: the newest that has this owner and name, or the one in ssmParameter. It is pinned for the MachineSet."
+                            description: "Chooses the image in place of ami: the newest image that matches owner and name, or the one whose id is in ssmParameter. The image is pinned for the MachineSet."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           assignPublicIP:
@@ -1702,8 +1705,8 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           capacityReservationId:
                             description: >-
-                              A capacity reservation to launch into. When it is full, the pool waits. Not
-                              with spot or fallback types.
+                              A capacity reservation to launch into. When it is full, the pool waits. It
+                              cannot be combined with spot instances or fallback types.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           diskIops:
@@ -1722,8 +1725,8 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           diskType:
                             description: >-
-                              gp3, gp2, io1, io2 or standard. Default standard, as upstream has it; gp3 suits
-                              most.
+                              gp3, gp2, io1, io2 or standard. Default standard, as in machine-controller; gp3
+                              suits most pools.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           ebsVolumeEncrypted:
@@ -1734,8 +1737,8 @@ spec:
                             description: >-
                               More disks. Each has deviceName, and either virtualName (instance store, such
                               as ephemeral0) or diskSize with optional diskType (default gp3), diskIops,
-                              diskThroughput, ebsVolumeEncrypted and kmsKeyId. With mountPath the node mounts it, and
-                              formats it with fileSystem (ext4 or xfs) if it is blank.
+                              diskThroughput, ebsVolumeEncrypted and kmsKeyId. If mountPath is set, the node mounts
+                              the volume, and first formats a blank one with fileSystem (ext4 or xfs).
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           fallbackInstanceTypes:
@@ -1786,22 +1789,22 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           securityGroupSelector:
                             description: >-
-                              Uses every group of the VPC that has these tags, in place of securityGroupIDs.
-                              They are pinned for the MachineSet.
+                              Selects every security group in the VPC that has these tags, in place of
+                              securityGroupIDs. The groups are pinned for the MachineSet.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           sourceDestCheck:
                             description: >-
-                              Set it to false for a CNI that routes pod addresses, such as Calico. Default
-                              true.
+                              EC2's source/destination check. Set it to false for a CNI that routes pod
+                              addresses, such as Calico. Default true.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           spotInstanceConfig:
                             description: >-
                               maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default
                               false), onDemandBase (how many of the pool's nodes are always on demand; default
-                              0), persistentRequest (default false) and, with that, interruptionBehavior (stop,
-                              the default, or hibernate).
+                              0), persistentRequest (default false) and, for a persistent request,
+                              interruptionBehavior (stop, the default, or hibernate).
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           spotInstanceInterruptionBehavior:
@@ -1845,9 +1848,7 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       network:
-                        description: >-
-                          Its ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4. Its cidr,
-                          gateway and dns are not used.
+                        description: "The node's address families: ipFamily is IPv4 (the default), IPv6, IPv4+IPv6 or IPv6+IPv4. The keys cidr, gateway and dns are not used."
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       operatingSystem:
@@ -1859,7 +1860,7 @@ spec:
                         nullable: true
                         properties:
                           attachSubscription:
-                            description: "RHEL: whether to attach one of that account's subscriptions. Default false."
+                            description: "RHEL: whether to attach one of the Red Hat account's subscriptions. Default false."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           caCertificates:
@@ -1867,7 +1868,9 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           containerdConfig:
-                            description: TOML in version 2 of containerd's format. It is merged over drover's.
+                            description: >-
+                              TOML in version 2 of containerd's format. It is merged into drover's
+                              configuration, and its values take precedence.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           containerdVersion:
@@ -1887,7 +1890,9 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           distUpgradeOnBoot:
-                            description: Whether to upgrade all packages before the join. Default false. Not on Flatcar.
+                            description: >-
+                              Whether to upgrade all packages before the node joins. Default false. It does
+                              not apply to Flatcar.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           downloadMirror:
@@ -1895,7 +1900,7 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           httpProxy:
-                            description: "The proxy for the setup, containerd and the kubelet. Default: --node-http-proxy."
+                            description: "The proxy for the node's setup script, containerd and the kubelet. Default: --node-http-proxy."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           insecureRegistries:
@@ -1910,8 +1915,8 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           kubeletConfig:
                             description: >-
-                              Any part of a KubeletConfiguration. It is merged over drover's, and over the
-                              kubelet annotations.
+                              Any part of a KubeletConfiguration. Its values override drover's defaults and
+                              the kubelet annotations.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           maxPods:
@@ -1923,13 +1928,13 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           pauseImage:
-                            description: "The sandbox image. containerd pulls it itself, so one in private ECR does not work. Default: --node-pause-image, else containerd's own."
+                            description: "The sandbox image. An image in a private ECR repository does not work, because containerd pulls it without the kubelet. Default: --node-pause-image, else containerd's own."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           postJoinCommands:
                             description: >-
-                              A list of bash scripts, run once the Node has registered. It may not be Ready
-                              yet.
+                              A list of bash scripts, run once the Node has registered. The Node may not be
+                              Ready yet.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           preJoinCommands:
@@ -1937,7 +1942,7 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           provisioningUtility:
-                            description: "Flatcar: ignition or cloud-init. Both give Ignition, for release 3185 or later."
+                            description: "Flatcar: ignition or cloud-init. With either value the userdata is an Ignition config, which needs Flatcar 3185 or later."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           registryCredentials:
@@ -1945,12 +1950,12 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           registryMirrors:
-                            description: "A list of `[REGISTRY=]URL`. Without REGISTRY it is docker.io; `*` means all others, from containerd 1.7. Default: --node-registry-mirrors and --node-containerd-registry-mirrors."
+                            description: "A list of `[REGISTRY=]URL`. REGISTRY defaults to docker.io; `*` means all other registries, and needs containerd 1.7 or later. Default: --node-registry-mirrors and --node-containerd-registry-mirrors."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           reservedResources:
                             description: >-
-                              With auto, the CPU and memory that are kept from pods follow the instance type
+                              With auto, the reserved CPU and memory are calculated from the instance type
                               and maxPods, as on EKS.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
@@ -1963,11 +1968,11 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           rhelSatelliteServer:
-                            description: "RHEL: that server's host. Put its CA in caCertificates."
+                            description: "RHEL: the Satellite server's host. Put its CA in caCertificates."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           rhelSubscriptionManagerPassword:
-                            description: "RHEL: that account's password."
+                            description: "RHEL: the password of rhelSubscriptionManagerUser."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           rhelSubscriptionManagerUser:
@@ -1987,7 +1992,7 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           unattendedReboots:
-                            description: "Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They do so undrained, and all at once. Default false."
+                            description: "Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They reboot without a drain, and all at once. Default false."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           unattendedUpgrades:
@@ -2133,17 +2138,21 @@ spec:
                     description: Whether the Node had volumes that must detach.
                     type: boolean
                   lastEvictionTime:
-                    description: When it last evicted a pod.
+                    description: When the drain last evicted a pod.
                     format: date-time
                     nullable: true
                     type: string
                   owners:
-                    description: The UIDs of the ReplicaSets and StatefulSets that have been looked at.
+                    description: >-
+                      The UIDs of the ReplicaSets and StatefulSets that the drain has already
+                      examined.
                     items:
                       type: string
                     type: array
                   relapses:
-                    description: How often its workloads have lost a Ready pod again after they had recovered.
+                    description: >-
+                      How often the Node's workloads have lost a Ready pod again after they had
+                      recovered.
                     format: int32
                     type: integer
                   startTime:
@@ -2155,7 +2164,7 @@ spec:
                     description: Whether a pre-drain hook has made a rollout delete the Machine before its drain.
                     type: boolean
                   workloads:
-                    description: The workloads that the drain follows, as they were before it.
+                    description: The workloads that the drain watches, with their state before the drain.
                     items:
                       properties:
                         kind:
@@ -2168,7 +2177,9 @@ spec:
                           description: Its namespace.
                           type: string
                         ready:
-                          description: How many Ready pods it must have again. It is 0 if the workload was not healthy.
+                          description: >-
+                            How many Ready pods the workload must have again. It is 0 if the workload was
+                            not healthy.
                           format: int32
                           type: integer
                         readyOnNode:
@@ -2231,7 +2242,9 @@ spec:
                     description: Whether it is a spot instance.
                     type: boolean
                   spotRequest:
-                    description: A persistent spot request that must be cancelled before the instance goes.
+                    description: >-
+                      A persistent spot request that must be cancelled before the instance is
+                      terminated.
                     nullable: true
                     type: string
                   tags:
@@ -2240,7 +2253,7 @@ spec:
                     description: The spec's tags as last put on the instance.
                     type: object
                   tokenID:
-                    description: The public half of its launch's bootstrap token.
+                    description: The id of its launch's bootstrap token. The id is not secret.
                     nullable: true
                     type: string
                   type:
@@ -2290,30 +2303,30 @@ spec:
                 description: Pending, Provisioning, Running, Deleting or Failed.
                 type: string
               pool:
-                description: What the Machine's deployment or set has decided for it.
+                description: What the Machine's MachineDeployment or MachineSet has decided for it.
                 properties:
                   canary:
                     description: >-
-                      Whether the retired Machine is the canary, which is kept until the rollout may
-                      go on.
+                      Whether this is the old Machine that the canary replaces. It is kept until the
+                      rollout may continue.
                     type: boolean
                   cordoned:
                     description: Whether its Node must take no pods, because the rollout that made it has halted.
                     type: boolean
                   deferredTime:
-                    description: When the pool last let other Machines go before this one.
+                    description: When the pool last postponed this Machine's drain to remove others first.
                     format: date-time
                     nullable: true
                     type: string
                   gated:
                     description: >-
-                      Whether a gated rollout made the Machine, which is then available only once its
-                      DaemonSets work.
+                      Whether a rollout with a health gate created the Machine. If so, the Machine is
+                      available only once its DaemonSet pods are healthy.
                     type: boolean
                   mayDefer:
                     description: >-
-                      Whether the retired Machine may let others go first if a disruption budget
-                      would block its drain.
+                      Whether the pool may drain other Machines first if a disruption budget would
+                      block this one's drain.
                     type: boolean
                   outdated:
                     description: Whether the Machine is due to be replaced.
@@ -2322,8 +2335,8 @@ spec:
                     additionalProperties:
                       type: string
                     description: >-
-                      The pool's annotations that concern single Machines. The copy serves when the
-                      pool is gone.
+                      A copy of the pool's annotations that apply to single Machines. drover uses it
+                      once the pool is gone.
                     type: object
                   predecessor:
                     description: The Machine that this one replaces.
@@ -2336,8 +2349,8 @@ spec:
                         type: boolean
                       lost:
                         description: >-
-                          Whether it was lost rather than rolled. Its zone then matters more than an even
-                          spread.
+                          Whether it was lost, and not replaced by a rollout. Its zone then matters more
+                          than an even spread.
                         type: boolean
                       name:
                         description: Its name.
@@ -2351,8 +2364,8 @@ spec:
                     type: boolean
                   replacedBy:
                     description: >-
-                      The MachineSet whose rollout has retired the Machine, and which the health gate
-                      would halt.
+                      The MachineSet whose rollout is removing the Machine. If the health gate fails,
+                      that rollout halts.
                     nullable: true
                     type: string
                   requirement:
@@ -2375,8 +2388,8 @@ spec:
                     type: object
                   retired:
                     description: >-
-                      Why the pool is removing the Machine. It counts against maxSurge until it is
-                      gone.
+                      Why the pool is removing the Machine. The Machine counts against maxSurge until
+                      it is gone.
                     nullable: true
                     type: string
                   scaleDownDisabled:

@@ -334,6 +334,20 @@ pub fn region(text: &str) -> Result<String, String> {
         .ok_or(format!("is not {what}"))
 }
 
+/// The partition of a region, as an ARN names it.
+pub fn partition(region: &str) -> &'static str {
+    let prefixes = [
+        ("cn-", "aws-cn"),
+        ("eu-isoe-", "aws-iso-e"),
+        ("eusc-", "aws-eusc"),
+        ("us-gov-", "aws-us-gov"),
+        ("us-iso-", "aws-iso"),
+        ("us-isob-", "aws-iso-b"),
+        ("us-isof-", "aws-iso-f"),
+    ];
+    prefixes.iter().find(|(prefix, _)| region.starts_with(prefix)).map_or("aws", |(_, partition)| partition)
+}
+
 /// A zone's name ends in a letter, while its id, such as euc1-az2, and a region's name end in a digit.
 pub fn zone_name(text: &str) -> Result<String, String> {
     let is_name =

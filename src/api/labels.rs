@@ -7,6 +7,8 @@ use kube::core::{Selector, SelectorExt};
 
 use super::{host::Taint, object::StringMap, problem::Problems};
 
+pub const TAINT_EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
+
 const KEY_RULE: &str = "is not a valid key; use an optional DNS name and /, then up to 63 letters, digits, -, _ or .";
 const VALUE_RULE: &str = "is not a valid value; use up to 63 letters, digits, -, _ or ., with none of the last \
                           three at either end";
@@ -59,7 +61,7 @@ pub fn check_taints(taints: &[Taint], problems: &mut Problems) {
     for (index, taint) in taints.iter().enumerate() {
         let field = format!("taints[{index}]");
         check_pair(&field, &taint.key, &taint.value, problems);
-        if !["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&taint.effect.as_str()) {
+        if !TAINT_EFFECTS.contains(&taint.effect.as_str()) {
             problems.add(format!("{field}.effect"), "must be NoSchedule, PreferNoSchedule or NoExecute");
         }
         if !seen.insert((&taint.key, &taint.effect)) {

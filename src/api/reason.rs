@@ -195,7 +195,7 @@ reasons! {
     /// Terminate the instance yourself.
     InstanceAbandoned: NeedsAdmin,
     /// One of drover's CRDs was deleted, so drover removed its finalizers from the Machine and left its instance and
-    /// Node as they are. Fix: Run `drover install`, and then [`drover restore`](recovery.md).
+    /// Node as they are. Fix: Run `drover install`, and then [`drover restore`](runbooks.md#the-crds-were-deleted).
     CRDDeleted: NeedsAdmin,
     /// drover approved a kubelet's certificate signing request.
     DroverApproved: Routine,
@@ -442,7 +442,8 @@ reasons! {
     /// Fix: Lower `replicas`, or remove `cluster.k8s.io/delete-machine` from the Machine.
     MarkedByAutoscaler: NeedsAdmin,
     /// The namespace of a protected pool is being deleted, and drover keeps the pool's nodes running. Fix: To terminate
-    /// the nodes, annotate their Machines `drover/protect=false`. To keep them, see [Recovery](recovery.md).
+    /// the nodes, annotate their Machines `drover/protect=false`. To keep them, see
+    /// [the runbook](runbooks.md#a-namespace-was-deleted).
     NamespaceDeleted: NeedsAdmin,
     /// `drover restore` has not yet created all of the pool's Machines, and drover does not scale the pool meanwhile.
     /// Fix: If the command was interrupted, run it again, or remove the annotation `drover/restoring`.

@@ -18,7 +18,7 @@ use crate::{
     userdata::kubelet_config::InstanceSize,
 };
 
-fn text(value: Option<&str>) -> String {
+pub fn text(value: Option<&str>) -> String {
     value.unwrap_or_default().to_owned()
 }
 

@@ -8,7 +8,7 @@ use crate::{
     plan::{
         failure::{AwsFailure, Class},
         instance::{Instance, State},
-        inventory::{Adjustment, Poll, VISIBILITY_LAG},
+        inventory::{Adjustment, MOST_FILTER_VALUES, Poll, VISIBILITY_LAG},
         launch::record::Launch,
     },
     process::now,
@@ -28,9 +28,13 @@ impl Ec2 {
         self.pages("DescribeInstances", |token| self.api.describe_instances(&filter, token)).await
     }
 
-    /// By filter, because with `InstanceIds` one unknown id fails the whole call. At most 200 ids.
+    /// By filter, because with `InstanceIds` one unknown id fails the whole call.
     pub async fn instances_by_id(&self, ids: &[String]) -> Result<Vec<Instance>, AwsFailure> {
-        if ids.is_empty() { Ok(Vec::new()) } else { self.describe(Filter::new("instance-id", ids)).await }
+        let mut instances = Vec::new();
+        for ids in ids.chunks(MOST_FILTER_VALUES) {
+            instances.extend(self.describe(Filter::new("instance-id", ids)).await?);
+        }
+        Ok(instances)
     }
 
     pub async fn instances_of_launch(&self, launch: &Launch) -> Result<Vec<Instance>, AwsFailure> {

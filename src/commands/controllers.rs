@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use serde_json::Value;
 
-use super::controller_deployment::ControllerDeployment;
+use super::{controller_deployment::ControllerDeployment, output::say, values::duration};
 use crate::{
     api::{
         builtin::{DEPLOYMENT, POD},
@@ -14,6 +14,26 @@ use crate::{
     },
     kube::admin::{Admin, wait_until},
 };
+
+#[derive(clap::Args)]
+pub struct Waiting {
+    /// Do not wait for the controller to be ready
+    #[arg(long)]
+    pub no_wait: bool,
+    /// How long each wait may take
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    pub timeout: Duration,
+}
+
+impl Waiting {
+    pub async fn for_drover(&self, admin: &Admin) -> anyhow::Result<()> {
+        if !self.no_wait {
+            say("Waiting for drover's pods to be ready.");
+            admin.await_drover(self.timeout).await?;
+        }
+        Ok(())
+    }
+}
 
 /// The controllers' Deployments in `kube-system`.
 #[derive(Clone, Default)]

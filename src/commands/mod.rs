@@ -26,6 +26,7 @@ mod pool;
 mod progress;
 #[cfg(test)]
 mod reference;
+mod removal;
 mod render;
 mod restore;
 mod rollout;

@@ -6,7 +6,7 @@ use super::json::key_of;
 use crate::{
     api::{
         builtin::{self, CRD, DEPLOYMENT, POLICY, POLICY_BINDING},
-        crd, names,
+        crd,
         object::{Key, Kind, Object},
     },
     plan::certificates::CertificateRequest,
@@ -80,19 +80,6 @@ impl ShippedObject {
     pub fn binds_pools_role(&self) -> bool {
         self.shipped["roleRef"]["name"] == POOLS_ROLE
     }
-}
-
-/// The bindings of [`POOLS_ROLE`] that a drover which watches `before` has, and one which watches `after` has not.
-pub fn obsolete_bindings(before: &[String], after: &[String]) -> Vec<(Kind, Key)> {
-    let left = before.iter().filter(|namespace| !after.contains(namespace));
-    let in_namespaces = left.map(|namespace| (builtin::ROLE_BINDING, Key::new(namespace, POOLS_ROLE)));
-    let everywhere = (!after.is_empty()).then(|| (builtin::CLUSTER_ROLE_BINDING, Key::new("", POOLS_ROLE)));
-    in_namespaces.chain(everywhere).collect()
-}
-
-/// The disruption budget that the first release shipped. It blocked the drain of a cluster's only control-plane node.
-pub fn retired_budget() -> Key {
-    Key::new(names::SYSTEM_NAMESPACE, names::DEPLOYMENT)
 }
 
 /// The objects as one YAML stream.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::api::{instance_spec, time::parse_duration};
+use crate::api::{instance_spec, time::parse_duration, version::KubeVersion};
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     parse_duration(text).map_err(|why| format!("it {why}"))
@@ -10,6 +10,15 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 pub fn instance_type(text: &str) -> Result<String, String> {
     instance_spec::instance_type(text).map_err(|why| format!("it {why}"))
+}
+
+pub fn kubelet_version(text: &str) -> Result<KubeVersion, String> {
+    let version = text.parse().map_err(|why| format!("it {why}"))?;
+    crate::userdata::versions::check(&version).map(|()| version)
+}
+
+pub fn region(text: &str) -> Result<String, String> {
+    instance_spec::region(text).map_err(|why| format!("it {why}"))
 }
 
 pub fn cluster_id(text: &str) -> Result<String, String> {

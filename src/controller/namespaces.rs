@@ -5,14 +5,13 @@
 
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
 use tokio::time::sleep;
 
 use crate::{
-    api::{crd, object::Key},
+    api::crd,
     kube::{
-        http::{ApiError, Http, path},
-        read::{or_none, unless_forbidden},
+        http::{ApiError, Http},
+        read::{list_one, or_none, unless_forbidden},
     },
 };
 
@@ -23,9 +22,8 @@ async fn check(http: &Http, wanted: &[String]) -> Result<Vec<String>, ApiError> 
     let mut readable = wanted.to_vec();
     for namespace in wanted {
         for kind in crd::KINDS {
-            let one_object = format!("{}?limit=1", path(kind, &Key::new(namespace, "")));
             // A missing CRD is for the watches to report.
-            let listed = or_none(http.get::<IgnoredAny>(&one_object).await);
+            let listed = or_none(list_one(http, kind, namespace).await);
             if unless_forbidden(listed)?.is_none() {
                 readable.retain(|name| name != namespace);
                 break;

@@ -10,7 +10,7 @@ use crate::{
         time::{Time, minutes},
     },
     controller::account::Account,
-    plan::{instance::Instance, orphans},
+    plan::{instance::Instance, inventory::MOST_FILTER_VALUES, orphans},
     process::{metrics::METRICS, now},
 };
 
@@ -48,8 +48,12 @@ pub async fn watch(shared: Arc<Shared>) {
             }
             found.retain(|instance| suspects.confirm(&instance.id));
             // An account without Machines is seldom listed, so each instance is looked up again before it is reported.
-            let fresh: Vec<_> =
-                found.iter().map(|it| it.id.clone()).filter(|id| !reported.contains(id)).take(200).collect();
+            let fresh: Vec<_> = found
+                .iter()
+                .map(|it| it.id.clone())
+                .filter(|id| !reported.contains(id))
+                .take(MOST_FILTER_VALUES)
+                .collect();
             for instance in account.ec2.instances_by_id(&fresh).await.unwrap_or_default() {
                 if instance.state.is_ending() {
                     account.update(|inventory| inventory.record(instance, now()));

@@ -8,6 +8,7 @@ pub mod deletion_guard;
 pub mod discovery;
 pub mod events;
 mod evictions;
+pub mod follow;
 pub mod history;
 pub mod http;
 pub mod lease;

@@ -1,6 +1,11 @@
 //! Reads pods. They are listed by Node or by workload when a decision asks, and never cached.
 
-use k8s_openapi::api::core::v1::{Affinity, Toleration, Volume};
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::{
+    core::v1::{Affinity, Toleration, Volume},
+    policy::v1::PodDisruptionBudget,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -10,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{
-        builtin::POD,
+        builtin::{BUDGET, POD},
         names::{annotation, taint},
         object::{Key, Meta, Wire},
         policy::must_not_be_disrupted,
@@ -121,4 +126,27 @@ pub async fn on_node(http: &Http, node: &str) -> Result<Vec<Pod>, ApiError> {
 
 pub async fn running(http: &Http) -> Result<Vec<Pod>, ApiError> {
     read::list(http, POD, "", "status.phase=Running", decode).await
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PlacedPod {
+    pub pod: Pod,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// The disruption budgets, and the pods in their namespaces.
+pub async fn with_budgets(http: &Http) -> Result<(Vec<PodDisruptionBudget>, Vec<PlacedPod>), ApiError> {
+    let budgets = read::list(http, BUDGET, "", "", |budget: PodDisruptionBudget| budget).await?;
+    let mut namespaces: Vec<_> = budgets.iter().filter_map(|budget| budget.metadata.namespace.as_deref()).collect();
+    namespaces.dedup();
+    let place = |pod: Value| {
+        let wire = Wire::deserialize(&pod).ok()?;
+        Some(PlacedPod { labels: wire.metadata.labels.clone().unwrap_or_default(), pod: decode(wire) })
+    };
+    let mut pods = Vec::new();
+    for namespace in namespaces {
+        // The Eviction API asks no budget about a pod that is not running.
+        pods.extend(read::list(http, POD, namespace, "status.phase=Running", place).await?.into_iter().flatten());
+    }
+    Ok((budgets, pods))
 }

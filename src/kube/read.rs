@@ -1,41 +1,25 @@
-//! Reading a cluster as an admin does: once, or for as long as a command watches.
+//! Reads from the API server that bypass the cache: listings, discovery and the version.
 
-use std::{collections::BTreeMap, pin::pin};
-
-use futures::StreamExt;
-use k8s_openapi::{
-    api::policy::v1::PodDisruptionBudget,
-    apimachinery::pkg::{
-        apis::meta::v1::{APIResource, APIResourceList},
-        version::Info,
-    },
+use k8s_openapi::apimachinery::pkg::{
+    apis::meta::v1::{APIResource, APIResourceList},
+    version::Info,
 };
-use kube::{Api, core::ListMeta};
-use kube_runtime::{WatchStreamExt, watcher};
-use parking_lot::Mutex;
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
-
-use super::{
-    http::{ApiError, Http, path},
-    pods,
-    watch::Watched,
+use kube::core::ListMeta;
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
 };
+
+use super::http::{ApiError, Http, path};
 use crate::{
     api::{
-        builtin::{BUDGET, POD},
-        deployment::MachineDeployment,
-        machine::Machine,
-        machine_set::MachineSet,
-        object::{Key, Kind, Object, Wire},
+        object::{Key, Kind},
         version::KubeVersion,
     },
     plan::{
-        machine::pods::Pod,
         snapshot::{Cached, Snapshot},
         store::Store,
     },
-    process::{error_chain, now},
 };
 
 const PAGE_SIZE: &str = "500";
@@ -75,6 +59,11 @@ pub async fn list_by<T: DeserializeOwned, Kept>(
             return Ok(kept);
         }
     }
+}
+
+/// Shows at little cost whether the kind can be listed.
+pub async fn list_one(http: &Http, kind: Kind, namespace: &str) -> Result<IgnoredAny, ApiError> {
+    http.get(&format!("{}?limit=1", path(kind, &Key::new(namespace, "")))).await
 }
 
 /// An upgraded drover may still have an earlier release's RBAC, and must then go on without the answer.
@@ -121,83 +110,4 @@ pub async fn pools(http: &Http, namespace: &str) -> Result<Snapshot, ApiError> {
 pub async fn server_version(http: &Http) -> Result<KubeVersion, ApiError> {
     let info: Info = http.get("/version").await?;
     info.git_version.parse().map_err(|why| ApiError::Unanswered(format!("its version {:?} {why}", info.git_version)))
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct PlacedPod {
-    pub pod: Pod,
-    pub labels: BTreeMap<String, String>,
-}
-
-/// The disruption budgets, and the pods in their namespaces.
-pub async fn budgeted_pods(http: &Http) -> Result<(Vec<PodDisruptionBudget>, Vec<PlacedPod>), ApiError> {
-    let budgets = list(http, BUDGET, "", "", |budget: PodDisruptionBudget| budget).await?;
-    let mut namespaces: Vec<_> = budgets.iter().filter_map(|budget| budget.metadata.namespace.as_deref()).collect();
-    namespaces.dedup();
-    let place = |pod: Value| {
-        let wire = Wire::deserialize(&pod).ok()?;
-        Some(PlacedPod { labels: wire.metadata.labels.clone().unwrap_or_default(), pod: pods::decode(wire) })
-    };
-    let mut pods = Vec::new();
-    for namespace in namespaces {
-        // The Eviction API asks no budget about a pod that is not running.
-        pods.extend(list(http, POD, namespace, "status.phase=Running", place).await?.into_iter().flatten());
-    }
-    Ok((budgets, pods))
-}
-
-/// What the watches of one cluster have seen.
-#[derive(Default)]
-pub struct Followed {
-    pub snapshot: Snapshot,
-    /// Why the snapshot may be out of date.
-    pub error: Option<String>,
-}
-
-/// Keeps the deployments, sets and Machines up to date, for ever.
-pub async fn follow(http: &Http, namespace: &str, followed: &Mutex<Followed>) {
-    // A watch that has reconnected sends nothing until an object changes, so a periodic request clears the error.
-    let probe = async {
-        loop {
-            tokio::time::sleep(std::time::Duration::from_secs(5)).await;
-            let error = list_one(http, namespace).await.err().map(|error| error.to_string());
-            followed.lock().error = error;
-        }
-    };
-    tokio::join!(
-        follow_kind::<MachineDeployment>(http, namespace, followed),
-        follow_kind::<MachineSet>(http, namespace, followed),
-        follow_kind::<Machine>(http, namespace, followed),
-        probe,
-    );
-}
-
-async fn list_one(http: &Http, namespace: &str) -> Result<serde::de::IgnoredAny, ApiError> {
-    http.get(&format!("{}?limit=1", path(MachineDeployment::KIND, &Key::new(namespace, "")))).await
-}
-
-async fn follow_kind<K: Cached>(http: &Http, namespace: &str, followed: &Mutex<Followed>) {
-    let client = http.client.clone();
-    let api: Api<Watched<K>> =
-        if namespace.is_empty() { Api::all(client) } else { Api::namespaced_with(client, namespace, &()) };
-    let mut events = pin!(watcher(api, watcher::Config::default()).default_backoff());
-    let mut listing = Store::default();
-    while let Some(event) = events.next().await {
-        let mut followed = followed.lock();
-        match event {
-            Ok(watcher::Event::Init) => listing = Store::default(),
-            Ok(watcher::Event::InitApply(object)) => drop(listing.replace(K::decode(object.0))),
-            Ok(watcher::Event::InitDone) => *K::store_mut(&mut followed.snapshot) = std::mem::take(&mut listing),
-            Ok(watcher::Event::Apply(object)) => {
-                drop(K::store_mut(&mut followed.snapshot).replace(K::decode(object.0)))
-            }
-            Ok(watcher::Event::Delete(object)) => {
-                let gone = K::decode(object.0);
-                K::store_mut(&mut followed.snapshot).remove(&gone.meta().key, &gone.meta().uid, now());
-            }
-            // The history has been compacted, and a new listing follows.
-            Err(watcher::Error::WatchError(_)) => {}
-            Err(error) => followed.error = Some(error_chain(&error)),
-        }
-    }
 }

@@ -18,6 +18,11 @@ use crate::api::{
     problem::ProblemKind,
 };
 
+/// Whether `--watch-namespace` covers a namespace. Without the flag, drover watches all of them.
+pub fn is_watched(watched: &[String], namespace: &str) -> bool {
+    watched.is_empty() || watched.iter().any(|name| name == namespace)
+}
+
 /// How long a read is reused, so that a thousand Machines with one Secret cause one request.
 const FRESH_FOR: Duration = Duration::from_secs(5);
 
@@ -65,7 +70,7 @@ impl References {
         let mut referenced = Referenced::new();
         for reference in references {
             // RBAC alone would not do, because drover may always read the Secrets in kube-system.
-            if !self.namespaces.is_empty() && !self.namespaces.contains(&reference.namespace) {
+            if !is_watched(&self.namespaces, &reference.namespace) {
                 let why = "its namespace is not in drover's --watch-namespace; move it to the pool's namespace";
                 referenced.insert(reference, Err(ReadError::invalid(why)));
                 continue;

@@ -19,6 +19,7 @@ use super::{
     api_health::ApiHealth,
     cache::{Cache, WireOf},
     http::{ApiError, WATCH_SECONDS},
+    read,
 };
 use crate::{
     api::{
@@ -186,22 +187,11 @@ impl Cache {
     /// Adds whatever the watch has not yet delivered, by a live listing.
     pub(super) async fn refresh_all<K: Wakes>(&self, secret_role: Option<&str>) -> Result<(), ApiError> {
         for scope in self.scopes::<K>(secret_role) {
-            self.refresh_scope::<K>(scope).await?;
+            let (namespace, labels) = (scope.namespace.unwrap_or_default(), scope.label_selector.unwrap_or_default());
+            let observe = |object: WireOf<K>| self.observe::<K>(object);
+            read::list_by(&self.http, K::KIND, &namespace, ("labelSelector", &labels), observe).await?;
         }
         Ok(())
-    }
-
-    async fn refresh_scope<K: Wakes>(&self, scope: Scope) -> Result<(), ApiError> {
-        let (api, label_selector) = (self.api::<K>(&scope), scope.label_selector);
-        let mut params = kube::api::ListParams { label_selector, ..kube::api::ListParams::default() }.limit(PAGE_SIZE);
-        loop {
-            let page = api.list(&params).await.map_err(|error| ApiError::Unanswered(error.to_string()))?;
-            page.items.into_iter().for_each(|object| self.observe::<K>(object.0));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(());
-            }
-        }
     }
 }
 

@@ -18,7 +18,7 @@ const KEPT_FOR: Duration = minutes(90 * 24 * 60);
 const MOST_PER_POOL: usize = 1000;
 const MOST_IN_ALL: usize = 3000;
 
-/// Why a node was removed. The names are part of drover's interface, and `docs/operating.md` explains each.
+/// Why a node was removed. The names are part of drover's interface, and `docs/runbooks.md` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
 pub enum RemovalCause {
     Rollout,
@@ -122,7 +122,7 @@ fn pool_name(snapshot: &Snapshot, machine: &Machine) -> Option<String> {
 pub fn why_removed(snapshot: &Snapshot, machine: &Machine, now: Time) -> (RemovalCause, String) {
     let (pool, note) = (&machine.status.pool, |key| machine.meta.annotation(key));
     let set = snapshot.set_of(machine);
-    let policy = snapshot.deployment_of(machine).map(|it| &it.spec.policy).or(set.map(|it| &it.spec.policy));
+    let policy = snapshot.pool_spec_of(machine).map(|spec| &spec.policy);
     let is_rolled = pool.retired == Some(Reason::Rollout);
     let newer_set = pool.replaced_by.as_ref().filter(|name| machine.set_key().is_none_or(|own| own.name != **name));
     let evacuated_zone = machine.zone().filter(|zone| policy.is_some_and(|policy| policy.evacuates(zone)));
@@ -136,8 +136,11 @@ pub fn why_removed(snapshot: &Snapshot, machine: &Machine, now: Time) -> (Remova
         (RemovalCause::Failure, failure.message)
     } else if pool.retired == Some(Reason::ScaleDown) {
         let is_marked = note(annotation::DELETE_MACHINE).is_some();
-        let why =
-            if is_marked { "it was marked for deletion, as cluster-autoscaler does" } else { "replicas was lowered" };
+        let why = if is_marked {
+            "it was marked for deletion, as cluster-autoscaler does"
+        } else {
+            "the pool had more Machines than it needed"
+        };
         (RemovalCause::ScaleDown, why.to_owned())
     } else if let Some(set) = newer_set.filter(|_| is_rolled) {
         (RemovalCause::Rollout, format!("the template changed to that of MachineSet {set}"))

@@ -1,6 +1,9 @@
 //! Where each system's official images are, and which one to take.
 
-use crate::api::{host::Architecture, provider::ProviderSpec, selector::ImageSelector, system::OperatingSystem};
+use crate::api::{
+    host::Architecture, instance_spec::partition, provider::ProviderSpec, selector::ImageSelector,
+    system::OperatingSystem,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
@@ -42,9 +45,7 @@ pub fn query(system: OperatingSystem, architecture: Architecture, region: &str) 
         OperatingSystem::Rhel => ("309956199498", "RHEL-9.*_HVM*-Hourly2-*".to_owned()),
         OperatingSystem::Flatcar => ("075585003325", "Flatcar-stable-*-hvm".to_owned()),
     };
-    let is_main_partition =
-        !["cn-", "us-gov-", "us-iso", "eu-iso", "eusc-"].iter().any(|prefix| region.starts_with(prefix));
-    is_main_partition.then_some(ImageQuery { owner: owner.to_owned(), name_pattern })
+    (partition(region) == "aws").then_some(ImageQuery { owner: owner.to_owned(), name_pattern })
 }
 
 /// Red Hat rebuilds old minor releases, so the release counts before the date.

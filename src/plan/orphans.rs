@@ -39,7 +39,7 @@ impl Suspects {
 /// The accounts in which a launch can happen. A pool that has no Machine at the moment may still have left an instance
 /// there. A deployment's old sets do not count, because the admin may have revoked their keys.
 pub fn accounts_to_search(snapshot: &Snapshot) -> Vec<AccountSpec> {
-    let lone_sets = snapshot.sets.all().filter(|set| set.deployment_key().is_none()).map(|set| &set.spec);
+    let lone_sets = snapshot.lone_sets().map(|set| &set.spec);
     let templates = snapshot.deployments.all().map(|it| &it.spec).chain(lone_sets).map(|pool| &pool.template.spec);
     let waiting = snapshot.machines.all().filter(|machine| machine.awaits_launch()).map(|machine| &machine.spec);
     let mut accounts = Vec::new();
@@ -80,7 +80,8 @@ pub fn to_terminate(
 ) -> Vec<String> {
     let may_go = |instance: &&Arc<Instance>| {
         let has_node = snapshot.nodes_with_instance(&instance.id).next().is_some();
-        !has_node && context.now >= instance.launched_at.max(context.watching_since) + min_age
+        let is_abandoned = instance.tag(tag::ABANDONED) == Some("true");
+        !has_node && !is_abandoned && context.now >= instance.launched_at.max(context.watching_since) + min_age
     };
     orphans.iter().filter(may_go).take(MOST_PER_PASS).map(|instance| instance.id.clone()).collect()
 }
@@ -90,7 +91,24 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::api::tests::decode;
+    use crate::api::{tests::decode, time::Time};
+
+    #[test]
+    fn an_abandoned_instance_is_left_to_the_admin() {
+        let context = Context {
+            now: Time(1000),
+            watching_since: Time(0),
+            server: "1.34.0".parse().unwrap(),
+            cluster_uid: "cluster".into(),
+            join_timeout: None,
+            drain_timeout: None,
+            health_gate: None,
+        };
+        let lost = Instance { id: "i-1".to_owned(), ..Instance::default() };
+        let tags = [(tag::ABANDONED.into(), "true".into())].into();
+        let orphans = [lost, Instance { id: "i-2".to_owned(), tags, ..Instance::default() }].map(Arc::new);
+        assert_eq!(to_terminate(&Snapshot::default(), &orphans, Duration::ZERO, &context), ["i-1"]);
+    }
 
     #[test]
     fn the_uid_of_a_machine_protects_an_instance_only_until_that_machine_has_another() {

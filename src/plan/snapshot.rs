@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{
     certificates::CertificateRequest,
+    inventory::MOST_FILTER_VALUES,
     launch::record::Record,
     request::cloud_provider_sign,
     store::{Index, Indexed, Store},
@@ -13,7 +14,7 @@ use crate::api::{
     deployment::MachineDeployment,
     instance_spec::AccountSpec,
     machine::Machine,
-    machine_set::MachineSet,
+    machine_set::{MachineSet, PoolSpec},
     names::label,
     node::{Node, Readiness},
     object::{Key, Meta},
@@ -128,6 +129,16 @@ impl Snapshot {
         Some(set.deployment_key().unwrap_or_else(|| set.meta.key.clone()).name)
     }
 
+    /// The spec of the Machine's deployment, else that of its lone set.
+    pub fn pool_spec_of(&self, machine: &Machine) -> Option<&PoolSpec> {
+        self.deployment_of(machine).map(|deployment| &deployment.spec).or_else(|| Some(&self.set_of(machine)?.spec))
+    }
+
+    /// The sets that no deployment owns.
+    pub fn lone_sets(&self) -> impl Iterator<Item = &Arc<MachineSet>> {
+        self.sets.all().filter(|set| set.deployment_key().is_none())
+    }
+
     pub fn sets_of(&self, deployment: &MachineDeployment) -> impl Iterator<Item = &Arc<MachineSet>> + use<'_> {
         self.sets.by(&Index::Owner(deployment.meta.uid.clone()))
     }
@@ -165,7 +176,7 @@ impl Snapshot {
     /// The instances of the workers or of the control plane, up to as many as one call to EC2 can ask about.
     pub fn some_instances(&self, of_control_plane: bool) -> Vec<String> {
         let nodes = self.nodes.all().filter(|node| node.is_control_plane() == of_control_plane);
-        nodes.filter_map(|node| node.instance_id()).take(200).map(str::to_owned).collect()
+        nodes.filter_map(|node| node.instance_id()).take(MOST_FILTER_VALUES).map(str::to_owned).collect()
     }
 
     /// Whether a Machine or an open launch has these credentials.

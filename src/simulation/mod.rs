@@ -1,7 +1,7 @@
 //! Runs the real controller against an API server and an EC2 in memory, on a paused clock.
 //!
 //! A seed decides the admin's edits, the faults and the timing of every request. The invariants are checked at every
-//! write and every EC2 call. `docs/architecture.md` describes how to run it.
+//! write and every EC2 call. `CONTRIBUTING.md` describes how to run it.
 
 mod admin;
 mod api_server;

@@ -105,5 +105,13 @@ async fn watch_namespace_keeps_other_namespaces_out_and_survives_the_loss_of_one
 
     shell.expect("drover install --no-wait -- --watch-namespace=", 0, &["deleted      RoleBinding spare/"]).await?;
     lab.until("the RBAC is wide again", async || shell.expect(&may("get secrets -n default"), 0, &[]).await).await?;
+
+    // An interrupted uninstall leaves bindings that no Deployment names any more. The budget is the admin's own.
+    let leftovers = "kubectl create rolebinding drover:pools -n spare --clusterrole=drover:pools --user=someone
+        kubectl create poddisruptionbudget drover --selector=app=drover --min-available=1";
+    shell.expect(leftovers, 0, &[]).await?;
+    let preview = "drover uninstall --leave-machines --dry-run";
+    let shown = shell.expect(preview, 0, &["would delete RoleBinding spare/drover:pools"]).await?.stdout;
+    assert!(!shown.contains("PodDisruptionBudget"), "{shown}");
     lab.finish_refused(&["machinedeployments", "machinesets", "machines"])
 }

@@ -1,4 +1,4 @@
-//! One entry for each provider field. `docs/architecture.md` says how to add one.
+//! One entry for each provider field. `CONTRIBUTING.md` says how to add one.
 //!
 //! An entry's doc comment is what `kubectl explain` and the reference show. "Required." or "Default x." is appended to
 //! it, unless it places the default itself. It may use these placeholders:

@@ -2,11 +2,7 @@
 
 use aws_sdk_ec2::types as sdk;
 
-use super::{
-    Admin, Failed,
-    find::{is_ours, text},
-    send, unless_absent,
-};
+use super::{Admin, Failed, find::is_ours, send, unless_absent};
 use crate::{
     api::names::tag,
     aws::{
@@ -14,7 +10,7 @@ use crate::{
             Found, Names,
             dependents::{Dependent, Dependents, role_resource},
         },
-        convert,
+        convert::{self, text},
         sdk::exactly,
     },
 };

@@ -10,7 +10,7 @@ use crate::aws::{
         EventSource, Found, Gateway, Group, Ingress, KeyPair, MADE_FOR, Names, Profile, Queue, Role, Routes, Rule,
         Subnet, Tier, Vpc, VpcCandidates, steps::Removal,
     },
-    convert,
+    convert::{self, text},
     sdk::exactly,
 };
 
@@ -24,10 +24,6 @@ pub(super) fn is_ours(names: &Names, tags: &[Tag]) -> bool {
 
 fn ours(names: &Names) -> Filter {
     exactly(&format!("tag:{MADE_FOR}"), [&names.cluster_id])
-}
-
-pub(super) fn text(value: Option<&str>) -> String {
-    value.unwrap_or_default().to_owned()
 }
 
 impl Admin {

@@ -3,8 +3,8 @@
 use aws_sdk_ec2::types::{self as sdk, AllocationState, AutoPlacement, VpcAttributeName};
 use aws_sdk_kms::types::{KeySpec, KeyState};
 
-use super::{Admin, Failed, find::text, send, unless_absent};
-use crate::aws::sdk::exactly;
+use super::{Admin, Failed, send, unless_absent};
+use crate::aws::{convert::text, sdk::exactly};
 
 pub struct VpcDns {
     pub hostnames: bool,

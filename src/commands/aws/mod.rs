@@ -11,12 +11,9 @@ use anyhow::anyhow;
 use super::{
     output::{BOLD, FAINT, confirm, paint, remark, short_aws_message},
     target::block_on,
-    values::cluster_id,
+    values::{cluster_id, region},
 };
-use crate::{
-    api::instance_spec,
-    aws::{admin::Admin, bootstrap::Names},
-};
+use crate::aws::{admin::Admin, bootstrap::Names};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -42,10 +39,6 @@ pub struct Scope {
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
-}
-
-fn region(text: &str) -> Result<String, String> {
-    instance_spec::region(text).map_err(|why| format!("it {why}"))
 }
 
 pub fn run(action: &Action) -> anyhow::Result<()> {

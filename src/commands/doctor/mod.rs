@@ -174,7 +174,6 @@ impl ClusterState {
         Ok(Self { plugins: plugins(&http).await, http, server, installation, cluster_id, snapshot })
     }
 
-    /// The instance ids of the control plane's or the workers' Nodes, at most as many as one EC2 filter takes.
     /// The pools to check: those in the files if any were given, and otherwise the cluster's.
     fn pools<'a>(&'a self, in_files: &'a [MachineDeployment]) -> Vec<Pool<'a>> {
         let snapshot = &self.snapshot;
@@ -201,7 +200,7 @@ impl ClusterState {
         if !in_files.is_empty() {
             return in_files.iter().map(of_deployment).collect();
         }
-        let lone_sets = snapshot.sets.all().filter(|set| set.meta.controller().is_none()).map(|set| {
+        let lone_sets = snapshot.lone_sets().map(|set| {
             let (saved_lookups, machines) = (SavedLookups::of(&set.meta), machines_of(set).collect());
             Pool { kind: MachineSet::KIND.name, meta: &set.meta, spec: &set.spec, surge: 0, saved_lookups, machines }
         });

@@ -23,7 +23,7 @@ use crate::{
     },
     aws::{DryRun, Ec2, Sdk, admin::Admin, lookups::LaunchConfigQuery},
     commands::{controller_deployment::Installation, node_template::placeholder_request, output::short_aws_message},
-    kube::references::{Reader, References},
+    kube::references::{Reader, References, is_watched},
     plan::{
         failure::{AwsFailure, Class},
         launch_config::ResolvedLaunchConfig,
@@ -74,7 +74,7 @@ struct PoolCheck<'a> {
 pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::Result<(Vec<Finding>, Option<String>)> {
     let spec = &pool.spec.template.spec;
     let watched = cluster_state.installation.watched_namespaces();
-    if !watched.is_empty() && !watched.contains(&pool.meta.key.namespace) {
+    if !is_watched(&watched, &pool.meta.key.namespace) {
         let message = format!("drover does not watch namespace {}", pool.meta.key.namespace);
         return Ok((
             vec![Finding::error("spec", message, "move the pool, or add its namespace to --watch-namespace")],

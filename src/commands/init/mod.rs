@@ -10,9 +10,8 @@ use super::{
     manifest::Manifest,
     output::{print, remark},
     target::{Cluster, block_on, object_name},
-    upgrade::kubelet_version,
     validate,
-    values::{cluster_id, instance_type},
+    values::{cluster_id, instance_type, kubelet_version, region},
 };
 use crate::{
     api::{
@@ -60,7 +59,7 @@ struct Facts {
     #[arg(long, value_name = "VERSION", value_parser = kubelet_version)]
     kubelet: Option<KubeVersion>,
     /// The AWS region [default: another pool's, else the Nodes']
-    #[arg(long, value_parser = |text: &str| instance_spec::region(text).map_err(|why| format!("it {why}")))]
+    #[arg(long, value_parser = region)]
     region: Option<String>,
     /// Subnets in three zones, separated by commas [default: another pool's, else all with the cluster tag]
     #[arg(long, value_name = "IDS", value_delimiter = ',', value_parser = |text: &str| id("subnet", text))]

@@ -7,28 +7,31 @@ mod merge;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use serde_json::Value;
 
 use self::desired::{Choices, Credentials};
 use super::{
     controller_deployment::{ControllerDeployment, flags},
-    controllers::Controllers,
+    controllers::{Controllers, Waiting},
     json::items,
-    output::{BOLD, CAUTION, FAINT, GOOD, PLAIN, paint, print, say},
+    output::{CAUTION, GOOD, PLAIN, paint, print, say},
+    removal::{Removal, print_outcome},
     run::check_flags,
     shipped::{self, ShippedObject},
     target::{Cluster, block_on, object_name},
-    values::{cluster_id, duration},
+    values::cluster_id,
 };
 use crate::{
     api::{
-        builtin::{BUDGET, CLUSTER_ROLE_BINDING, CRD, NAMESPACE},
+        builtin::{CLUSTER_ROLE_BINDING, CRD, NAMESPACE},
         config_var::SourceKind,
-        names::{self, SYSTEM_NAMESPACE, annotation},
+        names::{self, SYSTEM_NAMESPACE},
         object::{Key, Kind},
         system::registry,
     },
-    kube::admin::{Admin, Outcome, wait_until},
+    kube::{
+        admin::{Admin, Outcome, wait_until},
+        references::is_watched,
+    },
 };
 
 #[derive(clap::Args)]
@@ -66,33 +69,6 @@ pub struct Args {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Form {
     Yaml,
-}
-
-#[derive(clap::Args)]
-pub struct Waiting {
-    /// Do not wait for the controller to be ready
-    #[arg(long)]
-    pub no_wait: bool,
-    /// How long each wait may take
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
-    pub timeout: Duration,
-}
-
-impl Waiting {
-    pub async fn for_drover(&self, admin: &Admin) -> anyhow::Result<()> {
-        if !self.no_wait {
-            say("Waiting for drover's pods to be ready.");
-            admin.await_drover(self.timeout).await?;
-        }
-        Ok(())
-    }
-}
-
-/// Prints what an install or an uninstall did with one object.
-pub fn print_outcome(verb: &str, kind: Kind, key: &Key, note: &str) {
-    let style = if ["unchanged", "kept", "would keep"].contains(&verb) { FAINT } else { BOLD };
-    let note = if note.is_empty() { String::new() } else { format!(": {note}") };
-    say(format!("{} {} {key}{note}", paint(style, format!("{verb:12}")), kind.name));
 }
 
 fn role_arn(text: &str) -> Result<String, String> {
@@ -170,10 +146,9 @@ impl Args {
                 written.with_context(|| format!("cannot install {} {}", part.kind.name, part.key))?;
             }
         }
-        for (kind, key) in shipped::obsolete_bindings(&watched_before, &watched) {
-            self.delete(&admin, kind, &key, "--watch-namespace has changed").await?;
-        }
-        self.delete_retired_budget(&admin).await?;
+        let removal = Removal { admin: &admin, is_dry_run: self.dry_run };
+        removal.delete_pool_bindings(&watched, "--watch-namespace has changed").await?;
+        removal.delete_retired_budget().await?;
         say("");
         if is_first && choices.credentials.is_none() && !choices.start_stopped {
             say("drover uses the control plane's instance profile, which needs a metadata hop limit of 2 or more.");
@@ -198,26 +173,6 @@ impl Args {
         };
         say(paint(GOOD, format!("drover is {state}.")));
         say(paint(PLAIN, format!("Its image is {}.", drover.image())));
-        Ok(())
-    }
-
-    /// A budget that the admin has made or changed stays.
-    async fn delete_retired_budget(&self, admin: &Admin) -> anyhow::Result<()> {
-        let key = shipped::retired_budget();
-        let is_as_shipped = |budget: Value| {
-            budget["metadata"]["annotations"][annotation::INSTALLED].is_string()
-                && budget["spec"]["maxUnavailable"] == 1
-        };
-        if admin.find(BUDGET, &key).await?.is_some_and(is_as_shipped) {
-            self.delete(admin, BUDGET, &key, "it could block the drain of a control-plane node").await?;
-        }
-        Ok(())
-    }
-
-    async fn delete(&self, admin: &Admin, kind: Kind, key: &Key, why: &str) -> anyhow::Result<()> {
-        if admin.delete(kind, key, self.dry_run).await? {
-            print_outcome(if self.dry_run { "would delete" } else { "deleted" }, kind, key, why);
-        }
         Ok(())
     }
 
@@ -273,10 +228,9 @@ async fn check_namespaces(admin: &Admin, watched: &[String]) -> anyhow::Result<(
         ensure!(exists, "--watch-namespace: namespace {name} does not exist; create it");
     }
     let snapshot = admin.snapshot().await?;
-    let is_left_out = |namespace: &String| !watched.is_empty() && !watched.contains(namespace);
+    let is_left_out = |namespace: &String| !is_watched(watched, namespace);
     let pools = snapshot.deployments.all().map(|it| (&it.meta.key, &it.spec.template.spec));
-    let lone_sets =
-        snapshot.sets.all().filter(|it| it.deployment_key().is_none()).map(|it| (&it.meta.key, &it.spec.template.spec));
+    let lone_sets = snapshot.lone_sets().map(|it| (&it.meta.key, &it.spec.template.spec));
     let machines = snapshot.machines.all().map(|it| (&it.meta.key, &it.spec));
     for (key, spec) in pools.chain(lone_sets).chain(machines) {
         ensure!(

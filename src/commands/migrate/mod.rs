@@ -17,8 +17,7 @@ use self::{
     plan::{Blocker, Plan, back, forward},
 };
 use super::{
-    controllers::Controllers,
-    install::Waiting,
+    controllers::{Controllers, Waiting},
     output::{BAD, BOLD, CAUTION, FAINT, GOOD, PLAIN, paint, say},
     target::{Cluster, block_on},
 };

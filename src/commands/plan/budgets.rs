@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{
     api::{node::Readiness, object::Key, time::Time},
-    kube::read::PlacedPod,
+    kube::pods::PlacedPod,
     plan::machine::pods::{Treatment, treatment},
 };
 

@@ -17,7 +17,6 @@ use crate::{
         Context,
         pool::deployment,
         snapshot::{Cached, Snapshot},
-        store::Index,
         write::{Change, Write},
     },
 };
@@ -130,7 +129,7 @@ impl ClusterModel {
 
     fn machines(&self) -> Vec<Arc<Machine>> {
         let Some(pool) = self.snapshot.deployments.get(&self.key) else { return Vec::new() };
-        let sets = self.snapshot.sets.by(&Index::Owner(pool.meta.uid.clone()));
+        let sets = self.snapshot.sets_of(pool);
         sets.flat_map(|set| self.snapshot.machines_owned_by(&set.meta.uid)).cloned().collect()
     }
 
@@ -208,7 +207,7 @@ impl ClusterModel {
             }
             has_changed = true;
         }
-        let sets = self.snapshot.sets.by(&Index::Owner(pool.meta.uid.clone()));
+        let sets = self.snapshot.sets_of(&pool);
         for mut set in sets.filter(|set| set.status.last_failure.is_some()).cloned().collect::<Vec<_>>() {
             Arc::make_mut(&mut set).status.last_failure = None;
             self.snapshot.sets.replace(Arc::unwrap_or_clone(set));

@@ -152,7 +152,7 @@ impl Preview {
 
         let mut blocking_budgets = Vec::new();
         if !forecast.drained_nodes.is_empty() {
-            match read::budgeted_pods(http).await {
+            match pods::with_budgets(http).await {
                 Ok((budgets, pods)) => {
                     blocking_budgets = budgets::blockers(&budgets, &pods, &forecast.drained_nodes, now)
                 }

@@ -13,7 +13,7 @@ use crate::{
         time::Time,
     },
     commands::json::slot,
-    kube::read::PlacedPod,
+    kube::pods::PlacedPod,
     plan::{Context, machine::pods::Pod},
 };
 

@@ -54,20 +54,21 @@ fn kind(field: &Value) -> &str {
 
 pub fn limits() -> String {
     let mut rows = vec![[code("replicas"), limits::REPLICAS.to_string()]];
-    rows.extend(field_limits(&provider_fields::schema::typed()));
+    rows.extend(field_limits(&provider_fields::schema::typed(), ""));
     rows.push(["A Machine's spec".to_owned(), format!("{} KiB", limits::SPEC_BYTES / 1024)]);
     rows.push(["Userdata, compressed".to_owned(), format!("{} KiB", crate::userdata::MAX_BYTES / 1024)]);
     table(["What", "At most"], rows)
 }
 
 /// The lists and maps below `schema` that have a largest size, each with that size.
-fn field_limits(schema: &Value) -> Vec<[String; 2]> {
+fn field_limits(schema: &Value, parent: &str) -> Vec<[String; 2]> {
     let mut rows = Vec::new();
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        let path = format!("{parent}{name}");
         if let Some(limit) = field.get("maxItems").or(field.get("maxProperties")) {
-            rows.push([code(name), limit.to_string()]);
+            rows.push([code(&path), limit.to_string()]);
         }
-        rows.extend(field_limits(field));
+        rows.extend(field_limits(field, &format!("{path}.")));
     }
     rows
 }

@@ -39,9 +39,6 @@ use crate::{
     process::now,
 };
 
-/// The most values that EC2 takes in a filter.
-const IDS_PER_CALL: usize = 200;
-
 #[derive(clap::Args)]
 pub struct Args {
     /// A backup from `kubectl get md,ms,ma -o yaml` or `-o json`, or the pools' manifests; - is standard input
@@ -122,9 +119,8 @@ async fn list_instances(
     let tagged: BTreeSet<_> = instances.iter().map(|instance| instance.id.as_str()).collect();
     let machines = snapshot.machines.all().filter(|machine| machine.spec.provider.account == account);
     let ids = machines.filter_map(|machine| machine.instance_id()).filter(|id| !tagged.contains(id));
-    for ids in ids.map(str::to_owned).collect::<Vec<_>>().chunks(IDS_PER_CALL) {
-        instances.extend(ec2.instances_by_id(ids).await.map_err(explain)?);
-    }
+    let ids: Vec<_> = ids.map(str::to_owned).collect();
+    instances.extend(ec2.instances_by_id(&ids).await.map_err(explain)?);
     Ok(Listing::new(account, instances))
 }
 

@@ -10,6 +10,7 @@ use crate::{
     api::{
         builtin::{POLICY, POLICY_BINDING},
         crd,
+        labels::TAINT_EFFECTS,
         names::{self, label},
         provider_fields::{Field, Section, top_level, types::Shape},
     },
@@ -19,7 +20,6 @@ use crate::{
     },
 };
 
-pub const TAINT_EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 /// Matches drover's annotations, and those that were meant to be, such as `drover.io/protect`.
 pub const OWN_ANNOTATION: &str = "^drover([.][a-z]+)?/";
 

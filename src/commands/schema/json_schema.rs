@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::annotations::{self, Syntax};
 use crate::{
-    api::{crd, deployment::MachineDeployment, names, object::Object, provider_fields},
+    api::{crd, deployment::MachineDeployment, labels::TAINT_EFFECTS, names, object::Object, provider_fields},
     commands::{generated::keep_current, reference, validate},
 };
 
@@ -53,7 +53,7 @@ fn of_kind(kind: &str, definition: &Value) -> Value {
         fields["providerConfig"][keyword] = fields["providerSpec"][keyword].clone();
     }
     // The CRDs accept any effect, because they must accept all that upstream has stored.
-    fields["taints"]["items"]["properties"]["effect"]["enum"] = json!(super::admission_policy::TAINT_EFFECTS);
+    fields["taints"]["items"]["properties"]["effect"]["enum"] = json!(TAINT_EFFECTS);
     schema
 }
 

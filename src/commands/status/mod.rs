@@ -22,8 +22,9 @@ use crate::{
         object::{Key, Object},
     },
     kube::{
+        follow::{Followed, follow},
         http::Http,
-        read::{self, Followed},
+        read,
     },
     process::error_chain,
 };
@@ -178,7 +179,7 @@ impl Args {
     async fn watch(&self, sources: &[Source]) -> anyhow::Result<()> {
         let watches = sources.iter().filter_map(|source| {
             let (http, namespace) = source.connection.as_ref()?;
-            Some(read::follow(http, namespace, &source.followed))
+            Some(follow(http, namespace, &source.followed))
         });
         let draw = async {
             let (mut screen, mut printed) = (Screen::default(), String::new());

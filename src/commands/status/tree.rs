@@ -19,7 +19,7 @@ use crate::{
         output::{BAD, BOLD, CAUTION, FAINT, GOOD, PLAIN, age, headings, paint, table, width},
         progress::NOT_OBSERVED,
     },
-    plan::{machine::waiting_for, snapshot::Snapshot, store::Index},
+    plan::{machine::waiting_for, snapshot::Snapshot},
 };
 
 #[derive(Default, Serialize)]
@@ -112,7 +112,7 @@ impl Entry {
     }
 
     fn of_deployment(snapshot: &Snapshot, pool: &MachineDeployment) -> Self {
-        let sets = snapshot.sets.by(&Index::Owner(pool.meta.uid.clone()));
+        let sets = snapshot.sets_of(pool);
         let mut sets: Vec<_> = sets.map(|set| (set.revision(), Self::of_set(snapshot, set))).collect();
         sets.sort_by_key(|(revision, _)| std::cmp::Reverse(*revision));
         // `rollout history` has the empty sets of old revisions.
@@ -159,6 +159,15 @@ impl Entry {
             kubelet: reported.or_else(|| machine.spec.kubelet.as_ref().map(ToString::to_string)),
             machine: Some(details),
             ..Self::of(&**machine, &status.conditions, waiting_for(machine).or_else(|| machine.failure()))
+        }
+    }
+
+    /// A Machine that is drained and kept has the phase `Deleting`, which would suggest that its instance is about to end.
+    fn shown_phase(&self) -> &str {
+        match self.reason.as_ref().filter(|_| self.machine.is_some()) {
+            Some(Reason::Quarantined) => "Quarantined",
+            Some(Reason::Canary) => "Drained",
+            _ => &self.phase,
         }
     }
 
@@ -214,7 +223,7 @@ impl Style {
         let (pool, machine) = (entry.pool.as_ref(), entry.machine.as_ref());
         let mut row = vec![
             format!("{branch}{name}"),
-            paint(colour, &entry.phase),
+            paint(colour, entry.shown_phase()),
             pool.map(|pool| format!("{}/{}", pool.available, pool.replicas)).unwrap_or_default(),
             text(entry.kubelet.as_ref()),
             text(machine.map_or(pool.filter(|_| is_root).map(|pool| &pool.region), |machine| machine.zone.as_ref())),

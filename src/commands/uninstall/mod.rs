@@ -7,15 +7,15 @@ use std::time::Duration;
 use anyhow::bail;
 
 use super::{
-    install::print_outcome,
     output::{GOOD, paint, say},
+    removal::{Removal, print_outcome},
     shipped,
     target::{Cluster, block_on},
     values::duration,
 };
 use crate::{
     api::{
-        builtin::{BUDGET, DEPLOYMENT, LEASE, SECRET},
+        builtin::{DEPLOYMENT, LEASE, SECRET},
         names::{self, SYSTEM_NAMESPACE},
         object::{Key, Kind},
     },
@@ -65,12 +65,13 @@ impl Args {
         .await?;
         // Read again, because a Machine may have been created meanwhile, and deleting its CRD would delete it.
         let (snapshot, has_upstream) = (admin.snapshot().await?, controllers.machine_controller.is_some());
-        let watched = controllers.drover.as_ref().map(|drover| drover.watched_namespaces()).unwrap_or_default();
-        let parts = shipped::parts_for(&watched).map_err(anyhow::Error::msg)?;
+        let removal = Removal { admin: &admin, is_dry_run: self.dry_run };
+        removal.delete_pool_bindings(&[], "").await?;
+        let parts = shipped::parts().map_err(anyhow::Error::msg)?;
         for part in parts.iter().rev().filter(|part| part.kind.name != DEPLOYMENT.name) {
             self.remove(&admin, part.kind, &part.key, part.reason_to_keep(&snapshot, has_upstream)).await?;
         }
-        self.remove(&admin, BUDGET, &shipped::retired_budget(), None).await?;
+        removal.delete_retired_budget().await?;
         let is_abandoning = !controllers.upstream_is_running() && keep::dependents(&snapshot).is_some();
         let only_copy = is_abandoning.then_some("it may be the only copy of your nodes' settings");
         self.remove(&admin, SECRET, &own(names::MIGRATED_SECRET), only_copy).await?;
@@ -90,14 +91,11 @@ impl Args {
     }
 
     async fn remove(&self, admin: &Admin, kind: Kind, key: &Key, reason_to_keep: Option<&str>) -> anyhow::Result<()> {
-        let (exists, verb) = match reason_to_keep {
-            Some(_) => (admin.find(kind, key).await?.is_some(), if self.dry_run { "would keep" } else { "kept" }),
-            None => {
-                (admin.delete(kind, key, self.dry_run).await?, if self.dry_run { "would delete" } else { "deleted" })
-            }
+        let Some(why) = reason_to_keep else {
+            return Removal { admin, is_dry_run: self.dry_run }.delete(kind, key, "").await;
         };
-        if exists {
-            print_outcome(verb, kind, key, reason_to_keep.unwrap_or_default());
+        if admin.find(kind, key).await?.is_some() {
+            print_outcome(if self.dry_run { "would keep" } else { "kept" }, kind, key, why);
         }
         Ok(())
     }

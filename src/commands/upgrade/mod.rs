@@ -15,7 +15,7 @@ use super::{
     pool::{self, Pool, decoded},
     progress,
     target::{Target, block_on, explained},
-    values::duration,
+    values::{duration, kubelet_version},
 };
 use crate::{
     api::{object::Key, reason::Reason, version::KubeVersion},
@@ -45,11 +45,6 @@ pub struct Args {
     timeout: Option<Duration>,
     #[command(flatten)]
     target: Target,
-}
-
-pub fn kubelet_version(text: &str) -> Result<KubeVersion, String> {
-    let version = text.parse().map_err(|why| format!("it {why}"))?;
-    crate::userdata::versions::check(&version).map(|()| version)
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {

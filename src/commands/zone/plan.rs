@@ -50,7 +50,7 @@ fn pools(snapshot: &Snapshot) -> Vec<Pool<'_>> {
         is_paused: it.paused,
         zones: snapshot.sets_of(it).flat_map(|set| zones_of(set)).collect(),
     });
-    let lone_sets = snapshot.sets.all().filter(|set| set.deployment_key().is_none()).map(|it| Pool {
+    let lone_sets = snapshot.lone_sets().map(|it| Pool {
         kind: MachineSet::KIND,
         meta: &it.meta,
         spec: &it.spec,

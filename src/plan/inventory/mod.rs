@@ -31,7 +31,7 @@ pub const VISIBILITY_LAG: Duration = minutes(10);
 /// One empty answer may be a broken one, so an instance is absent only when look-ups have missed it for this long.
 const ABSENT_AFTER: Duration = minutes(1);
 /// The most values that EC2 takes in filters.
-const IDS_PER_POLL: usize = 200;
+pub const MOST_FILTER_VALUES: usize = 200;
 
 /// The instances that one Machine wants the inventory to track.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -267,7 +267,7 @@ impl Inventory {
             if due <= now {
                 // Instances that are not yet due are included too, which costs no extra call and keeps their look-ups
                 // together.
-                let ids = times.into_iter().take(IDS_PER_POLL).map(|(_, id)| id.clone()).collect();
+                let ids = times.into_iter().take(MOST_FILTER_VALUES).map(|(_, id)| id.clone()).collect();
                 return Ok(match zone {
                     Some(zone) => Poll::InZone { zone: zone.to_owned(), ids },
                     None => Poll::Ids(ids),

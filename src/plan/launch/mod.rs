@@ -314,9 +314,7 @@ fn zone_counts(snapshot: &Snapshot, owner: &str) -> (BTreeMap<String, usize>, us
             |claim: &&Claim| snapshot.machines.get(&claim.key).is_some_and(|machine| machine.awaits_launch());
         *counts.entry(launch.request.zone.clone()).or_default() += launch.machines.iter().filter(is_unbound).count();
     }
-    let set = snapshot.machines_owned_by(owner).next().and_then(|machine| snapshot.set_of(machine));
-    let deployment = set.and_then(|set| snapshot.deployments.get(&set.deployment_key()?));
     let replicas =
-        deployment.map(|deployment| &deployment.spec).or(set.map(|set| &set.spec)).and_then(|spec| spec.replicas);
+        snapshot.machines_owned_by(owner).next().and_then(|machine| snapshot.pool_spec_of(machine)?.replicas);
     (counts, replicas.and_then(|replicas| replicas.try_into().ok()).unwrap_or(1))
 }

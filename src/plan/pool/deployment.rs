@@ -19,7 +19,7 @@ use crate::{
         status::Cause,
         time::Time,
     },
-    plan::{Context, Event, live_read::LiveRead, skew, snapshot::Snapshot, store::Index, write},
+    plan::{Context, Event, live_read::LiveRead, skew, snapshot::Snapshot, write},
 };
 
 pub fn plan(
@@ -29,7 +29,7 @@ pub fn plan(
     context: &Context,
 ) -> PoolPlan {
     let spec = &deployment.spec;
-    let mut sets: Vec<_> = snapshot.sets.by(&Index::Owner(deployment.meta.uid.clone())).collect();
+    let mut sets: Vec<_> = snapshot.sets_of(deployment).collect();
     sets.retain(|set| set.meta.key.namespace == deployment.meta.key.namespace);
     sets.sort_by_key(|set| (set.meta.deleted.is_none(), set.revision(), set.meta.created));
     let newest = sets.iter().rposition(|set| set.meta.deleted.is_none());

@@ -18,8 +18,7 @@ use crate::{
     },
     commands::{
         output::{CAUTION, GOOD, paint, print, remark, table},
-        upgrade::kubelet_version,
-        values::instance_type,
+        values::{instance_type, kubelet_version},
     },
 };
 

@@ -3,17 +3,12 @@
 use serde_json::json;
 
 use crate::{
-    api::names::tag,
+    api::{instance_spec::partition, names::tag},
     aws::{
         bootstrap::Names,
         iam::{Policy, Statement},
     },
 };
-
-pub fn partition(region: &str) -> &'static str {
-    let prefixes = [("cn-", "aws-cn"), ("us-gov-", "aws-us-gov"), ("eusc-", "aws-eusc")];
-    prefixes.iter().find(|(prefix, _)| region.starts_with(prefix)).map_or("aws", |(_, partition)| partition)
-}
 
 /// The lists hold ARNs.
 #[derive(Default)]

@@ -174,7 +174,7 @@ fn check_pools(observed: &Observation, plan: &mut Plan) {
         }
     }
     let deployments = snapshot.deployments.all().map(|it| ("MachineDeployment", &it.meta, &it.spec.problems));
-    let lone_sets = snapshot.sets.all().filter(|set| set.deployment_key().is_none());
+    let lone_sets = snapshot.lone_sets();
     let lone_machines = snapshot.machines.all().filter(|it| it.set_key().is_none() && !it.is_ignored());
     let specs = deployments
         .chain(lone_sets.map(|it| ("MachineSet", &it.meta, &it.spec.problems)))

@@ -65,7 +65,7 @@ fn check_sets(observed: &Observation, plan: &mut Plan) {
             plan.findings.push(format!("machine-controller removes {surplus} of its own choice from MachineSet {key}"));
         }
     }
-    let lone_sets = snapshot.sets.all().filter(|set| set.deployment_key().is_none()).map(|set| set.meta.name());
+    let lone_sets = snapshot.lone_sets().map(|set| set.meta.name());
     let lone_machines = snapshot.machines.all().filter(|it| it.set_key().is_none() && !it.is_ignored());
     let lone = listed(lone_sets.chain(lone_machines.map(|machine| machine.meta.name())));
     if !lone.is_empty() {
