@@ -1,5 +1,5 @@
 //! The lab: a real control plane, a mock AWS and worker nodes on this host, around the drover binary.
-//! `docs/lab.md` explains how to write a test with it.
+//! `CONTRIBUTING.md` explains how to write a test with it.
 
 pub mod aws;
 pub mod bench;

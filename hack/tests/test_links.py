@@ -45,7 +45,7 @@ def broken_links(page: Path) -> list[str]:
 
 class Links(unittest.TestCase):
     def test_every_link_resolves(self) -> None:
-        pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+        pages = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
         broken = [f"{page.relative_to(ROOT)}: {link}" for page in pages for link in broken_links(page)]
         self.assertEqual(broken, [], "\n" + "\n".join(broken))
 

@@ -202,7 +202,7 @@ async fn deleting_a_namespace_keeps_the_protected_nodes_and_ends_the_others_with
     assert_eq!((lab.instances("kept").len(), lab.instances("plain").len(), before.2.len()), (1, 0, 2));
     stays(&lab, &before).await?;
 
-    // The steps of docs/recovery.md keep one pool's node, and end the other's.
+    // The steps of docs/runbooks.md keep one pool's node, and end the other's.
     let kept = lab.instances("kept").remove(0).id;
     let let_go = r#"kubectl -n team get ma -l pool=kept -o name |
             xargs kubectl -n team patch --type=merge -p '{"metadata":{"finalizers":null}}'

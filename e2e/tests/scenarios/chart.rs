@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::install::{CONTROLLERS, CRDS};
 
-fn helm(arguments: &str) -> Result<String> {
+pub fn helm(arguments: &str) -> Result<String> {
     let chart = tools::checkout().join("manifests/chart");
     let helm = tools::cached("validators/helm", "hack/validators")?;
     Ok(format!("HOME=$PWD {} {}", helm.display(), arguments.replace("CHART", &chart.to_string_lossy())))

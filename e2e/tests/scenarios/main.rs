@@ -30,6 +30,7 @@ mod joining;
 mod launch;
 mod life_cycle;
 mod look_ups;
+mod manual;
 mod migrate;
 mod monitoring;
 mod node_images;

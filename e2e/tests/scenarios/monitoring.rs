@@ -78,10 +78,10 @@ fn each_alert_fires_on_metrics_that_drover_has() -> Result<()> {
         assert!(reference.contains(&format!("| `{name}` |")), "drover has no metric {name}");
     }
     let file: Value = serde_saphyr::from_str(&std::fs::read_to_string(&rules)?)?;
-    let runbooks = std::fs::read_to_string(tools::checkout().join("docs/monitoring.md"))?;
+    let runbooks = std::fs::read_to_string(tools::checkout().join("docs/runbooks.md"))?;
     for rule in file.items("/groups/0/rules") {
         let name = rule.text("/alert");
-        assert_eq!(rule.text("/annotations/runbook_url"), format!("docs/monitoring.md#{}", name.to_lowercase()));
+        assert_eq!(rule.text("/annotations/runbook_url"), format!("docs/runbooks.md#{}", name.to_lowercase()));
         assert!(runbooks.contains(&format!("\n### {name}\n")), "{name} has no runbook");
     }
     let alerts = file.items("/groups/0/rules").len();
