@@ -18,7 +18,7 @@ groups:
           count_over_time((max by (namespace, name) (drover_deployment_stuck))[15m:1m]) >= 15
         labels: {severity: warning}
         annotations:
-          summary: MachineDeployment {{ $labels.namespace }}/{{ $labels.name }} needs an admin ({{ $labels.reason }}).
+          summary: MachineDeployment {{ $labels.namespace }}/{{ $labels.name }} has been stuck for 15 minutes ({{ $labels.reason }}).
           description: '`drover status {{ $labels.name }} -n {{ $labels.namespace }}` says why.'
           runbook_url: docs/runbooks.md#droverpoolstuck
       - alert: DroverPoolShort

@@ -83,7 +83,9 @@ async fn check_manifest(lab: &Lab, shell: &Shell<'_>, block: &Block) -> Result<(
     let (pool, first_has) = (Pool::new("web", 3), |keys: [&str; 2]| keys.iter().any(|key| first.get(key).is_some()));
     let validate = format!("drover validate --strict -f {name}");
     let (text, command) = match name {
-        "values.yaml" => (block.text.clone(), helm("template drover CHART --values values.yaml")?),
+        "values.yaml" => {
+            (block.text.clone(), helm("template drover CHART --set image.repository=drover --values values.yaml")?)
+        }
         "kustomization.yaml" => (block.text.clone(), "kubectl kustomize --load-restrictor=LoadRestrictionsNone".into()),
         "kubeone.yaml" => return Ok(()),
         _ if first.text("/apiVersion").starts_with("cluster.k8s.io/") => {
