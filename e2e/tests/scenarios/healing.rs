@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::aws::{ACCOUNT, CLUSTER_ID, REGION, State};
-use drover_e2e::cluster::{DEPLOYMENTS, MACHINES, Object};
+use drover_e2e::cluster::{DEPLOYMENTS, Kind, MACHINES, Object};
+use drover_e2e::drover::Drover;
 use drover_e2e::nodes::Hold;
 use drover_e2e::pool::Pool;
 use drover_e2e::wait::throughout;
@@ -13,22 +14,39 @@ use serde_json::{Value, json};
 
 use crate::common::{A_WHILE, annotate, ever_launched, launched, names, replaced};
 
+const POLICIES: Kind = Kind("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies");
+const POLICY_BINDINGS: Kind = Kind("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings");
 const SQS: (&str, &str) = ("Version", "2012-11-05");
+const SPOT_WARNING: &str = "EC2 Spot Instance Interruption Warning";
+
+/// Starts drover with an interruption queue, and returns the queue's URL too.
+async fn start_with_queue(lab: &Lab) -> Result<(Drover, String)> {
+    let created = lab.aws.other("sqs", "CreateQueue", &[SQS, ("QueueName", "interruptions")]).await?;
+    let queue = created.text("/CreateQueueResult/QueueUrl");
+    lab.attach_policy(CLUSTER_ID, &format!("--interruption-queue arn:aws:sqs:{REGION}:{ACCOUNT}:interruptions"))
+        .await?;
+    let drover = lab.drover().flag(format!("--interruption-queue={queue}")).env("AWS_REGION", REGION).start().await?;
+    Ok((drover, queue.to_owned()))
+}
+
+fn ec2_notice(kind: &str, instance_id: &str) -> String {
+    json!({"source": "aws.ec2", "detail-type": kind, "detail": {"instance-id": instance_id}}).to_string()
+}
+
+async fn send(lab: &Lab, queue: &str, body: &str) -> Result<()> {
+    lab.aws.other("sqs", "SendMessage", &[SQS, ("QueueUrl", queue), ("MessageBody", body)]).await.map(drop)
+}
 
 #[tokio::test]
 async fn failed_and_interrupted_nodes_are_replaced_once() -> Result<()> {
     let lab = Lab::start().await?;
-    let queue = lab.aws.other("sqs", "CreateQueue", &[SQS, ("QueueName", "interruptions")]).await?;
-    let queue = queue.text("/CreateQueueResult/QueueUrl");
-    lab.attach_policy(CLUSTER_ID, &format!("--interruption-queue arn:aws:sqs:{REGION}:{ACCOUNT}:interruptions"))
-        .await?;
-    let _drover = lab.drover().flag(format!("--interruption-queue={queue}")).env("AWS_REGION", REGION).start().await?;
+    let (_drover, queue) = start_with_queue(&lab).await?;
     tokio::try_join!(
         ec2_ends_an_instance(&lab, "terminated", State::Terminated, "Server.InternalError: the host failed"),
         ec2_ends_an_instance(&lab, "reclaimed", State::Stopped, "Server.SpotInstanceShutdown: no capacity"),
         old_nodes_are_renewed_inside_the_window(&lab),
     )?;
-    notices_start_a_drain_and_a_replacement_together(&lab, queue).await?;
+    notices_start_a_drain_and_a_replacement_together(&lab, &queue).await?;
     lab.finish()
 }
 
@@ -77,21 +95,18 @@ async fn notices_start_a_drain_and_a_replacement_together(lab: &Lab, queue: &str
     lab.light_nodes().set(|nodes| nodes.hold = Hold::All);
     let hook = "pre-terminate.hook.drover/test";
     annotate(lab, MACHINES, machines[0].name(), hook, "").await?;
-    let ec2 = |kind: &str, id: &str| {
-        json!({"source": "aws.ec2", "detail-type": kind, "detail": {"instance-id": id}}).to_string()
-    };
     let entities = json!([{"entityValue": machines[1].instance_id()}]);
     let health = json!({"service": "EC2", "eventTypeCategory": "scheduledChange", "affectedEntities": entities});
-    let warning = ec2("EC2 Spot Instance Interruption Warning", machines[0].instance_id());
+    let warning = ec2_notice(SPOT_WARNING, machines[0].instance_id());
     for body in [
         "not JSON".to_owned(),
-        ec2("EC2 Spot Instance Interruption Warning", "i-0123456789abcdef0"),
-        ec2("EC2 Instance Rebalance Recommendation", machines[2].instance_id()),
+        ec2_notice(SPOT_WARNING, "i-0123456789abcdef0"),
+        ec2_notice("EC2 Instance Rebalance Recommendation", machines[2].instance_id()),
         warning.clone(),
         warning,
         json!({"source": "aws.health", "detail-type": "AWS Health Event", "detail": health}).to_string(),
     ] {
-        lab.aws.other("sqs", "SendMessage", &[SQS, ("QueueUrl", queue), ("MessageBody", &body)]).await?;
+        send(lab, queue, &body).await?;
     }
     launched(lab, "warned", 5).await?;
     lab.until("the interrupted node is drained", async || {
@@ -106,6 +121,49 @@ async fn notices_start_a_drain_and_a_replacement_together(lab: &Lab, queue: &str
     replaced(lab, "warned", &machines[..2]).await?;
     assert_eq!(ever_launched(lab, "warned"), 5);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_notice_that_cannot_be_recorded_waits_in_the_queue_and_delays_no_other() -> Result<()> {
+    let lab = Lab::start().await?;
+    let (_drover, queue) = start_with_queue(&lab).await?;
+    lab.create(&Pool::new("frozen", 1)).await?;
+    lab.create(&Pool::new("web", 1)).await?;
+    let (frozen, web) = tokio::try_join!(lab.settled("frozen"), lab.settled("web"))?;
+    refuse_updates_of(&lab, frozen[0].name()).await?;
+
+    // With a growing pause after each batch of ten, the last notice would be read long after its two minutes.
+    for _ in 0..250 {
+        send(&lab, &queue, &ec2_notice(SPOT_WARNING, frozen[0].instance_id())).await?;
+    }
+    send(&lab, &queue, &ec2_notice(SPOT_WARNING, web[0].instance_id())).await?;
+    replaced(&lab, "web", &web).await?;
+    assert_eq!(ever_launched(&lab, "frozen"), 1);
+
+    lab.cluster.delete(POLICY_BINDINGS, "freeze").await?;
+    replaced(&lab, "frozen", &frozen).await?;
+    lab.finish()
+}
+
+/// Applies the admission policy `freeze`, and waits until the API server enforces it.
+async fn refuse_updates_of(lab: &Lab, machine: &str) -> Result<()> {
+    let rule = json!({
+        "apiGroups": ["cluster.k8s.io"],
+        "apiVersions": ["*"],
+        "operations": ["UPDATE"],
+        "resources": ["machines"],
+        "resourceNames": [machine],
+    });
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]});
+    lab.cluster.create(POLICIES, &json!({"metadata": {"name": "freeze"}, "spec": policy})).await?;
+    let binding = json!({"policyName": "freeze", "validationActions": ["Deny"]});
+    lab.cluster.create(POLICY_BINDINGS, &json!({"metadata": {"name": "freeze"}, "spec": binding})).await?;
+    lab.until("the policy is enforced", async || {
+        let edit = annotate(lab, MACHINES, machine, "example.com/edited", jiff::Timestamp::now().to_string()).await;
+        ensure!(edit.is_err_and(|error| format!("{error:#}").contains("ValidatingAdmissionPolicy 'freeze'")));
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]
