@@ -5,7 +5,6 @@ use anyhow::anyhow;
 use crate::{
     api::{
         config_var::Sensitive,
-        fields::go_bool,
         instance_spec::{AccountSpec, Identity},
         names,
     },
@@ -55,8 +54,7 @@ impl Installation {
 
     /// `None` if leader election is off.
     pub fn lease_namespace(&self) -> Option<String> {
-        let is_elected = self.flag("enable-leader-election").and_then(|value| go_bool(&value)).unwrap_or(true);
-        is_elected.then(|| self.flag("leader-election-namespace").unwrap_or_else(|| names::SYSTEM_NAMESPACE.to_owned()))
+        self.deployment.as_ref().unwrap_or(&ControllerDeployment::default()).lease_namespace()
     }
 
     /// An environment variable that the Deployment sets, in place or by a reference.

@@ -17,7 +17,10 @@ pub use self::environment::{KEY_VARIABLES, ROLE_VARIABLES, Sources, from_secret,
 use self::flags::Flag;
 pub use self::installation::Installation;
 use super::json::{items, text};
-use crate::api::names::annotation;
+use crate::api::{
+    fields::go_bool,
+    names::{SYSTEM_NAMESPACE, annotation},
+};
 
 /// It has no `Debug`, because its flags and variables may hold passwords.
 #[derive(Clone, Default)]
@@ -117,6 +120,18 @@ impl ControllerDeployment {
     /// It is empty if drover watches every namespace.
     pub fn watched_namespaces(&self) -> Vec<String> {
         flags::watched_namespaces(&self.flags()).unwrap_or_default()
+    }
+
+    /// The namespace of its Lease, or `None` if leader election is off.
+    pub fn lease_namespace(&self) -> Option<String> {
+        let is_elected = self.flag("enable-leader-election").and_then(|value| go_bool(&value)).unwrap_or(true);
+        let namespace = self.flag("leader-election-namespace").filter(|value| !value.is_empty());
+        is_elected.then(|| namespace.unwrap_or_else(|| SYSTEM_NAMESPACE.to_owned()))
+    }
+
+    /// Whether it acts only while it holds the Lease that drover and upstream share.
+    pub fn takes_the_lease(&self) -> bool {
+        self.lease_namespace().as_deref() == Some(SYSTEM_NAMESPACE)
     }
 
     /// Puts these flags in the place of any with their names.

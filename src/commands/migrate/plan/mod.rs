@@ -19,7 +19,6 @@ use crate::{
         builtin::{DEPLOYMENT, MUTATING_WEBHOOKS},
         config_var::SourceKind,
         deployment::MachineDeployment,
-        fields::go_bool,
         instance_spec::Identity,
         machine::Machine,
         machine_set::MachineSet,
@@ -50,14 +49,6 @@ impl Controllers {
         for deployment in self.drover.iter().chain(&self.machine_controller) {
             deployment.fill_in_credentials(identity, sources);
         }
-    }
-}
-
-impl ControllerDeployment {
-    /// Whether it acts only while it holds the Lease that drover and upstream share.
-    pub fn takes_the_lease(&self) -> bool {
-        self.flag("enable-leader-election").is_none_or(|value| go_bool(&value) != Some(false))
-            && self.flag("leader-election-namespace").is_none_or(|it| it.is_empty() || it == SYSTEM_NAMESPACE)
     }
 }
 
