@@ -34,6 +34,7 @@ mod run;
 mod schema;
 mod selftest;
 mod shipped;
+mod signals;
 mod status;
 mod target;
 mod uninstall;

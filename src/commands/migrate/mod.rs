@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 use tokio::{
-    signal::unix::{SignalKind, signal},
+    signal::unix::SignalKind,
     time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
@@ -19,6 +19,7 @@ use self::{
 use super::{
     controllers::{Controllers, Waiting},
     output::{BAD, BOLD, CAUTION, FAINT, GOOD, PLAIN, paint, say},
+    signals,
     target::{Cluster, block_on},
 };
 use crate::{
@@ -29,6 +30,8 @@ use crate::{
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// Ctrl-C, termination and hang-up.
+const INTERRUPTIONS: [SignalKind; 3] = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -122,7 +125,7 @@ impl Args {
 
     /// If anything fails before upstream has taken over, drover is started again.
     async fn go_back(&self, plan: Plan, before: &Controllers, clients: &mut Clients) -> anyhow::Result<()> {
-        let interrupted = on_signal()?;
+        let interrupted = signals::cancelled_by(&INTERRUPTIONS)?;
         let outcome = async {
             self.apply_steps(Direction::Back, plan, clients, &interrupted).await?;
             if before.machine_controller.is_none() {
@@ -163,7 +166,7 @@ impl Args {
     /// Returns whether that was needed.
     async fn restart_drover(&self, before: &Controllers, clients: &mut Clients) -> anyhow::Result<bool> {
         // The API server may be the reason for the failure, so it is given time to come back.
-        let (began, interrupted) = (Instant::now(), on_signal()?);
+        let (began, interrupted) = (Instant::now(), signals::cancelled_by(&INTERRUPTIONS)?);
         loop {
             let attempt = async {
                 let observed = clients.observe_controllers().await?;
@@ -282,17 +285,4 @@ async fn how_to_resume(clients: &Clients) -> &'static str {
         }
         _ => "run the same command again to continue",
     }
-}
-
-/// A token that the next Ctrl-C, termination or hang-up cancels. These signals no longer end the process.
-fn on_signal() -> anyhow::Result<CancellationToken> {
-    let token = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
-        let (mut signals, token) = (signal(kind)?, token.clone());
-        tokio::spawn(async move {
-            signals.recv().await;
-            token.cancel();
-        });
-    }
-    Ok(token)
 }

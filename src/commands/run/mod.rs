@@ -7,15 +7,13 @@ use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::Context;
 use axum::Router;
 use clap::{ArgAction, Args, FromArgMatches, ValueEnum};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
-use tokio_util::sync::CancellationToken;
+use futures::FutureExt;
+use tokio::{net::TcpListener, signal::unix::SignalKind};
 
 use self::upstream_flags::{IdleFlags, boolean};
 use super::{
     node_flags::NodeFlags,
+    signals,
     values::{cluster_id, duration},
 };
 use crate::{
@@ -183,15 +181,9 @@ impl Run {
     }
 
     async fn serve(&self, settings: Settings) -> anyhow::Result<()> {
-        let shutdown = CancellationToken::new();
-        for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-            let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
-            tokio::spawn(async move {
-                signals.recv().await;
-                tracing::info!("shutting down");
-                shutdown.cancel();
-            });
-        }
+        let shutdown = signals::cancelled_by(&[SignalKind::terminate(), SignalKind::interrupt()])?;
+        let signalled = shutdown.clone().cancelled_owned();
+        tokio::spawn(signalled.map(|()| tracing::info!("shutting down")));
         let client = http::connect(self.kubeconfig.as_deref(), self.context.as_deref(), http::Retries::Never).await?;
         let health = Arc::new(server::Health::default());
         listen("--health-probe-address", &self.health_probe_address, server::probes(Arc::clone(&health))).await?;
