@@ -6,6 +6,7 @@ Usage: moto_server.py PORT ACCOUNT_JSON
 
 from __future__ import annotations
 
+import gc
 import json
 import logging
 import os
@@ -16,6 +17,8 @@ from unittest.mock import patch
 
 
 def main(port: int, account: dict[str, Any]) -> None:
+    # Every test starts moto, and the garbage collector would take a third of that time.
+    gc.disable()
     # moto reads these as it is imported.
     Path("images.json").write_text(json.dumps(account["images"]))
     os.environ["MOTO_AMIS_PATH"] = "images.json"
@@ -43,6 +46,9 @@ def main(port: int, account: dict[str, Any]) -> None:
     iam = iam_backends[account["id"]]["aws"]
     iam.create_role(account["profile"], "{}", "/", None, "", [], None)
     iam.create_instance_profile(account["profile"], "/", [account["profile"]])
+
+    gc.freeze()
+    gc.enable()
 
     # The front logs every request.
     logging.getLogger("werkzeug").setLevel(logging.WARNING)

@@ -83,6 +83,8 @@ impl Cluster {
         command.env("GOGC", "400").env("GOMEMLIMIT", "6GiB");
         if program != "kube-apiserver" {
             command.env("GOMAXPROCS", crate::half_the_cores().to_string());
+        } else if let Some(threads) = std::env::var_os("LAB_API_SERVER_THREADS") {
+            command.env("GOMAXPROCS", threads);
         }
         Ok(command)
     }
