@@ -59,15 +59,22 @@ pub fn controller_policy(needs: &Needs) -> Policy {
     let allow = Statement::allow;
     let look_ups = &[
         "ec2:DescribeImages",
+        "ec2:DescribeInstanceStatus",
         "ec2:DescribeInstanceTypeOfferings",
         "ec2:DescribeInstanceTypes",
         "ec2:DescribeInstances",
+        "ec2:DescribeRouteTables",
         "ec2:DescribeSecurityGroups",
         "ec2:DescribeSpotInstanceRequests",
         "ec2:DescribeSubnets",
         "ec2:DescribeVpcs",
     ];
-    let on_instances = &["ec2:GetConsoleOutput", "ec2:ModifyInstanceAttribute", "ec2:TerminateInstances"];
+    let on_instances = &[
+        "ec2:GetConsoleOutput",
+        "ec2:ModifyInstanceAttribute",
+        "ec2:ModifyInstanceMetadataOptions",
+        "ec2:TerminateInstances",
+    ];
     let key_uses = &[
         "kms:Decrypt",
         "kms:DescribeKey",
