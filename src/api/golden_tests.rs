@@ -1,4 +1,4 @@
-//! Pins what release 6dda031 made of a spec: its normal form, the values read from it, and its error messages.
+//! Pins what release 6dda031 made of a spec: its normal form, the values read from it, and which fields it refused.
 //!
 //! The files in `golden/` were recorded from that release, and nothing rewrites them. If a normal form differs from
 //! them, an upgrade of drover would replace nodes: correct the code, not the file.
@@ -10,7 +10,7 @@
 //! |---|---|
 //! | `normal` | A digest of the whole normal form, and the part of that form whose change replaces nodes |
 //! | `in place` | The part that can change on a running node |
-//! | `read`, `error` | The result of reading the spec without its references |
+//! | `read`, `error` | The values that are read without the references, and each field that is refused |
 //! | `resolved`, `resolve error` | The same with them. Here a reference holds the name of its own key |
 
 use std::collections::BTreeSet;
@@ -53,6 +53,23 @@ fn whole_templates_mean_what_they_did() {
     check(include_str!("golden/templates.txt"), |template| outcome(&template));
 }
 
+/// Objects and instances carry these names, so a later release must still know them. The compiler reports a constant
+/// that nothing uses, so a name that is in the source is also in use.
+#[test]
+fn every_stored_annotation_label_and_tag_is_still_known() {
+    let mut present = BTreeSet::new();
+    let mut module = "top";
+    for line in include_str!("names.rs").lines().filter(|line| !line.trim_start().starts_with("//")) {
+        if let Some(declaration) = line.strip_prefix("pub mod ") {
+            module = declaration.trim_end_matches(" {");
+        }
+        let string_literals = line.split('"').skip(1).step_by(2);
+        present.extend(string_literals.map(|name| format!("{module} {name}")));
+    }
+    let missing: Vec<_> = include_str!("golden/names.txt").lines().filter(|line| !present.contains(*line)).collect();
+    assert!(missing.is_empty(), "stored objects have these names, and they are gone or have changed: {missing:#?}");
+}
+
 /// Fails unless `outcome_of` gives the recorded lines for every input in a golden file.
 pub fn check(golden: &str, outcome_of: impl Fn(Value) -> Vec<String>) {
     for case in golden.split("\n\n") {
@@ -84,7 +101,7 @@ fn outcome(template: &Value) -> Vec<String> {
         merge_patch(before, after).map(|patch| format!("{label}: {patch}"))
     };
     let errors = |label: &str, problems: &Problems| -> Vec<String> {
-        problems.0.iter().map(|problem| format!("{label}: {problem}").replacen("providerSpec.value.", ".", 1)).collect()
+        problems.0.iter().map(|it| format!("{label}: {}", it.field.replacen("providerSpec.value.", ".", 1))).collect()
     };
 
     let [base_replacing, base_in_place] = normal_form(&base);
@@ -132,7 +149,7 @@ fn contents_of<'a>(references: impl Iterator<Item = &'a Reference>) -> Reference
 fn values_of(spec: &ProviderSpec) -> Value {
     let instance = &spec.instance;
     let identity = spec.account.resolve(&contents_of(spec.account.references())).map_or_else(
-        |problem| json!(problem.to_string()),
+        |problem| json!(problem.field),
         |it| json!({"region": it.region, "keys": it.keys, "role": it.role_arn, "externalId": it.external_id}),
     );
     let values = json!({

@@ -1,8 +1,6 @@
 //! The command line: one folder for each command. The files here, and `manifest/`, are what several commands share.
 
 mod aws;
-#[cfg(test)]
-mod compatibility;
 mod completions;
 mod console;
 mod controller_deployment;

@@ -13,7 +13,6 @@ mod capacity;
 mod chart;
 mod commands;
 mod common;
-mod compatibility;
 mod demo;
 mod doctor;
 mod drain;

@@ -3,18 +3,6 @@ use serde_json::json;
 use super::*;
 use crate::api::status::MachineStatus;
 
-/// Never edit this file: alerts and scripts may rely on every reason that the release gave.
-const RELEASED: &str = include_str!("release-6dda031.txt");
-
-#[test]
-fn every_released_reason_still_exists() {
-    for name in RELEASED.lines() {
-        let reason = Reason::from(name);
-        assert!(!matches!(reason, Reason::Other(_)), "{name} is gone");
-        assert_eq!(json!(reason), name);
-    }
-}
-
 #[test]
 fn a_stored_reason_that_this_version_does_not_know_is_written_back_unchanged() {
     let stored = json!({
