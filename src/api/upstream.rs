@@ -4,13 +4,13 @@ pub mod spec;
 #[cfg(test)]
 mod tests;
 
+use super::fields::go_bool;
+
 /// Upstream's flags that drover accepts and ignores, each with the reason.
-pub const IGNORED_FLAGS: [(&str, &str); 17] = [
+pub const IGNORED_FLAGS: [(&str, &str); 15] = [
     ("worker-count", "drover sets its own concurrency"),
     ("cluster-dns", "nodes use the address of Service kube-system/kube-dns, or --node-cluster-dns"),
     ("ca-bundle", "set SSL_CERT_FILE and SSL_CERT_DIR for drover itself, and --node-extra-ca-file for nodes"),
-    ("name", "drover manages the Machines that have no label machine.k8s.io/controller"),
-    ("master", "the API server's address comes from the kubeconfig"),
     ("bootstrap-token-service-account-name", "each launch gets a bootstrap token"),
     ("node-registry-credentials-secret", "mount a Docker config and use --node-registry-credentials-file"),
     ("node-container-runtime", "nodes run containerd"),
@@ -24,6 +24,28 @@ pub const IGNORED_FLAGS: [(&str, &str); 17] = [
     ("v", "use --log-debug"),
     ("internal-listen-address", "use --metrics-address and --health-probe-address"),
 ];
+
+/// Upstream's flags that limit what it acts on. drover would act beyond that limit if it ignored one.
+pub const LIMITING_FLAGS: [&str; 3] = ["name", "master", "node-csr-approver"];
+
+/// Refuses a value of one of [`LIMITING_FLAGS`] that asks for what drover cannot do. The error does not show the value.
+pub fn check_limit(name: &str, value: &str) -> Result<(), &'static str> {
+    match name {
+        "name" if !value.is_empty() => Err(
+            "drover manages exactly the Machines that have no label machine.k8s.io/controller; remove the flag, and \
+             remove that label from the Machines and templates that drover is to manage",
+        ),
+        "master" if !value.is_empty() => {
+            Err("drover takes the API server's address from its kubeconfig or its pod; remove the flag, and use \
+             --kubeconfig for another address")
+        }
+        "node-csr-approver" if !value.is_empty() && go_bool(value) != Some(true) => Err(
+            "drover always approves or denies the certificate requests of its own nodes; remove the flag, and make \
+             any other approver leave those requests alone",
+        ),
+        _ => Ok(()),
+    }
+}
 
 /// The URL of an API server that upstream's flags may name without a scheme.
 pub fn api_server(text: &str) -> Result<String, String> {

@@ -6,6 +6,9 @@
 {{- if hasPrefix "--watch-namespace" . }}
 {{- fail "flags has --watch-namespace; set watchNamespaces instead, which also limits the RBAC" }}
 {{- end }}
+{{- if regexMatch "^--?((name|master)($|=.)|node-csr-approver=(0|f|F))" . }}
+{{- fail "flags has -name, -master or -node-csr-approver=false, with which drover refuses to start; remove the flag" }}
+{{- end }}
 {{- if regexMatch "^--node-(http-proxy|download-mirror)=.*@" . }}
 {{- fail "flags has a URL with a login, which the Deployment would show; give it in env, from a Secret, as DROVER_NODE_HTTP_PROXY or DROVER_NODE_DOWNLOAD_MIRROR" }}
 {{- end }}

@@ -20,6 +20,7 @@ use super::json::{items, text};
 use crate::api::{
     fields::go_bool,
     names::{SYSTEM_NAMESPACE, annotation},
+    upstream,
 };
 
 /// It has no `Debug`, because its flags and variables may hold passwords.
@@ -115,6 +116,14 @@ impl ControllerDeployment {
 
     pub fn flag(&self, name: &str) -> Option<String> {
         self.flags().into_iter().rfind(|flag| flag.name == name).map(|flag| flag.value)
+    }
+
+    /// Fails if it has one of upstream's flags with which `drover run` refuses to start.
+    pub fn check_limits(&self) -> Result<(), String> {
+        upstream::LIMITING_FLAGS.into_iter().try_for_each(|name| {
+            upstream::check_limit(name, &self.flag(name).unwrap_or_default())
+                .map_err(|why| format!("Deployment {} has the flag -{name}, which is refused: {why}", self.name()))
+        })
     }
 
     /// It is empty if drover watches every namespace.

@@ -122,6 +122,10 @@ impl Args {
             choices.credentials = Some(credentials_in(&admin, name).await?);
         }
         before.check_upgrade().map_err(anyhow::Error::msg)?;
+        if let Some(mut drover) = before.drover.clone() {
+            drover.set_flags(&choices.flags);
+            drover.check_limits().map_err(anyhow::Error::msg)?;
+        }
         let watched_before = before.drover.as_ref().map(ControllerDeployment::watched_namespaces).unwrap_or_default();
         let watched = self.watched_namespaces().unwrap_or_else(|| watched_before.clone());
         if watched != watched_before {

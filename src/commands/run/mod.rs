@@ -36,7 +36,7 @@ pub struct Run {
     /// The id in the tag kubernetes.io/cluster/<id> [default: from the spec's tags, else the subnet's or VPC's]
     #[arg(long, value_name = "ID", value_parser = cluster_id)]
     cluster_id: Option<String>,
-    /// Read pools, and the Secrets and ConfigMaps that they refer to, only in these namespaces [default: in all]
+    /// Read pools, and the Secrets and ConfigMaps that they refer to, only in these namespaces [default: in all; without the admission policy drover-authors, only in kube-system and those already in use]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = namespace_or_none)]
     watch_namespace: Vec<String>,
 
@@ -239,7 +239,16 @@ mod tests {
         assert!(settings.overrides.dns.is_empty());
         let idle = |run: Run| run.idle.0.iter().map(|(name, _)| *name).collect::<Vec<_>>();
         assert_eq!(idle(run), ["worker-count", "cluster-dns", "use-osm", "v"]);
-        assert_eq!(idle(parse("drover run -node-csr-approver=false")), ["node-csr-approver"]);
+    }
+
+    #[test]
+    fn a_flag_that_limits_what_upstream_acts_on_is_refused_with_the_fix() {
+        for flag in ["-name=blue", "--name blue", "-master=https://other", "-node-csr-approver=false"] {
+            let words: Vec<_> = flag.split(' ').map(str::to_owned).collect();
+            let error = check_flags(&words).unwrap_err().to_string();
+            assert!(error.contains("is refused") && error.contains("remove the flag"), "{error}");
+        }
+        parse("drover run -name= --master= -node-csr-approver=1");
     }
 
     #[test]

@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 
-use clap::{Arg, ArgAction, ArgMatches, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command, error::ErrorKind};
 
-use crate::api::{fields::go_bool, upstream::IGNORED_FLAGS};
-
-const CSR_APPROVER: &str = "node-csr-approver";
+use crate::api::{
+    fields::go_bool,
+    upstream::{IGNORED_FLAGS, LIMITING_FLAGS, check_limit},
+};
 
 /// Gives each Go-style flag of `drover run` its second dash. An empty one is dropped: to Go it is unset.
 pub fn with_two_dashes(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
@@ -27,14 +28,14 @@ pub fn boolean(text: &str) -> Result<bool, String> {
     go_bool(text).ok_or_else(|| "use true or false".to_owned())
 }
 
-/// The flags that were given and do nothing here, each with the reason.
+/// The flags that were given and do nothing here, each with the reason. Parsing fails on one that must not be ignored.
 pub struct IdleFlags(pub Vec<(&'static str, &'static str)>);
 
 impl clap::Args for IdleFlags {
     fn augment_args(command: Command) -> Command {
         let hidden = |name| Arg::new(name).long(name).hide(true).num_args(0..=1).action(ArgAction::Set);
-        let approver = hidden(CSR_APPROVER).default_missing_value("true").value_parser(boolean);
-        command.args(IGNORED_FLAGS.map(|(name, _)| hidden(name))).arg(approver)
+        let limiting = LIMITING_FLAGS.map(|name| hidden(name).default_missing_value("true"));
+        command.args(IGNORED_FLAGS.map(|(name, _)| hidden(name))).args(limiting)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -44,11 +45,11 @@ impl clap::Args for IdleFlags {
 
 impl clap::FromArgMatches for IdleFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let mut given: Vec<_> = IGNORED_FLAGS.into_iter().filter(|(name, _)| matches.contains_id(name)).collect();
-        if matches.get_one(CSR_APPROVER) == Some(&false) {
-            given.push((CSR_APPROVER, "drover always approves or denies the certificate requests of its own nodes"));
+        for name in LIMITING_FLAGS {
+            check_limit(name, matches.get_one::<String>(name).map_or("", String::as_str))
+                .map_err(|why| clap::Error::raw(ErrorKind::ValueValidation, format!("-{name} is refused: {why}")))?;
         }
-        Ok(Self(given))
+        Ok(Self(IGNORED_FLAGS.into_iter().filter(|(name, _)| matches.contains_id(name)).collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

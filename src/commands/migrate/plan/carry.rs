@@ -67,6 +67,9 @@ enum Translation {
 /// Adds the steps that configure `drover`, and a blocker for each setting that cannot be carried over.
 pub fn settings(observed: &Observation, drover: &ControllerDeployment, plan: &mut Plan) {
     let (controllers, sources) = (&observed.controllers, &observed.sources);
+    if let Err(why) = drover.check_limits() {
+        plan.block(None, why);
+    }
     let mut copier = SettingsCopier {
         sources,
         before: drover,
@@ -106,11 +109,11 @@ fn translate_controller_flag(
     sources: &Sources,
 ) -> Result<Translation, String> {
     let duration = |flag| parse_duration(value).map(|_| Translation::Flag(flag, value.to_owned()));
+    upstream::check_limit(name, value)?;
     match name {
         "join-cluster-timeout" => duration("join-cluster-timeout"),
         "skip-eviction-after" => duration("skip-eviction-after"),
         "ca-bundle" => bundle(controller, value, sources).map(Translation::Trust),
-        "name" => Err("drover manages only Machines without the label machine.k8s.io/controller".to_owned()),
         "cluster-dns" => Ok(Translation::Dropped),
         "node-external-cloud-provider" => translate_node_flag(controller, name, value, sources),
         _ if writes_userdata => translate_node_flag(controller, name, value, sources),

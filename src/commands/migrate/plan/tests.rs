@@ -81,6 +81,19 @@ fn a_setting_that_cannot_be_carried_over_stops_the_migration_and_is_not_shown() 
 }
 
 #[test]
+fn a_flag_that_limits_upstream_stops_the_migration_and_is_not_carried_over() {
+    let flags = ["-name=blue", "-master=https://other", "-node-csr-approver=false"];
+    let upstream = controller_object("machine-controller", 1, json!({"args": flags}));
+    let manager = controller_object("operating-system-manager", 1, json!({}));
+    let plan = forward::plan(&observation(vec![controller_object("drover", 0, json!({})), upstream, manager], None));
+    assert_eq!(blockers(&plan), ["name", "master", "node-csr-approver"]);
+    assert!(!steps(&plan).iter().any(|step| step.starts_with("carry")));
+
+    let drover = controller_object("drover", 0, json!({"args": ["run", "-name", "blue"]}));
+    assert_eq!(blockers(&forward::plan(&observation(vec![drover], None))), ["-"]);
+}
+
+#[test]
 fn without_the_system_manager_node_flags_come_from_the_controller_and_drovers_own_stay() {
     let flags = ["-node-pause-image", "p:1", "-node-no-proxy=a", "-cluster-dns=10.10.10.10"];
     let drover = controller_object("drover", 0, json!({"args": ["run", "--node-no-proxy=b"]}));
