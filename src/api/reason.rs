@@ -271,8 +271,9 @@ reasons! {
     /// EC2 rejects the request. Fix: For a launch, correct the field that EC2 names. For a deletion, check the
     /// instance's termination protection.
     AWSRefused: NeedsAdmin,
-    /// drover's Pod cannot get the instance profile's credentials from the metadata service. Fix: Raise the metadata
-    /// hop limit of the instance that the Pod runs on.
+    /// drover's Pod cannot get the instance profile's credentials from the metadata service. Fix: Put it on the host's
+    /// network with `drover install --instance-profile`, or give it keys or a role. A higher hop limit would give every
+    /// pod on that node the same credentials.
     MetadataHopLimit: NeedsAdmin,
     /// AWS does not answer, or answers with an error of its own. Fix: Wait. After an unanswered launch, drover looks
     /// for its instances for up to ten minutes.

@@ -10,9 +10,9 @@ use crate::{
 };
 
 const ADVICE: &str = "cannot get the instance profile's credentials: the metadata service accepts a connection but \
-    its answer never arrives, so the hop limit is too low for a Pod. For each control-plane instance run `aws ec2 \
-    modify-instance-metadata-options --instance-id ID --http-put-response-hop-limit 3`, or install drover with \
-    --credentials-secret or --role-arn";
+    its answer never arrives, because drover's pod is not on the host's network. Run `drover install \
+    --instance-profile` or set hostNetwork in the pod, or give drover credentials of its own with --credentials-secret \
+    or --role-arn";
 
 /// With any of these, the credentials come from elsewhere.
 const OTHER_SOURCES: [&str; 5] = [

@@ -14,6 +14,13 @@ pub fn check(policy: &Value, calls: &[Call]) {
         assert!(request.is_allowed_by(policy), "the policy denies {request:#?}");
         used.insert(request.action.as_str());
 
+        // A control-plane instance, its volumes and its interfaces have only the cluster tag.
+        let mut unmarked = request.clone();
+        let marks = ["drover/cluster-uid", "Machine-UID"].map(|key| format!("aws:ResourceTag/{key}"));
+        unmarked.context.retain(|key, _| !marks.contains(key));
+        let is_change = unmarked.context != request.context && !request.resource.contains("spot-instances-request");
+        assert!(!is_change || !unmarked.is_allowed_by(policy), "the policy allows the control plane's {unmarked:#?}");
+
         let elsewhere = |text: &String| text.replace("fresh", "other");
         let context = request.context.iter().map(|(key, value)| (elsewhere(key), value.clone())).collect();
         let foreign = Request { resource: elsewhere(&request.resource), context, ..request.clone() };

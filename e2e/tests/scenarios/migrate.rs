@@ -67,7 +67,9 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     assert_eq!(lab.cluster.get(DEPLOYMENTS, "web").await?["metadata"]["finalizers"], json!(["foregroundDeletion"]));
     for instance in lab.instances("web") {
         assert!(instance.tag(CLUSTER_TAG) == Some("owned") && instance.parts.len() == 2, "{instance:?}");
-        assert!(instance.parts.values().all(|tags| tags.contains_key(CLUSTER_TAG)), "{:?}", instance.parts);
+        for key in [CLUSTER_TAG, "Machine-UID"] {
+            assert!(instance.parts.values().all(|tags| tags.contains_key(key)), "{:?}", instance.parts);
+        }
     }
     admin(APPLY, 0, &["Nothing is left to do"]).await?;
 

@@ -75,6 +75,13 @@ pub fn controller_policy(needs: &Needs) -> Policy {
         "ec2:ModifyInstanceMetadataOptions",
         "ec2:TerminateInstances",
     ];
+    // The control plane has the cluster tag too, so a change also needs a tag that only drover or upstream sets. Tagging
+    // needs it as well, or any resource could be given that tag first.
+    let of_workers =
+        |statement: Statement, mark: &str| statement.with_tag(&present).with_tag(&format!("aws:ResourceTag/{mark}"));
+    let manage = |sid, mark| of_workers(allow(sid, on_instances, &ec2(&["instance"])), mark);
+    let taggable = ec2(&["instance", "volume", "network-interface"]);
+    let retag = |sid, mark| of_workers(allow(sid, &["ec2:CreateTags", "ec2:DeleteTags"], &taggable), mark);
     let key_uses = &[
         "kms:Decrypt",
         "kms:DescribeKey",
@@ -103,9 +110,10 @@ pub fn controller_policy(needs: &Needs) -> Policy {
             "ec2:CreateAction",
             "RunInstances",
         ),
-        allow("ManageInstances", on_instances, &ec2(&["instance"])).with_tag(&present),
-        allow("Retag", &["ec2:CreateTags", "ec2:DeleteTags"], &ec2(&["instance", "volume", "network-interface"]))
-            .with_tag(&present),
+        manage("ManageInstances", tag::CLUSTER_UID),
+        retag("Retag", tag::CLUSTER_UID),
+        manage("ManageInheritedInstances", tag::MACHINE_UID),
+        retag("RetagInherited", tag::MACHINE_UID),
         allow("CancelSpotRequests", &["ec2:CancelSpotInstanceRequests"], &ec2(&["spot-instances-request"]))
             .with_tag(&present),
         allow("PassNodeRole", &["iam:PassRole"], &node_roles).when("StringEquals", "iam:PassedToService", ec2_service),

@@ -107,15 +107,15 @@ fn adopt(observed: &Observation, plan: &mut Plan) -> Option<MigrationStep> {
     MigrationStep::unless_empty(format!("add the cluster tag to {}", counted(tags.len(), "instance")), tags)
 }
 
-/// The instances that upstream launched, each with its account and its cluster tags.
+/// The instances that upstream launched, each with its account and the tags that drover's IAM policy asks for.
 pub fn inherited_instances(observed: &Observation) -> Vec<(&Identity, &Instance, StringMap)> {
     let (mut unused_plan, mut inherited) = (Plan::new(&observed.controllers), Vec::new());
     for (machine, identity) in observed.reachable_machines(&mut unused_plan) {
         if let Some(instance) = instance_of(observed, machine, &mut unused_plan).filter(|it| it.cluster_uid().is_none())
         {
-            let mut cluster_tags = instance.tags.clone();
-            cluster_tags.retain(|key, _| key.starts_with(tag::CLUSTER_PREFIX));
-            inherited.push((identity, instance, cluster_tags));
+            let mut tags = instance.tags.clone();
+            tags.retain(|key, _| key.starts_with(tag::CLUSTER_PREFIX) || key == tag::MACHINE_UID);
+            inherited.push((identity, instance, tags));
         }
     }
     inherited
