@@ -131,17 +131,44 @@ impl Ec2 {
         Ok(reply)
     }
 
-    /// The only filter that the lab knows is the one by id.
-    pub(super) fn describe_spot_requests(&self, params: &Params) -> Value {
-        let (ids, time, instances) = (params.list("Filter.1.Value"), self.read_time(), self.instances.lock());
-        let visible = instances.iter().filter(|instance| instance.state_at(time).is_some());
-        let found = visible.filter_map(|it| it.spot_request.as_ref()).filter(|it| ids.contains(&it.id.as_str()));
-        let described = found.map(|request| {
-            let kind = if request.persistent { "persistent" } else { "one-time" };
-            let state = if request.cancelled { "cancelled" } else { "active" };
-            json!({"spotInstanceRequestId": request.id, "type": kind, "state": state})
-        });
-        json!({"spotInstanceRequestSet": described.collect::<Value>()})
+    /// The lab knows one filter at a time, by id or by status code.
+    pub(super) fn describe_spot_requests(&self, params: &Params) -> Reply {
+        let field = match params.get("Filter.1.Name").unwrap_or_default() {
+            "spot-instance-request-id" => "/spotInstanceRequestId",
+            "status-code" => "/status/code",
+            name => return Err(AwsError::new("InvalidParameterValue", format!("The lab lacks the filter '{name}'"))),
+        };
+        let statuses = self.settings.lock().spot_statuses.clone();
+        let (values, time, instances) = (params.list("Filter.1.Value"), self.read_time(), self.instances.lock());
+        let describe = |instance: &Instance| {
+            let request = instance.spot_request.as_ref().filter(|_| instance.state_at(time).is_some())?;
+            Some(json!({
+                "spotInstanceRequestId": request.id,
+                "instanceId": instance.id,
+                "type": if request.persistent { "persistent" } else { "one-time" },
+                "state": if request.cancelled { "cancelled" } else { "active" },
+                "status": {"code": statuses.get(&instance.id).unwrap_or(&"fulfilled")},
+            }))
+        };
+        let found = instances.iter().filter_map(describe).filter(|request| values.contains(&request.text(field)));
+        Ok(json!({"spotInstanceRequestSet": found.collect::<Value>()}))
+    }
+
+    /// Lists every running instance on one page.
+    pub(super) fn describe_instance_status(&self, region: &str) -> Value {
+        let settings = self.settings.lock().clone();
+        let (time, instances) = (self.read_time(), self.instances.lock());
+        let running = instances.iter().filter(|it| it.region == region && it.state_at(time) == Some(State::Running));
+        let describe = |Instance { id, .. }: &Instance| {
+            let event = |description| json!([{"code": "instance-stop", "description": description}]);
+            json!({
+                "instanceId": id,
+                "eventsSet": settings.scheduled_events.get(id).map(event),
+                "systemStatus": {"status": if settings.impaired.contains(id) { "impaired" } else { "ok" }},
+                "instanceStatus": {"status": "ok"},
+            })
+        };
+        json!({"instanceStatusSet": running.map(describe).collect::<Value>()})
     }
 
     pub(super) fn console_output(&self, region: &str, params: &Params) -> Reply {

@@ -43,6 +43,12 @@ pub struct Settings {
     pub full_subnets: Vec<String>,
     /// Every call that might concern an instance in this zone fails.
     pub failed_zone: Option<&'static str>,
+    /// By instance id, the status code of its spot request if that is not `fulfilled`.
+    pub spot_statuses: HashMap<String, &'static str>,
+    /// By instance id, the description of its scheduled event.
+    pub scheduled_events: HashMap<String, &'static str>,
+    /// The instances whose system status check fails.
+    pub impaired: HashSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -107,7 +113,8 @@ impl Ec2 {
             "DescribeCapacityReservations" => self.describe_capacity_reservation(params),
             "DescribePlacementGroups" => Ok(self.describe_placement_groups(params)),
             "DescribeSubnets" => self.describe_subnets(region, params).await,
-            "DescribeSpotInstanceRequests" => Ok(self.describe_spot_requests(params)),
+            "DescribeSpotInstanceRequests" => self.describe_spot_requests(params),
+            "DescribeInstanceStatus" => Ok(self.describe_instance_status(region)),
             "GetConsoleOutput" => self.console_output(region, params),
             "TerminateInstances" | "StopInstances" => {
                 self.require_visible(region, &ids)?;
