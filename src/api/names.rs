@@ -167,8 +167,8 @@ pub mod annotation {
     pub const RESTORED_REPLICAS: &str = "drover/restored-replicas";
     /// On the Nodes of an autoscaled pool, during a rollout: cluster-autoscaler must not remove them.
     pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
-    /// On a Node: the files that the node's setup script did not find on the download mirror.
-    pub const MISSING_DOWNLOADS: &str = "drover/missing-downloads";
+    /// On a node's first CertificateSigningRequest: the signature with which its instance proves its identity.
+    pub const IDENTITY_PROOF: &str = "drover/identity-proof";
     /// On a Node: its Machine.
     pub const MACHINE: &str = "cluster.k8s.io/machine";
     /// On a Node: the labels, annotations and taints that were last applied.

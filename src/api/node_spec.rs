@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{
-    config_var::{Reference, Referenced},
+    config_var::{Reference, Referenced, SourceKind},
     fields::{Fields, Reading},
     host::Taint,
     labels, limits,
@@ -131,7 +131,9 @@ impl NodeSpec {
     pub fn resolve(&self, referenced: &Referenced) -> Result<ProviderSpec, Problems> {
         self.problems.clone().or_value(())?;
         let (provider, problems, _) = read_provider(&self.stored, &self.namespace, Some(referenced));
-        problems.or_value(provider)
+        let of_secrets = referenced.iter().filter(|(reference, _)| reference.kind == SourceKind::Secret);
+        let from_secrets = of_secrets.filter_map(|(_, text)| text.clone().ok()).collect();
+        problems.or_value(ProviderSpec { from_secrets, ..provider })
     }
 
     /// Whether the spec has `disableAutoUpdate: false`, which turns Flatcar's updates on under upstream and not here.

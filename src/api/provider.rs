@@ -21,6 +21,8 @@ pub struct ProviderSpec {
     pub ca_public_key: Option<String>,
     pub ip_family: IpFamily,
     pub cloud_config: Option<Sensitive>,
+    /// The texts that the spec's references have taken from Secrets.
+    pub from_secrets: Vec<Sensitive>,
 }
 
 impl ProviderSpec {
@@ -51,6 +53,7 @@ impl ProviderSpec {
             ca_public_key: fields.get(&top_level::CA_PUBLIC_KEY),
             ip_family: read_network(&fields.object(&top_level::NETWORK)),
             cloud_config: fields.get(&top_level::OVERWRITE_CLOUD_CONFIG).map(Sensitive::new),
+            from_secrets: Vec::new(),
         };
         fields.refuse_unknown();
         spec

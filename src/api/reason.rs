@@ -321,7 +321,8 @@ reasons! {
     /// Fix: Check that the subnet reaches the package repositories, and that `operatingSystem` matches the image.
     PackageInstallFailed: NeedsAdmin,
     /// A download failed.
-    /// Fix: Check that the kubelet version exists, and that the subnet reaches the download host.
+    /// Fix: Check that the kubelet version exists, and that the subnet reaches the download host. `drover doctor` names
+    /// the files that a download mirror lacks.
     DownloadFailed: NeedsAdmin,
     /// A download does not match its published checksum.
     /// Fix: Refresh the file and its checksum on the mirror, and check that no proxy alters them.
@@ -489,9 +490,6 @@ reasons! {
     /// drover denied a kubelet's serving certificate, so `kubectl logs` and `exec` may fail on its Node.
     /// Fix: Stop the node from reporting the name or address in the message, or replace it.
     ServingCertificateDenied: NeedsAdmin,
-    /// A node runs an older containerd or runc, because the download mirror lacks the current one.
-    /// Fix: Add the files that the message names to the mirror, and replace the nodes with `drover rollout restart`.
-    MirrorOutdated: NeedsAdmin,
     /// The nodes have no instance profile, and so no AWS permissions.
     /// Fix: Set `instanceProfile`.
     NoInstanceProfile: NeedsAdmin,

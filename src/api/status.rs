@@ -327,6 +327,9 @@ pub struct MachineStatus {
 pub struct InstanceStatus {
     /// The instance id.
     pub id: String,
+    /// The AWS account that owns it. Absent if drover did not launch it for this object.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub account: String,
     /// The availability zone.
     pub zone: String,
     /// The instance type.

@@ -16,6 +16,7 @@ use crate::{
         instance::{Instance, State},
         launch::record::Launch,
         launch_config::{SecurityGroup, Subnet},
+        proof::Proof,
     },
 };
 
@@ -55,6 +56,11 @@ pub trait Ec2Api: Send + Sync {
     async fn disable_source_dest_check(&self, id: &str) -> Reply<()>;
     /// With `latest`, asks for the live output instead of the last saved one.
     async fn console_output(&self, id: &str, latest: bool) -> Reply<String>;
+
+    /// The host of the region's STS, which a proof must be signed for. This sends no request.
+    async fn sts_host(&self) -> Reply<String>;
+    /// Sends the call that an instance has signed, and returns the signer's ARN.
+    async fn get_caller_identity(&self, proof: &Proof) -> Reply<String>;
 
     async fn describe_subnets(&self, filters: &[Filter], token: Option<String>) -> Reply<Page<Subnet>>;
     /// Returns the VPC's tags, or `None` if it does not exist.

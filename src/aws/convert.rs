@@ -41,6 +41,14 @@ pub fn state(state: Option<&InstanceState>) -> State {
     }
 }
 
+pub fn reservations(found: &[sdk::Reservation]) -> Vec<Instance> {
+    found.iter().flat_map(|reservation| instances_of(reservation.owner_id(), reservation.instances())).collect()
+}
+
+pub fn instances_of(account: Option<&str>, found: &[sdk::Instance]) -> impl Iterator<Item = Instance> {
+    found.iter().map(move |found| Instance { account: text(account), ..instance(found) })
+}
+
 pub fn instance(found: &sdk::Instance) -> Instance {
     let interfaces = found.network_interfaces();
     let primary =
@@ -77,6 +85,8 @@ pub fn instance(found: &sdk::Instance) -> Instance {
     let tags = tags(found.tags());
     Instance {
         id: text(found.instance_id()),
+        // EC2 names the account on the reservation.
+        account: String::new(),
         state: state(found.state()),
         state_reason: state_reason.filter(|(code, _)| !code.is_empty()),
         launched_at: found.launch_time().map_or_else(crate::process::now, |time| Time(time.secs())),

@@ -17,6 +17,7 @@ pub mod lookups;
 mod pacer;
 pub mod queue;
 mod sdk;
+mod sts;
 
 pub use dry_run::DryRun;
 pub use ec2::Ec2;

@@ -56,6 +56,7 @@ pub fn placeholder_cluster() -> ClusterAccess {
         ca_pem: "CLUSTER-CA-CERTIFICATE\n".to_owned(),
         dns: vec![Ipv4Addr::new(192, 0, 2, 10).into()],
         service_addresses: Vec::new(),
+        sts_host: "sts.invalid".to_owned(),
     }
 }
 
@@ -75,12 +76,13 @@ pub fn placeholder_request(
         expand_template: crate::process::template_process::expand,
         spec,
         provider,
+        pool: Some(meta.name()),
         annotations: &meta.annotations,
         defaults: &NodeDefaults::default(),
         cluster: &placeholder_cluster(),
         cloud_provider: cloud_provider(snapshot, kubelet, None),
     };
-    launch_inputs.request(config, batch, tags, &Sensitive::new(PLACEHOLDER_TOKEN))
+    launch_inputs.request(config, batch, tags, &Sensitive::new(PLACEHOLDER_TOKEN)).map(|(request, _)| request)
 }
 
 impl NodeTemplate {
@@ -140,6 +142,7 @@ impl NodeTemplate {
             expand_template: crate::process::template_process::expand,
             spec: &self.spec,
             provider: &provider,
+            pool: Some(self.meta.name()).filter(|_| self.kind != Machine::KIND.name),
             annotations: &self.annotations,
             defaults,
             cluster: &placeholder_cluster(),
@@ -148,14 +151,14 @@ impl NodeTemplate {
         // In a real launch the hostname type depends on the subnet, which is not known here.
         let hostname_type =
             if provider.ip_family == IpFamily::V6 { HostnameType::ResourceName } else { HostnameType::IpName };
-        let token = Sensitive::new(PLACEHOLDER_TOKEN);
+        let (token, is_spot) = (Sensitive::new(PLACEHOLDER_TOKEN), provider.instance.spot.is_some());
         if output == Output::PrepareScript {
             return Ok((
-                launch_inputs.render(userdata::prepare_script, hostname_type, PLACEHOLDER_SIZE, &token)?,
+                launch_inputs.render(userdata::prepare_script, hostname_type, PLACEHOLDER_SIZE, is_spot, &token)?,
                 notes,
             ));
         }
-        let userdata = launch_inputs.render(userdata::render, hostname_type, PLACEHOLDER_SIZE, &token)?;
+        let userdata = launch_inputs.render(userdata::render, hostname_type, PLACEHOLDER_SIZE, is_spot, &token)?;
         if provider.system_spec.depends_on_instance_type() {
             notes.push(
                 "the values for auto are those of an m5.large; a real launch uses the values for its own instance type"
@@ -163,7 +166,17 @@ impl NodeTemplate {
             );
         }
         notes.extend(provider.system.into_iter().flat_map(|system| userdata::warnings(system, kubelet)));
-        notes.push(format!("{} of {MAX_BYTES} bytes", userdata.bytes.len()));
-        Ok((userdata.text, notes))
+        if !userdata.admission.requires_proof {
+            let cost = "so each launch has only one instance, and the node gets no withheld file";
+            notes.push(format!(
+                "the template does not write drover's setup script, which proves a node's identity, {cost}"
+            ));
+        }
+        if !userdata.withheld_paths.is_empty() {
+            let paths = userdata.withheld_paths.join(", ");
+            notes.push(format!("these files are withheld until the node has proved its identity: {paths}"));
+        }
+        notes.push(format!("{} of {MAX_BYTES} bytes", userdata.document.bytes.len()));
+        Ok((userdata.document.text, notes))
     }
 }

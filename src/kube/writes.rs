@@ -143,18 +143,24 @@ impl Cache {
         Ok(())
     }
 
+    /// `files` are encrypted. A node reads them from a condition of their own.
     pub async fn approve_or_deny(
         &self,
         request: &CertificateRequest,
         approve: bool,
         why: &str,
+        files: Option<String>,
     ) -> Result<(), ApiError> {
         let (kind, reason) =
             if approve { ("Approved", Reason::DroverApproved) } else { ("Denied", Reason::DroverDenied) };
+        let condition =
+            |kind, message: &str| json!({ "type": kind, "status": "True", "reason": reason, "message": message });
+        let mut conditions = vec![condition(kind, why)];
+        conditions.extend(files.map(|files| condition("WithheldFiles", &files)));
         // The version ties the verdict to the request that was read, not to a later one with its name.
         let patch = json!({
             "metadata": { "resourceVersion": request.meta.version.0.to_string() },
-            "status": { "conditions": [{ "type": kind, "status": "True", "reason": reason, "message": why }] },
+            "status": { "conditions": conditions },
         });
         let target = path(CertificateRequest::KIND, &request.meta.key) + "/approval";
         self.observe::<CertificateRequest>(

@@ -4,19 +4,18 @@ use std::sync::Arc;
 
 use super::{
     allocatable::Allocatable,
+    machine::node_metadata::own_labels,
     write::{self, Write},
 };
 use crate::api::{
     deployment::MachineDeployment,
     host::{Architecture, Taint},
     kubelet_settings::KubeletSettings,
-    labels::is_label,
     names::{annotation, label},
     node_spec::NodeSpec,
     object::StringMap,
     reason::Reason,
     status::Cause,
-    system::OperatingSystem,
 };
 use crate::userdata::kubelet_config::{self, InstanceSize};
 
@@ -62,14 +61,8 @@ fn labels(pool: &str, spec: &NodeSpec, shape: &Shape) -> String {
     labels.extend(known.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))));
     // The first nodes of a pool are its on-demand base.
     let is_spot = spec.provider.instance.spot.is_some() && spec.provider.instance.on_demand_base == 0;
-    let added_by_drover = [
-        (label::OPERATING_SYSTEM, spec.provider.system.map(OperatingSystem::name)),
-        (label::POOL, Some(pool).filter(|name| is_label(label::POOL, name))),
-        (label::SPOT, is_spot.then_some(label::SPOT_VALUE)),
-        (label::CAPACITY_TYPE, Some(label::capacity_type(is_spot))),
-    ];
-    for (key, value) in added_by_drover.into_iter().filter_map(|(key, value)| Some((key, value?))) {
-        labels.entry(key.to_owned()).or_insert_with(|| value.to_owned());
+    for (key, value) in own_labels(spec.provider.system, Some(pool), is_spot) {
+        labels.entry(key).or_insert(value);
     }
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }

@@ -1,4 +1,5 @@
-//! Which certificate requests to approve. A token admits only the instances that were launched with it.
+//! Which certificate requests to approve. A token only lets the instances that were launched with it ask, and each
+//! must prove which of them it is.
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
@@ -13,18 +14,21 @@ use x509_parser::{
 };
 
 use super::{
+    failure::{AwsFailure, Class},
     instance::Instance,
     inventory::Observation,
+    proof::{self, Proof},
     snapshot::Snapshot,
     store::{Index, Indexed},
+    token::Token,
     write::{self, Write},
 };
 use crate::api::{
     machine::Machine,
     names,
     object::{Kind, Meta, Object, Wire},
-    problem::quoted,
-    status::Conditions,
+    problem::{quoted, shortened},
+    status::{Cause, Conditions},
     time::minutes,
 };
 
@@ -101,11 +105,64 @@ impl Indexed for CertificateRequest {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
-    Approve(String),
+    /// `files` are the launch's withheld files, encrypted to the request's key.
+    Approve {
+        why: String,
+        files: Option<String>,
+    },
     Deny(String),
     /// The request concerns one of drover's Machines, and cannot be decided yet.
     Wait,
+    /// Only the proof is left to check. Decide again with [`Facts::signer`].
+    AskSts(Arc<Machine>, Proof),
     NotOurs,
+}
+
+/// What a decision knows besides the objects.
+#[derive(Default)]
+pub struct Facts {
+    /// What EC2 last said about the instance of [`serving_machine`].
+    pub observation: Observation,
+    pub signer: Option<Signer>,
+    /// The private key with which withheld files are encrypted.
+    pub random: [u8; 32],
+}
+
+/// STS's answer about a proof.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Signer {
+    Arn(String),
+    Refused(String),
+}
+
+impl Signer {
+    /// Fails if STS has not judged the proof.
+    pub fn of(reply: Result<String, AwsFailure>) -> Result<Self, Cause> {
+        match reply {
+            Ok(arn) => Ok(Self::Arn(arn)),
+            Err(failure) => match failure.class {
+                Class::Auth | Class::Denied | Class::Configuration => Ok(Self::Refused(failure.cause.message)),
+                _ => Err(failure.cause),
+            },
+        }
+    }
+}
+
+/// What a Machine shows while STS gives no answer about its proof.
+pub fn unchecked(cause: Cause) -> Cause {
+    let fix = "let drover reach STS in the pool's region, by a route or a VPC endpoint";
+    Cause::new(cause.reason.clone(), format!("drover cannot check its proof of identity: {cause}; {fix}"))
+}
+
+/// The Machine that has yet to join, and in whose name its launch's token asks for a certificate.
+pub fn joining_machine<'a>(snapshot: &'a Snapshot, request: &CertificateRequest) -> Option<&'a Arc<Machine>> {
+    let fields = request.pending.as_ref()?;
+    let token = Index::Token(fields.username.strip_prefix(TOKEN_USER_PREFIX)?.to_owned());
+    machine_named(snapshot, &token, &Subject::read(fields, "client auth").ok()?.node).filter(|it| it.awaits_join())
+}
+
+fn machine_named<'a>(snapshot: &'a Snapshot, token: &Index, node: &str) -> Option<&'a Arc<Machine>> {
+    snapshot.machines.by(token).find(|machine| machine.status.instance.as_ref().is_some_and(|it| it.node_name == node))
 }
 
 /// The Machine whose instance must have the names and addresses that a serving request asks for.
@@ -123,19 +180,24 @@ pub fn note_verdict(snapshot: &Snapshot, request: &CertificateRequest, denial: O
     })
 }
 
-/// `observation` is what EC2 last said about the instance of [`serving_machine`].
-pub fn decide(snapshot: &Snapshot, request: &CertificateRequest, observation: &Observation) -> Verdict {
+pub fn decide(snapshot: &Snapshot, request: &CertificateRequest, facts: &Facts) -> Verdict {
     let Some(fields) = &request.pending else { return Verdict::NotOurs };
     let is_from_our_token = fields.groups.iter().any(|group| group == names::BOOTSTRAP_GROUP);
     let verdict = match (fields.username.strip_prefix(TOKEN_USER_PREFIX), serving_machine(snapshot, request)) {
-        (Some(token_id), _) if is_from_our_token => decide_client(snapshot, fields, token_id),
-        (_, Some(machine)) => decide_serving(request, fields, machine, observation),
+        (Some(token_id), _) if is_from_our_token => decide_client(snapshot, &request.meta, fields, token_id, facts),
+        (_, Some(machine)) => decide_serving(request, fields, machine, &facts.observation),
         _ => Ok(Verdict::NotOurs),
     };
     verdict.unwrap_or_else(Verdict::Deny)
 }
 
-fn decide_client(snapshot: &Snapshot, fields: &RequestFields, token_id: &str) -> Result<Verdict, String> {
+fn decide_client(
+    snapshot: &Snapshot,
+    meta: &Meta,
+    fields: &RequestFields,
+    token_id: &str,
+    facts: &Facts,
+) -> Result<Verdict, String> {
     if fields.signer_name != CLIENT_SIGNER {
         return Err(format!("a bootstrap token may only ask for signer {CLIENT_SIGNER}"));
     }
@@ -149,9 +211,7 @@ fn decide_client(snapshot: &Snapshot, fields: &RequestFields, token_id: &str) ->
     if !subject.dns_names.is_empty() || !subject.addresses.is_empty() {
         return Err("a client certificate must have no alternative names".to_owned());
     }
-    let has_name =
-        |machine: &&Arc<Machine>| machine.status.instance.as_ref().is_some_and(|it| it.node_name == subject.node);
-    let Some(machine) = snapshot.machines.by(&token).find(has_name) else {
+    let Some(machine) = machine_named(snapshot, &token, &subject.node) else {
         let why = format!("no instance that was launched with this token is named {}", quoted(&subject.node));
         return if is_still_binding { Ok(Verdict::Wait) } else { Err(why) };
     };
@@ -163,7 +223,38 @@ fn decide_client(snapshot: &Snapshot, fields: &RequestFields, token_id: &str) ->
     if snapshot.node_named(&subject.node).is_some() {
         return Ok(Verdict::Wait);
     }
-    Ok(Verdict::Approve(format!("the token was launched with Machine {}", machine.meta.key)))
+    let Some(Token { admission, .. }) = snapshot.tokens.get(&Token::key(token_id)).map(AsRef::as_ref) else {
+        return Ok(Verdict::Wait);
+    };
+    let Some(annotation) = meta.annotation(names::annotation::IDENTITY_PROOF) else {
+        if admission.requires_proof {
+            return Err(
+                "the request has no proof of the instance's identity, which drover's setup script gives".to_owned()
+            );
+        }
+        return Ok(Verdict::Approve {
+            why: format!("the token was launched with Machine {}", machine.meta.key),
+            files: None,
+        });
+    };
+    let proof = Proof::read(annotation, &fields.request.0).ok_or("the proof of identity is malformed")?;
+    let Some(signer) = &facts.signer else { return Ok(Verdict::AskSts(Arc::clone(machine), proof)) };
+    let why = confirm_signer(signer, machine)?;
+    let files = admission.withheld.as_ref().map(|files| files.encrypt(&subject.public_key, &facts.random));
+    Ok(Verdict::Approve { why, files: files.transpose().map_err(|_| "the request's key must be a P-256 one")? })
+}
+
+fn confirm_signer(signer: &Signer, machine: &Machine) -> Result<String, String> {
+    let (expected, key) = (machine.status.instance.as_ref().map(proof::identity_role), &machine.meta.key);
+    match signer {
+        Signer::Arn(arn) if Some(arn) == expected.as_ref() => {
+            Ok(format!("STS confirms the instance of Machine {key}: {arn}"))
+        }
+        Signer::Arn(arn) => {
+            Err(format!("the proof of identity is from {}, not {}", shortened(arn, 300), expected.unwrap_or_default()))
+        }
+        Signer::Refused(why) => Err(format!("STS refuses the proof of identity: {why}")),
+    }
 }
 
 fn decide_serving(
@@ -182,7 +273,10 @@ fn decide_serving(
     }
     let Observation::Present { instance, at } = observation else { return Ok(Verdict::Wait) };
     match subject.unconfirmed(instance) {
-        None => Ok(Verdict::Approve(format!("EC2 confirms the names and addresses of Machine {}", machine.meta.key))),
+        None => {
+            let why = format!("EC2 confirms the names and addresses of Machine {}", machine.meta.key);
+            Ok(Verdict::Approve { why, files: None })
+        }
         Some(_) if *at < request.meta.created + ADDRESS_LAG => Ok(Verdict::Wait),
         Some(name) => Err(format!("EC2 does not list {} for instance {}", quoted(&name), instance.id)),
     }
@@ -191,6 +285,7 @@ fn decide_serving(
 /// What a well-formed kubelet request asks for.
 struct Subject {
     node: String,
+    public_key: Vec<u8>,
     dns_names: Vec<String>,
     addresses: Vec<IpAddr>,
 }
@@ -220,7 +315,8 @@ impl Subject {
         };
         let node = node.ok_or("the subject must be CN=system:node:<name>, O=system:nodes")?.to_owned();
 
-        let mut subject = Self { node, dns_names: Vec::new(), addresses: Vec::new() };
+        let public_key = request.certification_request_info.subject_pki.raw.to_vec();
+        let mut subject = Self { node, public_key, dns_names: Vec::new(), addresses: Vec::new() };
         // Go's signer merges every extension request, so all are read here too.
         for attribute in request.certification_request_info.iter_attributes() {
             let x509_parser::cri_attributes::ParsedCriAttribute::ExtensionRequest(wanted) =

@@ -23,6 +23,8 @@ impl State {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Instance {
     pub id: String,
+    /// The id of the AWS account that owns it.
+    pub account: String,
     pub state: State,
     /// EC2's code and words for why it stopped or ended.
     pub state_reason: Option<(String, String)>,

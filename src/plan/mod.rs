@@ -19,6 +19,7 @@ pub mod orphans;
 pub mod owner;
 pub mod placement;
 pub mod pool;
+pub mod proof;
 pub mod request;
 pub mod saved_lookups;
 pub mod skew;

@@ -3,7 +3,10 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 
-use super::{launch_config::ResolvedLaunchConfig, placement::Batch, snapshot::Snapshot, store::Index};
+use super::{
+    launch_config::ResolvedLaunchConfig, machine::node_metadata::own_labels, placement::Batch, snapshot::Snapshot,
+    store::Index,
+};
 use crate::{
     api::{
         config_var::Sensitive,
@@ -21,7 +24,9 @@ use crate::{
         version::KubeVersion,
         volume::{Disk, ExtraVolume},
     },
-    userdata::{self, Boot, ClusterAccess, ExpandTemplate, NodeDefaults, kubelet_config::InstanceSize, versions},
+    userdata::{
+        self, Admission, Boot, ClusterAccess, ExpandTemplate, NodeDefaults, kubelet_config::InstanceSize, versions,
+    },
 };
 
 /// The parameters of a RunInstances call. They are stored in the launch record, because EC2 treats a call as a repeat
@@ -48,7 +53,7 @@ pub struct LaunchRequest {
     pub placement: Placement,
     pub require_imdsv2: bool,
     pub metadata_hop_limit: i32,
-    /// `None` in a launch that the first release stored, which left the endpoint to the account's defaults.
+    /// `None` in a launch that 0.1.0 stored, which left the endpoint to the account's defaults.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metadata_endpoint: Option<MetadataEndpoint>,
     pub tags: StringMap,
@@ -79,6 +84,8 @@ impl LaunchRequest {
 pub struct LaunchInputs<'a> {
     pub spec: &'a NodeSpec,
     pub provider: &'a ProviderSpec,
+    /// The name of the MachineDeployment or lone MachineSet.
+    pub pool: Option<&'a str>,
     /// The Machine's annotations, for the kubelet settings among them.
     pub annotations: &'a StringMap,
     pub defaults: &'a NodeDefaults,
@@ -94,9 +101,12 @@ impl LaunchInputs<'_> {
         renderer: fn(&Boot) -> Result<T, Problem>,
         hostname_type: HostnameType,
         size: InstanceSize,
+        is_spot: bool,
         token: &Sensitive,
     ) -> Result<T, Problems> {
         let required = |field| Problem::new(field, "is required");
+        let mut labels = own_labels(self.provider.system, self.pool, is_spot);
+        labels.extend(self.spec.labels.clone().into_iter().filter(|(key, _)| key != label::CAPACITY_TYPE));
         let boot = Boot {
             system: self.provider.system.ok_or_else(|| required("operatingSystem"))?,
             system_spec: &self.provider.system_spec,
@@ -112,7 +122,8 @@ impl LaunchInputs<'_> {
             ssh_public_keys: &self.provider.ssh_public_keys,
             ca_public_key: self.provider.ca_public_key.as_deref(),
             cloud_config: self.provider.cloud_config.as_ref(),
-            labels: &self.spec.labels,
+            labels: &labels,
+            from_secrets: &self.provider.from_secrets,
             taints: &self.spec.taints,
             cluster: self.cluster,
             token,
@@ -127,7 +138,7 @@ impl LaunchInputs<'_> {
         batch: &Batch,
         identity: StringMap,
         token: &Sensitive,
-    ) -> Result<LaunchRequest, Cause> {
+    ) -> Result<(LaunchRequest, Admission), Cause> {
         let instance = &self.provider.instance;
         let is_ipv6_only = batch.subnet.is_ipv6_only;
         if is_ipv6_only && self.provider.ip_family != IpFamily::V6 {
@@ -136,8 +147,15 @@ impl LaunchInputs<'_> {
         }
         let hostname_type = if is_ipv6_only { HostnameType::ResourceName } else { HostnameType::IpName };
         let shape = config.instance_types.iter().find(|shape| shape.instance_type == batch.offering.instance_type);
+        let spot = instance.spot.clone().filter(|_| batch.offering.spot);
         let userdata = self
-            .render(userdata::render, hostname_type, shape.map(|shape| shape.size).unwrap_or_default(), token)
+            .render(
+                userdata::render,
+                hostname_type,
+                shape.map(|shape| shape.size).unwrap_or_default(),
+                spot.is_some(),
+                token,
+            )
             .map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?;
 
         let mut tags = instance.tags.clone();
@@ -145,7 +163,7 @@ impl LaunchInputs<'_> {
         tags.extend(identity);
         let root =
             ExtraVolume { device: config.image.root_device.clone(), disk: Disk::Ebs(instance.root_volume.clone()) };
-        Ok(LaunchRequest {
+        let request = LaunchRequest {
             region: instance.region.clone(),
             image: config.image.id.clone(),
             instance_type: batch.offering.instance_type.clone(),
@@ -158,7 +176,7 @@ impl LaunchInputs<'_> {
             public_ip: (!is_ipv6_only).then_some(instance.public_ip),
             ipv6: self.provider.ip_family != IpFamily::V4,
             hostname_type,
-            spot: instance.spot.clone().filter(|_| batch.offering.spot),
+            spot,
             placement: instance.placement.clone(),
             require_imdsv2: instance
                 .require_imdsv2
@@ -166,8 +184,9 @@ impl LaunchInputs<'_> {
             metadata_hop_limit: instance.metadata_hop_limit,
             metadata_endpoint: Some(MetadataEndpoint { ipv6: is_ipv6_only }),
             tags,
-            userdata: Sensitive::new(STANDARD.encode(userdata.bytes)),
-        })
+            userdata: Sensitive::new(STANDARD.encode(userdata.document.bytes)),
+        };
+        Ok((request, userdata.admission))
     }
 }
 

@@ -14,24 +14,31 @@ use super::{
     store::{Index, Indexed},
     write::{self, Write},
 };
-use crate::api::{
-    builtin,
-    config_var::Sensitive,
-    names::{self, label},
-    object::{Key, Kind, Meta, Object, Wire},
-    time::{Time, minutes},
+use crate::{
+    api::{
+        builtin,
+        config_var::Sensitive,
+        names::{self, label},
+        object::{Key, Kind, Meta, Object, Wire},
+        time::{Time, minutes},
+    },
+    userdata::{Admission, withheld::Withheld},
 };
 
 /// A token outlives a controller that has gone for good by at most this long.
 const LIFETIME: Duration = minutes(60);
 const NAME_PREFIX: &str = "bootstrap-token-";
 pub const ROLE: &str = "token";
+/// The Secret's keys for the launch's [`Admission`]. The API server ignores them.
+const PROOF_KEY: &str = "drover-proof";
+const FILES_KEY: &str = "drover-files";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Token {
     pub meta: Meta,
     pub secret: Sensitive,
     pub expires: Time,
+    pub admission: Admission,
 }
 
 impl Token {
@@ -46,7 +53,7 @@ impl Token {
     pub fn for_launch(launch: &Launch, now: Time) -> Self {
         let labels = [(label::SECRET_ROLE.to_owned(), ROLE.to_owned())].into();
         let meta = Meta { key: Self::key(&launch.token_id), labels, ..Meta::default() };
-        Self { meta, secret: launch.token_secret.clone(), expires: now + LIFETIME }
+        Self { meta, secret: launch.token_secret.clone(), expires: now + LIFETIME, admission: launch.admission.clone() }
     }
 }
 
@@ -58,7 +65,11 @@ impl Object for Token {
     fn decode(wire: Wire<IgnoredAny, IgnoredAny>) -> Self {
         let text = |key| wire.data.get(key).map(|bytes| String::from_utf8_lossy(&bytes.0)).unwrap_or_default();
         let expires = text("expiration").parse::<jiff::Timestamp>().map(Time::from).unwrap_or_default();
-        Self { secret: Sensitive::new(text("token-secret")), expires, meta: wire.metadata.into() }
+        let admission = Admission {
+            requires_proof: wire.data.contains_key(PROOF_KEY),
+            withheld: wire.data.contains_key(FILES_KEY).then(|| Withheld(Sensitive::new(text(FILES_KEY)))),
+        };
+        Self { secret: Sensitive::new(text("token-secret")), expires, admission, meta: wire.metadata.into() }
     }
 
     fn meta(&self) -> &Meta {
@@ -67,7 +78,7 @@ impl Object for Token {
 
     fn body(&self) -> Value {
         let bytes = |text: &str| ByteString(text.into());
-        json!({
+        let mut body = json!({
             "type": "bootstrap.kubernetes.io/token",
             "data": {
                 "token-id": bytes(self.id()),
@@ -77,7 +88,14 @@ impl Object for Token {
                 "auth-extra-groups": bytes(names::BOOTSTRAP_GROUP),
                 "description": bytes("Admits the instances of one drover launch"),
             },
-        })
+        });
+        if self.admission.requires_proof {
+            body["data"][PROOF_KEY] = json!(bytes("required"));
+        }
+        if let Some(Withheld(files)) = &self.admission.withheld {
+            body["data"][FILES_KEY] = json!(bytes(files.expose()));
+        }
+        body
     }
 }
 

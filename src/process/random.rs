@@ -14,3 +14,7 @@ pub fn below(limit: usize) -> usize {
     }
     rand::random_range(0..limit)
 }
+
+pub fn bytes<const N: usize>() -> [u8; N] {
+    std::array::from_fn(|_| below(256) as u8)
+}

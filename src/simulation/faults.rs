@@ -117,6 +117,7 @@ pub struct Faults {
     pub hangs: Option<Hang>,
 
     pub ec2_outage: Temporary<Ec2Outage>,
+    pub sts_outage: Temporary<()>,
     /// The longest that a read of EC2 may be behind.
     pub read_lag: Duration,
     /// The zones that have only so many instances left.
@@ -334,16 +335,24 @@ impl World {
         }
     }
 
-    /// Somebody who has read an instance's userdata asks for a certificate in the name of another node.
-    fn misuse_token(&mut self, instance: &str) {
-        let token_id = &self.kubelets[instance].token_id;
-        let others = self.kubelets.values().filter(|kubelet| kubelet.token_id != *token_id);
-        let node = self.rng.pick(others).map_or("control-plane", |kubelet| &kubelet.node_name);
-        if self.is_token_valid(token_id) {
-            let name = format!("{instance}.as.{node}");
-            _ = self
-                .api
-                .create(Resource::Csr, kubelets::csr(&name, &format!("system:bootstrap:{token_id}"), node, None));
+    /// Somebody who has read an instance's userdata asks for a certificate in the name of any node.
+    pub fn misuse_token(&mut self, instance: &str) {
+        let token_id = self.kubelets[instance].token_id.clone();
+        let prefers_own_launch = self.rng.percent(60);
+        let victims = self.kubelets.iter().filter(|(_, it)| (it.token_id == token_id) == prefers_own_launch);
+        let victim = self.rng.pick(victims).map(|(id, kubelet)| (id.clone(), kubelet.node_name.clone()));
+        let (victim, node) = victim.unwrap_or_else(|| ("i-999".to_owned(), "control-plane".to_owned()));
+        let user = format!("system:bootstrap:{token_id}");
+        let mut request = kubelets::csr(&format!("{instance}.as.{node}"), &user, &node, None);
+        request["metadata"]["annotations"] = match self.rng.below(3) {
+            // They are on a sibling of the victim, and sign as that.
+            0 if victim != instance => kubelets::proof_for(&request, instance),
+            // They copy the proof from another request of the victim's.
+            1 => kubelets::proof_for(&kubelets::csr("", &user, "another-key", None), &victim),
+            _ => json!({}),
+        };
+        if self.is_token_valid(&token_id) {
+            _ = self.api.create(Resource::Csr, request);
         }
     }
 

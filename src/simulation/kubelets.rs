@@ -12,10 +12,11 @@ use super::{
     world::{NAMESPACE, World},
 };
 use crate::{
-    api::{object::Key, time::Time},
+    api::{names::annotation, object::Key, time::Time},
     plan::{
         instance::{Instance, State},
         launch::record::Launch,
+        proof,
     },
     process::now,
 };
@@ -27,6 +28,8 @@ pub const POD_NAMESPACE: &str = "shop";
 pub struct Kubelet {
     pub node_name: String,
     pub token_id: String,
+    /// Whether its userdata has the setup script that proves its identity.
+    pub gives_proof: bool,
     pub stage: Stage,
     /// It asks for no certificate before this time.
     next_request: Time,
@@ -40,6 +43,7 @@ impl Kubelet {
         Self {
             node_name,
             token_id,
+            gives_proof: false,
             stage: Stage::Running,
             next_request: now(),
             registered_at: None,
@@ -75,6 +79,18 @@ pub fn csr(name: &str, user: &str, node: &str, serving_address: Option<&str>) ->
     json!({"metadata": {"name": name}, "spec": spec})
 }
 
+/// Stands for a signature that only this instance can make.
+pub fn signature(instance: &str, request_hash: &str) -> String {
+    proof::hash(format!("{instance} {request_hash}").as_bytes())
+}
+
+/// The annotations with which the instance proves that this request is its own.
+pub fn proof_for(request: &Value, instance: &str) -> Value {
+    let hash = proof::hash(&STANDARD.decode(request.text("/spec/request")).unwrap());
+    let key_id = instance.replacen("i-", "KEY", 1);
+    json!({annotation::IDENTITY_PROOF: format!("20270101T000000Z {key_id} {} session", signature(instance, &hash))})
+}
+
 impl World {
     pub fn boot_kubelet(&mut self, instance: &Instance, launch: &Launch) {
         let machine = self.api.get(Resource::Machine, &launch.machines[instance.launch_index].key);
@@ -82,6 +98,7 @@ impl World {
         let kubelet = Kubelet {
             node_name: instance.private_dns_name.clone(),
             token_id: launch.token_id.clone(),
+            gives_proof: launch.admission.requires_proof,
             stage: if is_broken { Stage::Broken } else { Stage::NeedsClientCertificate },
             next_request: now() + self.rng.seconds(6, 30),
             registered_at: None,
@@ -168,7 +185,11 @@ impl World {
                 true => format!("system:node:{}", kubelet.node_name),
                 false => format!("system:bootstrap:{}", kubelet.token_id),
             };
-            self.api.create(Resource::Csr, csr(&key.name, &user, &kubelet.node_name, address)).unwrap();
+            let mut request = csr(&key.name, &user, &kubelet.node_name, address);
+            if kubelet.gives_proof && !is_serving {
+                request["metadata"]["annotations"] = proof_for(&request, id);
+            }
+            self.api.create(Resource::Csr, request).unwrap();
         }
         false
     }

@@ -25,10 +25,13 @@ struct Host {
 
 pub fn files(spec: &SystemSpec, environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
     let credentials = &environment.registry_credentials;
+    // An admin's own configuration may have logins too.
+    let may_have_login = !credentials.is_empty() || spec.containerd_config.is_some();
+    let config = File::new("/etc/containerd/config.toml", config(spec, environment)?).origin("containerdConfig");
     let mut files = vec![
         // Every system gets this unit, so that a downloaded containerd takes the place of the packaged one.
         File::unit("containerd.service", include_str!("templates/containerd.service")),
-        File::new("/etc/containerd/config.toml", config(spec, environment)?).private().origin("containerdConfig"),
+        config.withheld_if(may_have_login),
     ];
 
     for (registry, hosts) in hosts(environment) {
@@ -44,7 +47,7 @@ pub fn files(spec: &SystemSpec, environment: &NodeEnvironment) -> Result<Vec<Fil
     if !credentials.is_empty() {
         let auths: BTreeMap<_, _> = credentials.iter().map(|it| (&it.pattern, json!({"auth": it.auth}))).collect();
         let content = format!("{}\n", json!({"auths": auths}));
-        files.push(File::new("/etc/drover/registry.json", content).private().origin("registryCredentials"));
+        files.push(File::new("/etc/drover/registry.json", content).withheld_if(true).origin("registryCredentials"));
     }
     Ok(files)
 }

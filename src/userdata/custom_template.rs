@@ -6,8 +6,8 @@ use minijinja::{Error, ErrorKind, value::Serde};
 use serde_json::{Value, json};
 
 use super::{
-    Boot, MAX_BYTES, Userdata,
-    document::{compressed, gzip, template_values},
+    Boot, MAX_BYTES,
+    document::{Document, compressed, gzip, template_values},
     files::File,
     kubelet,
     script::cloud_provider_name,
@@ -25,7 +25,7 @@ const FIELD: &str = "operatingSystemSpec.userdataTemplate";
 const MAX_STEPS: u64 = 200_000;
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
-pub fn render(template: &Sensitive, boot: &Boot, files: &[File], built_in: &Userdata) -> Result<Userdata, Problem> {
+pub fn render(template: &Sensitive, boot: &Boot, files: &[File], built_in: &Document) -> Result<Document, Problem> {
     let variables = variables(boot, files, built_in);
     // cloud-init expects `#cloud-config` or `#!` at the first byte, so a byte-order mark and leading space are removed.
     let source = template.expose().trim_start_matches('\u{feff}').replace("\r\n", "\n");
@@ -53,10 +53,10 @@ pub fn render(template: &Sensitive, boot: &Boot, files: &[File], built_in: &User
         (OperatingSystem::Flatcar, Err(_)) => text.clone().into_bytes(),
         _ => gzip(&text),
     };
-    Ok(Userdata { text: Sensitive::new(text), bytes })
+    Ok(Document { text: Sensitive::new(text), bytes })
 }
 
-fn variables(boot: &Boot, files: &[File], built_in: &Userdata) -> Value {
+fn variables(boot: &Boot, files: &[File], built_in: &Document) -> Value {
     let content = |path: &str| files.iter().find(|file| file.path == path).map(|file| &file.content);
     json!({
         "operatingSystem": boot.system.name(),

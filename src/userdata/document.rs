@@ -8,7 +8,7 @@ use minijinja::{context, value::Serde};
 use serde_json::{Value, json};
 
 use super::{
-    Boot, MAX_BYTES, Userdata,
+    Boot, MAX_BYTES,
     files::{BOOTSTRAP_UNIT, File, SETTINGS_PATH, UNIT_DIRECTORY},
     kubelet, templates,
 };
@@ -16,6 +16,20 @@ use crate::api::{config_var::Sensitive, problem::Problem};
 
 /// Flatcar supports this version of Ignition's config from release 3185 on.
 const IGNITION_SPEC: &str = "3.3.0";
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Document {
+    /// The document, for people to read.
+    pub text: Sensitive,
+    /// What EC2 gets, before base64.
+    pub bytes: Vec<u8>,
+}
+
+impl std::fmt::Debug for Document {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "<{} bytes of userdata>", self.bytes.len())
+    }
+}
 
 /// The header has no time in it, so the same text gives the same bytes.
 pub fn gzip(text: &str) -> Vec<u8> {
@@ -29,16 +43,16 @@ pub fn template_values(files: &[File]) -> Vec<Value> {
     files.iter().map(entry).collect()
 }
 
-pub fn cloud_config(boot: &Boot, files: &[File]) -> Result<Userdata, Problem> {
+pub fn cloud_config(boot: &Boot, files: &[File]) -> Result<Document, Problem> {
     let text = templates::render(
         include_str!("templates/cloud-config.yaml.j2"),
         context! { ssh_keys => Serde(boot.ssh_public_keys), files => Serde(template_values(files)) },
     )?;
-    Ok(Userdata { bytes: gzip(&text), text: Sensitive::new(text) })
+    Ok(Document { bytes: gzip(&text), text: Sensitive::new(text) })
 }
 
 /// The readable text is one plain config. The bytes for EC2 write the same files, but most are in a compressed config.
-pub fn ignition(boot: &Boot, files: &[File]) -> Userdata {
+pub fn ignition(boot: &Boot, files: &[File]) -> Document {
     // These files show which cluster and kubelet an instance is for. They stay uncompressed if there is room, so that
     // an admin can read them with `jq` and `base64 -d`.
     let stays_uncompressed = |file: &&File| {
@@ -53,7 +67,7 @@ pub fn ignition(boot: &Boot, files: &[File]) -> Userdata {
     if packed.to_string().len() > MAX_BYTES {
         packed = compressed(&flat);
     }
-    Userdata { bytes: packed.to_string().into_bytes(), text: Sensitive::new(format!("{flat:#}\n")) }
+    Document { bytes: packed.to_string().into_bytes(), text: Sensitive::new(format!("{flat:#}\n")) }
 }
 
 /// Ignition cannot unpack userdata, but from spec 3.1 on it can unpack a config that it merges.

@@ -1,4 +1,4 @@
-//! The files that userdata puts on a node.
+//! The files that a node gets, in its userdata or with its first certificate.
 
 use minijinja::context;
 
@@ -19,11 +19,13 @@ pub struct File {
     pub content: String,
     /// The setting that this file comes from. The error for oversized userdata names it.
     pub origin: &'static str,
+    /// Whether it may hold a password, and so stays out of the userdata.
+    pub is_withheld: bool,
 }
 
 impl File {
     pub fn new(path: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { path: path.into(), mode: 0o644, content: content.into(), origin: BUILT_IN }
+        Self { path: path.into(), mode: 0o644, content: content.into(), origin: BUILT_IN, is_withheld: false }
     }
 
     pub fn unit(name: &str, content: impl Into<String>) -> Self {
@@ -32,6 +34,10 @@ impl File {
 
     pub fn private(self) -> Self {
         Self { mode: 0o600, ..self }
+    }
+
+    pub fn withheld_if(self, is_withheld: bool) -> Self {
+        Self { is_withheld, ..self.private() }
     }
 
     pub fn origin(self, origin: &'static str) -> Self {
@@ -43,8 +49,7 @@ pub fn all(boot: &Boot) -> Result<Vec<File>, Problem> {
     let environment = boot.environment();
     let kernel_settings = context! { ipv6 => boot.ip_family != IpFamily::V4, system => boot.system.name() };
     let mut files = vec![
-        File::new(SETTINGS_PATH, script::node_env(boot, &environment)?).private(),
-        File { mode: 0o755, ..File::new(SCRIPT_PATH, script::bootstrap(boot, &environment)) },
+        File { mode: 0o755, ..File::new(SCRIPT_PATH, script::bootstrap(boot)) },
         File::unit(BOOTSTRAP_UNIT, include_str!("templates/drover-bootstrap.service")),
         File::new("/etc/modules-load.d/kubelet.conf", "overlay\nbr_netfilter\n"),
         File::new(
@@ -63,7 +68,12 @@ pub fn all(boot: &Boot) -> Result<Vec<File>, Problem> {
     files.extend(kubelet::files(boot, &environment)?);
 
     if let Some(proxy) = &environment.http_proxy {
-        files.push(File::new("/etc/drover/proxy.env", proxy_env(boot, proxy, &environment.no_proxy)).private());
+        let file = File::new("/etc/drover/proxy.env", proxy_env(boot, proxy, &environment.no_proxy));
+        files.push(file.withheld_if(boot.is_secret_url(proxy)));
+    }
+    let logins = script::logins_env(boot, &environment)?;
+    if !logins.is_empty() {
+        files.push(File::new("/etc/drover/logins.env", logins).withheld_if(true));
     }
     if !environment.ca_certificates.is_empty() {
         files
@@ -77,9 +87,12 @@ pub fn all(boot: &Boot) -> Result<Vec<File>, Problem> {
         [("preJoinCommands", &spec.pre_join_commands), ("postJoinCommands", &spec.post_join_commands)]
     {
         files.extend(commands.iter().enumerate().map(|(index, command)| {
-            File::new(format!("/etc/drover/{field}/{index}"), command.expose()).private().origin(field)
+            let file = File::new(format!("/etc/drover/{field}/{index}"), command.expose());
+            file.withheld_if(boot.is_from_secret(command)).origin(field)
         }));
     }
+    let has_withheld_files = files.iter().any(|file| file.is_withheld);
+    files.insert(0, File::new(SETTINGS_PATH, script::node_env(boot, &environment, has_withheld_files)?).private());
     Ok(files)
 }
 

@@ -42,7 +42,8 @@ pub fn files(boot: &Boot, environment: &NodeEnvironment) -> Result<Vec<File>, Pr
         files.push(File::new(CREDENTIAL_PROVIDERS_PATH, include_str!("templates/credential-providers.yaml")));
     }
     if let (CloudProvider::InTree, Some(config)) = (boot.cloud_provider, boot.cloud_config) {
-        files.push(File::new(CLOUD_CONFIG_PATH, config.expose()).private().origin("overwriteCloudConfig"));
+        let file = File::new(CLOUD_CONFIG_PATH, config.expose()).origin("overwriteCloudConfig");
+        files.push(file.withheld_if(boot.is_from_secret(config)));
     }
     Ok(files)
 }

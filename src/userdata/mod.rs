@@ -2,6 +2,7 @@
 //!
 //! [`files`] lists what goes on the node's disk. That list is the same for every operating system, except for the
 //! parts of the [`script`]. [`document`] wraps it for cloud-init or Ignition, unless an admin gives a [`custom_template`].
+//! The files that hold passwords are [`withheld`] from it.
 
 mod containerd;
 pub mod custom_template;
@@ -12,14 +13,23 @@ mod kubelet;
 pub mod kubelet_config;
 mod merge;
 mod script;
+pub mod software;
 mod templates;
 #[cfg(test)]
 mod tests;
 pub mod versions;
+pub mod withheld;
 
 use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
 
-use self::{document::gzip, files::File, kubelet_config::InstanceSize};
+use serde::{Deserialize, Serialize};
+
+use self::{
+    document::{Document, gzip},
+    files::File,
+    kubelet_config::InstanceSize,
+    withheld::Withheld,
+};
 use crate::api::{
     config_var::Sensitive,
     host::{CloudProvider, HostnameType, IpFamily, Taint},
@@ -44,6 +54,8 @@ pub struct ClusterAccess {
     pub dns: Vec<IpAddr>,
     /// The addresses of the Service `kubernetes`. They are looked up only for nodes that have a proxy.
     pub service_addresses: Vec<IpAddr>,
+    /// The host to which drover sends a node's proof of identity. The node signs for it, and never connects to it.
+    pub sts_host: String,
 }
 
 /// The controller's defaults for every pool.
@@ -76,6 +88,8 @@ pub struct Boot<'a> {
     /// The Node's labels. The kubelet registers with those that it may set.
     pub labels: &'a StringMap,
     pub taints: &'a [Taint],
+    /// The texts that the spec has taken from Secrets.
+    pub from_secrets: &'a [Sensitive],
     pub cluster: &'a ClusterAccess,
     pub token: &'a Sensitive,
     pub expand_template: ExpandTemplate,
@@ -85,41 +99,62 @@ impl Boot<'_> {
     fn environment(&self) -> NodeEnvironment {
         self.system_spec.environment.or(&self.defaults.environment)
     }
+
+    /// Reading a field may trim its text or add a scheme to it, so the two need not be equal.
+    fn is_from_secret(&self, text: &Sensitive) -> bool {
+        let secrets = self.from_secrets.iter().map(|secret| secret.expose().trim().trim_end_matches('/'));
+        secrets.filter(|secret| !secret.is_empty()).any(|secret| text.expose().contains(secret))
+    }
+
+    fn is_secret_url(&self, url: &Sensitive) -> bool {
+        url.expose().contains('@') || self.is_from_secret(url)
+    }
 }
 
 /// Gives the output of an admin's template for these variables, or says what is wrong with it.
 pub type ExpandTemplate = fn(&str, &serde_json::Value) -> Result<String, String>;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Userdata {
-    /// The document, for people to read.
-    pub text: Sensitive,
-    /// What EC2 gets, before base64.
-    pub bytes: Vec<u8>,
+    pub document: Document,
+    pub admission: Admission,
+    pub withheld_paths: Vec<String>,
 }
 
-impl std::fmt::Debug for Userdata {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "<{} bytes of userdata>", self.bytes.len())
+/// What the instances of a launch must show for their first certificate, and what they get with it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Admission {
+    /// It is false for an admin's template that joins in its own way.
+    pub requires_proof: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<Withheld>,
+}
+
+impl Admission {
+    pub fn is_by_token_alone(&self) -> bool {
+        *self == Self::default()
     }
 }
 
 /// The same `boot` always gives the same bytes, as a launch that is sent again must be identical.
 pub fn render(boot: &Boot) -> Result<Userdata, Problem> {
     versions::check(boot.kubelet).map_err(|why| Problem::new(VERSION_FIELD, why))?;
-    let files = files::all(boot)?;
+    let (withheld, files): (Vec<_>, Vec<_>) = files::all(boot)?.into_iter().partition(|file| file.is_withheld);
     let built_in = match boot.system {
         OperatingSystem::Flatcar => document::ignition(boot, &files),
         _ => document::cloud_config(boot, &files)?,
     };
-    let userdata = match &boot.system_spec.userdata_template {
+    let document = match &boot.system_spec.userdata_template {
         Some(template) => custom_template::render(template, boot, &files, &built_in)?,
         None => built_in,
     };
-    if userdata.bytes.len() > MAX_BYTES {
-        return Err(too_large(boot, &files, userdata.bytes.len()));
+    if document.bytes.len() > MAX_BYTES {
+        return Err(too_large(boot, &files, document.bytes.len()));
     }
-    Ok(userdata)
+    let requires_proof = document.text.expose().contains(files::SCRIPT_PATH);
+    let admission = Admission { requires_proof, withheld: Withheld::pack(&withheld)? };
+    Ok(Userdata { document, admission, withheld_paths: withheld.into_iter().map(|file| file.path).collect() })
 }
 
 /// A script that installs this node's software in an image, so that a node from that image downloads nothing.
@@ -129,22 +164,25 @@ pub fn prepare_script(boot: &Boot) -> Result<Sensitive, Problem> {
 }
 
 fn too_large(boot: &Boot, files: &[File], size: usize) -> Problem {
-    let mut texts = BTreeMap::from([("sshPublicKeys", boot.ssh_public_keys.join("\n"))]);
-    texts.extend(boot.system_spec.userdata_template.iter().map(|text| ("userdataTemplate", text.expose().to_owned())));
-    for file in files {
-        texts.entry(file.origin).or_default().push_str(&file.content);
+    let keys = boot.ssh_public_keys.iter().map(|key| ("sshPublicKeys", key.as_str()));
+    let template = boot.system_spec.userdata_template.iter().map(|text| ("userdataTemplate", text.expose()));
+    let largest = largest_parts(keys.chain(template).chain(files.iter().map(|it| (it.origin, it.content.as_str()))));
+    Problem::new("userdata", format!("is {size} bytes, and EC2 takes at most {MAX_BYTES}. {largest}"))
+}
+
+/// Advice on which of these settings to shorten, given the texts that come from each.
+fn largest_parts<'a>(texts: impl Iterator<Item = (&'static str, &'a str)>) -> String {
+    let mut by_origin = BTreeMap::<_, String>::new();
+    for (origin, text) in texts {
+        by_origin.entry(origin).or_default().push_str(text);
     }
-    texts.retain(|_, text| !text.is_empty());
-    let mut parts: Vec<_> = texts.into_iter().map(|(origin, text)| (origin, gzip(&text).len())).collect();
+    let mut parts: Vec<_> = by_origin.into_iter().map(|(origin, text)| (origin, gzip(&text).len())).collect();
     parts.sort_by_key(|(_, size)| Reverse(*size));
     let largest: Vec<_> = parts.iter().take(4).map(|(origin, size)| format!("{origin} {size}")).collect();
-    Problem::new(
-        "userdata",
-        format!(
-            "is {size} bytes, and EC2 takes at most {MAX_BYTES}. The largest parts, in compressed bytes: {}. Shorten \
-             one, or put it in the image or in a file that a command downloads",
-            largest.join(", ")
-        ),
+    format!(
+        "The largest parts, in compressed bytes: {}. Shorten one, or put it in the image or in a file that a command \
+         downloads",
+        largest.join(", ")
     )
 }
 

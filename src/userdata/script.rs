@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::{Boot, kubelet, templates, versions};
+use super::{Boot, kubelet, software::Software, templates};
 use crate::api::{
+    config_var::Sensitive,
     host::{CloudProvider, HostnameType},
     problem::Problem,
     system::{
         NodeEnvironment,
         OperatingSystem::{Amzn2, Amzn2023, Debian, Flatcar, Rhel, RockyLinux, Ubuntu},
-        Subscription, SubscriptionLogin,
-        runtime::Release,
+        SubscriptionLogin,
     },
 };
 
@@ -18,7 +18,7 @@ use crate::api::{
 type Settings = Vec<(&'static str, String)>;
 
 /// The script that userdata writes. It has only the parts that this node uses, because userdata is limited to 16 KiB.
-pub fn bootstrap(boot: &Boot, environment: &NodeEnvironment) -> String {
+pub fn bootstrap(boot: &Boot) -> String {
     let spec = boot.system_spec;
     let has_commands = !(spec.pre_join_commands.is_empty() && spec.post_join_commands.is_empty());
     let optional = [
@@ -27,7 +27,6 @@ pub fn bootstrap(boot: &Boot, environment: &NodeEnvironment) -> String {
         ([Amzn2023, Debian, Flatcar].contains(&boot.system), include_str!("node/interfaces.sh")),
         (has_commands, include_str!("node/commands.sh")),
         (spec.dist_upgrade_on_boot && boot.system != Flatcar, include_str!("node/upgrade.sh")),
-        (environment.download_mirror.is_some(), include_str!("node/mirror.sh")),
         (spec.uses_instance_store || !boot.mounts.is_empty(), include_str!("node/disks.sh")),
         (!boot.mounts.is_empty(), include_str!("node/volumes.sh")),
         (spec.uses_instance_store, include_str!("node/instance_store.sh")),
@@ -36,6 +35,7 @@ pub fn bootstrap(boot: &Boot, environment: &NodeEnvironment) -> String {
     parts.extend(optional.into_iter().filter_map(|(is_used, part)| is_used.then_some(part)));
     parts.extend([
         include_str!("node/identity.sh"),
+        include_str!("node/certificate.sh"),
         include_str!("node/start.sh"),
         include_str!("node/watch.sh"),
         include_str!("node/main.sh"),
@@ -47,7 +47,8 @@ pub fn bootstrap(boot: &Boot, environment: &NodeEnvironment) -> String {
 
 /// A script that installs a node's software in an image. It has nothing of the cluster, and none of the pool's commands.
 pub fn prepare(boot: &Boot, environment: &NodeEnvironment) -> Result<String, Problem> {
-    let mut settings = software_settings(boot, environment)?;
+    let mut settings = software_settings(boot)?;
+    settings.extend(mirror_setting(environment.download_mirror.as_ref()));
     settings.push(("EXTRA_CA", environment.ca_certificates.concat()));
     let mut script = format!(
         "#!/bin/bash\n# Prepares an image of {} for kubelet {}. Run it as root.\n{}",
@@ -85,7 +86,7 @@ pub fn cloud_provider_name(provider: CloudProvider) -> &'static str {
 }
 
 /// The file with the settings of [`bootstrap`].
-pub fn node_env(boot: &Boot, environment: &NodeEnvironment) -> Result<String, Problem> {
+pub fn node_env(boot: &Boot, environment: &NodeEnvironment, has_withheld_files: bool) -> Result<String, Problem> {
     let domain = match boot.region {
         "us-east-1" => "ec2.internal".to_owned(),
         region => format!("{region}.compute.internal"),
@@ -94,8 +95,12 @@ pub fn node_env(boot: &Boot, environment: &NodeEnvironment) -> Result<String, Pr
         HostnameType::IpName => "ip-name",
         HostnameType::ResourceName => "resource-name",
     };
-    let mut settings = software_settings(boot, environment)?;
+    let mut settings = software_settings(boot)?;
+    settings.extend(mirror_setting(environment.download_mirror.as_ref().filter(|url| !boot.is_secret_url(url))));
     settings.extend([
+        ("REGION", boot.region.to_owned()),
+        ("STS_HOST", boot.cluster.sts_host.clone()),
+        ("HAS_WITHHELD_FILES", has_withheld_files.to_string()),
         ("CLOUD_PROVIDER", cloud_provider_name(boot.cloud_provider).to_owned()),
         ("API_SERVER", boot.cluster.api_server.trim_end_matches('/').to_owned()),
         ("HOSTNAME_TYPE", hostname_type.to_owned()),
@@ -109,7 +114,10 @@ pub fn node_env(boot: &Boot, environment: &NodeEnvironment) -> Result<String, Pr
         let lines = boot.mounts.iter().map(|mount| format!("{} {} {}", mount.device, mount.file_system, mount.path));
         settings.push(("MOUNTS", lines.collect::<Vec<_>>().join("\n")));
     }
-    settings.extend(boot.system_spec.subscription.iter().flat_map(subscription_settings));
+    if let Some(subscription) = &boot.system_spec.subscription {
+        settings.extend(subscription.organization.clone().map(|name| ("RHSM_ORGANIZATION", name)));
+        settings.extend(subscription.satellite.clone().map(|host| ("RHSM_SATELLITE", host)));
+    }
     assignments(settings)
 }
 
@@ -122,23 +130,22 @@ fn assignments(settings: Settings) -> Result<String, Problem> {
 }
 
 /// What a node installs, and from where.
-fn software_settings(boot: &Boot, environment: &NodeEnvironment) -> Result<Settings, Problem> {
-    let checksum = if boot.kubelet.minor >= versions::SHA256_CHECKSUMS { "sha256" } else { "sha1" };
-    let mut settings = vec![
+fn software_settings(boot: &Boot) -> Result<Settings, Problem> {
+    let software = Software::choose(boot.system, boot.system_spec, boot.defaults, boot.kubelet)?;
+    let downloads =
+        software.downloads.iter().map(|it| format!("{} {} {} {}", it.name, it.version, it.file, it.checksums));
+    Ok(vec![
         ("SYSTEM", boot.system.name().to_owned()),
         ("KUBELET_VERSION", boot.kubelet.to_string()),
-        ("KUBELET_CHECKSUM", checksum.to_owned()),
-        ("CNI_VERSION", versions::CNI_PLUGINS.to_owned()),
         ("DIST_UPGRADE", boot.system_spec.dist_upgrade_on_boot.to_string()),
         ("UNATTENDED_UPGRADES", boot.system_spec.unattended_upgrades.to_string()),
         ("EXTRA_PACKAGES", disk_packages(boot).join(" ")),
-    ];
-    if !versions::has_in_tree_provider(boot.kubelet) {
-        settings.push(("ECR_PROVIDER_VERSION", versions::ECR_PROVIDER.to_owned()));
-    }
-    settings.extend(runtime_settings(boot, environment)?);
-    settings.extend(environment.download_mirror.iter().map(|mirror| ("DOWNLOAD_MIRROR", mirror.expose().to_owned())));
-    Ok(settings)
+        ("DOWNLOADS", downloads.collect::<Vec<_>>().join("\n")),
+        ("CONTAINERD_SOURCE", software.containerd_source.to_string()),
+        ("CONTAINERD_LEAST", software.suitable_containerd.start.to_string()),
+        ("CONTAINERD_BELOW", software.suitable_containerd.end.to_string()),
+        ("RUNC_SOURCE", software.runc_source.to_string()),
+    ])
 }
 
 /// These have the same names on every system.
@@ -153,51 +160,21 @@ fn disk_packages(boot: &Boot) -> Vec<&'static str> {
     packages.into_iter().collect()
 }
 
-fn runtime_settings(boot: &Boot, environment: &NodeEnvironment) -> Result<Settings, Problem> {
-    let (spec, containerd) = (boot.system_spec, versions::containerd(boot.kubelet));
-    let suitable = &containerd.suitable;
-    if let Some(release) = spec.containerd_version.filter(|release| !suitable.contains(release)) {
-        let fix = format!("choose one from {} and below {}", suitable.start, suitable.end);
-        let message = format!("containerd {release} does not work with kubelet {}; {fix}", boot.kubelet);
-        return Err(Problem::new("operatingSystemSpec.containerdVersion", message));
-    }
-    // The flag is for all pools, and some of them may have a kubelet that its release does not suit.
-    let chosen_containerd = spec.containerd_version.or(boot.defaults.containerd.filter(|it| suitable.contains(it)));
-    let chosen_runc = spec.runc_version.or(boot.defaults.runc);
-    let containerd_source = match boot.system {
-        _ if chosen_containerd.is_some() => "download",
-        // Debian's packages lack fixes for container escapes. The other systems backport theirs.
-        Debian => "download",
-        Ubuntu | Amzn2023 | Amzn2 => "package",
-        RockyLinux | Rhel | Flatcar => "image",
-    };
-    let mut settings = vec![
-        ("CONTAINERD_SOURCE", containerd_source.to_owned()),
-        ("CONTAINERD_LEAST", suitable.start.to_string()),
-        ("CONTAINERD_BELOW", suitable.end.to_string()),
-        ("CONTAINERD_VERSION", chosen_containerd.unwrap_or(containerd.release).to_string()),
-        ("RUNC_SOURCE", if chosen_runc.is_some() { "download" } else { "containerd" }.to_owned()),
-        ("RUNC_VERSION", chosen_runc.unwrap_or(versions::RUNC).to_string()),
-    ];
-    if environment.download_mirror.is_some() {
-        let unless_chosen =
-            |earlier: Release, chosen: Option<_>| chosen.map_or_else(|| earlier.to_string(), |_| String::new());
-        settings.push(("EARLIER_CONTAINERD", unless_chosen(containerd.earlier, chosen_containerd)));
-        settings.push(("EARLIER_RUNC", unless_chosen(versions::EARLIER_RUNC, chosen_runc)));
-    }
-    Ok(settings)
-}
-
-fn subscription_settings(subscription: &Subscription) -> Settings {
-    let mut settings = match &subscription.login {
-        SubscriptionLogin::ActivationKey(key) => vec![("RHSM_ACTIVATION_KEY", key.expose().to_owned())],
-        SubscriptionLogin::Password { user, password, auto_attach } => vec![
+/// The settings that hold a password. They are withheld from the userdata.
+pub fn logins_env(boot: &Boot, environment: &NodeEnvironment) -> Result<String, Problem> {
+    let mut settings = match boot.system_spec.subscription.as_ref().map(|it| &it.login) {
+        None => Settings::new(),
+        Some(SubscriptionLogin::ActivationKey(key)) => vec![("RHSM_ACTIVATION_KEY", key.expose().to_owned())],
+        Some(SubscriptionLogin::Password { user, password, auto_attach }) => vec![
             ("RHSM_USER", user.expose().to_owned()),
             ("RHSM_PASSWORD", password.expose().to_owned()),
             ("RHSM_AUTO_ATTACH", auto_attach.to_string()),
         ],
     };
-    settings.extend(subscription.organization.clone().map(|name| ("RHSM_ORGANIZATION", name)));
-    settings.extend(subscription.satellite.clone().map(|host| ("RHSM_SATELLITE", host)));
-    settings
+    settings.extend(mirror_setting(environment.download_mirror.as_ref().filter(|url| boot.is_secret_url(url))));
+    assignments(settings)
+}
+
+fn mirror_setting(url: Option<&Sensitive>) -> Option<(&'static str, String)> {
+    url.map(|url| ("DOWNLOAD_MIRROR", url.expose().to_owned()))
 }

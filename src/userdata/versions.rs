@@ -39,8 +39,6 @@ pub(super) const CGROUP_V1_DEPRECATED: u32 = 35;
 pub(super) const CNI_PLUGINS: &str = "1.9.1";
 pub(super) const ECR_PROVIDER: &str = "1.31.7";
 pub(super) const RUNC: Release = Release(1, 4, 3);
-/// The runc of drover's first release, which is the one in a download mirror that was stocked for it.
-pub(super) const EARLIER_RUNC: Release = Release(1, 3, 4);
 
 /// Which containerd a kubelet gets.
 pub(super) struct Containerd {
@@ -48,8 +46,6 @@ pub(super) struct Containerd {
     pub suitable: Range<Release>,
     /// The one that is downloaded by default.
     pub release: Release,
-    /// The one that drover's first release downloaded.
-    pub earlier: Release,
 }
 
 pub(super) fn containerd(kubelet: &KubeVersion) -> Containerd {
@@ -59,11 +55,11 @@ pub(super) fn containerd(kubelet: &KubeVersion) -> Containerd {
         23..=35 => Release(1, 6, 15)..Release(3, 0, 0),
         36.. => Release(2, 2, 0)..Release(3, 0, 0),
     };
-    let (release, earlier) = match kubelet.minor {
-        ..=29 => (Release(1, 7, 35), Release(1, 7, 34)),
-        30.. => (Release(2, 3, 6), Release(2, 3, 4)),
+    let release = match kubelet.minor {
+        ..=29 => Release(1, 7, 35),
+        30.. => Release(2, 3, 6),
     };
-    Containerd { suitable, release, earlier }
+    Containerd { suitable, release }
 }
 
 pub fn check(kubelet: &KubeVersion) -> Result<(), String> {

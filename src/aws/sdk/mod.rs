@@ -22,6 +22,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use super::{
     api::{Connector, Ec2Api, Filter, Page, Reply},
     convert, errors, hop_limit,
+    sts::Sts,
 };
 use crate::{
     api::{
@@ -35,6 +36,7 @@ use crate::{
         instance::{Instance, State},
         launch::record::Launch,
         launch_config::{SecurityGroup, Subnet},
+        proof::Proof,
     },
 };
 
@@ -54,6 +56,7 @@ impl Connector for SdkConnector {
 pub struct Sdk {
     pub(super) client: Client,
     ssm: aws_sdk_ssm::Client,
+    sts: Sts,
     /// It is asked only to explain why there are no credentials.
     metadata: Option<aws_config::imds::Client>,
 }
@@ -162,6 +165,7 @@ impl Sdk {
         Self {
             client: Client::from_conf(ec2.interceptor(RequireWholeReply).build()),
             ssm: aws_sdk_ssm::Client::from_conf(ssm.build()),
+            sts: Sts::new(&config, &identity.region),
             metadata: hop_limit::metadata_client(identity),
         }
     }
@@ -197,21 +201,20 @@ impl Ec2Api for Sdk {
         let count = launch.machines.len().try_into().unwrap_or(1);
         let request = self.launch_call(&launch.request).client_token(&launch.client_token).max_count(count);
         let reply = self.send("RunInstances", request.send()).await?;
-        Ok(reply.instances().iter().map(convert::instance).collect())
+        Ok(convert::instances_of(reply.owner_id(), reply.instances()).collect())
     }
 
     async fn describe_instances(&self, filter: &Filter, token: Option<String>) -> Reply<Page<Instance>> {
         let request = self.client.describe_instances().filters(exactly(&filter.name, &filter.values));
         let request = request.max_results(INSTANCES_PER_PAGE).set_next_token(token);
         let page = self.send("DescribeInstances", request.send()).await?;
-        let instances = page.reservations().iter().flat_map(|reservation| reservation.instances());
-        Ok((instances.map(convert::instance).collect(), page.next_token))
+        Ok((convert::reservations(page.reservations()), page.next_token))
     }
 
     async fn describe_named_instances(&self, ids: &[String]) -> Reply<Vec<Instance>> {
         let request = self.client.describe_instances().set_instance_ids(Some(ids.to_vec()));
         let reply = self.send("DescribeInstances", request.send()).await?;
-        Ok(reply.reservations().iter().flat_map(|reservation| reservation.instances()).map(convert::instance).collect())
+        Ok(convert::reservations(reply.reservations()))
     }
 
     async fn terminate_instances(&self, ids: &[String]) -> Reply<BTreeMap<String, State>> {
@@ -254,6 +257,14 @@ impl Ec2Api for Sdk {
         let reply = self.send("GetConsoleOutput", request.send()).await?;
         let encoded: String = reply.output().unwrap_or_default().split_whitespace().collect();
         Ok(String::from_utf8_lossy(&STANDARD.decode(encoded).unwrap_or_default()).into_owned())
+    }
+
+    async fn sts_host(&self) -> Reply<String> {
+        self.sts.host().await
+    }
+
+    async fn get_caller_identity(&self, proof: &Proof) -> Reply<String> {
+        self.sts.signer(proof).await
     }
 
     async fn describe_subnets(&self, filters: &[Filter], token: Option<String>) -> Reply<Page<Subnet>> {

@@ -138,7 +138,8 @@ impl TestInstances<'_> {
         // A persistent request would launch again, and a reservation or a placement group may have no room.
         request.spot = request.spot.map(|spot| Spot { persistent: None, ..spot });
         request.placement = Placement { tenancy: request.placement.tenancy, ..Placement::default() };
-        let mut launch = Secrets::draw(random::below).into_launch(batch, request, &config.image, now());
+        let admission = crate::userdata::Admission { requires_proof: true, withheld: None };
+        let mut launch = Secrets::draw(random::below).into_launch(batch, request, admission, &config.image, now());
         // This tag would stand in for the client token, which is what is being tested.
         launch.request.tags.remove(tag::LAUNCH);
         launch.machines = vec![Claim { key: owner(), uid: String::new() }; INSTANCES];

@@ -92,15 +92,16 @@ async fn record_launch(
         let batch = memory.launcher.next_batch(snapshot, waiting, &supply, context.now)?;
         let external = shared.settings.external_cloud_provider;
         let cloud_provider = request::cloud_provider(snapshot, sample.spec.kubelet.as_ref()?, external);
-        Some((batch, cloud_provider, snapshot.records.get(&Record::key(owner)).cloned()))
+        Some((batch, cloud_provider, snapshot.pool_name_of(sample), snapshot.records.get(&Record::key(owner)).cloned()))
     });
-    let Some((batch, cloud_provider, record)) = planned else { return Ok(()) };
+    let Some((batch, cloud_provider, pool, record)) = planned else { return Ok(()) };
     let defaults = &shared.settings.node_defaults;
     let launch_inputs = LaunchInputs {
         // The other tasks move to a new thread while this one waits for the template's process.
         expand_template: |source, variables| block_in_place(|| template_process::expand(source, variables)),
         spec: &sample.spec,
         provider,
+        pool: pool.as_deref(),
         annotations: &sample.meta.annotations,
         defaults,
         cluster,
@@ -109,8 +110,8 @@ async fn record_launch(
     let secrets = Secrets::draw(random::below);
     let identity =
         request::identity_tags(&context.cluster_uid, &sample.set_key().unwrap_or_else(|| sample.meta.key.clone()));
-    let request = launch_inputs.request(config, &batch, identity, &secrets.bootstrap_token())?;
-    let launch = secrets.into_launch(&batch, request, &config.image, context.now);
+    let (request, admission) = launch_inputs.request(config, &batch, identity, &secrets.bootstrap_token())?;
+    let launch = secrets.into_launch(&batch, request, admission, &config.image, context.now);
 
     let (client_token, progress) = (launch.client_token.clone(), Progress::authored(&launch));
     memory.prepared = Some(prepared);
@@ -123,6 +124,7 @@ async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepa
     let provider = shared.provider(&sample.spec).await?;
     let account = shared.account(&provider.account, None).await?;
     let mut cluster = discovery::access(&shared.cache.http, &shared.settings.overrides).await?;
+    cluster.sts_host = account.ec2.sts_host().await?;
     if provider.system_spec.environment.or(&shared.settings.node_defaults.environment).http_proxy.is_some() {
         cluster.service_addresses = discovery::service_addresses(&shared.cache.http).await?;
     }

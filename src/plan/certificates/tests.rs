@@ -7,12 +7,15 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     api::{
+        config_var::Sensitive,
         node::Node,
+        reason::Reason,
         status::Address,
         tests::{decode, overlaid},
         time::{Time, seconds},
     },
     plan::launch::record::Record,
+    userdata::{Admission, withheld::Withheld},
 };
 
 const TOKEN_ID: &str = "abc123";
@@ -136,7 +139,8 @@ fn serving_request_for(names: &[Vec<u8>]) -> RequestFields {
 
 /// A Machine whose instance `i-1` was launched with the token and is booting, unless `patch` says otherwise.
 fn machine(patch: Value) -> Machine {
-    let instance = json!({"id": "i-1", "nodeName": NODE, "launch": "client-token", "tokenID": TOKEN_ID});
+    let instance =
+        json!({"id": "i-1", "account": "111", "nodeName": NODE, "launch": "client-token", "tokenID": TOKEN_ID});
     let booting = json!({
         "metadata": {"namespace": "pools", "name": "web-1", "uid": "web-1"},
         "spec": {"providerID": "aws:///zone-a/i-1"},
@@ -153,7 +157,14 @@ fn cluster(machines: impl IntoIterator<Item = Machine>, nodes: impl IntoIterator
     let mut snapshot = Snapshot::default();
     machines.into_iter().for_each(|machine| drop(snapshot.machines.replace(machine)));
     nodes.into_iter().for_each(|node| drop(snapshot.nodes.replace(node)));
+    snapshot.tokens.replace(token(Admission::default()));
     snapshot
+}
+
+fn token(admission: Admission) -> Token {
+    let token = Token { admission, ..decode(&json!({"metadata": Token::key(TOKEN_ID)})) };
+    // It is stored and read again, as it is between the launcher and the approver.
+    decode(&token.document())
 }
 
 fn booting() -> Snapshot {
@@ -179,7 +190,11 @@ fn listed_after(delay: Duration) -> Observation {
 
 fn verdict_with(snapshot: &Snapshot, fields: RequestFields, instance: &Observation) -> Verdict {
     let meta = Meta { created: CREATED, ..Meta::default() };
-    decide(snapshot, &CertificateRequest { meta, pending: Some(Box::new(fields)) }, instance)
+    decide(
+        snapshot,
+        &CertificateRequest { meta, pending: Some(Box::new(fields)) },
+        &Facts { observation: instance.clone(), ..Facts::default() },
+    )
 }
 
 fn verdict(snapshot: &Snapshot, fields: RequestFields) -> Verdict {
@@ -188,7 +203,7 @@ fn verdict(snapshot: &Snapshot, fields: RequestFields) -> Verdict {
 
 #[track_caller]
 fn assert_approved(verdict: Verdict) {
-    assert!(matches!(&verdict, Verdict::Approve(why) if why.contains("pools/web-1")), "{verdict:?}");
+    assert!(matches!(&verdict, Verdict::Approve { why, .. } if why.contains("pools/web-1")), "{verdict:?}");
 }
 
 #[track_caller]
@@ -197,8 +212,62 @@ fn assert_denied(verdict: Verdict, words: &str) {
 }
 
 #[test]
-fn a_token_gets_a_client_certificate_for_its_own_instance() {
+fn a_launch_whose_userdata_gives_no_proof_joins_by_its_token() {
     assert_approved(verdict(&booting(), client_request_for(NODE)));
+}
+
+const PROOF: &str = "20270101T000000Z ASIAKEY 0123abcd a/session+token=";
+const OWN_ROLE: &str = "arn:aws:sts::111:assumed-role/aws:ec2-instance/i-1";
+
+/// The verdict in a launch that has withheld files.
+fn verdict_on_proof(requires_proof: bool, proof: Option<&str>, signer: Option<Signer>) -> Verdict {
+    let mut snapshot = booting();
+    let withheld = Some(Withheld(Sensitive::new(STANDARD.encode("hunter2"))));
+    snapshot.tokens = Default::default();
+    snapshot.tokens.replace(token(Admission { requires_proof, withheld }));
+    let mut meta = Meta::default();
+    proof.into_iter().for_each(|proof| meta.annotate(names::annotation::IDENTITY_PROOF, proof));
+    let request = CertificateRequest { meta, pending: Some(Box::new(client_request(include_str!("go-client.pem")))) };
+    decide(&snapshot, &request, &Facts { signer, random: [7; 32], ..Facts::default() })
+}
+
+#[test]
+fn a_token_alone_gets_neither_a_certificate_nor_a_password() {
+    assert_denied(verdict_on_proof(true, None, None), "no proof");
+    assert!(matches!(verdict_on_proof(false, None, None), Verdict::Approve { files: None, .. }));
+    for proof in ["", "a b c", "a b c d e", "a b c d\r\nhost: elsewhere", &format!("a b c {}", "d".repeat(9000))] {
+        assert_denied(verdict_on_proof(true, Some(proof), None), "malformed");
+    }
+    let mut snapshot = booting();
+    snapshot.tokens = Default::default();
+    assert_eq!(verdict(&snapshot, client_request_for(NODE)), Verdict::Wait);
+}
+
+#[test]
+fn a_proof_is_checked_against_the_request_that_carries_it() {
+    let Verdict::AskSts(_, proof) = verdict_on_proof(true, Some(PROOF), None) else { panic!("STS is not asked") };
+    assert_eq!(proof.request_hash, proof::hash(include_bytes!("go-client.pem")));
+    assert!(!format!("{proof:?}").contains("a/session+token"));
+}
+
+#[test]
+fn only_the_identity_role_of_the_machines_instance_is_approved_and_gets_the_files() {
+    let signed_by = |arn: &str| verdict_on_proof(true, Some(PROOF), Some(Signer::Arn(arn.to_owned())));
+    let Verdict::Approve { why, files: Some(files) } = signed_by(OWN_ROLE) else { panic!("it is not approved") };
+    assert!(why.contains(OWN_ROLE) && !files.contains(&STANDARD.encode("hunter2")));
+    for (own, other) in [("i-1", "i-2"), ("111", "222"), ("aws:ec2-instance", "workers"), ("arn:aws:", "arn:aws-cn:")] {
+        assert_denied(signed_by(&OWN_ROLE.replace(own, other)), "the proof of identity is from");
+    }
+}
+
+#[test]
+fn only_a_refusal_by_sts_denies_a_proof() {
+    let failure =
+        |class| Err(AwsFailure { class, code: String::new(), cause: Cause::new(Reason::AWSRefused, "expired") });
+    assert_denied(verdict_on_proof(true, Some(PROOF), Signer::of(failure(Class::Auth)).ok()), "expired");
+    for class in [Class::Throttled, Class::NotSent, Class::Unknown] {
+        assert!(Signer::of(failure(class)).is_err());
+    }
 }
 
 #[test]
@@ -412,7 +481,7 @@ fn a_request_that_has_been_answered_is_not_answered_again() {
     });
     let decide_with = |conditions: Value| {
         let request = decode(&json!({"spec": spec, "status": {"conditions": conditions}}));
-        decide(&booting(), &request, &Observation::default())
+        decide(&booting(), &request, &Facts::default())
     };
     assert_approved(decide_with(json!([])));
     assert_eq!(decide_with(json!([{"type": "Denied", "status": "True"}])), Verdict::NotOurs);

@@ -62,6 +62,8 @@ pub struct Entry {
     pub observation: Observation,
     /// What the console showed when it was last read.
     pub console: Option<(Time, Option<Cause>)>,
+    /// Why its request for a first certificate was denied, or cannot be checked.
+    pub certificate_failure: Option<Box<Cause>>,
     /// Why the last termination failed, and when another may be tried.
     pub termination_failure: Option<(Cause, Time)>,
     /// Why the last adjustment failed, if it takes an admin to correct that.
@@ -432,6 +434,16 @@ impl Inventory {
         change(self);
         let has_changed = self.poll_failure() != before.as_ref();
         if has_changed { self.subscriptions.keys().cloned().collect() } else { BTreeSet::new() }
+    }
+
+    /// Returns the Machines to wake.
+    pub fn record_certificate(&mut self, id: &str, failure: Option<Cause>) -> BTreeSet<Key> {
+        let failure = failure.map(Box::new);
+        let Some(entry) = self.entries.get_mut(id).filter(|entry| entry.certificate_failure != failure) else {
+            return BTreeSet::new();
+        };
+        entry.certificate_failure = failure;
+        entry.watchers()
     }
 
     pub fn record_console(&mut self, id: &str, finding: Option<Cause>, now: Time) {

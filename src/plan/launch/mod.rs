@@ -22,15 +22,18 @@ use super::{
     skew,
     snapshot::Snapshot,
 };
-use crate::api::{
-    config_var::Sensitive,
-    instance_spec::InstanceSpec,
-    machine::Machine,
-    names::{KUBELET_CONFIG_PREFIX, KUBELET_FEATURE_GATE_PREFIX, annotation, tag},
-    problem::Problems,
-    reason::Reason,
-    status::Cause,
-    time::{Time, minutes, seconds},
+use crate::{
+    api::{
+        config_var::Sensitive,
+        instance_spec::InstanceSpec,
+        machine::Machine,
+        names::{KUBELET_CONFIG_PREFIX, KUBELET_FEATURE_GATE_PREFIX, annotation, tag},
+        problem::Problems,
+        reason::Reason,
+        status::Cause,
+        time::{Time, minutes, seconds},
+    },
+    userdata::Admission,
 };
 
 /// EC2 allows 50 tags, and drover adds two after the launch.
@@ -84,7 +87,16 @@ impl Secrets {
         Sensitive::new(format!("{}.{}", self.token_id, self.token_secret.expose()))
     }
 
-    pub fn into_launch(self, batch: &Batch, mut request: LaunchRequest, image: &Image, now: Time) -> Launch {
+    pub fn into_launch(
+        self,
+        batch: &Batch,
+        mut request: LaunchRequest,
+        admission: Admission,
+        image: &Image,
+        now: Time,
+    ) -> Launch {
+        // Without a proof, the instances that share a token could claim each other's names.
+        let size = if admission.requires_proof { batch.machines.len() } else { 1 };
         // AWS does not promise that spot instances report the client token, so a tag repeats it.
         if request.spot.is_some() && request.tags.len() < TAGS_AT_LAUNCH {
             request.tags.insert(tag::LAUNCH.to_owned(), self.client_token.clone());
@@ -99,9 +111,10 @@ impl Secrets {
             sends: 1,
             account: provider.map(|provider| provider.account.clone()).unwrap_or_default(),
             request,
+            admission,
             image_created: image.created.parse().ok(),
             spec_tags: provider.map(|provider| provider.instance.tags.clone()).unwrap_or_default(),
-            machines: batch.machines.iter().map(claim).collect(),
+            machines: batch.machines.iter().take(size).map(claim).collect(),
         }
     }
 }

@@ -20,6 +20,7 @@ use crate::{
         store::{Index, Indexed},
         write::{self, Write},
     },
+    userdata::Admission,
 };
 
 const FORMAT: &str = "1";
@@ -50,7 +51,10 @@ pub struct Launch {
     pub sends: u32,
     pub account: AccountSpec,
     pub request: LaunchRequest,
-    /// When the request's image was created. A launch of the first release does not say.
+    /// A launch that was recorded without this has userdata that gives no proof.
+    #[serde(default, skip_serializing_if = "Admission::is_by_token_alone")]
+    pub admission: Admission,
+    /// When the request's image was created. A launch that 0.1.0 recorded does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_created: Option<Time>,
     /// The spec's own tags among the request's.

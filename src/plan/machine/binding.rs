@@ -17,6 +17,7 @@ pub fn launched(machine: &Machine, instance: &Instance, launch: &Launch, now: Ti
     let is_persistent = request.spot.as_ref().is_some_and(|spot| spot.persistent.is_some());
     let status = InstanceStatus {
         node_name: instance.node_name(&request.region, request.hostname_type),
+        account: instance.account.clone(),
         image: request.image.clone(),
         image_created_at: launch.image_created,
         launch: Some(launch.client_token.clone()),
@@ -38,6 +39,7 @@ pub fn adopt(machine: &mut Machine, instance: &Instance, now: Time) {
 fn describe(instance: &Instance, is_persistent: bool, tags: StringMap) -> InstanceStatus {
     InstanceStatus {
         id: instance.id.clone(),
+        account: String::new(),
         zone: instance.zone.clone(),
         instance_type: instance.instance_type.clone(),
         spot: instance.is_spot,

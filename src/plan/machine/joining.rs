@@ -30,7 +30,10 @@ impl Decision<'_> {
     }
 
     pub(super) fn await_node(&mut self, id: &str, instance: Option<&Arc<Instance>>) {
-        let known_cause = stopped(instance).or_else(|| self.free_node_name());
+        let certificate_failure = self.entry(id).and_then(|entry| entry.certificate_failure.as_deref().cloned());
+        // While STS does not answer, another instance could not join either.
+        let awaits_sts = certificate_failure.as_ref().is_some_and(|cause| cause.reason != Reason::CertificateRefused);
+        let known_cause = stopped(instance).or_else(|| self.free_node_name()).or(certificate_failure);
         if !self.is_late() {
             return self.report(known_cause.unwrap_or_else(binding::waiting_for_node));
         }
@@ -65,7 +68,7 @@ impl Decision<'_> {
             Cause::new(Reason::NodeLate, message)
         });
         match (passed_deadline, self.context.join_timeout) {
-            (Some(_), Some(timeout)) if self.ec2_failure().is_none() => {
+            (Some(_), Some(timeout)) if self.ec2_failure().is_none() && !awaits_sts => {
                 self.fail(Cause::new(
                     cause.reason.clone(),
                     format!("instance {id} did not join within {}: {cause}", format_duration(timeout)),

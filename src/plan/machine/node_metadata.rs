@@ -4,10 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{
     host::Taint,
+    labels::is_label,
     machine::Machine,
     names::{annotation, label, taint},
     node::Node,
     object::StringMap,
+    system::OperatingSystem,
 };
 
 /// What the spec said when it was last applied, kept on the Node. Only differences from it are applied
@@ -62,6 +64,17 @@ pub fn without_rollout_marks(node: &Node, machine: &Machine) -> Node {
         node.meta.annotate(annotation::APPLIED_METADATA, serde_json::json!(applied));
     }
     node
+}
+
+/// The labels that drover gives a node besides those of its spec.
+pub fn own_labels(system: Option<OperatingSystem>, pool: Option<&str>, is_spot: bool) -> StringMap {
+    let labels = [
+        (label::OPERATING_SYSTEM, system.map(OperatingSystem::name)),
+        (label::POOL, pool.filter(|name| is_label(label::POOL, name))),
+        (label::SPOT, is_spot.then_some(label::SPOT_VALUE)),
+        (label::CAPACITY_TYPE, Some(label::capacity_type(is_spot))),
+    ];
+    labels.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))).collect()
 }
 
 pub fn synced(node: &Node, machine: &Machine) -> Node {

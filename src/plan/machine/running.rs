@@ -60,8 +60,7 @@ impl Decision<'_> {
             }
         }
         let adjustment_failure = instance.and_then(|instance| self.adjust(instance));
-        match blocked_by.or(adjustment_failure).or_else(|| self.certificate_warning()).or_else(|| self.mirror_warning())
-        {
+        match blocked_by.or(adjustment_failure).or_else(|| self.certificate_warning()) {
             Some(warning) => self.set(condition::WARNING, true, warning),
             // After a restart the warning stays until EC2 has answered.
             None if instance.is_none() => {}

@@ -1,17 +1,9 @@
-//! Records how long a node took to register and to become available, and what its setup has reported.
+//! Records how long a node took to register and to become available.
 
 use super::Decision;
 use crate::{
-    api::{
-        names::annotation,
-        node::Node,
-        problem::shortened,
-        reason::Reason,
-        status::{Cause, Startup},
-        time::Time,
-    },
+    api::{node::Node, status::Startup, time::Time},
     plan::{history::NodeChange, pool::why_unavailable},
-    userdata::diagnosis::redact,
 };
 
 impl Decision<'_> {
@@ -39,12 +31,5 @@ impl Decision<'_> {
         let is_ready = node.is_ready() && !node.is_uninitialized() && !machine.awaits_daemon_sets();
         let (now, requeue) = (self.context.now, &mut self.plan.requeue);
         is_ready && pool.is_none_or(|pool| why_unavailable(machine, node, pool, now, requeue).is_none())
-    }
-
-    pub(super) fn mirror_warning(&self) -> Option<Cause> {
-        let files = shortened(&redact(self.node?.meta.annotation(annotation::MISSING_DOWNLOADS)?), 600);
-        let message =
-            format!("the node runs an older containerd or runc; add these files to the download mirror: {files}");
-        Some(Cause::new(Reason::MirrorOutdated, message))
     }
 }

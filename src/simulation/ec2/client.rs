@@ -23,12 +23,14 @@ use crate::{
         instance::{Instance, State},
         launch::record::Launch,
         launch_config::{SecurityGroup, Subnet},
+        proof::Proof,
     },
     process::now,
     simulation::{
         connection::Connection,
         ec2::ZONES,
         faults::{Ec2Outage, Hang, SICK_POOL},
+        kubelets,
         world::World,
     },
     userdata::kubelet_config::InstanceSize,
@@ -210,6 +212,25 @@ impl Ec2Api for Client {
     async fn console_output(&self, id: &str, _: bool) -> Reply<String> {
         self.hang(Hang::ConsoleReads, "GetConsoleOutput", &[id.to_owned()]).await?;
         self.call("GetConsoleOutput", |_| Ok(String::new())).await
+    }
+
+    async fn sts_host(&self) -> Reply<String> {
+        Ok("sts.simulated".to_owned())
+    }
+
+    /// The call has the node's signature, so the controller's own keys and permissions do not matter.
+    async fn get_caller_identity(&self, proof: &Proof) -> Reply<String> {
+        self.connection.travel().await;
+        let world = &mut *self.connection.world.lock();
+        if world.faults.sts_outage.is_active() || world.loses_message() {
+            world.log("STS does not answer", "");
+            return Err(no_answer("GetCallerIdentity"));
+        }
+        let id = proof.key_id.replacen("KEY", "i-", 1);
+        let signer =
+            world.ec2.instances.get(&id).filter(|_| proof.signature == kubelets::signature(&id, &proof.request_hash));
+        let arn = signer.map(|it| format!("arn:aws:sts::{}:assumed-role/aws:ec2-instance/{id}", it.account));
+        arn.ok_or_else(|| error_response("GetCallerIdentity", 403, "SignatureDoesNotMatch", "the signature is wrong"))
     }
 
     async fn describe_subnets(&self, _: &[Filter], _: Option<String>) -> Reply<Page<Subnet>> {

@@ -153,6 +153,7 @@ impl World {
         let host = self.ec2.next_host();
         let described = Instance {
             id: format!("i-{:03}", self.ec2.instances.len()),
+            account: account.to_owned(),
             launched_at: now(),
             client_token: launch.client_token.clone(),
             launch_index: index,

@@ -300,14 +300,8 @@ impl World {
     /// A request that misuses a token is named `<instance>.as.<node>`.
     fn check_verdict(&mut self, request: &Value) {
         let Some((_, node)) = request.name().split_once(".as.") else { return };
-        let token_id = request.text("/spec/username").trim_start_matches("system:bootstrap:");
-        let is_of_launch = |it: &&super::ec2::FakeInstance| {
-            self.ec2.first_sent.get(&it.described.client_token).is_some_and(|launch| launch.token_id == token_id)
-        };
-        let may_have_name =
-            self.ec2.instances.values().filter(is_of_launch).any(|it| it.described.private_dns_name == node);
         let is_denied = request.condition("Approved").is_null();
-        self.require(is_denied || may_have_name, || format!("token {token_id} admitted the foreign node {node}"));
+        self.require(is_denied, || format!("somebody with only a token got a certificate as {node}"));
         self.log("misused token denied", request.name());
     }
 

@@ -69,8 +69,26 @@ const DOWNLOAD: Cause = Cause::new(
     Reason::DownloadFailed,
     &[],
     "A download failed",
-    "Check that the kubelet version exists, and that the subnet reaches the host by a public address, \
-     a NAT gateway, httpProxy or downloadMirror",
+    "Check that the kubelet version exists, that the download mirror has the file if there is one, and that the subnet \
+     reaches the host by a public address, a NAT gateway or httpProxy",
+);
+const TOKEN_REJECTED: Cause = Cause::new(
+    Reason::TokenRejected,
+    &[],
+    "The API server rejects the bootstrap token",
+    "Check that the API server runs with --enable-bootstrap-token-auth, and that the token's Secret is in kube-system",
+);
+const MAY_NOT_ASK: Cause = Cause::new(
+    Reason::CertificateRefused,
+    &[],
+    "The bootstrap token may not request a certificate",
+    "Bind the group system:bootstrappers:drover to the ClusterRole system:node-bootstrapper, as drover's manifests do",
+);
+const DENIED: Cause = Cause::new(
+    Reason::CertificateRefused,
+    &[],
+    "The kubelet's certificate request was denied",
+    "See kubectl describe csr for the reason",
 );
 
 /// Causes to look for in the reports of the node's script.
@@ -86,7 +104,7 @@ pub const IN_REPORTS: &[Cause] = &[
     ),
     Cause::new(
         Reason::MetadataUnavailable,
-        &["failed metadata"],
+        &["failed metadata", "failed certificate*no answer for"],
         "The node cannot read its instance metadata",
         "Check that the metadata service is on, and that the instance has an address of each family in ipFamily",
     ),
@@ -120,6 +138,27 @@ pub const IN_REPORTS: &[Cause] = &[
         "The node's setup failed",
         "Check that operatingSystem matches the image, and see journalctl -u drover-bootstrap on the node",
     ),
+    DENIED.matching(&["failed certificate*denied: "]),
+    Cause::new(
+        Reason::CertificateRefused,
+        &["failed certificate*approved without its files"],
+        "Somebody other than drover approved the node's certificate request, so the node did not get its passwords",
+        "Leave these requests to drover; drover doctor names any binding that makes Kubernetes approve them",
+    ),
+    TOKEN_REJECTED.matching(&["failed certificate*api-server*error: 401"]),
+    MAY_NOT_ASK.matching(&["failed certificate*api-server*error: 403"]),
+    UNTRUSTED.matching(&[
+        "failed certificate*curl: (60)",
+        "failed certificate*curl: (51)",
+        "failed certificate*curl: (77)",
+    ]),
+    UNREACHABLE.matching(&["failed certificate*api-server"]),
+    Cause::new(
+        Reason::BootstrapFailed,
+        &["failed certificate*openssl"],
+        "The node cannot make its key",
+        "Check that the image has the openssl command",
+    ),
     UNTRUSTED
         .matching(&["waiting api-server*(60)", "waiting api-server*(51)", "waiting api-server*(77)"])
         .report_only(),
@@ -146,7 +185,7 @@ pub const IN_REPORTS: &[Cause] = &[
     ),
     Cause::new(
         Reason::CertificatePending,
-        &["waiting certificate"],
+        &["waiting certificate", "failed certificate"],
         "The kubelet has no client certificate yet",
         "See kubectl get csr: drover must approve the request, and kube-controller-manager must sign it",
     ),
@@ -197,30 +236,13 @@ pub const IN_LOGS: &[Cause] = &[
         "The kubelet cannot use the image's cgroup version",
         "Kubelets before 1.19 need cgroup v1, and the newest need v2: change the version or the image",
     ),
-    Cause::new(
-        Reason::TokenRejected,
-        &[
-            "certificate signing request*Unauthorized",
-            "certificate signing request*provide credentials",
-            "certificatesigningrequests*forbidden*system:anonymous",
-        ],
-        "The API server rejects the bootstrap token",
-        "Check that the API server runs with --enable-bootstrap-token-auth, and that the token's Secret is in \
-         kube-system",
-    ),
-    Cause::new(
-        Reason::CertificateRefused,
-        &["certificate signing request is denied", "certificate signing request is not approved*denied"],
-        "The kubelet's certificate request was denied",
-        "See kubectl describe csr for the reason; a stale Node may hold the name",
-    ),
-    Cause::new(
-        Reason::CertificateRefused,
-        &["certificatesigningrequests*forbidden"],
-        "The bootstrap token may not request a certificate",
-        "Bind the group system:bootstrappers:drover to the ClusterRole system:node-bootstrapper, \
-         as drover's manifests do",
-    ),
+    TOKEN_REJECTED.matching(&[
+        "certificate signing request*Unauthorized",
+        "certificate signing request*provide credentials",
+        "certificatesigningrequests*forbidden*system:anonymous",
+    ]),
+    DENIED.matching(&["certificate signing request is denied", "certificate signing request is not approved*denied"]),
+    MAY_NOT_ASK.matching(&["certificatesigningrequests*forbidden"]),
     CHECKSUM.matching(&["checksum mismatch", "computed checksum did NOT match"]),
     UNTRUSTED.matching(&["certificate signing request*x509: "]),
     UNREACHABLE.matching(&["certificate signing request*dial tcp", "register node*dial tcp"]).symptom(),

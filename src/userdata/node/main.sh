@@ -15,6 +15,11 @@ bootstrap() {
     stage "$run" identity
     set -a
     source "$etc/instance.env"
+    set +a
+    # The next stages may need a password. Otherwise this waits, since a command may be what opens the way to the API server.
+    [[ $HAS_WITHHELD_FILES == false ]] || stage "$state" certificate
+    [[ ! -e $etc/logins.env ]] || source "$etc/logins.env"
+    set -a
     [[ ! -e $etc/proxy.env ]] || source "$etc/proxy.env"
     set +a
     stage "$state" system
@@ -24,6 +29,7 @@ bootstrap() {
     stage "$state" software
     stage "$run" disks
     stage "$run" kernel
+    [[ $HAS_WITHHELD_FILES == true ]] || stage "$state" certificate
     stage "$run" runtime
     stage "$run" kubelet
     stage "$state" join

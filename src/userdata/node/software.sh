@@ -8,18 +8,6 @@ arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 PATH=$bin:$PATH
 declare -A processes=()
 
-# locate NAME VERSION: sets `url` and `sums` to a download and its checksum file, each as HOST/PATH.
-locate() {
-  local release=releases/download/v$2
-  case $1 in
-  kubelet) url=dl.k8s.io/release/v$2/bin/linux/$arch/kubelet sums=$url.$KUBELET_CHECKSUM ;;
-  cni) url=github.com/containernetworking/plugins/$release/cni-plugins-linux-$arch-v$2.tgz sums=$url.sha256 ;;
-  containerd) url=github.com/containerd/containerd/$release/containerd-static-$2-linux-$arch.tar.gz sums=$url.sha256sum ;;
-  runc) url=github.com/opencontainers/runc/$release/runc.$arch sums=${url%.*}.sha256sum ;;
-  *) url=artifacts.k8s.io/binaries/cloud-provider-aws/v$2/linux/$arch/$1-linux-$arch sums=$url.sha256 ;;
-  esac
-}
-
 get_verified() {
   local url=$1 sums=$2 file=$3 algorithm=sha256 want got
   [[ $sums != *.sha1 ]] || algorithm=sha1
@@ -39,11 +27,10 @@ unpack() {
   rm "$1"
 }
 
-# download NAME VERSION
+# download NAME FILE CHECKSUM_FILE: each file is given as HOST/PATH.
 download() {
-  local base=${DOWNLOAD_MIRROR:-https:/} file=$bin/$1.new url sums
-  locate "$@"
-  retry "download $base/$url" get_verified "$base/$url" "$base/$sums" "$file"
+  local base=${DOWNLOAD_MIRROR:-https:/} file=$bin/$1.new
+  retry "download $base/$2" get_verified "$base/$2" "$base/$3" "$file"
   # Until the new version is marked, the files may be of either version.
   : >"$installed/$1"
   case $1 in
@@ -67,9 +54,11 @@ has() {
   [[ -e $installed/$1 && $(<"$installed/$1") == "$2" ]]
 }
 
-# fetch NAME VERSION: starts a download, unless the version is empty or installed.
+# fetch NAME: starts a download, unless the node does not need it or has that version.
 fetch() {
-  [[ ! $2 ]] || has "$@" || start_job "$1=$2" download "$@"
+  local version url sums
+  read -r _ version url sums <<<"$(grep "^$1 " <<<"${DOWNLOADS//ARCH/$arch}")"
+  [[ ! $version ]] || has "$1" "$version" || start_job "$1=$version" download "$1" "$url" "$sums"
 }
 
 finish_jobs() {
@@ -99,17 +88,16 @@ containerd_suits() {
 }
 
 fetch_runtime() {
-  if_present fall_back_to_mirrored_runtime
-  fetch containerd "$CONTAINERD_VERSION"
-  fetch runc "$RUNC_VERSION"
+  fetch containerd
+  fetch runc
 }
 
 software() {
   local source=$CONTAINERD_SOURCE extra=$EXTRA_PACKAGES
   mkdir -p "$installed" "$bin"
-  fetch kubelet "$KUBELET_VERSION"
-  fetch cni "$CNI_VERSION"
-  fetch ecr-credential-provider "${ECR_PROVIDER_VERSION:-}"
+  fetch kubelet
+  fetch cni
+  fetch ecr-credential-provider
   # An earlier download hides the system's own containerd, so it is kept up to date.
   if [[ -e $installed/containerd ]] || { [[ $source == image ]] && ! containerd_suits; }; then
     source=download
@@ -117,12 +105,9 @@ software() {
   if [[ $source == download ]]; then
     fetch_runtime
   elif [[ $RUNC_SOURCE == download ]]; then
-    fetch runc "$RUNC_VERSION"
+    fetch runc
   fi
-  # Debian's package also stands in for a download that the mirror lacks.
-  if [[ $source == package || ($SYSTEM == debian && ! ($CONTAINERD_VERSION && $RUNC_VERSION)) ]]; then
-    extra+=" containerd"
-  fi
+  [[ $source != package ]] || extra+=" containerd"
   # shellcheck disable=SC2086 # it is a list of words
   start_job packages install_packages $extra
   finish_jobs

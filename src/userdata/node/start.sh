@@ -29,7 +29,14 @@ kubelet() {
   # Pods cannot reach systemd-resolved's stub on the node's loopback.
   ! grep -qs '^nameserver 127\.0\.0\.53' $resolvers || resolvers=/run/systemd/resolve/resolv.conf
   ln -sfn $resolvers /etc/kubernetes/resolv.conf
-  # This comes late, because a disk may have been mounted there.
+  # These come late, because a disk may have been mounted there. The kubelet renews its certificate only behind a link.
+  if [[ ! -e $client_certificate ]]; then
+    install -Dm600 "$etc/client.pem" "${client_certificate/current/first}"
+    ln -sfn "${client_certificate/current/first}" "$client_certificate"
+  fi
+  [[ -e /var/lib/kubelet/kubeconfig ]] ||
+    sed -E "s#^( *)token:.*#\1client-certificate: $client_certificate\n\1client-key: $client_certificate#" $kubeconfig |
+    store /var/lib/kubelet/kubeconfig
   [[ ! -e $etc/registry.json ]] || install -Dm600 "$etc/registry.json" /var/lib/kubelet/config.json
   mkdir -p /etc/kubernetes/manifests /etc/cni/net.d
   systemctl start --no-block kubelet.service kubelet-healthcheck.service

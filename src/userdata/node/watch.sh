@@ -3,6 +3,8 @@
 # shellcheck disable=SC2154 # common.sh sets the lower-case globals
 
 client_certificate=/var/lib/kubelet/pki/kubelet-client-current.pem
+# shellcheck disable=SC2034 # the other parts read it
+kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf
 
 logs() {
   journalctl -q -b --no-pager -o cat -u "$1" "${@:2}" -n 2000 || true
@@ -31,14 +33,12 @@ get_node() {
 # This check and the next print what is missing and fail, or succeed in silence.
 registered() {
   local answer
-  [[ -e $client_certificate ]] && get_node >/dev/null && return
+  get_node >/dev/null && return
   # The kubelet may be down because the API server is, so that comes first.
   if ! answer=$(api /healthz -o /dev/null); then
     echo "api-server $API_SERVER: ${answer%%$'\n'*}"
   elif ! healthy; then
     echo kubelet
-  elif [[ ! -e $client_certificate ]]; then
-    echo certificate
   else
     echo registration
   fi
@@ -82,7 +82,6 @@ join() {
   # The kubelet has only just started, and a check now would take the CPU from it.
   sleep "$pause"
   wait_for registered
-  if_present report_missing_downloads
 }
 
 readiness() {

@@ -1,5 +1,6 @@
 //! Tests of whole documents. `tools` runs the outside programs that `hack/validators` installs.
 
+mod certificate;
 mod disks;
 mod rendering;
 mod script;
@@ -39,6 +40,7 @@ struct Pool {
     cloud_config: Option<Sensitive>,
     labels: StringMap,
     taints: Vec<Taint>,
+    from_secrets: Vec<Sensitive>,
     cluster: ClusterAccess,
     token: Sensitive,
 }
@@ -62,11 +64,13 @@ impl Pool {
             cloud_config: None,
             labels: StringMap::new(),
             taints: Vec::new(),
+            from_secrets: Vec::new(),
             cluster: ClusterAccess {
                 api_server: "https://api.example:6443".to_owned(),
                 ca_pem: certificate(),
                 dns: vec![[10, 96, 0, 10].into()],
                 service_addresses: vec![[10, 96, 0, 1].into()],
+                sts_host: "sts.example".to_owned(),
             },
             token: Sensitive::new(TOKEN),
         }
@@ -117,8 +121,12 @@ impl Pool {
         Self { spec: reading.finish().0.or_value(spec).unwrap(), ..self }
     }
 
-    fn render(&self) -> Result<Userdata, Problem> {
-        render(&self.boot())
+    fn render(&self) -> Result<Document, Problem> {
+        render(&self.boot()).map(|userdata| userdata.document)
+    }
+
+    fn withheld(&self) -> Option<Withheld> {
+        render(&self.boot()).unwrap().admission.withheld
     }
 
     fn boot(&self) -> Boot<'_> {
@@ -140,6 +148,7 @@ impl Pool {
             cloud_config: self.cloud_config.as_ref(),
             labels: &self.labels,
             taints: &self.taints,
+            from_secrets: &self.from_secrets,
             cluster: &self.cluster,
             token: &self.token,
         }
@@ -160,8 +169,9 @@ impl Pool {
         }
     }
 
+    /// The files of a node that has its certificate.
     fn disk(&self) -> Disk {
-        Disk::of(&self.document())
+        Disk::of(&self.document()).with(self.withheld())
     }
 }
 
@@ -186,6 +196,14 @@ impl Disk {
             .filter(|unit| unit["contents"].is_string())
             .map(|unit| (format!("/etc/systemd/system/{}", text(&unit["name"])), (0o644, text(&unit["contents"]))));
         Self(written.chain(stored).chain(units).collect())
+    }
+
+    fn with(mut self, withheld: Option<Withheld>) -> Self {
+        let lines = withheld.map(|it| gunzip(&STANDARD.decode(it.0.expose()).unwrap())).unwrap_or_default();
+        for (path, content) in lines.lines().map(|line| line.split_once(' ').unwrap()) {
+            self.0.insert(path.to_owned(), (0o600, String::from_utf8(STANDARD.decode(content).unwrap()).unwrap()));
+        }
+        self
     }
 
     fn read(&self, path: &str) -> &str {

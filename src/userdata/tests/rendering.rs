@@ -12,7 +12,6 @@ fn every_system_fits_with_three_rsa_keys_and_room_to_spare() {
         pool.cluster.ca_pem = STANDARD.encode(noise(9, 830));
         let userdata = pool.render().unwrap();
         assert_eq!(userdata, pool.render().unwrap());
-        // The first release had room for all of these together.
         let settings = json!({
             "downloadMirror": "https://mirror.example", "httpProxy": "proxy.example:3128",
             "preJoinCommands": [STANDARD.encode(noise(8, 400))],
@@ -26,7 +25,10 @@ fn every_system_fits_with_three_rsa_keys_and_room_to_spare() {
 #[test]
 fn flatcars_readable_text_writes_the_same_files_as_its_bytes() {
     let pool = Pool::elaborate(Flatcar, "1.34.3");
-    assert_eq!(Disk::of(&serde_json::from_str(pool.render().unwrap().text.expose()).unwrap()).0, pool.disk().0);
+    assert_eq!(
+        Disk::of(&serde_json::from_str(pool.render().unwrap().text.expose()).unwrap()).0,
+        Disk::of(&pool.document()).0
+    );
 }
 
 #[test]

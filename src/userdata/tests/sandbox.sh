@@ -33,6 +33,9 @@ containerd() { cat /var/containerd-version; }
 
 sync() { :; }
 
+# The test has made the node's key, so that it could encrypt the withheld files beforehand.
+openssl() { if [[ $1 == ecparam ]]; then cat /var/key; else OPENSSL_CONF=/dev/null command openssl "$@"; fi; }
+
 journalctl() { cat /var/journal; }
 
 # A wait ends the run once it has been reported.
@@ -50,8 +53,15 @@ curl() {
     ;;
   *127.0.0.1:10248/healthz) [[ ! -e /var/kubelet-down ]] ;;
   *https://api.example:6443/healthz) ! cat /var/api-error 2>/dev/null ;;
-  *-X\ PATCH*) echo "$*" >>/var/patches ;;
-  *https://api.example:6443/api/v1/nodes/*) cat /var/node ;;
+  *https://api.example:6443/apis/certificates.k8s.io/v1/certificatesigningrequests*)
+    ! cat /var/api-error 2>/dev/null || return
+    while (($#)); do
+      [[ $1 != -d ]] || echo "$2" >>/var/requests
+      shift
+    done
+    cat /var/answer
+    ;;
+  *https://api.example:6443/api/v1/nodes/*) grep . /var/node ;;
   *) return 7 ;;
   esac
 }

@@ -3,7 +3,7 @@
 use OperatingSystem::{Amzn2023, Debian, Flatcar, Rhel, Ubuntu};
 
 use super::{
-    simulated_node::{CERTIFICATE, KUBELET, Node},
+    simulated_node::{KUBELET, Node},
     *,
 };
 use crate::api::reason::Reason;
@@ -39,7 +39,8 @@ fn every_system_joins_and_a_second_run_changes_nothing() {
 #[test]
 fn a_reboot_starts_the_kubelet_again_and_an_image_of_the_node_does_not_keep_its_identity() {
     let pool = || Pool::new(Ubuntu, "1.34.3");
-    let source = pool().with(json!({"preJoinCommands": ["true", "echo ran >>/var/commands"], "httpProxy": "proxy:80"}));
+    let source =
+        pool().with(json!({"preJoinCommands": ["true", "echo ran >>/var/commands"], "httpProxy": "me:pw@proxy:80"}));
     let Some(node) = Node::new(source) else { return };
     node.joins();
     node.write("var/lib/kubelet/kubeconfig", "the node's own");
@@ -50,11 +51,13 @@ fn a_reboot_starts_the_kubelet_again_and_an_image_of_the_node_does_not_keep_its_
     assert_eq!(node.read("var/lib/kubelet/kubeconfig") + &node.read("var/commands"), "the node's ownran\n");
 
     node.shut_down();
-    pool().with(json!({"preJoinCommands": ["echo new >>/var/commands"]})).disk().write_below(node.0.path());
+    node.launch(&pool().with(json!({"preJoinCommands": ["echo new >>/var/commands"]})));
+    node.write("var/answer", "{}");
     node.write("var/metadata/instance-id", "i-0def");
     node.write("var/metadata/local-ipv4", "10.0.1.6");
-    node.fails_with(Reason::CertificatePending, "waiting certificate");
-    assert_eq!(node.read("var/lib/kubelet/kubeconfig") + &node.read("etc/drover/proxy.env"), "");
+    node.fails_with(Reason::CertificatePending, "certificate");
+    let of_source = ["var/lib/kubelet/kubeconfig", "etc/drover/proxy.env", "etc/drover/client.pem"];
+    assert_eq!(of_source.map(|path| node.read(path)), [""; 3]);
     assert!(node.read("etc/drover/instance.env").starts_with("NODE_NAME=ip-10-0-1-6."));
     assert_eq!(node.read("var/commands"), "ran\nnew\n");
 }
@@ -127,21 +130,17 @@ fn a_kubelet_that_does_not_get_ready_is_explained() {
         format!("F0101 00:00:01.0 1 server.go:1] AWS cloud failed to find ClusterID\n{}", "\tfail.go:1\n".repeat(50));
     let tainted = r#"{"key":"node.cloudprovider.kubernetes.io/uninitialized","reason":"KubeletReady"}"#;
     let no_network = r#"{"reason":"KubeletNotReady","message":"\"a\" reason:NetworkPluginNotReady"},{"b":"c"}"#;
-    for (files, has_certificate, reason, evidence) in [
-        (&[("var/api-error", "curl: (28) timed out")][..], false, Reason::APIServerUnreachable, "6443: curl: (28)"),
-        (&[("var/api-error", "curl: (60) unknown issuer")], false, Reason::APIServerUntrusted, "unknown issuer"),
-        (&[("var/journal", &rejected)], false, Reason::TokenRejected, "Unauthorized"),
-        (&[("var/journal", &fatal), ("var/kubelet-down", "")], false, Reason::ClusterIDMissing, "server.go:1] AWS"),
-        (&[("var/journal", "panic: new\n"), ("var/kubelet-down", "")], false, Reason::KubeletFailed, "panic: new"),
-        (&[], false, Reason::CertificatePending, "waiting certificate"),
-        (&[("var/node", tainted)], true, Reason::CloudControllerMissing, "waiting cloud-controller"),
-        (&[("var/node", no_network), ("var/journal", &rejected)], true, Reason::CNIMissing, "NetworkPluginNotReady. "),
+    let no_node = ("var/node", "");
+    for (files, reason, evidence) in [
+        (&[no_node, ("var/journal", &rejected)][..], Reason::TokenRejected, "Unauthorized"),
+        (&[no_node, ("var/journal", &fatal), ("var/kubelet-down", "")], Reason::ClusterIDMissing, "server.go:1] AWS"),
+        (&[no_node, ("var/journal", "panic: new\n"), ("var/kubelet-down", "")], Reason::KubeletFailed, "panic: new"),
+        (&[no_node], Reason::RegistrationFailed, "waiting registration"),
+        (&[("var/node", tainted)], Reason::CloudControllerMissing, "waiting cloud-controller"),
+        (&[("var/node", no_network), ("var/journal", &rejected)], Reason::CNIMissing, "NetworkPluginNotReady. "),
     ] {
         let Some(node) = Node::new(Pool::new(Ubuntu, "1.34.3")) else { return };
         files.iter().for_each(|(path, content)| node.write(path, content));
-        if !has_certificate {
-            node.remove(CERTIFICATE);
-        }
         node.fails_with(reason, evidence);
         let console = node.read("var/console");
         assert!(!console.contains(TOKEN) && !console.contains("hunter2"), "{console}");

@@ -1,10 +1,19 @@
 //! Runs a node's script in `sandbox.sh`, on a folder that stands for its disk.
 
+use rcgen::{KeyPair, PublicKeyData};
+
 use super::{diagnosis::Diagnosis, *};
 use crate::api::reason::Reason;
 
 pub const KUBELET: &str = "var/mirror/dl.k8s.io/release/v1.34.3/bin/linux/arm64/kubelet";
 pub const CERTIFICATE: &str = "var/lib/kubelet/pki/kubelet-client-current.pem";
+const IDENTITY_KEYS: &str = r#"{
+  "Code" : "Success",
+  "AccessKeyId" : "ASIAKEY",
+  "SecretAccessKey" : "the/secret",
+  "Token" : "a/session+token=",
+  "Expiration" : "2027-01-01T06:00:00Z"
+}"#;
 
 pub struct Node(pub tempfile::TempDir);
 
@@ -14,7 +23,7 @@ impl Node {
         tools::isolated()?;
         pool.spec.environment.download_mirror = Some(Sensitive::new("file:///var/mirror"));
         let node = Self(tempfile::tempdir().unwrap());
-        pool.disk().write_below(node.0.path());
+        node.launch(&pool);
         for (path, content) in [
             ("var/metadata/instance-id", "i-0abc"),
             ("var/metadata/availability-zone", "zone-a"),
@@ -28,13 +37,28 @@ impl Node {
             ("var/journal", ""),
             ("etc/ssh/sshd_config", "Match User nobody\n"),
             ("etc/yum/yum-cron.conf", "apply_updates = no\n"),
-            (CERTIFICATE, ""),
+            ("var/metadata/ec2-instance", IDENTITY_KEYS),
         ] {
             node.write(path, content);
         }
         let containerd = pool.spec.containerd_version.unwrap_or(versions::containerd(&pool.kubelet).release);
         node.publish(&pool.kubelet, containerd, pool.spec.runc_version.unwrap_or(versions::RUNC));
         Some(node)
+    }
+
+    /// Writes the pool's userdata, and the API server's answer to the request that the node will make with its next key.
+    pub fn launch(&self, pool: &Pool) {
+        Disk::of(&pool.document()).write_below(self.0.path());
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        self.write("var/key", &key.serialize_pem());
+        let files = pool.withheld().map(|files| files.encrypt(&key.subject_public_key_info(), &[7; 32]).unwrap());
+        let files = files.map(|text| format!(r#",{{"type":"WithheldFiles","status":"True","message":"{text}"}}"#));
+        let conditions = format!(r#"[{{"type":"Approved","message":"it is"}}{}]"#, files.unwrap_or_default());
+        let certificate = STANDARD.encode("the certificate\n");
+        self.write(
+            "var/answer",
+            &format!(r#"{{"status":{{"conditions":{conditions},"certificate":"{certificate}"}}}}"#),
+        );
     }
 
     /// Fills the mirror, with each checksum file in the form that its project uses.

@@ -33,37 +33,22 @@ fn the_runtime_is_downloaded_on_debian_or_if_it_is_chosen_or_the_systems_does_no
         node.joins();
         assert_eq!(downloaded_runtime(&node), downloaded, "{system:?} {kubelet}");
         assert_eq!(has_installed_packaged_containerd(&node), [Ubuntu, Amzn2].contains(&system), "{system:?}");
-        assert_eq!(node.read("var/patches"), "");
     }
 }
 
 #[test]
-fn a_mirror_of_the_first_release_still_serves_and_the_node_names_what_it_lacks() {
-    for (system, kubelet, had_runtime) in
-        [(Debian, "1.34.3", false), (Debian, "1.36.0", true), (RockyLinux, "1.34.3", true)]
-    {
-        let Some(node) = Node::new(Pool::new(system, kubelet)) else { return };
+fn a_mirror_that_lacks_the_runtime_stops_the_node_which_names_the_file() {
+    for (system, containerd, runc, lacking) in [
+        (Debian, Release(2, 3, 4), versions::RUNC, "containerd-static-2.3.6-linux-arm64.tar.gz"),
+        (RockyLinux, Release(2, 3, 6), Release(1, 3, 4), "v1.4.3/runc.arm64"),
+    ] {
+        let Some(node) = Node::new(Pool::new(system, "1.34.3")) else { return };
         node.write("var/containerd-version", "");
         node.remove("var/mirror");
-        node.publish(&kubelet.parse().unwrap(), Release(2, 3, 4), Release(1, 3, 4));
-        if !had_runtime {
-            node.remove("var/mirror/github.com/containerd");
-            node.remove("var/mirror/github.com/opencontainers");
-        }
-        node.joins();
-        assert_eq!(downloaded_runtime(&node), if had_runtime { ["2.3.4", "1.3.4"] } else { ["", ""] });
-        assert_eq!(has_installed_packaged_containerd(&node), !had_runtime);
-        let patch = node.read("var/patches");
-        assert!(patch.contains("2.3.6-linux-arm64.tar.gz.sha256sum") && patch.contains("v1.4.3/runc.arm64"), "{patch}");
+        node.publish(&"1.34.3".parse().unwrap(), containerd, runc);
+        node.fails_with(Reason::DownloadFailed, lacking);
+        assert!(!has_installed_packaged_containerd(&node));
     }
-}
-
-#[test]
-fn a_chosen_version_is_never_replaced_by_an_older_one() {
-    let Some(node) = Node::new(Pool::new(Debian, "1.34.3").with(json!({"runcVersion": "1.4.9"}))) else { return };
-    node.remove("var/mirror");
-    node.publish(&"1.34.3".parse().unwrap(), Release(2, 3, 6), Release(1, 3, 4));
-    node.fails_with(Reason::DownloadFailed, "v1.4.9/runc");
 }
 
 #[test]
@@ -75,7 +60,7 @@ fn a_node_of_a_prepared_image_needs_no_mirror_and_the_image_has_no_secret() {
             pool
         };
         let Some(node) = Node::new(pool()) else { return };
-        pool().disk().0.keys().for_each(|path| node.remove(&path[1..]));
+        Disk::of(&pool().document()).0.keys().for_each(|path| node.remove(&path[1..]));
         let script = prepare_script(&pool().boot()).unwrap();
         for secret in [TOKEN, "bWU6cHc=", "a key", "echo pre", "api.example"] {
             assert!(!script.expose().contains(secret), "{secret}");
@@ -91,7 +76,7 @@ fn a_node_of_a_prepared_image_needs_no_mirror_and_the_image_has_no_secret() {
 
         node.remove("var/mirror");
         node.write("var/package-status", "installed\n");
-        pool().disk().write_below(node.0.path());
+        node.launch(&pool());
         node.joins();
         let calls = node.read("var/calls");
         assert!(!calls.contains("apt-get") && !calls.contains("yum -y"), "{calls}");

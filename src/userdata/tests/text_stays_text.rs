@@ -73,8 +73,8 @@ fn sourced(file: &str, names: &[&str]) -> Vec<String> {
     output.split_terminator('\0').map(str::to_owned).collect()
 }
 
-fn assert_unchanged(document: &Value, text: &str) {
-    let disk = Disk::of(document);
+fn assert_unchanged(document: &Value, pool: &Pool, text: &str) {
+    let disk = Disk::of(document).with(pool.withheld());
     let key = document.pointer("/ssh_authorized_keys/0").or(document.pointer("/passwd/users/0/sshAuthorizedKeys/0"));
     assert_eq!(key.unwrap(), text);
     for path in ["/etc/drover/preJoinCommands/0", "/etc/drover/postJoinCommands/0", "/etc/kubernetes/cloud-config"] {
@@ -92,7 +92,8 @@ fn assert_unchanged(document: &Value, text: &str) {
 
     let names = ["DOWNLOAD_MIRROR", "RHSM_USER", "RHSM_PASSWORD", "RHSM_ORGANIZATION", "API_SERVER", "NODE_DOMAIN"];
     let expected = [text, text, text, text, &format!("{text}."), &format!("{text}.compute.internal")];
-    assert_eq!(sourced(disk.read("/etc/drover/node.env"), &names), expected);
+    let settings = [disk.read("/etc/drover/node.env"), disk.read("/etc/drover/logins.env")].concat();
+    assert_eq!(sourced(&settings, &names), expected);
     assert!(!disk.read("/etc/systemd/system/kubelet.service").contains("--node-labels"));
 }
 
@@ -101,7 +102,8 @@ proptest! {
 
     #[test]
     fn in_every_field(text in hostile(), system in select(&OperatingSystem::ALL[..])) {
-        assert_unchanged(&pool_full_of(system, &text).document(), &text);
+        let pool = pool_full_of(system, &text);
+        assert_unchanged(&pool.document(), &pool, &text);
     }
 
     #[test]
@@ -149,6 +151,6 @@ fn through_cloud_inits_own_yaml_parser() {
     let (passed, output) = tools::run(&mut python);
     assert!(passed && output.lines().count() == texts.len(), "{output}");
     for (line, text) in output.lines().zip(&texts) {
-        assert_unchanged(&serde_json::from_str(line).unwrap(), text);
+        assert_unchanged(&serde_json::from_str(line).unwrap(), &pool_full_of(OperatingSystem::Rhel, text), text);
     }
 }
