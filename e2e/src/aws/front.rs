@@ -90,6 +90,10 @@ impl Front {
                 self.log(&call, &error.to_string());
                 return Ok(refuse_as_other_service(&head.headers, &error));
             }
+            if call.action == "SimulatePrincipalPolicy" {
+                self.log(&call, "ok");
+                return Ok(iam::simulate(&call.params, &self.policies.lock()).into_response());
+            }
             self.log(&call, "passed on");
             return Ok(self.ec2.moto.forward(Request::from_parts(head, body.into())).await?.map(Body::from));
         }

@@ -63,6 +63,24 @@ impl Request {
     }
 }
 
+/// The body of the reply to `SimulatePrincipalPolicy`. Every principal has the same policies.
+pub(super) fn simulate(params: &Params, policies: &[Value]) -> String {
+    let entries = params.structs("ContextEntries.member");
+    let context = entries.iter().filter_map(|it| it.get("ContextKeyName").zip(it.get("ContextKeyValues.member.1")));
+    let (context, resource) = (Vec::from_iter(context), params.get("ResourceArns.member.1").unwrap_or("*"));
+    let result = |action: &str| {
+        let request = Request::new(action, resource, &context);
+        let decision =
+            if policies.iter().any(|policy| request.is_allowed_by(policy)) { "allowed" } else { "implicitDeny" };
+        format!("<member><EvalActionName>{action}</EvalActionName><EvalDecision>{decision}</EvalDecision></member>")
+    };
+    let results: String = params.list("ActionNames.member").into_iter().map(result).collect();
+    format!(
+        "<SimulatePrincipalPolicyResponse><SimulatePrincipalPolicyResult><EvaluationResults>{results}</EvaluationResults>\
+         </SimulatePrincipalPolicyResult></SimulatePrincipalPolicyResponse>"
+    )
+}
+
 fn arn(region: &str, kind: &str, id: &str) -> String {
     format!("arn:aws:ec2:{region}:{ACCOUNT}:{kind}/{id}")
 }
