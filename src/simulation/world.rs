@@ -66,6 +66,9 @@ impl World {
         {
             api.create(resource, object).unwrap();
         }
+        for resource in [Resource::AdmissionPolicy, Resource::AdmissionPolicyBinding] {
+            api.create(resource, json!({"metadata": {"name": "drover-authors"}})).unwrap();
+        }
         for plural in ["machinedeployments", "machinesets", "machines"] {
             let metadata =
                 json!({"name": format!("{plural}.cluster.k8s.io"), "creationTimestamp": "2026-01-01T00:00:00Z"});

@@ -54,6 +54,10 @@ pub enum Resource {
     Namespace,
     #[strum(serialize = "customresourcedefinitions")]
     Crd,
+    #[strum(serialize = "validatingadmissionpolicies")]
+    AdmissionPolicy,
+    #[strum(serialize = "validatingadmissionpolicybindings")]
+    AdmissionPolicyBinding,
 }
 
 impl Resource {
