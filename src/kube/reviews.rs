@@ -47,7 +47,13 @@ pub async fn accepts_bootstrap_tokens(http: &Http) -> Result<bool, ApiError> {
     let secrets = Secrets::draw(|below| rand::random_range(0..below));
     let key = Token::key(&secrets.token_id);
     let meta = Meta { key: key.clone(), ..Default::default() };
-    let mut secret = Token { meta, secret: secrets.token_secret.clone(), expires: now() + minutes(1) }.document();
+    let mut secret = Token {
+        meta,
+        secret: secrets.token_secret.clone(),
+        expires: now() + minutes(1),
+        admission: Default::default(),
+    }
+    .document();
     secret["stringData"] = json!({"description": "A trial by drover doctor"});
     http.write::<IgnoredAny>(Method::POST, Token::KIND, &path(Token::KIND, &Key::new(&key.namespace, "")), &secret)
         .await?;

@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 
 use crate::api::{config_var::Sensitive, instance_spec::partition, status::InstanceStatus};
 
-/// STS takes longer session tokens than it issues, and says that their size may grow.
+/// A session token has about a thousand bytes, and AWS says that its size may grow.
 const MOST_BYTES: usize = 8192;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,7 +20,7 @@ pub struct Proof {
 impl Proof {
     /// Reads the annotation of a certificate request, whose PEM document is `request`.
     pub fn read(annotation: &str, request: &[u8]) -> Option<Self> {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || " +/=".contains(c);
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || " +/=-_".contains(c);
         if annotation.len() > MOST_BYTES || !annotation.chars().all(is_plain) {
             return None;
         }

@@ -94,6 +94,15 @@ impl Front {
                 self.log(&call, "ok");
                 return Ok(iam::simulate(&call.params, &self.policies.lock()).into_response());
             }
+            if call.is_from_instance() {
+                let reply = self.ec2.identify_instance(&call, &head, &body).await?;
+                self.calls.lock()[position].error = reply.as_ref().err().map(|error| error.code.clone());
+                self.log(&call, &reply.as_ref().map_or_else(AwsError::to_string, |_| "ok".into()));
+                return Ok(match reply {
+                    Ok(content) => render(&call.action, Ok(content)),
+                    Err(error) => refuse_as_other_service(&head.headers, &error),
+                });
+            }
             self.log(&call, "passed on");
             return Ok(self.ec2.moto.forward(Request::from_parts(head, body.into())).await?.map(Body::from));
         }

@@ -16,6 +16,19 @@ from typing import Any
 from unittest.mock import patch
 
 
+def signature(question: dict[str, Any]) -> str:
+    """Sign a request with botocore, which shares no code with drover, its nodes or the lab."""
+    from botocore.auth import SigV4Auth  # type: ignore[import-untyped]
+    from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
+    from botocore.credentials import Credentials  # type: ignore[import-untyped]
+
+    keys = question["keys"]
+    signer = SigV4Auth(Credentials(keys["AccessKeyId"], keys["SecretAccessKey"]), "sts", question["region"])
+    request = AWSRequest(question["method"], question["url"], question["headers"], question["body"])
+    request.context["timestamp"] = question["headers"]["x-amz-date"]
+    return str(signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request))
+
+
 def main(port: int, account: dict[str, Any]) -> None:
     # Every test starts moto, and the garbage collector would take a third of that time.
     gc.disable()
@@ -28,6 +41,7 @@ def main(port: int, account: dict[str, Any]) -> None:
     from moto.iam.models import iam_backends
     from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
     from werkzeug.serving import make_server
+    from werkzeug.wrappers import Request, Response
 
     # moto's RunInstances drops a volume's IOPS and then misses them. The front checks them instead.
     elastic_block_store.IOPS_REQUIRED_VOLUME_TYPES.clear()
@@ -52,7 +66,14 @@ def main(port: int, account: dict[str, Any]) -> None:
 
     # The front logs every request.
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
-    make_server("127.0.0.1", port, DomainDispatcherApplication(create_backend_app), threaded=True).serve_forever()
+    moto = DomainDispatcherApplication(create_backend_app)
+
+    def serve(environment: dict[str, Any], start_response: Any) -> Any:
+        is_ours = environment["PATH_INFO"] == "/lab/signature"
+        app: Any = Response(signature(json.loads(Request(environment).get_data()))) if is_ours else moto
+        return app(environment, start_response)
+
+    make_server("127.0.0.1", port, serve, threaded=True).serve_forever()
 
 
 if __name__ == "__main__":

@@ -17,12 +17,12 @@ const KUBELET: &str = "1.34.3";
 const MIRROR: Limits = Limits { delay: Duration::from_millis(100), bytes_per_second: 50e6 };
 const PATIENCE: Duration = Duration::from_secs(300);
 
-/// Puts everything in place before the unit counts as started, and then only starts containerd and the kubelet.
+/// Puts everything in place, the first certificate too, before the unit counts as started, and then only starts containerd and the kubelet.
 const FLOOR_DROP_IN: &str = "[Service]
 ExecStartPre=/bin/bash -c 'source /opt/drover/bin/drover-node; source /etc/drover/node.env; \
-    mkdir -p /run/drover /etc/kubernetes/manifests; identity; kernel; ln -s /etc/resolv.conf /etc/kubernetes'
+    mkdir -p /run/drover; identity; source /etc/drover/instance.env; kernel; certificate'
 ExecStart=
-ExecStart=/bin/systemctl start containerd.service kubelet.service
+ExecStart=/bin/bash -c 'source /opt/drover/bin/drover-node; systemctl start containerd.service; kubelet'
 ";
 
 /// Prints when the unit started, and then when each stage did, in seconds since 1970.

@@ -61,7 +61,7 @@ impl Phase {
         let (each, throttled) = (per_machine(calls), self.throttled);
         writeln!(
             f,
-            "  EC2 calls   {calls} ({each:.2} per Machine, {throttled} throttled): {}",
+            "  AWS calls   {calls} ({each:.2} per Machine, {throttled} throttled): {}",
             listed(&self.aws_calls)
         )?;
         let (each, approvals) = (per_machine(writes), self.approvals);
@@ -120,7 +120,7 @@ impl Run {
                 ("all terminated", time(down, "terminated")?, 20.0, " s"),
                 ("CPU until available", up.load.drover.as_secs_f64(), 8.0, " s"),
                 ("peak memory", peak, 60.0, " MiB"),
-                ("EC2 calls per Machine", self.per_machine(total(&up.aws_calls)), 1.2, ""),
+                ("AWS calls per Machine", self.per_machine(total(&up.aws_calls)), 2.2, ""),
                 ("API writes per Machine", self.per_machine(total(&up.writes)), 7.0, ""),
             ]),
             (5000, _) => targets.push(("peak memory", peak, 150.0, " MiB")),

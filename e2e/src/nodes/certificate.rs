@@ -20,20 +20,37 @@ pub struct CertificateRequest {
 
 impl CertificateRequest {
     pub async fn for_client(requester: &Client, node: &str) -> Result<Self> {
-        Self::submit(requester, "kubernetes.io/kube-apiserver-client-kubelet", "client auth", node, vec![]).await
+        Self::with_proof(requester, node, |_| None).await
+    }
+
+    /// `prove` gets the request in PEM, and gives the proof of identity that goes with it.
+    pub async fn with_proof(
+        requester: &Client,
+        node: &str,
+        prove: impl FnOnce(&str) -> Option<String>,
+    ) -> Result<Self> {
+        Self::submit(requester, "kubernetes.io/kube-apiserver-client-kubelet", "client auth", node, vec![], prove).await
     }
 
     /// `names` are DNS names and IP addresses.
     pub async fn for_serving(requester: &Client, node: &str, names: Vec<String>) -> Result<Self> {
-        Self::submit(requester, "kubernetes.io/kubelet-serving", "server auth", node, names).await
+        Self::submit(requester, "kubernetes.io/kubelet-serving", "server auth", node, names, |_| None).await
     }
 
-    async fn submit(requester: &Client, signer: &str, usage: &str, node: &str, names: Vec<String>) -> Result<Self> {
+    async fn submit(
+        requester: &Client,
+        signer: &str,
+        usage: &str,
+        node: &str,
+        names: Vec<String>,
+        prove: impl FnOnce(&str) -> Option<String>,
+    ) -> Result<Self> {
         let key = pki::new_key()?;
         let pem =
             pki::subject("system:nodes", &format!("system:node:{node}"), names)?.serialize_request(&key)?.pem()?;
+        let annotations = prove(&pem).map(|proof| [("drover/identity-proof".into(), proof)].into());
         let request = CertificateSigningRequest {
-            metadata: ObjectMeta { generate_name: Some("csr-".into()), ..ObjectMeta::default() },
+            metadata: ObjectMeta { generate_name: Some("csr-".into()), annotations, ..ObjectMeta::default() },
             spec: CertificateSigningRequestSpec {
                 request: ByteString(pem.into_bytes()),
                 signer_name: signer.into(),

@@ -88,7 +88,8 @@ impl Kubelet {
     async fn bootstrap(&self) -> Result<Client> {
         let endpoint = self.user_data.endpoint()?;
         let newcomer = endpoint.client(&Credential::Token(self.user_data.token()?)).await?;
-        let credential = CertificateRequest::for_client(&newcomer, self.name()).await?.issued().await?;
+        let prove = |request: &str| Some(self.instance.prove(&self.user_data.setting("STS_HOST").ok()?, request));
+        let credential = CertificateRequest::with_proof(&newcomer, self.name(), prove).await?.issued().await?;
         endpoint.client(&credential).await
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
-use drover_e2e::aws::Instance;
+use drover_e2e::aws::{AwsError, Fault, Instance};
 use drover_e2e::cluster::{CSRS, Credential, DEPLOYMENTS, Object, SECRETS};
 use drover_e2e::nodes::{CertificateRequest, Hold, UserData};
 use drover_e2e::pool::Pool;
@@ -14,17 +14,37 @@ use tokio::time::timeout;
 use crate::common::{A_WHILE, launched};
 
 #[tokio::test]
-async fn a_token_admits_only_its_own_instances_and_dies_with_the_join() -> Result<()> {
+async fn only_an_instance_gets_its_certificate_and_its_token_dies_with_the_join() -> Result<()> {
     let lab = Lab::start().await?;
     let _drover = lab.drover().start().await?;
     lab.light_nodes().set(|nodes| nodes.hold = Hold::All);
-    lab.create(&Pool::new("ours", 1)).await?;
+    let proxy = json!({"operatingSystemSpec": {"httpProxy": "http://me:hunter2@proxy.invalid:3128"}});
+    lab.create(&Pool::new("ours", 2).provider_spec(proxy)).await?;
     lab.create(&Pool::new("theirs", 1)).await?;
-    let ours = launched(&lab, "ours", 1).await?.remove(0);
+    let [ours, sibling] = launched(&lab, "ours", 2).await?.try_into().unwrap();
     let theirs = launched(&lab, "theirs", 1).await?.remove(0);
     let token = with_token_of(&lab, &ours).await?;
+    let user_data = UserData::parse(&ours.user_data)?;
+    assert!(!user_data.mentions("hunter2"));
+    assert_eq!(user_data.token()?, UserData::parse(&sibling.user_data)?.token()?);
+
+    let (name, sts_host) = (&ours.private_dns_name, user_data.setting("STS_HOST").unwrap_or_default());
+    let outage = lab.aws.inject("GetCallerIdentity", Fault::Refuse(AwsError::new("ServiceUnavailable", "STS is down")));
+    let mut proof = None;
+    let prove = |request: &str| Some(proof.insert(ours.prove(&sts_host, request)).clone());
+    let proper = CertificateRequest::with_proof(&token, name, prove).await?;
+    lab.explains("ours", &["cannot check its proof of identity", "STS is down"]).await?;
+    outage.lift();
+    let proper_name = proper.name.clone();
+    let node = lab.cluster.endpoint.client(&timeout(PATIENCE, proper.issued()).await??).await?;
+    let approved = lab.cluster.get(CSRS, &proper_name).await?;
+    assert!(approved.is("WithheldFiles") && !approved.to_string().contains("hunter2"), "{approved}");
 
     let mut improper = vec![
+        CertificateRequest::for_client(&token, name).await?,
+        CertificateRequest::with_proof(&token, name, |_| proof).await?,
+        CertificateRequest::with_proof(&token, name, |request| Some(sibling.prove(&sts_host, request))).await?,
+        CertificateRequest::with_proof(&token, name, |request| Some(ours.prove("elsewhere.invalid", request))).await?,
         CertificateRequest::for_client(&token, "made-up").await?,
         CertificateRequest::for_client(&token, &theirs.private_dns_name).await?,
         CertificateRequest::for_serving(&token, &ours.private_dns_name, vec![ours.private_address.clone()]).await?,
@@ -37,8 +57,7 @@ async fn a_token_admits_only_its_own_instances_and_dies_with_the_join() -> Resul
         })
         .await?;
     }
-    let proper = CertificateRequest::for_client(&token, &ours.private_dns_name).await?;
-    let node = lab.cluster.endpoint.client(&timeout(PATIENCE, proper.issued()).await??).await?;
+    lab.explains("ours", &["CertificateRefused", "proof of"]).await?;
 
     lab.light_nodes().set(|nodes| nodes.hold = Hold::None);
     lab.settled("ours").await?;
@@ -71,7 +90,7 @@ async fn a_token_admits_only_its_own_instances_and_dies_with_the_join() -> Resul
     throughout("no improper request is approved, and a stranger's is left alone", A_WHILE, async || {
         for request in &improper {
             let request = lab.cluster.get(CSRS, &request.name).await?;
-            ensure!(!request.is("Approved"), "{request}");
+            ensure!(!request.is("Approved") && !request.is("WithheldFiles"), "{request}");
         }
         ensure!(lab.cluster.get(CSRS, &stranger.name).await?.items("/status/conditions").is_empty());
         Ok(())

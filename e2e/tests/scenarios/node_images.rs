@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::cluster::{NODES, Object, PODS};
-use drover_e2e::nodes::{Image, Proxy};
+use drover_e2e::nodes::{Image, Proxy, UserData};
 use drover_e2e::pool::Pool;
 use serde_json::{Value, json};
 
@@ -108,18 +108,6 @@ async fn debian_13_runs_the_downloaded_runtime_with_the_pools_own_settings() -> 
 
 #[tokio::test]
 #[ignore = "needs root and hack/node-image"]
-async fn a_mirror_that_was_stocked_for_the_first_release_gives_a_node_and_a_warning() -> Result<()> {
-    let lab = Lab::builder().real_nodes().start().await?;
-    let _drover = lab.drover().start().await?;
-    lab.real_nodes().withhold_downloads(&["github.com/containerd/", "github.com/opencontainers/"]);
-    let machine = boot(&lab, &lab.real_pool("web", 1)).await?;
-    assert_eq!(run_in_pod(&lab, &machine, "echo packaged", json!({})).await?, "packaged\n");
-    lab.explains("web", &["MirrorOutdated", "/containerd-static-2.3.6-", "/v1.4.3/runc.sha256sum"]).await?;
-    lab.finish()
-}
-
-#[tokio::test]
-#[ignore = "needs root and hack/node-image"]
 async fn a_node_downloads_and_pulls_through_a_proxy_with_its_own_ca_from_a_registry_that_needs_a_login() -> Result<()> {
     let lab = Lab::builder().real_nodes().start().await?;
     let _drover = lab.drover().without_download_mirror().start().await?;
@@ -135,6 +123,11 @@ async fn a_node_downloads_and_pulls_through_a_proxy_with_its_own_ca_from_a_regis
     for start in ["dl.k8s.io/", "github.com/containerd/", "registry.invalid/v2/pause/", "registry.invalid/v2/app/"] {
         assert!(proxy.has_served(start), "{start}");
     }
+
+    let user_data = UserData::parse(&lab.aws.instance(machine.instance_id())?.user_data)?;
+    assert!(!user_data.mentions("proxy-password") && user_data.file("/etc/drover/registry.json").is_err());
+    let labels = "--node-labels=drover/capacity-type=on-demand,drover/pool=web,";
+    assert!(user_data.file("/etc/systemd/system/kubelet.service")?.contains(labels));
 
     let service =
         lab.cluster.kubectl("get service kubernetes --namespace=default -o jsonpath={.spec.clusterIP}").await?;

@@ -54,7 +54,12 @@ async fn the_selftest_passes_on_real_nodes_under_the_controllers_policy() -> Res
     })
     .await?;
     let output = running.output();
-    for expected in ["The selftest passed", "the pod's log can be read", "spot: client tokens are reported"] {
+    for expected in [
+        "The selftest passed",
+        "STS refuses that proof for another key",
+        "the pod's log can be read",
+        "spot: client tokens are reported",
+    ] {
         assert!(output.contains(expected), "{output}");
     }
     assert_eq!(lab.aws.instances().len(), 6, "four instances test EC2, and two are the pool's");

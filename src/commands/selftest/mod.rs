@@ -3,6 +3,7 @@
 mod ec2;
 mod objects;
 mod pool;
+mod proof;
 mod report;
 
 use std::{path::PathBuf, time::Duration};
@@ -95,7 +96,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         };
         report.step("remove what an earlier run left", clean_up()).await;
         instances.check(&mut report, args.timeout).await;
-        pool.check(&mut report, args.timeout).await;
+        pool.check(&instances.ec2, &mut report, args.timeout).await;
         report.last_step("remove the test pool and instances", clean_up()).await;
         say("");
         print(report.lines())?;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     objects::{self, GREETING, NAME},
+    proof,
     report::Report,
 };
 use crate::{
@@ -17,6 +18,7 @@ use crate::{
         names::{annotation, label},
         object::{Key, Object},
     },
+    aws::Ec2,
     commands::{
         json::{items, key_of, text},
         pool::Pool,
@@ -41,8 +43,12 @@ impl TestPool<'_> {
         Key::new(&self.deployment.meta.key.namespace, NAME)
     }
 
-    pub async fn check(&self, report: &mut Report, timeout: Duration) {
+    pub async fn check(&self, ec2: &Ec2, report: &mut Report, timeout: Duration) {
         let Some(()) = report.step("a node joins", self.create(timeout)).await else { return };
+        // An admin's template may join in its own way.
+        if self.deployment.spec.template.spec.provider.system_spec.userdata_template.is_none() {
+            proof::check(self.admin, ec2, report).await;
+        }
         if report.step("a pod runs on it", self.run_pod(timeout)).await.is_some() {
             report.step("the pod's log can be read", self.read_log(timeout)).await;
         }

@@ -55,6 +55,9 @@ async fn read(
     let value = match path.as_str() {
         "user-data" => return Ok(instance.user_data.to_vec()),
         "meta-data/mac" => return Ok(mac(&instance).into()),
+        "meta-data/identity-credentials/ec2/security-credentials/ec2-instance" => {
+            return Ok(format!("{:#}", instance.identity_keys()).replace("\": ", "\" : ").into());
+        }
         "dynamic/instance-identity/document" => {
             let (id, region, zone) = (&instance.id, &instance.region, &instance.zone);
             return Ok(json!({"instanceId": id, "region": region, "availabilityZone": zone}).to_string().into());
