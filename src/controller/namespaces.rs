@@ -11,7 +11,7 @@ use crate::{
     api::crd,
     kube::{
         http::{ApiError, Http},
-        read::{list_one, or_none, unless_forbidden},
+        read::{list_one, or_none},
     },
 };
 
@@ -23,10 +23,13 @@ async fn check(http: &Http, wanted: &[String]) -> Result<Vec<String>, ApiError> 
     for namespace in wanted {
         for kind in crd::KINDS {
             // A missing CRD is for the watches to report.
-            let listed = or_none(list_one(http, kind, namespace).await);
-            if unless_forbidden(listed)?.is_none() {
-                readable.retain(|name| name != namespace);
-                break;
+            match or_none(list_one(http, kind, namespace).await) {
+                Ok(_) => {}
+                Err(error) if error.code() == Some(403) => {
+                    readable.retain(|name| name != namespace);
+                    break;
+                }
+                Err(error) => return Err(error),
             }
         }
     }

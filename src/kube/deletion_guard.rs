@@ -8,7 +8,6 @@ use tokio::{sync::Mutex, time::Instant};
 use super::{
     cache::Cache,
     http::{ApiError, Http},
-    read,
 };
 use crate::{
     api::{
@@ -43,11 +42,8 @@ impl DeletionGuard {
             return Ok(Some(Accident::CrdDeleted(name)));
         }
         let Some(namespace) = &check.protected_namespace else { return Ok(None) };
-        match metadata(&cache.http, NAMESPACE, namespace).await {
-            // An upgraded drover may still have an earlier release's RBAC.
-            Err(error) if error.code() == Some(403) => Ok(None),
-            found => Ok(found?.is_none_or(|meta| meta.deleted.is_some()).then_some(Accident::NamespaceDeleted)),
-        }
+        let found = metadata(&cache.http, NAMESPACE, namespace).await?;
+        Ok(found.is_none_or(|meta| meta.deleted.is_some()).then_some(Accident::NamespaceDeleted))
     }
 
     async fn deleted_crd(&self, cache: &Cache, check: &DeletionCheck) -> Result<Option<String>, ApiError> {
@@ -73,12 +69,8 @@ async fn read_crds(cache: &Cache) -> Result<Reading, ApiError> {
 }
 
 async fn exists_since(http: &Http, kind: Kind) -> Result<Option<Time>, ApiError> {
-    match metadata(http, CRD, &crd::name(kind)).await {
-        // An earlier release's RBAC does not let drover read CRDs. Anyone may read the API's discovery, which stops
-        // offering `create` a moment after a CRD's deletion has begun.
-        Err(error) if error.code() == Some(403) => Ok(read::accepts_new(http, kind).await?.then_some(Time::default())),
-        found => Ok(found?.filter(|meta| meta.deleted.is_none()).map(|meta| meta.created)),
-    }
+    let found = metadata(http, CRD, &crd::name(kind)).await?;
+    Ok(found.filter(|meta| meta.deleted.is_none()).map(|meta| meta.created))
 }
 
 async fn metadata(http: &Http, kind: Kind, name: &str) -> Result<Option<Meta>, ApiError> {

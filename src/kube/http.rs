@@ -75,6 +75,11 @@ impl ApiError {
     /// What to tell the admin, if trying again may not help. A webhook that is down causes a 500 for as long as it is.
     pub fn persistent_cause(&self) -> Option<Cause> {
         match self.code()? {
+            // RBAC's message names the verb and the resource. A quota or a webhook answers 403 in other words.
+            403 if self.to_string().contains("is forbidden: User ") => Some(Cause::new(
+                Reason::KubernetesRefused,
+                format!("{self}; run `drover install`, or upgrade the chart, to give drover this permission"),
+            )),
             _ if self.is_refusal() => Some(Cause::new(Reason::KubernetesRefused, self)),
             500..=502 | 505.. => Some(Cause::new(Reason::KubernetesError, self)),
             _ => None,
