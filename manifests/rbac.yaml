@@ -65,6 +65,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]
+  # Repair keeps a node that holds a local volume.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list]

@@ -43,7 +43,8 @@ pub mod annotation {
     /// `EnsureExists` (the default) keeps your edits of a Node's labels, annotations and taints; `Reconcile` undoes
     /// them. You can also set this on a Machine.
     pub const NODE_METADATA: &str = "drover/node-metadata";
-    /// How long a node may be unhealthy before it is replaced. Default: never.
+    /// How long a node may be unhealthy before it is replaced, or `never`. Default: 15m. With a written duration, an
+    /// instance that somebody stopped is replaced too. A node that holds a bound local PersistentVolume is always kept.
     pub const REPAIR_AFTER: &str = "drover/repair-after";
     /// Node conditions that also make a node unhealthy for `drover/repair-after`, separated by commas. Write
     /// `TYPE=STATUS`, or `TYPE` for `TYPE=True`: `KernelDeadlock,StorageReady=False`.

@@ -285,7 +285,8 @@ reasons! {
     /// for the instances. Fix: Wait. This can take ten minutes.
     LaunchUncertain: Transient,
     /// The API server refuses one of drover's requests.
-    /// Fix: Check drover's RBAC, resource quotas and admission webhooks.
+    /// Fix: For a missing permission, run `drover install` or upgrade the chart. Otherwise check resource quotas and
+    /// admission webhooks.
     KubernetesRefused: NeedsAdmin,
     /// The API server answers one of drover's requests with an error of its own. drover keeps trying.
     /// Fix: If it lasts, check etcd and the admission webhook that the message names.
@@ -394,17 +395,24 @@ reasons! {
     /// Fix: Install the AWS cloud controller manager. Replacing the node would not help.
     CloudControllerMissing: NeedsAdmin,
     /// The kubelet reports that its Node is not Ready.
-    /// Fix: Read the Node's conditions. To replace it, delete the Machine or set `drover/repair-after`.
+    /// Fix: Read the Node's conditions. Its pool replaces it after `drover/repair-after`, or at once if you delete the Machine.
     NodeNotReady: NeedsAdmin,
     /// The kubelet has stopped reporting.
-    /// Fix: Delete the Machine, or set `drover/repair-after`.
+    /// Fix: Its pool replaces it after `drover/repair-after`, or at once if you delete the Machine.
     NodeUnreachable: NeedsAdmin,
     /// The Node was deleted after it had joined.
-    /// Fix: Restart its kubelet, delete the Machine, or set `drover/repair-after`.
+    /// Fix: Restart its kubelet. Otherwise its pool replaces it after `drover/repair-after`.
     NodeMissing: NeedsAdmin,
     /// The instance is stopped.
-    /// Fix: Start it, delete the Machine, or set `drover/repair-after`.
+    /// Fix: Start it, or delete the Machine. If a person stopped it, only a pool that sets `drover/repair-after` replaces it.
     InstanceStopped: NeedsAdmin,
+    /// The instance fails EC2's system or instance status check. Its pool replaces it after `drover/repair-after`.
+    InstanceImpaired: Transient,
+    /// The node is unhealthy or due for maintenance, and is kept because a bound PersistentVolume has its data there.
+    /// Fix: Save the data and delete the claim, or delete the Machine.
+    LocalVolume: NeedsAdmin,
+    /// The node is unhealthy or due for maintenance, and nothing keeps its pool from replacing it.
+    NothingToKeep: Routine,
     /// The instance has ended, so the Machine has failed for good. The message has EC2's reason, where
     /// `Client.InternalError` usually means no access to the disk's KMS key.
     /// Fix: A pool replaces the Machine by itself. Delete a Machine that has no pool.
@@ -450,6 +458,9 @@ reasons! {
     /// `drover restore` has not yet created all of the pool's Machines, and drover does not scale the pool meanwhile.
     /// Fix: If the command was interrupted, run it again, or remove the annotation `drover/restoring`.
     Restoring: Transient,
+    /// A backup was applied with `kubectl`. drover leaves the instances and Nodes as they are, and launches none for the
+    /// pool. Fix: Run [`drover restore`](runbooks.md#a-backup-was-applied-with-kubectl) with the same file.
+    AppliedFromBackup: NeedsAdmin,
     /// The Machine's deletion is waiting for a pre-drain or pre-terminate hook. Fix: Whoever set the named annotation
     /// must remove it.
     HookPending: NeedsAdmin,

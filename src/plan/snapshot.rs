@@ -119,6 +119,11 @@ impl Snapshot {
         self.sets.get(&machine.set_key()?).filter(|set| set.meta.uid == machine.launch_owner())
     }
 
+    /// Whether the Machine names an owner that does not exist, so that the garbage collector deletes it.
+    pub fn has_lost_its_set(&self, machine: &Machine) -> bool {
+        machine.set_key().is_some() && self.set_of(machine).is_none()
+    }
+
     pub fn deployment_of(&self, machine: &Machine) -> Option<&Arc<MachineDeployment>> {
         self.deployments.get(&self.set_of(machine)?.deployment_key()?)
     }

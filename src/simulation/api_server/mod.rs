@@ -42,6 +42,8 @@ pub enum Resource {
     ReplicaSet,
     #[strum(serialize = "volumeattachments")]
     VolumeAttachment,
+    #[strum(serialize = "persistentvolumes")]
+    Volume,
     #[strum(serialize = "leases")]
     Lease,
     #[strum(serialize = "events")]
