@@ -1,7 +1,8 @@
 //! Pins what release 6dda031 made of a spec: its normal form, the values read from it, and which fields it refused.
 //!
 //! The files in `golden/` were recorded from that release, and nothing rewrites them. If a normal form differs from
-//! them, an upgrade of drover would replace nodes: correct the code, not the file.
+//! them, an upgrade of drover would replace nodes: correct the code, not the file. Only the values that are read may
+//! change, together with a default.
 //!
 //! A file is a list of cases, separated by blank lines. A case has one or more inputs, each on a line that starts
 //! with `> `, and then the outcome that all of them give. The outcome lists only what differs from the base template:
@@ -167,12 +168,12 @@ fn values_of(spec: &ProviderSpec) -> Value {
         "rootVolume": instance.root_volume,
         "extraVolumes": instance.extra_volumes,
         "tags": instance.tags,
-        "publicIp": instance.public_ip,
-        "sourceDestCheck": instance.source_dest_check,
+        "publicIp": instance.written.public_ip,
+        "sourceDestCheck": instance.written.source_dest_check,
         "spot": instance.spot,
         "fallBackToOnDemand": instance.fall_back_to_on_demand,
         "requireImdsv2": instance.require_imdsv2,
-        "hopLimit": instance.metadata_hop_limit,
+        "hopLimit": instance.written.metadata_hop_limit,
         "system": spec.system.map(|system| system.name()),
         "sshKeys": spec.ssh_public_keys,
         "caKey": spec.ca_public_key,

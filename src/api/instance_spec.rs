@@ -11,6 +11,7 @@ use super::{
     provider_fields::{Field, cloud, metadata_options, spot, types::Scalar},
     selector::{ImageSelector, TagSelector, refuse_beside},
     volume::{self, Ebs, ExtraVolume, Mount},
+    written::Written,
 };
 
 /// The region and credentials of a pool. They are read separately from the rest of the spec, because deleting a Machine
@@ -104,15 +105,14 @@ pub struct InstanceSpec {
     pub extra_volumes: Vec<ExtraVolume>,
     pub mounts: Vec<Mount>,
     pub tags: StringMap,
-    pub public_ip: bool,
-    pub source_dest_check: bool,
     pub spot: Option<Spot>,
     /// Whether the spec shows this without any reference being read.
     pub has_one_time_spot_request: bool,
     pub fall_back_to_on_demand: bool,
     pub on_demand_base: usize,
     pub require_imdsv2: Option<bool>,
-    pub metadata_hop_limit: i32,
+    pub written: Written,
+    pub source_dest_check: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -219,14 +219,13 @@ impl InstanceSpec {
             mounts,
             root_volume,
             tags: read_tags(fields),
-            public_ip: fields.flag(&cloud::ASSIGN_PUBLIC_IP),
-            source_dest_check: fields.flag(&cloud::SOURCE_DEST_CHECK),
             spot: read_spot(fields, &spot_config),
             has_one_time_spot_request: has_one_time_spot_request(fields, &spot_config),
             fall_back_to_on_demand: spot_config.flag(&spot::FALLBACK_TO_ON_DEMAND),
             on_demand_base: read_on_demand_base(fields, &spot_config),
             require_imdsv2: metadata.get(&metadata_options::HTTP_TOKENS),
-            metadata_hop_limit: metadata.get(&metadata_options::HOP_LIMIT).unwrap_or_default(),
+            source_dest_check: fields.given(&cloud::SOURCE_DEST_CHECK) != Some(false),
+            written: Written::read(fields, &metadata),
         };
         metadata.refuse_unknown();
         spot_config.refuse_unknown();

@@ -22,10 +22,14 @@ fn is_name(text: &str) -> bool {
     is_token(text, 63, |c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
-fn is_key(text: &str) -> bool {
+pub fn is_dns_name(text: &str) -> bool {
     let is_dns_label = |part| is_token(part, 253, |c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    text.len() <= 253 && text.split('.').all(is_dns_label)
+}
+
+fn is_key(text: &str) -> bool {
     match text.split_once('/') {
-        Some((prefix, name)) => prefix.len() <= 253 && prefix.split('.').all(is_dns_label) && is_name(name),
+        Some((prefix, name)) => is_dns_name(prefix) && is_name(name),
         None => is_name(text),
     }
 }

@@ -1,6 +1,7 @@
 //! The three kinds, the provider spec, validation, and every label, annotation and tag name.
 
 pub mod builtin;
+pub mod cluster_network;
 pub mod config_var;
 pub mod crd;
 pub mod deployment;
@@ -40,5 +41,6 @@ pub mod version;
 pub mod volume;
 pub mod window;
 mod wire;
+pub mod written;
 
 pub use schema::Versions;

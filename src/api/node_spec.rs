@@ -23,6 +23,7 @@ use super::{
     schema,
     system::OperatingSystem,
     version::KubeVersion,
+    written,
 };
 
 /// A Machine's spec without `metadata.name` and `providerID`, which differ between the Machines of one set.
@@ -38,9 +39,11 @@ pub struct NodeSpec {
     pub problems: Problems,
     namespace: String,
     stored: Value,
-    /// The normal form of what only a new instance can change.
+    /// The normal form of all but `mutable`. A set's name is derived from it.
     fixed: String,
-    /// The normal form of what can change on a running node.
+    /// The part of `fixed` that only a new instance can change.
+    replacing: String,
+    /// The normal form of what `drover/in-place` can change on a running node.
     mutable: String,
 }
 
@@ -122,9 +125,23 @@ impl NodeSpec {
         let sorted_taints: BTreeSet<_> = taints.iter().map(Taint::to_string).collect();
         let version = kubelet.as_ref().map_or_else(|| version.clone(), KubeVersion::to_string);
         let fixed = json!([version, launched]).to_string();
+        let replacing = json!([version, normalise::without_hop_limit(launched)]).to_string();
         let mutable = json!([compared_labels, annotations, sorted_taints, tags]).to_string();
         let namespace = namespace.to_owned();
-        Self { labels, annotations, taints, kubelet, provider, references, problems, namespace, stored, fixed, mutable }
+        Self {
+            labels,
+            annotations,
+            taints,
+            kubelet,
+            provider,
+            references,
+            problems,
+            namespace,
+            stored,
+            fixed,
+            replacing,
+            mutable,
+        }
     }
 
     /// The provider spec with its references filled in.
@@ -146,13 +163,36 @@ impl NodeSpec {
             && !(spec.disable_update_engine || system.has(&os::UNATTENDED_UPGRADES))
     }
 
-    /// Whether the two differ at most in Node labels, annotations, taints and EC2 tags.
+    /// Whether the two differ at most in Node labels, annotations, taints, EC2 tags and what [`Self::writes_like`] compares.
     pub fn launches_like(&self, other: &Self) -> bool {
-        self.fixed == other.fixed
+        self.replacing == other.replacing
     }
 
+    /// Whether a change from one to the other needs no rollout.
     pub fn means_the_same_as(&self, other: &Self) -> bool {
         self.launches_like(other) && self.mutable == other.mutable
+    }
+
+    /// Whether the two write the same values for the fields that can change without a rollout.
+    pub fn writes_like(&self, other: &Self) -> bool {
+        self.provider.instance.written == other.provider.instance.written
+    }
+
+    /// The metadata hop limit, if the spec gives one in place.
+    pub fn hop_limit(&self) -> Option<i32> {
+        self.provider.instance.written.metadata_hop_limit
+    }
+
+    /// This spec with the values that it leaves to drover and `other` writes, as far as they need no rollout.
+    pub fn with_values_of(self: &Arc<Self>, other: &Self) -> Arc<Self> {
+        let missing = other.provider.instance.written.beyond(self.provider.instance.written);
+        missing.fold(self.for_child(), |spec, (path, value)| {
+            let mut stored = spec.stored();
+            let parents = ["providerSpec", "value", top_level::CLOUD_PROVIDER_SPEC.name];
+            written::set(&mut stored, parents.iter().chain(path).copied(), value);
+            let filled = Self::read(stored, &spec.namespace);
+            if filled.problems.0.is_empty() && filled.launches_like(&spec) { filled } else { spec }
+        })
     }
 
     /// The spec for a set or Machine made from this one, with `providerConfig` renamed to `providerSpec`.
@@ -234,8 +274,13 @@ impl Template {
         self.launches_like(other) && self.spec.means_the_same_as(&other.spec)
     }
 
-    /// Text that is the same for templates that mean the same. A set's name is derived from it. To find a template's
-    /// set, use [`Self::means_the_same_as`], because sets that upstream made have other names.
+    /// Whether the two differ in spelling at most, so that they launch the same instances.
+    pub fn is_equivalent_to(&self, other: &Self) -> bool {
+        self.means_the_same_as(other) && self.spec.writes_like(&other.spec)
+    }
+
+    /// The text from which a set's name is derived. To find a template's set, use [`Self::means_the_same_as`], because a
+    /// set may have been changed in place, and those that upstream made have other names.
     pub fn fingerprint(&self) -> String {
         json!([self.compared_labels().collect::<Vec<_>>(), self.annotations, self.spec.fixed, self.spec.mutable])
             .to_string()

@@ -1,6 +1,6 @@
 //! The form in which provider specs are compared, so that another spelling of the same spec replaces no node.
 //!
-//! It takes each field's default and type from `provider_fields`. The form of a released field must never change, or
+//! It takes each field's type and compared value from `provider_fields`. The form of a released field must never change, or
 //! an up-to-date pool would look outdated after an upgrade of drover. `golden_tests` pins it.
 
 use std::{collections::BTreeMap, sync::LazyLock};
@@ -11,6 +11,7 @@ use super::{
     fields::go_bool,
     names::tag,
     provider_fields::{Field, all_outside_lists, cloud, top_level, types::Shape},
+    written::HOP_LIMIT_PATH,
 };
 
 /// The fields by their names in lower case. A key is treated as the field of that name wherever it appears.
@@ -40,6 +41,21 @@ pub fn provider_spec(value: &Value, namespace: &str) -> (Value, Value) {
     (normal, if other.is_empty() { Value::Null } else { other.into() })
 }
 
+/// The first part of a normal form without the hop limit, which drover changes on running instances. A limit that is
+/// behind a reference stays, because references are read only for a launch.
+pub fn without_hop_limit(mut normal: Value) -> Value {
+    let [options, limit] = HOP_LIMIT_PATH.map(str::to_ascii_lowercase);
+    if let Some(Value::Object(cloud)) = normal.get_mut(key_of(&top_level::CLOUD_PROVIDER_SPEC))
+        && let Some(Value::Object(entries)) = cloud.get_mut(&options)
+    {
+        entries.retain(|key, value| *key != limit || !value.is_string());
+        if entries.is_empty() {
+            cloud.remove(&options);
+        }
+    }
+    normal
+}
+
 #[derive(Clone, Copy)]
 struct Normaliser<'a> {
     namespace: &'a str,
@@ -64,7 +80,7 @@ impl Normaliser<'_> {
     }
 
     fn scalar(self, key: &str, text: String) -> Option<Value> {
-        let is_default = match FIELDS.get(key).and_then(|field| field.default) {
+        let is_default = match FIELDS.get(key).and_then(|field| field.compared_as) {
             // No default applies inside a list. An extra volume with `ebsVolumeEncrypted: false` differs from one
             // without that field, which is encrypted like the root volume.
             _ if self.is_in_list => false,

@@ -356,6 +356,12 @@ pub struct InstanceStatus {
     /// A persistent spot request that must be cancelled before the instance is terminated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spot_request: Option<String>,
+    /// The spec's metadata hop limit as last put on the instance. Absent if the spec had none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata_hop_limit: Option<i32>,
+    /// Whether the cluster's CNI needed EC2's source/destination check off when the instance was launched.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub routes_pod_addresses: bool,
     /// The spec's tags as last put on the instance.
     #[serde(skip_serializing_if = "StringMap::is_empty")]
     pub tags: StringMap,

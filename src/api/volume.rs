@@ -5,6 +5,7 @@ use std::{ops::RangeInclusive, path::Path};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    config_var::ConfigVar,
     fields::{Fields, choose},
     provider_fields::{
         Field, cloud, extra_volume,
@@ -76,7 +77,7 @@ pub(super) fn mount_path(text: &str) -> Result<String, String> {
 }
 
 pub struct EbsType {
-    name: &'static str,
+    pub(super) name: &'static str,
     gib: RangeInclusive<i32>,
     iops: Option<RangeInclusive<i32>>,
 }
@@ -91,6 +92,7 @@ static EBS_TYPES: [EbsType; 7] = [
     EbsType { name: "sc1", gib: 125..=16_384, iops: None },
 ];
 
+const GP3_IOPS_PER_GIB: i32 = 500;
 const UNBOOTABLE_TYPES: [&str; 2] = ["st1", "sc1"];
 
 impl EbsType {
@@ -136,11 +138,23 @@ const EXTRA: EbsFields = EbsFields {
 };
 
 pub fn read_root(fields: &Fields) -> Ebs {
-    let volume = read_ebs(fields, &ROOT);
+    let mut volume = read_ebs(fields, &ROOT);
+    volume.iops = if fields.has(&ROOT.kind) { read_iops(fields, &ROOT) } else { iops_without_type(fields, volume.gib) };
     if UNBOOTABLE_TYPES.contains(&volume.kind.as_str()) {
         fields.problem(ROOT.kind.name, format!("EC2 cannot boot from {}; use gp3", volume.kind));
     }
     volume
+}
+
+/// Without a type, upstream ignores `diskIops`, so pools may have any value there. One that does not suit gp3 must not
+/// keep them from launching.
+fn iops_without_type(fields: &Fields, gib: i32) -> Option<i32> {
+    let iops = match fields.var(&ROOT.iops)? {
+        ConfigVar::Value(text) => text.expose().trim().parse().ok(),
+        ConfigVar::Reference(_) => fields.given(&ROOT.iops),
+    };
+    let range = ROOT.kind.default_value()?.iops.as_ref()?;
+    iops.filter(|iops| range.contains(iops) && *iops <= gib * GP3_IOPS_PER_GIB)
 }
 
 /// An extra EBS volume is encrypted like `root` unless it says otherwise. A mount comes after those above its path.
@@ -154,7 +168,7 @@ pub fn read_extra(fields: &Fields, root: &Ebs) -> (Vec<ExtraVolume>, Vec<Mount>)
         if entry.has(&extra_volume::VIRTUAL_NAME) == entry.has(&EXTRA.size) {
             entry.problem(EXTRA.size.name, "set either this, for an EBS volume, or virtualName, for instance store");
         }
-        let mut ebs = read_ebs(&entry, &EXTRA);
+        let mut ebs = Ebs { iops: read_iops(&entry, &EXTRA), ..read_ebs(&entry, &EXTRA) };
         if !entry.has(&EXTRA.encrypted) && !entry.has(&EXTRA.kms_key) {
             (ebs.encrypted, ebs.kms_key) = (root.encrypted, root.kms_key.clone());
         }
@@ -186,12 +200,20 @@ fn read_mount(entry: &Fields, device: &str, earlier: &[Mount]) -> Option<Mount> 
     Some(Mount { device: device.to_owned(), path, file_system })
 }
 
+/// The type is unknown if it is invalid, or a reference that has not been read. The default type's limits must not apply
+/// then, because they could refuse values that the real type allows.
+fn known_type(fields: &Fields, ebs: &EbsFields) -> Option<&'static EbsType> {
+    if fields.has(&ebs.kind) { fields.given(&ebs.kind) } else { ebs.kind.default_value() }
+}
+
+fn read_iops(fields: &Fields, ebs: &EbsFields) -> Option<i32> {
+    fields.get(&ebs.iops.within(known_type(fields, ebs)?.iops.clone()?))
+}
+
+/// Reads all but the IOPS.
 fn read_ebs(fields: &Fields, ebs: &EbsFields) -> Ebs {
-    let (given, default) = (fields.given(&ebs.kind), ebs.kind.default_value());
-    let name = given.or(default).map_or("", |kind| kind.name);
-    // The type is unknown if it is invalid, or a reference that has not been read. The default type's limits must not
-    // apply then, because they could refuse values that the real type allows.
-    let known_type = if fields.has(&ebs.kind) { given } else { default };
+    let name = fields.get(&ebs.kind).map_or("", |kind| kind.name);
+    let known_type = known_type(fields, ebs);
 
     fields.skip(&[&ebs.iops, &ebs.throughput]);
     if name.starts_with("io") && !fields.has(&ebs.iops) {
@@ -205,11 +227,10 @@ fn read_ebs(fields: &Fields, ebs: &EbsFields) -> Ebs {
         Some(kind) => fields.given(&ebs.size.within(kind.gib.clone())),
         None => fields.given(&ebs.size),
     };
-    let iops_range = known_type.and_then(|kind| kind.iops.clone());
     Ebs {
         gib: gib.or(ebs.size.default_value()).unwrap_or_default(),
         kind: name.to_owned(),
-        iops: iops_range.and_then(|range| fields.get(&ebs.iops.within(range))),
+        iops: None,
         throughput: fields.get(&ebs.throughput),
         encrypted: fields.flag(&ebs.encrypted) || kms_key.is_some(),
         kms_key,

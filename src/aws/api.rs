@@ -17,6 +17,7 @@ use crate::{
         launch::record::Launch,
         launch_config::{SecurityGroup, Subnet},
         proof::Proof,
+        routes::RouteTable,
     },
 };
 
@@ -54,6 +55,7 @@ pub trait Ec2Api: Send + Sync {
     async fn create_tags(&self, resources: &[String], tags: &StringMap) -> Reply<()>;
     async fn delete_tags(&self, resources: &[String], keys: &[String]) -> Reply<()>;
     async fn disable_source_dest_check(&self, id: &str) -> Reply<()>;
+    async fn set_metadata_hop_limit(&self, id: &str, limit: i32) -> Reply<()>;
     /// With `latest`, asks for the live output instead of the last saved one.
     async fn console_output(&self, id: &str, latest: bool) -> Reply<String>;
 
@@ -63,6 +65,7 @@ pub trait Ec2Api: Send + Sync {
     async fn get_caller_identity(&self, proof: &Proof) -> Reply<String>;
 
     async fn describe_subnets(&self, filters: &[Filter], token: Option<String>) -> Reply<Page<Subnet>>;
+    async fn describe_route_tables(&self, vpc: &str, token: Option<String>) -> Reply<Page<RouteTable>>;
     /// Returns the VPC's tags, or `None` if it does not exist.
     async fn describe_vpc(&self, id: &str) -> Reply<Option<StringMap>>;
     async fn describe_security_groups(&self, filter: &Filter, token: Option<String>) -> Reply<Page<SecurityGroup>>;

@@ -14,6 +14,7 @@ use crate::{
         images::Image,
         instance::{Instance, State},
         launch_config::{SecurityGroup, Subnet},
+        routes::{Egress, Route, RouteTable},
     },
     userdata::kubelet_config::InstanceSize,
 };
@@ -104,6 +105,7 @@ pub fn instance(found: &sdk::Instance) -> Instance {
         secondary_addresses,
         security_groups,
         source_dest_check: found.source_dest_check().unwrap_or(true),
+        metadata_hop_limit: found.metadata_options().and_then(|options| options.http_put_response_hop_limit()),
         tags,
         parts,
     }
@@ -117,16 +119,35 @@ pub fn is_live_spot_request(found: &sdk::SpotInstanceRequest) -> bool {
     found.r#type() != Some(&SpotInstanceType::OneTime) && !has_ended
 }
 
+/// The subnet's egress is a guess from its own settings, which stands only if EC2 shows no route table for it.
 pub fn subnet(found: &sdk::Subnet) -> Subnet {
-    let tags = tags(found.tags());
     Subnet {
         id: text(found.subnet_id()),
         vpc: text(found.vpc_id()),
         zone: text(found.availability_zone()),
         free_addresses: found.available_ip_address_count().unwrap_or(0),
-        is_public: found.map_public_ip_on_launch() == Some(true) || tags.contains_key("kubernetes.io/role/elb"),
+        egress: if found.map_public_ip_on_launch() == Some(true) { Egress::Public } else { Egress::Isolated },
+        cidr: found.cidr_block().filter(|cidr| !cidr.is_empty()).map(str::to_owned),
         is_ipv6_only: found.ipv6_native() == Some(true),
-        tags,
+        tags: tags(found.tags()),
+    }
+}
+
+pub fn route_table(found: &sdk::RouteTable) -> RouteTable {
+    let has_ended = |it: &&sdk::RouteTableAssociation| {
+        use sdk::RouteTableAssociationStateCode::{Disassociated, Failed};
+        matches!(it.association_state().and_then(|it| it.state()), Some(Disassociated | Failed))
+    };
+    let associations = || found.associations().iter().filter(|it| !has_ended(it));
+    let route = |it: &sdk::Route| {
+        let block = it.destination_cidr_block().or(it.destination_ipv6_cidr_block());
+        Route { destination: text(block.or(it.destination_prefix_list_id())), gateway: text(it.gateway_id()) }
+    };
+    RouteTable {
+        vpc: text(found.vpc_id()),
+        is_main: associations().any(|it| it.main() == Some(true)),
+        associated: associations().map(|it| text(it.subnet_id().or(it.gateway_id()))).collect(),
+        routes: found.routes().iter().filter(|it| it.state() != Some(&sdk::RouteState::Blackhole)).map(route).collect(),
     }
 }
 

@@ -79,7 +79,7 @@ impl Ec2 {
                     Some(query) => self.search_images(&query, architecture).await?,
                     None => Vec::new(),
                 };
-                images::newest_official(found).ok_or_else(|| {
+                images::newest(found).ok_or_else(|| {
                     none(format!("official {} image", system.name()), "set cloudProviderSpec.ami or amiSelector")
                 })
             }

@@ -117,19 +117,14 @@ impl Ec2 {
         // A new request may simply not be visible yet.
         let may_lag = now() < launched_at + VISIBILITY_LAG;
         // Under a policy with a condition on tags, cancelling a request that is untagged or gone is denied. So only a
-        // request that needs it is cancelled, as far as the policy lets drover see that.
-        let is_live = match self.call("DescribeSpotInstanceRequests", self.api.is_spot_request_live(id)).await {
-            Ok(is_live) => is_live.unwrap_or(may_lag),
-            Err(failure) if failure.class == Class::Denied => true,
-            Err(failure) => return Err(failure),
-        };
+        // request that needs it is cancelled.
+        let is_live =
+            self.call("DescribeSpotInstanceRequests", self.api.is_spot_request_live(id)).await?.unwrap_or(may_lag);
         if is_live
             && let Err(mut failure) = self.call("CancelSpotInstanceRequests", self.api.cancel_spot_request(id)).await
         {
             if failure.class == Class::Denied {
-                let fix = format!(
-                    "; give the request the cluster tag, or allow ec2:DescribeSpotInstanceRequests and cancel spot request {id} yourself"
-                );
+                let fix = format!("; give the request the cluster tag, or cancel spot request {id} yourself");
                 failure.cause.message.push_str(&fix);
             }
             if failure.class != Class::NotFound || may_lag {
@@ -164,6 +159,10 @@ impl Ec2 {
         if adjustment.disable_source_dest_check {
             // EC2 refuses this for an instance with a second interface, which must not keep its tags from it.
             outcome = self.call("ModifyInstanceAttribute", self.api.disable_source_dest_check(&instance.id)).await;
+        }
+        if let Some(limit) = adjustment.metadata_hop_limit {
+            let request = self.api.set_metadata_hop_limit(&instance.id, limit);
+            outcome = outcome.and(self.call("ModifyInstanceMetadataOptions", request).await);
         }
         let Adjustment { identity_tags, set_tags, remove_tags, .. } = adjustment;
         let id = std::slice::from_ref(&instance.id);

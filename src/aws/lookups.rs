@@ -1,5 +1,7 @@
 //! Asks EC2 what `plan::launch_config` needs in order to choose.
 
+use std::{cmp::Reverse, collections::BTreeSet};
+
 use super::{Ec2, api::Filter};
 use crate::{
     api::{
@@ -8,8 +10,9 @@ use crate::{
     },
     plan::{
         capacity::Shape,
-        failure::{AwsFailure, Class},
+        failure::AwsFailure,
         launch_config::{self, ResolvedLaunchConfig, SecurityGroup, Subnet},
+        routes::Fit,
         saved_lookups::{SavedLookup, SavedLookups, value_for},
     },
 };
@@ -74,20 +77,35 @@ impl Ec2 {
                 id
             }
         };
+        let mut candidates = self.with_egress(candidates).await?;
         config.subnets = match &candidates[..] {
             _ if is_left_to_drover && saved.is_none() => {
                 let offering_zones = self.zones_for(spec).await?;
                 vec![launch_config::choose_subnet(spec, &config.cluster_id, candidates, &offering_zones)?]
             }
-            [full] if saved.is_some() && full.is_full() => {
-                let neighbours = self.subnets_within(Some(&full.vpc), Some(&full.zone)).await?;
-                vec![launch_config::in_place_of_full(full, &config.cluster_id, neighbours)]
+            [chosen] if saved.is_some() && (chosen.is_full() || chosen.fit(spec) != Fit::BEST) => {
+                let neighbours = self.subnets_within(Some(&chosen.vpc), Some(&chosen.zone)).await?;
+                vec![launch_config::in_place_of(chosen, spec, &config.cluster_id, self.with_egress(neighbours).await?)]
             }
-            _ => candidates,
+            _ if selector.is_some() => launch_config::best_of_selected(spec, &config.cluster_id, candidates),
+            // A launch takes the first subnet of a zone that has room.
+            _ => {
+                candidates.sort_by_key(|subnet| Reverse(subnet.fit(spec)));
+                candidates
+            }
         };
         config.saved_lookups.subnet =
             config.subnets.first().filter(|_| is_left_to_drover).map(|it| SavedLookup { value: it.id.clone(), inputs });
         Ok(())
+    }
+
+    /// Fills in whether each subnet is public.
+    async fn with_egress(&self, subnets: Vec<Subnet>) -> Result<Vec<Subnet>, AwsFailure> {
+        let mut tables = Vec::new();
+        for vpc in subnets.iter().map(|subnet| &subnet.vpc).collect::<BTreeSet<_>>() {
+            tables.extend(self.pages("DescribeRouteTables", |token| self.api.describe_route_tables(vpc, token)).await?);
+        }
+        Ok(subnets.into_iter().map(|subnet| subnet.routed_by(&tables)).collect())
     }
 
     async fn discover_cluster_id(&self, spec: &InstanceSpec, subnets: &[Subnet]) -> Result<String, Cause> {
@@ -114,15 +132,12 @@ impl Ec2 {
         Ok(subnets)
     }
 
-    /// For each of the spec's instance types, the zones that offer it. It is empty if the policy does not allow asking.
+    /// For each of the spec's instance types, the zones that offer it.
     async fn zones_for(&self, spec: &InstanceSpec) -> Result<Vec<Vec<String>>, AwsFailure> {
         let mut zones = Vec::new();
         for instance_type in spec.instance_types.iter().filter(|_| spec.zone.is_none()) {
             let page = |token| self.api.describe_offerings(instance_type, token);
-            match self.pages("DescribeInstanceTypeOfferings", page).await {
-                Err(failure) if failure.class == Class::Denied => break,
-                offering => zones.push(offering?),
-            }
+            zones.push(self.pages("DescribeInstanceTypeOfferings", page).await?);
         }
         Ok(zones)
     }
@@ -155,10 +170,14 @@ impl Ec2 {
                 (Some(saved), _) => {
                     let found = self.groups_by_id(saved).await?;
                     launch_config::check_named_groups(saved, &self.region, &found).map_err(with_saved_lookup_advice)?;
-                    (saved.clone(), query.saved.is_default_group)
+                    let usable = |selector| launch_config::selected_groups(selector, &config.cluster_id, &vpc, &found);
+                    let usable = selector.map(usable).transpose().map_err(with_saved_lookup_advice)?;
+                    (usable.unwrap_or_else(|| saved.clone()), query.saved.is_default_group)
                 }
                 (None, Some(selector)) => {
-                    (launch_config::selected_groups(selector, &vpc, &self.security_groups(&vpc).await?)?, false)
+                    let mut matches = self.security_groups(&vpc).await?;
+                    matches.retain(|group| selector.selects(&group.tags));
+                    (launch_config::selected_groups(selector, &config.cluster_id, &vpc, &matches)?, false)
                 }
                 (None, None) => launch_config::choose_groups(
                     &config.cluster_id,

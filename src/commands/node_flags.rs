@@ -110,6 +110,7 @@ impl NodeFlags {
             feature_gates: gates.into_iter().collect(),
             containerd: release("node-default-containerd-version", &self.node_default_containerd_version)?,
             runc: release("node-default-runc-version", &self.node_default_runc_version)?,
+            metadata_hop_limit: None,
         })
     }
 }

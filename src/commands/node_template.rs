@@ -6,6 +6,7 @@ use anyhow::Context;
 
 use crate::{
     api::{
+        cluster_network::ClusterNetwork,
         config_var::{ReadError, Reference, Referenced, Sensitive},
         deployment::MachineDeployment,
         host::{HostnameType, IpFamily},
@@ -55,6 +56,7 @@ pub fn placeholder_cluster() -> ClusterAccess {
         api_server: "https://api-server.invalid:6443".to_owned(),
         ca_pem: "CLUSTER-CA-CERTIFICATE\n".to_owned(),
         dns: vec![Ipv4Addr::new(192, 0, 2, 10).into()],
+        network: ClusterNetwork::default(),
         service_addresses: Vec::new(),
         sts_host: "sts.invalid".to_owned(),
     }

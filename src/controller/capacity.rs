@@ -46,7 +46,7 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
         },
     };
     shared.shapes.0.lock().insert(key.clone(), (Arc::clone(spec), shape.clone()));
-    let write = shape.as_ref().ok().and_then(|shape| capacity::fill(&deployment, shape));
+    let write = shape.as_ref().ok().and_then(|shape| capacity::fill(&deployment, shape, &Default::default()));
     shared.cache.apply_all(Vec::from_iter(write)).await?;
     Ok(RequeueAt(shape.err()))
 }

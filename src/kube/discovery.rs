@@ -86,7 +86,14 @@ pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess,
             )
         })?,
     };
-    Ok(ClusterAccess { api_server, ca_pem, dns, service_addresses: Vec::new(), sts_host: String::new() })
+    Ok(ClusterAccess {
+        api_server,
+        ca_pem,
+        dns,
+        network: Default::default(),
+        service_addresses: Vec::new(),
+        sts_host: String::new(),
+    })
 }
 
 /// The addresses of the Service `kubernetes`. There are none if drover still has the RBAC of its first release.

@@ -8,6 +8,7 @@ use super::{
     write::{self, Write},
 };
 use crate::api::{
+    cluster_network::ClusterNetwork,
     deployment::MachineDeployment,
     host::{Architecture, Taint},
     kubelet_settings::KubeletSettings,
@@ -67,7 +68,7 @@ fn labels(pool: &str, spec: &NodeSpec, shape: &Shape) -> String {
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
-fn capacity(deployment: &MachineDeployment, shape: &Shape) -> StringMap {
+fn capacity(deployment: &MachineDeployment, shape: &Shape, network: &ClusterNetwork) -> StringMap {
     let template = &deployment.spec.template;
     // A start-up taint is gone by the time that pods are scheduled, so it must not keep the autoscaler from adding a
     // node.
@@ -77,7 +78,10 @@ fn capacity(deployment: &MachineDeployment, shape: &Shape) -> StringMap {
     annotations.extend(template.annotations.clone());
     let settings = KubeletSettings::read(&annotations).unwrap_or_default();
     let provider = &template.spec.provider;
-    let config = kubelet_config::of_pool(&settings, &provider.system_spec, shape.size);
+    let mut node_labels = own_labels(provider.system, Some(deployment.meta.name()), provider.instance.spot.is_some());
+    node_labels.extend(template.spec.labels.clone());
+    let config =
+        kubelet_config::of_pool(&settings, &provider.system_spec, shape.size, network.vpc_cni_on(&node_labels));
     // The autoscaler offers pods all of what it calls capacity.
     let allocatable = Allocatable::of(shape, provider, &config);
     let has_gpus = shape.nvidia_gpus > 0;
@@ -95,8 +99,8 @@ fn capacity(deployment: &MachineDeployment, shape: &Shape) -> StringMap {
 }
 
 /// Sets the annotations that are absent or still as drover last set them. The others are the admin's.
-pub fn fill(deployment: &Arc<MachineDeployment>, shape: &Shape) -> Option<Write> {
-    let mut filled = capacity(deployment, shape);
+pub fn fill(deployment: &Arc<MachineDeployment>, shape: &Shape, network: &ClusterNetwork) -> Option<Write> {
+    let mut filled = capacity(deployment, shape, network);
     write::edit(deployment, |deployment| {
         let meta = &mut deployment.meta;
         let key = |name: &str| format!("{}{name}", annotation::CAPACITY_PREFIX);

@@ -48,16 +48,32 @@ pub fn query(system: OperatingSystem, architecture: Architecture, region: &str) 
     (partition(region) == "aws").then_some(ImageQuery { owner: owner.to_owned(), name_pattern })
 }
 
-/// Red Hat rebuilds old minor releases, so the release counts before the date.
-pub fn newest_official(images: Vec<Image>) -> Option<Image> {
-    let minor_release = |name: &str| {
-        let digits = name.strip_prefix("RHEL-9.")?.split(|c: char| !c.is_ascii_digit()).next()?;
-        digits.parse::<u32>().ok()
+/// A beta is taken only if nothing else matches. Red Hat rebuilds old releases, so the release counts before the date.
+pub fn newest(images: Vec<Image>) -> Option<Image> {
+    let release = |name: &str| {
+        let mut numbers = name.strip_prefix("RHEL-")?.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
+        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
     };
-    let released = images.into_iter().filter(|image| !image.name.to_lowercase().contains("beta"));
-    released.max_by_key(|image| (minor_release(&image.name), image.created.clone(), image.id.clone()))
+    let is_released = |image: &Image| !image.name.to_lowercase().contains("beta");
+    images.into_iter().max_by_key(|it| (is_released(it), release(&it.name), it.created.clone(), it.id.clone()))
 }
 
-pub fn newest(images: Vec<Image>) -> Option<Image> {
-    images.into_iter().max_by_key(|image| (image.created.clone(), image.id.clone()))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_beta_or_a_rebuild_of_an_old_release_is_not_the_newest() {
+        let newest_of = |names: &[&str]| {
+            let image = |(age, name): (usize, &&str)| Image {
+                name: (*name).to_owned(),
+                created: age.to_string(),
+                ..Image::default()
+            };
+            newest(names.iter().enumerate().map(image).collect()).unwrap().name
+        };
+        assert_eq!(newest_of(&["RHEL-8.10.0_HVM", "RHEL-8.6.0_HVM", "RHEL-8.11.0_HVM_BETA"]), "RHEL-8.10.0_HVM");
+        assert_eq!(newest_of(&["node-1", "node-2", "node-3-beta"]), "node-2");
+        assert_eq!(newest_of(&["beta-1", "beta-2"]), "beta-2");
+    }
 }

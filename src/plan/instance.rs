@@ -45,6 +45,7 @@ pub struct Instance {
     pub secondary_addresses: Vec<std::net::IpAddr>,
     pub security_groups: Vec<String>,
     pub source_dest_check: bool,
+    pub metadata_hop_limit: Option<i32>,
     pub tags: StringMap,
     /// The volumes and the interface that were launched with it.
     pub parts: Vec<String>,

@@ -2,7 +2,14 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{capacity::Shape, images::Image, instance::Instance, listed, saved_lookups::SavedLookups};
+use super::{
+    capacity::Shape,
+    images::Image,
+    instance::Instance,
+    listed,
+    routes::{Egress, Fit, RouteTable},
+    saved_lookups::SavedLookups,
+};
 use crate::api::{
     config_var::Referenced,
     host::Architecture,
@@ -31,7 +38,9 @@ pub struct Subnet {
     pub vpc: String,
     pub zone: String,
     pub free_addresses: i32,
-    pub is_public: bool,
+    pub egress: Egress,
+    /// Its IPv4 block.
+    pub cidr: Option<String>,
     pub is_ipv6_only: bool,
     pub tags: StringMap,
 }
@@ -39,6 +48,14 @@ pub struct Subnet {
 impl Subnet {
     pub fn is_full(&self) -> bool {
         self.free_addresses <= 0 && !self.is_ipv6_only
+    }
+
+    pub fn routed_by(self, tables: &[RouteTable]) -> Self {
+        Self { egress: Egress::of(&self.id, &self.vpc, self.cidr.as_deref(), tables).unwrap_or(self.egress), ..self }
+    }
+
+    pub fn fit(&self, spec: &InstanceSpec) -> Fit {
+        self.egress.fit(spec.written.public_ip)
     }
 }
 
@@ -55,6 +72,15 @@ pub fn cluster_ids(tags: &StringMap) -> impl Iterator<Item = &str> {
 
 pub fn is_tagged_for(tags: &StringMap, cluster_id: &str) -> bool {
     cluster_ids(tags).any(|id| id == cluster_id)
+}
+
+/// Leaves out the matches of a selector that another cluster owns, unless that would leave none.
+fn drop_those_of_other_clusters<T>(matches: &mut Vec<T>, tags: impl Fn(&T) -> &StringMap, cluster_id: &str) {
+    let is_owned = |(key, value): (&String, &String)| key.starts_with(tag::CLUSTER_PREFIX) && value == "owned";
+    let is_usable = |it: &T| is_tagged_for(tags(it), cluster_id) || !tags(it).iter().any(is_owned);
+    if matches.iter().any(is_usable) {
+        matches.retain(is_usable);
+    }
 }
 
 /// The cluster id that the flag or the spec's tags give, if either does.
@@ -152,6 +178,18 @@ pub fn selected_subnets(
     }
 }
 
+/// Those of a selector's matches that new nodes go to: in each zone, the ones that suit the spec best. A zone with only a
+/// public subnet stays, because volumes may be tied to it. One from which a node could not download its software does
+/// not, unless all are like that.
+pub fn best_of_selected(spec: &InstanceSpec, cluster_id: &str, mut matches: Vec<Subnet>) -> Vec<Subnet> {
+    drop_those_of_other_clusters(&mut matches, |subnet| &subnet.tags, cluster_id);
+    let is_outdone = |it: &Subnet, other: &Subnet| {
+        let (own, others) = (it.fit(spec), other.fit(spec));
+        others > own && (other.zone == it.zone || others.has_way_out != own.has_way_out)
+    };
+    matches.iter().filter(|it| !matches.iter().any(|other| is_outdone(it, other))).cloned().collect()
+}
+
 fn place(spec: &InstanceSpec) -> String {
     listed([&spec.vpc, &spec.zone].into_iter().flatten().chain([&spec.region]))
 }
@@ -173,11 +211,10 @@ pub fn choose_subnet(
             format!("subnets in {} have the cluster tag; set cloudProviderSpec.vpcId or subnetId", listed(vpcs));
         return Err(Cause::new(Reason::SubnetUnclear, message));
     }
-    // A public address works only in a public subnet, and a node without one needs a private subnet's NAT.
     let rank = |subnet: &Subnet| {
         let offered_types: Vec<_> = offering_zones.iter().map(|zones| zones.contains(&subnet.zone)).collect();
         let can_launch = !subnet.is_full() && (offered_types.is_empty() || offered_types.contains(&true));
-        (subnet.is_public == spec.public_ip, can_launch, offered_types, subnet.free_addresses, subnet.id.clone())
+        (subnet.fit(spec), can_launch, offered_types, subnet.free_addresses, subnet.id.clone())
     };
     let best = usable.into_iter().max_by_key(rank);
     best.ok_or_else(|| {
@@ -190,13 +227,15 @@ pub fn choose_subnet(
     })
 }
 
-/// The subnet to use when the one that drover chose is full. `neighbours` are those in its VPC and zone: a pool does not
-/// change zone by itself, because its volumes cannot.
-pub fn in_place_of_full(full: &Subnet, cluster_id: &str, neighbours: Vec<Subnet>) -> Subnet {
-    let is_usable =
-        |it: &Subnet| it.is_public == full.is_public && it.free_addresses > 0 && is_tagged_for(&it.tags, cluster_id);
-    let best = neighbours.into_iter().filter(is_usable).max_by_key(|it| (it.free_addresses, it.id.clone()));
-    best.unwrap_or_else(|| full.clone())
+/// The subnet to use in place of the one that drover chose, if that is full or not of the best kind. `neighbours` are
+/// those in its VPC and zone: a pool does not change zone by itself, because its volumes cannot. It never moves to a
+/// second-best kind, so a NAT gateway that is gone for a while makes no node public.
+pub fn in_place_of(chosen: &Subnet, spec: &InstanceSpec, cluster_id: &str, neighbours: Vec<Subnet>) -> Subnet {
+    let is_better = |it: &Subnet| it.fit(spec) == Fit::BEST || (chosen.is_full() && it.egress == chosen.egress);
+    let is_usable = |it: &Subnet| is_better(it) && it.free_addresses > 0 && is_tagged_for(&it.tags, cluster_id);
+    let best =
+        neighbours.into_iter().filter(is_usable).max_by_key(|it| (it.fit(spec), it.free_addresses, it.id.clone()));
+    best.unwrap_or_else(|| chosen.clone())
 }
 
 pub fn check_named_groups(ids: &[String], region: &str, found: &[SecurityGroup]) -> Result<(), Cause> {
@@ -210,14 +249,45 @@ pub fn check_named_groups(ids: &[String], region: &str, found: &[SecurityGroup])
     }
 }
 
-pub fn selected_groups(selector: &TagSelector, vpc: &str, in_vpc: &[SecurityGroup]) -> Result<Vec<String>, Cause> {
-    let ids: BTreeSet<_> = in_vpc.iter().filter(|it| selector.selects(&it.tags)).map(|it| it.id.clone()).collect();
-    if ids.is_empty() {
+/// Those of a selector's matches that a node may have.
+pub fn selected_groups(
+    selector: &TagSelector,
+    cluster_id: &str,
+    vpc: &str,
+    matches: &[SecurityGroup],
+) -> Result<Vec<String>, Cause> {
+    let (of_load_balancers, mut groups): (Vec<_>, Vec<_>) = matches.iter().partition(|it| belongs_to_load_balancer(it));
+    drop_those_of_other_clusters(&mut groups, |group| &group.tags, cluster_id);
+    if groups.is_empty() {
+        let except = match listed(of_load_balancers.iter().map(|group| &group.id)) {
+            ids if ids.is_empty() => ids,
+            ids => format!(", apart from those of load balancers ({ids})"),
+        };
         let fix = "tag one, or correct cloudProviderSpec.securityGroupSelector";
-        let message = format!("no security group in {vpc} has the tags {selector}; {fix}");
+        let message = format!("no security group in {vpc} has the tags {selector}{except}; {fix}");
         return Err(Cause::new(Reason::SecurityGroupNotFound, message));
     }
+    let fix = "add a tag to cloudProviderSpec.securityGroupSelector, or remove the cluster tag from all but one";
+    only_tagged(groups.iter().copied(), cluster_id, fix)?;
+    let ids: BTreeSet<_> = groups.iter().map(|group| group.id.clone()).collect();
     Ok(ids.into_iter().collect())
+}
+
+/// The id of the group that has the cluster tag, if one has.
+fn only_tagged<'a>(
+    groups: impl Iterator<Item = &'a SecurityGroup>,
+    cluster_id: &str,
+    fix: &str,
+) -> Result<Option<String>, Cause> {
+    let tagged: BTreeSet<_> = groups.filter(|it| is_tagged_for(&it.tags, cluster_id)).map(|it| &it.id).collect();
+    if tagged.len() > 1 {
+        let message = format!(
+            "several security groups have the cluster tag ({}), and two on one instance would break load balancers; {fix}",
+            listed(tagged)
+        );
+        return Err(Cause::new(Reason::SecurityGroupUnclear, message));
+    }
+    Ok(tagged.first().map(|id| (*id).clone()))
 }
 
 fn belongs_to_load_balancer(group: &SecurityGroup) -> bool {
@@ -233,9 +303,8 @@ pub fn choose_groups(
     workers: &[Instance],
     in_vpc: &[SecurityGroup],
 ) -> Result<(Vec<String>, bool), Cause> {
-    let unclear = |what: String| {
-        Cause::new(Reason::SecurityGroupUnclear, format!("{what}; set cloudProviderSpec.securityGroupIDs"))
-    };
+    let fix = "set cloudProviderSpec.securityGroupIDs";
+    let unclear = |what: String| Cause::new(Reason::SecurityGroupUnclear, format!("{what}; {fix}"));
     let default = in_vpc.iter().find(|group| group.name == "default").map(|group| vec![group.id.clone()]);
 
     let running = workers.iter().filter(|it| it.vpc == vpc && !it.state.is_ending() && !it.security_groups.is_empty());
@@ -248,19 +317,11 @@ pub fn choose_groups(
         }
         (None, _) => {}
     }
-    let tagged =
-        in_vpc.iter().filter(|group| is_tagged_for(&group.tags, cluster_id) && !belongs_to_load_balancer(group));
-    let mut tagged: Vec<_> = tagged.map(|group| group.id.clone()).collect();
-    tagged.sort();
-    match tagged.len() {
-        0 => {
+    match only_tagged(in_vpc.iter().filter(|group| !belongs_to_load_balancer(group)), cluster_id, fix)? {
+        Some(id) => Ok((vec![id], false)),
+        None => {
             default.map(|groups| (groups, true)).ok_or_else(|| unclear(format!("{vpc} has no default security group")))
         }
-        1 => Ok((tagged, false)),
-        _ => Err(unclear(format!(
-            "several security groups have the cluster tag ({}), and two on one instance would break load balancers",
-            listed(tagged)
-        ))),
     }
 }
 
@@ -307,23 +368,4 @@ pub fn check_image(spec: &InstanceSpec, image: &Image, architecture: Architectur
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::api::{
-        machine::Machine,
-        tests::{decode, machine_spec},
-    };
-
-    #[test]
-    fn an_instance_is_not_looked_for_in_another_region() {
-        let machine: Machine = decode(&json!({"spec": machine_spec(json!({"region": "eu-central-1"}))}));
-        let region_for = |zone| {
-            let identity = identity(&machine.spec.provider.account, &Referenced::new(), Some(zone));
-            identity.map(|identity| identity.region).map_err(|cause| cause.reason)
-        };
-        assert_eq!(region_for("eu-central-1b"), Ok("eu-central-1".to_owned()));
-        assert_eq!(region_for("us-east-1a"), Err(Reason::RegionChanged));
-    }
-}
+mod tests;

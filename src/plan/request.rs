@@ -4,8 +4,8 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    launch_config::ResolvedLaunchConfig, machine::node_metadata::own_labels, placement::Batch, snapshot::Snapshot,
-    store::Index,
+    launch_config::ResolvedLaunchConfig, machine::node_metadata::own_labels, placement::Batch, routes::Egress,
+    snapshot::Snapshot, store::Index,
 };
 use crate::{
     api::{
@@ -56,6 +56,10 @@ pub struct LaunchRequest {
     /// `None` in a launch that 0.1.0 stored, which left the endpoint to the account's defaults.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metadata_endpoint: Option<MetadataEndpoint>,
+    /// Whether the cluster's CNI needs the source/destination check off. RunInstances has no parameter for that, so it
+    /// is done after the launch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub routes_pod_addresses: bool,
     pub tags: StringMap,
     /// In base64.
     pub userdata: Sensitive,
@@ -173,7 +177,8 @@ impl LaunchInputs<'_> {
             profile: instance.profile.clone(),
             key_name: instance.key_name.clone(),
             volumes: [root].into_iter().chain(instance.extra_volumes.clone()).collect(),
-            public_ip: (!is_ipv6_only).then_some(instance.public_ip),
+            public_ip: (!is_ipv6_only)
+                .then(|| instance.written.public_ip.unwrap_or(batch.subnet.egress == Egress::Public)),
             ipv6: self.provider.ip_family != IpFamily::V4,
             hostname_type,
             spot,
@@ -181,8 +186,9 @@ impl LaunchInputs<'_> {
             require_imdsv2: instance
                 .require_imdsv2
                 .unwrap_or_else(|| self.spec.kubelet.as_ref().is_some_and(versions::supports_imdsv2)),
-            metadata_hop_limit: instance.metadata_hop_limit,
+            metadata_hop_limit: instance.written.metadata_hop_limit.unwrap_or_else(|| self.defaults.hop_limit()),
             metadata_endpoint: Some(MetadataEndpoint { ipv6: is_ipv6_only }),
+            routes_pod_addresses: self.cluster.network.unencapsulated.is_some(),
             tags,
             userdata: Sensitive::new(STANDARD.encode(userdata.document.bytes)),
         };

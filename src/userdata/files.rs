@@ -3,7 +3,9 @@
 use minijinja::context;
 
 use super::{Boot, containerd, kubelet, script, templates};
-use crate::api::{config_var::Sensitive, host::IpFamily, problem::Problem, system::environment};
+use crate::api::{
+    cluster_network::DEFAULT_DOMAIN, config_var::Sensitive, host::IpFamily, problem::Problem, system::environment,
+};
 
 pub const SCRIPT_PATH: &str = "/opt/drover/bin/drover-node";
 pub const SETTINGS_PATH: &str = "/etc/drover/node.env";
@@ -106,6 +108,7 @@ fn proxy_env(boot: &Boot, proxy: &Sensitive, no_proxy: &[String]) -> String {
     // A CNI plugin inherits containerd's environment, and Calico's calls the API server at its Service.
     direct.extend(boot.cluster.service_addresses.iter().map(ToString::to_string));
     let domain = boot.system_spec.kubelet_config.get("clusterDomain").and_then(|domain| domain.as_str());
+    let domain = domain.or(boot.cluster.network.domain.as_deref()).filter(|domain| *domain != DEFAULT_DOMAIN);
     direct.extend(domain.and_then(|domain| environment::no_proxy(&format!(".{domain}")).ok()).unwrap_or_default());
     let direct = direct.join(",");
 

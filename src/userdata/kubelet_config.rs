@@ -9,6 +9,7 @@ use super::{
     versions,
 };
 use crate::api::{
+    cluster_network::VpcCni,
     host::Taint,
     kubelet_config::{API_VERSION, KIND, too_new},
     kubelet_settings::KubeletSettings,
@@ -40,8 +41,10 @@ pub struct InstanceSize {
 
 impl InstanceSize {
     /// Each interface keeps one address for itself, and the VPC CNI's own pod and kube-proxy need none.
-    fn vpc_cni_pods(self) -> i64 {
-        i64::from(self.network_interfaces) * (i64::from(self.ipv4_addresses_per_interface) - 1) + 2
+    fn vpc_cni_pods(self, cni: Option<&VpcCni>) -> i64 {
+        let interfaces =
+            i64::from(self.network_interfaces) - i64::from(cni.is_some_and(|it| it.skips_primary_interface));
+        interfaces * (i64::from(self.ipv4_addresses_per_interface) - 1) + 2
     }
 
     /// As on EKS: 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the others.
@@ -53,10 +56,10 @@ impl InstanceSize {
 
 /// The part of the config that follows from a pool's own settings. It has all that decides what a node offers its pods.
 /// Each of these overrides those before it: drover's defaults, `auto`, the annotations, `maxPods` and `kubeletConfig`.
-pub fn of_pool(annotated: &KubeletSettings, spec: &SystemSpec, size: InstanceSize) -> Value {
+pub fn of_pool(annotated: &KubeletSettings, spec: &SystemSpec, size: InstanceSize, cni: Option<&VpcCni>) -> Value {
     let mut given = json!({});
-    if spec.max_pods == Some(MaxPods::Auto) {
-        given["maxPods"] = size.vpc_cni_pods().into();
+    if spec.max_pods == Some(MaxPods::Auto) || (cni.is_some() && size.network_interfaces > 0) {
+        given["maxPods"] = size.vpc_cni_pods(cni).into();
     }
     overlay(&mut given, json!(annotated));
     if let Some(MaxPods::Count(count)) = spec.max_pods {
@@ -95,7 +98,8 @@ pub fn complete(boot: &Boot) -> Result<Value, Problem> {
     }
     let mut config = defaults(boot);
     overlay(&mut config, json!({"featureGates": boot.defaults.feature_gates}));
-    overlay(&mut config, of_pool(boot.kubelet_settings, boot.system_spec, boot.size));
+    let cni = boot.cluster.network.vpc_cni_on(boot.labels);
+    overlay(&mut config, of_pool(boot.kubelet_settings, boot.system_spec, boot.size, cni));
     if boot.kubelet.minor >= versions::GRACEFUL_SHUTDOWN {
         add_graceful_shutdown(&mut config)?;
     }
@@ -115,7 +119,7 @@ fn defaults(boot: &Boot) -> Value {
         "authorization": {"mode": "Webhook"},
         "cgroupDriver": "systemd",
         "clusterDNS": boot.cluster.dns,
-        "clusterDomain": "cluster.local",
+        "clusterDomain": boot.cluster.network.domain(),
         "containerLogMaxSize": "100Mi",
         "protectKernelDefaults": true,
         "resolvConf": "/etc/kubernetes/resolv.conf",

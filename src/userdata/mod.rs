@@ -31,11 +31,13 @@ use self::{
     withheld::Withheld,
 };
 use crate::api::{
+    cluster_network::ClusterNetwork,
     config_var::Sensitive,
     host::{CloudProvider, HostnameType, IpFamily, Taint},
     kubelet_settings::KubeletSettings,
     object::StringMap,
     problem::Problem,
+    provider_fields::metadata_options,
     system::{NodeEnvironment, OperatingSystem, SystemSpec, runtime::Release},
     version::KubeVersion,
     volume::Mount,
@@ -52,6 +54,7 @@ pub struct ClusterAccess {
     pub api_server: String,
     pub ca_pem: String,
     pub dns: Vec<IpAddr>,
+    pub network: ClusterNetwork,
     /// The addresses of the Service `kubernetes`. They are looked up only for nodes that have a proxy.
     pub service_addresses: Vec<IpAddr>,
     /// The host to which drover sends a node's proof of identity. The node signs for it, and never connects to it.
@@ -65,6 +68,14 @@ pub struct NodeDefaults {
     pub feature_gates: BTreeMap<String, bool>,
     pub containerd: Option<Release>,
     pub runc: Option<Release>,
+    pub metadata_hop_limit: Option<i32>,
+}
+
+impl NodeDefaults {
+    /// The metadata hop limit of a pool that writes none.
+    pub fn hop_limit(&self) -> i32 {
+        self.metadata_hop_limit.or(metadata_options::HOP_LIMIT.default_value()).unwrap_or(1)
+    }
 }
 
 /// Everything that the userdata of one launch depends on.

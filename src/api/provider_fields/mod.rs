@@ -24,8 +24,10 @@ pub struct Field<T: ?Sized = dyn FieldType> {
     pub name: &'static str,
     /// The entry's doc comment, with its placeholders not yet filled in.
     doc: &'static str,
-    /// The value of an absent field, as a spec would write it.
+    /// The value that an absent field is launched with, as a spec would write it.
     pub default: Option<&'static str>,
+    /// The value that an absent field is compared as.
+    pub compared_as: Option<&'static str>,
     /// For a required field, the advice that follows "is required" in the error.
     pub required: Option<&'static str>,
     /// The only operating system that reads the field. The others accept it and ignore it.
@@ -35,7 +37,7 @@ pub struct Field<T: ?Sized = dyn FieldType> {
 
 impl<T> Field<T> {
     const fn new(name: &'static str, value_type: T) -> Self {
-        Self { name, doc: "", default: None, required: None, only_on: None, value_type }
+        Self { name, doc: "", default: None, compared_as: None, required: None, only_on: None, value_type }
     }
 
     const fn documented(mut self, doc: &'static str) -> Self {
@@ -43,10 +45,16 @@ impl<T> Field<T> {
         self
     }
 
-    /// A released default must never change: pools that write it out would be replaced, and pools that leave it out
-    /// would get different instances without a rollout.
+    /// Sets both the value that is launched and the one that is compared.
     const fn default(mut self, text: &'static str) -> Self {
         self.default = Some(text);
+        self.compared_as(text)
+    }
+
+    /// Once released, this value must never change, because pools that write it out would be replaced. To change a
+    /// default, keep the former one here, and add the field to `Written`.
+    const fn compared_as(mut self, text: &'static str) -> Self {
+        self.compared_as = Some(text);
         self
     }
 

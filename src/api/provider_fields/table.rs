@@ -110,28 +110,29 @@ section! {
     VPC_ID: Text = text("vpcId", |id| resource_id("vpc", id));
     /// The zone. Default: the subnet's.
     AVAILABILITY_ZONE: Text = text("availabilityZone", zone);
-    /// The subnet. Default: one found by VPC, zone and cluster tag, pinned for the MachineSet.
+    /// The subnet. Default: one found by VPC, zone and cluster tag, and a private one if there is a choice. Its zone is
+    /// pinned for the MachineSet.
     SUBNET_ID: Text = text("subnetId", |id| resource_id("subnet", id));
     /// Subnets to spread the pool over, evenly by zone. Use it in place of subnetId.
     SUBNET_IDS: List = text("subnetIds", |id| resource_id("subnet", id)).list().at_most(32).distinct().unordered();
-    /// Spreads the pool over every subnet that has these tags, in place of subnetId. A subnet that is tagged later is
-    /// used for new nodes.
+    /// Spreads the pool over the subnets that have these tags, in place of subnetId. In a zone that has both kinds, only
+    /// the private ones are used. A subnet that is tagged later is used for new nodes.
     SUBNET_SELECTOR: Object = object("subnetSelector", tag_selector::FIELDS);
     /// The security groups. Default: those of the cluster's workers, else the one with the cluster tag, else the VPC's
     /// default; pinned for the MachineSet.
     SECURITY_GROUP_IDS: List =
         text("securityGroupIDs", |id| resource_id("sg", id)).list().at_most(16).distinct().unordered();
-    /// Selects every security group in the VPC that has these tags, in place of securityGroupIDs. The groups are pinned
-    /// for the MachineSet.
+    /// Selects the security groups in the VPC that have these tags, in place of securityGroupIDs. Those of load balancers
+    /// are left out. The groups are pinned for the MachineSet.
     SECURITY_GROUP_SELECTOR: Object = object("securityGroupSelector", tag_selector::FIELDS);
     /// The name or ARN of the IAM instance profile. Default: none, with a warning.
     INSTANCE_PROFILE: Text = text("instanceProfile", any_text);
     /// An EC2 key pair.
     KEY_NAME: Text = text("keyName", any_text);
-    /// Whether the instance gets a public IPv4 address.
-    ASSIGN_PUBLIC_IP: Flag = flag("assignPublicIP").default("true");
-    /// EC2's source/destination check. Set it to false for a CNI that routes pod addresses, such as Calico.
-    SOURCE_DEST_CHECK: Flag = flag("sourceDestCheck").default("true");
+    /// Whether the instance gets a public IPv4 address. Default: only in a subnet that is routed to an internet gateway.
+    ASSIGN_PUBLIC_IP: Flag = flag("assignPublicIP").compared_as("true");
+    /// EC2's source/destination check. Default: on, unless the cluster's Calico, Cilium or Flannel routes pod addresses.
+    SOURCE_DEST_CHECK: Flag = flag("sourceDestCheck").compared_as("true");
 
     /// A capacity reservation to launch into. When it is full, the pool waits. It cannot be combined with spot
     /// instances or fallback types.
@@ -145,14 +146,15 @@ section! {
 
     /// The root volume's size in GiB.
     DISK_SIZE: Number = number("diskSize", 1..=65_536).default("50");
-    /// gp3, gp2, io1, io2 or standard. Default {default}, as in machine-controller; gp3 suits most pools.
-    DISK_TYPE: Text<&EbsType> = text("diskType", EbsType::parse).one_of(EbsType::bootable_names).default("standard");
+    /// {choices}.
+    DISK_TYPE: Text<&EbsType> =
+        text("diskType", EbsType::parse).one_of(EbsType::bootable_names).default("gp3").compared_as("standard");
     /// The root volume's IOPS. Required for io1 and io2, optional for gp3, otherwise ignored.
     DISK_IOPS: Number = number("diskIops", 100..=256_000);
     /// A gp3 root volume's throughput in MiB/s.
     DISK_THROUGHPUT: Number = number("diskThroughput", 125..=2000);
-    /// Whether volumes are encrypted. Default: the account's setting.
-    EBS_VOLUME_ENCRYPTED: Flag = flag("ebsVolumeEncrypted");
+    /// Whether volumes are encrypted. With false, the account's setting applies.
+    EBS_VOLUME_ENCRYPTED: Flag = flag("ebsVolumeEncrypted").default("true").compared_as("false");
     /// The KMS key for volumes. It implies encryption.
     KMS_KEY_ID: Text = text("kmsKeyId", any_text);
     /// More disks. Each has deviceName, and either virtualName (instance store, such as ephemeral0) or diskSize with
@@ -180,7 +182,8 @@ section! {
     SPOT_INTERRUPTION_BEHAVIOR: Choice<&str> = alias("spotInstanceInterruptionBehavior", spot::INTERRUPTION_BEHAVIOR);
 
     /// httpTokens ({httpTokens.choices}; default required where the kubelet allows it) and httpPutResponseHopLimit
-    /// (default {httpPutResponseHopLimit.default}).
+    /// (default --default-metadata-hop-limit, else {httpPutResponseHopLimit.default}, which keeps pods from the node's
+    /// credentials). A change of the limit applies to the running instances, and replaces no node.
     INSTANCE_METADATA_OPTIONS: Object = object("instanceMetadataOptions", metadata_options::FIELDS);
 
     /// An access key for this pool. Default: the controller's own credentials.
@@ -264,7 +267,7 @@ section! {
     /// Whether IMDSv2 is {choices}. Default: required where the kubelet allows it.
     HTTP_TOKENS: Choice<bool> = choice("httpTokens", &[("required", true), ("optional", false)]);
     /// How many network hops the metadata service's reply with a token may travel.
-    HOP_LIMIT: Number = number("httpPutResponseHopLimit", 1..=64).default("3");
+    HOP_LIMIT: Number = number("httpPutResponseHopLimit", 1..=64).default("1").compared_as("3");
 }
 
 section! {
@@ -284,7 +287,8 @@ section! {
 
     /// Any part of a KubeletConfiguration. Its values override drover's defaults and the kubelet annotations.
     KUBELET_CONFIG: Document = document("kubeletConfig");
-    /// A number, or auto for as many pods as the VPC CNI has addresses on the instance type. Default: the kubelet's 110.
+    /// A number, or auto for as many pods as the VPC CNI has addresses on the instance type. Default: auto if the
+    /// cluster runs the VPC CNI without prefix delegation, else the kubelet's 110.
     MAX_PODS: Text<MaxPods> = text("maxPods", MaxPods::parse);
     /// With {choices}, the reserved CPU and memory are calculated from the instance type and maxPods, as on EKS.
     RESERVED_RESOURCES: Choice<()> = choice("reservedResources", &[("auto", ())]);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Field, Section, all_outside_lists, cloud, schema, top_level, types::Shape};
+use super::{Field, Section, all_outside_lists, cloud, metadata_options, schema, top_level, types::Shape};
 use crate::api::{
     node_spec::NodeSpec,
     system::OperatingSystem,
@@ -108,7 +108,7 @@ fn samples(shape: &Shape) -> Vec<Value> {
 fn other_than_default(field: &Field) -> Vec<Value> {
     let is_default = |value: &Value| {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        text == field.default.unwrap_or("false") || text == "0"
+        text == field.compared_as.unwrap_or("false") || text == "0"
     };
     samples(&field.shape()).into_iter().filter(|value| !is_default(value)).collect()
 }
@@ -125,6 +125,10 @@ fn a_value_other_than_the_default_changes_the_normal_form() {
         assert!(!values.is_empty(), "{} has no value to try", entry.name());
         for value in values {
             let changed = entry.set(base, value.clone());
+            if entry.field.name == metadata_options::HOP_LIMIT.name {
+                assert!(changed.means_the_same_as(&unset) && !changed.writes_like(&unset), "{value}");
+                continue;
+            }
             assert!(!changed.means_the_same_as(&unset), "{}: {value} would change no node", entry.name());
             let is_in_place = entry.path == [top_level::CLOUD_PROVIDER_SPEC.name, cloud::TAGS.name];
             assert_eq!(changed.launches_like(&unset), is_in_place, "{}: {value}", entry.name());
@@ -133,17 +137,23 @@ fn a_value_other_than_the_default_changes_the_normal_form() {
 }
 
 #[test]
-fn writing_out_a_default_changes_nothing() {
+fn writing_out_a_compared_value_replaces_no_node() {
     for base in bases() {
         for entry in Entry::all() {
-            let Some(default) = entry.field.default else { continue };
+            let Some(default) = entry.field.compared_as else { continue };
             assert!(
                 !entry.has_problem_in(&entry.set(&base, default)),
                 "{} refuses its own default, {default}",
                 entry.name()
             );
             let (unset, written) = (entry.unset(&base), entry.set(&base, default));
-            assert_eq!(values_read(&written), values_read(&unset), "{}", entry.name());
+            if entry.field.default == Some(default) {
+                assert_eq!(values_read(&written), values_read(&unset), "{}", entry.name());
+            } else {
+                assert!(!written.writes_like(&unset), "add {} to Written", entry.name());
+                let filled = unset.with_values_of(&written);
+                assert_eq!(values_read(&filled), values_read(&written), "{}", entry.name());
+            }
             // The normal form applies no defaults inside a list.
             assert_eq!(written.means_the_same_as(&unset), !entry.is_in_a_list(), "{}", entry.name());
         }
@@ -158,8 +168,9 @@ fn specs_with_the_same_normal_form_read_the_same() {
             let unset = entry.unset(&base);
             for value in samples(&entry.field.shape()) {
                 let changed = entry.set(&base, value.clone());
-                let is_unnoticed = changed.means_the_same_as(&unset) && values_read(&changed) != values_read(&unset);
-                assert!(!is_unnoticed, "{}: {value} would change new nodes and replace no old one", entry.name());
+                let is_alike = changed.means_the_same_as(&unset) && changed.writes_like(&unset);
+                let is_unnoticed = is_alike && values_read(&changed) != values_read(&unset);
+                assert!(!is_unnoticed, "{}: {value} would reach no MachineSet", entry.name());
             }
         }
     }
@@ -246,7 +257,8 @@ fn the_schema_has_types_and_defaults_at_every_level() {
     let root = schema::typed();
     let cloud = &root["properties"]["cloudProviderSpec"];
     assert_eq!(cloud["required"], json!(["region", "instanceType"]));
-    assert_eq!(cloud["properties"]["assignPublicIP"]["default"], true);
+    let defaults = ["assignPublicIP", "ebsVolumeEncrypted", "diskType"].map(|it| &cloud["properties"][it]["default"]);
+    assert_eq!(json!(defaults), json!([null, true, "gp3"]));
     let volume = &cloud["properties"]["extraVolumes"]["items"]["properties"];
     assert_eq!((&volume["diskSize"]["type"], &volume["diskSize"]["default"]), (&json!("integer"), &json!(50)));
     assert_eq!(volume["diskType"]["description"], "gp3, gp2, io1, io2, standard, st1 or sc1. Default gp3.");

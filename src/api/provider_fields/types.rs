@@ -182,7 +182,7 @@ impl<T: Copy + Sync> Scalar for Choice<T> {
 /// Another name for `original`, with the same type. The normal form treats the two as unrelated fields. So moving a
 /// value from one to the other replaces the nodes, and overriding the alias with the original's default does not.
 pub(super) const fn alias<T>(name: &'static str, mut original: Field<T>) -> Field<T> {
-    (original.name, original.default) = (name, None);
+    (original.name, original.default, original.compared_as) = (name, None, None);
     original
 }
 

@@ -20,7 +20,7 @@ use crate::{
         },
         convert,
     },
-    plan::failure::AwsFailure,
+    plan::{failure::AwsFailure, routes::Egress},
 };
 
 /// Whether AWS refused only because a resource from an earlier step is not yet visible everywhere.
@@ -111,7 +111,7 @@ impl Admin {
             }
             Creation::Subnet { zone, cidr } => {
                 let mut tags = names.tags(&names.of(zone));
-                // Load balancers, and drover itself, tell a public subnet by this.
+                // Load balancers tell a public subnet by this.
                 tags.insert("kubernetes.io/role/elb".to_owned(), "1".to_owned());
                 let request = ec2.create_subnet().set_vpc_id(vpc).availability_zone(zone).cidr_block(cidr.to_string());
                 let reply = create!("CreateSubnet", request.tag_specifications(tagged(ResourceType::Subnet, &tags)));
@@ -122,7 +122,7 @@ impl Admin {
                     cidr: Some(*cidr),
                     is_ours: true,
                     has_cluster_tag: true,
-                    is_public: true,
+                    egress: Egress::Public,
                 });
             }
             Creation::RouteSubnet { zone } => {

@@ -13,6 +13,7 @@ use crate::aws::{
     convert::{self, text},
     sdk::exactly,
 };
+use crate::plan::routes::RouteTable;
 
 fn is_bootstrap_tag(names: &Names, key: &str, value: &str) -> bool {
     key == MADE_FOR && value == names.cluster_id
@@ -107,7 +108,9 @@ impl Admin {
             has_dns_hostnames: self.vpc_has(id, VpcAttributeName::EnableDnsHostnames).await?,
         });
         let subnets = all_pages!("DescribeSubnets", ec2.describe_subnets().filters(exactly("vpc-id", [id])));
-        found.subnets = subnets.iter().map(|it| subnet(names, it)).collect();
+        let tables = all_pages!("DescribeRouteTables", ec2.describe_route_tables().filters(exactly("vpc-id", [id])));
+        let tables: Vec<_> = tables.iter().map(convert::route_table).collect();
+        found.subnets = subnets.iter().map(|it| subnet(names, it, &tables)).collect();
         Ok(found)
     }
 
@@ -188,12 +191,12 @@ impl Admin {
     }
 }
 
-fn subnet(names: &Names, found: &sdk::Subnet) -> Subnet {
-    let it = convert::subnet(found);
+fn subnet(names: &Names, found: &sdk::Subnet, tables: &[RouteTable]) -> Subnet {
+    let it = convert::subnet(found).routed_by(tables);
     Subnet {
         is_ours: is_ours(names, found.tags()),
         has_cluster_tag: it.tags.contains_key(&names.cluster_tag()),
-        is_public: it.is_public,
+        egress: it.egress,
         cidr: found.cidr_block().and_then(|cidr| cidr.parse().ok()),
         id: it.id,
         zone: it.zone,

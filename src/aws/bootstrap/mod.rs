@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 pub use crate::api::names::tag::MADE_FOR;
 use crate::{
     api::{names::tag, object::StringMap},
-    plan::listed,
+    plan::{listed, routes::Egress},
 };
 
 pub struct Names {
@@ -168,7 +168,7 @@ pub struct Subnet {
     pub id: String,
     pub is_ours: bool,
     pub has_cluster_tag: bool,
-    pub is_public: bool,
+    pub egress: Egress,
     pub zone: String,
     pub cidr: Option<Ipv4Net>,
 }
@@ -240,11 +240,11 @@ impl Found {
     }
 
     /// The subnets for workers, one in each zone: those that bootstrap created or else those with the cluster tag,
-    /// preferring private ones.
+    /// preferring private ones that have a way out.
     pub fn worker_subnets(&self) -> Vec<&Subnet> {
         let tagged = || self.subnets.iter().filter(|subnet| subnet.has_cluster_tag);
-        let Some(best) = tagged().map(|it| (it.is_ours, !it.is_public)).max() else { return Vec::new() };
-        let mut subnets: Vec<_> = tagged().filter(|it| (it.is_ours, !it.is_public) == best).collect();
+        let Some(best) = tagged().map(|it| (it.is_ours, it.egress.fit(None))).max() else { return Vec::new() };
+        let mut subnets: Vec<_> = tagged().filter(|it| (it.is_ours, it.egress.fit(None)) == best).collect();
         subnets.sort_by_key(|subnet| (&subnet.zone, &subnet.id));
         subnets.dedup_by_key(|subnet| subnet.zone.clone());
         subnets

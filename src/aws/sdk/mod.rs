@@ -37,6 +37,7 @@ use crate::{
         launch::record::Launch,
         launch_config::{SecurityGroup, Subnet},
         proof::Proof,
+        routes::RouteTable,
     },
 };
 
@@ -252,6 +253,11 @@ impl Ec2Api for Sdk {
         self.send("ModifyInstanceAttribute", request.send()).await.map(drop)
     }
 
+    async fn set_metadata_hop_limit(&self, id: &str, limit: i32) -> Reply<()> {
+        let request = self.client.modify_instance_metadata_options().instance_id(id).http_put_response_hop_limit(limit);
+        self.send("ModifyInstanceMetadataOptions", request.send()).await.map(drop)
+    }
+
     async fn console_output(&self, id: &str, latest: bool) -> Reply<String> {
         let request = self.client.get_console_output().instance_id(id).set_latest(latest.then_some(true));
         let reply = self.send("GetConsoleOutput", request.send()).await?;
@@ -274,6 +280,12 @@ impl Ec2Api for Sdk {
         }
         let page = self.send("DescribeSubnets", request.send()).await?;
         Ok((page.subnets().iter().map(convert::subnet).collect(), page.next_token))
+    }
+
+    async fn describe_route_tables(&self, vpc: &str, token: Option<String>) -> Reply<Page<RouteTable>> {
+        let request = self.client.describe_route_tables().filters(exactly("vpc-id", [vpc])).set_next_token(token);
+        let page = self.send("DescribeRouteTables", request.send()).await?;
+        Ok((page.route_tables().iter().map(convert::route_table).collect(), page.next_token))
     }
 
     async fn describe_vpc(&self, id: &str) -> Reply<Option<StringMap>> {

@@ -1,4 +1,4 @@
-//! `drover init`: a pool with safe settings, filled in from flags and from what the cluster already has.
+//! `drover init`: a pool, filled in from flags and from what the cluster already has.
 
 use std::collections::BTreeMap;
 
@@ -73,8 +73,6 @@ struct Facts {
     /// The name of the nodes' IAM instance profile [default: another pool's]
     #[arg(long, value_name = "NAME")]
     instance_profile: Option<String>,
-    #[arg(skip)]
-    public_ip: bool,
 }
 
 fn id(prefix: &str, text: &str) -> Result<String, String> {
@@ -129,12 +127,8 @@ impl Facts {
         if self.security_groups.is_empty() {
             self.security_groups = spec.security_groups.clone();
         }
-        if self.subnets.is_empty() {
-            // Nodes in public subnets can download nothing without a public address.
-            self.public_ip = spec.public_ip;
-            if spec.subnets.len() >= ZONES_FOR_PRODUCTION || self.cluster_id.is_none() {
-                self.subnets = spec.subnets.clone();
-            }
+        if self.subnets.is_empty() && (spec.subnets.len() >= ZONES_FOR_PRODUCTION || self.cluster_id.is_none()) {
+            self.subnets = spec.subnets.clone();
         }
     }
 
@@ -162,7 +156,6 @@ impl Args {
             ("region", json!(facts.region)),
             ("cluster_tag", json!(facts.cluster_id.as_ref().map(|id| format!("{}{id}", tag::CLUSTER_PREFIX)))),
             ("instance_profile", json!(facts.instance_profile)),
-            ("public_ip", json!(facts.public_ip)),
         ];
         // Each value is written as YAML first, so that a name such as `no` or `1e3` stays text.
         let mut as_yaml = BTreeMap::new();
@@ -179,6 +172,8 @@ impl Args {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use clap::Parser;
     use serde_json::Value;
 
@@ -211,6 +206,16 @@ mod tests {
             assert_eq!(cloud(&pool).get("subnetSelector").is_some(), network[0].contains("demo"));
             assert_eq!(Report::of(&[pool], None).lines(), [""; 0]);
         }
+    }
+
+    #[test]
+    fn the_pool_has_only_real_choices() {
+        let pool =
+            manifest(&[&["web", "--instance-profile=workers", "--cluster-id=demo"], &NEEDED[..]].concat()).unwrap();
+        let keys = |map: &Value| map.as_object().unwrap().keys().cloned().collect::<BTreeSet<_>>();
+        let expected = |names: &str| names.split(' ').map(str::to_owned).collect::<BTreeSet<_>>();
+        assert_eq!(keys(cloud(&pool)), expected("region instanceType subnetSelector instanceProfile"));
+        assert_eq!(keys(&pool.objects[0]["metadata"]["annotations"]), expected("drover/health-gate drover/protect"));
     }
 
     #[test]

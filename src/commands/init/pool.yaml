@@ -7,8 +7,6 @@ metadata:
   annotations:
     # A rollout keeps each old node until its pods are healthy elsewhere, and halts if that takes longer than this.
     drover/health-gate: 10m
-    # A node that is unhealthy for this long is replaced.
-    drover/repair-after: 15m
     # The pool cannot be deleted until you remove this.
     drover/protect: "true"
 spec:
@@ -45,11 +43,3 @@ spec:
             # Without securityGroupIDs, the nodes get the groups of the cluster's other workers.
 {%- endif %}
             instanceProfile: {{ instance_profile }}
-            # Nodes without a public address need a NAT gateway.
-            assignPublicIP: {{ public_ip }}
-            diskSize: 50
-            diskType: gp3
-            ebsVolumeEncrypted: true
-            # Only pods on the host's network can reach the instance profile and the userdata.
-            instanceMetadataOptions:
-              httpPutResponseHopLimit: 1

@@ -92,7 +92,9 @@ pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
     let in_place = after["metadata"]["annotations"][annotation::IN_PLACE] == "true";
     let old = template(&before);
     let effect_of = |object: &Value| match template(object) {
-        new if new.means_the_same_as(&old) => Effect::None,
+        new if new.means_the_same_as(&old) && new.spec.writes_like(&old.spec) => Effect::None,
+        new if new.means_the_same_as(&old) && new.spec.hop_limit() == old.spec.hop_limit() => Effect::NewNodes,
+        new if new.means_the_same_as(&old) => Effect::InPlace,
         new if new.launches_like(&old) && in_place => Effect::InPlace,
         new if new.launches_like(&old) => Effect::ReplaceByPolicy,
         _ => Effect::Replace,

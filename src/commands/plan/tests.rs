@@ -101,7 +101,7 @@ fn each_difference_has_its_own_effect() {
     ]);
     let found = differences(&pool(&[]), &after);
     let effects: Vec<_> = found.iter().map(|difference| difference.effect).collect();
-    assert_eq!(effects, [Effect::Setting, Effect::Scale, Effect::ReplaceByPolicy, Effect::None, Effect::Replace]);
+    assert_eq!(effects, [Effect::Setting, Effect::Scale, Effect::ReplaceByPolicy, Effect::NewNodes, Effect::Replace]);
     assert_eq!(found[0].field, "metadata.annotations[drover/max-age]");
     assert_eq!((&found[4].from, &found[4].to), (&json!("1.33.4"), &json!("1.34.3")));
 }

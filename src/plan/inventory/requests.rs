@@ -31,6 +31,7 @@ pub struct Adjustment {
     pub set_tags: StringMap,
     pub remove_tags: Vec<String>,
     pub disable_source_dest_check: bool,
+    pub metadata_hop_limit: Option<i32>,
 }
 
 impl Inventory {

@@ -114,6 +114,7 @@ impl Secrets {
             admission,
             image_created: image.created.parse().ok(),
             spec_tags: provider.map(|provider| provider.instance.tags.clone()).unwrap_or_default(),
+            spec_hop_limit: batch.machines.first().and_then(|machine| machine.spec.hop_limit()),
             machines: batch.machines.iter().take(size).map(claim).collect(),
         }
     }

@@ -59,6 +59,9 @@ pub struct Launch {
     pub image_created: Option<Time>,
     /// The spec's own tags among the request's.
     pub spec_tags: StringMap,
+    /// The spec's own hop limit, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spec_hop_limit: Option<i32>,
     /// In the order of `AmiLaunchIndex`.
     pub machines: Vec<Claim>,
 }

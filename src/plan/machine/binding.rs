@@ -22,6 +22,8 @@ pub fn launched(machine: &Machine, instance: &Instance, launch: &Launch, now: Ti
         image_created_at: launch.image_created,
         launch: Some(launch.client_token.clone()),
         token_id: Some(launch.token_id.clone()),
+        metadata_hop_limit: launch.spec_hop_limit,
+        routes_pod_addresses: request.routes_pod_addresses,
         ..describe(instance, is_persistent, launch.spec_tags.clone())
     };
     let mut machine = machine.clone();
@@ -50,6 +52,8 @@ fn describe(instance: &Instance, is_persistent: bool, tags: StringMap) -> Instan
         launch: None,
         token_id: None,
         spot_request: instance.spot_request.clone().filter(|_| is_persistent),
+        metadata_hop_limit: None,
+        routes_pod_addresses: false,
         tags,
     }
 }

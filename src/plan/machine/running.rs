@@ -153,8 +153,10 @@ impl Decision<'_> {
     /// Asks for the changes that the instance needs. Returns why EC2 refused them last time, if it did.
     fn adjust(&mut self, instance: &Instance) -> Option<Cause> {
         let spec = &self.machine.spec.provider.instance;
+        let is_routed = self.machine.status.instance.as_ref().is_some_and(|status| status.routes_pod_addresses);
+        let keeps_check = spec.written.source_dest_check.unwrap_or(!is_routed);
         let mut adjustment = Adjustment {
-            disable_source_dest_check: !spec.source_dest_check && instance.source_dest_check,
+            disable_source_dest_check: !keeps_check && instance.source_dest_check,
             ..Adjustment::default()
         };
         let name = self.machine.instance_name.as_deref().unwrap_or(self.machine.meta.name());

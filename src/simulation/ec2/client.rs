@@ -24,6 +24,7 @@ use crate::{
         launch::record::Launch,
         launch_config::{SecurityGroup, Subnet},
         proof::Proof,
+        routes::RouteTable,
     },
     process::now,
     simulation::{
@@ -209,6 +210,10 @@ impl Ec2Api for Client {
         self.change_instance("ModifyInstanceAttribute", id, |instance| instance.source_dest_check = false).await
     }
 
+    async fn set_metadata_hop_limit(&self, id: &str, limit: i32) -> Reply<()> {
+        self.change_instance("ModifyInstanceMetadataOptions", id, |it| it.metadata_hop_limit = Some(limit)).await
+    }
+
     async fn console_output(&self, id: &str, _: bool) -> Reply<String> {
         self.hang(Hang::ConsoleReads, "GetConsoleOutput", &[id.to_owned()]).await?;
         self.call("GetConsoleOutput", |_| Ok(String::new())).await
@@ -242,6 +247,10 @@ impl Ec2Api for Client {
             ..Subnet::default()
         };
         self.call("DescribeSubnets", |_| Ok((ZONES.map(subnet).into(), None))).await
+    }
+
+    async fn describe_route_tables(&self, _: &str, _: Option<String>) -> Reply<Page<RouteTable>> {
+        self.call("DescribeRouteTables", |_| Ok((Vec::new(), None))).await
     }
 
     async fn describe_vpc(&self, _: &str) -> Reply<Option<StringMap>> {

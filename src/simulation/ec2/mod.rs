@@ -165,6 +165,7 @@ impl World {
             private_dns_name: format!("ip-{host}"),
             addresses: vec![Address { kind: "InternalIP".to_owned(), address: format!("10.0.0.{host}") }],
             source_dest_check: true,
+            metadata_hop_limit: Some(request.metadata_hop_limit),
             tags: request.tags.clone(),
             ..Instance::default()
         };

@@ -69,6 +69,7 @@ impl Pool {
                 api_server: "https://api.example:6443".to_owned(),
                 ca_pem: certificate(),
                 dns: vec![[10, 96, 0, 10].into()],
+                network: Default::default(),
                 service_addresses: vec![[10, 96, 0, 1].into()],
                 sts_host: "sts.example".to_owned(),
             },

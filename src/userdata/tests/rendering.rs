@@ -164,3 +164,19 @@ fn a_bad_template_is_explained_without_the_token() {
         assert!(!problem.contains(TOKEN), "{problem}");
     }
 }
+
+#[test]
+fn the_domain_and_the_number_of_pods_follow_the_cluster_unless_the_pool_writes_them() {
+    let mut pool = Pool::elaborate(Ubuntu, "1.34.3");
+    pool.cluster.network.domain = Some("found.example".to_owned());
+    pool.cluster.network.vpc_cni = Some(Default::default());
+    let followed = |pool: &Pool| {
+        let config = kubelet_config::complete(&pool.boot()).unwrap();
+        format!("{} {}", config["clusterDomain"], config["maxPods"])
+    };
+    (pool.spec.max_pods, pool.settings.max_pods) = (None, Some(110));
+    assert_eq!(followed(&pool), "\"corp.example\" 110");
+    (pool.spec.kubelet_config, pool.settings.max_pods) = Default::default();
+    assert_eq!(followed(&pool), "\"found.example\" 17");
+    assert!(pool.disk().read("/etc/drover/proxy.env").contains(",.found.example\""));
+}

@@ -14,12 +14,8 @@ pub fn deployment(names: &Names, found: &Found, instance_type: &str, kubelet: &K
         "vpcId": found.vpc.as_ref().map(|vpc| &vpc.id),
         "subnetIds": subnets.iter().map(|subnet| &subnet.id).collect::<Vec<_>>(),
         "securityGroupIDs": [found.group(Tier::Workers).map(|group| &group.id)],
-        "assignPublicIP": subnets.iter().all(|subnet| subnet.is_public),
         "instanceProfile": names.role(),
         "instanceType": instance_type,
-        "diskSize": 50,
-        "diskType": "gp3",
-        "ebsVolumeEncrypted": true,
         "tags": { names.cluster_tag(): "owned" },
     });
     if found.key.is_some() {
