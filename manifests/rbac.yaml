@@ -80,6 +80,18 @@ rules:
     resources: [configmaps]
     resourceNames: [cluster-info]
     verbs: [get]
+  # A new node follows the cluster's CNI and DNS domain.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cilium-config, kube-flannel-cfg, canal-config, kubelet-config, kubeadm-config, coredns]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [aws-node]
+    verbs: [get]
+  - apiGroups: [crd.projectcalico.org]
+    resources: [ippools]
+    verbs: [list]
   # No node is terminated because a CRD or a protected pool's namespace was deleted.
   - apiGroups: [""]
     resources: [namespaces]

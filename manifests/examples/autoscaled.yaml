@@ -28,7 +28,6 @@ spec:
             securityGroupIDs: [sg-0aaaaaaaaaaaaaaaa]
             instanceProfile: workers
             instanceType: c6i.xlarge
-            diskType: gp3
           operatingSystem: ubuntu
       versions:
         kubelet: 1.34.3

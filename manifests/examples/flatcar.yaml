@@ -27,7 +27,6 @@ spec:
             securityGroupIDs: [sg-0aaaaaaaaaaaaaaaa]
             instanceProfile: workers
             instanceType: m6g.large
-            diskType: gp3
           operatingSystem: flatcar
       versions:
         kubelet: 1.34.3

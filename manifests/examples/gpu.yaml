@@ -29,7 +29,6 @@ spec:
             instanceProfile: workers
             instanceType: g5.xlarge
             ami: ami-5970c436
-            diskType: gp3
             extraVolumes:
               - {deviceName: /dev/sdf, diskSize: 500, mountPath: /models, fileSystem: xfs}
           operatingSystem: ubuntu

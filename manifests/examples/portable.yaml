@@ -34,7 +34,6 @@ spec:
                 role: workers
             instanceProfile: workers
             instanceType: m6i.large
-            diskType: gp3
           operatingSystem: ubuntu
       versions:
         kubelet: 1.34.3

@@ -37,7 +37,6 @@ spec:
             instanceProfile: workers
             assignPublicIP: false
             instanceType: m6i.large
-            diskType: gp3
           operatingSystem: debian
           operatingSystemSpec:
             httpProxy:

@@ -38,7 +38,6 @@ spec:
             isSpotInstance: true
             spotInstanceConfig:
               fallbackToOnDemand: true
-            diskType: gp3
           operatingSystem: amzn2023
       versions:
         kubelet: 1.34.3

@@ -34,15 +34,8 @@ spec:
             subnetIds: [subnet-2bff4f43, subnet-0bbbbbbbbbbbbbbbb, subnet-0cccccccccccccccc]
             securityGroupIDs: [sg-0aaaaaaaaaaaaaaaa]
             instanceProfile: workers
-            # The subnets then need a NAT gateway.
-            assignPublicIP: false
             instanceType: m6i.large
             diskSize: 100
-            diskType: gp3
-            ebsVolumeEncrypted: true
-            # Keeps pods off the instance profile and the userdata, unless they use the host's network.
-            instanceMetadataOptions:
-              httpPutResponseHopLimit: 1
             tags:
               team: platform
           operatingSystem: ubuntu

@@ -513,7 +513,7 @@ reasons! {
     /// cluster-autoscaler sizes a pool that spans zones, so it cannot add a node for a pod that needs a certain zone.
     /// Fix: Use one pool for each zone.
     AutoscaledAcrossZones: NeedsAdmin,
-    /// EC2 refuses to set the instance's tags or `sourceDestCheck`.
+    /// EC2 refuses to set the instance's tags, `sourceDestCheck` or metadata hop limit.
     /// Fix: Check the IAM policy.
     InstanceNotUpdated: NeedsAdmin,
 }

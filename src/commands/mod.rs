@@ -17,6 +17,7 @@ mod manifest;
 mod migrate;
 mod node;
 mod node_flags;
+mod node_role;
 mod node_template;
 mod output;
 mod plan;

@@ -1,18 +1,20 @@
 //! The reconciler that fills in a MachineDeployment's scale-from-zero annotations.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
 use super::{Shared, error::Error, queue::Outcome};
 use crate::{
     api::{
+        cluster_network::ClusterNetwork,
         deployment::MachineDeployment,
         node_spec::NodeSpec,
         object::Key,
         status::Cause,
         time::{Time, minutes},
     },
+    kube::discovery,
     plan::{
         Event, RequeueAt,
         capacity::{self, Shape},
@@ -20,8 +22,15 @@ use crate::{
     process::now,
 };
 
-/// The spec that was looked up, with its shape or else the time at which to try again.
-type Answer = (Arc<NodeSpec>, Result<Shape, Time>);
+/// A change of the cluster's CNI wakes nothing, so it is read again this often.
+const NETWORK_LASTS: Duration = minutes(10);
+
+struct Answer {
+    spec: Arc<NodeSpec>,
+    /// `None` if the look-up failed.
+    found: Option<(Shape, ClusterNetwork)>,
+    until: Time,
+}
 
 /// The look-ups by deployment, so that EC2 is asked once for each template.
 #[derive(Default)]
@@ -33,26 +42,31 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
         return Ok(RequeueAt::default());
     };
     let spec = &deployment.spec.template.spec;
-    let shape = match known.filter(|(asked, shape)| asked == spec && !shape.as_ref().is_err_and(|at| *at <= now())) {
-        Some((_, shape)) => shape,
-        None => match look_up(shared, spec).await {
-            Ok(shape) => Ok(shape),
+    let answer = match known.filter(|known| known.spec == *spec) {
+        Some(known) if now() < known.until => known,
+        known => match look_up(shared, spec, known.and_then(|it| it.found).map(|(shape, _)| shape)).await {
+            Ok(found) => Answer { spec: Arc::clone(spec), found: Some(found), until: now() + NETWORK_LASTS },
             Err(Error::Api(error)) => return Err(error),
             Err(Error::Blocked(cause)) => {
                 let message = format!("the autoscaler cannot scale this pool from zero yet: {cause}");
                 shared.events.record(&*deployment, [Event::Warning(Cause::new(cause.reason, message))]);
-                Err(now() + minutes(1))
+                Answer { spec: Arc::clone(spec), found: None, until: now() + minutes(1) }
             }
         },
     };
-    shared.shapes.0.lock().insert(key.clone(), (Arc::clone(spec), shape.clone()));
-    let write = shape.as_ref().ok().and_then(|shape| capacity::fill(&deployment, shape, &Default::default()));
+    let write = answer.found.as_ref().and_then(|(shape, network)| capacity::fill(&deployment, shape, network));
+    let requeue = RequeueAt(Some(answer.until));
+    shared.shapes.0.lock().insert(key.clone(), answer);
     shared.cache.apply_all(Vec::from_iter(write)).await?;
-    Ok(RequeueAt(shape.err()))
+    Ok(requeue)
 }
 
-async fn look_up(shared: &Shared, spec: &NodeSpec) -> Result<Shape, Error> {
+async fn look_up(shared: &Shared, spec: &NodeSpec, known: Option<Shape>) -> Result<(Shape, ClusterNetwork), Error> {
+    let network = discovery::network(&shared.cache.http).await?;
+    if let Some(shape) = known {
+        return Ok((shape, network));
+    }
     let provider = shared.provider(spec).await?;
     let account = shared.account(&spec.provider.account, None).await?;
-    Ok(account.ec2.shape(&provider.instance).await?)
+    Ok((account.ec2.shape(&provider.instance).await?, network))
 }

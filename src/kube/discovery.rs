@@ -1,5 +1,7 @@
 //! What a new node needs to know about the cluster.
 
+pub mod network;
+
 use std::net::IpAddr;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -14,6 +16,7 @@ use super::{
 use crate::{
     api::{
         builtin::{CONFIG_MAP, NAMESPACE, SERVICE},
+        cluster_network::ClusterNetwork,
         names::SYSTEM_NAMESPACE,
         object::{Key, Wire},
         reason::Reason,
@@ -90,9 +93,19 @@ pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess,
         api_server,
         ca_pem,
         dns,
-        network: Default::default(),
+        network: network(http).await?,
         service_addresses: Vec::new(),
         sts_host: String::new(),
+    })
+}
+
+pub async fn network(http: &Http) -> Result<ClusterNetwork, DiscoveryError> {
+    network::read(http).await.map_err(|error| {
+        ReadError::Api(error).explained(
+            Reason::KubernetesRefused,
+            "new nodes follow the settings of the cluster's CNI and DNS",
+            "run `drover install`, or apply manifests/rbac.yaml",
+        )
     })
 }
 

@@ -51,6 +51,8 @@ pub struct Context {
     pub drain_timeout: Option<Duration>,
     /// The health gate of a pool that does not set its own.
     pub health_gate: Option<Duration>,
+    /// The metadata hop limit of a pool that does not set its own.
+    pub default_hop_limit: i32,
 }
 
 /// A Kubernetes Event to record on the object.

@@ -83,6 +83,18 @@ impl Ec2 {
         Ok(reply)
     }
 
+    pub(super) async fn modify_metadata_options(&self, region: &str, params: &Params) -> Reply {
+        let id = params.get("InstanceId").unwrap_or_default();
+        self.require_visible(region, &[id])?;
+        let reply = self.tell_moto(region, "ModifyInstanceMetadataOptions", params).await?;
+        if let Some(limit) = params.get("HttpPutResponseHopLimit")
+            && let Some(instance) = self.instances.lock().iter_mut().find(|instance| instance.id == id)
+        {
+            Arc::make_mut(&mut instance.details)["metadataOptions"]["httpPutResponseHopLimit"] = limit.into();
+        }
+        Ok(reply)
+    }
+
     pub(super) fn cancel_spot_requests(&self, params: &Params) -> Reply {
         let mut instances = self.instances.lock();
         let mut report = vec![];

@@ -124,6 +124,7 @@ impl Ec2 {
             "StartInstances" => Err(AwsError::new("UnsupportedOperation", "The lab cannot boot an instance twice.")),
             "CreateTags" | "DeleteTags" => self.change_tags(region, action, params).await,
             "ModifyInstanceAttribute" => self.modify_attribute(region, params).await,
+            "ModifyInstanceMetadataOptions" => self.modify_metadata_options(region, params).await,
             "CancelSpotInstanceRequests" => self.cancel_spot_requests(params),
             _ => self.moto.ec2(region, action, params).await,
         }

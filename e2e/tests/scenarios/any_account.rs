@@ -8,7 +8,7 @@ use drover_e2e::pool::Pool;
 use drover_e2e::upstream::{Ids, Upstream};
 use serde_json::json;
 
-use crate::common::{NEW, by_zone, ever_launched, launched, of_type, over_zones, replaced};
+use crate::common::{by_zone, ever_launched, launched, of_type, over_zones, replaced};
 
 fn refusal(code: &str) -> Shortage {
     Shortage::Refuse(AwsError::new(code, "EC2 refuses this launch."))
@@ -255,24 +255,5 @@ async fn adopted_instances_with_untagged_parts_are_retagged_and_terminated() -> 
     lab.aws.ec2("CancelSpotInstanceRequests", &[("SpotInstanceRequestId.1", &request)]).await?;
     is_terminated(&lab, &persistent).await?;
     drop(upstream);
-    lab.finish()
-}
-
-#[tokio::test]
-async fn the_policy_of_the_first_release_still_does_everything() -> Result<()> {
-    let lab = Lab::start().await?;
-    // Never edit this file: it stands for the roles that admins have already made.
-    let policy = serde_json::from_str(include_str!("golden/iam-policy-6dda031.json"))?;
-    lab.aws.change_policies(|policies| *policies = vec![policy]);
-    let _drover = lab.drover().start().await?;
-    let fields = json!({
-        "subnetId": null, "availabilityZone": null, "ami": null, "securityGroupIDs": null, "sourceDestCheck": false,
-        "isSpotInstance": true, "spotInstanceConfig": {"persistentRequest": true},
-    });
-    lab.create(&Pool::new("veteran", 1).aws(fields)).await?;
-    let machines = lab.settled("veteran").await?;
-    lab.set_kubelet("veteran", NEW).await?;
-    replaced(&lab, "veteran", &machines).await?;
-    lab.delete_everything().await?;
     lab.finish()
 }

@@ -121,7 +121,7 @@ async fn the_instance_is_as_specified(lab: &Lab) -> Result<()> {
         ("/groupSet/0/groupId", SECURITY_GROUP),
         ("/ipAddress", ""),
         ("/metadataOptions/httpTokens", "required"),
-        ("/metadataOptions/httpPutResponseHopLimit", "3"),
+        ("/metadataOptions/httpPutResponseHopLimit", "1"),
         ("/blockDeviceMapping/0/deviceName", "/dev/sda1"),
     ] {
         assert_eq!(seen.text(field), value, "{field}");
@@ -167,7 +167,7 @@ async fn what_generators_write_launches_as_it_is(lab: &Lab) -> Result<()> {
     assert_eq!(instance.tag(CLUSTER_TAG), Some("shared"));
     assert!(instance.spot_request.is_none());
     assert_eq!(instance.request.get("BlockDeviceMapping.1.Ebs.Iops"), None, "EC2 refuses IOPS for gp2");
-    assert_ne!(instance.details.text("/ipAddress"), "", "a public address is the default");
+    assert_eq!(instance.details.text("/ipAddress"), "", "the subnet has no route to an internet gateway");
     assert_eq!(UserData::parse(&instance.user_data)?.kubelet_config()?["maxPods"], 58);
     Ok(())
 }

@@ -1,9 +1,10 @@
 //! What drover finds for itself when a spec leaves it out, and that it then sticks to its choice.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::aws::{CLUSTER_TAG, Instance, NEWEST_BUILD, NEXT_BUILD, SECURITY_GROUP, SUBNETS, VPC, ZONES};
 use drover_e2e::cluster::Object;
+use drover_e2e::nodes::UserData;
 use drover_e2e::pool::Pool;
 use serde_json::{Value, json};
 
@@ -107,6 +108,117 @@ async fn subnets_and_security_groups_are_found_and_kept() -> Result<()> {
     lab.create(&pool("follower")).await?;
     assert_eq!(groups(&lab, "follower").await?, [SECURITY_GROUP]);
     lab.finish()
+}
+
+const CNI_DNS_AND_ADD_ON: &str = "
+{apiVersion: v1, kind: ConfigMap, metadata: {name: cilium-config, namespace: kube-system}, data: {routing-mode: native}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: kubelet-config, namespace: kube-system}
+data: {kubelet: 'clusterDomain: corp.example'}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: aws-node, namespace: kube-system}
+spec:
+  selector: {matchLabels: {app: cni}}
+  template: {metadata: {labels: {app: cni}}, spec: {containers: [{name: cni, image: amazon-k8s-cni}]}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: balancer, namespace: kube-system}
+spec: {nodeName: NODE, containers: [{name: main, image: 'eks/aws-load-balancer-controller:v2'}]}
+";
+
+#[tokio::test]
+async fn new_instances_get_safe_values_and_written_ones_win_without_a_rollout() -> Result<()> {
+    let lab = Lab::start().await?;
+    let gateway = lab.aws.ec2("CreateInternetGateway", &[]).await?;
+    let gateway = gateway.text("/internetGateway/internetGatewayId");
+    lab.aws.ec2("AttachInternetGateway", &[("InternetGatewayId", gateway), ("VpcId", VPC)]).await?;
+    route(&lab, SUBNETS[0], ("GatewayId", gateway)).await?;
+    let balancers = tagged_group(&lab, "k8s-elb-a1b2c3", "A load balancer").await?;
+    let nodes = tagged_group(&lab, "nodes", "The cluster's nodes").await?;
+    let drover = lab.drover().flag("--default-metadata-hop-limit=2").start().await?;
+    lab.create(&Pool::new("web", 1).aws(json!({
+        "subnetId": null, "diskType": null, "securityGroupIDs": null, "securityGroupSelector": {"tags": {CLUSTER_TAG: "*"}},
+    })))
+    .await?;
+    let first = "hops 2, check true, address true, gp3 encrypted, cluster.local null";
+    have(&lab, &[first]).await?;
+    assert_eq!(groups(&lab, "web").await?, [nodes], "{balancers} is a load balancer's");
+
+    // The zone gains a private subnet, and the cluster a CNI and a domain. Only the next instance follows them.
+    let subnet = [("VpcId", VPC), ("CidrBlock", "10.77.8.0/24"), ("AvailabilityZone", ZONES[0])];
+    let private = lab.aws.ec2("CreateSubnet", &subnet).await?.text("/subnet/subnetId").to_owned();
+    lab.aws
+        .ec2("CreateTags", &[("ResourceId.1", &private), ("Tag.1.Key", CLUSTER_TAG), ("Tag.1.Value", "owned")])
+        .await?;
+    let nat = lab.aws.ec2("CreateNatGateway", &[("SubnetId", SUBNETS[0])]).await?;
+    route(&lab, &private, ("NatGatewayId", nat.text("/natGateway/natGatewayId"))).await?;
+    let machines = lab.settled("web").await?;
+    lab.cluster.apply(&CNI_DNS_AND_ADD_ON.replace("NODE", machines[0].text("/status/nodeRef/name"))).await?;
+    drover.stop().await?;
+    let _drover = lab.drover().start().await?;
+    lab.scale("web", 2).await?;
+    let second = "hops 1, check false, address false, gp3 encrypted, corp.example 17";
+    have(&lab, &[first, second]).await?;
+    assert_eq!(lab.instances("web")[1].details["subnetId"], private);
+    let unfit = &lab.instances("web")[0].id;
+    lab.shell()?.expect("drover doctor", 1, &["aws-load-balancer-controller in kube-system", unfit]).await?;
+
+    let edit = async |replicas: u32, cloud: Value| {
+        let template = json!({"spec": {"providerSpec": {"value": {"cloudProviderSpec": cloud}}}});
+        lab.edit("web", json!({"replicas": replicas, "template": template})).await
+    };
+    let old_defaults = json!({
+        "assignPublicIP": true, "sourceDestCheck": true, "ebsVolumeEncrypted": false, "diskType": "standard",
+        "instanceMetadataOptions": {"httpPutResponseHopLimit": 3},
+    });
+    edit(3, old_defaults.clone()).await?;
+    let third = "hops 3, check true, address true, standard plain, corp.example 17";
+    let with_hops = |limit: &str, instance: &str| format!("hops {limit}{}", &instance["hops 1".len()..]);
+    have(&lab, &[&with_hops("3", first), &with_hops("3", second), third]).await?;
+
+    edit(4, old_defaults.as_object().into_iter().flatten().map(|(key, _)| (key.clone(), Value::Null)).collect())
+        .await?;
+    have(&lab, &[&with_hops("1", first), second, &with_hops("1", third), second]).await?;
+    assert_eq!((lab.sets("web").await?.len(), lab.aws.count("TerminateInstances")), (1, 0));
+    lab.finish()
+}
+
+/// Gives the subnet a route table of its own, with a default route to this target.
+async fn route(lab: &Lab, subnet: &str, target: (&str, &str)) -> Result<()> {
+    let table = lab.aws.ec2("CreateRouteTable", &[("VpcId", VPC)]).await?;
+    let table = ("RouteTableId", table.text("/routeTable/routeTableId"));
+    lab.aws.ec2("CreateRoute", &[table, ("DestinationCidrBlock", "0.0.0.0/0"), target]).await?;
+    lab.aws.ec2("AssociateRouteTable", &[table, ("SubnetId", subnet)]).await.map(drop)
+}
+
+/// Waits until the pool `web` has settled with such instances, in the order of their launch.
+async fn have(lab: &Lab, expected: &[&str]) -> Result<()> {
+    let describe = |it: &Instance| {
+        let sent = |name| it.request.get(name).unwrap_or_default();
+        let kubelet = UserData::parse(&it.user_data)?.kubelet_config()?;
+        Ok(format!(
+            "hops {}, check {}, address {}, {} {}, {} {}",
+            it.details.text("/metadataOptions/httpPutResponseHopLimit"),
+            it.details.text("/sourceDestCheck"),
+            sent("NetworkInterface.1.AssociatePublicIpAddress"),
+            sent("BlockDeviceMapping.1.Ebs.VolumeType"),
+            if sent("BlockDeviceMapping.1.Ebs.Encrypted") == "true" { "encrypted" } else { "plain" },
+            kubelet.text("/clusterDomain"),
+            kubelet["maxPods"],
+        ))
+    };
+    lab.until("the instances are as expected", async || {
+        let found = lab.instances("web").iter().map(describe).collect::<Result<Vec<_>>>()?;
+        ensure!(found == expected, "{found:#?} are not {expected:#?}");
+        Ok(())
+    })
+    .await?;
+    lab.settled("web").await.map(drop)
 }
 
 async fn tagged_group(lab: &Lab, name: &str, description: &str) -> Result<String> {

@@ -18,6 +18,7 @@ use self::{
 };
 use super::{
     controllers::{Controllers, Waiting},
+    node_role,
     output::{BAD, BOLD, CAUTION, FAINT, GOOD, PLAIN, paint, say},
     signals,
     target::{Cluster, block_on},
@@ -66,7 +67,13 @@ impl Args {
     async fn migrate(&self) -> anyhow::Result<()> {
         let mut clients = Clients::new(Admin(self.cluster.connect().await?));
         let before = clients.admin.controllers().await?;
-        let plan = make_plan(if self.back { Direction::Back } else { Direction::Forward }, &mut clients).await?;
+        let mut plan = make_plan(if self.back { Direction::Back } else { Direction::Forward }, &mut clients).await?;
+        if !self.back
+            && let Some(add_ons) = node_role::dependents(&clients.admin.0).await?
+        {
+            let change = "new nodes get a metadata hop limit of 1 by default, which keeps the node's role from";
+            plan.findings.push(format!("{change} {add_ons}; {}", node_role::FIX));
+        }
         self.report(&plan);
         if let Err(error) = self.check(&plan) {
             let is_unmanaged = self.back && !plan.has_running_controller && was_drovers(&before);

@@ -142,6 +142,7 @@ impl Preview {
             join_timeout: None,
             drain_timeout: None,
             health_gate: None,
+            default_hop_limit: 1,
         };
         let forecast = forecast::forecast(&snapshot, deployment.clone(), &context);
         let is_rollout = forecast.launches > 0 && forecast.removals > 0;

@@ -170,7 +170,7 @@ async fn undo(pool: &Pool, revision: Option<u64>) -> anyhow::Result<()> {
     let live = pool.read().await?;
     let deployment = decoded(&live)?;
     let sets = revisions(pool, &deployment).await?;
-    let is_current = |set: &MachineSet| set.spec.template.means_the_same_as(&deployment.spec.template);
+    let is_current = |set: &MachineSet| set.spec.template.is_equivalent_to(&deployment.spec.template);
     let set = match revision {
         Some(number) => {
             let was = |set: &MachineSet| {
@@ -210,12 +210,13 @@ async fn history(pool: &Pool, format: Format) -> anyhow::Result<()> {
     let deployment = decoded(&pool.read().await?)?;
     let sets = revisions(pool, &deployment).await?;
     let object = |set| json!({"metadata": {"namespace": pool.key.namespace}, "spec": {"template": template_of(set)}});
+    let current = sets.iter().rposition(|set| set.spec.template.means_the_same_as(&deployment.spec.template));
     let describe = |(index, set): (usize, _)| {
         let changes = sets[..index].last().map(|former| differences(&object(former), &object(set))).unwrap_or_default();
         Revision {
             revision: MachineSet::revision(set),
             machine_set: set.meta.name().to_owned(),
-            current: set.spec.template.means_the_same_as(&deployment.spec.template),
+            current: current == Some(index),
             machines: set.status.replicas,
             kubelet: set.spec.template.spec.kubelet.as_ref().map(ToString::to_string).unwrap_or_default(),
             created: set.meta.created,

@@ -22,6 +22,7 @@ use crate::{
     controller::{self, Settings, server},
     kube::{discovery::Overrides, http},
     process::logs,
+    userdata::NodeDefaults,
 };
 
 #[derive(Args)]
@@ -90,6 +91,9 @@ pub struct Run {
     /// The cluster's CA certificate for nodes, in PEM [default: from ConfigMap kube-public/cluster-info]
     #[arg(long, value_name = "FILE")]
     node_ca_file: Option<PathBuf>,
+    /// The metadata hop limit of new instances in pools that set none; above 1, pods can use the node's IAM role [default: 1]
+    #[arg(long, value_name = "HOPS", value_parser = clap::value_parser!(i32).range(1..=64))]
+    default_metadata_hop_limit: Option<i32>,
     /// The cluster DNS addresses for nodes [default: from Service kube-system/kube-dns]
     #[arg(long, value_name = "IP,...", value_delimiter = ',')]
     node_cluster_dns: Vec<IpAddr>,
@@ -174,7 +178,10 @@ impl Run {
                 ca_pem: self.node_ca_file.as_ref().map(read_ca).transpose()?,
                 dns: self.node_cluster_dns.clone(),
             },
-            node_defaults: self.node.defaults()?,
+            node_defaults: NodeDefaults {
+                metadata_hop_limit: self.default_metadata_hop_limit,
+                ..self.node.defaults()?
+            },
             interruption_queue: self.interruption_queue.clone(),
             terminate_orphans_after: self.terminate_orphans.then_some(self.orphan_min_age),
         })

@@ -71,6 +71,8 @@ pub struct Entry {
     /// No adjustment is made before this time, either to back off after a failure or because EC2's reads may not yet
     /// show a success.
     pub adjust_after: Time,
+    /// The metadata hop limit that this process last set, which EC2's reads may not show yet.
+    pub hop_limit_set: Option<i32>,
     termination_attempts: u32,
     /// The Machines that subscribe to this instance. There is seldom more than one.
     watchers: Vec<Key>,

@@ -101,6 +101,7 @@ impl Inventory {
             class => matches!(class, Class::Auth | Class::Configuration | Class::Quota),
         };
         entry.adjustment_failure = outcome.err().filter(is_persistent).map(Cause::from);
+        entry.hop_limit_set = done.and_then(|done| done.metadata_hop_limit).or(entry.hop_limit_set);
         if let Observation::Present { instance, .. } = &mut entry.observation {
             // The delay grows with the instance's age: a new instance may just not be visible yet, while a failure on
             // an old one is likely to last.

@@ -150,13 +150,30 @@ impl Decision<'_> {
         }
     }
 
+    /// Only a change of the spec's limit is applied, so that a new default leaves running instances as they are.
+    fn hop_limit_to_set(&mut self, instance: &Instance) -> Option<i32> {
+        let written = self.machine.spec.hop_limit();
+        let wanted = written.unwrap_or(self.context.default_hop_limit);
+        let actual = self.entry(&instance.id).and_then(|entry| entry.hop_limit_set).or(instance.metadata_hop_limit);
+        let is_valid = self.machine.spec.problems.0.is_empty();
+        let status = self.machine.status.instance.as_mut().filter(|it| is_valid && it.metadata_hop_limit != written)?;
+        if actual == Some(wanted) {
+            status.metadata_hop_limit = written;
+            return None;
+        }
+        // EC2 changes the limit only on an instance that is running or stopped.
+        matches!(instance.state, State::Running | State::Stopped).then_some(wanted)
+    }
+
     /// Asks for the changes that the instance needs. Returns why EC2 refused them last time, if it did.
     fn adjust(&mut self, instance: &Instance) -> Option<Cause> {
+        let metadata_hop_limit = self.hop_limit_to_set(instance);
         let spec = &self.machine.spec.provider.instance;
         let is_routed = self.machine.status.instance.as_ref().is_some_and(|status| status.routes_pod_addresses);
         let keeps_check = spec.written.source_dest_check.unwrap_or(!is_routed);
         let mut adjustment = Adjustment {
             disable_source_dest_check: !keeps_check && instance.source_dest_check,
+            metadata_hop_limit,
             ..Adjustment::default()
         };
         let name = self.machine.instance_name.as_deref().unwrap_or(self.machine.meta.name());

@@ -40,6 +40,10 @@ pub enum Resource {
     DisruptionBudget,
     #[strum(serialize = "replicasets")]
     ReplicaSet,
+    #[strum(serialize = "daemonsets")]
+    DaemonSet,
+    #[strum(serialize = "ippools")]
+    IpPool,
     #[strum(serialize = "volumeattachments")]
     VolumeAttachment,
     #[strum(serialize = "persistentvolumes")]

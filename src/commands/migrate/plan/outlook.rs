@@ -23,6 +23,11 @@ pub fn report(observed: &Observation, plan: &mut Plan) {
     for deployment in observed.snapshot.deployments.all().filter(|it| it.meta.deleted.is_none()) {
         check_rollout(observed, deployment, plan);
     }
+    if observed.snapshot.deployments.all().next().is_some() {
+        let defaults = "a metadata hop limit of 3 and, unless a pool says otherwise, a public address and an \
+                        unencrypted magnetic disk";
+        plan.findings.push(format!("machine-controller gives new nodes {defaults}"));
+    }
     check_sets(observed, plan);
     check_deletions(observed, plan);
     check_taints(observed, plan);

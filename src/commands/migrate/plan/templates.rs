@@ -178,6 +178,10 @@ pub fn respell_machines(observed: &Observation, plan: &mut Plan) {
         }
         if let Some(change) = merge_patch(&spec, &found.spec) {
             let mut patch = json!({ "spec": change });
+            // Upstream's format has no hop limit, and drover must not take its absence for a removal if it returns.
+            if machine.status.instance.as_ref().is_some_and(|instance| instance.metadata_hop_limit.is_some()) {
+                patch["status"]["instance"]["metadataHopLimit"] = Value::Null;
+            }
             if is_guarded {
                 patch["metadata"]["annotations"][annotation::ALLOW_SPEC_CHANGE] = "true".into();
             }

@@ -42,6 +42,7 @@ impl Case {
             join_timeout: Some(minutes(20)),
             drain_timeout: None,
             health_gate: None,
+            default_hop_limit: 1,
         };
         let mut case =
             Self { snapshot: Snapshot::default(), inventory: Inventory::new("c"), context, machine: Arc::new(machine) };
@@ -169,4 +170,35 @@ fn a_finished_pod_is_awaited_only_if_it_is_being_removed() {
         treatment(&Pod { is_finished: true, deleted, ..Pod::default() }, &Readiness::Ready, LAUNCHED, LAUNCHED)
     };
     assert_eq!([of(None), of(Some(LAUNCHED + seconds(30)))], [Treatment::Ignore, Treatment::Await]);
+}
+
+#[test]
+fn only_a_change_of_the_written_hop_limit_is_put_on_the_instance() {
+    for (written, applied, actual, expected) in [
+        (None, None, 3, None),
+        (Some(3), None, 3, None),
+        (Some(3), None, 1, Some(3)),
+        (Some(2), Some(2), 3, None),
+        (Some(1), Some(3), 3, Some(1)),
+        (None, Some(3), 3, Some(1)),
+    ] {
+        let mut case = Case::new();
+        let machine = Arc::make_mut(&mut case.machine);
+        let spec = machine_spec(json!({"instanceMetadataOptions": {"httpPutResponseHopLimit": written}}));
+        machine.spec = crate::api::node_spec::NodeSpec::read(spec, "pools");
+        machine.status.instance.as_mut().unwrap().metadata_hop_limit = applied;
+        case.context.join_timeout = None;
+        let instance = Instance {
+            id: "i-1".into(),
+            state: State::Running,
+            metadata_hop_limit: Some(actual),
+            ..Instance::default()
+        };
+        case.inventory.absorb(&Poll::Ids(vec!["i-1".into()]), vec![instance], case.context.now);
+        let asked = case.steps(true).into_iter().find_map(|step| match step {
+            MachineStep::Adjust(_, adjustment) => adjustment.metadata_hop_limit,
+            _ => None,
+        });
+        assert_eq!(asked, expected, "{written:?} {applied:?} {actual}");
+    }
 }
