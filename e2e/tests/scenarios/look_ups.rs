@@ -193,7 +193,8 @@ async fn route(lab: &Lab, subnet: &str, target: (&str, &str)) -> Result<()> {
     let table = lab.aws.ec2("CreateRouteTable", &[("VpcId", VPC)]).await?;
     let table = ("RouteTableId", table.text("/routeTable/routeTableId"));
     lab.aws.ec2("CreateRoute", &[table, ("DestinationCidrBlock", "0.0.0.0/0"), target]).await?;
-    lab.aws.ec2("AssociateRouteTable", &[table, ("SubnetId", subnet)]).await.map(drop)
+    lab.aws.ec2("AssociateRouteTable", &[table, ("SubnetId", subnet)]).await?;
+    Ok(())
 }
 
 /// Waits until the pool `web` has settled with such instances, in the order of their launch.
