@@ -1,7 +1,7 @@
-//! Upgrading drover: today's controller takes over the objects that release 6dda031 stored.
+//! Upgrading drover: today's controller takes over the objects that earlier releases stored.
 //!
-//! The golden file was read from the lab's API server after that release had been killed in the middle of a launch. Its
-//! pool has two running Machines, and two more in an open launch. Never regenerate it.
+//! Each golden file was read from the lab's API server after that release had been killed in the middle of a launch. Its
+//! pool has two running Machines, and two more in an open launch. Never regenerate one.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
@@ -15,28 +15,31 @@ use crate::{
     plan::{instance::Instance, launch::record::Launch},
 };
 
-fn stored_objects() -> Vec<Value> {
-    serde_json::from_str(include_str!("golden/open-launch-6dda031.json")).unwrap()
+const RELEASES: [&str; 2] =
+    [include_str!("golden/open-launch-6dda031.json"), include_str!("golden/open-launch-11ca5b9.json")];
+
+fn stored_objects(release: &str) -> Vec<Value> {
+    serde_json::from_str(release).unwrap()
 }
 
-fn stored_launch() -> Value {
-    let record = stored_objects().into_iter().find(|object| object["type"] == "drover/launches").unwrap();
+fn stored_launch(release: &str) -> Value {
+    let record = stored_objects(release).into_iter().find(|object| object["type"] == "drover/launches").unwrap();
     serde_json::from_slice::<Value>(&STANDARD.decode(record.text("/data/launches")).unwrap()).unwrap()[0].take()
 }
 
-fn load(world: &mut World) {
-    for object in stored_objects() {
+fn load(world: &mut World, release: &str) {
+    for object in stored_objects(release) {
         if object["kind"] == "Machine" && object.has_joined() {
-            add_running_instance(world, &object);
+            add_running_instance(world, &object, release);
         }
         let resource = format!("{}s", object.text("/kind").to_lowercase()).parse().unwrap();
         world.api.load(resource, object);
     }
 }
 
-fn add_running_instance(world: &mut World, machine: &Value) {
+fn add_running_instance(world: &mut World, machine: &Value, release: &str) {
     let status = &machine["status"]["instance"];
-    let mut tags = stored_launch()["request"]["tags"].take();
+    let mut tags = stored_launch(release)["request"]["tags"].take();
     (tags["Machine-UID"], tags["Name"]) = (machine.uid().into(), machine.name().into());
     let instance = Instance {
         id: status.text("/id").to_owned(),
@@ -53,11 +56,11 @@ fn add_running_instance(world: &mut World, machine: &Value) {
 }
 
 #[test]
-fn the_open_launch_of_the_release_is_finished_and_no_node_is_replaced() {
-    for had_reached_ec2 in [false, true] {
+fn the_open_launch_of_each_release_is_finished_and_no_node_is_replaced() {
+    for (release, had_reached_ec2) in RELEASES.into_iter().flat_map(|release| [(release, false), (release, true)]) {
         let outcome = schedule::run(0, async |schedule| {
-            load(&mut schedule.world());
-            let launch: Launch = serde_json::from_value(stored_launch()).unwrap();
+            load(&mut schedule.world(), release);
+            let launch: Launch = serde_json::from_value(stored_launch(release)).unwrap();
             if had_reached_ec2 {
                 schedule.world().run_instances("controller", &launch).unwrap();
             }
@@ -72,16 +75,18 @@ fn the_open_launch_of_the_release_is_finished_and_no_node_is_replaced() {
             let world = schedule.world();
             let sent: Vec<_> = world.ec2.first_sent.values().map(|launch| json!(launch.request)).collect();
             assert_eq!(sent.len(), 1);
-            for (parameter, value) in stored_launch()["request"].as_object().unwrap() {
+            for (parameter, value) in stored_launch(release)["request"].as_object().unwrap() {
                 assert_eq!(sent[0][parameter], *value, "{parameter}");
             }
             assert_eq!(world.ec2.instances.values().map(FakeInstance::is_alive).collect::<Vec<_>>(), [true; 4]);
             assert_eq!([Resource::MachineSet, Resource::Machine].map(|it| world.api.all(it).count()), [1, 4]);
-            for stored in stored_objects().iter().filter(|object| object["kind"] == "Machine" && object.has_joined()) {
+            for stored in
+                stored_objects(release).iter().filter(|object| object["kind"] == "Machine" && object.has_joined())
+            {
                 let mut machine = Value::clone(world.api.get(Resource::Machine, &stored.key()).unwrap());
                 // The Machine gains the conditions that the release did not have, and keeps all else.
                 let conditions = machine["status"]["conditions"].as_array_mut().unwrap();
-                conditions.retain(|it| it["type"] != "Reconciling" && it["type"] != "Stalled");
+                conditions.retain(|it| !stored.condition(it.text("/type")).is_null());
                 assert_eq!([&machine["spec"], &machine["status"]], [&stored["spec"], &stored["status"]]);
             }
         });

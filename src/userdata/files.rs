@@ -15,13 +15,21 @@ pub const BOOTSTRAP_UNIT: &str = "drover-bootstrap.service";
 /// The origin of a file that no setting makes larger.
 const BUILT_IN: &str = "drover's own files";
 
+/// Which files stay out of the userdata.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Withholding {
+    Passwords,
+    /// For a pool whose userdata would otherwise be too large.
+    AllThatCanWait,
+}
+
 pub struct File {
     pub path: String,
     pub mode: u32,
     pub content: String,
     /// The setting that this file comes from. The error for oversized userdata names it.
     pub origin: &'static str,
-    /// Whether it may hold a password, and so stays out of the userdata.
+    /// Whether it stays out of the userdata, and reaches the node with its first certificate.
     pub is_withheld: bool,
 }
 
@@ -42,12 +50,19 @@ impl File {
         Self { is_withheld, ..self.private() }
     }
 
+    /// Whether a node needs it neither for its network nor to ask for its certificate.
+    fn can_wait(&self) -> bool {
+        let needed =
+            [SCRIPT_PATH, BOOTSTRAP_UNIT, kubelet::BOOTSTRAP_KUBECONFIG_PATH, kubelet::CA_PATH, "/etc/systemd/network"];
+        !needed.iter().any(|part| self.path.contains(part))
+    }
+
     pub fn origin(self, origin: &'static str) -> Self {
         Self { origin, ..self }
     }
 }
 
-pub fn all(boot: &Boot) -> Result<Vec<File>, Problem> {
+pub fn all(boot: &Boot, withholding: Withholding) -> Result<Vec<File>, Problem> {
     let environment = boot.environment();
     let kernel_settings = context! { ipv6 => boot.ip_family != IpFamily::V4, system => boot.system.name() };
     let mut files = vec![
@@ -92,6 +107,9 @@ pub fn all(boot: &Boot) -> Result<Vec<File>, Problem> {
             let file = File::new(format!("/etc/drover/{field}/{index}"), command.expose());
             file.withheld_if(boot.is_from_secret(command)).origin(field)
         }));
+    }
+    for file in files.iter_mut().filter(|file| withholding == Withholding::AllThatCanWait && file.can_wait()) {
+        file.is_withheld = true;
     }
     let has_withheld_files = files.iter().any(|file| file.is_withheld);
     files.insert(0, File::new(SETTINGS_PATH, script::node_env(boot, &environment, has_withheld_files)?).private());

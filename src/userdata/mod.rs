@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 
 use self::{
     document::{Document, gzip},
-    files::File,
+    files::{File, Withholding},
     kubelet_config::InstanceSize,
     withheld::Withheld,
 };
@@ -151,7 +151,12 @@ impl Admission {
 /// The same `boot` always gives the same bytes, as a launch that is sent again must be identical.
 pub fn render(boot: &Boot) -> Result<Userdata, Problem> {
     versions::check(boot.kubelet).map_err(|why| Problem::new(VERSION_FIELD, why))?;
-    let (withheld, files): (Vec<_>, Vec<_>) = files::all(boot)?.into_iter().partition(|file| file.is_withheld);
+    render_withholding(boot, Withholding::Passwords)
+}
+
+fn render_withholding(boot: &Boot, withholding: Withholding) -> Result<Userdata, Problem> {
+    let (withheld, files): (Vec<_>, Vec<_>) =
+        files::all(boot, withholding)?.into_iter().partition(|file| file.is_withheld);
     let built_in = match boot.system {
         OperatingSystem::Flatcar => document::ignition(boot, &files),
         _ => document::cloud_config(boot, &files)?,
@@ -160,10 +165,13 @@ pub fn render(boot: &Boot) -> Result<Userdata, Problem> {
         Some(template) => custom_template::render(template, boot, &files, &built_in)?,
         None => built_in,
     };
-    if document.bytes.len() > MAX_BYTES {
-        return Err(too_large(boot, &files, document.bytes.len()));
-    }
     let requires_proof = document.text.expose().contains(files::SCRIPT_PATH);
+    if document.bytes.len() > MAX_BYTES {
+        return match withholding {
+            Withholding::Passwords if requires_proof => render_withholding(boot, Withholding::AllThatCanWait),
+            _ => Err(too_large(boot, &files, document.bytes.len())),
+        };
+    }
     let admission = Admission { requires_proof, withheld: Withheld::pack(&withheld)? };
     Ok(Userdata { document, admission, withheld_paths: withheld.into_iter().map(|file| file.path).collect() })
 }

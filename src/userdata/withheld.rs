@@ -1,4 +1,5 @@
-//! The files that hold passwords. They stay out of the userdata, and reach a node with its first certificate.
+//! The files that stay out of the userdata, because they hold passwords or do not fit. A node gets them with its first
+//! certificate.
 //! `node/certificate.sh` decrypts and writes them.
 
 use aws_lc_rs::{
@@ -14,7 +15,7 @@ use sha2::{Digest, Sha512};
 use super::{MAX_BYTES, document::gzip, files::File, largest_parts};
 use crate::api::{config_var::Sensitive, problem::Problem};
 
-/// A line for each file, with its path and its content in base64. The lines are gzipped, and then in base64 too.
+/// A line for each file, with its mode, its path and its content in base64. The lines are gzipped, and then in base64 too.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Withheld(pub Sensitive);
@@ -22,13 +23,15 @@ pub struct Withheld(pub Sensitive);
 impl Withheld {
     /// `None` if there are no files. The size is limited, because a launch record holds them once for each launch.
     pub(super) fn pack(files: &[File]) -> Result<Option<Self>, Problem> {
-        let lines: String = files.iter().map(|it| format!("{} {}\n", it.path, STANDARD.encode(&it.content))).collect();
+        let lines: String =
+            files.iter().map(|it| format!("{:o} {} {}\n", it.mode, it.path, STANDARD.encode(&it.content))).collect();
         let packed = gzip(&lines);
         if packed.len() > MAX_BYTES {
             let largest = largest_parts(files.iter().map(|file| (file.origin, file.content.as_str())));
             let size = packed.len();
-            let message =
-                format!("the files with passwords have {size} bytes, over the limit of {MAX_BYTES}. {largest}");
+            let message = format!(
+                "the node's files have {size} bytes besides the userdata, over the limit of {MAX_BYTES}. {largest}"
+            );
             return Err(Problem::new("operatingSystemSpec", message));
         }
         Ok((!files.is_empty()).then(|| Self(Sensitive::new(STANDARD.encode(packed)))))

@@ -235,7 +235,7 @@ fn verdict_on_proof(requires_proof: bool, proof: Option<&str>, signer: Option<Si
 fn a_token_alone_gets_neither_a_certificate_nor_a_password() {
     assert_denied(verdict_on_proof(true, None, None), "no proof");
     assert!(matches!(verdict_on_proof(false, None, None), Verdict::Approve { files: None, .. }));
-    for proof in ["", "a b c", "a b c d e", "a b c d\r\nhost: elsewhere", &format!("a b c {}", "d".repeat(9000))] {
+    for proof in ["a", "a b c", "a b c d e", "a b c d\r\nhost: elsewhere", &format!("a b c {}", "d".repeat(9000))] {
         assert_denied(verdict_on_proof(true, Some(proof), None), "malformed");
     }
     let mut snapshot = booting();

@@ -39,7 +39,7 @@ prove() {
 # as_token PATH OPTION...: sets `answer` to the API server's reply about certificate requests.
 as_token() {
   answer=$(api "/apis/certificates.k8s.io/v1/certificatesigningrequests$1?pretty=false" -f "${@:2}" \
-    -H @<(sed -n 's/^ *token: "\(.*\)"/Authorization: Bearer \1/p' $kubeconfig)) && return
+    -H @<(sed -n 's/^ *token: "\(.*\)"/Authorization: Bearer \1/p' "$kubeconfig")) && return
   echo "api-server $API_SERVER: ${answer%%$'\n'*}"
   return 1
 }
@@ -51,12 +51,13 @@ store() {
 
 # receive PUBLIC_KEY CIPHERTEXT: the reverse of `Withheld::encrypt`.
 receive() {
-  local secret path content
+  local secret mode path content
   base64 -d <<<"$1" >"$run/peer" || return
   secret=$(openssl pkeyutl -derive -inkey "$run/key" -peerform DER -peerkey "$run/peer" | sha512sum) || return
   base64 -d <<<"$2" | openssl enc -d -aes-256-ctr -K "${secret:0:64}" -iv "${secret:64:32}" | gzip -d |
-    while read -r path content; do
-      base64 -d <<<"$content" | store "$path" || return
+    while read -r mode path content; do
+      base64 -d <<<"$content" | store "$path" && chmod "$mode" "$path" || return
+      [[ $path != *.service ]] || systemctl daemon-reload
     done
 }
 

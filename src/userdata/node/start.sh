@@ -35,7 +35,7 @@ kubelet() {
     ln -sfn "${client_certificate/current/first}" "$client_certificate"
   fi
   [[ -e /var/lib/kubelet/kubeconfig ]] ||
-    sed -E "s#^( *)token:.*#\1client-certificate: $client_certificate\n\1client-key: $client_certificate#" $kubeconfig |
+    sed -E "s#^( *)token:.*#\1client-certificate: $client_certificate\n\1client-key: $client_certificate#" "$kubeconfig" |
     store /var/lib/kubelet/kubeconfig
   [[ ! -e $etc/registry.json ]] || install -Dm600 "$etc/registry.json" /var/lib/kubelet/config.json
   mkdir -p /etc/kubernetes/manifests /etc/cni/net.d

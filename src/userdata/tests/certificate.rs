@@ -109,9 +109,16 @@ fn only_a_template_that_writes_the_setup_script_must_give_a_proof() {
 }
 
 #[test]
-fn withheld_files_that_are_too_large_are_refused_by_name() {
-    let command = STANDARD.encode(noise(0, 17_000));
-    let mut pool = Pool::new(Ubuntu, "1.34.3").with(json!({"postJoinCommands": [command]}));
-    pool.from_secrets = vec![Sensitive::new(command)];
-    assert!(pool.render().unwrap_err().message.contains("bytes: postJoinCommands 17"));
+fn a_node_whose_files_do_not_fit_in_the_userdata_gets_them_with_its_certificate() {
+    let command = format!("echo ran >/var/commands # {}", STANDARD.encode(noise(0, 9000)));
+    let pool = Pool::new(OperatingSystem::Flatcar, "1.34.3").with(json!({"preJoinCommands": [command]}));
+    let all = pool.disk();
+    assert!(!Disk::of(&pool.document()).0.contains_key(kubelet::CONFIG_PATH));
+    let Some(node) = Node::new(pool) else { return };
+    node.joins();
+    assert_eq!(node.read("var/commands"), "ran\n");
+    for (path, (mode, content)) in all.0 {
+        let written = fs::metadata(node.0.path().join(&path[1..])).unwrap().permissions().mode() & 0o777;
+        assert_eq!((written, node.read(&path[1..])), (mode, content), "{path}");
+    }
 }

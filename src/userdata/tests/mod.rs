@@ -201,8 +201,10 @@ impl Disk {
 
     fn with(mut self, withheld: Option<Withheld>) -> Self {
         let lines = withheld.map(|it| gunzip(&STANDARD.decode(it.0.expose()).unwrap())).unwrap_or_default();
-        for (path, content) in lines.lines().map(|line| line.split_once(' ').unwrap()) {
-            self.0.insert(path.to_owned(), (0o600, String::from_utf8(STANDARD.decode(content).unwrap()).unwrap()));
+        for line in lines.lines() {
+            let [mode, path, content] = line.split(' ').collect::<Vec<_>>().try_into().unwrap();
+            let content = String::from_utf8(STANDARD.decode(content).unwrap()).unwrap();
+            self.0.insert(path.to_owned(), (u32::from_str_radix(mode, 8).unwrap(), content));
         }
         self
     }

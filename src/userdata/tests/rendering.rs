@@ -5,20 +5,22 @@ use OperatingSystem::{Amzn2, Flatcar, Ubuntu};
 use super::*;
 
 #[test]
-fn every_system_fits_with_three_rsa_keys_and_room_to_spare() {
+fn every_system_takes_as_many_ssh_keys_as_in_any_release() {
     for system in OperatingSystem::ALL {
-        let mut pool = Pool { keys: (0..3).map(rsa_4096_key).collect(), ..Pool::new(system, "1.34.3") };
-        // As large as kubeadm's CA.
-        pool.cluster.ca_pem = STANDARD.encode(noise(9, 830));
-        let userdata = pool.render().unwrap();
-        assert_eq!(userdata, pool.render().unwrap());
-        let settings = json!({
-            "downloadMirror": "https://mirror.example", "httpProxy": "proxy.example:3128",
-            "preJoinCommands": [STANDARD.encode(noise(8, 400))],
-        });
-        let larger = pool.with(settings).render().unwrap();
-        println!("{}: {userdata:?}, and {larger:?} with more settings", system.name());
-        assert!(larger.bytes.len() < MAX_BYTES - 512, "{system:?}: {larger:?}");
+        let with_keys = |count| {
+            let mut pool = Pool { keys: (0..count).map(rsa_4096_key).collect(), ..Pool::new(system, "1.34.3") };
+            // As large as kubeadm's CA.
+            pool.cluster.ca_pem = STANDARD.encode(noise(99, 830));
+            pool
+        };
+        let (plain, full) = (with_keys(1), with_keys(if system == Flatcar { 6 } else { 13 }));
+        println!("{}: {:?} with one key, and {:?} when full", system.name(), plain.render(), full.render());
+        assert_eq!(full.render().unwrap(), full.render().unwrap());
+        assert!(plain.withheld().is_none());
+        let files = |pool: &Pool| {
+            pool.disk().0.into_iter().filter(|(path, _)| path != files::SETTINGS_PATH).collect::<Vec<_>>()
+        };
+        assert_eq!(files(&plain), files(&full), "{system:?}");
     }
 }
 
@@ -34,10 +36,12 @@ fn flatcars_readable_text_writes_the_same_files_as_its_bytes() {
 #[test]
 fn too_large_gives_the_size_and_the_largest_part_first() {
     for system in [Ubuntu, Flatcar] {
-        let pool = Pool::new(system, "1.34.3").with(json!({"postJoinCommands": [STANDARD.encode(noise(0, 14_000))]}));
+        let pool = Pool::new(system, "1.34.3").with(json!({"postJoinCommands": [STANDARD.encode(noise(0, 17_000))]}));
+        assert!(pool.render().unwrap_err().message.contains("bytes: postJoinCommands 17"));
+        let pool = Pool { keys: (0..30).map(rsa_4096_key).collect(), ..Pool::new(system, "1.34.3") };
         let message = pool.render().unwrap_err().message;
         let size: usize = message.split(' ').nth(1).unwrap().parse().unwrap();
-        assert!(size > MAX_BYTES && message.contains("bytes: postJoinCommands 14"), "{message}");
+        assert!(size > MAX_BYTES && message.contains("bytes: sshPublicKeys 1"), "{message}");
     }
 }
 
