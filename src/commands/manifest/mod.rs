@@ -1,5 +1,6 @@
 //! Reads Kubernetes objects from a file, in any form that `kubectl apply -f` takes.
 
+mod footprint;
 mod outline;
 pub mod syntax;
 
@@ -238,6 +239,23 @@ mod tests {
         for form in forms.map(String::into_bytes).into_iter().chain(utf16) {
             assert_eq!(machines(&form).unwrap(), ["default/é"], "{}", String::from_utf8_lossy(&form));
         }
+    }
+
+    #[test]
+    fn a_file_that_would_fill_the_memory_is_refused_and_a_backup_is_read() {
+        let list = |item: &str, count| format!("[{}]", vec![item; count].join(","));
+        let aliases = format!("[&a {}, {}]", list("{a: 1}", 1000), list("*a", 50));
+        let in_json = JSON.replace(r#""kind""#, &format!(r#""spec": {}, "kind""#, list("1", 600_000)));
+        let in_yaml = |spec: String| format!("{YAML}spec: {spec}\n");
+        for dense in [in_yaml(list("1", 600_000)), in_yaml(list("{a: 1}", 40_000)), in_yaml(aliases), in_json] {
+            let error = machines(&dense).unwrap_err();
+            assert!(error.contains("too many values") && error.contains("split"), "{error}");
+        }
+        let stored: Value =
+            serde_json::from_str(include_str!("../../simulation/golden/open-launch-6dda031.json")).unwrap();
+        let footprint: footprint::Footprint = serde_json::from_value(stored.clone()).unwrap();
+        let copies = (32 << 20) / stored.to_string().len();
+        assert!(footprint.0 * copies < footprint::budget(32 << 20), "{} bytes for each copy", footprint.0);
     }
 
     #[test]

@@ -1,7 +1,10 @@
 //! Turns a file's bytes into YAML or JSON documents, or says which line is wrong and how to fix it.
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_saphyr::UserMessageFormatter;
+use serde_saphyr::{UserMessageFormatter, budget::BudgetBreach};
+
+use super::footprint::{self, Footprint};
 
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {message}")]
@@ -24,18 +27,34 @@ pub fn text(bytes: &[u8]) -> Result<String, SyntaxError> {
     })
 }
 
+/// Reads the text twice, so that one which would fill the memory is refused before anything is built.
 pub fn documents(text: &str) -> Result<Vec<Value>, SyntaxError> {
-    // Objects one after another, as `jq` prints them, are JSON but not YAML.
-    let json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
-    let mut documents = json.or_else(|_| {
-        // A snippet could show a Secret. The budget would refuse a large cluster's list of Machines;
-        // aliases have limits of their own.
-        let budget = serde_saphyr::budget! { max_nodes: 50_000_000, max_events: 100_000_000, max_documents: 100_000 };
-        let options = serde_saphyr::options! { with_snippet: false, budget: budget };
-        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| explain(text, &error))
-    })?;
+    let budget = footprint::budget(text.len());
+    if parse::<Footprint, Footprint>(text, budget)?.0 > budget {
+        return Err(too_many_values(1));
+    }
+    let mut documents: Vec<Value> = parse(text, budget)?;
     documents.iter_mut().for_each(drop_decimal_points);
     Ok(documents)
+}
+
+fn parse<T: DeserializeOwned, All: FromIterator<T>>(text: &str, memory_budget: usize) -> Result<All, SyntaxError> {
+    // Objects one after another, as `jq` prints them, are JSON but not YAML.
+    let json: Result<All, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
+    json.or_else(|_| {
+        // The parser's default budget would refuse a large cluster's list of Machines. Aliases have limits of their own.
+        let nodes = memory_budget / footprint::SCALAR;
+        let budget = serde_saphyr::budget! { max_nodes: nodes, max_events: 2 * nodes, max_documents: 100_000 };
+        // A snippet could show a Secret.
+        let options = serde_saphyr::options! { with_snippet: false, budget: budget };
+        let documents = serde_saphyr::from_multiple_with_options::<T>(text, options);
+        Ok(documents.map_err(|error| explain(text, &error))?.into_iter().collect())
+    })
+}
+
+fn too_many_values(line: usize) -> SyntaxError {
+    let message = "the file has too many values to hold in memory; remove what is no part of a pool, or split the file";
+    SyntaxError { line, message: message.to_owned() }
 }
 
 /// kubectl sends `5.0` as `5`.
@@ -54,6 +73,10 @@ fn drop_decimal_points(value: &mut Value) {
 
 fn explain(text: &str, error: &serde_saphyr::Error) -> SyntaxError {
     let line = error.location().and_then(|place| usize::try_from(place.line()).ok()).unwrap_or(1).max(1);
+    if let serde_saphyr::Error::Budget { breach: BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. }, .. } = error
+    {
+        return too_many_values(line);
+    }
     // The parser reports these mistakes up to two lines late, and with a message that does not name them.
     let nearby = text.lines().zip(1..).take(line).skip(line.saturating_sub(3));
     if let Some(error) =

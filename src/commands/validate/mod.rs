@@ -134,7 +134,7 @@ impl Report {
 
     /// A spec may refer to a Secret or a ConfigMap in any of `all`.
     fn check_file(&mut self, manifest: &Manifest, all: &[Manifest], server: Option<&KubeVersion>) {
-        let outlines = manifest.outlines();
+        let outlines = std::cell::LazyCell::new(|| manifest.outlines());
         let (mut findings, mut seen) = (Vec::new(), BTreeSet::new());
         for (index, object) in manifest.objects.iter().enumerate() {
             let Some(mut problems) = rules::check(object, (manifest, all), server) else { continue };
