@@ -1,3 +1,4 @@
+# This is for the instance profile of drover's node. With keys or a role, add the component pod-network/.
 # There is no disruption budget: it would block the drain of a cluster's only control-plane node.
 apiVersion: apps/v1
 kind: Deployment
@@ -7,7 +8,11 @@ metadata:
   labels:
     app.kubernetes.io/name: drover
 spec:
-  replicas: 2
+  # A node has room for one replica, because each takes the same ports. An update must therefore stop the old pod first.
+  replicas: 1
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: drover
@@ -15,12 +20,11 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: drover
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8080"
     spec:
       serviceAccountName: drover
       priorityClassName: system-cluster-critical
+      # The metadata hop limit can then stay at 1, which keeps the instance profile from other pods.
+      hostNetwork: true
       # The cluster's own DNS may be waiting for the workers that drover has yet to launch.
       dnsPolicy: Default
       tolerations:
@@ -35,7 +39,7 @@ spec:
             nodeSelectorTerms:
               - matchExpressions:
                   - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-        # Only a preference, so that a cluster with one control-plane node runs both replicas.
+        # Only a preference, so that on the pod network one control-plane node runs both replicas.
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
@@ -56,17 +60,17 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - run
-            - --metrics-address=:8080
-            - --health-probe-address=:8085
+            - --metrics-address=127.0.0.1:18080
+            - --health-probe-address=127.0.0.1:18085
           ports:
-            - {name: metrics, containerPort: 8080}
-            - {name: health, containerPort: 8085}
+            - {name: metrics, containerPort: 18080, hostPort: 18080}
+            - {name: health, containerPort: 18085, hostPort: 18085}
           livenessProbe:
-            httpGet: {path: /healthz, port: health}
+            httpGet: {host: 127.0.0.1, path: /healthz, port: health}
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: health}
+            httpGet: {host: 127.0.0.1, path: /readyz, port: health}
             periodSeconds: 5
             timeoutSeconds: 5
           resources:

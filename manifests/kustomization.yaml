@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - crds.yaml
   - rbac.yaml
+  - authors.yaml
   - protect.yaml
   - warnings.yaml
   - deployment.yaml

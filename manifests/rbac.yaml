@@ -100,6 +100,11 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [machinedeployments.cluster.k8s.io, machinesets.cluster.k8s.io, machines.cluster.k8s.io]
     verbs: [get]
+  # Without this policy, drover serves only kube-system and the namespaces that are already in use.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [drover-authors]
+    verbs: [get]
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]
     verbs: [get, list, watch]
@@ -125,7 +130,11 @@ metadata:
   name: drover
   namespace: kube-system
 rules:
-  # Bootstrap tokens, launch records and the history of removed nodes.
+  # The admission policy in authors.yaml asks for this.
+  - apiGroups: [cluster.k8s.io]
+    resources: [machinedeployments]
+    verbs: [launch]
+  # Bootstrap tokens, launch records, the history of removed nodes and the list of namespaces in use.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch, delete]

@@ -51,6 +51,10 @@ impl LabBuilder {
         let kubernetes = async {
             let cluster = Cluster::start(sandbox.clone(), address, self.kubernetes).await?;
             let drover_kubeconfig = install(&sandbox, &cluster, &binary).await?;
+            // A test on an older Kubernetes, which may lack admission policies, runs `drover install`.
+            if self.kubernetes.is_none() {
+                cluster.apply(&std::fs::read_to_string(tools::checkout().join("manifests/authors.yaml"))?).await?;
+            }
             if self.scheduler {
                 cluster.start_scheduler()?;
             }
@@ -90,7 +94,7 @@ enum Nodes {
     Real(RealNodes),
 }
 
-/// A cluster with drover's CRDs and RBAC, an AWS account, and nodes for whatever is launched there.
+/// A cluster with drover's CRDs, its RBAC and its policy for authors, an AWS account, and nodes for whatever is launched there.
 ///
 /// End a test with [`Lab::finish`]. A lab that is dropped without it shows its state and keeps its logs.
 pub struct Lab {

@@ -20,15 +20,19 @@ credentials:
   # A role that trusts the cluster's OIDC issuer for system:serviceaccount:kube-system:drover.
   roleARN: ""
 
-# The only namespaces in which drover reads pools and the Secrets that they refer to. Default: all.
+# The only namespaces in which drover reads pools and the Secrets that they refer to. Default: all. Before
+# Kubernetes 1.30, the default is kube-system and those that already have pools.
 watchNamespaces: []
 
-# Flags for `drover run`, such as --health-gate=10m.
+# Flags for `drover run`, such as --log-debug.
 flags: []
 # More environment variables. Give a proxy URL that has a login here, from a Secret, as DROVER_NODE_HTTP_PROXY.
 env: []
 
-replicas: 2
+# Default: true if drover uses the instance profile. Set it to false if a webhook gives the pod a role, as on EKS.
+# hostNetwork: false
+# Default: 2. On the host's network a node has room for one, so the default is 1 unless Helm sees two control-plane Nodes.
+# replicas: 2
 resources:
   requests: {cpu: 50m, memory: 64Mi}
   limits: {memory: 512Mi}

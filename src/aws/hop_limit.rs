@@ -3,7 +3,10 @@
 use aws_config::imds::Client;
 use aws_sdk_ec2::error::ConnectorError;
 
-use super::errors::{failed_to_connect, find_source};
+use super::{
+    errors::{failed_to_connect, find_source},
+    iam::CREDENTIAL_VARIABLES,
+};
 use crate::{
     api::{instance_spec::Identity, reason::Reason, status::Cause},
     plan::failure::AwsFailure,
@@ -14,20 +17,12 @@ const ADVICE: &str = "cannot get the instance profile's credentials: the metadat
     --instance-profile` or set hostNetwork in the pod, or give drover credentials of its own with --credentials-secret \
     or --role-arn";
 
-/// With any of these, the credentials come from elsewhere.
-const OTHER_SOURCES: [&str; 5] = [
-    "AWS_EC2_METADATA_DISABLED",
-    "AWS_ACCESS_KEY_ID",
-    "AWS_ROLE_ARN",
-    "AWS_PROFILE",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-];
-
 /// A client of the metadata service, if that is where the identity's credentials come from.
 pub fn metadata_client(identity: &Identity) -> Option<Client> {
     let is_set =
         |name| std::env::var(name).is_ok_and(|value| !value.is_empty() && !value.eq_ignore_ascii_case("false"));
-    let uses_instance_profile = identity.keys.is_none() && !OTHER_SOURCES.into_iter().any(is_set);
+    let uses_instance_profile =
+        identity.keys.is_none() && !CREDENTIAL_VARIABLES.into_iter().chain(["AWS_EC2_METADATA_DISABLED"]).any(is_set);
     uses_instance_profile.then(|| Client::builder().max_attempts(1).build())
 }
 

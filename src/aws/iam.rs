@@ -1,7 +1,21 @@
 //! IAM policy documents.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::{Value, json};
+
+/// With any of these variables, the SDK does not use the instance profile.
+pub const CREDENTIAL_VARIABLES: [&str; 4] =
+    ["AWS_ACCESS_KEY_ID", "AWS_ROLE_ARN", "AWS_PROFILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI"];
+
+/// Whether each of the actions is allowed on the resource, with these values of condition keys.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Question {
+    pub actions: &'static [&'static str],
+    pub resource: String,
+    pub context: BTreeMap<String, String>,
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
@@ -27,6 +41,37 @@ pub struct Statement {
 impl Policy {
     pub fn new(statement: Vec<Statement>) -> Self {
         Self { version: "2012-10-17", statement }
+    }
+
+    /// An action that several statements allow comes once for each.
+    pub fn actions(&self) -> impl Iterator<Item = &'static str> {
+        self.statement.iter().flat_map(|statement| statement.action).copied()
+    }
+
+    /// For each resource of each statement, a question that the statement answers with yes.
+    pub fn questions(&self, account: &str, region: &str) -> Vec<Question> {
+        let example = |pattern: &String| match pattern.as_str() {
+            "*" => pattern.clone(),
+            // The ARN of an image or a snapshot has no account.
+            _ if pattern.ends_with(":image/*") || pattern.ends_with(":snapshot/*") => pattern.replace(":*:", "::"),
+            _ => pattern.replace(":*:", &format!(":{account}:")),
+        };
+        let mut questions = Vec::new();
+        for statement in &self.statement {
+            let mut context = BTreeMap::from([("aws:RequestedRegion".to_owned(), region.to_owned())]);
+            for (operator, keys) in statement.condition.as_object().into_iter().flatten() {
+                for (key, wanted) in keys.as_object().into_iter().flatten() {
+                    let wanted = wanted.as_str().or(wanted[0].as_str()).unwrap_or_default();
+                    context.insert(key.clone(), if operator == "Null" { "owned" } else { wanted }.to_owned());
+                }
+            }
+            questions.extend(statement.resource.iter().map(|pattern| Question {
+                actions: statement.action,
+                resource: example(pattern).replace("/*", "/drover-doctor"),
+                context: context.clone(),
+            }));
+        }
+        questions
     }
 }
 

@@ -9,8 +9,7 @@ use super::{
 };
 use crate::{
     api::{
-        builtin::{BUDGET, CLUSTER_ROLE_BINDING, ROLE_BINDING},
-        names::{self, SYSTEM_NAMESPACE, annotation},
+        builtin::{CLUSTER_ROLE_BINDING, ROLE_BINDING},
         object::{Key, Kind},
     },
     kube::{admin::Admin, read},
@@ -46,19 +45,6 @@ impl Removal<'_> {
         }
         if !watched.is_empty() {
             self.delete(CLUSTER_ROLE_BINDING, &Key::new("", POOLS_ROLE), why).await?;
-        }
-        Ok(())
-    }
-
-    /// Deletes the disruption budget that the first release shipped. One that the admin has made or changed stays.
-    pub async fn delete_retired_budget(&self) -> anyhow::Result<()> {
-        let key = Key::new(SYSTEM_NAMESPACE, names::DEPLOYMENT);
-        let is_as_shipped = |budget: Value| {
-            budget["metadata"]["annotations"][annotation::INSTALLED].is_string()
-                && budget["spec"]["maxUnavailable"] == 1
-        };
-        if self.admin.find(BUDGET, &key).await?.is_some_and(is_as_shipped) {
-            self.delete(BUDGET, &key, "it could block the drain of a control-plane node").await?;
         }
         Ok(())
     }

@@ -12,8 +12,9 @@ use crate::{
     plan::certificates::CertificateRequest,
 };
 
-const MANIFESTS: [&str; 4] = [
+const MANIFESTS: [&str; 5] = [
     include_str!("../../manifests/rbac.yaml"),
+    include_str!("../../manifests/authors.yaml"),
     include_str!("../../manifests/protect.yaml"),
     include_str!("../../manifests/warnings.yaml"),
     include_str!("../../manifests/deployment.yaml"),
@@ -35,6 +36,8 @@ const SHIPPED_KINDS: [Kind; 9] = [
 pub const PROTECTION_POLICY: &str = "drover-protect";
 /// The admission policy that warns of mistakes in a pool, and its binding.
 pub const WARNING_POLICY: &str = "drover-warnings";
+/// The ClusterRole that an admin grants to those who may decide what a pool launches.
+pub const AUTHOR_ROLE: &str = "drover:author";
 
 /// The ClusterRole for the namespaces that have pools, and its bindings.
 pub const POOLS_ROLE: &str = "drover:pools";

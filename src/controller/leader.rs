@@ -23,6 +23,7 @@ use crate::{
         events::EventRecorder,
         http::Http,
         references::{Reader, References},
+        served_namespaces::ServedNamespaces,
     },
     plan::{
         Context,
@@ -49,6 +50,17 @@ pub async fn lead(
     shutdown: &CancellationToken,
 ) -> Result<(), TaskDied> {
     let wanted = &settings.namespaces;
+    if wanted.is_empty() {
+        let Some(served) = shutdown.run_until_cancelled(ServedNamespaces::establish(&http, &health.api_health)).await
+        else {
+            return Ok(());
+        };
+        return tokio::select! {
+            biased;
+            outcome = reconcile_all(http.clone(), fence, served.only.clone(), settings, health, shutdown) => outcome,
+            () = served.change(&http) => Ok(()),
+        };
+    }
     let Some(readable) = shutdown.run_until_cancelled(namespaces::readable(&http, wanted)).await else { return Ok(()) };
     tokio::select! {
         biased;
@@ -69,7 +81,8 @@ async fn reconcile_all(
     let _end_of_term = term.drop_guard_ref();
     let mut background = JoinSet::new();
 
-    let has_unreadable_namespace = namespaces.as_ref().is_some_and(|readable| *readable != settings.namespaces);
+    let has_unreadable_namespace =
+        namespaces.as_ref().is_some_and(|readable| settings.namespaces.iter().any(|name| !readable.contains(name)));
     let (wake, queues) = queues();
     let cache = Arc::new(Cache::new(http.clone(), namespaces, Arc::clone(&wake)));
     let api_health = Arc::clone(&health.api_health);

@@ -18,6 +18,7 @@ pub mod pods;
 pub mod read;
 pub mod references;
 pub mod reviews;
+pub mod served_namespaces;
 mod watch;
 mod workloads;
 mod writes;

@@ -81,6 +81,15 @@ async fn the_three_ways_give_the_same_objects(shell: &Shell<'_>) -> Result<()> {
     };
     let base = objects(shell, &format!("kubectl kustomize {}", tools::checkout().join("manifests").display())).await?;
     assert_same(&base, &objects(shell, "drover install --dry-run -o yaml --image drover").await?);
+    // kustomize takes no absolute path.
+    let overlay = format!(
+        "mkdir overlay && cp -r {} base && echo '{{resources: [../base], components: [../base/pod-network]}}' \
+         > overlay/kustomization.yaml && kubectl kustomize overlay",
+        tools::checkout().join("manifests").display()
+    );
+    let on_pod_network = objects(shell, &template("--set hostNetwork=false,image.tag=latest")?).await?;
+    let untagged = json!(on_pod_network).to_string().replace("drover:latest", "drover");
+    assert_same(&objects(shell, &overlay).await?, &serde_json::from_str::<Vec<Value>>(&untagged)?);
     let role = "arn:aws:iam::123456789012:role/drover";
     for (flags, values) in [
         (String::new(), String::new()),
@@ -107,6 +116,8 @@ async fn the_three_ways_give_the_same_objects(shell: &Shell<'_>) -> Result<()> {
     let alerts = include_str!("../../../manifests/alerts.yaml").replace("url: docs/", "url: https://docs.example.com/");
     assert_eq!(spec_of("PrometheusRule"), Some(&serde_saphyr::from_str(&alerts)?));
     assert_eq!(spec_of("PodMonitor").map(|it| &it["selector"]), spec_of("Deployment").map(|it| &it["selector"]));
+    let container = spec_of("Deployment").map(|it| it["template"]["spec"]["containers"][0].items("/args"));
+    assert!(container.is_some_and(|args| args.contains(&json!("--metrics-address=:18080"))));
     let old = objects(shell, &template("--kube-version 1.29.4")?).await?;
     assert!(old.iter().all(|object| !object.text("/kind").starts_with("ValidatingAdmission")));
     Ok(())
@@ -118,6 +129,7 @@ async fn bad_values_are_refused(shell: &Shell<'_>) -> Result<()> {
         ("clusterId=demo", "clusterId"),
         ("credentials.secretName=a,credentials.roleARN=arn:aws:iam::1:role/a", "keep one"),
         ("flags={--node-http-proxy=http://me:password@proxy}", "DROVER_NODE_HTTP_PROXY"),
+        ("flags={-name=blue}", "refuses to start"),
         ("flags={--watch-namespace=a}", "set watchNamespaces"),
     ] {
         let command =

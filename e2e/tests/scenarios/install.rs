@@ -77,7 +77,7 @@ async fn it_installs_upgrades_and_uninstalls() -> Result<()> {
     shell.expect(INSTALL, 1, &["does not offer PodDisruptionBudget in policy/v1;"]).await?;
     lab.cluster.stop_api_server().await?;
     lab.cluster.start_api_server_with(&[off[0], off[2]]).await?;
-    assert_eq!(count("skipped ").await?, 4);
+    assert_eq!(count("skipped ").await?, 6);
     lab.finish()
 }
 
@@ -93,22 +93,11 @@ async fn an_upgrade_keeps_the_admins_edits(lab: &Lab, shell: &Shell<'_>) -> Resu
     lab.cluster.patch(CONTROLLERS, "drover", edits).await?;
     lab.cluster.kubectl("set resources deployment/drover --limits=memory=1Gi").await?;
 
-    lab.cluster
-        .kubectl("create poddisruptionbudget drover --selector=app.kubernetes.io/name=drover --max-unavailable=1")
-        .await?;
-
-    lab.cluster.kubectl("annotate poddisruptionbudget drover drover/installed={}").await?;
     lab.cluster.kubectl("set subject clusterrolebinding drover --serviceaccount=kube-system:mine").await?;
     lab.cluster.kubectl("delete clusterrolebinding drover:pools").await?;
 
     let kept = "kept your spec.template.spec.containers[drover].resources.limits.memory";
-    shell
-        .expect(
-            "drover install --image drover:2 --no-wait -- --launch-batch-size=7",
-            0,
-            &[kept, "deleted      PodDisruptionBudget"],
-        )
-        .await?;
+    shell.expect("drover install --image drover:2 --no-wait -- --launch-batch-size=7", 0, &[kept]).await?;
     shell.expect("kubectl auth can-i list machines --as system:serviceaccount:kube-system:mine", 0, &[]).await?;
     let upgraded = lab.cluster.get(CONTROLLERS, "drover").await?;
     let pod = &upgraded["spec"]["template"]["spec"];
@@ -122,6 +111,18 @@ async fn an_upgrade_keeps_the_admins_edits(lab: &Lab, shell: &Shell<'_>) -> Resu
     let pod = lab.cluster.get(CONTROLLERS, "drover").await?["spec"]["template"]["spec"].take();
     assert_eq!(pod.text("/containers/0/env/0/name"), "AWS_ROLE_ARN");
     assert_eq!(pod.text("/volumes/0/projected/sources/0/serviceAccountToken/audience"), "sts.amazonaws.com");
+    assert!(pod["hostNetwork"].is_null());
+
+    lab.cluster.kubectl("scale deployment/drover --replicas=2").await?;
+    shell.expect("drover install --no-wait --instance-profile", 0, &["runs on the host's network"]).await?;
+    let spec = lab.cluster.get(CONTROLLERS, "drover").await?["spec"].take();
+    assert!(spec["template"]["spec"]["hostNetwork"] == true && spec["replicas"] == 1, "{spec}");
+    assert_eq!(spec["strategy"]["rollingUpdate"], json!({"maxSurge": 0, "maxUnavailable": 1}));
+    assert!(!shell.expect("drover install --no-wait", 0, &[]).await?.stdout.contains("updated"));
+
+    let name = r#"[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "-name=blue"}]"#;
+    let upgrade = format!("kubectl patch deployment drover --type=json -p '{name}' && drover install --no-wait");
+    shell.expect(&upgrade, 1, &["has the flag -name, which is refused"]).await?;
     Ok(())
 }
 
@@ -134,8 +135,12 @@ async fn uninstalling_spares_machines(lab: &Lab, shell: &Shell<'_>) -> Result<()
 
     shell.expect("drover uninstall --leave-machines", 0, &["nothing manages them"]).await?;
     let left = present(lab).await?;
-    let is_needed = |name: &String| name.ends_with(".cluster.k8s.io") || name.ends_with("node-certificate-renewal");
-    assert!(left.len() == 4 && left.iter().all(is_needed), "{left:?}");
+    let is_needed = |name: &String| {
+        [".cluster.k8s.io", "node-certificate-renewal", "/drover-authors", "/drover:author"]
+            .iter()
+            .any(|it| name.ends_with(it))
+    };
+    assert!(left.len() == 7 && left.iter().all(is_needed), "{left:?}");
     lab.cluster.kubectl("delete machine lone").await.map(drop)
 }
 

@@ -6,6 +6,7 @@ mod accidents;
 mod account;
 mod any_account;
 mod api;
+mod authors;
 mod autoscaler;
 mod bench;
 mod boot_diagnosis;

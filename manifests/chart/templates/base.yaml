@@ -14,6 +14,8 @@
 {{- end }}
 {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
 ---
+{{ .Files.Get "files/authors.yaml" }}
+---
 {{ .Files.Get "files/protect.yaml" }}
 {{ .Files.Get "files/warnings.yaml" }}
 {{- end }}

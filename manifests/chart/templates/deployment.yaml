@@ -1,6 +1,23 @@
 {{- $image := .Values.image }}
 {{- $repository := required "image.repository is required; hack/image builds the image" $image.repository }}
-{{- $credentials := .Values.credentials -}}
+{{- $credentials := .Values.credentials }}
+{{- $onHost := not (or $credentials.secretName $credentials.roleARN) }}
+{{- range .Values.env }}
+{{- $onHost = and $onHost (not (has .name (list "AWS_ACCESS_KEY_ID" "AWS_ROLE_ARN" "AWS_PROFILE" "AWS_CONTAINER_CREDENTIALS_FULL_URI"))) }}
+{{- end }}
+{{- $onHost = dig "hostNetwork" $onHost .Values.AsMap }}
+{{- $replicas := 2 }}
+{{- if $onHost }}
+{{- /* A node has room for one replica, because each takes the same ports. */}}
+{{- $controlPlane := 0 }}
+{{- range (lookup "v1" "Node" "" "").items }}
+{{- if hasKey (.metadata.labels | default dict) "node-role.kubernetes.io/control-plane" }}
+{{- $controlPlane = add1 $controlPlane }}
+{{- end }}
+{{- end }}
+{{- $replicas = min 2 (max 1 $controlPlane) }}
+{{- end }}
+{{- $probeHost := ternary "host: 127.0.0.1, " "" $onHost -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -9,7 +26,12 @@ metadata:
   labels:
     app.kubernetes.io/name: drover
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ dig "replicas" $replicas .Values.AsMap }}
+  {{- if $onHost }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels:
       app.kubernetes.io/name: drover
@@ -17,12 +39,17 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: drover
+      {{- if not $onHost }}
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8080"
+      {{- end }}
     spec:
       serviceAccountName: drover
       priorityClassName: system-cluster-critical
+      {{- if $onHost }}
+      hostNetwork: true
+      {{- end }}
       # The cluster's own DNS may be waiting for the workers that drover has yet to launch.
       dnsPolicy: Default
       {{- with .Values.imagePullSecrets }}
@@ -69,8 +96,13 @@ spec:
           imagePullPolicy: {{ $image.pullPolicy }}
           args:
             - run
+            {{- if $onHost }}
+            - --metrics-address={{ ternary "" "127.0.0.1" .Values.podMonitor.enabled }}:18080
+            - --health-probe-address=127.0.0.1:18085
+            {{- else }}
             - --metrics-address=:8080
             - --health-probe-address=:8085
+            {{- end }}
             {{- with .Values.clusterID }}
             - {{ printf "--cluster-id=%s" . | toJson }}
             {{- end }}
@@ -101,14 +133,19 @@ spec:
             {{- end }}
           {{- end }}
           ports:
+            {{- if $onHost }}
+            - {name: metrics, containerPort: 18080, hostPort: 18080}
+            - {name: health, containerPort: 18085, hostPort: 18085}
+            {{- else }}
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8085}
+            {{- end }}
           livenessProbe:
-            httpGet: {path: /healthz, port: health}
+            httpGet: { {{- $probeHost }}path: /healthz, port: health}
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: health}
+            httpGet: { {{- $probeHost }}path: /readyz, port: health}
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {{ toJson .Values.resources }}

@@ -1,6 +1,7 @@
 //! How the controller is set up, as far as its Deployment shows.
 
 use anyhow::anyhow;
+use serde_json::Value;
 
 use crate::{
     api::{
@@ -8,8 +9,11 @@ use crate::{
         instance_spec::{AccountSpec, Identity},
         names,
     },
-    aws::Ec2,
-    commands::controller_deployment::{ControllerDeployment, Sources},
+    aws::{Ec2, iam::CREDENTIAL_VARIABLES},
+    commands::{
+        controller_deployment::{ControllerDeployment, ROLE_VARIABLES, Sources},
+        json::{items, text},
+    },
     kube::{
         admin::Admin,
         http::Http,
@@ -24,18 +28,52 @@ pub struct Installation {
     /// Why not all of its pods are ready.
     pub why_not_ready: Option<String>,
     sources: Sources,
+    pods: Vec<Value>,
 }
 
 impl Installation {
     pub async fn find(http: &Http) -> Self {
         let admin = Admin(http.clone());
-        let Some(deployment) = admin.controllers().await.ok().and_then(|it| it.drover) else { return Self::default() };
+        Self::of(&admin, admin.controllers().await.ok().and_then(|it| it.drover)).await
+    }
+
+    pub async fn of(admin: &Admin, deployment: Option<ControllerDeployment>) -> Self {
+        let Some(deployment) = deployment else { return Self::default() };
         let mut sources = Sources::new();
         for (kind, key) in deployment.sources() {
             sources.extend(admin.entries(kind, &key).await.ok().flatten().map(|entries| ((kind, key), entries)));
         }
-        let why_not_ready = deployment.why_not_ready(&admin.pods_of(&deployment).await.unwrap_or_default());
-        Self { why_not_ready, sources, deployment: Some(deployment) }
+        let pods = admin.pods_of(&deployment).await.unwrap_or_default();
+        Self { why_not_ready: deployment.why_not_ready(&pods), sources, pods, deployment: Some(deployment) }
+    }
+
+    /// Whether neither its Deployment nor one of EKS's webhooks gives it other credentials.
+    pub fn uses_instance_profile(&self) -> bool {
+        let defined = self.deployment.iter().flat_map(|deployment| deployment.variables(&self.sources));
+        let mut given =
+            defined.filter(|(_, it)| it.value.as_ref().is_none_or(|value| !value.expose().trim().is_empty()));
+        !given.any(|(name, _)| CREDENTIAL_VARIABLES.contains(&name.as_str())) && self.pod_with_webhook_token().is_none()
+    }
+
+    fn pod_with_webhook_token(&self) -> Option<&Value> {
+        let is_token = |volume: &Value| matches!(text(&volume["name"]), "aws-iam-token" | "eks-pod-identity-token");
+        self.pods.iter().find(|pod| items(&pod["spec"]["volumes"]).iter().any(is_token))
+    }
+
+    /// The role that it assumes with its ServiceAccount's token.
+    pub fn web_identity_role(&self) -> Option<String> {
+        let from_webhook = || {
+            let containers = items(&self.pod_with_webhook_token()?["spec"]["containers"]);
+            let variable =
+                containers.iter().flat_map(|it| items(&it["env"])).find(|it| it["name"] == ROLE_VARIABLES[0]);
+            Some(text(&variable?["value"]).to_owned())
+        };
+        self.variable(ROLE_VARIABLES[0]).map(|arn| arn.expose().to_owned()).or_else(from_webhook)
+    }
+
+    /// The text at this JSON pointer in each of its pods that has one.
+    pub fn of_pods(&self, pointer: &str) -> impl Iterator<Item = &str> {
+        self.pods.iter().filter_map(move |pod| pod.pointer(pointer)?.as_str())
     }
 
     pub fn service_account(&self) -> &str {

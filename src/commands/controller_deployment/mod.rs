@@ -96,6 +96,10 @@ impl ControllerDeployment {
         self.pod()?.service_account_name.as_deref().filter(|name| !name.is_empty())
     }
 
+    pub fn is_on_host_network(&self) -> bool {
+        self.pod().is_some_and(|pod| pod.host_network == Some(true))
+    }
+
     pub fn image(&self) -> &str {
         self.container().and_then(|container| container.image.as_deref()).unwrap_or_default()
     }

@@ -3,7 +3,10 @@
 use k8s_openapi::api::core::v1::{ProjectedVolumeSource, ServiceAccountTokenProjection, Volume, VolumeProjection};
 use serde_json::Value;
 
-use super::merge;
+use super::{
+    merge,
+    network::{Network, default_strategy},
+};
 use crate::{
     api::{
         builtin::{CRD, DEPLOYMENT, POLICY},
@@ -13,7 +16,7 @@ use crate::{
         controller_deployment::{
             ControllerDeployment, KEY_VARIABLES, ROLE_VARIABLES, flags, from_secret, plain_variable,
         },
-        shipped::{ShippedObject, WARNING_POLICY},
+        shipped::{PROTECTION_POLICY, ShippedObject},
     },
 };
 
@@ -83,6 +86,8 @@ pub struct Choices {
     pub image: Option<String>,
     pub credentials: Option<Credentials>,
     pub flags: Vec<String>,
+    /// It follows from the credentials that drover will have.
+    pub network: Network,
     /// Upstream is installed, so a new drover waits for `drover migrate` to give it upstream's settings.
     pub start_stopped: bool,
 }
@@ -105,54 +110,78 @@ pub fn check_for_passwords(words: &[String]) -> Result<(), String> {
 impl ShippedObject {
     /// The object as it should be, and the fields in which an admin's edit overrides a change of drover's.
     pub fn wanted(&self, live: Option<&Value>, choices: &Choices) -> anyhow::Result<(Value, Vec<String>)> {
-        let mut kept = Vec::new();
+        if self.kind.name == DEPLOYMENT.name {
+            return self.wanted_deployment(live, choices);
+        }
         let mut object = live.unwrap_or(&self.shipped).clone();
         let annotations = &self.shipped["metadata"]["annotations"];
-        if self.kind.name == CRD.name || (self.kind.name == POLICY.name && self.key.name == WARNING_POLICY) {
+        if self.kind.name == CRD.name || (self.kind.name == POLICY.name && self.key.name != PROTECTION_POLICY) {
             // These specs are always replaced, because they must describe exactly the fields that the controller reads.
             object["spec"] = self.shipped["spec"].clone();
             for (name, value) in annotations.as_object().into_iter().flatten() {
                 object["metadata"]["annotations"][name] = value.clone();
             }
-            return Ok((object, kept));
+            return Ok((object, Vec::new()));
         }
-        let record = object["metadata"]["annotations"][annotation::INSTALLED].as_str();
-        // An install made with kustomize has no record of what was shipped. A missing RBAC rule is then added, but a
-        // field that is missing from the Deployment counts as the admin's edit.
-        let unrecorded = || if self.kind.name == DEPLOYMENT.name { self.shipped.clone() } else { Value::Null };
-        let mut previous = record.and_then(|record| serde_json::from_str(record).ok()).unwrap_or_else(unrecorded);
-        self.keep_admins_placement(&mut previous, &object);
-        object = merge::merge(&previous, &self.shipped, &object, "", &mut kept);
-        object["metadata"]["annotations"][annotation::INSTALLED] = self.shipped.to_string().into();
-        Ok((self.with_choices(object, choices)?, kept))
+        // An install made with kustomize has no record of what was shipped, so a missing RBAC rule is added.
+        Ok(upgrade(&record(&object).unwrap_or_default(), &self.shipped, &object))
     }
 
-    /// The first release chose control-plane nodes by `nodeSelector`, where this one has a node affinity. An admin who
-    /// changed that selector runs drover elsewhere, so the affinity counts as one that they have removed.
-    fn keep_admins_placement(&self, previous: &mut Value, live: &Value) {
-        let Some(pod) = previous.pointer_mut("/spec/template/spec") else { return };
-        if pod["nodeSelector"].is_object() && pod["nodeSelector"] != live["spec"]["template"]["spec"]["nodeSelector"] {
-            let shipped = &self.shipped["spec"]["template"]["spec"]["affinity"]["nodeAffinity"];
-            pod["affinity"]["nodeAffinity"] = shipped.clone();
+    fn wanted_deployment(&self, live: Option<&Value>, choices: &Choices) -> anyhow::Result<(Value, Vec<String>)> {
+        let shipped = choices.network.adapt(&self.shipped)?;
+        // The replicas with which a stopped drover will start must suit the network too.
+        let mut deployment = ControllerDeployment::decode(live.unwrap_or(&shipped).clone())?;
+        let is_stopped = deployment.stopped_replicas().is_some();
+        if is_stopped {
+            deployment.start();
         }
-    }
-
-    pub fn with_choices(&self, object: Value, choices: &Choices) -> anyhow::Result<Value> {
-        if self.kind.name != DEPLOYMENT.name {
-            return Ok(object);
+        let live = deployment.to_json();
+        // With no record, a field that is missing from the Deployment counts as the admin's edit.
+        let mut previous = record(&live).map_or_else(|| Network::of(&live).adapt(&self.shipped), Ok)?;
+        if shipped["spec"]["strategy"].is_object() && live["spec"]["strategy"] == default_strategy() {
+            previous["spec"]["strategy"] = default_strategy();
         }
-        let mut deployment = ControllerDeployment::decode(object)?;
-        deployment.set_flags(&choices.flags);
-        if let Some(image) = &choices.image {
-            deployment.set_image(image);
-        }
-        if let Some(credentials) = &choices.credentials {
-            credentials.give_to(&mut deployment);
-        }
-        if choices.start_stopped {
+        let (object, kept) = upgrade(&previous, &shipped, &live);
+        let mut deployment = choices.apply(object)?;
+        if is_stopped || choices.start_stopped {
             deployment.stop();
         }
-        Ok(deployment.to_json())
+        Ok((deployment.to_json(), kept))
+    }
+
+    /// The object of a first install, without the record that a later one needs.
+    pub fn with_choices(&self, choices: &Choices) -> anyhow::Result<Value> {
+        if self.kind.name != DEPLOYMENT.name {
+            return Ok(self.shipped.clone());
+        }
+        Ok(choices.apply(choices.network.adapt(&self.shipped)?)?.to_json())
+    }
+}
+
+/// What the last install shipped.
+fn record(object: &Value) -> Option<Value> {
+    let record = serde_json::from_str(object["metadata"]["annotations"][annotation::INSTALLED].as_str()?);
+    record.ok().filter(|record: &Value| record.is_object() && (record["spec"].is_object() || record["spec"].is_null()))
+}
+
+fn upgrade(previous: &Value, shipped: &Value, live: &Value) -> (Value, Vec<String>) {
+    let mut kept = Vec::new();
+    let mut object = merge::merge(previous, shipped, live, "", &mut kept);
+    object["metadata"]["annotations"][annotation::INSTALLED] = shipped.to_string().into();
+    (object, kept)
+}
+
+impl Choices {
+    fn apply(&self, object: Value) -> anyhow::Result<ControllerDeployment> {
+        let mut deployment = ControllerDeployment::decode(object)?;
+        deployment.set_flags(&self.flags);
+        if let Some(image) = &self.image {
+            deployment.set_image(image);
+        }
+        if let Some(credentials) = &self.credentials {
+            credentials.give_to(&mut deployment);
+        }
+        Ok(deployment)
     }
 }
 
@@ -195,25 +224,30 @@ mod tests {
     }
 
     #[test]
-    fn an_upgrade_from_the_first_release_keeps_drover_where_the_admin_put_it() {
+    fn drover_moves_between_the_networks_and_can_always_roll() {
         let part = parts().unwrap().pop().unwrap();
-        let with_selector = |selector: &Value| {
-            let mut deployment = part.shipped.clone();
-            let pod = &mut deployment["spec"]["template"]["spec"];
-            pod["affinity"].as_object_mut().unwrap().remove("nodeAffinity");
-            pod["nodeSelector"] = selector.clone();
-            deployment
+        let install = |live: Option<&Value>, network, start_stopped| {
+            let (mut object, kept) =
+                part.wanted(live, &Choices { network, start_stopped, ..Choices::default() }).unwrap();
+            assert_eq!(kept, [""; 0]);
+            if object["spec"]["strategy"].is_null() {
+                object["spec"]["strategy"] = default_strategy();
+            }
+            object
         };
-        let released = json!({"node-role.kubernetes.io/control-plane": ""});
-        let upgraded = |selector: &Value| {
-            let mut live = with_selector(selector);
-            live["metadata"]["annotations"][annotation::INSTALLED] = with_selector(&released).to_string().into();
-            let pod = part.wanted(Some(&live), &Choices::default()).unwrap().0["spec"]["template"]["spec"].take();
-            (pod["nodeSelector"].clone(), pod["affinity"]["nodeAffinity"].is_object())
-        };
-        assert_eq!(upgraded(&released), (Value::Null, true));
-        assert_eq!(upgraded(&Value::Null), (Value::Null, false));
-        assert_eq!(upgraded(&json!({"pool": "system"})), (json!({"pool": "system"}), false));
+        let on_pod_network = install(None, Network::Pod, false);
+        let mut from_kustomize = on_pod_network.clone();
+        from_kustomize["metadata"]["annotations"].take();
+        for live in [&on_pod_network, &from_kustomize] {
+            let on_host = install(Some(live), Network::SHIPPED, false);
+            assert_eq!(on_host["spec"], part.shipped["spec"]);
+            assert_eq!(install(Some(&on_host), Network::Pod, false)["spec"], on_pod_network["spec"]);
+        }
+        let on_three = install(Some(&on_pod_network), Network::Host { control_plane_nodes: 3 }, false);
+        assert_eq!(on_three["spec"]["replicas"], 2);
+
+        let stopped = install(Some(&install(None, Network::Pod, true)), Network::SHIPPED, false);
+        assert_eq!(ControllerDeployment::decode(stopped).unwrap().stopped_replicas(), Some(1));
     }
 
     #[test]
@@ -223,7 +257,8 @@ mod tests {
             let part = parts.iter().find(|part| part.kind.name == kind.name).unwrap();
             let mut live = part.shipped.clone();
             live.pointer_mut(pointer).unwrap().take();
-            part.wanted(Some(&live), &Choices::default()).unwrap().0.pointer(pointer).is_some_and(|it| !it.is_null())
+            let choices = Choices { network: Network::SHIPPED, ..Choices::default() };
+            part.wanted(Some(&live), &choices).unwrap().0.pointer(pointer).is_some_and(|it| !it.is_null())
         };
         assert!(!upgraded_without(DEPLOYMENT, "/spec/template/spec/affinity/nodeAffinity"));
         assert!(upgraded_without(builtin::CLUSTER_ROLE, "/rules"));

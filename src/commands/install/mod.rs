@@ -3,14 +3,18 @@
 mod deleted_crds;
 mod desired;
 mod merge;
+mod network;
 
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 
-use self::desired::{Choices, Credentials};
+use self::{
+    desired::{Choices, Credentials},
+    network::Network,
+};
 use super::{
-    controller_deployment::{ControllerDeployment, flags},
+    controller_deployment::{ControllerDeployment, Installation, KEY_VARIABLES, flags},
     controllers::{Controllers, Waiting},
     json::items,
     output::{CAUTION, GOOD, PLAIN, paint, print, say},
@@ -24,8 +28,9 @@ use crate::{
     api::{
         builtin::{CLUSTER_ROLE_BINDING, CRD, NAMESPACE},
         config_var::SourceKind,
-        names::{self, SYSTEM_NAMESPACE},
-        object::{Key, Kind},
+        names::{self, SYSTEM_NAMESPACE, label},
+        node::Node,
+        object::{Key, Kind, Object},
         system::registry,
     },
     kube::{
@@ -48,7 +53,7 @@ pub struct Args {
     /// Assume this IAM role with the ServiceAccount's token
     #[arg(long, value_name = "ARN", group = "credentials", value_parser = role_arn)]
     role_arn: Option<String>,
-    /// Use the control plane's instance profile, as a first install does by default
+    /// Use the control plane's instance profile from the host's network, as a first install does by default
     #[arg(long, group = "credentials")]
     instance_profile: bool,
     /// Have the API server check everything, and change nothing
@@ -91,7 +96,9 @@ impl Args {
         let cluster_flag = self.cluster_id.iter().map(|id| format!("--cluster-id={id}"));
         let secret = self.credentials_secret.as_deref().map(Credentials::with_usual_keys);
         let profile = self.instance_profile.then_some(Credentials::InstanceProfile);
+        let has_own_credentials = secret.is_some() || self.role_arn.is_some();
         Choices {
+            network: if has_own_credentials { Network::Pod } else { Network::SHIPPED },
             image: self.image.clone(),
             credentials: secret.or(self.role_arn.clone().map(Credentials::Role)).or(profile),
             flags: cluster_flag.chain(self.run_flags.iter().cloned()).collect(),
@@ -106,7 +113,7 @@ impl Args {
     fn print_objects(&self) -> anyhow::Result<()> {
         let parts = shipped::parts_for(&self.watched_namespaces().unwrap_or_default()).map_err(anyhow::Error::msg)?;
         let choices = self.choices();
-        let objects = parts.iter().map(|part| part.with_choices(part.shipped.clone(), &choices));
+        let objects = parts.iter().map(|part| part.with_choices(&choices));
         print([shipped::as_yaml(objects.collect::<anyhow::Result<Vec<_>>>()?)?.trim_end()])
     }
 
@@ -120,6 +127,9 @@ impl Args {
         let mut choices = Choices { start_stopped: is_first && before.machine_controller.is_some(), ..self.choices() };
         if let Some(name) = &self.credentials_secret {
             choices.credentials = Some(credentials_in(&admin, name).await?);
+        }
+        if choices.network != Network::Pod {
+            choices.network = self.network(&admin, &before).await?;
         }
         before.check_upgrade().map_err(anyhow::Error::msg)?;
         if let Some(mut drover) = before.drover.clone() {
@@ -152,10 +162,19 @@ impl Args {
         }
         let removal = Removal { admin: &admin, is_dry_run: self.dry_run };
         removal.delete_pool_bindings(&watched, "--watch-namespace has changed").await?;
-        removal.delete_retired_budget().await?;
         say("");
-        if is_first && choices.credentials.is_none() && !choices.start_stopped {
-            say("drover uses the control plane's instance profile, which needs a metadata hop limit of 2 or more.");
+        if choices.network != Network::Pod
+            && !before.drover.as_ref().is_some_and(ControllerDeployment::is_on_host_network)
+        {
+            say(
+                "drover uses its node's instance profile, so it runs on the host's network and serves its metrics only on \
+                 127.0.0.1:18080. Keep that node's metadata hop limit at 1, or other pods can use the profile too.",
+            );
+        }
+        if !lacking.is_empty() && watched.is_empty() {
+            say(
+                "Without admission policies, drover serves only kube-system and the namespaces that are already in use.",
+            );
         }
         if !deleted_crds.is_empty() {
             say(paint(CAUTION, "Your pools were deleted with the CRDs. Restore them with `drover restore -f FILE`."));
@@ -165,6 +184,20 @@ impl Args {
             return Ok(());
         }
         self.conclude(&admin, admin.controllers().await?).await
+    }
+
+    /// The network for an install that names neither keys nor a role.
+    async fn network(&self, admin: &Admin, controllers: &Controllers) -> anyhow::Result<Network> {
+        if !self.instance_profile {
+            // `drover migrate` gives drover the keys of a machine-controller that is still running.
+            let upstream = controllers.machine_controller.clone().filter(|it| it.replicas() > 0);
+            let will_get_keys = Installation::of(admin, upstream).await.variable(KEY_VARIABLES[0]).is_some();
+            if will_get_keys || !Installation::of(admin, controllers.drover.clone()).await.uses_instance_profile() {
+                return Ok(Network::Pod);
+            }
+        }
+        let control_plane = admin.list(Node::KIND, "", label::CONTROL_PLANE[0]).await?;
+        Ok(Network::Host { control_plane_nodes: control_plane.len() })
     }
 
     async fn conclude(&self, admin: &Admin, controllers: Controllers) -> anyhow::Result<()> {

@@ -2,7 +2,8 @@
 
 use crate::{
     api::builtin::CRD,
-    commands::shipped::{PROTECTION_POLICY, ShippedObject},
+    commands::shipped::{AUTHOR_ROLE, PROTECTION_POLICY, ShippedObject},
+    kube::served_namespaces::AUTHORS_POLICY,
     plan::{counted, listed, snapshot::Snapshot},
 };
 
@@ -11,10 +12,15 @@ impl ShippedObject {
     pub fn reason_to_keep(&self, snapshot: &Snapshot, has_upstream: bool) -> Option<&'static str> {
         let has_machines = snapshot.machines.all().next().is_some();
         let has_pools = snapshot.deployments.all().next().is_some() || snapshot.sets.all().next().is_some();
-        if self.kind.name == CRD.name && (has_machines || has_pools) {
+        if self.kind.name == CRD.name && has_objects(snapshot) {
             Some("deleting it would delete your objects")
         } else if self.kind.name == CRD.name && has_upstream {
             Some("machine-controller uses it")
+        } else if [AUTHORS_POLICY, AUTHOR_ROLE].contains(&self.key.name.as_str())
+            && has_objects(snapshot)
+            && !has_upstream
+        {
+            Some("a later install would launch whatever anyone writes meanwhile")
         } else if self.key.name == PROTECTION_POLICY && has_pools {
             Some("it protects your MachineDeployments")
         } else if self.key.name == "drover:node-certificate-renewal" && has_machines {
@@ -23,6 +29,12 @@ impl ShippedObject {
             None
         }
     }
+}
+
+pub fn has_objects(snapshot: &Snapshot) -> bool {
+    snapshot.machines.all().next().is_some()
+        || snapshot.sets.all().next().is_some()
+        || snapshot.deployments.all().next().is_some()
 }
 
 /// Describes the Machines or open launches that would have no controller if drover were removed now.

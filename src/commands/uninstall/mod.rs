@@ -19,7 +19,10 @@ use crate::{
         names::{self, SYSTEM_NAMESPACE},
         object::{Key, Kind},
     },
-    kube::admin::{Admin, wait_until},
+    kube::{
+        admin::{Admin, wait_until},
+        served_namespaces,
+    },
 };
 
 #[derive(clap::Args)]
@@ -71,7 +74,9 @@ impl Args {
         for part in parts.iter().rev().filter(|part| part.kind.name != DEPLOYMENT.name) {
             self.remove(&admin, part.kind, &part.key, part.reason_to_keep(&snapshot, has_upstream)).await?;
         }
-        removal.delete_retired_budget().await?;
+        let is_in_use = keep::has_objects(&snapshot) && !has_upstream;
+        let record = served_namespaces::key();
+        self.remove(&admin, SECRET, &record, is_in_use.then_some("it lists the namespaces that drover serves")).await?;
         let is_abandoning = !controllers.upstream_is_running() && keep::dependents(&snapshot).is_some();
         let only_copy = is_abandoning.then_some("it may be the only copy of your nodes' settings");
         self.remove(&admin, SECRET, &own(names::MIGRATED_SECRET), only_copy).await?;
