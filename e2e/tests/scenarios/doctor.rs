@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
-use drover_e2e::aws::{AwsError, CLUSTER_TAG, Fault, INSTANCE_PROFILE, SUBNETS, VPC};
+use drover_e2e::aws::iam::texts;
+use drover_e2e::aws::{ACCOUNT, AwsError, CLUSTER_TAG, Fault, INSTANCE_PROFILE, SUBNETS, VPC};
 use drover_e2e::cluster::{LEASES, Object};
 use drover_e2e::pool::Pool;
 use drover_e2e::shell::Shell;
@@ -77,13 +78,19 @@ async fn doctor_names_each_fault_and_its_fix() -> Result<()> {
 async fn each_missing_permission_is_named(lab: &Lab, shell: &Shell<'_>) -> Result<()> {
     let as_controller = lab.aws.calls().into_iter().filter(|call| call.access_key == "controller");
     let (dry, real): (Vec<_>, Vec<_>) = as_controller.partition(|call| call.params.get("DryRun") == Some("true"));
-    assert!(real.iter().all(|call| call.action.starts_with("Describe")), "{real:?}");
+    assert!(real.iter().all(|call| call.action.starts_with("Describe") || call.service == "sts"), "{real:?}");
     let dry_run_actions: BTreeSet<_> = dry.into_iter().map(|call| call.action).collect();
     let by_the_controller =
         lab.aws.calls().into_iter().filter(|call| call.access_key == "lab" && call.service == "ec2");
     let by_the_admin = ["DescribeVpcAttribute", "DescribeInstanceTypeOfferings"];
     for call in by_the_controller.filter(|call| !by_the_admin.contains(&call.action.as_str())) {
         assert!(dry_run_actions.contains(&call.action), "doctor does not try {}", call.action);
+    }
+
+    let policy = shell.json("drover aws policy --cluster-id demo", 0).await?;
+    let granted = policy.items("/Statement").iter().flat_map(|statement| texts(&statement["Action"]));
+    for action in granted.filter_map(|it| it.strip_prefix("ec2:")).filter(|it| *it != "CancelSpotInstanceRequests") {
+        assert!(dry_run_actions.contains(action), "doctor does not try {action}");
     }
 
     let deny = |action, message| lab.aws.inject(action, Fault::Refuse(AwsError::new("UnauthorizedOperation", message)));
@@ -104,11 +111,46 @@ async fn each_missing_permission_is_named(lab: &Lab, shell: &Shell<'_>) -> Resul
     let role = "arn:aws:iam::123456789012:role/controller";
     let install = format!("drover install --role-arn {role} --no-wait && kubectl scale deployment/drover --replicas=1");
     shell.expect(&install, 0, &[]).await?;
-    shell.expect("drover doctor", 1, &[&format!("assumes {role}"), "is running: 0 of 1 pods are ready"]).await?;
+    shell.expect("drover doctor", 1, &[&format!("{role} may do all"), "is running: 0 of 1 pods are ready"]).await?;
+    an_older_policy_is_found_without_the_controllers_credentials(lab, shell, role).await?;
 
     let expired = lab.aws.expire_credentials();
     include(&faults(shell, "").await?, &[("web error identity", "RequestExpired")])?;
     expired.lift();
+    Ok(())
+}
+
+async fn an_older_policy_is_found_without_the_controllers_credentials(
+    lab: &Lab,
+    shell: &Shell<'_>,
+    role: &str,
+) -> Result<()> {
+    let mut printed = Vec::new();
+    lab.aws.change_policies(|policies| {
+        let older = policies[0]
+            .to_string()
+            .replace("ec2:DescribeRouteTables", "")
+            .replace("ec2:ModifyInstanceMetadataOptions", "");
+        let older = older.replace("ResourceTag/Machine-UID", &format!("ResourceTag/{CLUSTER_TAG}"));
+        printed = std::mem::replace(policies, vec![serde_json::from_str(&older).unwrap()]);
+    });
+    let expected = [
+        ("web error iam-policy", &*format!("not allow ec2:DescribeRouteTables to {role}")),
+        ("web error iam-policy", "not allow ec2:ModifyInstanceMetadataOptions"),
+        ("web warning iam-policy", "such as the control plane"),
+    ];
+    include(&faults(shell, "").await?, &expected)?;
+
+    let node = lab.instances("web").remove(0).private_dns_name;
+    let on_profile = format!(
+        "kubectl label node {node} node-role.kubernetes.io/control-plane= && drover install --instance-profile --no-wait"
+    );
+    shell.expect(&on_profile, 0, &[]).await?;
+    let expected =
+        [("web error iam-policy", &*format!("DescribeRouteTables to arn:aws:iam::{ACCOUNT}:role/{INSTANCE_PROFILE}"))];
+    include(&faults(shell, "").await?, &expected)?;
+    lab.cluster.kubectl(&format!("label node {node} node-role.kubernetes.io/control-plane-")).await?;
+    lab.aws.change_policies(|policies| *policies = printed);
     Ok(())
 }
 
@@ -190,6 +232,7 @@ async fn each_fault_of_the_cluster_is_found(lab: &Lab, shell: &Shell<'_>) -> Res
         ("cluster error crds", "does not serve machinesets/status"),
         ("cluster error crds", "would drop MachineSet.status.conditions"),
         ("cluster error rbac", "list/watch/create/patch/delete secrets"),
+        ("cluster error rbac", "may not launch machinedeployments in kube-system"),
         ("cluster error rbac", "may not ask for certificates"),
         ("cluster error rbac", "may not renew"),
         ("cluster error controller", "another controller (upstream)"),

@@ -12,6 +12,7 @@ pub struct VpcDns {
 }
 
 pub struct DiskKey {
+    pub arn: String,
     pub state: String,
     pub is_symmetric: bool,
 }
@@ -90,6 +91,7 @@ impl Admin {
     pub async fn disk_key(&self, key: &str) -> Result<Option<DiskKey>, Failed> {
         let reply = unless_absent(send("DescribeKey", || self.kms.describe_key().key_id(key).send()).await)?;
         Ok(reply.and_then(|reply| reply.key_metadata).map(|key| DiskKey {
+            arn: text(key.arn()),
             state: key.key_state().map_or("unknown", KeyState::as_str).to_owned(),
             is_symmetric: key.key_spec() == Some(&KeySpec::SymmetricDefault),
         }))

@@ -13,13 +13,17 @@ mod dependents;
 mod find;
 mod inspect;
 mod remove;
+mod simulate;
 
 use std::{error::Error, time::Duration};
 
 use aws_config::Region;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
-pub use self::inspect::{CapacityReservation, DiskKey, Host, VpcDns};
+pub use self::{
+    inspect::{CapacityReservation, DiskKey, Host, VpcDns},
+    simulate::ControllerHost,
+};
 use super::{errors::classify, sdk::loader};
 use crate::plan::{
     doubling,

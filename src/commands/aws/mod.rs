@@ -1,7 +1,7 @@
 //! `drover aws`: preparing an AWS account.
 
 mod bootstrap;
-mod policy;
+pub mod policy;
 mod teardown;
 #[cfg(test)]
 mod tests;

@@ -7,6 +7,7 @@ use k8s_openapi::api::{coordination::v1::Lease, rbac::v1::PolicyRule};
 use serde_json::{Value, json};
 
 use super::{
+    ClusterState,
     definitions::pruned_fields,
     finding::{Finding, Level, or_ok},
     pool::Pool,
@@ -30,6 +31,7 @@ use crate::{
         http::{ApiError, Http},
         read::served,
         reviews,
+        served_namespaces::AUTHORS_POLICY,
     },
     plan::listed,
     process::now,
@@ -104,6 +106,32 @@ async fn crds(http: &Http) -> Findings {
     Ok(or_ok(faults, "crds", names::API_VERSION))
 }
 
+/// Whether the owner of any namespace is kept from getting a node, and through it any Secret.
+pub fn authors(cluster_state: &ClusterState) -> Finding {
+    const CHECK: &str = "authors";
+    let served = match &cluster_state.served {
+        Ok(served) => served,
+        Err(error) => return Finding::skipped(CHECK, error, ASK_AS_ADMIN),
+    };
+    let watched = Some(cluster_state.installation.watched_namespaces()).filter(|names| !names.is_empty());
+    let others = watched.or(served.only.clone()).into_iter().flatten().filter(|name| name != SYSTEM_NAMESPACE);
+    let fix = "run this version's `drover install`, on Kubernetes 1.30 or later";
+    match (served.has_policy, listed(others).as_str()) {
+        (true, _) => Finding::ok(CHECK, format!("the admission policy {AUTHORS_POLICY} decides who may write a pool")),
+        (false, "") => Finding::ok(
+            CHECK,
+            format!("without the admission policy {AUTHORS_POLICY}, only {SYSTEM_NAMESPACE} is served"),
+        ),
+        (false, others) => {
+            let message = format!(
+                "the admission policy {AUTHORS_POLICY} is missing, so whoever may write a pool in {others} can get a node and \
+                 any Secret"
+            );
+            Finding::warning(CHECK, message, fix)
+        }
+    }
+}
+
 /// Whether the API server enforces `drover/protect`, if any pool counts on that.
 pub async fn protection(http: &Http, pools: &[Pool<'_>]) -> Option<Finding> {
     const CHECK: &str = "protect";
@@ -130,7 +158,7 @@ fn shipped_permissions(watched: &[String]) -> anyhow::Result<Vec<Value>> {
         true => watched.to_vec(),
         false => vec![part.key.namespace.clone()],
     };
-    let roles = parts.iter().filter(|part| part.shipped["rules"].is_array());
+    let roles = parts.iter().filter(|part| part.shipped["rules"].is_array() && part.key.name != shipped::AUTHOR_ROLE);
     for (role, namespace) in roles.flat_map(|part| scopes(part).into_iter().map(|namespace| (&part.shipped, namespace)))
     {
         for rule in serde_json::from_value::<Vec<PolicyRule>>(role["rules"].clone())? {
@@ -156,7 +184,7 @@ fn certificate_request(subresource: &str) -> Value {
 }
 
 async fn rbac(http: &Http, installation: &Installation) -> Findings {
-    const FIX: &str = "run `drover install`, or apply manifests/rbac.yaml";
+    const FIX: &str = "run this version's `drover install` or `helm upgrade`, or apply its manifests/rbac.yaml";
     let account = format!("{SYSTEM_NAMESPACE}/{}", installation.service_account());
     let user = format!("system:serviceaccount:{}", account.replace('/', ":"));
     let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{SYSTEM_NAMESPACE}")];
@@ -172,14 +200,14 @@ async fn rbac(http: &Http, installation: &Installation) -> Findings {
     let mut missing: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for (permission, _) in permissions.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_none()) {
         let part = |key: &str| permission[key].as_str().unwrap_or_default();
-        let resource = format!("{}/{}", part("resource"), part("subresource"));
-        missing.entry(resource.trim_end_matches('/').to_owned()).or_default().push(part("verb"));
+        let parts = [("", "resource"), ("/", "subresource"), (" ", "name"), (" in ", "namespace")];
+        let given = parts.into_iter().filter(|(_, key)| !part(key).is_empty());
+        missing.entry(given.flat_map(|(before, key)| [before, part(key)]).collect()).or_default().push(part("verb"));
     }
-    let mut faults = Vec::new();
-    if !missing.is_empty() {
-        let missing = listed(missing.iter().map(|(resource, verbs)| format!("{} {resource}", verbs.join("/"))));
-        faults.push(Finding::error("rbac", format!("ServiceAccount {account} may not {missing}"), FIX));
-    }
+    let lack = |(what, verbs): (&String, &Vec<&str>)| {
+        Finding::error("rbac", format!("ServiceAccount {account} may not {} {what}", verbs.join("/")), FIX)
+    };
+    let mut faults: Vec<_> = missing.iter().map(lack).collect();
     if reviews::why_allowed(http, BOOTSTRAPPER.0, BOOTSTRAPPER.1, &certificate_request("")).await?.is_none() {
         faults.push(Finding::error(
             "rbac",
@@ -204,6 +232,9 @@ async fn controller(http: &Http, installation: &Installation) -> Findings {
     const CHECK: &str = "controller";
     const SEE_WHY: &str = "see why with `kubectl -n kube-system describe pods -l app.kubernetes.io/name=drover`";
     const READ_LOG: &str = "read `kubectl -n kube-system logs deployment/drover`";
+    if let Some(Err(why)) = installation.deployment.as_ref().map(|it| it.check_limits()) {
+        return Ok(vec![Finding::error(CHECK, why, "run `kubectl -n kube-system edit deployment/drover`")]);
+    }
     let not_running = |sign: String| {
         let (why, fix) = match (&installation.deployment, &installation.why_not_ready) {
             (None, _) => (sign, "run `drover install`"),

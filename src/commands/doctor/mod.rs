@@ -8,6 +8,7 @@ mod finding;
 mod permissions;
 mod placement;
 mod pool;
+mod simulator;
 #[cfg(test)]
 mod tests;
 
@@ -40,6 +41,7 @@ use crate::{
     kube::{
         http::{ApiError, Http},
         read::{self, or_none},
+        served_namespaces::ServedNamespaces,
     },
     plan::{counted, listed, saved_lookups::SavedLookups, snapshot::Snapshot, store::Index},
 };
@@ -74,6 +76,8 @@ struct ClusterState {
     installation: Installation,
     cluster_id: Option<String>,
     snapshot: Snapshot,
+    served: Result<ServedNamespaces, ApiError>,
+    iam_answers: simulator::Answers,
     plugins: Result<Plugins, ApiError>,
 }
 
@@ -124,6 +128,7 @@ async fn examine(args: &Args) -> anyhow::Result<Vec<Section>> {
         .try_collect::<Vec<_>>();
     let (mut findings, of_pools) =
         tokio::join!(cluster::examine(&cluster_state.http, &cluster_state.installation), of_pools);
+    findings.push(cluster::authors(&cluster_state));
     findings.extend(cluster::protection(&cluster_state.http, &pools).await);
     let (of_pools, ids): (Vec<_>, BTreeSet<_>) = of_pools?.into_iter().unzip();
     let ids: Vec<_> = ids.into_iter().flatten().collect();
@@ -171,7 +176,17 @@ impl ClusterState {
         let snapshot = Snapshot { nodes: read::store(&http, "").await?, ..pools };
         let installation = Installation::find(&http).await;
         let cluster_id = args.cluster_id.clone().or_else(|| installation.flag("cluster-id"));
-        Ok(Self { plugins: plugins(&http).await, http, server, installation, cluster_id, snapshot })
+        let (served, iam_answers) = (ServedNamespaces::read(&http).await, simulator::Answers::default());
+        Ok(Self {
+            served,
+            iam_answers,
+            plugins: plugins(&http).await,
+            http,
+            server,
+            installation,
+            cluster_id,
+            snapshot,
+        })
     }
 
     /// The pools to check: those in the files if any were given, and otherwise the cluster's.

@@ -7,6 +7,7 @@ use super::{
     account::{self, Tagged},
     finding::{Finding, Level, or_ok},
     permissions, placement,
+    simulator::Simulation,
 };
 use crate::{
     api::{
@@ -22,7 +23,12 @@ use crate::{
         volume::Disk,
     },
     aws::{DryRun, Ec2, Sdk, admin::Admin, lookups::LaunchConfigQuery},
-    commands::{controller_deployment::Installation, node_template::placeholder_request, output::short_aws_message},
+    commands::{
+        aws::policy::{Needs, controller_policy},
+        controller_deployment::Installation,
+        node_template::placeholder_request,
+        output::short_aws_message,
+    },
     kube::references::{Reader, References, is_watched},
     plan::{
         failure::{AwsFailure, Class},
@@ -37,6 +43,7 @@ use crate::{
 };
 
 const ASK_AS_ADMIN: &str = "run doctor with your own AWS credentials for this account, with read access";
+const NEEDS_AN_INSTANCE: &str = "terminating, tagging and reading the console can be tried only on an instance";
 
 /// A MachineDeployment, or a MachineSet that has none.
 pub struct Pool<'a> {
@@ -74,6 +81,12 @@ struct PoolCheck<'a> {
 pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::Result<(Vec<Finding>, Option<String>)> {
     let spec = &pool.spec.template.spec;
     let watched = cluster_state.installation.watched_namespaces();
+    if let Ok(served) = &cluster_state.served
+        && let Some(limit) = served.explain_limit().filter(|_| watched.is_empty())
+        && !is_watched(served.only.as_deref().unwrap_or_default(), &pool.meta.key.namespace)
+    {
+        return Ok((vec![Finding::of_cause(Level::Error, "spec", &Cause::new(Reason::InvalidSpec, limit), "")], None));
+    }
     if !is_watched(&watched, &pool.meta.key.namespace) {
         let message = format!("drover does not watch namespace {}", pool.meta.key.namespace);
         return Ok((
@@ -126,7 +139,7 @@ pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::R
     }
     findings.push(whose);
     let mut dry_runs = vec![first];
-    dry_runs.extend(sdk.dry_run_look_ups().await);
+    dry_runs.extend(sdk.dry_run_look_ups(&controller_policy(&Needs::default())).await);
 
     let mut it = PoolCheck {
         cluster_state,
@@ -146,7 +159,7 @@ pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::R
     it.findings.extend(permissions::check(&dry_runs, &it.config.cluster_id));
     if let Some(vpc) = it.config.subnets.first().map(|subnet| subnet.vpc.clone()) {
         it.check_network(&vpc).await;
-        it.inspect(&vpc).await;
+        it.inspect(&vpc, &identity).await;
     }
     Ok((it.findings, Some(it.config.cluster_id).filter(|id| !id.is_empty())))
 }
@@ -250,11 +263,14 @@ impl PoolCheck<'_> {
         let Some(instance) =
             staying.filter_map(|it| it.status.instance.as_ref()).find(|it| it.zone.starts_with(&spec.region))
         else {
-            let why = "terminating, tagging and reading the console can be tried only on an instance";
-            self.findings.push(Finding::skipped("permissions", why, "run doctor again when the pool has one"));
+            self.findings.push(Finding::skipped(
+                "permissions",
+                NEEDS_AN_INSTANCE,
+                "run doctor again when the pool has one",
+            ));
             return Vec::new();
         };
-        self.sdk.dry_run_on_instance(&instance.id, spec.source_dest_check, instance.spot_request.as_deref()).await
+        self.sdk.dry_run_on_instance(&instance.id, instance.spot_request.as_deref()).await
     }
 
     async fn check_network(&mut self, vpc: &str) {
@@ -273,7 +289,7 @@ impl PoolCheck<'_> {
 
     /// Runs the checks that need the admin's own credentials, because the controller's policy does not allow these
     /// calls.
-    async fn inspect(&mut self, vpc: &str) {
+    async fn inspect(&mut self, vpc: &str, identity: &Identity) {
         let spec = &self.provider.instance;
         let admin = Admin::connect(&spec.region).await;
         let extra_keys = spec.extra_volumes.iter().filter_map(|volume| match &volume.disk {
@@ -289,6 +305,7 @@ impl PoolCheck<'_> {
             Err(error) => {
                 self.findings.push(Finding::skipped("dns-hostnames", short_aws_message(&error.0.cause), ASK_AS_ADMIN));
                 let others = [
+                    Some("iam-policy"),
                     Some("zones"),
                     spec.profile.as_ref().map(|_| "profile"),
                     keys.first().map(|_| "disk-key"),
@@ -299,6 +316,21 @@ impl PoolCheck<'_> {
                 let skipped =
                     |check| Finding::skipped(check, "your credentials cannot read the pool's VPC", ASK_AS_ADMIN);
                 return self.findings.extend(others.into_iter().flatten().map(skipped));
+            }
+        }
+        let (cluster_state, config, disk_keys) = (self.cluster_state, &self.config, keys.clone());
+        let simulation = Simulation { cluster_state, admin: &admin, identity, spec, config, disk_keys };
+        match if config.cluster_id.is_empty() { Ok(None) } else { simulation.run().await } {
+            Ok(Some(findings)) => {
+                // The simulator has answered what the dry runs had to leave open.
+                self.findings.retain(|it| !(it.check == "identity" && it.level == Level::Warning));
+                self.findings.retain(|it| it.message != NEEDS_AN_INSTANCE);
+                self.findings.extend(findings);
+            }
+            Ok(None) => {}
+            Err(error) => {
+                let fix = "run doctor with your own AWS credentials for this account, with iam:SimulatePrincipalPolicy";
+                self.findings.push(Finding::skipped("iam-policy", error, fix));
             }
         }
         let mut record = |check, outcome: Result<Finding, _>| {

@@ -42,7 +42,9 @@ fn subnets_need_addresses_and_the_instance_type() {
 
 #[test]
 fn a_disk_key_must_be_enabled_and_symmetric() {
-    let key = |state: &str, is_symmetric| disk_key("k", Some(&DiskKey { state: state.to_owned(), is_symmetric }));
+    let key = |state: &str, is_symmetric| {
+        disk_key("k", Some(&DiskKey { arn: String::new(), state: state.to_owned(), is_symmetric }))
+    };
     assert_says(&key("Enabled", true), Level::Ok, "enabled");
     assert_says(&key("PendingDeletion", true), Level::Error, "PendingDeletion");
     assert_says(&key("Enabled", false), Level::Error, "symmetric");

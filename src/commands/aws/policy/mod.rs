@@ -2,7 +2,7 @@
 
 mod statements;
 
-use self::statements::{Needs, controller_policy};
+pub use self::statements::{Needs, controller_policy};
 use super::region;
 use crate::{
     api::selector::parameter_name,

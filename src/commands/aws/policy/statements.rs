@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The lists hold ARNs.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Needs {
     pub cluster_id: String,
     pub region: Option<String>,
