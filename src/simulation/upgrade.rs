@@ -86,7 +86,9 @@ fn the_open_launch_of_each_release_is_finished_and_no_node_is_replaced() {
                 let mut machine = Value::clone(world.api.get(Resource::Machine, &stored.key()).unwrap());
                 // The Machine gains the conditions that the release did not have, and keeps all else.
                 let conditions = machine["status"]["conditions"].as_array_mut().unwrap();
-                conditions.retain(|it| !stored.condition(it.text("/type")).is_null());
+                let is_gained = |kind| ["Reconciling", "Stalled"].contains(&kind) && stored.condition(kind).is_null();
+                let kept: Vec<_> = conditions.iter().filter(|it| !is_gained(it.text("/type"))).cloned().collect();
+                *conditions = kept;
                 assert_eq!([&machine["spec"], &machine["status"]], [&stored["spec"], &stored["status"]]);
             }
         });
