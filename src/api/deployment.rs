@@ -9,6 +9,7 @@ use super::{
     machine_set::PoolSpec,
     names,
     object::{Kind, Meta, Object, Wire, typed},
+    policy::Policy,
     problem::{Problems, annotation_field},
     schema::{DeploymentSpec, SetSpec, Strategy},
     status::DeploymentStatus,
@@ -41,9 +42,11 @@ pub struct Bounds {
 }
 
 impl MachineDeployment {
-    /// Whether the status is about the present spec.
+    /// Whether the status is about the present spec and annotations.
     pub fn is_observed(&self) -> bool {
+        let is_current = |digest: &String| *digest == Policy::digest(&self.meta.annotations);
         self.status.observed_generation >= self.meta.generation
+            && self.status.observed_policy.as_ref().is_none_or(is_current)
     }
 
     pub fn bounds(&self, replicas: usize) -> Bounds {

@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
 use super::{
     fields::choose,
     instance_spec::zone_name,
     labels,
     names::annotation::{self as name, PREFIX},
+    node_spec::Template,
     object::{Meta, StringMap},
     problem::{Problems, annotation_field, nearest, quoted},
     time::{minutes, parse_duration},
@@ -28,12 +32,21 @@ impl DeletePolicy {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum DrainTimeout {
-    /// What `--skip-eviction-after` says.
+enum Timeout {
     #[default]
     Unset,
     Never,
     After(Duration),
+}
+
+impl Timeout {
+    fn or(self, default: Option<Duration>) -> Option<Duration> {
+        match self {
+            Self::Unset => default,
+            Self::Never => None,
+            Self::After(timeout) => Some(timeout),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,12 +75,12 @@ impl RepairCondition {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
     pub delete_policy: Option<DeletePolicy>,
-    drain_timeout: DrainTimeout,
+    drain_timeout: Timeout,
     pub is_protected: bool,
     pub in_place: bool,
     /// Whether edits of the Node's labels, annotations and taints are undone.
     pub reconcile_node_metadata: bool,
-    pub repair_after: Option<Duration>,
+    repair_after: Timeout,
     pub repair_conditions: Vec<RepairCondition>,
     pub max_age: Option<Duration>,
     pub maintenance_window: Option<Window>,
@@ -130,6 +143,8 @@ pub const KNOWN: &[&str] = &[
     name::RESTORING,
 ];
 
+const DEFAULT_REPAIR_AFTER: Duration = minutes(15);
+
 /// The health gate while its annotation cannot be read. A mistyped value must not let a drain pass unchecked.
 const SAFE_HEALTH_GATE: Duration = minutes(10);
 
@@ -185,8 +200,8 @@ impl Policy {
             name::DELETE_POLICY => self.delete_policy = Some(DeletePolicy::parse(text).map_err(explain)?),
             name::DRAIN_TIMEOUT => {
                 // This value stays if the next line fails, so a mistyped timeout never cuts a drain short.
-                self.drain_timeout = DrainTimeout::Never;
-                self.drain_timeout = period()?.map_or(DrainTimeout::Never, DrainTimeout::After);
+                self.drain_timeout = Timeout::Never;
+                self.drain_timeout = period()?.map_or(Timeout::Never, Timeout::After);
             }
             name::PROTECT => self.is_protected = flag()?,
             name::IN_PLACE => self.in_place = flag()?,
@@ -196,7 +211,10 @@ impl Policy {
             }
             name::EVACUATE_ZONES => self.evacuated_zones = list(|zone| zone_name(zone).is_ok(), "zone names")?,
             name::RETURN_TO_SPOT => self.return_to_spot = period()?,
-            name::REPAIR_AFTER => self.repair_after = period()?,
+            name::REPAIR_AFTER => {
+                self.repair_after = Timeout::Never;
+                self.repair_after = period()?.map_or(Timeout::Never, Timeout::After);
+            }
             name::REPAIR_CONDITIONS => {
                 let what = "Node conditions other than Ready, such as KernelDeadlock or StorageReady=False";
                 let items = list(|item| RepairCondition::parse(item).is_some(), what)?;
@@ -217,11 +235,20 @@ impl Policy {
     }
 
     pub fn drain_timeout_or(&self, default: Option<Duration>) -> Option<Duration> {
-        match self.drain_timeout {
-            DrainTimeout::Unset => default,
-            DrainTimeout::Never => None,
-            DrainTimeout::After(timeout) => Some(timeout),
-        }
+        self.drain_timeout.or(default)
+    }
+
+    pub fn repair_after(&self) -> Option<Duration> {
+        self.repair_after.or(Some(DEFAULT_REPAIR_AFTER))
+    }
+
+    /// Whoever stopped an instance may want it back, so only an admin who has asked for repair gets it replaced.
+    pub fn repairs_stopped_instances(&self) -> bool {
+        matches!(self.repair_after, Timeout::After(_))
+    }
+
+    pub fn repairs_like(&self, other: &Self) -> bool {
+        self.repair_after == other.repair_after && self.repair_conditions == other.repair_conditions
     }
 
     pub fn health_gate_or(&self, default: Option<Duration>) -> Option<Duration> {
@@ -239,6 +266,28 @@ impl Policy {
     /// Whether the annotation fails to do its job on a single Machine.
     pub fn is_only_for_pools(key: &str) -> bool {
         KNOWN.contains(&key) && (!FOR_MACHINES.contains(&key) || [name::PROTECT, name::HEALTH_GATE].contains(&key))
+    }
+
+    /// The annotations in a template that were meant for its pool.
+    pub fn misplaced_in(template: &Template) -> Problems {
+        let mut problems = Problems::default();
+        for (place, annotations) in [("template", &template.annotations), ("template.spec", &template.spec.annotations)]
+        {
+            for key in annotations.keys().filter(|key| Self::is_only_for_pools(key)) {
+                let fix = "does not apply to the pool here; move it to the pool's own metadata.annotations";
+                problems.add(format!("spec.{place}.{}", annotation_field(key)), fix);
+            }
+        }
+        problems
+    }
+
+    /// A hash of the annotations that the admin has written. An edit of them does not raise the generation.
+    pub fn digest(annotations: &StringMap) -> String {
+        let by_drover = [name::FILLED_CAPACITY, name::RESTORED_REPLICAS, name::RESTORING];
+        let written =
+            annotations.iter().filter(|(key, _)| key.starts_with(PREFIX) && !by_drover.contains(&key.as_str()));
+        let [a, b, c, d, e, f, g, h, ..]: [u8; 32] = Sha256::digest(json!(Vec::from_iter(written)).to_string()).into();
+        format!("{:016x}", u64::from_be_bytes([a, b, c, d, e, f, g, h]))
     }
 
     pub fn inherited_by_machines(annotations: &StringMap) -> StringMap {

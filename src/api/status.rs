@@ -29,6 +29,8 @@ pub mod condition {
     pub const DAEMON_SETS_READY: &str = "DaemonSetsReady";
     pub const CORDONED: &str = "Cordoned";
     pub const TERMINATED: &str = "Terminated";
+    pub const REPLACEABLE: &str = "Replaceable";
+    pub const STATUS_CHECKS_PASSED: &str = "StatusChecksPassed";
 }
 
 /// A reason for programs, with a message for people.
@@ -155,6 +157,9 @@ impl Conditions {
 pub struct DeploymentStatus {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
+    /// A hash of the pool's `drover/` annotations that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_policy: Option<String>,
     /// Machines that are not being deleted.
     pub replicas: i32,
     /// Machines of the current template.
@@ -289,7 +294,7 @@ pub struct MachineStatus {
     /// The instance's addresses.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<Address>,
-    /// Launched, Ready, Reconciling and Stalled; Warning while drover cannot check or tag its instance; during deletion also Drained and Terminated. A gated rollout adds DaemonSetsReady, WorkloadsRecovered and Cordoned.
+    /// Launched, Ready, Reconciling and Stalled; Warning while drover cannot check or tag its instance; during deletion also Drained and Terminated. A gated rollout adds DaemonSetsReady, WorkloadsRecovered and Cordoned. A node that is unhealthy or due for maintenance has Replaceable, and an impaired instance has StatusChecksPassed.
     pub conditions: Conditions,
     /// What the Machine's MachineDeployment or MachineSet has decided for it.
     #[serde(skip_serializing_if = "MachinePoolStatus::is_empty")]

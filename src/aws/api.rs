@@ -14,6 +14,7 @@ use crate::{
         failure::AwsFailure,
         images::{Image, ImageQuery},
         instance::{Instance, State},
+        interruption::InstanceHealth,
         launch::record::Launch,
         launch_config::{SecurityGroup, Subnet},
         proof::Proof,
@@ -51,6 +52,10 @@ pub trait Ec2Api: Send + Sync {
     async fn terminate_instances(&self, ids: &[String]) -> Reply<BTreeMap<String, State>>;
     /// Whether the spot request is persistent and may still launch. `None` if EC2 does not list it.
     async fn is_spot_request_live(&self, id: &str) -> Reply<Option<bool>>;
+    /// Lists the instances of the spot requests that match, by id.
+    async fn describe_spot_requests(&self, filter: &Filter, token: Option<String>) -> Reply<Page<String>>;
+    /// Lists the running instances, each with its id.
+    async fn describe_instance_status(&self, token: Option<String>) -> Reply<Page<(String, InstanceHealth)>>;
     async fn cancel_spot_request(&self, id: &str) -> Reply<()>;
     async fn create_tags(&self, resources: &[String], tags: &StringMap) -> Reply<()>;
     async fn delete_tags(&self, resources: &[String], keys: &[String]) -> Reply<()>;

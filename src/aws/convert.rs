@@ -13,6 +13,7 @@ use crate::{
         capacity::Shape,
         images::Image,
         instance::{Instance, State},
+        interruption::InstanceHealth,
         launch_config::{SecurityGroup, Subnet},
         routes::{Egress, Route, RouteTable},
     },
@@ -109,6 +110,16 @@ pub fn instance(found: &sdk::Instance) -> Instance {
         tags,
         parts,
     }
+}
+
+/// The check of the attached volumes is left out. A pod's failing volume would follow it to each replacement.
+pub fn instance_health(found: &sdk::InstanceStatus) -> (String, InstanceHealth) {
+    let mut checks = [found.system_status(), found.instance_status()].into_iter().flatten();
+    let health = InstanceHealth {
+        events: found.events().iter().map(|event| text(event.description())).collect(),
+        is_impaired: checks.any(|check| check.status() == Some(&sdk::SummaryStatus::Impaired)),
+    };
+    (text(found.instance_id()), health)
 }
 
 pub fn is_live_spot_request(found: &sdk::SpotInstanceRequest) -> bool {

@@ -14,6 +14,7 @@ mod images;
 mod instances;
 mod launch;
 pub mod lookups;
+mod notices;
 mod pacer;
 pub mod queue;
 mod sdk;

@@ -15,7 +15,8 @@ use crate::{
         status::condition,
         time::{Time, format_duration},
     },
-    kube::http::ApiError,
+    kube::{http::ApiError, read},
+    plan::pool::deployment::awaited_removal,
     process::now,
 };
 
@@ -75,6 +76,24 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
     (state, progress.message.clone())
 }
 
+/// An edit of a Machine does not show in the pool's status until the controller has seen it, so the Machines are read.
+async fn confirm(
+    pool: &Pool,
+    deployment: &MachineDeployment,
+    waited: Duration,
+) -> Result<Option<(State, String)>, ApiError> {
+    let snapshot = read::pools(&pool.http, &pool.key.namespace).await?;
+    Ok(awaited_removal(&snapshot, deployment, now()).map(|machine| {
+        let state = if waited > deployment.progress_deadline { State::Failed } else { State::Progressing };
+        (state, format!("Machine {} has yet to be replaced", machine.name))
+    }))
+}
+
+/// The API server may be restarting, as it does during an upgrade of the cluster.
+fn may_pass(error: &ApiError) -> bool {
+    error.code().is_none_or(|code| code >= 429)
+}
+
 /// Fills as new nodes become available and as old ones go.
 fn bar(pool: &MachineDeployment) -> String {
     let (status, wanted) = (&pool.status, pool.spec.replicas.unwrap_or(0).max(1));
@@ -106,9 +125,15 @@ pub async fn follow(pool: &Pool, timeout: Option<Duration>) -> anyhow::Result<()
         if last_counts != latest || outage.is_some() {
             (last_counts, last_progress) = (latest, Instant::now());
         }
-        let (state, message) = match outage.take() {
-            Some(message) => (State::Blocked, message),
-            None => assess(&deployment, last_progress.elapsed(), now()),
+        let (state, message) = match (outage.take(), assess(&deployment, last_progress.elapsed(), now())) {
+            (Some(message), _) => (State::Blocked, message),
+            (None, complete @ (State::Complete, _)) => {
+                match confirm(pool, &deployment, last_progress.elapsed()).await {
+                    Err(error) if may_pass(&error) => (State::Blocked, error.to_string()),
+                    unfinished => unfinished?.unwrap_or(complete),
+                }
+            }
+            (None, assessed) => assessed,
         };
         match (&state, timeout.filter(|timeout| began.elapsed() >= *timeout)) {
             (State::Complete, _) => {
@@ -134,12 +159,7 @@ pub async fn follow(pool: &Pool, timeout: Option<Duration>) -> anyhow::Result<()
         tokio::time::sleep(LOOK_EVERY).await;
         match pool.read().await {
             Ok(object) => deployment = decoded(&object)?,
-            // The API server may be restarting, as it does during an upgrade of the cluster.
-            Err(error)
-                if error.downcast_ref::<ApiError>().is_some_and(|it| it.code().is_none_or(|code| code >= 429)) =>
-            {
-                outage = Some(error.to_string());
-            }
+            Err(error) if error.downcast_ref().is_some_and(may_pass) => outage = Some(error.to_string()),
             Err(error) => return Err(error),
         }
     }

@@ -236,6 +236,10 @@ impl Accounts {
         self.by_machine.lock().get(machine).cloned()
     }
 
+    pub async fn all(&self) -> Vec<Arc<Account>> {
+        self.by_identity.lock().await.values().cloned().collect()
+    }
+
     /// Every account. One that nothing uses is dropped if it no longer works, or if it has keys or a role of its own,
     /// which the admin may be about to revoke.
     pub async fn sweep(&self) -> Vec<Arc<Account>> {

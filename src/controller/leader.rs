@@ -131,6 +131,7 @@ async fn reconcile_all(
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "leading");
     background.spawn(orphans::watch(Arc::clone(&shared)));
     background.spawn(stale_images::watch(Arc::clone(&shared)));
+    background.spawn(interruptions::poll(Arc::clone(&shared)));
     if let Some(url) = settings.interruption_queue.clone() {
         background.spawn(interruptions::listen(Arc::clone(&shared), url));
     }

@@ -1,10 +1,10 @@
 //! Carries out what a Machine's decision asks about pods, workloads, Services and volumes.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::{
-    core::v1::{PersistentVolumeClaimSpec, ServiceSpec},
+    core::v1::{PersistentVolumeClaimSpec, PersistentVolumeSpec, PersistentVolumeStatus, ServiceSpec},
     storage::v1::VolumeAttachmentSpec,
 };
 use serde::de::IgnoredAny;
@@ -13,27 +13,45 @@ use tokio::{sync::Mutex, time::Instant};
 use super::{
     evictions::Evictor,
     http::{ApiError, Http},
-    pods,
-    read::{self, unless_forbidden},
-    workloads,
+    pods, read, workloads,
 };
 use crate::{
     api::{
-        builtin::{CLAIM, SERVICE, VOLUME_ATTACHMENT},
+        builtin::{CLAIM, SERVICE, VOLUME, VOLUME_ATTACHMENT},
         object::{Key, Wire},
         status::WorkloadRef,
     },
-    plan::machine::requests::{Answers, Request},
+    plan::machine::{
+        requests::{Answers, Request},
+        volumes::BoundVolume,
+    },
 };
 
 const PARALLEL_REQUESTS: usize = 8;
-/// Every deletion asks about Services, and a listing of them all serves for this long.
-const SERVICES_FRESH_FOR: Duration = Duration::from_secs(10);
+/// Many Machines ask about the cluster's Services or volumes, and one listing serves them all for this long.
+const LISTING_FRESH_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Answerer {
-    has_node_ports: Mutex<Option<(Instant, Option<bool>)>>,
+    has_node_ports: Recent<bool>,
+    volumes: Recent<Arc<[BoundVolume]>>,
     evictor: Evictor,
+}
+
+/// The result of a listing, and when that was made.
+#[derive(Default)]
+struct Recent<T>(Mutex<Option<(Instant, T)>>);
+
+impl<T: Clone> Recent<T> {
+    async fn or_read(&self, listing: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+        let mut known = self.0.lock().await;
+        if let Some((_, answer)) = known.as_ref().filter(|(at, _)| at.elapsed() < LISTING_FRESH_FOR) {
+            return Ok(answer.clone());
+        }
+        let answer = listing.await?;
+        *known = Some((Instant::now(), answer.clone()));
+        Ok(answer)
+    }
 }
 
 impl Answerer {
@@ -67,26 +85,29 @@ impl Answerer {
                     workload.restarted_for = Some(why.clone());
                 }
             }
-            Request::NodePorts => answers.has_node_ports = Some(self.has_node_ports(http).await?),
-            Request::Attachments { node, ignored_claims } => {
-                answers.has_attachments = Some(unless_forbidden(has_attachments(http, &node, ignored_claims).await)?);
+            Request::NodePorts => {
+                answers.has_node_ports = Some(self.has_node_ports.or_read(has_node_ports(http)).await?);
             }
+            Request::Attachments { node, ignored_claims } => {
+                answers.has_attachments = Some(has_attachments(http, &node, ignored_claims).await?);
+            }
+            Request::Volumes => answers.volumes = Some(self.volumes.or_read(bound_volumes(http)).await?),
         }
         Ok(())
     }
+}
 
-    async fn has_node_ports(&self, http: &Http) -> Result<Option<bool>, ApiError> {
-        let mut known = self.has_node_ports.lock().await;
-        if let Some((_, answer)) = known.filter(|(at, _)| at.elapsed() < SERVICES_FRESH_FOR) {
-            return Ok(answer);
-        }
-        let has_ports =
-            |it: Wire<ServiceSpec, IgnoredAny>| matches!(it.spec.type_.as_deref(), Some("LoadBalancer" | "NodePort"));
-        let answer =
-            unless_forbidden(read::list(http, SERVICE, "", "", has_ports).await)?.map(|all| all.contains(&true));
-        *known = Some((Instant::now(), answer));
-        Ok(answer)
-    }
+async fn has_node_ports(http: &Http) -> Result<bool, ApiError> {
+    let has_ports =
+        |it: Wire<ServiceSpec, IgnoredAny>| matches!(it.spec.type_.as_deref(), Some("LoadBalancer" | "NodePort"));
+    Ok(read::list(http, SERVICE, "", "", has_ports).await?.contains(&true))
+}
+
+async fn bound_volumes(http: &Http) -> Result<Arc<[BoundVolume]>, ApiError> {
+    let decode = |it: Wire<PersistentVolumeSpec, PersistentVolumeStatus>| {
+        BoundVolume::of(it.spec).filter(|_| it.status.phase.as_deref() == Some("Bound"))
+    };
+    Ok(read::list(http, VOLUME, "", "", decode).await?.into_iter().flatten().collect())
 }
 
 async fn all<T, R, F>(items: Vec<T>, request: impl FnMut(T) -> F) -> Result<Vec<R>, ApiError>

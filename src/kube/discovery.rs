@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 
 use super::{
     http::{ApiError, Http, path},
-    read::{self, unless_forbidden},
+    read,
 };
 use crate::{
     api::{
@@ -109,11 +109,10 @@ pub async fn network(http: &Http) -> Result<ClusterNetwork, DiscoveryError> {
     })
 }
 
-/// The addresses of the Service `kubernetes`. There are none if drover still has the RBAC of its first release.
+/// The addresses of the Service `kubernetes`.
 pub async fn service_addresses(http: &Http) -> Result<Vec<IpAddr>, ApiError> {
     let addresses = |service: Wire<ServiceSpec, IgnoredAny>| cluster_ips(service.spec);
-    let listed = read::list(http, SERVICE, "default", "metadata.name=kubernetes", addresses).await;
-    Ok(unless_forbidden(listed)?.unwrap_or_default().concat())
+    Ok(read::list(http, SERVICE, "default", "metadata.name=kubernetes", addresses).await?.concat())
 }
 
 fn cluster_ips(spec: ServiceSpec) -> Vec<IpAddr> {

@@ -66,11 +66,6 @@ pub async fn list_one(http: &Http, kind: Kind, namespace: &str) -> Result<Ignore
     http.get(&format!("{}?limit=1", path(kind, &Key::new(namespace, "")))).await
 }
 
-/// An upgraded drover may still have an earlier release's RBAC, and must then go on without the answer.
-pub fn unless_forbidden<T>(outcome: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
-    outcome.map(Some).or_else(|error| if error.code() == Some(403) { Ok(None) } else { Err(error) })
-}
-
 /// A kind that is not served has no objects.
 pub fn or_none<T: Default>(listing: Result<T, ApiError>) -> Result<T, ApiError> {
     listing.or_else(|error| if error.code() == Some(404) { Ok(T::default()) } else { Err(error) })

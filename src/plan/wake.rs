@@ -1,5 +1,7 @@
 //! Which tasks to wake when an object changes. They are found through indexes, not by scanning the cache.
 
+use std::sync::Arc;
+
 use super::{
     certificates::CertificateRequest,
     launch::record::{Launch, Record},
@@ -13,6 +15,7 @@ use crate::api::{
     machine_set::MachineSet,
     node::Node,
     object::{Key, Meta, Object},
+    policy::Policy,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,18 +77,27 @@ fn adopters<T: Object>(snapshot: &Snapshot, changed: &Changed<T>) -> Vec<Task> {
         .collect()
 }
 
+/// The Machines of these sets, if the pool's rules for repair have changed.
+fn machines_to_reassess<'a>(
+    snapshot: &'a Snapshot,
+    (before, after): (&Policy, &Policy),
+    sets: impl Iterator<Item = &'a Arc<MachineSet>>,
+) -> Vec<Task> {
+    let machines =
+        sets.filter(|_| !before.repairs_like(after)).flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
+    machines.map(|machine| Task::Machine(machine.meta.key.clone())).collect()
+}
+
 impl Wakes for MachineDeployment {
     fn tasks_to_wake(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
         let mut tasks = Vec::new();
-        let may_drain =
-            |version: &Option<std::sync::Arc<Self>>| version.as_ref().map(|it| (it.paused, it.is_observed()));
-        let is_protected =
-            |version: &Option<std::sync::Arc<Self>>| version.as_ref().is_some_and(|it| it.spec.policy.is_protected);
+        let may_drain = |version: &Option<Arc<Self>>| version.as_ref().map(|it| (it.paused, it.is_observed()));
+        let is_protected = |version: &Option<Arc<Self>>| version.as_ref().is_some_and(|it| it.spec.policy.is_protected);
         for deployment in changed.versions() {
             let key = &deployment.meta.key;
             tasks.push(Task::Deployment(key.clone()));
             tasks.extend(deployment.spec.policy.is_autoscaled.then(|| Task::Capacity(key.clone())));
-            let rolls_later = |other: &&std::sync::Arc<Self>| other.spec.policy.roll_after.contains(&key.name);
+            let rolls_later = |other: &&Arc<Self>| other.spec.policy.roll_after.contains(&key.name);
             tasks
                 .extend(snapshot.deployments.all().filter(rolls_later).map(|it| Task::Deployment(it.meta.key.clone())));
             if is_protected(&changed.before) && !is_protected(&changed.after) {
@@ -98,6 +110,10 @@ impl Wakes for MachineDeployment {
                 tasks.extend(retired.map(|machine| Task::Machine(machine.meta.key.clone())));
             }
         }
+        if let (Some(before), Some(after)) = (&changed.before, &changed.after) {
+            let policies = (&before.spec.policy, &after.spec.policy);
+            tasks.extend(machines_to_reassess(snapshot, policies, snapshot.sets_of(after)));
+        }
         tasks
     }
 }
@@ -106,8 +122,15 @@ impl Wakes for MachineSet {
     fn tasks_to_wake(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
         let mut tasks = adopters(snapshot, changed);
         tasks.extend(changed.versions().map(|set| pool_of_set(set)));
-        let is_new = |set: &&std::sync::Arc<Self>| changed.before.as_ref().is_none_or(|it| it.meta.uid != set.meta.uid);
+        let is_new = |set: &&Arc<Self>| changed.before.as_ref().is_none_or(|it| it.meta.uid != set.meta.uid);
         tasks.extend(changed.after.iter().filter(is_new).map(|set| Task::Launcher(set.meta.uid.clone())));
+        if let (Some(before), Some(after)) = (&changed.before, &changed.after) {
+            tasks.extend(machines_to_reassess(
+                snapshot,
+                (&before.spec.policy, &after.spec.policy),
+                [after].into_iter(),
+            ));
+        }
         tasks
     }
 }
@@ -134,7 +157,7 @@ impl Wakes for Machine {
                 None => tasks.push(Task::Launcher(machine.launch_owner().to_owned())),
             }
         }
-        let token_state = |machine: &Option<std::sync::Arc<Self>>| {
+        let token_state = |machine: &Option<Arc<Self>>| {
             machine.as_ref().map(|machine| (machine.token_id().map(str::to_owned), machine.awaits_join()))
         };
         if token_state(&changed.before) != token_state(&changed.after) {

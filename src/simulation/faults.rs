@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{
     admin::PoolConfig,
     api_server::{Backup, Request, Resource, Verb},
-    ec2::ZONES,
+    ec2::{ZONES, notices::OPEN_EVENT},
     kubelets::{self, POD_NAMESPACE},
     object::KubeObject,
     world::World,
@@ -25,7 +25,7 @@ pub const LONGEST_STALL: u64 = 45;
 pub const SICK_POOL: &str = "sick";
 
 /// The requests that a policy may refuse. The pool's own status stays writable, or it could not report that.
-pub const REFUSABLE: [(Verb, Resource); 12] = [
+pub const REFUSABLE: [(Verb, Resource); 14] = [
     (Verb::Delete, Resource::Secret),
     (Verb::Create, Resource::Secret),
     (Verb::Create, Resource::Machine),
@@ -38,6 +38,8 @@ pub const REFUSABLE: [(Verb, Resource); 12] = [
     (Verb::Patch, Resource::Csr),
     (Verb::Create, Resource::Pod),
     (Verb::List, Resource::Pod),
+    (Verb::List, Resource::Service),
+    (Verb::Get, Resource::Crd),
 ];
 
 /// A fault that ends by itself.
@@ -118,6 +120,8 @@ pub struct Faults {
 
     pub ec2_outage: Temporary<Ec2Outage>,
     pub sts_outage: Temporary<()>,
+    /// IAM does not allow this one of the calls that ask for notices.
+    pub denied_action: Option<&'static str>,
     /// The longest that a read of EC2 may be behind.
     pub read_lag: Duration,
     /// The zones that have only so many instances left.
@@ -293,7 +297,15 @@ impl World {
 
     fn disturb_instance(&mut self, id: &str) {
         let (instance, kubelet) = (self.ec2.instances.get_mut(id).unwrap(), self.kubelets.get_mut(id).unwrap());
-        let what = match self.rng.below(8) {
+        let what = match self.rng.below(10) {
+            8 if instance.described.is_spot && instance.state() == State::Running => {
+                self.warn_spot_instance(id);
+                "spot warning"
+            }
+            8 | 9 => {
+                self.schedule_maintenance(id);
+                "maintenance scheduled"
+            }
             0 | 1 if instance.described.is_spot => {
                 instance.enter(State::Stopped);
                 "spot instance stopped"
@@ -325,6 +337,15 @@ impl World {
             }
         };
         self.log(what, id);
+    }
+
+    pub fn schedule_maintenance(&mut self, instance: &str) {
+        self.ec2.notices.events.insert(instance.to_owned(), OPEN_EVENT.to_owned());
+        // A lone set has no rollout, and so no bounds.
+        let uid = &self.ec2.instances[instance].machine_uid;
+        if !self.pool_machines().any(|machine| machine.uid() == uid) {
+            self.exempt_machine_of(instance);
+        }
     }
 
     pub fn toggle_budget(&mut self, instance: &str) {
@@ -365,6 +386,7 @@ impl World {
     pub fn end_faults(&mut self) {
         self.log("faults end", "");
         self.faults = Faults::default();
+        self.ec2.notices.impaired.clear();
         self.apply_keys();
         for process in &mut self.processes {
             process.partition = Temporary::default();

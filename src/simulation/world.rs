@@ -125,6 +125,7 @@ impl World {
             self.sample_availability();
             self.api.collect_garbage();
             self.run_kubelets();
+            self.sample_health();
             self.run_workload();
             self.run_autoscaler();
             self.note_outside_changes();

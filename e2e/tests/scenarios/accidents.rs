@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use drover_e2e::cluster::{DEPLOYMENTS, MACHINES, NODES, Object};
+use drover_e2e::cluster::{DEPLOYMENTS, Kind, MACHINES, NODES, Object, SETS};
 use drover_e2e::pool::Pool;
 use drover_e2e::wait::throughout;
 use drover_e2e::{Lab, tools};
@@ -139,6 +139,57 @@ async fn a_backup_restores_the_pools_after_drover_was_removed_with_its_crds() ->
     stays(&lab, &before).await?;
     drover.stop().await?;
     lab.finish()
+}
+
+#[tokio::test]
+async fn neither_an_applied_backup_nor_a_missing_permission_terminates_a_node() -> Result<()> {
+    const ROLES: Kind = Kind("/apis/rbac.authorization.k8s.io/v1/clusterroles");
+    let lab = Lab::start().await?;
+    let (shell, drover) = (lab.shell()?, lab.drover().start().await?);
+    lab.create(&Pool::new("web", 2)).await?;
+    let machines = lab.settled("web").await?;
+    lab.until("the instances are tagged", async || {
+        ensure!(lab.aws.instances().iter().all(|instance| instance.tag("Machine-UID").is_some()));
+        Ok(())
+    })
+    .await?;
+    let before = fleet(&lab).await?;
+    drover.stop().await?;
+
+    // With no controller, the status still says Complete after each of these edits.
+    let status = "drover rollout status web --watch=false";
+    shell.expect(status, 0, &["is complete"]).await?;
+    annotate(&lab, DEPLOYMENTS, "web", "drover/max-age", "30d").await?;
+    shell.expect(status, 1, &["has not seen"]).await?;
+    annotate(&lab, DEPLOYMENTS, "web", "drover/max-age", json!(null)).await?;
+    annotate(&lab, MACHINES, machines[0].name(), "drover/replace", "true").await?;
+    shell.expect(status, 1, &[machines[0].name(), "has yet to be replaced"]).await?;
+    annotate(&lab, MACHINES, machines[0].name(), "drover/replace", json!(null)).await?;
+
+    let lose = r#"kubectl get md,ms,ma -o yaml > backup.yaml
+        kubectl get md,ms,ma -o name | xargs kubectl patch --type=merge -p '{"metadata":{"finalizers":null}}'
+        kubectl delete ma,ms,md --all --ignore-not-found"#;
+    shell.expect(&format!("{lose}; kubectl apply -f backup.yaml"), 0, &[]).await?;
+    shell.expect("drover restore -f backup.yaml --yes", 1, &["has no MachineSet"]).await?;
+    let _drover = lab.drover().start().await?;
+    lab.explains("web", &["AppliedFromBackup", "drover restore"]).await?;
+    lab.until("the garbage collector is done", async || {
+        ensure!(lab.cluster.list(SETS, "").await?.is_empty() && lab.cluster.list(MACHINES, "").await?.is_empty());
+        Ok(())
+    })
+    .await?;
+    assert_eq!(fleet(&lab).await?, before);
+    shell.expect("drover restore -f backup.yaml --yes", 0, &["Restored."]).await?;
+    assert_eq!(names(&lab.settled("web").await?), names(&machines));
+    assert_eq!(fleet(&lab).await?, before);
+
+    let mut rules = lab.cluster.get(ROLES, "drover").await?.items("/rules").to_vec();
+    rules.retain(|rule| rule.text("/resources/0") != "customresourcedefinitions");
+    lab.cluster.patch(ROLES, "drover", json!({"rules": rules})).await?;
+    lab.scale("web", 0).await?;
+    lab.explains("web", &["cannot get resource", "customresourcedefinitions", "drover install"]).await?;
+    assert_eq!(fleet(&lab).await?, before);
+    lab.finish_refused(&["customresourcedefinitions"])
 }
 
 #[tokio::test]

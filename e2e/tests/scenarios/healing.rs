@@ -97,11 +97,15 @@ async fn notices_start_a_drain_and_a_replacement_together(lab: &Lab, queue: &str
     annotate(lab, MACHINES, machines[0].name(), hook, "").await?;
     let entities = json!([{"entityValue": machines[1].instance_id()}]);
     let health = json!({"service": "EC2", "eventTypeCategory": "scheduledChange", "affectedEntities": entities});
+    let mut closed = health.clone();
+    (closed["statusCode"], closed["affectedEntities"][0]["entityValue"]) =
+        ("closed".into(), machines[2].instance_id().into());
     let warning = ec2_notice(SPOT_WARNING, machines[0].instance_id());
     for body in [
         "not JSON".to_owned(),
         ec2_notice(SPOT_WARNING, "i-0123456789abcdef0"),
         ec2_notice("EC2 Instance Rebalance Recommendation", machines[2].instance_id()),
+        json!({"source": "aws.health", "detail-type": "AWS Health Event", "detail": closed}).to_string(),
         warning.clone(),
         warning,
         json!({"source": "aws.health", "detail-type": "AWS Health Event", "detail": health}).to_string(),
@@ -121,6 +125,27 @@ async fn notices_start_a_drain_and_a_replacement_together(lab: &Lab, queue: &str
     replaced(lab, "warned", &machines[..2]).await?;
     assert_eq!(ever_launched(lab, "warned"), 5);
     Ok(())
+}
+
+#[tokio::test]
+async fn notices_that_came_while_drover_was_away_are_found_without_a_queue() -> Result<()> {
+    let lab = Lab::start().await?;
+    let drover = lab.drover().start().await?;
+    let repair = json!({"metadata": {"annotations": {"drover/repair-after": "1s"}}});
+    lab.create(&Pool::new("web", 4).aws(json!({"isSpotInstance": true})).with(repair)).await?;
+    let machines = lab.settled("web").await?;
+    drover.stop().await?;
+    let id = |index: usize| machines[index].instance_id().to_owned();
+    lab.aws.configure(|settings| {
+        settings.spot_statuses.insert(id(0), "marked-for-termination");
+        settings.impaired.insert(id(1));
+        settings.scheduled_events = [(id(2), "Degraded hardware"), (id(3), "[Completed] Degraded hardware")].into();
+    });
+    let _drover = lab.drover().start().await?;
+    replaced(&lab, "web", &machines[..3]).await?;
+    assert!(lab.aws.instance(&id(3))?.is_live());
+    assert_eq!(ever_launched(&lab, "web"), 7);
+    lab.finish()
 }
 
 #[tokio::test]
@@ -183,7 +208,7 @@ async fn repair_replaces_one_sick_node_and_stops_for_many() -> Result<()> {
 
     sicken(&machines[..2]);
     lab.explains("web", &["1 of 3 available", "and 1 other"]).await?;
-    nothing_is_launched("repair is off by default").await?;
+    nothing_is_launched("the default of 15 minutes has not passed").await?;
     annotate(&lab, DEPLOYMENTS, "web", "drover/repair-after", "1s").await?;
     lab.explains("web", &["RepairStopped", "2 of 3 nodes"]).await?;
     nothing_is_launched("repair has stopped").await?;

@@ -100,12 +100,17 @@ async fn a_settled_fleet_causes_no_write_but_the_lease_and_one_ec2_call_in_30_s(
         ensure!(unwanted.is_empty(), "{unwanted:?}");
         Ok(())
     };
-    while lab.aws.calls().len() < calls_before + 2 {
+    let idle_calls = || lab.aws.calls().into_iter().skip(calls_before);
+    let listings = || idle_calls().filter(|call| call.action == "DescribeInstances").collect::<Vec<_>>();
+    while listings().len() < 2 {
         throughout("drover writes nothing", Duration::from_secs(1), quiet).await?;
         let last = lab.aws.calls().pop().map(|call| call.received.elapsed());
         assert!(last < Some(2 * POLL), "drover has stopped asking EC2");
     }
-    let calls = lab.aws.calls().split_off(calls_before);
+    // The statuses are listed every two minutes, and the spot requests only for a spot pool.
+    let others: Vec<_> = idle_calls().map(|call| call.action).filter(|action| action != "DescribeInstances").collect();
+    assert!(others.is_empty() || others == ["DescribeInstanceStatus"], "{others:?}");
+    let calls = listings();
     // A busy host can delay the first call, which brings the second one nearer.
     assert!(calls[1].received - calls[0].received > POLL - Duration::from_secs(2), "{calls:?}");
     lab.finish()

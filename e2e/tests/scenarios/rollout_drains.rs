@@ -96,29 +96,6 @@ async fn a_single_replica_moves_without_a_gap_once_the_start_up_taint_is_lifted(
 }
 
 #[tokio::test]
-async fn the_rbac_of_the_first_release_still_rolls_a_pool_without_a_gate() -> Result<()> {
-    const ROLES: Kind = Kind("/apis/rbac.authorization.k8s.io/v1/clusterroles");
-    let added =
-        ["deployments", "services", "persistentvolumeclaims", "volumeattachments", "pods", "customresourcedefinitions"];
-    let lab = Lab::builder().scheduler().start().await?;
-    let mut rules = lab.cluster.get(ROLES, "drover").await?.items("/rules").to_vec();
-    rules.retain(|rule| !added.contains(&rule.text("/resources/0")));
-    rules.push(json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}));
-    lab.cluster.patch(ROLES, "drover", json!({"rules": rules})).await?;
-    let _drover = lab.drover().start().await?;
-    lab.create(&Pool::new("web", 1)).await?;
-    let old = names(&lab.settled("web").await?);
-    run_workload(&lab, "shop", 1, 0).await?;
-    lab.set_kubelet("web", NEW).await?;
-    assert!(names(&lab.settled("web").await?).is_disjoint(&old));
-
-    // Without the permission to read CRDs, drover still sees that they are being deleted.
-    lab.cluster.kubectl("delete crd machinedeployments.cluster.k8s.io --timeout=100s").await?;
-    assert_eq!((lab.instances("web").len(), lab.nodes("web").await?.len()), (1, 1));
-    lab.finish_refused(&["services", "customresourcedefinitions"])
-}
-
-#[tokio::test]
 async fn critical_pods_go_last_and_the_instance_outlasts_its_traffic_and_its_volumes() -> Result<()> {
     const ATTACHMENTS: Kind = Kind("/apis/storage.k8s.io/v1/volumeattachments");
     let lab = Lab::builder().scheduler().start().await?;

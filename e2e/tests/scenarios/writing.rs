@@ -86,6 +86,13 @@ async fn a_mistake_is_caught_before_it_is_applied_and_a_new_pool_works() -> Resu
     let as_upstream_writes =
         json!({"diskType": null, "DISKTYPE": "GP3", "diskIops": 0, "keyName": "", "isSpotInstance": "False"});
     lab.write("lenient.json", Pool::new("lenient", 0).aws(as_upstream_writes).deployment().to_string())?;
+    let protect = json!({"metadata": {"annotations": {"drover/protect": "true"}}});
+    let in_template = Pool::new("typo", 0).with(json!({"spec": {"template": protect}}));
+    for pool in [in_template, Pool::new("typo", 0).machine_spec(protect)] {
+        lab.write("typo.json", pool.deployment().to_string())?;
+        let said = warnings("typo.json").await?;
+        assert!(said.contains("has the annotation drover/protect, which does not apply there"), "{said}");
+    }
     assert_eq!(warnings(&format!("valid.yaml -f lenient.json -f {examples}")).await?, "");
 
     init_learns_from_the_cluster(&lab, &shell).await?;

@@ -34,6 +34,7 @@ use crate::{
         failure::Class,
         images::{Image, ImageQuery},
         instance::{Instance, State},
+        interruption::InstanceHealth,
         launch::record::Launch,
         launch_config::{SecurityGroup, Subnet},
         proof::Proof,
@@ -43,6 +44,7 @@ use crate::{
 
 /// A page takes about 15 kB for each instance while it is read.
 const INSTANCES_PER_PAGE: i32 = 250;
+const LARGEST_PAGE: i32 = 1000;
 
 pub struct SdkConnector;
 
@@ -229,6 +231,20 @@ impl Ec2Api for Sdk {
         let request = self.client.describe_spot_instance_requests().filters(exactly("spot-instance-request-id", [id]));
         let reply = self.send("DescribeSpotInstanceRequests", request.send()).await?;
         Ok(reply.spot_instance_requests().first().map(convert::is_live_spot_request))
+    }
+
+    async fn describe_spot_requests(&self, filter: &Filter, token: Option<String>) -> Reply<Page<String>> {
+        let request = self.client.describe_spot_instance_requests().filters(exactly(&filter.name, &filter.values));
+        let request = request.max_results(LARGEST_PAGE).set_next_token(token);
+        let page = self.send("DescribeSpotInstanceRequests", request.send()).await?;
+        let ids = page.spot_instance_requests.into_iter().flatten().filter_map(|request| request.instance_id);
+        Ok((ids.collect(), page.next_token))
+    }
+
+    async fn describe_instance_status(&self, token: Option<String>) -> Reply<Page<(String, InstanceHealth)>> {
+        let request = self.client.describe_instance_status().max_results(LARGEST_PAGE).set_next_token(token);
+        let page = self.send("DescribeInstanceStatus", request.send()).await?;
+        Ok((page.instance_statuses().iter().map(convert::instance_health).collect(), page.next_token))
     }
 
     async fn cancel_spot_request(&self, id: &str) -> Reply<()> {

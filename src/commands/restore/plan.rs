@@ -88,6 +88,14 @@ struct Planner<'a> {
 }
 
 pub fn plan(backup: &Backup, observed: &Observation) -> Result<Plan, String> {
+    // Such a Machine still claims its instance, which the plan would therefore leave out.
+    let mut live = backup.machines.iter().filter_map(|saved| observed.snapshot.machines.get(&saved.object.meta.key));
+    if let Some(machine) = live.find(|machine| observed.snapshot.has_lost_its_set(machine)) {
+        return Err(format!(
+            "Machine {} has no MachineSet and is being deleted; run the command again when the controller has let it go",
+            machine.meta.key
+        ));
+    }
     let (abandoned, unclaimed): (BTreeMap<_, _>, _) =
         observed.fleet.unclaimed(&observed.snapshot).into_iter().partition(|(_, it)| it.is_abandoned());
     let names_used = observed.snapshot.machines.all().map(|machine| machine.meta.key.clone()).collect();

@@ -12,6 +12,7 @@ use crate::{
         crd,
         labels::TAINT_EFFECTS,
         names::{self, label},
+        policy::{self, Policy},
         provider_fields::{Field, Section, top_level, types::Shape},
     },
     commands::{
@@ -93,6 +94,21 @@ impl Rules {
         }
     }
 
+    fn add_template_annotations(&mut self) {
+        let for_pools = list(policy::KNOWN.iter().filter(|key| Policy::is_only_for_pools(key)));
+        let fix = "which does not apply there; move it to the metadata.annotations of the pool itself";
+        for (variable, path) in [("in_template", "template"), ("in_node_metadata", "template.spec")] {
+            let annotations =
+                format!("dyn(object).spec.?{}.?metadata.?annotations.orValue({{}})", path.replace('.', ".?"));
+            self.define(variable, &format!("{annotations}.filter(k, k in {for_pools}).join(', ')"));
+            self.validations.push(json!({
+                "expression": format!("variables.{variable} == ''"),
+                "message": format!("spec.{path}.metadata has an annotation for a pool, {fix}"),
+                "messageExpression": format!("'spec.{path}.metadata has the annotation ' + variables.{variable} + ', {fix}'"),
+            }));
+        }
+    }
+
     fn add_annotations(&mut self) {
         let of_pool = "request.kind.kind == 'MachineDeployment' ? object.metadata.?annotations.orValue({}) : {}";
         self.define("annotations", &format!("dyn({of_pool})"));
@@ -147,6 +163,7 @@ fn objects() -> [Value; 2] {
     );
     rules.add_section("value", "providerSpec.value", top_level::FIELDS);
     rules.add_annotations();
+    rules.add_template_annotations();
     rules.require(
         &format!("variables.spec.?taints.orValue([]).all(t, t.?effect.orValue('') in {})", list(TAINT_EFFECTS)),
         &format!("the effect of a taint must be {}", TAINT_EFFECTS.join(" or ")),

@@ -7,12 +7,13 @@ use crate::{
     api::{
         deployment::MachineDeployment,
         instance_spec::InstanceSpec,
+        machine_set::MachineSet,
         names::annotation,
         policy::Policy,
         problem::{Problems, annotation_field, nearest, quoted},
         provider_fields::{cloud, spot},
     },
-    commands::manifest::is_kind,
+    commands::manifest::{decode, is_kind},
 };
 
 /// The parts from which AWS makes the name of a region. Checking these lets a new region pass.
@@ -21,28 +22,24 @@ const DIRECTIONS: [&str; 9] =
     ["central", "east", "north", "northeast", "northwest", "south", "southeast", "southwest", "west"];
 
 pub fn in_annotations(object: &Value, warnings: &mut Problems) {
-    let keys_at = |metadata: &str| {
-        let annotations = object.pointer(&format!("/{}/annotations", metadata.replace('.', "/")));
-        annotations.and_then(Value::as_object).into_iter().flatten().map(|(key, _)| key.as_str())
-    };
-    for key in keys_at("metadata") {
+    let keys = || object["metadata"]["annotations"].as_object().into_iter().flatten().map(|(key, _)| key.as_str());
+    for key in keys() {
         if let Some((_, name)) = key.split_once('/').filter(|(prefix, _)| prefix.starts_with("drover.")) {
             warnings.add(annotation_field(key), format!("drover does not read it; write {}{name}", annotation::PREFIX));
         }
     }
+    // A set's template replaces no node when it changes, so the controller accepts these there.
+    if is_kind::<MachineSet>(object)
+        && let Ok(set) = decode::<MachineSet>(object)
+    {
+        warnings.0.extend(Policy::misplaced_in(&set.spec.template).0);
+    }
     if !is_kind::<MachineDeployment>(object) {
         return;
     }
-    for metadata in ["spec.template.metadata", "spec.template.spec.metadata"] {
-        for key in keys_at(metadata).filter(|key| Policy::is_only_for_pools(key)) {
-            let message =
-                "does not apply to the pool here; move it to the MachineDeployment's own metadata.annotations";
-            warnings.add(format!("{metadata}.annotations[{key}]"), message);
-        }
-    }
-    let has = |wanted: &str| keys_at("metadata").any(|key| key == wanted);
-    if has(annotation::REPAIR_CONDITIONS) && !has(annotation::REPAIR_AFTER) {
-        let message = format!("has no effect without {}; add that", annotation::REPAIR_AFTER);
+    let has = |wanted: &str| keys().any(|key| key == wanted);
+    if has(annotation::REPAIR_CONDITIONS) && object["metadata"]["annotations"][annotation::REPAIR_AFTER] == "never" {
+        let message = format!("has no effect while {} is never; remove one of the two", annotation::REPAIR_AFTER);
         warnings.add(annotation_field(annotation::REPAIR_CONDITIONS), message);
     }
     if has(annotation::MAINTENANCE_WINDOW) && !has(annotation::MAX_AGE) {

@@ -14,6 +14,7 @@ use crate::{
         machine::Machine,
         names::{self, annotation},
         object::Object,
+        policy::Policy,
         problem::{Problem, Problems, annotation_field, nearest, parent_fields},
         provider_fields::top_level,
         reason::Reason,
@@ -135,6 +136,7 @@ impl Checker {
         if matches!(deployment.max_unavailable, Amount::Percent(101..)) {
             self.errors.add(format!("{field}.maxUnavailable"), "is over 100%; lower it");
         }
+        self.errors.0.extend(Policy::misplaced_in(&deployment.spec.template).0);
         Ok(NodeTemplate::of_deployment(deployment))
     }
 

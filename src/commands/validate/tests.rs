@@ -149,6 +149,14 @@ fn other_groups_are_skipped() {
 }
 
 #[test]
+fn an_annotation_of_the_pool_is_an_error_in_its_template() {
+    let text = edited(&[("    metadata:\n", "    metadata:\n      annotations:\n        drover/max-age: 1d\n")]);
+    assert_starts(&findings(&text, None), &["Error | drover/max-age: 1d | does not apply"]);
+    let set = text.replace("kind: MachineDeployment", "kind: MachineSet");
+    assert_starts(&findings(&set, None), &["Warning | drover/max-age: 1d | does not apply"]);
+}
+
+#[test]
 fn a_setting_that_does_nothing_is_a_warning() {
     let gate = "    drover/health-gate: 10m";
     for (old, new, expected) in [
@@ -171,11 +179,6 @@ fn a_setting_that_does_nothing_is_a_warning() {
             gate,
             "    drover/maintenance-window: 02:00-06:00",
             "drover/maintenance-window: 02:00-06:00 | has no effect without",
-        ),
-        (
-            "    metadata:\n",
-            "    metadata:\n      annotations:\n        drover/max-age: 1d\n",
-            "drover/max-age: 1d | does not apply",
         ),
         ("diskSize: 50", "spotInstanceConfig: {maxPrice: 0.1}", "spotInstanceConfig: {maxPrice: 0.1} | has no effect"),
     ] {

@@ -1,5 +1,6 @@
 //! What EC2 last said about one account's instances, and what to ask it next.
 
+mod notices;
 mod requests;
 
 use std::{
@@ -8,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+pub use notices::NoticePoll;
 pub use requests::Adjustment;
 
 use super::{
@@ -159,6 +161,7 @@ pub struct Inventory {
     /// By instance id, the UID of the MachineSet or lone Machine that wants it terminated.
     terminations: BTreeMap<String, String>,
     adjustments: BTreeMap<String, Adjustment>,
+    notice_polls: notices::NoticePolls,
     pub avoided: Avoided,
 }
 

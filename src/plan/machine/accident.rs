@@ -1,17 +1,23 @@
 //! A Machine can be deleted without anyone wanting its node to go: with a CRD, or with a protected pool's namespace. No
 //! admission policy sees the first, and the second leaves only the MachineDeployment. So each deletion is checked first.
+//! The garbage collector also deletes a Machine that was applied from a backup, because its owner has a new UID.
 
-use super::{Decision, MachineStep};
+use std::time::Duration;
+
+use super::{Decision, InstanceState, MachineStep};
 use crate::{
     api::{
         labels,
-        names::{SYSTEM_NAMESPACE, annotation},
+        names::{SYSTEM_NAMESPACE, annotation, tag},
         reason::Reason,
         status::Cause,
-        time::{Time, seconds},
+        time::{Time, minutes, seconds},
     },
     plan::Event,
 };
+
+/// How far the clocks of the API server and of EC2 may differ.
+const CLOCK_SKEW: Duration = minutes(1);
 
 /// What to ask the API server about a Machine that is being deleted.
 #[derive(Clone, Debug)]
@@ -63,8 +69,54 @@ impl Decision<'_> {
                 self.plan.requeue.at(self.context.now + seconds(30));
                 false
             }
-            _ => true,
+            _ => match self.is_from_backup() {
+                Some(true) => {
+                    let id = self.machine.instance_id().unwrap_or_default();
+                    let message = format!(
+                        "left its instance ({id}) and Node as they are, because the Machine was applied from a backup; \
+                         run `drover restore -f` with that file"
+                    );
+                    self.plan.events.push(Event::Warning(Cause::new(Reason::AppliedFromBackup, message)));
+                    self.release(false);
+                    false
+                }
+                Some(false) => true,
+                None => {
+                    let looking = || Cause::new(Reason::LookingForInstance, "checking whose the instance is");
+                    self.report(self.ec2_failure().unwrap_or_else(looking));
+                    false
+                }
+            },
         }
+    }
+
+    /// Whether the Machine is a copy of the one that its instance belongs to, and has no set. `None` while that is
+    /// possible and EC2 has not answered.
+    pub(super) fn is_from_backup(&self) -> Option<bool> {
+        let (meta, described) = (&self.machine.meta, self.machine.status.instance.as_ref());
+        let Some(id) = self.machine.instance_id().filter(|_| self.snapshot.has_lost_its_set(&self.machine)) else {
+            return Some(false);
+        };
+        match self.instance_state(id) {
+            InstanceState::Exists(instance) if !instance.state.is_ending() => {
+                Some(match instance.tag(tag::MACHINE_UID) {
+                    Some(uid) => uid != meta.uid,
+                    None => self.machine.started_at().min(instance.launched_at) + CLOCK_SKEW < meta.created,
+                })
+            }
+            InstanceState::Unknown(_) if described.is_none_or(|it| it.launched_at < meta.created) => None,
+            _ => Some(false),
+        }
+    }
+
+    /// A copy must not put its UID on the instance or the Node, because its deletion would then look intended.
+    pub(super) fn awaits_garbage_collector(&mut self) -> bool {
+        let may_be_copy = self.is_from_backup() != Some(false);
+        if may_be_copy {
+            // Its set may only be missing from the cache.
+            self.plan.requeue.at(self.context.now + seconds(5));
+        }
+        may_be_copy
     }
 
     /// The Machine's set may be gone, so its pool is found by the selector. Its own copy of the pool's annotation counts

@@ -212,7 +212,7 @@ impl Decision<'_> {
         let configured = self.machine.policy().termination_delay;
         let has_node_ports = match configured {
             Some(_) => None,
-            None => self.inputs.answers.has_node_ports.or_else(|| self.ask(Request::NodePorts))?,
+            None => Some(self.inputs.answers.has_node_ports.or_else(|| self.ask(Request::NodePorts))?),
         };
         if has_node_ports == Some(false) {
             return Some(true);
@@ -247,8 +247,7 @@ impl Decision<'_> {
         // volumes have no VolumeAttachment, and the status says too little to leave out those of DaemonSets.
         let is_attached = match self.inputs.answers.has_attachments {
             None => return self.ask(Request::Attachments { node: node.meta.name().to_owned(), ignored_claims }),
-            Some(Some(has_attachments)) => has_attachments || (node.has_attached_volumes && ignored_claims.is_empty()),
-            Some(None) => node.has_attached_volumes,
+            Some(has_attachments) => has_attachments || (node.has_attached_volumes && ignored_claims.is_empty()),
         };
         if is_attached {
             self.poll(drained_at);

@@ -8,12 +8,14 @@ mod joining;
 mod new_node;
 pub mod node_metadata;
 pub mod pods;
+mod replaceable;
 pub mod requests;
 mod retiring;
 mod running;
 mod startup;
 #[cfg(test)]
 mod tests;
+pub mod volumes;
 pub mod workloads;
 
 use std::{sync::Arc, time::Duration};
@@ -162,6 +164,7 @@ pub fn decide(snapshot: &Snapshot, machine: &Arc<Machine>, inputs: MachineInputs
     match inputs.blocked_by {
         Some(cause) => decision.report(cause.clone()),
         None if machine.meta.deleted.is_some() => decision.sync_deleting(),
+        None if decision.awaits_garbage_collector() => {}
         None if machine.is_deleting_or_retired() => decision.sync_retired(),
         None => decision.sync_running(),
     }

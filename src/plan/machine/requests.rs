@@ -3,11 +3,12 @@
 //! Pods are not cached. A decision that needs some returns a [`Request`], and is made again with the answer. The answers
 //! last for one reconcile.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     accident::Accident,
     pods::{Pod, PodOwner},
+    volumes::BoundVolume,
 };
 use crate::api::{object::Key, status::WorkloadRef};
 
@@ -28,6 +29,8 @@ pub enum Request {
         node: String,
         ignored_claims: Vec<Key>,
     },
+    /// The cluster's bound PersistentVolumes that only some Nodes can use.
+    Volumes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,9 +83,9 @@ pub struct Answers {
     pub workloads: BTreeMap<WorkloadRef, Option<Workload>>,
     /// By the pod's UID and the kind of removal that was tried.
     pub removals: BTreeMap<(String, Removal), Result<(), Refusal>>,
-    /// The inner value is `None` if drover may not read them.
-    pub has_node_ports: Option<Option<bool>>,
-    pub has_attachments: Option<Option<bool>>,
+    pub has_node_ports: Option<bool>,
+    pub has_attachments: Option<bool>,
+    pub volumes: Option<Arc<[BoundVolume]>>,
     /// The inner value is `None` if the Machine's deletion is no accident.
     pub accident: Option<Option<Accident>>,
 }

@@ -33,7 +33,7 @@ impl Decision<'_> {
         if self.machine.has_failed() {
             return self.clean_up_failed(&state);
         }
-        let blocked_by = self.why_instance_is_unchecked(&state);
+        let blocked_by = self.why_instance_is_unchecked(&state).or_else(|| self.why_notices_are_missed(&state));
         let instance = match state {
             InstanceState::NotOurs(cause) => return self.report(cause),
             InstanceState::NotListed => {
@@ -82,6 +82,7 @@ impl Decision<'_> {
             }
             None => self.await_node(&id, instance),
         }
+        self.sync_replaceable(instance);
     }
 
     /// Why drover would not notice if the instance ended, if it takes an admin to correct that.
@@ -93,6 +94,11 @@ impl Decision<'_> {
         };
         let cause = cause.filter(|cause| cause.reason.needs_admin())?;
         Some(Cause::new(cause.reason.clone(), format!("drover cannot check its instance: {cause}")))
+    }
+
+    fn why_notices_are_missed(&self, state: &InstanceState) -> Option<Cause> {
+        let InstanceState::Exists(instance) = state else { return None };
+        self.inputs.inventory.ok()?.notice_denial(instance).cloned()
     }
 
     fn certificate_warning(&self) -> Option<Cause> {

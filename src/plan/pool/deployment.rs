@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc};
 
 use super::{
-    Pool, PoolPlan, RefusedWrite, ScaleParams, autoscaler, children,
+    Member, Pool, PoolPlan, RefusedWrite, ScaleParams, autoscaler, children,
     deployment_status::report_on_deployment,
     invalid,
     pace::{self, Pace},
@@ -15,11 +15,13 @@ use crate::{
         limits,
         machine_set::MachineSet,
         names::{annotation, finalizer, label},
+        object::Key,
+        policy::Policy,
         reason::Reason,
         status::Cause,
         time::Time,
     },
-    plan::{Context, Event, live_read::LiveRead, skew, snapshot::Snapshot, write},
+    plan::{Context, Event, RequeueAt, live_read::LiveRead, skew, snapshot::Snapshot, write},
 };
 
 pub fn plan(
@@ -38,13 +40,18 @@ pub fn plan(
     let too_new = || skew::blocked_by(&spec.template.spec, spec.policy.allow_newer_kubelet, &context.server);
     let was_altered = || if current.is_none() { altered(deployment, sets[newest?]) } else { None };
     let wrong_order = || pace::earlier_pools(snapshot, deployment).err();
-    let spec_problem = invalid(spec).or_else(wrong_order).or_else(too_new).or_else(was_altered);
+    let spec_problem = invalid(spec)
+        .or_else(|| misplaced_annotations(deployment, &sets))
+        .or_else(wrong_order)
+        .or_else(too_new)
+        .or_else(was_altered);
     let is_rolling = spec_problem.is_none() && !deployment.paused;
     // While a set is being deleted with `--cascade=orphan`, its Machines belong to no set, and the pool would create
     // them again.
     let is_orphaning = sets.iter().any(|set| set.meta.deleted.is_some() && set.meta.has_finalizer(finalizer::ORPHAN));
     let is_unreadable = spec.is_unreadable || sets.iter().any(|set| set.spec.is_unreadable);
-    let restoring = restoring::awaited(snapshot, &deployment.meta, &sets);
+    let is_copy = sets.is_empty() && deployment.meta.annotation(annotation::REVISION).is_some();
+    let restoring = restoring::awaited(snapshot, &deployment.meta, &sets, is_copy);
     let is_held = is_unreadable || is_orphaning || restoring.is_some();
     let may_act = refused.is_none_or(|it| !it.is_fresh) && deployment.meta.deleted.is_none() && !is_held;
     if may_act && let Some(plan) = prepare(snapshot, deployment, &sets, is_rolling && current.is_none(), context.now) {
@@ -140,6 +147,22 @@ pub fn is_current(deployment: &MachineDeployment, set: &MachineSet) -> bool {
     let (wanted, has) = (&deployment.spec.template, &set.spec.template);
     set.meta.deleted.is_none()
         && if deployment.spec.policy.in_place { wanted.launches_like(has) } else { wanted.means_the_same_as(has) }
+}
+
+/// Rolling out a template for an annotation that does nothing there would replace every node in vain. A template that a
+/// set has already stays valid, so that its pool keeps working.
+fn misplaced_annotations(deployment: &MachineDeployment, sets: &[&Arc<MachineSet>]) -> Option<Cause> {
+    let template = &deployment.spec.template;
+    let problems = Policy::misplaced_in(template).or_value(()).err()?;
+    let is_new = !sets.iter().any(|set| set.spec.template.means_the_same_as(template));
+    is_new.then(|| Cause::new(Reason::InvalidSpec, problems))
+}
+
+/// A Machine that has been marked to go, whether or not the deployment's status shows that yet.
+pub fn awaited_removal(snapshot: &Snapshot, deployment: &MachineDeployment, now: Time) -> Option<Key> {
+    let sets: Vec<_> = snapshot.sets_of(deployment).collect();
+    let members = Member::all(snapshot, &sets, &deployment.spec, now, &mut RequeueAt::default());
+    members.into_iter().find(Member::awaits_removal).map(|member| member.machine.meta.key.clone())
 }
 
 /// Reports a set that drover gave this very template, and that now has a different one. A webhook that changed it would

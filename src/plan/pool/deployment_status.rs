@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use super::{
     Pool, is_on_its_way,
+    member::Member,
     report::{self, Counts, Report},
 };
 use crate::{
     api::{
         deployment::MachineDeployment,
+        policy::Policy,
         reason::Reason,
         status::{Cause, RolloutStatus},
         time::{Time, format_duration},
@@ -30,7 +32,8 @@ pub(super) fn report_on_deployment(
     let renewing =
         pool.members.iter().filter(|it| Some(it.set) == current && it.is_expired && it.machine.status.pool.outdated);
     let outdated = counts.existing - updated.existing + Counts::of(renewing).existing;
-    let is_complete = current.is_some() && outdated == 0 && counts.is_settled_at(replicas) && !pool.is_changing_members;
+    let is_changing = pool.is_changing_members || pool.members.iter().any(Member::awaits_removal);
+    let is_complete = current.is_some() && outdated == 0 && counts.is_settled_at(replicas) && !is_changing;
 
     let mut summary = format!("{} of {replicas} available", counts.available);
     if outdated > 0 {
@@ -91,6 +94,7 @@ pub(super) fn report_on_deployment(
     let is_starting = pool.members.iter().any(is_on_its_way);
     status.rollout = rollout(status.rollout.take(), revision, outdated, is_starting, now);
     status.observed_generation = deployment.meta.generation;
+    status.observed_policy = Some(Policy::digest(&deployment.meta.annotations));
     (status.replicas, status.updated_replicas, status.outdated_replicas) = (counts.present, updated.present, outdated);
     (status.ready_replicas, status.available_replicas) = (counts.ready, counts.available);
     status.unavailable_replicas = (replicas.max(counts.present) - counts.available).max(0);

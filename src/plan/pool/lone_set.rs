@@ -15,7 +15,8 @@ pub fn plan(snapshot: &Snapshot, set: &Arc<MachineSet>, refused: Option<&Refused
     let mut pool = Pool::new(snapshot, context, &set.meta, LiveRead::Set(set.meta.key.clone()), &set.spec, vec![set]);
     let skew = || skew::blocked_by(&set.spec.template.spec, set.spec.policy.allow_newer_kubelet, &context.server);
     let invalid = invalid(&set.spec).or_else(skew);
-    let restoring = restoring::awaited(snapshot, &set.meta, &[set]);
+    let is_copy = pool.members.is_empty() && !set.status.proven && set.number(annotation::NAMES_USED).is_some();
+    let restoring = restoring::awaited(snapshot, &set.meta, &[set], is_copy);
     let is_held = set.spec.is_unreadable || restoring.is_some();
     if refused.is_none_or(|it| !it.is_fresh) && set.meta.deleted.is_none() && !is_held {
         let adoptions = if invalid.is_none() { children::adopt_machines(snapshot, &pool.sets) } else { Vec::new() };

@@ -10,7 +10,7 @@ use crate::{
         node::Node,
         object::Meta,
         reason::Reason,
-        status::{Cause, Predecessor},
+        status::{Cause, Predecessor, condition},
         time::{Time, minutes},
     },
     plan::{RequeueAt, machine, snapshot::Snapshot},
@@ -96,7 +96,7 @@ impl<'a> Member<'a> {
                     None => Health::Unlaunched,
                 };
                 let lifecycle = lifecycle(machine, set);
-                let is_expired = machine.meta.annotation(annotation::SCHEDULED_MAINTENANCE).is_some();
+                let is_expired = is_due_for_maintenance(machine);
                 let mut member = Self {
                     machine,
                     node,
@@ -172,6 +172,19 @@ impl<'a> Member<'a> {
         matches!(self.lifecycle, Lifecycle::Active | Lifecycle::PendingReplacement)
     }
 
+    /// Whether a repair has begun and must not finish, as when somebody has stopped the instance since.
+    pub fn is_kept_from_repair(&self) -> bool {
+        let status = &self.machine.status;
+        status.pool.repaired && !self.is_evacuated && status.conditions.since(condition::REPLACEABLE, false).is_some()
+    }
+
+    /// Whether it has been marked to go, and a rollout or a scale-down is not removing it yet.
+    pub fn awaits_removal(&self) -> bool {
+        !matches!(self.lifecycle, Lifecycle::Active | Lifecycle::Retired)
+            || self.is_evacuated
+            || is_to_be_replaced(self.machine)
+    }
+
     pub fn was_rolled(&self) -> bool {
         self.machine.status.pool.retired == Some(Reason::Rollout)
     }
@@ -228,6 +241,15 @@ pub fn has_unseen_mark(snapshot: &Snapshot, live: &Meta) -> bool {
     is_marked(live) && snapshot.machines.get(&live.key).is_some_and(|cached| !is_marked(&cached.meta))
 }
 
+fn is_to_be_replaced(machine: &Machine) -> bool {
+    machine.meta.annotation(annotation::REPLACE).is_some_and(|value| value != "false")
+}
+
+fn is_due_for_maintenance(machine: &Machine) -> bool {
+    let may_go = machine.status.conditions.holds(condition::REPLACEABLE) || machine.is_deleting_or_retired();
+    may_go && machine.meta.annotation(annotation::SCHEDULED_MAINTENANCE).is_some()
+}
+
 fn is_starting(machine: &Machine) -> bool {
     machine::waiting_for(machine).is_some_and(|cause| cause.reason == Reason::NodeStarting)
 }
@@ -241,9 +263,9 @@ fn lifecycle(machine: &Machine, set: &MachineSet) -> Lifecycle {
         Lifecycle::Deleting
     } else if machine.has_failed() || machine.meta.annotation(annotation::INTERRUPTED).is_some() {
         Lifecycle::Failed
-    } else if machine.meta.annotation(annotation::REPLACE).is_some_and(|value| value != "false") {
+    } else if is_to_be_replaced(machine) {
         Lifecycle::PendingReplacement
-    } else if set.deployment_key().is_none() && machine.meta.annotation(annotation::SCHEDULED_MAINTENANCE).is_some() {
+    } else if set.deployment_key().is_none() && is_due_for_maintenance(machine) {
         // A lone set has no rollout that could replace it.
         Lifecycle::PendingReplacement
     } else {

@@ -155,7 +155,11 @@ impl<'a> Pool<'a> {
         spec: &PoolSpec,
     ) -> Vec<Cause> {
         let of_member = members.clone().filter(|member| member.is_present()).find_map(|Member { machine, .. }| {
-            let warning = machine.status.conditions.get(condition::WARNING)?;
+            let conditions = &machine.status.conditions;
+            let unmet = |kind| conditions.get(kind).filter(|it| !it.holds());
+            let warning = (conditions.get(condition::WARNING))
+                .or_else(|| unmet(condition::REPLACEABLE))
+                .or_else(|| unmet(condition::STATUS_CHECKS_PASSED))?;
             Some(Cause::new(warning.reason.clone(), format!("Machine {}: {}", machine.meta.name(), warning.message)))
         });
         let mut warnings = Vec::from_iter(of_member);

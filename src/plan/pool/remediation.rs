@@ -42,7 +42,7 @@ pub fn repairs(
     requeue: &mut RequeueAt,
 ) -> Repairs {
     let is_unhealthy = |member: &Member| {
-        let has_fault = member.machine.has_joined() && member.node.is_some_and(|node| node.fault(faults).is_some());
+        let has_fault = member.machine.has_joined() && earliest_fault(member, faults).is_some();
         member.is_present() && (member.health == Health::Unhealthy || has_fault)
     };
     let is_replacing = members.iter().any(|member| member.lifecycle == Lifecycle::PendingReplacement);
@@ -62,6 +62,9 @@ pub fn repairs(
         }
         let Some((since, symptom)) = earliest_symptom(member, faults) else { continue };
         if !requeue.reached(since.max(context.watching_since) + after, context.now) {
+            continue;
+        }
+        if !member.machine.status.conditions.holds(condition::REPLACEABLE) {
             continue;
         }
         if has_inherited_fault(member, faults) {
@@ -107,8 +110,9 @@ pub fn repairs(
 
 /// Whether a replacement has had one of the faults since it joined. Replacing such nodes would never end.
 fn has_inherited_fault(member: &Member, faults: &[RepairCondition]) -> bool {
-    let is_from_start =
-        |node: &Arc<Node>| node.fault(faults).is_some_and(|it| it.since < node.meta.created + FIRST_REPORT_WITHIN);
+    let is_from_start = |node: &Arc<Node>| {
+        earliest_fault(member, faults).is_some_and(|(since, _)| since < node.meta.created + FIRST_REPORT_WITHIN)
+    };
     member.health != Health::Unhealthy
         && member.machine.status.pool.predecessor.is_some()
         && member.node.is_some_and(is_from_start)
@@ -119,9 +123,15 @@ fn earliest_symptom(member: &Member, faults: &[RepairCondition]) -> Option<(Time
     let not_ready = member.machine.status.conditions.since(condition::READY, false);
     let not_ready =
         not_ready.filter(|_| member.health == Health::Unhealthy).map(|since| (since, "unhealthy".to_owned()));
+    not_ready.into_iter().chain(earliest_fault(member, faults)).min()
+}
+
+/// The same for what can be wrong with a Node that is Ready: one of the repair conditions, or EC2's status checks.
+fn earliest_fault(member: &Member, faults: &[RepairCondition]) -> Option<(Time, String)> {
     let fault = member.node.and_then(|node| node.fault(faults));
     let fault = fault.map(|it| (it.since, format!("{}={}", it.kind, if it.holds { "True" } else { "False" })));
-    not_ready.into_iter().chain(fault).min()
+    let impaired = member.machine.status.conditions.since(condition::STATUS_CHECKS_PASSED, false);
+    fault.into_iter().chain(impaired.map(|since| (since, "a failed status check".to_owned()))).min()
 }
 
 /// Marks the members that are past the maximum age, and whether the maintenance window lets them be replaced now.

@@ -105,7 +105,7 @@ impl Pool<'_> {
 
         let mut touched = BTreeSet::new();
         let mut removals = self.remove(&sizing, params, &mut touched);
-        if let Some(after) = policy.repair_after.filter(|_| params.may_remediate) {
+        if let Some(after) = policy.repair_after().filter(|_| params.may_remediate) {
             removals.extend(self.repair(after, &mut touched));
         }
         let creations = self.create(&sizing, params);

@@ -316,6 +316,7 @@ impl Sizer<'_> {
         let members = self.members;
         let mut pending: Vec<_> =
             members.iter().enumerate().filter(|(_, it)| it.lifecycle == Lifecycle::PendingReplacement).collect();
+        pending.retain(|(_, member)| !member.is_kept_from_repair());
         pending.sort_by_key(|(_, member)| member.health);
         let spare = (self.count(|slot| slot.is_available()) + pending.len()).saturating_sub(self.goal.replicas);
         for (index, member) in pending.into_iter().take(spare) {

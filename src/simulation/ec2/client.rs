@@ -21,6 +21,7 @@ use crate::{
         failure::{AwsFailure, Class},
         images::{Image, ImageQuery},
         instance::{Instance, State},
+        interruption::InstanceHealth,
         launch::record::Launch,
         launch_config::{SecurityGroup, Subnet},
         proof::Proof,
@@ -192,6 +193,15 @@ impl Ec2Api for Client {
 
     async fn is_spot_request_live(&self, _: &str) -> Reply<Option<bool>> {
         panic!("no instance of the simulation has a persistent spot request")
+    }
+
+    async fn describe_spot_requests(&self, filter: &Filter, _: Option<String>) -> Reply<Page<String>> {
+        let list = |world: &mut World| Ok((world.describe_spot_requests(&self.account, filter)?, None));
+        self.call("DescribeSpotInstanceRequests", list).await
+    }
+
+    async fn describe_instance_status(&self, _: Option<String>) -> Reply<Page<(String, InstanceHealth)>> {
+        self.call("DescribeInstanceStatus", |world| Ok((world.describe_instance_status(&self.account)?, None))).await
     }
 
     async fn cancel_spot_request(&self, _: &str) -> Reply<()> {

@@ -1,6 +1,7 @@
 //! EC2 in memory: accounts, client tokens, partial launches, capacity, and reads that lag.
 
 mod client;
+pub mod notices;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -89,6 +90,7 @@ pub struct Ec2 {
     pub late_launches: Vec<(Time, String, Launch)>,
     /// Every launch as it was first sent, by client token.
     pub first_sent: BTreeMap<String, Launch>,
+    pub notices: notices::Notices,
 }
 
 impl Ec2 {

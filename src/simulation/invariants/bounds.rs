@@ -150,6 +150,7 @@ impl World {
         let is_due = |pool: &PoolConfig| {
             let is_first_choice = instance["spot"] == true && instance["type"] == "t3.large";
             pool.has_max_age
+                || self.ec2.notices.events.contains_key(instance.text("/id"))
                 || instance["zone"] == pool.evacuated
                 || (pool.returns_to_spot && !is_first_choice)
                 || (pool.on_demand_base > 0 && instance["spot"] == true)

@@ -7,13 +7,29 @@ use serde_json::Value;
 use crate::{
     api::names::annotation,
     plan::instance::State,
-    simulation::{admin::Credentials, api_server::Resource, kubelets::Stage, object::KubeObject, world::World},
+    simulation::{
+        admin::Credentials, api_server::Resource, ec2::notices::OPEN_EVENT, kubelets::Stage, object::KubeObject,
+        world::World,
+    },
 };
 
 impl World {
     /// What still differs from the goal, if anything does.
     pub fn unconverged(&self) -> Option<String> {
-        self.machine_that_is_not_up().or_else(|| self.leak()).or_else(|| self.unfinished_pool())
+        let machines = self.machine_that_is_not_up().or_else(|| self.machine_with_notice());
+        machines.or_else(|| self.leak()).or_else(|| self.unfinished_pool())
+    }
+
+    fn machine_with_notice(&self) -> Option<String> {
+        let notices = &self.ec2.notices;
+        let has_notice = |machine: &&Arc<Value>| {
+            let id = machine.instance_id().unwrap_or_default();
+            notices.spot_statuses.contains_key(id)
+                || notices.events.get(id).is_some_and(|event| event == OPEN_EVENT)
+                || ["Replaceable", "StatusChecksPassed"].iter().any(|kind| !machine.condition(kind).is_null())
+        };
+        let machine = self.api.all(Resource::Machine).find(has_notice)?;
+        Some(format!("Machine {} is still due to go: {}", machine.name(), machine["status"]["conditions"]))
     }
 
     fn machine_that_is_not_up(&self) -> Option<String> {

@@ -6,6 +6,7 @@
 
 mod bounds;
 mod convergence;
+mod repair;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -68,6 +69,7 @@ pub struct Audit {
     undeleted: BTreeSet<String>,
     deleted_machines: BTreeSet<String>,
     bounds: bounds::History,
+    illnesses: repair::Illnesses,
 }
 
 impl Audit {
@@ -220,8 +222,8 @@ impl World {
         if after.has_failed() && !before.has_failed() {
             self.check_failure(after);
         }
-        if after.annotation(annotation::REPLACE).is_some() {
-            self.require(is_exempt || self.pool.has_repair, || format!("{name} is repaired, and repair is off"));
+        if after.annotation(annotation::REPLACE).is_some() && !is_exempt {
+            self.check_repair(after, informed_until);
             self.audit.exempt(after);
         }
         let has_timed_out = |machine: &Value| machine.condition("Drained")["reason"] == "DrainTimedOut";

@@ -2,9 +2,12 @@
 //!
 //! Each is a test of its own. A random schedule may also play one from the list below after its fleet has converged.
 
+mod accidents;
 mod capacity;
 mod health_gate;
 mod isolation;
+mod notices;
+mod repair;
 mod rollouts;
 mod zones;
 
@@ -60,7 +63,7 @@ macro_rules! scenarios {
 scenarios! {
     a_webhook_that_alters_templates_causes_one_set: 2,
     a_lost_credentials_secret_is_named_on_the_pool: 2,
-    a_refused_request_is_named_on_the_pool: 24,
+    a_refused_request_is_named_on_the_pool: 28,
     machines_of_orphaned_sets_are_adopted: 4,
     errors_that_pass_fail_no_machine: 4,
     revoked_keys_of_an_old_template_are_not_used: 2,

@@ -93,8 +93,9 @@ impl Drain {
     fn answer(&mut self, request: Request, answers: &mut Answers) {
         match request {
             Request::PodsOn(node) => _ = answers.pods.insert(node, self.pods.clone()),
-            Request::NodePorts => answers.has_node_ports = Some(Some(self.has_node_ports)),
-            Request::Attachments { .. } => answers.has_attachments = Some(Some(self.has_attachments)),
+            Request::NodePorts => answers.has_node_ports = Some(self.has_node_ports),
+            Request::Attachments { .. } => answers.has_attachments = Some(self.has_attachments),
+            Request::Volumes => answers.volumes = Some(Arc::default()),
             Request::RemovePods(removals) => {
                 for (pod, removal) in removals {
                     let is_allowed = removal == Removal::Delete || !self.protected.contains(&pod.uid.as_str());

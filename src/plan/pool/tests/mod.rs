@@ -396,6 +396,7 @@ fn repair_does_not_replace_a_replacement_that_never_worked() {
         cluster.edit(machine, |it| {
             it.status.phase = phase.to_owned();
             it.status.conditions.set(condition::READY, false, Cause::new(Reason::NodeUnreachable, ""), Time(0));
+            it.status.conditions.set(condition::REPLACEABLE, true, Cause::new(Reason::NothingToKeep, ""), Time(0));
         });
     };
     let first = cluster.staying().remove(0);

@@ -1,6 +1,7 @@
 //! Rollouts beside the autoscaler and behind the health gate.
 
 use super::*;
+use crate::api::status::Failure;
 
 #[test]
 fn replicas_is_restored_for_each_write_of_one_removal_and_not_for_a_later_one() {
@@ -102,4 +103,17 @@ fn a_renewal_that_fails_the_gate_cordons_only_its_own_new_node() {
     let cordoned: Vec<_> = cluster.cordoned().iter().map(|machine| machine.meta.uid.clone()).collect();
     assert_eq!((cordoned, cluster.staying().len()), (vec![replacement.meta.uid.clone()], 4));
     assert_eq!(cluster.progress().reason, Reason::WorkloadUnhealthy);
+}
+
+#[test]
+fn a_pool_is_not_complete_while_a_machine_awaits_a_replacement_that_cannot_be_made() {
+    let mut cluster = Cluster::settled(json!({}));
+    let marked = cluster.staying().remove(0);
+    cluster.edit(&marked, |machine| machine.meta.annotate(annotation::REPLACE, true));
+    let mut set = MachineSet::clone(cluster.snapshot.sets.all().next().unwrap());
+    set.status.last_failure = Some(Failure { time: cluster.context.now, attempts: 9, ..Failure::default() });
+    cluster.snapshot.sets.replace(set);
+    cluster.reconcile();
+    assert_eq!(cluster.coming(), [""; 0]);
+    assert_ne!(cluster.progress().reason, Reason::Complete);
 }
