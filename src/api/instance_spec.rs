@@ -112,7 +112,6 @@ pub struct InstanceSpec {
     pub on_demand_base: usize,
     pub require_imdsv2: Option<bool>,
     pub written: Written,
-    pub source_dest_check: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -224,7 +223,6 @@ impl InstanceSpec {
             fall_back_to_on_demand: spot_config.flag(&spot::FALLBACK_TO_ON_DEMAND),
             on_demand_base: read_on_demand_base(fields, &spot_config),
             require_imdsv2: metadata.get(&metadata_options::HTTP_TOKENS),
-            source_dest_check: fields.given(&cloud::SOURCE_DEST_CHECK) != Some(false),
             written: Written::read(fields, &metadata),
         };
         metadata.refuse_unknown();

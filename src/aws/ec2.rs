@@ -54,7 +54,14 @@ impl Ec2 {
         if !self.fence.allows() {
             return Err(errors::not_leader(action));
         }
-        let outcome = request.await;
+        let mut outcome = request.await;
+        // Only a look-up is denied for no other reason than that the policy lacks it. Other calls have conditions.
+        if let Err(failure) = &mut outcome
+            && failure.code == "UnauthorizedOperation"
+            && action.starts_with("Describe")
+        {
+            failure.cause.message += &format!("; allow ec2:{action}, as the policy from `drover aws policy` does");
+        }
         let failure = outcome.as_ref().err();
         pacer.note(failure.is_some_and(|failure| failure.class == Class::Throttled));
         count_call(action, failure);

@@ -70,6 +70,7 @@ pub fn placeholder_request(
     batch: &Batch,
     tags: StringMap,
     snapshot: &Snapshot,
+    defaults: &NodeDefaults,
 ) -> Result<LaunchRequest, Cause> {
     let (meta, spec, provider) = pool;
     let kubelet =
@@ -80,7 +81,7 @@ pub fn placeholder_request(
         provider,
         pool: Some(meta.name()),
         annotations: &meta.annotations,
-        defaults: &NodeDefaults::default(),
+        defaults,
         cluster: &placeholder_cluster(),
         cloud_provider: cloud_provider(snapshot, kubelet, None),
     };

@@ -169,7 +169,7 @@ async fn each_fault_of_a_pool_is_found(lab: &Lab, shell: &Shell<'_>) -> Result<(
         Pool::new("zone", 1).aws(json!({"subnetId": SUBNETS[1]})),
         Pool::new("rest", 20).aws(json!({
             "subnetId": tiny.text("/subnet/subnetId"), "securityGroupIDs": ["sg-0dead"], "instanceProfile": "nobody",
-            "kmsKeyId": "alias/none",
+            "kmsKeyId": "alias/none", "sourceDestCheck": true,
         })),
         Pool::new("other", 1).aws(json!({"tags": {"kubernetes.io/cluster/other": "owned"}})),
         Pool::new("new", 1).kubelet("1.35.0").aws(json!({"instanceProfile": null})),

@@ -2,7 +2,9 @@
 
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
-use drover_e2e::aws::{CLUSTER_TAG, Instance, NEWEST_BUILD, NEXT_BUILD, SECURITY_GROUP, SUBNETS, VPC, ZONES};
+use drover_e2e::aws::{
+    AwsError, CLUSTER_TAG, Fault, Instance, NEWEST_BUILD, NEXT_BUILD, SECURITY_GROUP, SUBNETS, VPC, ZONES,
+};
 use drover_e2e::cluster::Object;
 use drover_e2e::nodes::UserData;
 use drover_e2e::pool::Pool;
@@ -141,10 +143,14 @@ async fn new_instances_get_safe_values_and_written_ones_win_without_a_rollout() 
     let balancers = tagged_group(&lab, "k8s-elb-a1b2c3", "A load balancer").await?;
     let nodes = tagged_group(&lab, "nodes", "The cluster's nodes").await?;
     let drover = lab.drover().flag("--default-metadata-hop-limit=2").start().await?;
+    let denial = AwsError::new("UnauthorizedOperation", "You are not authorized to perform this operation.");
+    let denied = lab.aws.inject("DescribeRouteTables", Fault::Refuse(denial));
     lab.create(&Pool::new("web", 1).aws(json!({
         "subnetId": null, "diskType": null, "securityGroupIDs": null, "securityGroupSelector": {"tags": {CLUSTER_TAG: "*"}},
     })))
     .await?;
+    lab.explains("web", &["AWSUnauthorized", "allow ec2:DescribeRouteTables"]).await?;
+    denied.lift();
     let first = "hops 2, check true, address true, gp3 encrypted, cluster.local null";
     have(&lab, &[first]).await?;
     assert_eq!(groups(&lab, "web").await?, [nodes], "{balancers} is a load balancer's");

@@ -1,57 +1,63 @@
-//! Whether the cluster's network plugin sends packets with pods' own addresses, which EC2's source check drops.
+//! Whether the cluster's CNI sends packets with pods' own addresses, which EC2's source check drops.
+
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
 use super::finding::Finding;
+use crate::{
+    api::{
+        builtin::CONFIG_MAP,
+        cluster_network::{self, ClusterNetwork},
+    },
+    commands::json::key_of,
+    kube::{
+        discovery::network,
+        http::{ApiError, Http},
+        read,
+    },
+    plan::{instance::Instance, listed},
+};
 
-const CHECK: &str = "source-check";
-
-pub const CONFIG_MAPS: [&str; 3] = ["cilium-config", "kube-flannel-cfg", "canal-config"];
+pub const CHECK: &str = "source-check";
 
 #[derive(Default)]
-pub struct Plugins {
-    /// Those named in [`CONFIG_MAPS`].
-    pub config_maps: Vec<Value>,
-    pub calico_pools: Vec<Value>,
-    pub felix_configurations: Vec<Value>,
+pub struct Cni {
+    /// What the controller sees.
+    pub network: ClusterNetwork,
+    /// Why a CNI needs the check off, by a ConfigMap in any namespace.
+    pub unencapsulated_anywhere: Option<String>,
 }
 
-impl Plugins {
-    fn unencapsulated(&self) -> Option<String> {
-        let of_config = |data: &Value| {
-            let flannel: Value =
-                serde_json::from_str(data["net-conf.json"].as_str().unwrap_or_default()).unwrap_or_default();
-            let backend = &flannel["Backend"];
-            if backend["Type"] == "host-gw" || backend["Type"] == "aws-vpc" || backend["DirectRouting"] == true {
-                return Some("Flannel routes pod traffic directly".to_owned());
-            }
-            // With ENI addressing, the pods' addresses belong to the instance, so the source check lets them pass.
-            let is_native = (data["routing-mode"] == "native" || data["tunnel"] == "disabled") && data["ipam"] != "eni";
-            (is_native && data["cni-chaining-mode"] != "aws-cni").then(|| "Cilium uses native routing".to_owned())
+impl Cni {
+    pub async fn read(http: &Http) -> Result<Self, ApiError> {
+        let why = |config: Value| {
+            let why = cluster_network::unencapsulated_by(&config)?;
+            Some(format!("{why}, by ConfigMap {}, which the controller does not read", key_of(&config)))
         };
-        let felix_disables_check = self.felix_configurations.iter().any(|it| it["spec"]["awsSrcDstCheck"] == "Disable");
-        let is_plain = |pool: &&Value| {
-            let spec = &pool["spec"];
-            !felix_disables_check
-                && spec["disabled"] != true
-                && spec["ipipMode"] != "Always"
-                && spec["vxlanMode"] != "Always"
-        };
-        self.config_maps.iter().find_map(|config| of_config(&config["data"])).or_else(|| {
-            let name = self.calico_pools.iter().find(is_plain)?["metadata"]["name"].as_str()?;
-            Some(format!("Calico's IPPool {name} does not always encapsulate"))
-        })
+        let mut found = Vec::new();
+        for name in network::CNI_CONFIGS.iter().map(|(_, name)| name).collect::<BTreeSet<_>>() {
+            found.extend(read::list(http, CONFIG_MAP, "", &format!("metadata.name={name}"), why).await?);
+        }
+        Ok(Self { network: network::read(http).await?, unencapsulated_anywhere: found.into_iter().flatten().next() })
     }
 
-    pub fn check(&self, source_dest_check: bool) -> Finding {
-        match self.unencapsulated() {
-            _ if !source_dest_check => Finding::ok(CHECK, "off"),
-            None => Finding::ok(CHECK, "on, and no Calico, Cilium or Flannel setting needs it off"),
-            Some(why) => Finding::error(
-                CHECK,
-                format!("{why}, so EC2's source check drops traffic between pods"),
-                "set cloudProviderSpec.sourceDestCheck to false",
-            ),
+    /// `written` is the pool's `sourceDestCheck`, and `instances` are those that it has.
+    pub fn check(&self, written: Option<bool>, instances: &[Instance]) -> Finding {
+        let drops = |why: &str, place: &str, fix: &str| {
+            Finding::error(CHECK, format!("{why}, so EC2's source check drops traffic between pods{place}"), fix)
+        };
+        let checking = instances.iter().filter(|it| it.source_dest_check && !it.state.is_ending());
+        let checking = listed(checking.map(|instance| &instance.id));
+        match (written, &self.network.unencapsulated, &self.unencapsulated_anywhere) {
+            (Some(false), ..) => Finding::ok(CHECK, "off"),
+            (_, None, None) => Finding::ok(CHECK, "on, and no Calico, Cilium or Flannel setting needs it off"),
+            (_, None, Some(why)) => drops(why, "", "set cloudProviderSpec.sourceDestCheck to false"),
+            (Some(true), Some(why), _) => drops(why, "", "remove cloudProviderSpec.sourceDestCheck"),
+            (None, Some(why), _) if checking.is_empty() => Finding::ok(CHECK, format!("off, because {why}")),
+            (None, Some(why), _) => {
+                drops(why, &format!(" on {checking}"), "new instances have it off, so run `drover rollout restart`")
+            }
         }
     }
 }

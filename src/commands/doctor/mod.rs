@@ -1,6 +1,7 @@
 //! `drover doctor`: finds what would otherwise show only in logs.
 
 mod account;
+mod add_ons;
 mod cluster;
 mod cni;
 mod definitions;
@@ -16,10 +17,9 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
-use serde_json::Value;
 
 use self::{
-    cni::Plugins,
+    cni::Cni,
     finding::{Finding, Level},
     pool::Pool,
 };
@@ -32,10 +32,9 @@ use super::{
 };
 use crate::{
     api::{
-        builtin::CONFIG_MAP,
         deployment::MachineDeployment,
         machine_set::MachineSet,
-        object::{Key, Kind, Object},
+        object::{Key, Object},
         version::KubeVersion,
     },
     kube::{
@@ -44,6 +43,7 @@ use crate::{
         served_namespaces::ServedNamespaces,
     },
     plan::{counted, listed, saved_lookups::SavedLookups, snapshot::Snapshot, store::Index},
+    userdata::NodeDefaults,
 };
 
 const PARALLEL_POOLS: usize = 3;
@@ -78,7 +78,7 @@ struct ClusterState {
     snapshot: Snapshot,
     served: Result<ServedNamespaces, ApiError>,
     iam_answers: simulator::Answers,
-    plugins: Result<Plugins, ApiError>,
+    cni: Result<Cni, ApiError>,
 }
 
 #[derive(Serialize)]
@@ -130,6 +130,7 @@ async fn examine(args: &Args) -> anyhow::Result<Vec<Section>> {
         tokio::join!(cluster::examine(&cluster_state.http, &cluster_state.installation), of_pools);
     findings.push(cluster::authors(&cluster_state));
     findings.extend(cluster::protection(&cluster_state.http, &pools).await);
+    findings.push(add_ons::check(&cluster_state, &pools).await);
     let (of_pools, ids): (Vec<_>, BTreeSet<_>) = of_pools?.into_iter().unzip();
     let ids: Vec<_> = ids.into_iter().flatten().collect();
     if ids.len() > 1 {
@@ -155,20 +156,6 @@ async fn examine(args: &Args) -> anyhow::Result<Vec<Section>> {
     Ok([Section { kind: "Cluster", key: None, findings }].into_iter().chain(of_pools).collect())
 }
 
-async fn plugins(http: &Http) -> Result<Plugins, ApiError> {
-    let list = async |kind, fields: &str| or_none(read::list(http, kind, "", fields, |object: Value| object).await);
-    let calico = |name, plural| Kind { api_version: "crd.projectcalico.org/v1", name, plural };
-    let mut plugins = Plugins {
-        config_maps: Vec::new(),
-        calico_pools: list(calico("IPPool", "ippools"), "").await?,
-        felix_configurations: list(calico("FelixConfiguration", "felixconfigurations"), "").await?,
-    };
-    for name in cni::CONFIG_MAPS {
-        plugins.config_maps.extend(list(CONFIG_MAP, &format!("metadata.name={name}")).await?);
-    }
-    Ok(plugins)
-}
-
 impl ClusterState {
     async fn read(http: Http, args: &Args) -> anyhow::Result<Self> {
         let server = read::server_version(&http).await?;
@@ -177,16 +164,13 @@ impl ClusterState {
         let installation = Installation::find(&http).await;
         let cluster_id = args.cluster_id.clone().or_else(|| installation.flag("cluster-id"));
         let (served, iam_answers) = (ServedNamespaces::read(&http).await, simulator::Answers::default());
-        Ok(Self {
-            served,
-            iam_answers,
-            plugins: plugins(&http).await,
-            http,
-            server,
-            installation,
-            cluster_id,
-            snapshot,
-        })
+        Ok(Self { served, iam_answers, cni: Cni::read(&http).await, http, server, installation, cluster_id, snapshot })
+    }
+
+    /// Of the controller's defaults, only the hop limit matters to the checks.
+    fn node_defaults(&self) -> NodeDefaults {
+        let metadata_hop_limit = self.installation.flag("default-metadata-hop-limit").and_then(|it| it.parse().ok());
+        NodeDefaults { metadata_hop_limit, ..NodeDefaults::default() }
     }
 
     /// The pools to check: those in the files if any were given, and otherwise the cluster's.

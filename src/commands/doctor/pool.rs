@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     ClusterState,
     account::{self, Tagged},
+    cni,
     finding::{Finding, Level, or_ok},
     permissions, placement,
     simulator::Simulation,
@@ -118,10 +119,6 @@ pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::R
     let warnings = warnings
         .map(|(level, cause)| Finding::of_cause(level, "spec", &cause, "set cloudProviderSpec.instanceProfile"));
     let mut findings = or_ok(warnings, "spec", "valid");
-    findings.push(match &cluster_state.plugins {
-        Ok(plugins) => plugins.check(provider.instance.source_dest_check),
-        Err(error) => Finding::skipped("source-check", error, super::cluster::ASK_AS_ADMIN),
-    });
 
     let whose = use_controller_credentials(&cluster_state.installation, &mut identity);
     let sdk = Sdk::connect(&identity).await;
@@ -157,6 +154,7 @@ pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::R
     }
     dry_runs.extend(it.dry_run_on_an_instance().await);
     it.findings.extend(permissions::check(&dry_runs, &it.config.cluster_id));
+    it.check_cni().await;
     if let Some(vpc) = it.config.subnets.first().map(|subnet| subnet.vpc.clone()) {
         it.check_network(&vpc).await;
         it.inspect(&vpc, &identity).await;
@@ -247,7 +245,14 @@ impl PoolCheck<'_> {
         let batch = Batch { subnet, offering, machines: Vec::new() };
         let tags = request::identity_tags("dry-run", &self.pool.meta.key);
         let pool = (self.pool.meta, &**spec, self.provider);
-        match placeholder_request(pool, &self.config, &batch, tags, &self.cluster_state.snapshot) {
+        match placeholder_request(
+            pool,
+            &self.config,
+            &batch,
+            tags,
+            &self.cluster_state.snapshot,
+            &self.cluster_state.node_defaults(),
+        ) {
             Ok(request) => Some(self.sdk.dry_run_launch(&request).await),
             Err(cause) => {
                 self.findings.push(Finding::of_cause(Level::Error, "spec", &cause, "correct it"));
@@ -271,6 +276,21 @@ impl PoolCheck<'_> {
             return Vec::new();
         };
         self.sdk.dry_run_on_instance(&instance.id, instance.spot_request.as_deref()).await
+    }
+
+    async fn check_cni(&mut self) {
+        let cni = match &self.cluster_state.cni {
+            Ok(cni) => cni,
+            Err(error) => return self.findings.push(Finding::skipped(cni::CHECK, error, super::cluster::ASK_AS_ADMIN)),
+        };
+        let machines = self.pool.machines.iter().filter(|_| cni.network.unencapsulated.is_some());
+        let ids: Vec<_> = machines.filter_map(|machine| machine.instance_id().map(str::to_owned)).collect();
+        match self.ec2.instances_by_id(&ids).await {
+            Ok(instances) => {
+                self.findings.push(cni.check(self.provider.instance.written.source_dest_check, &instances))
+            }
+            Err(failure) => drop(self.record(cni::CHECK, Err(failure.cause), String::new())),
+        }
     }
 
     async fn check_network(&mut self, vpc: &str) {

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{account::*, cni::Plugins, definitions, finding::*, permissions};
+use super::{account::*, cni::Cni, definitions, finding::*, permissions};
 use crate::{
     api::{object::StringMap, reason::Reason, status::Cause},
     aws::{
@@ -92,22 +92,17 @@ fn cluster_tags_must_be_there_and_agree() {
 }
 
 #[test]
-fn only_routed_pod_networks_need_the_source_check_off() {
-    let config = |data: Value| Plugins { config_maps: vec![json!({ "data": data })], ..Plugins::default() };
-    let flannel = |kind: &str| config(json!({"net-conf.json": json!({"Backend": {"Type": kind}}).to_string()}));
-    let calico = |mode: &str, felix: &str| Plugins {
-        calico_pools: vec![json!({"metadata": {"name": "p"}, "spec": {"ipipMode": mode, "vxlanMode": "Never"}})],
-        felix_configurations: vec![json!({"spec": {"awsSrcDstCheck": felix}})],
-        ..Plugins::default()
-    };
-    for routed in [flannel("host-gw"), config(json!({"routing-mode": "native"})), calico("CrossSubnet", "DoNothing")] {
-        assert_says(&routed.check(true), Level::Error, "source check");
-        assert_says(&routed.check(false), Level::Ok, "off");
-    }
-    let with_eni = config(json!({"routing-mode": "native", "ipam": "eni"}));
-    for fine in [flannel("vxlan"), with_eni, calico("Always", "DoNothing"), calico("Never", "Disable")] {
-        assert_says(&fine.check(true), Level::Ok, "on");
-    }
+fn the_source_check_is_an_error_wherever_a_routed_pod_network_meets_it() {
+    let (mut routed, why) = (Cni::default(), Some("it routes".to_owned()));
+    let earlier = [Instance { id: "i-1".to_owned(), source_dest_check: true, ..Instance::default() }];
+    assert_says(&routed.check(None, &earlier), Level::Ok, "on");
+    routed.unencapsulated_anywhere = why.clone();
+    assert_says(&routed.check(None, &[]), Level::Error, "source check");
+    routed.network.unencapsulated = why;
+    assert_says(&routed.check(None, &[]), Level::Ok, "off");
+    assert_says(&routed.check(None, &earlier), Level::Error, "on i-1");
+    assert_says(&routed.check(Some(true), &[]), Level::Error, "source check");
+    assert_says(&routed.check(Some(false), &[]), Level::Ok, "off");
 }
 
 #[test]

@@ -132,7 +132,8 @@ impl TestInstances<'_> {
     fn plan_launch(&self, config: &ResolvedLaunchConfig, batch: &Batch) -> anyhow::Result<Launch> {
         let pool = (&self.deployment.meta, &*self.deployment.spec.template.spec, self.provider);
         let tags = identity_tags(&self.cluster_uid, &owner());
-        let mut request = placeholder_request(pool, config, batch, tags, &self.snapshot).map_err(explain)?;
+        let mut request =
+            placeholder_request(pool, config, batch, tags, &self.snapshot, &Default::default()).map_err(explain)?;
         request.userdata = Sensitive::new(STANDARD.encode("#cloud-config\n"));
         request.tags.insert(tag::NAME.to_owned(), NAME.to_owned());
         // A persistent request would launch again, and a reservation or a placement group may have no room.
