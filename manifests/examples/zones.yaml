@@ -8,7 +8,6 @@ metadata:
   annotations:
     drover/protect: "true"
     drover/in-place: "true"
-    drover/repair-after: 15m
     drover/max-age: 30d
     drover/maintenance-window: Sat,Sun 02:00-06:00
     drover/health-gate: 10m

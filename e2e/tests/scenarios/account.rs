@@ -169,6 +169,7 @@ async fn the_manifest_and_the_policy_work(lab: &Lab, shell: &Shell<'_>) -> Resul
     sees("DeleteTags").await?;
     send_as_eventbridge(lab, &queue).await?;
     sees("DeleteMessage").await?;
+    sees("DescribeInstanceStatus").await?;
     shell
         .expect("AWS_ACCESS_KEY_ID=controller drover console $(kubectl get machines -o name | tail -1)", 0, &[])
         .await?;
