@@ -44,7 +44,8 @@ pub async fn check(
     let defaults = NodeDefaults { containerd, runc, ..NodeDefaults::default() };
     let software = Software::choose(provider.system?, &provider.system_spec, &defaults, kubelet).ok()?;
     let files = software.downloads.iter().flat_map(|download| {
-        [&download.file, &download.checksums].map(|path| (path.replace(ARCH, architecture.go_name()), download.is_required))
+        [&download.file, &download.checksums]
+            .map(|path| (path.replace(ARCH, architecture.go_name()), download.is_required))
     });
     let files: Vec<_> = files.collect();
 
@@ -65,7 +66,11 @@ pub async fn check(
     Some(match lacking.iter().any(|(_, is_required)| *is_required) {
         _ if lacking.is_empty() => Finding::ok(CHECK, format!("the mirror has all {}", counted(files.len(), "file"))),
         true => Finding::error(CHECK, message, "add these files; a new node does not join unless its image has them"),
-        false => Finding::warning(CHECK, message, "add these files; a node needs them if its own containerd does not suit its kubelet"),
+        false => Finding::warning(
+            CHECK,
+            message,
+            "add these files; a node needs them if its own containerd does not suit its kubelet",
+        ),
     })
 }
 

@@ -5,6 +5,7 @@ mod add_ons;
 mod cluster;
 mod cni;
 mod definitions;
+mod downloads;
 mod finding;
 mod permissions;
 mod placement;

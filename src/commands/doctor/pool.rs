@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     ClusterState,
     account::{self, Tagged},
-    cni,
+    cni, downloads,
     finding::{Finding, Level, or_ok},
     permissions, placement,
     simulator::Simulation,
@@ -155,6 +155,9 @@ pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::R
     dry_runs.extend(it.dry_run_on_an_instance().await);
     it.findings.extend(permissions::check(&dry_runs, &it.config.cluster_id));
     it.check_cni().await;
+    if let Some((kubelet, shape)) = spec.kubelet.as_ref().zip(it.config.instance_types.first()) {
+        it.findings.extend(downloads::check(&cluster_state.installation, &provider, kubelet, shape.architecture).await);
+    }
     if let Some(vpc) = it.config.subnets.first().map(|subnet| subnet.vpc.clone()) {
         it.check_network(&vpc).await;
         it.inspect(&vpc, &identity).await;

@@ -6,6 +6,7 @@ mod accidents;
 mod capacity;
 mod health_gate;
 mod isolation;
+mod joining;
 mod notices;
 mod repair;
 mod rollouts;
