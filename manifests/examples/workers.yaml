@@ -29,7 +29,6 @@ spec:
             instanceProfile: workers
             instanceType: t3.medium
             diskSize: 50
-            diskType: gp3
           operatingSystem: ubuntu
       versions:
         kubelet: 1.33.4

@@ -108,6 +108,20 @@ fn each_difference_has_its_own_effect() {
 }
 
 #[test]
+fn a_change_of_the_hop_limit_updates_every_node_and_replaces_none() {
+    for limit in [1, 3] {
+        let path = format!("{PROVIDER} cloudProviderSpec instanceMetadataOptions httpPutResponseHopLimit");
+        let edits = [(path.as_str(), json!(limit))];
+        assert_eq!(totals(&forecast_of(&edits)), [0, 0, 5, 5, 5]);
+        let (without, with) = (pool(&[]), pool(&edits));
+        assert_eq!(
+            [differences(&without, &with), differences(&with, &without)].map(|it| it[0].effect),
+            [Effect::InPlace; 2]
+        );
+    }
+}
+
+#[test]
 fn differences_show_no_secret() {
     let cloud = |key: &str| format!("{PROVIDER} cloudProviderSpec {key}");
     let system = json!({"preJoinCommands": ["login hunter2"], "rhelActivationKey": {"value": "hunter2"}});

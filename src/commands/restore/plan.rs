@@ -231,6 +231,9 @@ impl<'a> Planner<'a> {
             deployment.meta.uid.clear();
         } else if !deployment.spec.template.means_the_same_as(&saved.object.spec.template) {
             patch = self.catch_up(&mut deployment, saved, &sets, &found);
+        } else if !deployment.spec.template.is_equivalent_to(&saved.object.spec.template) {
+            // The running nodes do not show which of the two is the later one.
+            self.plan.notes.push(keeps_its_template(key));
         }
         for found in found {
             let former = sets.iter().position(|it| Some(&it.set.meta.key) == found.former_set().as_ref());
@@ -300,7 +303,7 @@ impl<'a> Planner<'a> {
         let is_running = found.iter().any(|it| it.former_set() == set_name) || sets.iter().any(has_file_template);
         let stored = self.observed.stored_deployments.get(key).filter(|_| is_running && !has_others);
         let Some(stored) = stored else {
-            self.plan.notes.push(format!("{key} has another template in the cluster than in the file, and keeps it"));
+            self.plan.notes.push(keeps_its_template(key));
             return json!({});
         };
         deployment.spec.template = saved.object.spec.template.clone();
@@ -424,6 +427,10 @@ struct PoolSize {
     least: usize,
     /// How many of its Machines have an instance.
     bound: usize,
+}
+
+fn keeps_its_template(key: &Key) -> String {
+    format!("{key} has another template in the cluster than in the file, and keeps it")
 }
 
 fn refuse_if_deleted(kind: Kind, meta: &Meta) -> Result<(), String> {

@@ -204,7 +204,7 @@ impl Checker {
         }
 
         if self.errors.0.is_empty() {
-            advice::on_defaults(template, &written, &mut self.advice);
+            advice::on_defaults(template, &mut self.advice);
             for reference in template.spec.references.iter().filter(|reference| referenced(reference).is_none()) {
                 let message =
                     format!("{reference} is in none of the files, so its value was not checked; add its file with -f");

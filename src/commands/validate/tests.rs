@@ -67,7 +67,7 @@ fn every_problem_is_reported_at_once_on_its_line() {
 
 #[test]
 fn lines_are_right_in_every_form_of_file() {
-    let yaml = edited(&[("diskType: gp3", "diskType: gp9")]);
+    let yaml = edited(&[("diskSize: 50", "diskType: gp9")]);
     let other = "{\"apiVersion\": \"v1\",\n\"kind\": \"Secret\"}";
     let json = serde_json::to_string_pretty(&serde_saphyr::from_str::<serde_json::Value>(&yaml).unwrap()).unwrap();
     let indented: String = yaml.lines().map(|line| format!("  {line}\n")).collect();
@@ -114,7 +114,7 @@ fn what_the_controller_would_hold_back_is_an_error() {
         incompressible.take(3000).collect::<String>()
     );
     for (old, new, complaint) in [
-        ("diskType: gp3", tags, "name different clusters"),
+        ("diskSize: 50", tags, "name different clusters"),
         ("ubuntu", &long, "16384"),
         ("v1alpha1", "v1", "is not served"),
         ("kind: MachineDeployment", "kind: Machinedeployment", "is not served"),
@@ -196,21 +196,15 @@ fn a_setting_that_does_nothing_is_a_warning() {
 }
 
 #[test]
-fn an_unsafe_default_draws_advice_until_the_field_is_written() {
+fn only_a_missing_health_gate_draws_advice() {
     let advised = |text: &str| {
         let report = check(text, None);
         assert!(report.findings.is_empty());
         let last_part = |finding: &Finding| finding.field.as_ref().unwrap().rsplit('.').next().unwrap().to_owned();
         report.advice.iter().map(last_part).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(" ")
     };
-    let bare = edited(&[("drover/health-gate", "a"), ("subnetId: subnet-2bff4f43", ""), ("diskType: gp3", "")]);
-    let all =
-        "annotations[drover/health-gate] assignPublicIP diskType ebsVolumeEncrypted httpPutResponseHopLimit subnetIds";
-    assert_eq!(advised(&bare), all);
-    assert_eq!(
-        advised(&edited(&[("diskSize: 50", "ASSIGNPUBLICIP: true")])),
-        "ebsVolumeEncrypted httpPutResponseHopLimit"
-    );
+    let bare = edited(&[("drover/health-gate", "a"), ("subnetId: subnet-2bff4f43", "")]);
+    assert_eq!(advised(&bare), "annotations[drover/health-gate]");
     assert_eq!(advised(include_str!("../../../manifests/examples/zones.yaml")), "");
 }
 

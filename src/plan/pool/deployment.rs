@@ -244,9 +244,13 @@ fn promote(pool: &mut Pool, deployment: &MachineDeployment, target: usize) {
         pool.plan.events.push(Event::Normal(Cause::new(Reason::NewRevision, message)));
     }
     set.spec.min_ready_seconds = deployment.spec.min_ready_seconds;
-    if !set.spec.template.means_the_same_as(&deployment.spec.template) {
+    let changes_nodes = !set.spec.template.means_the_same_as(&deployment.spec.template);
+    if !set.spec.template.is_equivalent_to(&deployment.spec.template) {
         set.spec.template = children::set_template(deployment, set.spec.template.labels.get(label::TEMPLATE_HASH));
         set.meta.annotate(annotation::TEMPLATE_DIGEST, children::template_digest(deployment));
+    }
+    // A set may lack a written value that its deployment has had for long, and copying that must not end a halt.
+    if changes_nodes {
         start_afresh(set);
         let message = "changing node labels, annotations, taints and tags without replacing nodes";
         pool.plan.events.push(Event::Normal(Cause::new(Reason::InPlaceUpdate, message)));

@@ -19,6 +19,7 @@ mod sizing;
 mod spot;
 #[cfg(test)]
 mod tests;
+mod written;
 mod zones;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};

@@ -17,6 +17,7 @@ use crate::{
         labels,
         machine::Machine,
         names::annotation,
+        node_spec::NodeSpec,
         policy::Policy,
         reason::Reason,
         status::{Cause, LaunchRequirement, MachinePoolStatus, Predecessor},
@@ -108,8 +109,9 @@ impl Pool<'_> {
         if let Some(after) = policy.repair_after().filter(|_| params.may_remediate) {
             removals.extend(self.repair(after, &mut touched));
         }
-        let creations = self.create(&sizing, params);
-        let sync_machines = self.sync_machines(&sizing, params, &touched);
+        let specs = self.specs_for_launches();
+        let creations = self.create(&sizing, params, &specs);
+        let sync_machines = self.sync_machines(&sizing, params, &touched, &specs);
         let is_scaling_down = sizing.retire.iter().any(|(_, why)| *why == Removal::ScaleDown);
         self.plan.precondition = (!creations.is_empty() || is_scaling_down).then(|| self.read_pool.clone());
         self.is_changing_members = !removals.is_empty() || !creations.is_empty();
@@ -246,7 +248,7 @@ impl Pool<'_> {
         (departed, next.filter(|predecessor| !served.contains(&predecessor.name)).collect())
     }
 
-    fn create(&mut self, sizing: &Sizing, params: &ScaleParams) -> Vec<Write> {
+    fn create(&mut self, sizing: &Sizing, params: &ScaleParams, specs: &[Arc<NodeSpec>]) -> Vec<Write> {
         let (departed, next) = self.predecessors(sizing, params.target);
         let (mut departed, mut next) = (departed.into_iter(), next.into_iter());
         let policy = Policy::inherited_by_machines(&self.meta.annotations);
@@ -273,13 +275,8 @@ impl Pool<'_> {
                     ..MachinePoolStatus::default()
                 };
                 let set = &mut self.edited[index];
-                writes.push(write::create(children::new_machine(
-                    key,
-                    set,
-                    &self.meta.annotations,
-                    pool_status,
-                    self.context.now,
-                )));
+                let machine = children::new_machine(key, set, &self.meta.annotations, pool_status, self.context.now);
+                writes.push(write::create(Machine { spec: Arc::clone(&specs[index]), ..machine }));
                 set.meta.annotate(annotation::NAMES_USED, names_used);
             }
             let message =
@@ -297,10 +294,15 @@ impl Pool<'_> {
     }
 
     /// Copies the pool's policy, its flags and in-place changes to the Machines that stay.
-    fn sync_machines(&self, sizing: &Sizing, params: &ScaleParams, touched: &BTreeSet<usize>) -> Vec<Write> {
+    fn sync_machines(
+        &self,
+        sizing: &Sizing,
+        params: &ScaleParams,
+        touched: &BTreeSet<usize>,
+        specs: &[Arc<NodeSpec>],
+    ) -> Vec<Write> {
         let policy = Policy::inherited_by_machines(&self.meta.annotations);
         let outdated: BTreeSet<_> = sizing.outdated.iter().collect();
-        let wanted_spec = self.edited[params.target].spec.template.spec.for_child();
         let disables_scale_down = self.disables_scale_down(params);
         let halts: Vec<_> = self.edited.iter().map(Halt::of).collect();
         let sync = |(index, member): (usize, &Member)| {
@@ -312,11 +314,7 @@ impl Pool<'_> {
                 Lifecycle::PendingReplacement => true,
                 _ => pool_status.outdated,
             };
-            let changes_in_place = params.is_rolling
-                && self.spec.policy.in_place
-                && member.set == params.target
-                && machine.spec.launches_like(&wanted_spec)
-                && !machine.spec.means_the_same_as(&wanted_spec);
+            let changes_in_place = self.is_to_get(member, &specs[member.set], params);
             let wanted_status = MachinePoolStatus {
                 policy: policy.clone(),
                 outdated: is_outdated,
@@ -336,7 +334,7 @@ impl Pool<'_> {
             write::edit(machine, |machine| {
                 machine.status.pool = wanted_status;
                 if changes_in_place {
-                    machine.spec = Arc::clone(&wanted_spec);
+                    machine.spec = Arc::clone(&specs[member.set]);
                 }
             })
         };

@@ -1,6 +1,7 @@
 //! Single situations with their exact outcome. The simulation covers sequences.
 
 mod rollouts;
+mod written;
 
 use std::sync::Arc;
 
