@@ -143,7 +143,8 @@ pub fn main() -> anyhow::Result<()> {
         _ => "drover",
     };
     put_command_first(&mut words);
-    Command::from_arg_matches(&Command::command().bin_name(name).get_matches_from(words))?.execute()
+    let matches = Command::command().bin_name(name).get_matches_from(words);
+    Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).execute()
 }
 
 /// kubectl also takes the flags that choose a cluster before the command, as in `-n kube-system status`.

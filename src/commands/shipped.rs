@@ -34,8 +34,6 @@ const SHIPPED_KINDS: [Kind; 9] = [
 
 /// The admission policy that refuses to delete a protected pool, and its binding.
 pub const PROTECTION_POLICY: &str = "drover-protect";
-/// The admission policy that warns of mistakes in a pool, and its binding.
-pub const WARNING_POLICY: &str = "drover-warnings";
 /// The ClusterRole that an admin grants to those who may decide what a pool launches.
 pub const AUTHOR_ROLE: &str = "drover:author";
 

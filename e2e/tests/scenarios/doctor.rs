@@ -291,6 +291,7 @@ async fn doctor_skips_what_its_user_may_not_check() -> Result<()> {
         ("cluster skipped controller", "forbidden"),
         ("cluster skipped bootstrap-tokens", "forbidden"),
         ("cluster skipped approval", "forbidden"),
+        ("cluster skipped authors", "forbidden"),
         ("cluster skipped discovery", "forbidden"),
         ("web skipped spec", "you may not read it"),
     ];

@@ -210,6 +210,14 @@ async fn it_runs_from_its_image_as_a_pod_and_launches_a_node() -> Result<()> {
 
     lab.cluster.patch(DEPLOYMENTS, "second", json!({"metadata": {"annotations": {"drover/protect": "true"}}})).await?;
     assert!(lab.cluster.delete(DEPLOYMENTS, "second").await.is_err(), "the install protects no pool");
+
+    // On the host's network, the only control-plane node has room for one pod, also during an update.
+    shell.expect("drover install --instance-profile --timeout 100s", 0, &["drover is ready"]).await?;
+    shell.expect("drover install --timeout 100s -- --log-debug", 0, &["drover is ready"]).await?;
+    let metrics = "curl -fsS 127.0.0.1:18080/metrics";
+    lab.real_nodes()
+        .run(&host.id, &format!("{metrics} && ! {}", metrics.replace("127.0.0.1", &host.private_address)))
+        .await?;
     lab.finish()
 }
 

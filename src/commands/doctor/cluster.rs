@@ -118,6 +118,10 @@ pub fn authors(cluster_state: &ClusterState) -> Finding {
     let fix = "run this version's `drover install`, on Kubernetes 1.30 or later";
     match (served.has_policy, listed(others).as_str()) {
         (true, _) => Finding::ok(CHECK, format!("the admission policy {AUTHORS_POLICY} decides who may write a pool")),
+        // The installed drover may be a release that serves every namespace all the same.
+        (false, "") if cluster_state.server.minor >= 30 => {
+            Finding::warning(CHECK, format!("the admission policy {AUTHORS_POLICY} is missing"), fix)
+        }
         (false, "") => Finding::ok(
             CHECK,
             format!("without the admission policy {AUTHORS_POLICY}, only {SYSTEM_NAMESPACE} is served"),

@@ -9,6 +9,9 @@ pub const SCALAR: usize = 64;
 /// A map allocates room for eleven entries at once.
 const MAP: usize = 640;
 const LIST: usize = 128;
+/// The YAML parser remembers each key until its map ends, which adds up only in a map with more entries than this.
+const LARGE_MAP: usize = 1000;
+const REMEMBERED_KEY: usize = 256;
 
 /// In bytes.
 pub struct Footprint(pub usize);
@@ -78,9 +81,10 @@ impl<'de> Visitor<'de> for Estimator {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<usize, A::Error> {
-        let mut total = 0;
+        let (mut total, mut count) = (0, 0);
         while let Some((key, Footprint(value))) = entries.next_entry::<String, _>()? {
-            total += SCALAR / 2 + key.len() + value;
+            total += SCALAR / 2 + key.len() + value + if count < LARGE_MAP { 0 } else { REMEMBERED_KEY };
+            count += 1;
         }
         Ok(if total == 0 { 0 } else { MAP + total })
     }

@@ -247,7 +247,8 @@ mod tests {
         let aliases = format!("[&a {}, {}]", list("{a: 1}", 1000), list("*a", 50));
         let in_json = JSON.replace(r#""kind""#, &format!(r#""spec": {}, "kind""#, list("1", 600_000)));
         let in_yaml = |spec: String| format!("{YAML}spec: {spec}\n");
-        for dense in [in_yaml(list("1", 600_000)), in_yaml(list("{a: 1}", 40_000)), in_yaml(aliases), in_json] {
+        let keys = in_yaml((0..80_000).map(|index| format!("\n {index:x}k: 1")).collect());
+        for dense in [keys, in_yaml(list("1", 600_000)), in_yaml(list("{a: 1}", 40_000)), in_yaml(aliases), in_json] {
             let error = machines(&dense).unwrap_err();
             assert!(error.contains("too many values") && error.contains("split"), "{error}");
         }

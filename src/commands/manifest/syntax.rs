@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_saphyr::{UserMessageFormatter, budget::BudgetBreach};
+use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, Options, UserMessageFormatter, budget::BudgetBreach};
 
 use super::footprint::{self, Footprint};
 
@@ -29,24 +29,28 @@ pub fn text(bytes: &[u8]) -> Result<String, SyntaxError> {
 
 /// Reads the text twice, so that one which would fill the memory is refused before anything is built.
 pub fn documents(text: &str) -> Result<Vec<Value>, SyntaxError> {
-    let budget = footprint::budget(text.len());
-    if parse::<Footprint, Footprint>(text, budget)?.0 > budget {
+    // With these, the parser keeps no copy of a map's keys.
+    let forgetful = serde_saphyr::options! {
+        duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        merge_keys: MergeKeyPolicy::AsOrdinary,
+    };
+    if parse::<Footprint, Footprint>(text, forgetful)?.0 > footprint::budget(text.len()) {
         return Err(too_many_values(1));
     }
-    let mut documents: Vec<Value> = parse(text, budget)?;
+    let mut documents: Vec<Value> = parse(text, Options::default())?;
     documents.iter_mut().for_each(drop_decimal_points);
     Ok(documents)
 }
 
-fn parse<T: DeserializeOwned, All: FromIterator<T>>(text: &str, memory_budget: usize) -> Result<All, SyntaxError> {
+fn parse<T: DeserializeOwned, All: FromIterator<T>>(text: &str, mut options: Options) -> Result<All, SyntaxError> {
     // Objects one after another, as `jq` prints them, are JSON but not YAML.
     let json: Result<All, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
     json.or_else(|_| {
         // The parser's default budget would refuse a large cluster's list of Machines. Aliases have limits of their own.
-        let nodes = memory_budget / footprint::SCALAR;
-        let budget = serde_saphyr::budget! { max_nodes: nodes, max_events: 2 * nodes, max_documents: 100_000 };
+        let nodes = footprint::budget(text.len()) / footprint::SCALAR;
+        options.budget = serde_saphyr::budget! { max_nodes: nodes, max_events: 2 * nodes, max_documents: 100_000 };
         // A snippet could show a Secret.
-        let options = serde_saphyr::options! { with_snippet: false, budget: budget };
+        options.with_snippet = false;
         let documents = serde_saphyr::from_multiple_with_options::<T>(text, options);
         Ok(documents.map_err(|error| explain(text, &error))?.into_iter().collect())
     })

@@ -47,7 +47,7 @@ impl clap::FromArgMatches for IdleFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         for name in LIMITING_FLAGS {
             check_limit(name, matches.get_one::<String>(name).map_or("", String::as_str))
-                .map_err(|why| clap::Error::raw(ErrorKind::ValueValidation, format!("-{name} is refused: {why}")))?;
+                .map_err(|why| clap::Error::raw(ErrorKind::ValueValidation, format!("-{name} is refused: {why}\n")))?;
         }
         Ok(Self(IGNORED_FLAGS.into_iter().filter(|(name, _)| matches.contains_id(name)).collect()))
     }

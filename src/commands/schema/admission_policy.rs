@@ -15,11 +15,11 @@ use crate::{
         policy::{self, Policy},
         provider_fields::{Field, Section, top_level, types::Shape},
     },
-    commands::{
-        generated::keep_current,
-        shipped::{WARNING_POLICY, as_yaml},
-    },
+    commands::{generated::keep_current, shipped::as_yaml},
 };
+
+/// The name of the policy, and of its binding.
+const WARNING_POLICY: &str = "drover-warnings";
 
 /// Matches drover's annotations, and those that were meant to be, such as `drover.io/protect`.
 pub const OWN_ANNOTATION: &str = "^drover([.][a-z]+)?/";
