@@ -83,6 +83,6 @@ async fn ask_sts(shared: &Shared, machine: &Machine, proof: &Proof) -> Result<Re
 
 fn note_on_instance(shared: &Shared, machine: &Arc<Machine>, cause: Option<Cause>) {
     if let Some((account, id)) = shared.accounts.of_machine(&machine.meta.key).zip(machine.instance_id()) {
-        account.update(|inventory| inventory.record_certificate(id, cause));
+        account.update(|inventory| inventory.record_certificate(id, cause, now()));
     }
 }

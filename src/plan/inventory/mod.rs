@@ -66,6 +66,8 @@ pub struct Entry {
     pub console: Option<(Time, Option<Cause>)>,
     /// Why its request for a first certificate was denied, or cannot be checked.
     pub certificate_failure: Option<Box<Cause>>,
+    /// When STS answered again, if the request had to wait for it.
+    pub sts_answered_at: Time,
     /// Why the last termination failed, and when another may be tried.
     pub termination_failure: Option<(Cause, Time)>,
     /// Why the last adjustment failed, if it takes an admin to correct that.
@@ -92,6 +94,10 @@ impl Entry {
             Observation::Present { instance, .. } => Some(instance),
             _ => None,
         }
+    }
+
+    pub fn awaits_sts(&self) -> bool {
+        self.certificate_failure.as_ref().is_some_and(|cause| cause.reason != Reason::CertificateRefused)
     }
 
     fn watchers(&self) -> BTreeSet<Key> {
@@ -442,11 +448,14 @@ impl Inventory {
     }
 
     /// Returns the Machines to wake.
-    pub fn record_certificate(&mut self, id: &str, failure: Option<Cause>) -> BTreeSet<Key> {
+    pub fn record_certificate(&mut self, id: &str, failure: Option<Cause>, now: Time) -> BTreeSet<Key> {
         let failure = failure.map(Box::new);
         let Some(entry) = self.entries.get_mut(id).filter(|entry| entry.certificate_failure != failure) else {
             return BTreeSet::new();
         };
+        if entry.awaits_sts() {
+            entry.sts_answered_at = now;
+        }
         entry.certificate_failure = failure;
         entry.watchers()
     }

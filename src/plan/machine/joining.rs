@@ -31,17 +31,16 @@ impl Decision<'_> {
 
     pub(super) fn await_node(&mut self, id: &str, instance: Option<&Arc<Instance>>) {
         let certificate_failure = self.entry(id).and_then(|entry| entry.certificate_failure.as_deref().cloned());
-        // While STS does not answer, another instance could not join either.
-        let awaits_sts = certificate_failure.as_ref().is_some_and(|cause| cause.reason != Reason::CertificateRefused);
         let known_cause = stopped(instance).or_else(|| self.free_node_name()).or(certificate_failure);
         if !self.is_late() {
             return self.report(known_cause.unwrap_or_else(binding::waiting_for_node));
         }
         let now = self.context.now;
-        let deadline = self
-            .context
-            .join_timeout
-            .map(|timeout| self.machine.started_at().max(self.context.watching_since) + timeout);
+        // While STS does not answer, another instance could not join either, so the timeout starts again afterwards.
+        let timeout = self.context.join_timeout.filter(|_| self.entry(id).is_none_or(|entry| !entry.awaits_sts()));
+        let sts_answered_at = self.entry(id).map(|entry| entry.sts_answered_at).unwrap_or_default();
+        let deadline =
+            timeout.map(|it| self.machine.started_at().max(self.context.watching_since).max(sts_answered_at) + it);
         let passed_deadline = deadline.filter(|deadline| self.plan.requeue.reached(*deadline, now));
 
         let Some(entry) = self.entry(id).filter(|_| instance.is_some()) else {
@@ -68,7 +67,7 @@ impl Decision<'_> {
             Cause::new(Reason::NodeLate, message)
         });
         match (passed_deadline, self.context.join_timeout) {
-            (Some(_), Some(timeout)) if self.ec2_failure().is_none() && !awaits_sts => {
+            (Some(_), Some(timeout)) if self.ec2_failure().is_none() => {
                 self.fail(Cause::new(
                     cause.reason.clone(),
                     format!("instance {id} did not join within {}: {cause}", format_duration(timeout)),

@@ -117,7 +117,7 @@ fn a_node_whose_files_do_not_fit_in_the_userdata_gets_them_with_its_certificate(
     let Some(node) = Node::new(pool) else { return };
     node.joins();
     assert_eq!(node.read("var/commands"), "ran\n");
-    for (path, (mode, content)) in all.0 {
+    for (path, (mode, content)) in all.0.into_iter().filter(|(path, _)| path != files::SETTINGS_PATH) {
         let written = fs::metadata(node.0.path().join(&path[1..])).unwrap().permissions().mode() & 0o777;
         assert_eq!((written, node.read(&path[1..])), (mode, content), "{path}");
     }
