@@ -13,7 +13,7 @@ use crate::{
         status::Cause,
         time::{Time, minutes, seconds},
     },
-    plan::Event,
+    plan::{Event, live_read::LiveRead},
 };
 
 /// How far the clocks of the API server and of EC2 may differ.
@@ -80,43 +80,42 @@ impl Decision<'_> {
                     self.release(false);
                     false
                 }
-                Some(false) => true,
-                None => {
-                    let looking = || Cause::new(Reason::LookingForInstance, "checking whose the instance is");
-                    self.report(self.ec2_failure().unwrap_or_else(looking));
-                    false
-                }
+                is_from_backup => is_from_backup == Some(false),
             },
         }
     }
 
-    /// Whether the Machine is a copy of the one that its instance belongs to, and has no set. `None` while that is
-    /// possible and EC2 has not answered.
-    pub(super) fn is_from_backup(&self) -> Option<bool> {
-        let (meta, described) = (&self.machine.meta, self.machine.status.instance.as_ref());
-        let Some(id) = self.machine.instance_id().filter(|_| self.snapshot.has_lost_its_set(&self.machine)) else {
-            return Some(false);
-        };
-        match self.instance_state(id) {
-            InstanceState::Exists(instance) if !instance.state.is_ending() => {
-                Some(match instance.tag(tag::MACHINE_UID) {
-                    Some(uid) => uid != meta.uid,
-                    None => self.machine.started_at().min(instance.launched_at) + CLOCK_SKEW < meta.created,
-                })
-            }
-            InstanceState::Unknown(_) if described.is_none_or(|it| it.launched_at < meta.created) => None,
-            _ => Some(false),
+    /// Whether the Machine is a copy whose set does not exist, or `None` while that is being found out. Such a Machine must
+    /// not put its UID on the instance or the Node either, because its deletion would then look intended.
+    pub(super) fn is_from_backup(&mut self) -> Option<bool> {
+        let is_copy = self.is_copy();
+        let Some(set) = self.machine.set_key().filter(|_| is_copy != Some(false)) else { return Some(false) };
+        // The cache may still have the set that was lost, or lack one that `drover restore` has made.
+        if let Some(read) = LiveRead::Set(set).unless_in(self.inputs.live_reads) {
+            self.plan.steps.push(MachineStep::ReadLive(read));
+            return None;
         }
+        if !self.snapshot.has_lost_its_set(&self.machine) {
+            return Some(false);
+        }
+        if is_copy.is_none() {
+            let looking = || Cause::new(Reason::LookingForInstance, "checking that its instance is its own");
+            self.report(self.ec2_failure().unwrap_or_else(looking));
+        }
+        is_copy
     }
 
-    /// A copy must not put its UID on the instance or the Node, because its deletion would then look intended.
-    pub(super) fn awaits_garbage_collector(&mut self) -> bool {
-        let may_be_copy = self.is_from_backup() != Some(false);
-        if may_be_copy {
-            // Its set may only be missing from the cache.
-            self.plan.requeue.at(self.context.now + seconds(5));
+    /// Whether the instance was launched for another object. `None` if that is possible and EC2 has not answered.
+    fn is_copy(&self) -> Option<bool> {
+        let (meta, described) = (&self.machine.meta, self.machine.status.instance.as_ref());
+        match self.machine.instance_id().map(|id| self.instance_state(id)) {
+            Some(InstanceState::Exists(instance)) if !instance.state.is_ending() => {
+                let is_younger = instance.launched_at + CLOCK_SKEW < meta.created;
+                Some(instance.tag(tag::MACHINE_UID).map_or(is_younger, |uid| uid != meta.uid))
+            }
+            Some(InstanceState::Unknown(_)) if described.is_none_or(|it| it.launched_at < meta.created) => None,
+            _ => Some(false),
         }
-        may_be_copy
     }
 
     /// The Machine's set may be gone, so its pool is found by the selector. Its own copy of the pool's annotation counts

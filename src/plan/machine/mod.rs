@@ -164,7 +164,7 @@ pub fn decide(snapshot: &Snapshot, machine: &Arc<Machine>, inputs: MachineInputs
     match inputs.blocked_by {
         Some(cause) => decision.report(cause.clone()),
         None if machine.meta.deleted.is_some() => decision.sync_deleting(),
-        None if decision.awaits_garbage_collector() => {}
+        None if decision.is_from_backup() != Some(false) => {}
         None if machine.is_deleting_or_retired() => decision.sync_retired(),
         None => decision.sync_running(),
     }

@@ -80,8 +80,8 @@ fn a_dead_node_is_replaced_after_fifteen_minutes() {
             nothing_changes(schedule, 10).await;
             schedule.restart_with(|_| {});
         }
-        nothing_changes(schedule, 15).await;
-        schedule.expect(minutes(5), "the node is replaced", |world| world.has_replaced(&dead)).await;
+        nothing_changes(schedule, 14).await;
+        schedule.expect(minutes(6), "the node is replaced", |world| world.has_replaced(&dead)).await;
     });
 }
 

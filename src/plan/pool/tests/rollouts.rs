@@ -113,7 +113,11 @@ fn a_pool_is_not_complete_while_a_machine_awaits_a_replacement_that_cannot_be_ma
     let mut set = MachineSet::clone(cluster.snapshot.sets.all().next().unwrap());
     set.status.last_failure = Some(Failure { time: cluster.context.now, attempts: 9, ..Failure::default() });
     cluster.snapshot.sets.replace(set);
-    cluster.reconcile();
-    assert_eq!(cluster.coming(), [""; 0]);
+    for write in deployment::plan(&cluster.snapshot, cluster.pool(), None, &cluster.context).stages.concat() {
+        match write {
+            Write::Deployment(report) => cluster.make(report),
+            other => assert!(!matches!(other, Write::Machine(Change::Create(_))), "the set is backing off"),
+        }
+    }
     assert_ne!(cluster.progress().reason, Reason::Complete);
 }
