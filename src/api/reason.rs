@@ -276,7 +276,8 @@ reasons! {
     /// pod on that node the same credentials.
     MetadataHopLimit: NeedsAdmin,
     /// AWS does not answer, or answers with an error of its own. Fix: Wait. After an unanswered launch, drover looks
-    /// for its instances for up to ten minutes.
+    /// for its instances for up to ten minutes. If the message names STS, check that drover can reach the region's STS
+    /// endpoint.
     AWSUnreachable: Transient,
     /// AWS is limiting the rate of calls.
     /// Fix: Wait. drover tries again more slowly.

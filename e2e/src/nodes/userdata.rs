@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::GzDecoder;
 use serde_json::Value;
@@ -29,6 +29,16 @@ impl UserData {
             ignition_files(&config)?
         };
         Ok(Self { files })
+    }
+
+    /// Adds the files that a node gets with its first certificate, from the Secret of its bootstrap token.
+    pub fn add_withheld_files(&mut self, secret: &Value) -> Result<()> {
+        let packed = BASE64_STANDARD.decode(BASE64_STANDARD.decode(secret.text("/data/drover-files"))?)?;
+        for line in inflate(&packed)?.lines() {
+            let [_mode, path, content] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { bail!("no file: {line}") };
+            self.files.insert(path.to_owned(), String::from_utf8(BASE64_STANDARD.decode(content)?)?);
+        }
+        Ok(())
     }
 
     pub fn file(&self, path: &str) -> Result<&str> {

@@ -94,7 +94,7 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
         (lab.aws.inject("RunInstances", Fault::HoldReply), lab.aws.inject("CreateTags", Fault::Disconnect));
     lab.scale("web", 3).await?;
     let newest = launched(&lab, "web", 3).await?.remove(2);
-    the_node_has_upstreams_settings(&lab, &UserData::parse(&newest.user_data)?)?;
+    the_node_has_upstreams_settings(&lab, UserData::parse(&newest.user_data)?).await?;
     admin(&format!("{BACK} --timeout 1s"), 1, &["was not enough to wait for drover to finish its launches"]).await?;
     reply.lift();
     let machines = lab.settled("web").await?;
@@ -242,11 +242,15 @@ async fn run_as_deployed(lab: &Lab) -> Result<Drover> {
     drover.start().await
 }
 
-fn the_node_has_upstreams_settings(lab: &Lab, user_data: &UserData) -> Result<()> {
+async fn the_node_has_upstreams_settings(lab: &Lab, mut user_data: UserData) -> Result<()> {
+    let login = BASE64_STANDARD.encode("me:hunter2");
+    assert!(!user_data.mentions("hunter2") && !user_data.mentions(&login));
+    let token = user_data.token()?;
+    let (id, _) = token.split_once('.').context("not a bootstrap token")?;
+    user_data.add_withheld_files(&lab.cluster.get(SECRETS, &format!("bootstrap-token-{id}")).await?)?;
     assert_eq!(user_data.kubelet_config()?["clusterDNS"], json!(["169.254.20.10"]));
     assert!(user_data.file("/etc/drover/proxy.env")?.contains(PROXY));
     assert_eq!(user_data.file("/etc/drover/extra-ca.pem")?, lab.cluster.endpoint.ca);
-    let login = BASE64_STANDARD.encode("me:hunter2");
     for text in ["registry.invalid/pause:3.10", "https://hub.invalid", "https://quay.invalid", &login] {
         assert!(user_data.mentions(text), "no file has {text}");
     }

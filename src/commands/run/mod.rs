@@ -60,7 +60,7 @@ pub struct Run {
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = boolean)]
     log_debug: bool,
 
-    /// The maximum number of Machines in one launch. They share a bootstrap token; 1 gives each Machine its own
+    /// The maximum number of Machines in one launch, which is one call to EC2 with one bootstrap token
     #[arg(long, value_name = "COUNT", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=500))]
     launch_batch_size: u16,
     /// Replace an instance whose Node has not registered this long after its launch; 0 means never
