@@ -277,7 +277,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   assignPublicIP:
-                                    description: Whether the instance gets a public IPv4 address. Default true.
+                                    description: "Whether the instance gets a public IPv4 address. Default: only in a subnet that is routed to an internet gateway."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   assumeRoleARN:
@@ -313,13 +313,13 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskType:
-                                    description: >-
-                                      gp3, gp2, io1, io2 or standard. Default standard, as in machine-controller; gp3
-                                      suits most pools.
+                                    description: gp3, gp2, io1, io2 or standard. Default gp3.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   ebsVolumeEncrypted:
-                                    description: "Whether volumes are encrypted. Default: the account's setting."
+                                    description: >-
+                                      Whether volumes are encrypted. With false, the account's setting applies.
+                                      Default true.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   extraVolumes:
@@ -337,7 +337,9 @@ spec:
                                   instanceMetadataOptions:
                                     description: >-
                                       httpTokens (required or optional; default required where the kubelet allows it)
-                                      and httpPutResponseHopLimit (default 3).
+                                      and httpPutResponseHopLimit (default --default-metadata-hop-limit, else 1, which
+                                      keeps pods from the node's credentials). A change of the limit applies to the
+                                      running instances, and replaces no node.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   instanceProfile:
@@ -378,14 +380,13 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   securityGroupSelector:
                                     description: >-
-                                      Selects every security group in the VPC that has these tags, in place of
-                                      securityGroupIDs. The groups are pinned for the MachineSet.
+                                      Selects the security groups in the VPC that have these tags, in place of
+                                      securityGroupIDs. Those of load balancers are left out. The groups are pinned for the
+                                      MachineSet.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   sourceDestCheck:
-                                    description: >-
-                                      EC2's source/destination check. Set it to false for a CNI that routes pod
-                                      addresses, such as Calico. Default true.
+                                    description: "EC2's source/destination check. Default: on, unless the cluster's Calico, Cilium or Flannel routes pod addresses."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceConfig:
@@ -409,7 +410,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   subnetId:
-                                    description: "The subnet. Default: one found by VPC, zone and cluster tag, pinned for the MachineSet."
+                                    description: "The subnet. Default: one found by VPC, zone and cluster tag, and a private one if there is a choice. Its zone is pinned for the MachineSet."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   subnetIds:
@@ -418,8 +419,9 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   subnetSelector:
                                     description: >-
-                                      Spreads the pool over every subnet that has these tags, in place of subnetId. A
-                                      subnet that is tagged later is used for new nodes.
+                                      Spreads the pool over the subnets that have these tags, in place of subnetId.
+                                      In a zone that has both kinds, only the private ones are used. A subnet that is
+                                      tagged later is used for new nodes.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   tags:
@@ -509,7 +511,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   maxPods:
-                                    description: "A number, or auto for as many pods as the VPC CNI has addresses on the instance type. Default: the kubelet's 110."
+                                    description: "A number, or auto for as many pods as the VPC CNI has addresses on the instance type. Default: auto if the cluster runs the VPC CNI without prefix delegation, else the kubelet's 110."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   noProxy:
@@ -725,6 +727,10 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              observedPolicy:
+                description: A hash of the pool's `drover/` annotations that this status describes.
+                nullable: true
+                type: string
               outdatedReplicas:
                 description: Machines that a rollout has yet to remove, including draining ones.
                 format: int32
@@ -1009,7 +1015,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   assignPublicIP:
-                                    description: Whether the instance gets a public IPv4 address. Default true.
+                                    description: "Whether the instance gets a public IPv4 address. Default: only in a subnet that is routed to an internet gateway."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   assumeRoleARN:
@@ -1045,13 +1051,13 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskType:
-                                    description: >-
-                                      gp3, gp2, io1, io2 or standard. Default standard, as in machine-controller; gp3
-                                      suits most pools.
+                                    description: gp3, gp2, io1, io2 or standard. Default gp3.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   ebsVolumeEncrypted:
-                                    description: "Whether volumes are encrypted. Default: the account's setting."
+                                    description: >-
+                                      Whether volumes are encrypted. With false, the account's setting applies.
+                                      Default true.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   extraVolumes:
@@ -1069,7 +1075,9 @@ spec:
                                   instanceMetadataOptions:
                                     description: >-
                                       httpTokens (required or optional; default required where the kubelet allows it)
-                                      and httpPutResponseHopLimit (default 3).
+                                      and httpPutResponseHopLimit (default --default-metadata-hop-limit, else 1, which
+                                      keeps pods from the node's credentials). A change of the limit applies to the
+                                      running instances, and replaces no node.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   instanceProfile:
@@ -1110,14 +1118,13 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   securityGroupSelector:
                                     description: >-
-                                      Selects every security group in the VPC that has these tags, in place of
-                                      securityGroupIDs. The groups are pinned for the MachineSet.
+                                      Selects the security groups in the VPC that have these tags, in place of
+                                      securityGroupIDs. Those of load balancers are left out. The groups are pinned for the
+                                      MachineSet.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   sourceDestCheck:
-                                    description: >-
-                                      EC2's source/destination check. Set it to false for a CNI that routes pod
-                                      addresses, such as Calico. Default true.
+                                    description: "EC2's source/destination check. Default: on, unless the cluster's Calico, Cilium or Flannel routes pod addresses."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceConfig:
@@ -1141,7 +1148,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   subnetId:
-                                    description: "The subnet. Default: one found by VPC, zone and cluster tag, pinned for the MachineSet."
+                                    description: "The subnet. Default: one found by VPC, zone and cluster tag, and a private one if there is a choice. Its zone is pinned for the MachineSet."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   subnetIds:
@@ -1150,8 +1157,9 @@ spec:
                                     x-kubernetes-preserve-unknown-fields: true
                                   subnetSelector:
                                     description: >-
-                                      Spreads the pool over every subnet that has these tags, in place of subnetId. A
-                                      subnet that is tagged later is used for new nodes.
+                                      Spreads the pool over the subnets that have these tags, in place of subnetId.
+                                      In a zone that has both kinds, only the private ones are used. A subnet that is
+                                      tagged later is used for new nodes.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   tags:
@@ -1241,7 +1249,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   maxPods:
-                                    description: "A number, or auto for as many pods as the VPC CNI has addresses on the instance type. Default: the kubelet's 110."
+                                    description: "A number, or auto for as many pods as the VPC CNI has addresses on the instance type. Default: auto if the cluster runs the VPC CNI without prefix delegation, else the kubelet's 110."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   noProxy:
@@ -1688,7 +1696,7 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           assignPublicIP:
-                            description: Whether the instance gets a public IPv4 address. Default true.
+                            description: "Whether the instance gets a public IPv4 address. Default: only in a subnet that is routed to an internet gateway."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           assumeRoleARN:
@@ -1724,13 +1732,13 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           diskType:
-                            description: >-
-                              gp3, gp2, io1, io2 or standard. Default standard, as in machine-controller; gp3
-                              suits most pools.
+                            description: gp3, gp2, io1, io2 or standard. Default gp3.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           ebsVolumeEncrypted:
-                            description: "Whether volumes are encrypted. Default: the account's setting."
+                            description: >-
+                              Whether volumes are encrypted. With false, the account's setting applies.
+                              Default true.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           extraVolumes:
@@ -1748,7 +1756,9 @@ spec:
                           instanceMetadataOptions:
                             description: >-
                               httpTokens (required or optional; default required where the kubelet allows it)
-                              and httpPutResponseHopLimit (default 3).
+                              and httpPutResponseHopLimit (default --default-metadata-hop-limit, else 1, which
+                              keeps pods from the node's credentials). A change of the limit applies to the
+                              running instances, and replaces no node.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           instanceProfile:
@@ -1789,14 +1799,13 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           securityGroupSelector:
                             description: >-
-                              Selects every security group in the VPC that has these tags, in place of
-                              securityGroupIDs. The groups are pinned for the MachineSet.
+                              Selects the security groups in the VPC that have these tags, in place of
+                              securityGroupIDs. Those of load balancers are left out. The groups are pinned for the
+                              MachineSet.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           sourceDestCheck:
-                            description: >-
-                              EC2's source/destination check. Set it to false for a CNI that routes pod
-                              addresses, such as Calico. Default true.
+                            description: "EC2's source/destination check. Default: on, unless the cluster's Calico, Cilium or Flannel routes pod addresses."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           spotInstanceConfig:
@@ -1820,7 +1829,7 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           subnetId:
-                            description: "The subnet. Default: one found by VPC, zone and cluster tag, pinned for the MachineSet."
+                            description: "The subnet. Default: one found by VPC, zone and cluster tag, and a private one if there is a choice. Its zone is pinned for the MachineSet."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           subnetIds:
@@ -1829,8 +1838,9 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           subnetSelector:
                             description: >-
-                              Spreads the pool over every subnet that has these tags, in place of subnetId. A
-                              subnet that is tagged later is used for new nodes.
+                              Spreads the pool over the subnets that have these tags, in place of subnetId.
+                              In a zone that has both kinds, only the private ones are used. A subnet that is
+                              tagged later is used for new nodes.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           tags:
@@ -1920,7 +1930,7 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           maxPods:
-                            description: "A number, or auto for as many pods as the VPC CNI has addresses on the instance type. Default: the kubelet's 110."
+                            description: "A number, or auto for as many pods as the VPC CNI has addresses on the instance type. Default: auto if the cluster runs the VPC CNI without prefix delegation, else the kubelet's 110."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           noProxy:
@@ -2098,7 +2108,9 @@ spec:
                 description: >-
                   Launched, Ready, Reconciling and Stalled; Warning while drover cannot check or
                   tag its instance; during deletion also Drained and Terminated. A gated rollout
-                  adds DaemonSetsReady, WorkloadsRecovered and Cordoned.
+                  adds DaemonSetsReady, WorkloadsRecovered and Cordoned. A node that is unhealthy or
+                  due for maintenance has Replaceable, and an impaired instance has
+                  StatusChecksPassed.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -2214,6 +2226,11 @@ spec:
                 description: The Machine's one EC2 instance.
                 nullable: true
                 properties:
+                  account:
+                    description: >-
+                      The AWS account that owns it. Absent if drover did not launch it for this
+                      object.
+                    type: string
                   id:
                     description: The instance id.
                     type: string
@@ -2235,9 +2252,21 @@ spec:
                     description: When EC2 launched it.
                     format: date-time
                     type: string
+                  metadataHopLimit:
+                    description: >-
+                      The spec's metadata hop limit as last put on the instance. Absent if the spec
+                      had none.
+                    format: int32
+                    nullable: true
+                    type: integer
                   nodeName:
                     description: "The name that its Node must have: EC2's private DNS name."
                     type: string
+                  routesPodAddresses:
+                    description: >-
+                      Whether the cluster's CNI needed EC2's source/destination check off at the
+                      launch, and the spec left that to drover.
+                    type: boolean
                   spot:
                     description: Whether it is a spot instance.
                     type: boolean

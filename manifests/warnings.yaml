@@ -672,6 +672,16 @@ spec:
     message: >-
       the annotation drover/allow-newer-kubelet is not valid; write a value such as
       "true" or "false"
+  - expression: variables.in_template == ''
+    message: >-
+      spec.template.metadata has an annotation for a pool, which does not apply
+      there; move it to the metadata.annotations of the pool itself
+    messageExpression: "'spec.template.metadata has the annotation ' + variables.in_template + ', which does not apply there; move it to the metadata.annotations of the pool itself'"
+  - expression: variables.in_node_metadata == ''
+    message: >-
+      spec.template.spec.metadata has an annotation for a pool, which does not apply
+      there; move it to the metadata.annotations of the pool itself
+    messageExpression: "'spec.template.spec.metadata has the annotation ' + variables.in_node_metadata + ', which does not apply there; move it to the metadata.annotations of the pool itself'"
   - expression: >-
       variables.spec.?taints.orValue([]).all(t, t.?effect.orValue('') in
       ['NoSchedule', 'PreferNoSchedule', 'NoExecute'])
@@ -803,6 +813,25 @@ spec:
       'drover/filled-capacity', 'drover/restored-replicas', 'drover/restoring']) &&
       variables.annotations[k] != '').join(', ')
     name: unknown_annotations
+  - expression: >-
+      dyn(object).spec.?template.?metadata.?annotations.orValue({}).filter(k, k in
+      ['drover/delete-policy', 'drover/protect', 'drover/in-place',
+      'drover/repair-after', 'drover/repair-conditions', 'drover/max-age', 'drover/maintenance-window',
+      'drover/health-gate', 'drover/canary', 'drover/rollout-window', 'drover/roll-after',
+      'drover/evacuate-zones', 'drover/return-to-spot', 'drover/names-used',
+      'drover/template-digest', 'drover/pinned', 'drover/halted', 'drover/canary-passed',
+      'drover/filled-capacity', 'drover/restored-replicas', 'drover/restoring']).join(', ')
+    name: in_template
+  - expression: >-
+      dyn(object).spec.?template.?spec.?metadata.?annotations.orValue({}).filter(k, k
+      in ['drover/delete-policy', 'drover/protect', 'drover/in-place',
+      'drover/repair-after', 'drover/repair-conditions', 'drover/max-age',
+      'drover/maintenance-window', 'drover/health-gate', 'drover/canary', 'drover/rollout-window',
+      'drover/roll-after', 'drover/evacuate-zones', 'drover/return-to-spot', 'drover/names-used',
+      'drover/template-digest', 'drover/pinned', 'drover/halted', 'drover/canary-passed',
+      'drover/filled-capacity', 'drover/restored-replicas', 'drover/restoring']).join(',
+      ')
+    name: in_node_metadata
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

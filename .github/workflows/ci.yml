@@ -63,7 +63,7 @@ jobs:
         if: github.ref == 'refs/heads/main' && steps.cache.outputs.cache-hit != 'true'
         run: |
           sudo chown -R "$USER" "$HOME/.cargo" "$CARGO_TARGET_DIR"
-          cargo clean --locked --package drover --package drover-e2e
+          cargo clean --locked --workspace
 
       - name: Save the dependencies' build
         if: steps.trim.outcome == 'success'

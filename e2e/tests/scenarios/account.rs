@@ -165,8 +165,9 @@ async fn the_manifest_and_the_policy_work(lab: &Lab, shell: &Shell<'_>) -> Resul
         .await
     };
     sees("ModifyInstanceAttribute").await?;
-    edit(json!({"tags": {"team": null}})).await?;
+    edit(json!({"tags": {"team": null}, "instanceMetadataOptions": {"httpPutResponseHopLimit": 2}})).await?;
     sees("DeleteTags").await?;
+    sees("ModifyInstanceMetadataOptions").await?;
     send_as_eventbridge(lab, &queue).await?;
     sees("DeleteMessage").await?;
     sees("DescribeInstanceStatus").await?;

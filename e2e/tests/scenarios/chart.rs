@@ -129,7 +129,7 @@ async fn bad_values_are_refused(shell: &Shell<'_>) -> Result<()> {
         ("clusterId=demo", "clusterId"),
         ("credentials.secretName=a,credentials.roleARN=arn:aws:iam::1:role/a", "keep one"),
         ("flags={--node-http-proxy=http://me:password@proxy}", "DROVER_NODE_HTTP_PROXY"),
-        ("flags={-name=blue}", "refuses to start"),
+        ("flags={--name=blue}", "refuses to start"),
         ("flags={--watch-namespace=a}", "set watchNamespaces"),
     ] {
         let command =

@@ -293,6 +293,7 @@ async fn doctor_skips_what_its_user_may_not_check() -> Result<()> {
         ("cluster skipped approval", "forbidden"),
         ("cluster skipped authors", "forbidden"),
         ("cluster skipped discovery", "forbidden"),
+        ("cluster skipped node-role", "forbidden"),
         ("web skipped spec", "you may not read it"),
     ];
     include(&found, &expected)?;

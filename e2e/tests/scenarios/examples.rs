@@ -44,7 +44,8 @@ async fn each_does_what_its_comment_says(lab: &Lab) -> Result<()> {
     assert_eq!(Vec::from_iter(zones), ZONES);
     assert!(instances(lab, "spot").await?.iter().all(|instance| instance.spot_request.is_some()));
     assert!(instances(lab, "flatcar").await?[0].user_data.starts_with(br#"{"ignition""#));
-    assert!(UserData::parse(&instances(lab, "proxied").await?[0].user_data)?.mentions("proxy.example.com:3128"));
+    let proxied = UserData::parse(&instances(lab, "proxied").await?[0].user_data)?;
+    assert!(proxied.setting("HAS_WITHHELD_FILES")? == "true" && !proxied.mentions("change-me"));
     assert_eq!(instances(lab, "autoscaled").await?.len(), 2);
     lab.until("the autoscaler can tell the size of a node", async || {
         let annotations = &lab.cluster.get(DEPLOYMENTS, "autoscaled").await?["metadata"]["annotations"];

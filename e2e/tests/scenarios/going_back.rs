@@ -64,7 +64,7 @@ async fn it_names_what_upstream_would_refuse_or_erase_and_respells_the_rest() ->
         let ran = shell.expect(command, 1, &obstacles).await?;
         assert!(!format!("{ran:?}").contains("hunter2"));
     }
-    assert_eq!(replicas(&lab).await?, [2, 0]);
+    assert_eq!(replicas(&lab).await?, [1, 0]);
     lab.cluster.kubectl("delete md bare keyed elsewhere").await?;
     drover.stop().await?;
 
@@ -113,7 +113,7 @@ async fn drover_is_started_again_unless_upstream_takes_over() -> Result<()> {
 
     let said = ["machine-controller has not taken over after 2s", "drover has been started again"];
     shell.expect("drover migrate --back --apply --timeout 2s", 1, &said).await?;
-    assert_eq!(replicas(&lab).await?, [2, 0]);
+    assert_eq!(replicas(&lab).await?, [1, 0]);
 
     let interrupted = "drover migrate --back --apply & echo $! > migrate.pid; wait $!";
     let interrupt = async {
@@ -121,7 +121,7 @@ async fn drover_is_started_again_unless_upstream_takes_over() -> Result<()> {
         shell.expect("kill -TERM $(cat migrate.pid)", 0, &[]).await
     };
     tokio::try_join!(shell.expect(interrupted, 1, &["interrupted; drover has been started again"]), interrupt)?;
-    assert_eq!(replicas(&lab).await?, [2, 0]);
+    assert_eq!(replicas(&lab).await?, [1, 0]);
 
     // The webhook is off again, or it would refuse this pool.
     let drover = lab.drover().start().await?;

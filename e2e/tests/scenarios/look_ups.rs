@@ -190,7 +190,7 @@ async fn new_instances_get_safe_values_and_written_ones_win_without_a_rollout() 
     edit(4, old_defaults.as_object().into_iter().flatten().map(|(key, _)| (key.clone(), Value::Null)).collect())
         .await?;
     have(&lab, &[&with_hops("1", first), second, &with_hops("1", third), second]).await?;
-    assert_eq!((lab.sets("web").await?.len(), lab.aws.count("TerminateInstances")), (1, 0));
+    assert_eq!((lab.sets("web").await?.len(), lab.aws.instances().len()), (1, 4));
     lab.finish()
 }
 

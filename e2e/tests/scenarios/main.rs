@@ -14,6 +14,7 @@ mod capacity;
 mod chart;
 mod commands;
 mod common;
+mod contract;
 mod demo;
 mod doctor;
 mod drain;

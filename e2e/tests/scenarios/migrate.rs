@@ -125,7 +125,9 @@ async fn a_cluster_moves_to_drover_and_back_with_no_node_replaced() -> Result<()
     .await?;
     assert_eq!(names(&lab.settled("web").await?), names(&machines));
     assert_eq!((lab.aws.instances().len(), lab.cluster.list(SETS, "").await?.len()), (3, 2));
-    assert!(lab.aws.calls().iter().all(|call| call.access_key == "upstreams"), "another account was asked");
+    // The call to STS carries a node's own signature.
+    let mut calls = lab.aws.calls().into_iter().filter(|call| call.action != "GetCallerIdentity");
+    assert!(calls.all(|call| call.access_key == "upstreams"), "another account was asked");
     controller.stop().await?;
 
     let kept = ["drover-migrated: it may be the only copy", "drover-migrated-keys: it may be the only copy"];
@@ -149,7 +151,7 @@ async fn it_reports_success_only_once_drover_leads() -> Result<()> {
         for pod in lab.cluster.list(Kind("/api/v1/namespaces/kube-system/pods"), "").await? {
             lab.cluster.kubectl(&format!("patch pod {} --subresource=status --patch={ready}", pod.name())).await?;
         }
-        ensure!(lab.cluster.get(CONTROLLERS, "drover").await?.count("/status/availableReplicas") == 2);
+        ensure!(lab.cluster.get(CONTROLLERS, "drover").await?.count("/status/availableReplicas") == 1);
         Ok(())
     })
     .await?;

@@ -9,6 +9,8 @@ use drover_e2e::cluster::Object;
 use drover_e2e::pool::Pool;
 use drover_e2e::{Lab, tools};
 
+const LIBRARIES: [&str; 2] = ["drover-core", "drover-controller"];
+
 /// One test for both, because they take turns at cargo's lock in any case.
 #[tokio::test]
 async fn a_git_install_and_the_package_each_launch_a_worker() -> Result<()> {
@@ -18,22 +20,13 @@ async fn a_git_install_and_the_package_each_launch_a_worker() -> Result<()> {
     from_git.args(["install", "--git"]).arg(format!("file://{}", repository.display()));
     let from_git = install(from_git, &scratch.path().join("git"))?;
 
-    let mut package = tools::cargo();
-    run(package
-        .current_dir(&repository)
-        .args(["package", "--locked", "--no-verify", "--target-dir"])
-        .arg(scratch.path()))?;
-    let archives = fs::read_dir(scratch.path().join("package"))?.flatten().map(|entry| entry.path());
-    let archive = archives.into_iter().find(|path| path.extension().is_some_and(|ending| ending == "crate"));
     let unpacked = scratch.path().join("unpacked");
-    fs::create_dir(&unpacked)?;
-    // -m gives the files today's date, so that cargo cannot take an earlier build for theirs.
-    run(Command::new("tar")
-        .current_dir(&unpacked)
-        .args(["--strip-components=1", "-xmf"])
-        .arg(archive.context("no crate")?))?;
+    unpack_crates(&repository, scratch.path(), &unpacked)?;
+    // The two libraries are in no registry, so the binary's crate is pointed at their unpacked copies.
+    let patches = LIBRARIES.map(|name| format!("--config=patch.crates-io.{name}.path={:?}", unpacked.join(name)));
+    run(tools::cargo().current_dir(unpacked.join("drover")).args(&patches).args(["fetch", "--quiet"]))?;
     let mut from_package = tools::cargo();
-    from_package.args(["install", "--path"]).arg(&unpacked);
+    from_package.args(["install", "--path"]).arg(unpacked.join("drover")).args(&patches);
     let from_package = install(from_package, &scratch.path().join("crate"))?;
 
     fs::remove_dir_all(unpacked)?;
@@ -86,6 +79,23 @@ fn run(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
+/// Packages the three crates, and unpacks each into the folder of its name.
+fn unpack_crates(repository: &Path, target: &Path, folder: &Path) -> Result<()> {
+    let arguments = ["package", "--workspace", "--exclude=drover-e2e", "--locked", "--no-verify", "--target-dir"];
+    run(tools::cargo().current_dir(repository).args(arguments).arg(target))?;
+    for archive in fs::read_dir(target.join("package"))?.flatten() {
+        let file = archive.file_name().display().to_string();
+        let Some((name, _version)) = file.strip_suffix(".crate").and_then(|stem| stem.rsplit_once('-')) else {
+            continue;
+        };
+        fs::create_dir_all(folder.join(name))?;
+        // -m gives the files today's date, so that cargo cannot take an earlier build for theirs.
+        let mut tar = Command::new("tar");
+        run(tar.current_dir(folder.join(name)).args(["--strip-components=1", "-xmf"]).arg(archive.path()))?;
+    }
+    Ok(())
+}
+
 /// A repository with the checkout's files as they are now, committed or not.
 fn snapshot_of_checkout() -> Result<PathBuf> {
     let repository = Path::new(env!("CARGO_TARGET_TMPDIR")).join("snapshot");
@@ -109,7 +119,7 @@ fn snapshot_of_checkout() -> Result<PathBuf> {
 fn install(mut cargo: Command, root: &Path) -> Result<PathBuf> {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().context("no target folder")?;
     // Other settings give the build other file names, so it neither reuses nor spoils the checkout's.
-    let settings = ["--config=profile.dev.package.drover.debug=false", "--config=build.incremental=false"];
+    let settings = ["--config=profile.dev.debug=false", "--config=build.incremental=false"];
     run(cargo.args(["--debug", "--locked"]).args(settings).arg("--target-dir").arg(target).arg("--root").arg(root))?;
     Ok(root.join("bin/drover"))
 }

@@ -134,7 +134,7 @@ async fn init_learns_from_the_cluster(lab: &Lab, shell: &Shell<'_>) -> Result<()
     shell.expect("drover init web > web.yaml; drover validate --strict -f web.yaml", 0, &["0 warnings"]).await?;
     assert_eq!(check_against_schema(lab, shell, "web.yaml").await?, "valid\n");
     // The lab finds a pool's instances by this tag.
-    let tagged = r"sed -i 's/^\( *\)diskSize:.*/&\n\1tags: {pool: web}/' web.yaml; kubectl apply -f web.yaml";
+    let tagged = r"sed -i 's/^\( *\)instanceType:.*/&\n\1tags: {pool: web}/' web.yaml; kubectl apply -f web.yaml";
     assert_eq!(shell.expect(tagged, 0, &["created"]).await?.stderr, "");
     assert_eq!(by_zone(lab, "web").await?, [1, 1, 1]);
     assert_eq!(lab.cluster.get(DEPLOYMENTS, "web").await?.text("/spec/template/spec/versions/kubelet"), NEW);

@@ -1,0 +1,81 @@
+//! The EC2 client for one region and credential. Every request goes through [`Ec2::call`].
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+
+use super::{
+    api::{Ec2Api, Page, Reply},
+    errors,
+    pacer::{Pacer, limit_of},
+};
+use crate::{
+    plan::failure::{AwsFailure, Class},
+    process::{
+        fence::Fence,
+        metrics::{METRICS, labels},
+    },
+};
+
+pub struct Ec2 {
+    pub(super) api: Arc<dyn Ec2Api>,
+    pub region: String,
+    pacers: Mutex<HashMap<&'static str, Arc<Pacer>>>,
+    fence: Fence,
+}
+
+pub fn count_call(action: &str, failure: Option<&AwsFailure>) {
+    let result = failure.map_or("success", |failure| match failure.class {
+        Class::Throttled => "throttled",
+        Class::NotSent | Class::Unknown => "unanswered",
+        _ => "refused",
+    });
+    METRICS.aws_calls.get_or_create(&labels([("action", action), ("result", result)])).inc();
+    METRICS.upstream.errors.inc_by(failure.is_some().into());
+}
+
+impl Ec2 {
+    pub fn new(api: Arc<dyn Ec2Api>, region: &str, fence: Fence) -> Self {
+        Self { api, region: region.to_owned(), pacers: Mutex::default(), fence }
+    }
+
+    /// Paces, sends and counts one request.
+    pub(super) async fn call<T>(&self, action: &'static str, request: impl Future<Output = Reply<T>>) -> Reply<T> {
+        let pacer =
+            Arc::clone(self.pacers.lock().entry(action).or_insert_with(|| Arc::new(Pacer::new(limit_of(action)))));
+        pacer.wait().await;
+        if !self.fence.allows() {
+            return Err(errors::not_leader(action));
+        }
+        let mut outcome = request.await;
+        // Only a look-up is denied for no other reason than that the policy lacks it. Other calls have conditions.
+        if let Err(failure) = &mut outcome
+            && failure.code == "UnauthorizedOperation"
+            && action.starts_with("Describe")
+        {
+            failure.cause.message += &format!("; allow ec2:{action}, as the policy from `drover aws policy` does");
+        }
+        let failure = outcome.as_ref().err();
+        pacer.note(failure.is_some_and(|failure| failure.class == Class::Throttled));
+        count_call(action, failure);
+        tracing::debug!(action, error = failure.map(|failure| failure.cause.message.as_str()), "called AWS");
+        outcome
+    }
+
+    /// Reads every page of a listing. `page` sends the request for a token.
+    pub(super) async fn pages<T, Request: Future<Output = Reply<Page<T>>>>(
+        &self,
+        action: &'static str,
+        page: impl Fn(Option<String>) -> Request,
+    ) -> Reply<Vec<T>> {
+        let (mut items, mut token) = (Vec::new(), None);
+        loop {
+            let (more, next) = self.call(action, page(token)).await?;
+            items.extend(more);
+            token = next.filter(|next| !next.is_empty());
+            if token.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+}

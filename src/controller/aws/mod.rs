@@ -1,0 +1,15 @@
+//! AWS as the controller sees it: traits that the SDK and the simulation implement, with pacing and error classes.
+
+pub mod api;
+mod ec2;
+pub mod errors;
+mod handover;
+mod images;
+mod instances;
+pub mod lookups;
+mod notices;
+mod pacer;
+pub mod queue;
+mod sts;
+
+pub use ec2::{Ec2, count_call};

@@ -1,0 +1,120 @@
+//! The random schedules. `SCHEDULES=10000` runs more of them, and `SEED=n` runs one and prints its trace.
+
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use parking_lot::Mutex;
+use strum::VariantArray;
+
+use super::{
+    scenarios::Scenario,
+    schedule::{self, Outcome},
+};
+use crate::api::time::minutes;
+
+const SCHEDULES_IN_CI: u64 = 300;
+
+/// A fault that never happens tests nothing, so the schedules must contain each of these several times.
+const EXPECTED_EVENTS: &str = "crash, crash after a write, crash after an EC2 call, clean stop, \
+    crash between the spec and the status, second leader, Lease taken over, leader cut off beside a standby, \
+    watch stalls, 410 Gone, request lost, reply lost, API server answers 429, API server answers 500, \
+    policy answers 403, policy answers 422, webhook adds a label, webhook alters a template, API server down, \
+    etcd down, etcd restored, orphan terminated, second account, credentials lost, call with revoked keys, \
+    launch reply lost, launch delayed on its way, launch repeated, launch refused, partial launch, EC2 fails, \
+    launch reply cut short, description cut short, termination protection, instance killed, spot instance stopped, \
+    misused token denied, admin marks, admin deletes, admin deletes the pool, marked for replacement, \
+    autoscaler marks, replicas restored, offering refused, quota exceeded, zone does not answer, zone outage, \
+    spot warning, maintenance scheduled";
+
+fn random_schedule(seed: u64) -> Outcome {
+    schedule::run(seed, async |schedule| {
+        schedule.world().apply_pool();
+        schedule.random_faults().await;
+        schedule.converge().await;
+        let scenario = {
+            let mut world = schedule.world();
+            world.case = world.rng.below(1000);
+            // The scenarios take turns, so that even a few hundred schedules have each of them.
+            let turn = Scenario::VARIANTS.get(seed as usize % (3 * Scenario::VARIANTS.len()));
+            turn.filter(|_| !world.pool.is_deleted)
+        };
+        if let Some(scenario) = scenario {
+            scenario.play(schedule).await;
+        }
+        schedule.check_that_idle_fleet_causes_no_write().await;
+    })
+}
+
+pub fn assert_passed(seed: u64, outcome: &Outcome) {
+    if let Some(violation) = &outcome.violation {
+        panic!("{}\nseed {seed}: {violation}", outcome.trace);
+    }
+}
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().expect("a number"))
+}
+
+#[test]
+fn every_schedule_keeps_the_promises() {
+    if let Some(seed) = setting("SEED") {
+        let outcome = random_schedule(seed);
+        assert_passed(seed, &outcome);
+        return println!("{}", outcome.trace);
+    }
+    let (next, schedules) = (AtomicU64::new(0), setting("SCHEDULES").unwrap_or(SCHEDULES_IN_CI));
+    let (counts, failures) = (Mutex::new(BTreeMap::<_, u64>::new()), Mutex::new(BTreeMap::new()));
+    let work = || {
+        while let seed = next.fetch_add(1, Ordering::Relaxed)
+            && seed < schedules
+            && failures.lock().len() < 20
+        {
+            let outcome = random_schedule(seed);
+            outcome.counts.into_iter().for_each(|(what, count)| *counts.lock().entry(what).or_default() += count);
+            failures.lock().extend(outcome.violation.map(|violation| (seed, violation)));
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
+    });
+    let (counts, failures) = (counts.into_inner(), failures.into_inner());
+    assert!(failures.is_empty(), "set SEED to one of these seeds to see its trace: {failures:#?}");
+    println!("{counts:#?}");
+    if schedules >= SCHEDULES_IN_CI {
+        let rare: Vec<_> =
+            EXPECTED_EVENTS.split(", ").filter(|what| counts.get(what).is_none_or(|it| *it < 3)).collect();
+        assert!(rare.is_empty(), "these happen too seldom: {rare:?}");
+    }
+}
+
+#[test]
+fn a_seed_always_gives_the_same_trace() {
+    for seed in 0..8 {
+        // Another thread has other hash seeds and thread-local generators.
+        let [first, second] = [(); 2].map(|()| std::thread::spawn(move || random_schedule(seed).trace).join().unwrap());
+        let difference = first.lines().zip(second.lines()).find(|(first, second)| first != second);
+        assert_eq!((difference, first.len()), (None, second.len()), "seed {seed}");
+    }
+}
+
+/// Only a launch of twenty Machines or more puts its binding off, and the random schedules have smaller pools.
+#[test]
+fn large_launches_survive_lost_messages_and_crashes() {
+    for seed in 0..4 {
+        let outcome = schedule::run(seed, async |schedule| {
+            schedule.restart_with(|flags| flags.launch_batch_size = 20);
+            schedule.world().faults.loss_percent = 2;
+            schedule.world().edit_pool(|pool| (pool.replicas, pool.zones, pool.has_max_age) = (45, 1, false));
+            schedule.run_until(minutes(5), |world| world.ec2.instances.len() >= 20 * (1 + seed as usize % 2)).await;
+            schedule.restart_with(|_| {});
+            schedule.run_for(minutes(1)).await;
+            schedule.world().end_faults();
+            schedule.converge().await;
+        });
+        assert_passed(seed, &outcome);
+    }
+}
