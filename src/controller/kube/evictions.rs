@@ -102,12 +102,15 @@ async fn send(http: &Http, pod: &Pod, removal: Removal) -> Result<Outcome, ApiEr
         options["preconditions"]["resourceVersion"] = pod.resource_version.to_string().into();
         http.write::<IgnoredAny>(Method::DELETE, POD, &target, &options).await
     } else {
+        let mut target = target + "/eviction";
         if removal == Removal::DryRun {
+            // The eviction reads the body, and admission webhooks are told only what the query says.
             options["dryRun"] = json!(["All"]);
+            target += "?dryRun=All";
         }
         let eviction =
             json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": pod.key, "deleteOptions": options });
-        http.write(Method::POST, POD, &(target + "/eviction"), &eviction).await
+        http.write(Method::POST, POD, &target, &eviction).await
     };
     match reply {
         Ok(_) => Ok(Ok(())),
