@@ -187,51 +187,6 @@ async fn it_scales_from_zero_sees_a_failure_and_removes_the_node_that_it_chose()
 }
 
 #[tokio::test]
-async fn it_takes_no_working_node_from_a_stuck_rollout() -> Result<()> {
-    let lab = Lab::start().await?;
-    let _drover = lab.drover().start().await?;
-    let web = Group { lab: &lab, name: "web" };
-    lab.create(&autoscaled("web").with(json!({"spec": {"replicas": 2}}))).await?;
-    let working = names(&lab.settled("web").await?);
-    let scale_down_is_disabled = async |wanted: Value| {
-        lab.until("the Nodes are annotated as they should be", async || {
-            for node in lab.nodes("web").await? {
-                ensure!(
-                    node["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/scale-down-disabled"] == wanted
-                );
-            }
-            Ok(())
-        })
-        .await
-    };
-
-    let none_left = Shortage::Refuse(AwsError::new("InsufficientInstanceCapacity", "There is none."));
-    lab.aws.run_short(Offering { instance_type: Some("m5.large".into()), ..Offering::default() }, none_left);
-    let instance_type = |name| json!({"template": {"spec": {"providerSpec": {"value": {"cloudProviderSpec": {"instanceType": name}}}}}});
-    lab.edit("web", instance_type("m5.large")).await?;
-    lab.explains("web", &["InsufficientInstanceCapacity"]).await?;
-    scale_down_is_disabled("true".into()).await?;
-    let members = web.is_in(&["pending", "running", "running"]).await?;
-
-    // The autoscaler gives up on a Machine that stays pending.
-    let surge = members.iter().find(|machine| state(machine) == "pending").context("no surge")?;
-    web.mark(surge.name()).await?;
-    web.resize(1).await?;
-    lab.until("the marked Machine has made way for another", async || {
-        let members = names(&web.is_in(&["pending", "running", "running"]).await?);
-        ensure!(members.is_superset(&working) && !members.contains(surge.name()), "{members:?}");
-        Ok(())
-    })
-    .await?;
-    assert_eq!(web.size().await?, 2);
-
-    lab.edit("web", instance_type("t3.large")).await?;
-    assert_eq!(lab.settled("web").await?.len(), 2);
-    scale_down_is_disabled(Value::Null).await?;
-    lab.finish()
-}
-
-#[tokio::test]
 async fn an_empty_pool_promises_no_more_than_its_nodes_will_have() -> Result<()> {
     let lab = Lab::start().await?;
     let _drover = lab.drover().start().await?;

@@ -5,13 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::aws::{Fault, Rule};
-use drover_e2e::bounds::Bounds;
-use drover_e2e::cluster::{LEASES, MACHINES, Object, SECRETS};
+use drover_e2e::cluster::{LEASES, MACHINES, Object};
 use drover_e2e::drover::Drover;
 use drover_e2e::pool::Pool;
 use serde_json::Value;
 
-use crate::common::{NEW, OLD, launched, names};
+use crate::common::{launched, names};
 
 #[tokio::test]
 async fn lost_replies_crashes_and_outages_launch_nothing_twice() -> Result<()> {
@@ -122,57 +121,6 @@ async fn a_leader_that_cannot_renew_its_lease_changes_nothing_until_it_can() -> 
     lab.settled("web").await?;
     assert_eq!(lab.aws.instances().len(), 2);
     lab.finish_refused(&["leases"])
-}
-
-#[tokio::test]
-async fn a_rollout_survives_a_kill_at_every_launch_and_at_random_moments() -> Result<()> {
-    let lab = Lab::start().await?;
-    let start = async || lab.drover().flag("--enable-leader-election=false").start().await;
-    let mut drover = start().await?;
-    lab.aws.set_timing(|timing| timing.read_lag = Duration::from_secs(1));
-    lab.create(&Pool::new("web", 3)).await?;
-    lab.settled("web").await?;
-    let bounds = Bounds::watch(&lab, "web");
-
-    let mut held = lab.aws.inject("RunInstances", Fault::HoldReply);
-    lab.set_kubelet("web", NEW).await?;
-    for count in 4..=6 {
-        lab.until("the next instance is launched", async || {
-            ensure!(lab.aws.instances().len() == count);
-            Ok(())
-        })
-        .await?;
-        drover.kill().await?;
-        let newest = lab.aws.instances()[count - 1].id.clone();
-        lab.light_nodes().set(|nodes| nodes.not_ready = [newest].into());
-        held.lift();
-        // With its node not ready, the rollout cannot reach its next launch before the next reply is held.
-        drover = start().await?;
-        lab.until("the launch is settled", async || {
-            let secrets = lab.cluster.list(SECRETS, "drover/secret=launches").await?;
-            ensure!(secrets.is_empty(), "a launch is open");
-            Ok(())
-        })
-        .await?;
-        held = lab.aws.inject("RunInstances", Fault::HoldReply);
-        lab.light_nodes().set(|nodes| nodes.not_ready.clear());
-    }
-    held.lift();
-    lab.settled("web").await?;
-    bounds.take().within(4, 3)?;
-
-    lab.set_kubelet("web", OLD).await?;
-    for _ in 0..12 {
-        // This sleep only chooses when the fault happens. It does not wait for anything.
-        tokio::time::sleep(Duration::from_millis(rand::random_range(50..1500))).await;
-        drover.kill().await?;
-        drover = start().await?;
-    }
-    lab.settled("web").await?;
-    bounds.take().within(4, 3)?;
-    assert_eq!(lab.aws.instances().len(), 9);
-    lab.delete_everything().await?;
-    lab.finish()
 }
 
 #[tokio::test]

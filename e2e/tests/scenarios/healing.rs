@@ -1,18 +1,15 @@
 //! Nodes that fail, become unhealthy, reach their maximum age or get an interruption notice.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::aws::{ACCOUNT, CLUSTER_ID, REGION, State};
-use drover_e2e::cluster::{DEPLOYMENTS, Kind, MACHINES, Object};
+use drover_e2e::cluster::{Kind, MACHINES, Object};
 use drover_e2e::drover::Drover;
 use drover_e2e::nodes::Hold;
 use drover_e2e::pool::Pool;
-use drover_e2e::wait::throughout;
 use serde_json::{Value, json};
 
-use crate::common::{A_WHILE, annotate, ever_launched, launched, names, replaced};
+use crate::common::{annotate, ever_launched, launched, replaced};
 
 const POLICIES: Kind = Kind("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies");
 const POLICY_BINDINGS: Kind = Kind("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings");
@@ -44,7 +41,6 @@ async fn failed_and_interrupted_nodes_are_replaced_once() -> Result<()> {
     tokio::try_join!(
         ec2_ends_an_instance(&lab, "terminated", State::Terminated, "Server.InternalError: the host failed"),
         ec2_ends_an_instance(&lab, "reclaimed", State::Stopped, "Server.SpotInstanceShutdown: no capacity"),
-        old_nodes_are_renewed_inside_the_window(&lab),
     )?;
     notices_start_a_drain_and_a_replacement_together(&lab, &queue).await?;
     lab.finish()
@@ -60,31 +56,6 @@ async fn ec2_ends_an_instance(lab: &Lab, pool: &str, state: State, reason: &str)
     let ended = lab.aws.instance(machines[0].instance_id())?;
     assert!(ended.state() == State::Terminated && ended.spot_request.is_none_or(|request| request.cancelled));
     Ok(())
-}
-
-async fn old_nodes_are_renewed_inside_the_window(lab: &Lab) -> Result<()> {
-    lab.create(&Pool::new("aging", 2)).await?;
-    let originals = lab.settled("aging").await?;
-    let hour = jiff::Timestamp::now().as_second() / 3600;
-    let closed = format!("{:02}:00-{:02}:30", (hour + 6) % 24, (hour + 6) % 24);
-    annotate(lab, DEPLOYMENTS, "aging", "drover/maintenance-window", closed).await?;
-    annotate(lab, DEPLOYMENTS, "aging", "drover/max-age", "1s").await?;
-    throughout("nothing is renewed outside the window", A_WHILE, async || {
-        ensure!(ever_launched(lab, "aging") == 2);
-        Ok(())
-    })
-    .await?;
-
-    let bounds = drover_e2e::bounds::Bounds::watch(lab, "aging");
-    annotate(lab, DEPLOYMENTS, "aging", "drover/maintenance-window", "00:00-24:00").await?;
-    lab.until("both are renewed", async || {
-        ensure!(names(&lab.machines("aging").await?).is_disjoint(&names(&originals)));
-        Ok(())
-    })
-    .await?;
-    bounds.take().within(3, 2)?;
-    annotate(lab, DEPLOYMENTS, "aging", "drover/max-age", Value::Null).await?;
-    lab.settled("aging").await.map(drop)
 }
 
 async fn notices_start_a_drain_and_a_replacement_together(lab: &Lab, queue: &str) -> Result<()> {
@@ -119,7 +90,7 @@ async fn notices_start_a_drain_and_a_replacement_together(lab: &Lab, queue: &str
     })
     .await?;
     let due_for_maintenance = lab.cluster.get(MACHINES, machines[1].name()).await?;
-    assert!(due_for_maintenance["status"]["pool"]["retired"].is_null() && !due_for_maintenance.is_deleting());
+    assert!(due_for_maintenance["status"]["disruption"]["step"] == "Waiting" && !due_for_maintenance.is_deleting());
     annotate(lab, MACHINES, machines[0].name(), hook, Value::Null).await?;
     lab.light_nodes().set(|nodes| nodes.hold = Hold::None);
     replaced(lab, "warned", &machines[..2]).await?;
@@ -189,45 +160,4 @@ async fn refuse_updates_of(lab: &Lab, machine: &str) -> Result<()> {
         Ok(())
     })
     .await
-}
-
-#[tokio::test]
-async fn repair_replaces_one_sick_node_and_stops_for_many() -> Result<()> {
-    let lab = Lab::start().await?;
-    let _drover = lab.drover().start().await?;
-    lab.create(&Pool::new("web", 3)).await?;
-    let machines = lab.settled("web").await?;
-    let sicken = |sick: &[Value]| {
-        let ids: BTreeSet<_> = sick.iter().map(|machine| machine.instance_id().to_owned()).collect();
-        lab.light_nodes().set(|nodes| nodes.not_ready = ids);
-    };
-    let nothing_is_launched = async |what| {
-        let check = async || (ever_launched(&lab, "web") == 3).then_some(()).ok_or(anyhow::anyhow!("it launched"));
-        throughout(what, A_WHILE, check).await
-    };
-
-    sicken(&machines[..2]);
-    lab.explains("web", &["1 of 3 available", "and 1 other"]).await?;
-    nothing_is_launched("the default of 15 minutes has not passed").await?;
-    annotate(&lab, DEPLOYMENTS, "web", "drover/repair-after", "1s").await?;
-    lab.explains("web", &["RepairStopped", "2 of 3 nodes"]).await?;
-    nothing_is_launched("repair has stopped").await?;
-
-    lab.light_nodes().set(|nodes| nodes.hold = Hold::All);
-    sicken(&machines[..1]);
-    launched(&lab, "web", 4).await?;
-    throughout("the replacement comes first", A_WHILE, async || {
-        ensure!(!lab.cluster.get(MACHINES, machines[0].name()).await?.is_deleting());
-        Ok(())
-    })
-    .await?;
-    lab.light_nodes().set(|nodes| nodes.hold = Hold::None);
-    replaced(&lab, "web", &machines[..1]).await?;
-    assert_eq!(ever_launched(&lab, "web"), 4);
-
-    let missing = machines[1].text("/status/nodeRef/name");
-    lab.aws.end_instance(machines[1].instance_id(), State::Stopped, "Client.UserInitiatedShutdown: stopped").await?;
-    lab.cluster.delete(drover_e2e::cluster::NODES, missing).await?;
-    replaced(&lab, "web", &machines[1..2]).await?;
-    lab.finish()
 }

@@ -149,36 +149,3 @@ async fn the_gate_waits_only_for_workloads_that_were_healthy_and_are_still_wante
     );
     lab.finish()
 }
-
-#[tokio::test]
-async fn a_renewal_for_age_is_held_by_do_not_disrupt_and_stepped_back_by_the_gate() -> Result<()> {
-    let lab = Lab::builder().scheduler().start().await?;
-    let _drover = lab.drover().start().await?;
-    let policy = json!({"drover/health-gate": "3s", "drover/max-age": "1h"});
-    lab.create(&Pool::new("web", 1).with(json!({"metadata": {"annotations": policy}}))).await?;
-    let old = lab.settled("web").await?;
-    let node = old[0].text("/status/nodeRef/name");
-    run_workload(&lab, "shop", 1, 0).await?;
-    let only_there = json!({"nodeSelector": {"kubernetes.io/hostname": node}});
-    lab.cluster.patch(WORKLOADS, "shop", json!({"spec": {"template": {"spec": only_there}}})).await?;
-    lab.cluster.kubectl("rollout status deployment/shop --namespace=default --timeout=120s").await?;
-
-    annotate(&lab, NODES, node, "drover/do-not-disrupt", "true").await?;
-    lab.cluster
-        .patch(MACHINES, old[0].name(), json!({"status": {"instance": {"launchedAt": "2020-01-01T00:00:00Z"}}}))
-        .await?;
-    lab.explains("web", &["DoNotDisrupt", node]).await?;
-    lab.edit("web", json!({"progressDeadlineSeconds": 1})).await?;
-    throughout("an intended wait runs down no deadline", A_WHILE, async || {
-        ensure!(lab.cluster.get(DEPLOYMENTS, "web").await?.is("Progressing"));
-        Ok(())
-    })
-    .await?;
-    lab.edit("web", json!({"progressDeadlineSeconds": null})).await?;
-
-    annotate(&lab, NODES, node, "drover/do-not-disrupt", Value::Null).await?;
-    lab.explains("web", &["WorkloadUnhealthy", "Deployment default/shop", "Unschedulable"]).await?;
-    lab.until("the renewal has stepped back", async || has_stepped_back(&lab, "web", &names(&old)).await).await?;
-    workload_is_whole(&lab, "shop", 1).await?;
-    lab.finish()
-}

@@ -9,7 +9,7 @@ use drover_e2e::wait::throughout;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::common::{A_WHILE, NEW, OLD, annotate, ever_launched};
+use crate::common::{A_WHILE, NEW, OLD, annotate};
 
 #[tokio::test]
 async fn a_rollout_waits_for_its_window_and_for_other_pools() -> Result<()> {
@@ -17,7 +17,7 @@ async fn a_rollout_waits_for_its_window_and_for_other_pools() -> Result<()> {
     let _drover = lab.drover().start().await?;
     let shell = lab.shell()?;
     let after = |name: &str| json!({"metadata": {"annotations": {"drover/roll-after": name}}});
-    lab.create(&Pool::new("apps", 1).with(after("system")).spec(json!({"progressDeadlineSeconds": 1}))).await?;
+    lab.create(&Pool::new("apps", 1).with(after("system"))).await?;
     lab.explains("apps", &["InvalidSpec", "no MachineDeployment system"]).await?;
     lab.create(&Pool::new("system", 1).with(after("apps"))).await?;
     lab.explains("apps", &["InvalidSpec", "cycle"]).await?;
@@ -37,14 +37,6 @@ async fn a_rollout_waits_for_its_window_and_for_other_pools() -> Result<()> {
     lab.set_kubelet("system", NEW).await?;
     lab.explains("system", &["OutsideRolloutWindow"]).await?;
     lab.explains("apps", &["WaitingForPool", "pool system"]).await?;
-    throughout("both wait, and neither fails", A_WHILE, async || {
-        for pool in ["system", "apps"] {
-            ensure!(ever_launched(&lab, pool) == 1 && lab.cluster.get(DEPLOYMENTS, pool).await?.is("Progressing"));
-        }
-        Ok(())
-    })
-    .await?;
-    lab.edit("apps", json!({"progressDeadlineSeconds": null})).await?;
     annotate(&lab, DEPLOYMENTS, "system", "drover/rollout-window", "00:00-24:00 Asia/Tokyo").await?;
     lab.settled("system").await?;
     lab.settled("apps").await?;

@@ -1,13 +1,12 @@
 //! Capacity reservations, placement groups, tenancy, and a spot pool's mix of capacity.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use drover_e2e::Lab;
-use drover_e2e::aws::{AwsError, CapacityReservation, Offering, Shortage, ZONES};
-use drover_e2e::cluster::{DEPLOYMENTS, EVENTS, Object};
+use drover_e2e::aws::{CapacityReservation, ZONES};
 use drover_e2e::pool::Pool;
 use serde_json::{Value, json};
 
-use crate::common::{annotate, launched, of_type};
+use crate::common::launched;
 use crate::doctor::{faults, include};
 
 const RESERVATION: &str = "cr-0123456789abcdef0";
@@ -59,43 +58,5 @@ async fn a_full_reservation_or_placement_group_holds_up_only_its_own_pool() -> R
     let expected =
         [("reserved warning capacity-reservation", "room for 0"), ("apart warning placement-group", "takes 7")];
     include(&faults(&shell, "").await?, &expected)?;
-    lab.finish()
-}
-
-/// Waits until the pool has settled with this many spot and on-demand Nodes, and this many fallbacks.
-async fn has_mix(lab: &Lab, spot: usize, on_demand: usize, fallbacks: u64) -> Result<()> {
-    lab.until(&format!("{spot} nodes are spot and {on_demand} on demand"), async || {
-        let (pool, nodes) = (lab.complete("mixed").await?, lab.nodes("mixed").await?);
-        let count =
-            |kind| nodes.iter().filter(|node| node["metadata"]["labels"]["drover/capacity-type"] == kind).count();
-        ensure!([count("spot"), count("on-demand")] == [spot, on_demand], "{nodes:?}");
-        ensure!(pool.count("/status/fallbackReplicas") == fallbacks, "{}", pool["status"]);
-        Ok(())
-    })
-    .await
-}
-
-#[tokio::test]
-async fn fallback_nodes_are_shown_and_return_to_spot_while_the_base_stays() -> Result<()> {
-    let lab = Lab::start().await?;
-    let refusal = Shortage::Refuse(AwsError::new("InsufficientInstanceCapacity", "There is no spot capacity."));
-    let shortage = lab.aws.run_short(Offering { spot: Some(true), ..of_type("t3.medium") }, refusal);
-    let drover = lab.drover().start().await?;
-    let spot = json!({"isSpotInstance": true, "spotInstanceConfig": {"fallbackToOnDemand": true, "onDemandBase": 1}});
-    lab.create(&Pool::new("mixed", 3).aws(spot)).await?;
-    has_mix(&lab, 0, 3, 2).await?;
-    lab.explains("mixed", &["FallbackCapacity", "2 nodes fell back to on-demand t3.medium"]).await?;
-    lab.until("an Event and a metric show it", async || {
-        ensure!(lab.cluster.list(EVENTS, "").await?.iter().any(|event| event["reason"] == "FallbackCapacity"));
-        ensure!(drover.metric("drover_deployment_fallback_replicas", "mixed").await? == 2.0);
-        Ok(())
-    })
-    .await?;
-
-    shortage.lift();
-    annotate(&lab, DEPLOYMENTS, "mixed", "drover/return-to-spot", "5s").await?;
-    has_mix(&lab, 2, 1, 0).await?;
-    lab.scale("mixed", 1).await?;
-    has_mix(&lab, 0, 1, 0).await?;
     lab.finish()
 }

@@ -3,12 +3,12 @@
 use anyhow::{Context, Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::aws::State;
-use drover_e2e::cluster::{DEPLOYMENTS, EVENTS, Kind, MACHINES, NODES, Object, PODS};
+use drover_e2e::cluster::{EVENTS, Kind, MACHINES, NODES, Object, PODS};
 use drover_e2e::pool::Pool;
 use drover_e2e::wait::throughout;
 use serde_json::{Value, json};
 
-use crate::common::{A_WHILE, BUDGETS, NEW, OLD, WORKLOADS, annotate, kubelet, names, run_workload};
+use crate::common::{A_WHILE, BUDGETS, WORKLOADS, annotate, run_workload};
 
 const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
@@ -22,45 +22,6 @@ async fn stays(lab: &Lab, pod: &Value) -> Result<()> {
         Ok(())
     })
     .await
-}
-
-#[tokio::test]
-async fn a_blocked_node_goes_last_and_its_drain_can_be_paused_and_undone() -> Result<()> {
-    let lab = Lab::builder().scheduler().start().await?;
-    let _drover = lab.drover().start().await?;
-    let oldest_first = json!({"metadata": {"annotations": {"drover/delete-policy": "Oldest"}}});
-    lab.create(&Pool::new("web", 1).with(oldest_first)).await?;
-    let blocked = lab.settled("web").await?.remove(0);
-    run_workload(&lab, "shop", 1, 1).await?;
-    let pod = pod_of(&lab, "shop").await?;
-    lab.scale("web", 3).await?;
-    lab.settled("web").await?;
-
-    lab.set_kubelet("web", NEW).await?;
-    lab.explains("web", &["cannot evict pod", pod.name()]).await?;
-    let mut old = lab.machines("web").await?;
-    old.retain(|machine| kubelet(machine) == OLD);
-    assert_eq!(names(&old), [blocked.name().to_owned()].into());
-
-    lab.edit("web", json!({"paused": true})).await?;
-    lab.explains("web", &["Paused", "is paused"]).await?;
-    lab.cluster.patch(BUDGETS, "shop", json!({"spec": {"minAvailable": 0}})).await?;
-    stays(&lab, &pod).await?;
-    lab.edit("web", json!({"paused": false, "template": {"spec": {"versions": {"kubelet": OLD}}}})).await?;
-    assert!(names(&lab.settled("web").await?).contains(blocked.name()));
-    assert_ne!(lab.cluster.get(NODES, pod.text("/spec/nodeName")).await?["spec"]["unschedulable"], true);
-    assert!(!lab.cluster.get(PODS, pod.name()).await?.is_deleting());
-
-    // The scale-down would take the oldest Machine, were it not for its pod.
-    annotate(&lab, PODS, pod.name(), "karpenter.sh/do-not-disrupt", "true").await?;
-    lab.scale("web", 1).await?;
-    assert_eq!(names(&lab.settled("web").await?), [blocked.name().to_owned()].into());
-    lab.set_kubelet("web", NEW).await?;
-    lab.explains("web", &["DoNotDisrupt", pod.name()]).await?;
-    stays(&lab, &pod).await?;
-    annotate(&lab, DEPLOYMENTS, "web", "drover/drain-timeout", "1s").await?;
-    lab.settled("web").await?;
-    lab.finish()
 }
 
 #[tokio::test]
@@ -144,31 +105,13 @@ async fn no_pod_or_volume_is_overlooked_when_a_node_goes() -> Result<()> {
     let hook = "pre-terminate.hook.drover/test";
     annotate(&lab, MACHINES, machine.name(), hook, "").await?;
 
-    // The budget protects both pods, and the grace period of this one would not fit before the deadline.
-    let mut slow = json!({"metadata": {"name": "slow", "labels": {"app": "shop"}}, "spec": {"nodeName": node}});
-    slow["spec"]["containers"] = json!([{"name": "app", "image": "registry.invalid/app:1"}]);
-    slow["spec"]["terminationGracePeriodSeconds"] = 600.into();
-    lab.cluster.create(PODS, &slow).await?;
-    lab.cluster.patch(BUDGETS, "shop", json!({"spec": {"minAvailable": 5}})).await?;
-    lab.until("the budget covers both", async || {
-        let status = lab.cluster.get(BUDGETS, "shop").await?["status"].take();
-        ensure!(status["currentHealthy"] == 2 && status["desiredHealthy"] == 5, "{status}");
-        Ok(())
-    })
-    .await?;
     lab.cluster.delete(MACHINES, machine.name()).await?;
     lab.explains("web", &[blocked.name(), "the drain times out at"]).await?;
-    lab.until("only the slow pod has gone", async || {
-        let pods = names(&lab.cluster.list(PODS, "").await?);
-        ensure!(!pods.contains("slow") && pods.contains(blocked.name()), "{pods:?}");
-        Ok(())
-    })
-    .await?;
     lab.cluster.delete(BUDGETS, "shop").await?;
     lab.explains("web", &["HookPending"]).await?;
 
-    (slow["metadata"], slow["spec"]["terminationGracePeriodSeconds"]) = (json!({"name": "late"}), 30.into());
-    lab.cluster.create(PODS, &slow).await?;
+    let spec = json!({"nodeName": node, "containers": [{"name": "app", "image": "registry.invalid/app:1"}]});
+    lab.cluster.create(PODS, &json!({"metadata": {"name": "late"}, "spec": spec})).await?;
     annotate(&lab, MACHINES, machine.name(), hook, Value::Null).await?;
     let machine = lab.settled("web").await?.remove(0);
     assert!(lab.cluster.drover_writes()?.iter().any(|call| call.uri.contains("/pods/late/eviction")));

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::json::{items, text};
 use crate::{
-    api::builtin::POD,
+    api::{builtin::POD, names::label},
     kube::{
         http::{ApiError, Http},
         read,
@@ -42,17 +42,30 @@ const CREDENTIAL_VARIABLES: [&str; 4] = [
     "AWS_WEB_IDENTITY_TOKEN_FILE",
 ];
 
-/// Names the add-ons with their namespaces. `None` if there is none.
-pub async fn dependents(http: &Http) -> Result<Option<String>, ApiError> {
-    let found = read::list(http, POD, "", "status.phase=Running", |pod: Value| dependent(&pod)).await?;
-    let names: Vec<_> = found.into_iter().flatten().collect::<BTreeSet<_>>().into_iter().collect();
-    Ok((!names.is_empty()).then(|| names.join(", ")))
+/// The add-ons with their namespaces, by where they run. `None` if there is none.
+pub struct Dependents {
+    pub on_workers: Option<String>,
+    pub on_control_plane: Option<String>,
+}
+
+pub async fn dependents(http: &Http) -> Result<Dependents, ApiError> {
+    let read = |pod: Value| Some((is_for_control_plane(&pod), dependent(&pod)?));
+    let found: BTreeSet<_> =
+        read::list(http, POD, "", "status.phase=Running", read).await?.into_iter().flatten().collect();
+    let [on_workers, on_control_plane] = [false, true].map(|wanted| {
+        let names: Vec<_> = found.iter().filter(|(place, _)| *place == wanted).map(|(_, name)| name.as_str()).collect();
+        (!names.is_empty()).then(|| names.join(", "))
+    });
+    Ok(Dependents { on_workers, on_control_plane })
+}
+
+fn is_for_control_plane(pod: &Value) -> bool {
+    label::CONTROL_PLANE.iter().any(|key| pod["spec"]["nodeSelector"].get(key).is_some())
 }
 
 fn dependent(pod: &Value) -> Option<String> {
     let spec = &pod["spec"];
-    let mut selected = spec["nodeSelector"].as_object().into_iter().flatten();
-    if spec["hostNetwork"] == true || selected.any(|(key, _)| key == "node-role.kubernetes.io/control-plane") {
+    if spec["hostNetwork"] == true {
         return None;
     }
     let containers = || items(&spec["containers"]).iter().chain(items(&spec["initContainers"]));
@@ -97,6 +110,9 @@ mod tests {
         ] {
             let mut pod = json!({"metadata": {"namespace": "ops"}, "spec": {"containers": [container]}});
             assert_eq!(dependent(&pod).is_some_and(|name| name.ends_with(" in ops")), is_named, "{pod}");
+            assert!(!is_for_control_plane(&pod));
+            pod["spec"]["nodeSelector"] = json!({label::CONTROL_PLANE[0]: ""});
+            assert_eq!((is_for_control_plane(&pod), dependent(&pod).is_some()), (true, is_named));
             pod["spec"]["hostNetwork"] = true.into();
             assert_eq!(dependent(&pod), None);
         }

@@ -83,7 +83,7 @@ async fn confirm(
     waited: Duration,
 ) -> Result<Option<(State, String)>, ApiError> {
     let snapshot = read::pools(&pool.http, &pool.key.namespace).await?;
-    Ok(awaited_removal(&snapshot, deployment, now()).map(|machine| {
+    Ok(awaited_removal(&snapshot, deployment).map(|machine| {
         let state = if waited > deployment.progress_deadline { State::Failed } else { State::Progressing };
         (state, format!("Machine {} has yet to be replaced", machine.name))
     }))

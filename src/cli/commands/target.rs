@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use kube::{Client, config::KubeconfigError};
 
+pub use crate::api::object::object_name;
 use crate::{
     kube::http::{self, ApiError, Http, Retries},
     process::fence::Fence,
@@ -56,14 +57,6 @@ impl Target {
         let namespace = self.namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned());
         Ok((Http::new(client, Fence::unlimited()), namespace))
     }
-}
-
-/// A name goes into a URL's path, where `/` or `?` would address something else.
-pub fn object_name(text: &str) -> Result<String, String> {
-    let is_valid = text.len() <= 253
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c));
-    if is_valid { Ok(text.to_owned()) } else { Err("a name has only lower-case letters, digits, - and .".to_owned()) }
 }
 
 /// Explains a failed listing of one of drover's kinds. A 404 there means that the CRD is missing.

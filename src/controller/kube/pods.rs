@@ -18,10 +18,10 @@ use crate::{
         builtin::{BUDGET, POD},
         names::{annotation, taint},
         object::{Key, Meta, Wire},
-        policy::must_not_be_disrupted,
+        policy::protected_until,
         problem::shortened,
         status::{Conditions, condition},
-        time::seconds,
+        time::{Time, seconds},
     },
     plan::machine::pods::{Pod, PodOwner},
 };
@@ -44,6 +44,7 @@ pub(super) struct PodSpec {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PodStatus {
     phase: String,
+    start_time: Option<Time>,
     conditions: Conditions,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
@@ -109,7 +110,8 @@ pub(super) fn decode(wire: Wire<PodSpec, PodStatus>) -> Pod {
         is_finished: ["Succeeded", "Failed"].contains(&status.phase.as_str()),
         is_critical: spec.priority >= CRITICAL_PRIORITY,
         tolerates_cordon: spec.tolerations.iter().any(tolerates),
-        must_not_be_disrupted: must_not_be_disrupted(&meta),
+        // A duration counts from the pod's start, so it has not run out for a pod that has yet to start.
+        protected_until: protected_until(&meta, status.start_time.unwrap_or(Time(i64::MAX))),
         has_local_data: spec.volumes.iter().any(is_on_disk),
         claims: spec.volumes.iter().filter_map(claim).collect(),
         created: meta.created,

@@ -96,7 +96,7 @@ impl Cache {
     }
 
     async fn update<K: Wakes>(&self, before: &K, after: &K) -> Result<(), ApiError> {
-        let (old, new) = (before.document(), after.document());
+        let (old, new) = (before.stored_document(), after.document());
         let Some(Value::Object(mut patch)) = merge_patch(&old, &new) else { return Ok(()) };
         let fills_in_replicas = old["spec"]["replicas"].is_null() && !new["spec"]["replicas"].is_null();
         drop((old, new));

@@ -13,13 +13,18 @@ use crate::{
     },
 };
 
+/// The stored cause. A Machine that somebody has just deleted has none yet.
+fn why(machine: &Machine) -> String {
+    machine.removal().map(|removal| format!(" ({})", removal.cause)).unwrap_or_default()
+}
+
 /// `None` unless the write cordons or uncordons a Node.
 pub fn of_write(machine: &Machine, write: &Write) -> Option<(Subject, Event)> {
     let Write::Node(Change::Update { before, after }) = write else { return None };
     let key = &machine.meta.key;
     let cause = match (before.unschedulable, after.unschedulable) {
         (false, true) if machine.is_deleting_or_retired() => {
-            Cause::new(Reason::Cordoned, format!("cordoned, because Machine {key} is being removed"))
+            Cause::new(Reason::Cordoned, format!("cordoned, because Machine {key} is being removed{}", why(machine)))
         }
         (false, true) => {
             Cause::new(Reason::Cordoned, format!("cordoned, because the rollout of Machine {key} has halted"))
@@ -40,7 +45,7 @@ pub fn of_removals(machine: &Machine, removals: Vec<(Pod, Removal)>, answers: &A
             (Removal::Delete, Ok(())) => "deleted",
             _ => return None,
         };
-        let message = format!("{verb} to drain Node {} of Machine {}", pod.node, machine.meta.key);
+        let message = format!("{verb} to drain Node {} of Machine {}{}", pod.node, machine.meta.key, why(machine));
         Some((Subject { kind: POD, key: pod.key, uid: pod.uid }, Event::Normal(Cause::new(Reason::Evicted, message))))
     };
     removals.into_iter().filter_map(describe).collect()

@@ -1,14 +1,12 @@
 //! The metrics that describe the fleet. They are taken from the cache at each scrape.
 
-use strum::VariantArray;
-
 use crate::{
     api::{
         machine::Machine,
         status::{condition, phase},
     },
     kube::cache::Cache,
-    plan::{history::RemovalCause, snapshot::Snapshot},
+    plan::{pool::causes::CAUSES, snapshot::Snapshot},
     process::metrics::{METRICS, labels},
 };
 
@@ -29,8 +27,8 @@ pub fn measure(cache: Option<&Cache>) {
     let inherited = [&upstream.machines, &upstream.created, &upstream.deleted, &upstream.instances];
     own.into_iter().chain(inherited).chain(&upstream.replicas).for_each(|family| family.clear());
     // Prometheus sees a counter's first increase only if it has seen that counter at zero.
-    for cause in RemovalCause::VARIANTS {
-        METRICS.nodes_removed.get_or_create(&labels([("cause", cause.into())])).inc_by(0);
+    for (cause, _) in CAUSES {
+        METRICS.nodes_removed.get_or_create(&labels([("cause", &cause.to_string())])).inc_by(0);
     }
     upstream.machines_total.set(0);
     METRICS.open_launches.set(0);

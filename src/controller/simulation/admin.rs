@@ -17,6 +17,10 @@ use super::{
 use crate::api::{names::annotation, object::Key};
 
 pub const POOL: &str = "pool";
+pub const EARLIER_POOL: &str = "earlier";
+/// A schedule begins on a Friday at 08:00, and does not last until Sunday.
+pub const CLOSED_WINDOW: &str = "Sun 01:00-02:00";
+pub const UNWATCHED_NAMESPACE: &str = "unwatched";
 pub const KEYS_SECRET: &str = "aws-keys";
 pub const SECRET_ACCESS_KEY: &str = "wJalrSimulatedSecretKey";
 const GOOD_VERSIONS: [&str; 3] = ["1.32.0", "1.33.4", "1.34.3"];
@@ -42,6 +46,10 @@ pub struct PoolConfig {
     pub min_ready_seconds: u64,
     pub is_paused: bool,
     pub has_max_age: bool,
+    pub maintenance_window: &'static str,
+    pub rollout_window: &'static str,
+    /// Whether it rolls after the pool [`EARLIER_POOL`].
+    pub rolls_later: bool,
     pub has_repair: bool,
     pub has_gate: bool,
     /// The value of `drover/canary`.
@@ -60,6 +68,8 @@ pub struct PoolConfig {
     /// The value of a Node label, which changes in place or by a rollout.
     pub tier: usize,
     pub is_in_place: bool,
+    /// Whether its Nodes have a `NoExecute` taint.
+    pub is_dedicated: bool,
 }
 
 impl PoolConfig {
@@ -71,6 +81,9 @@ impl PoolConfig {
             min_ready_seconds: rng.one_of(&[0, 0, 20]),
             is_paused: false,
             has_max_age: rng.percent(10),
+            maintenance_window: "",
+            rollout_window: "",
+            rolls_later: false,
             has_repair: rng.percent(30),
             has_gate: rng.percent(30),
             canary: if rng.percent(15) { "20s" } else { "" },
@@ -85,6 +98,7 @@ impl PoolConfig {
             credentials: rng.one_of(&[Credentials::Controller, Credentials::Controller, Credentials::FromSecret]),
             tier: 0,
             is_in_place: rng.percent(30),
+            is_dedicated: false,
         }
     }
 
@@ -118,6 +132,7 @@ impl PoolConfig {
         }
         json!({
             "metadata": {"labels": {"tier": self.tier.to_string()}},
+            "taints": Vec::from_iter(self.is_dedicated.then(|| json!({"key": "dedicated", "effect": "NoExecute"}))),
             "versions": {"kubelet": self.version},
             "providerSpec": {"value": {"cloudProvider": "aws", "operatingSystem": "ubuntu", "cloudProviderSpec": cloud}},
         })
@@ -127,13 +142,19 @@ impl PoolConfig {
     pub fn would_replace(&self, machine: &Value) -> bool {
         let (wanted, spec) = (self.machine_spec(), &machine["spec"]);
         let differs = |field: &str| wanted[field] != spec[field];
-        differs("versions") || differs("providerSpec") || (differs("metadata") && !self.is_in_place)
+        differs("versions")
+            || differs("providerSpec")
+            || differs("taints")
+            || (differs("metadata") && !self.is_in_place)
     }
 
     pub fn manifest(&self, name: &str) -> Value {
         let amount = |text: &str| text.parse::<u32>().map_or_else(|_| json!(text), |count| json!(count));
         let annotations = json!({
             annotation::MAX_AGE: if self.has_max_age { "8m" } else { "" },
+            annotation::MAINTENANCE_WINDOW: self.maintenance_window,
+            annotation::ROLLOUT_WINDOW: self.rollout_window,
+            annotation::ROLL_AFTER: if self.rolls_later { EARLIER_POOL } else { "" },
             annotation::REPAIR_AFTER: if self.has_repair { "1m" } else { "" },
             annotation::HEALTH_GATE: if self.has_gate { "1m" } else { "" },
             annotation::CANARY: if self.strategy.0 == "0" { "" } else { self.canary },
@@ -228,9 +249,46 @@ impl World {
         self.apply(Resource::Machine, json!({"metadata": metadata, "spec": spec}));
     }
 
+    /// Starts drover with `--watch-namespace`, and applies a pool in another namespace. Call it before drover has started.
+    pub fn watch_one_namespace(&mut self) {
+        self.log("one namespace is watched", "");
+        self.flags.watches_one_namespace = true;
+        let mut manifest = self.pool.manifest("foreign");
+        manifest["metadata"]["namespace"] = UNWATCHED_NAMESPACE.into();
+        self.apply(Resource::MachineDeployment, manifest);
+    }
+
+    /// Applies the pool of one node that may have to roll first.
+    pub fn apply_earlier_pool(&mut self, version: &'static str) {
+        self.log("admin applies the earlier pool", version);
+        let mut manifest =
+            PoolConfig { version, strategy: ("1", "0"), ..PoolConfig::random(&mut Rng::new(0)) }.manifest(EARLIER_POOL);
+        (manifest["metadata"]["annotations"], manifest["spec"]["replicas"]) = (json!({}), 1.into());
+        self.apply(Resource::MachineDeployment, manifest);
+    }
+
     pub fn annotate(&mut self, machine: &Value, name: &str, value: Option<&str>) {
         let patch = json!({"metadata": {"annotations": {name: value}}});
         self.api.patch(Resource::Machine, &machine.key(), "", &patch).unwrap();
+    }
+
+    /// Sets an annotation that takes the Machine out of its pool's bounds.
+    pub fn mark(&mut self, machine: &Value, name: &str) {
+        self.audit.exempt(machine);
+        if name == annotation::QUARANTINE {
+            self.audit.quarantined_since.insert(machine.uid().to_owned(), Instant::now());
+        }
+        self.annotate(machine, name, Some("yes"));
+    }
+
+    /// Does what `drover node release` does.
+    pub fn release_quarantined(&mut self) {
+        for machine in self.api.list(Resource::Machine) {
+            if machine.annotation(annotation::QUARANTINE).is_some() {
+                self.audit.quarantined_since.remove(machine.uid());
+                self.annotate(&machine, annotation::QUARANTINE, None);
+            }
+        }
     }
 
     pub fn admin_acts(&mut self) {
@@ -239,7 +297,7 @@ impl World {
         }
         let machine = self.rng.pick(self.api.all(Resource::Machine).filter(|machine| !machine.is_leaving())).cloned();
         let (pool, rng) = (&mut self.pool, &mut self.rng);
-        match (rng.below(100), machine) {
+        match (rng.below(125), machine) {
             (0..30, _) => pool.version = rng.one_of(&GOOD_VERSIONS),
             (30..37, _) => pool.version = BROKEN_VERSION,
             (37..60, _) => pool.replicas = rng.below(7),
@@ -258,10 +316,24 @@ impl World {
             (94..98, Some(machine)) => {
                 let mark = rng.one_of(&[annotation::REPLACE, annotation::INTERRUPTED]);
                 self.log("marked for replacement", format_args!("{} by {mark}", machine.name()));
-                self.audit.exempt(&machine);
-                return self.annotate(&machine, mark, Some("yes"));
+                return self.mark(&machine, mark);
             }
-            (98.., _) => {
+            (100..110, _) => {
+                let window = if rng.percent(50) { &mut pool.rollout_window } else { &mut pool.maintenance_window };
+                *window = if window.is_empty() { CLOSED_WINDOW } else { "" };
+                self.log("window flips", "");
+            }
+            (110..117, _) => {
+                let version = rng.one_of(&GOOD_VERSIONS);
+                pool.rolls_later = rng.percent(80);
+                self.apply_earlier_pool(version);
+            }
+            (117..122, Some(machine)) => {
+                self.log("admin quarantines", machine.name());
+                return self.mark(&machine, annotation::QUARANTINE);
+            }
+            (122.., _) => return self.release_quarantined(),
+            (98..100, _) => {
                 pool.is_deleted = true;
                 self.log("admin deletes the pool", "");
             }
@@ -277,7 +349,11 @@ impl World {
         }
         // Nothing replaces a lone Machine whose instance has died.
         _ = self.api.delete(Resource::Machine, &Key::new(NAMESPACE, "lone"), &Value::Null);
-        (self.pool.is_paused, self.pool.has_max_age) = (false, false);
+        self.release_quarantined();
+        let options = json!({"propagationPolicy": "Background"});
+        _ = self.api.delete(Resource::MachineDeployment, &Key::new(NAMESPACE, EARLIER_POOL), &options);
+        (self.pool.is_paused, self.pool.has_max_age, self.pool.rolls_later) = (false, false, false);
+        (self.pool.rollout_window, self.pool.maintenance_window) = ("", "");
         if self.pool.version == BROKEN_VERSION {
             self.pool.upgrade();
         }

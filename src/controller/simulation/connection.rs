@@ -201,6 +201,16 @@ impl World {
                 "admission webhook \"policy.example.com\" denied the request",
             ));
         }
+        // A webhook is told of a dry run only if the query says so.
+        let is_hidden_dry_run =
+            !request.body.items("/deleteOptions/dryRun").is_empty() && !request.query.contains_key("dryRun");
+        self.require(!is_hidden_dry_run, || "a webhook took a dry run for an eviction".to_owned());
+        if request.body["spec"]["unschedulable"] == true
+            && let Some(pod) = self.faults.late_pod.take()
+        {
+            let instance = self.api.get(Resource::Node, &request.key)?.instance_id()?.to_owned();
+            self.add_pod(&instance, "late", pod);
+        }
         let label = json!({"metadata": {"labels": {"example.com/injected": "true"}}});
         match action {
             (Verb::Create, Resource::MachineSet) if self.faults.alters_templates => {

@@ -112,6 +112,8 @@ pub struct Faults {
     pub labels_objects: bool,
     /// A webhook adds a label to the template of each new MachineSet.
     pub alters_templates: bool,
+    /// The scheduler binds this pod to the next Node that is cordoned, just before the cordon.
+    pub late_pod: Option<Value>,
     pub backup: Option<(Backup, PoolConfig)>,
     /// Every request takes two seconds.
     pub is_slow: bool,
@@ -377,7 +379,7 @@ impl World {
         }
     }
 
-    fn set_volumes(&mut self, instance: &str, volumes: Value) {
+    pub fn set_volumes(&mut self, instance: &str, volumes: Value) {
         if let Some(key) = self.node_of(instance).map(|node| node.key()) {
             self.api.patch(Resource::Node, &key, "status", &json!({"status": {"volumesAttached": volumes}})).unwrap();
         }

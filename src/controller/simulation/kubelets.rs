@@ -116,6 +116,16 @@ impl World {
         self.api.get(Resource::Pod, &Key::new(POD_NAMESPACE, instance))
     }
 
+    /// Runs a further bare pod on the instance's Node. `pod` has what is particular to it.
+    pub fn add_pod(&mut self, instance: &str, name: &str, mut pod: Value) -> Key {
+        let key = Key::new(POD_NAMESPACE, format!("{instance}.{name}"));
+        let node = &self.ec2.instances[instance].described.private_dns_name;
+        json_patch::merge(&mut pod, &json!({"metadata": key, "spec": {"nodeName": node}}));
+        self.api.create(Resource::Pod, pod).unwrap();
+        self.api.patch(Resource::Pod, &key, "status", &json!({"status": {"startTime": now()}})).unwrap();
+        key
+    }
+
     pub fn run_kubelets(&mut self) {
         for id in self.kubelets.keys().cloned().collect::<Vec<_>>() {
             let state = self.ec2.instances[&id].state();
@@ -132,8 +142,8 @@ impl World {
         for resource in [Resource::Pod, Resource::Csr] {
             for object in self.api.list(resource) {
                 let has_kubelet = self.kubelets.contains_key(object.name().split('.').next().unwrap());
-                // A node's further pods are named `<instance>.<number>`, and stop at once when they are evicted.
-                let has_stopped = object.is_deleting() && object.name().contains('.');
+                // A node's further pods are named `<instance>.<name>`. They stop at once, or use up their grace period.
+                let has_stopped = object.is_deleting() && object.name().contains('.') && !object.is_stopping();
                 if object.owner_uid().is_none() && (!has_kubelet || has_stopped) {
                     self.api.delete(resource, &object.key(), &json!({"gracePeriodSeconds": 0})).unwrap();
                 }

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use crate::api::{object::Key, time::Time};
+use crate::{
+    api::{object::Key, time::Time},
+    process::now,
+};
 
 pub trait KubeObject {
     /// The text at a JSON pointer, or an empty one.
@@ -52,6 +55,12 @@ pub trait KubeObject {
         conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
     }
 
+    /// Whether a pod that names a grace period is within that.
+    fn is_stopping(&self) -> bool {
+        let has_grace_period = !self.json()["spec"]["terminationGracePeriodSeconds"].is_null();
+        has_grace_period && self.time("/metadata/deletionTimestamp").is_some_and(|end| now() < end)
+    }
+
     fn is_ready(&self) -> bool {
         self.condition("Ready")["status"] == "True"
     }
@@ -72,12 +81,22 @@ pub trait KubeObject {
     }
 
     /// Why its pool is removing a Machine.
+    fn removed_for(&self) -> Option<&str> {
+        let disruption = &self.json()["status"]["disruption"];
+        disruption["cause"].as_str().filter(|_| disruption["step"] != "Waiting")
+    }
+
+    /// Whether a rollout or a scale-down is removing a Machine, which must then keep to the pool's bounds.
     fn retired_for(&self) -> Option<&str> {
-        self.json()["status"]["pool"]["retired"].as_str()
+        match self.removed_for().and(self.json()["status"]["disruption"]["method"].as_str())? {
+            "Roll" => Some("Rollout"),
+            "Shrink" => Some("ScaleDown"),
+            _ => None,
+        }
     }
 
     fn is_leaving(&self) -> bool {
-        self.is_deleting() || self.retired_for().is_some()
+        self.is_deleting() || self.removed_for().is_some()
     }
 
     /// Whether a Machine has an instance that has yet to register its Node.

@@ -38,6 +38,7 @@ pub struct Flags {
     pub has_drain_timeout: bool,
     /// The orphan collector would hide a leaked instance, so most schedules run without it.
     pub terminates_orphans: bool,
+    pub watches_one_namespace: bool,
 }
 
 impl Flags {
@@ -47,6 +48,7 @@ impl Flags {
             launch_batch_size: rng.one_of(&[1, 2, 100, 100]),
             has_drain_timeout: rng.percent(30),
             terminates_orphans: rng.percent(25),
+            watches_one_namespace: false,
         }
     }
 }
@@ -75,7 +77,7 @@ impl Process {
             ec2: Arc::new(connection.clone()),
             cluster_id: Some("simulated".to_owned()),
             lease_namespace: flags.has_leader_election.then(|| NAMESPACE.to_owned()),
-            namespaces: Vec::new(),
+            namespaces: Vec::from_iter(flags.watches_one_namespace.then(|| NAMESPACE.to_owned())),
             launch_batch_size: flags.launch_batch_size,
             join_timeout: Some(JOIN_TIMEOUT),
             drain_timeout: flags.has_drain_timeout.then_some(DRAIN_TIMEOUT),

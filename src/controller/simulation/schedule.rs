@@ -127,6 +127,9 @@ impl Schedule {
             if world.rng.percent(15) {
                 world.apply_lone_objects();
             }
+            if world.rng.percent(15) {
+                world.watch_one_namespace();
+            }
             world.faults.are_random = true;
             world.faults.loss_percent = world.rng.one_of(&[0, 2, 10]);
             world.faults.read_lag = seconds(world.rng.one_of(&[0, 20, 300]));

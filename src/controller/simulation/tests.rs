@@ -26,7 +26,8 @@ const EXPECTED_EVENTS: &str = "crash, crash after a write, crash after an EC2 ca
     launch reply cut short, description cut short, termination protection, instance killed, spot instance stopped, \
     misused token denied, admin marks, admin deletes, admin deletes the pool, marked for replacement, \
     autoscaler marks, replicas restored, offering refused, quota exceeded, zone does not answer, zone outage, \
-    spot warning, maintenance scheduled";
+    spot warning, maintenance scheduled, window flips, admin applies the earlier pool, admin quarantines, \
+    one namespace is watched, admin restores";
 
 fn random_schedule(seed: u64) -> Outcome {
     schedule::run(seed, async |schedule| {

@@ -1,7 +1,8 @@
 //! Upgrading drover: today's controller takes over the objects that earlier releases stored.
 //!
 //! Each golden file was read from the lab's API server after that release had been killed in the middle of a launch. Its
-//! pool has two running Machines, and two more in an open launch. Never regenerate one.
+//! pool has two running Machines, and two more in an open launch. The others were read in the middle of a drain, of a canary
+//! and of a halt. Never regenerate one.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use super::{
     world::World,
 };
 use crate::{
-    api::time::minutes,
+    api::{object::Key, time::minutes},
     plan::{instance::Instance, launch::record::Launch},
 };
 
@@ -30,7 +31,8 @@ fn stored_launch(release: &str) -> Value {
 fn load(world: &mut World, release: &str) {
     for object in stored_objects(release) {
         if object["kind"] == "Machine" && object.has_joined() {
-            add_running_instance(world, &object, release);
+            let has_launch = RELEASES.contains(&release);
+            add_running_instance(world, &object, if has_launch { release } else { RELEASES[1] });
         }
         let resource = format!("{}s", object.text("/kind").to_lowercase()).parse().unwrap();
         world.api.load(resource, object);
@@ -94,4 +96,41 @@ fn the_open_launch_of_each_release_is_finished_and_no_node_is_replaced() {
         });
         assert_passed(0, &outcome);
     }
+}
+
+/// Runs the controller on a rollout that 11ca5b9 had begun, and returns what each of its Machines then stores.
+fn take_over(release: &str, reason: &str) -> Vec<Option<(Value, bool)>> {
+    let mut stored = Vec::new();
+    let outcome = schedule::run(0, async |schedule| {
+        schedule.restart_with(|flags| flags.terminates_orphans = false);
+        load(&mut schedule.world(), release);
+        // No replacement may come, so that only what had begun goes on.
+        schedule.world().faults.quota = super::faults::Temporary::new(0, minutes(60));
+        schedule.run_for(minutes(15)).await;
+        let world = schedule.world();
+        let pool = world.api.all(Resource::MachineDeployment).next().unwrap();
+        assert!(pool["status"]["conditions"].to_string().contains(reason), "{}", pool["status"]);
+        let read = |key: Key| {
+            let machine = world.api.get(Resource::Machine, &key)?;
+            let earlier = ["outdated", "retired", "replacedBy", "canary", "mayDefer"];
+            assert!(earlier.iter().all(|field| machine["status"]["pool"][field].is_null()), "{machine}");
+            let (disruption, node) = (&machine["status"]["disruption"], world.node_of(machine.instance_id()?)?);
+            Some((json!([disruption["cause"], disruption["step"]]), node["spec"]["unschedulable"] == true))
+        };
+        stored = stored_objects(release).iter().filter(|it| it["kind"] == "Machine").map(|it| read(it.key())).collect();
+    });
+    assert_passed(0, &outcome);
+    stored
+}
+
+#[test]
+fn a_drain_a_canary_and_a_halt_of_an_earlier_release_go_on() {
+    let new = |is_cordoned| Some((json!([null, null]), is_cordoned));
+    let old = |step: &str, is_cordoned| Some((json!(["Rollout", step]), is_cordoned));
+    let drain = take_over(include_str!("golden/drain-11ca5b9.json"), "Progressing");
+    assert_eq!(drain, [new(false), None, old("Waiting", false)]);
+    let canary = take_over(include_str!("golden/canary-11ca5b9.json"), "drover rollout resume");
+    assert_eq!(canary, [new(false), old("Waiting", false), old("Recovered", true)]);
+    let halt = take_over(include_str!("golden/halt-11ca5b9.json"), "WorkloadUnhealthy");
+    assert_eq!(halt, [new(true), old("Waiting", false), old("Waiting", false)]);
 }

@@ -25,8 +25,13 @@ pub struct Workload {
     pub lost_on: BTreeMap<usize, String>,
     last_ready_on: BTreeMap<usize, String>,
     pub most_pods_per_node: Option<usize>,
+    pub grace_period: Option<u64>,
     /// Each new pod crashes, whichever node it is on.
     pub is_broken: bool,
+}
+
+fn has_no_execute_taint(node: &Value) -> bool {
+    node.items("/spec/taints").iter().any(|taint| taint["effect"] == "NoExecute")
 }
 
 impl World {
@@ -48,6 +53,11 @@ impl World {
         self.workload.iter().flat_map(|workload| &workload.pods).all(is_serving)
     }
 
+    pub fn serving_pods(&self) -> usize {
+        let pods = self.api.all(Resource::Pod).filter(|pod| pod.label("app") == Some(APP));
+        pods.filter(|pod| pod.is_ready() && !pod.is_deleting()).count()
+    }
+
     /// Deletes every pod, so that the scheduler spreads the new ones evenly.
     pub fn spread_workload(&mut self) {
         for pod in self.api.list(Resource::Pod).iter().filter(|pod| pod.label("app") == Some(APP)) {
@@ -63,7 +73,7 @@ impl World {
         let Some(mut workload) = self.workload.take() else { return };
         for replica in 0..workload.pods.len() {
             match self.app_pod(&workload.pods[replica]).cloned() {
-                Some(pod) if !pod.is_deleting() && !self.has_lost_node(&pod) => {
+                Some(pod) if !pod.is_deleting() && !self.has_lost_node(&pod) && !self.is_tainted_off(&pod) => {
                     if self.advance_pod(&pod, &workload) {
                         workload.lost_on.remove(&replica);
                         workload.last_ready_on.insert(replica, pod.text("/spec/nodeName").to_owned());
@@ -80,7 +90,9 @@ impl World {
                     let metadata = json!({
                         "namespace": POD_NAMESPACE, "name": workload.pods[replica], "labels": {"app": APP}, "ownerReferences": [owner],
                     });
-                    self.api.create(Resource::Pod, json!({"metadata": metadata, "spec": {"nodeName": ""}})).unwrap();
+                    let spec =
+                        json!({"nodeName": "", "terminationGracePeriodSeconds": workload.grace_period.unwrap_or(30)});
+                    self.api.create(Resource::Pod, json!({"metadata": metadata, "spec": spec})).unwrap();
                 }
             }
         }
@@ -90,6 +102,12 @@ impl World {
     fn has_lost_node(&self, pod: &Value) -> bool {
         let node = pod.text("/spec/nodeName");
         !node.is_empty() && self.api.get(Resource::Node, &Key::new("", node)).is_none()
+    }
+
+    /// Kubernetes deletes such a pod without asking its budget.
+    fn is_tainted_off(&self, pod: &Value) -> bool {
+        let node = self.api.get(Resource::Node, &Key::new("", pod.text("/spec/nodeName")));
+        node.is_some_and(|node| has_no_execute_taint(node))
     }
 
     /// Schedules, starts or crashes the pod. Returns whether it is Ready.
@@ -124,9 +142,11 @@ impl World {
     /// The application selects the pool's nodes.
     fn best_node(&self, workload: &Workload) -> Option<String> {
         let nodes = self
-            .pool_machines()
+            .api
+            .all(Resource::Machine)
+            .filter(|machine| machine.label("pool").is_some())
             .filter_map(|machine| self.node_of(machine.instance_id()?))
-            .filter(|node| node.is_ready() && node["spec"]["unschedulable"] != true);
+            .filter(|node| node.is_ready() && node["spec"]["unschedulable"] != true && !has_no_execute_taint(node));
         let score = |node: &&Arc<Value>| {
             let is_outdated = node.items("/spec/taints").iter().any(|it| it["key"] == taint::OUTDATED);
             let is_here =

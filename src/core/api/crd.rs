@@ -68,6 +68,7 @@ fn machines() -> Value {
         wide("Address", ".status.addresses[?(@.type==\"InternalIP\")].address"),
         wide("OS", ".spec.providerSpec.value.operatingSystem"),
         wide("Message", ".status.conditions[?(@.status==\"False\")].message"),
+        wide("Cause", ".status.disruption.cause"),
     ];
     // A Machine has no status subresource. Upstream writes the status together with the rest of the object, and it
     // must still work if an admin goes back to it.

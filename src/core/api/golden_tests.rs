@@ -54,19 +54,30 @@ fn whole_templates_mean_what_they_did() {
     check(include_str!("golden/templates.txt"), |template| outcome(&template));
 }
 
-/// Objects and instances carry these names, so a later release must still know them. The compiler reports a constant
-/// that nothing uses, so a name that is in the source is also in use.
+/// Objects and instances carry these names, so a later release must still know them.
 #[test]
 fn every_stored_annotation_label_and_tag_is_still_known() {
-    let mut present = BTreeSet::new();
-    let mut module = "top";
-    for line in include_str!("names.rs").lines().filter(|line| !line.trim_start().starts_with("//")) {
-        if let Some(declaration) = line.strip_prefix("pub mod ") {
-            module = declaration.trim_end_matches(" {");
-        }
-        let string_literals = line.split('"').skip(1).step_by(2);
-        present.extend(string_literals.map(|name| format!("{module} {name}")));
-    }
+    use super::names::{self, *};
+    let top = [
+        GROUP,
+        VERSION,
+        API_VERSION,
+        SYSTEM_NAMESPACE,
+        LEASE,
+        LEASE_HOLDER_PREFIX,
+        DEPLOYMENT,
+        MIGRATED_SECRET,
+        MIGRATED_KEYS_SECRET,
+        HISTORY_SECRET,
+        BOOTSTRAP_GROUP,
+        KUBELET_CONFIG_PREFIX,
+        KUBELET_FEATURE_GATE_PREFIX,
+    ];
+    let values = [label::SPOT_VALUE, label::capacity_type(true), label::capacity_type(false)];
+    let listed = names::all().flat_map(|(module, name)| name.spellings.iter().map(move |it| (module, *it)));
+    let others = top.map(|it| ("top", it)).into_iter().chain(values.map(|it| ("label", it)));
+    let all = listed.chain(others).chain([("annotation", annotation::PREFIX), ("tag", tag::PREFIX)]);
+    let present: BTreeSet<_> = all.map(|(module, name)| format!("{module} {name}")).collect();
     let missing: Vec<_> = include_str!("golden/names.txt").lines().filter(|line| !present.contains(*line)).collect();
     assert!(missing.is_empty(), "stored objects have these names, and they are gone or have changed: {missing:#?}");
 }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
+    disruption::{Disruption, Method, Step},
+    earlier_status,
     machine_set::MachineSet,
     names::{self, annotation, label},
     node_spec::NodeSpec,
@@ -22,6 +24,8 @@ pub struct Machine {
     pub instance_name: Option<String>,
     pub provider_id: Option<String>,
     pub status: MachineStatus,
+    /// The status as an earlier release stored it, if `status` was converted from that.
+    pub earlier_status: Option<Box<Value>>,
 }
 
 impl Object for Machine {
@@ -44,7 +48,9 @@ impl Object for Machine {
             ..MachineStatus::default()
         });
         (status.conditions.0, status.addresses) = (trimmed(status.conditions.0), trimmed(status.addresses));
-        Self { spec: NodeSpec::read(wire.spec, &meta.key.namespace), meta, instance_name, provider_id, status }
+        let earlier_status = earlier_status::migrate(&meta, &mut status).then(|| Box::new(wire.status));
+        let spec = NodeSpec::read(wire.spec, &meta.key.namespace);
+        Self { spec, meta, instance_name, provider_id, status, earlier_status }
     }
 
     fn meta(&self) -> &Meta {
@@ -57,6 +63,14 @@ impl Object for Machine {
             spec["providerID"] = json!(id);
         }
         json!({ "spec": spec, "status": self.status })
+    }
+
+    fn stored_document(&self) -> Value {
+        let mut document = self.document();
+        if let Some(status) = &self.earlier_status {
+            document["status"] = Value::clone(status);
+        }
+        document
     }
 }
 
@@ -119,9 +133,23 @@ impl Machine {
         self.status.failure_reason.is_some()
     }
 
+    /// Its disruption, once its removal has begun.
+    pub fn removal(&self) -> Option<&Disruption> {
+        self.status.disruption.as_deref().filter(|disruption| disruption.step != Step::Waiting)
+    }
+
+    pub fn is_removed_by(&self, method: Method) -> bool {
+        self.removal().is_some_and(|removal| removal.method == method)
+    }
+
+    /// Whether its node is to leave, now or later.
+    pub fn is_outdated(&self) -> bool {
+        self.status.disruption.is_some()
+    }
+
     /// Whether it is being deleted, or is about to be.
     pub fn is_deleting_or_retired(&self) -> bool {
-        self.meta.deleted.is_some() || self.status.pool.retired.is_some()
+        self.meta.deleted.is_some() || self.removal().is_some()
     }
 
     /// Whether it is being deleted and its instance's finalizer has been removed.

@@ -5,6 +5,8 @@ pub mod cluster_network;
 pub mod config_var;
 pub mod crd;
 pub mod deployment;
+pub mod disruption;
+mod earlier_status;
 pub mod fields;
 pub mod fixtures;
 #[cfg(test)]
@@ -23,6 +25,7 @@ pub mod node_spec;
 mod normalise;
 pub mod object;
 pub mod policy;
+pub mod pool_annotations;
 pub mod problem;
 #[cfg(test)]
 pub mod property_tests;

@@ -8,7 +8,7 @@ use super::{
     machine::{instance_id_in, zone_in},
     names::{label, taint},
     object::{Kind, Meta, Object, Wire},
-    policy::RepairCondition,
+    policy::{RepairCondition, protected_until},
     status::{Condition, Conditions, condition},
     time::Time,
 };
@@ -126,6 +126,11 @@ impl Node {
         let is_fault =
             |it: &&NodeCondition| faults.iter().any(|fault| *fault.kind == *it.kind && fault.holds == it.holds);
         self.conditions.iter().filter(is_fault).min_by_key(|it| it.since)
+    }
+
+    /// Whether the Node itself is annotated do-not-disrupt at this time.
+    pub fn is_protected(&self, now: Time) -> bool {
+        protected_until(&self.meta, self.meta.created).is_some_and(|end| now < end)
     }
 
     /// Whether it still waits for the cloud controller.

@@ -17,6 +17,7 @@ use super::{
     names::{annotation, label},
     normalise,
     object::{StringMap, typed},
+    policy::Policy,
     problem::{Problems, annotation_field, quoted},
     provider::ProviderSpec,
     provider_fields::{os, top_level},
@@ -183,10 +184,10 @@ impl NodeSpec {
         self.provider.instance.written.metadata_hop_limit
     }
 
-    /// This spec with the values that it leaves to drover and `other` writes, as far as they need no rollout.
+    /// This spec with the [`written`] values of `other`, as far as they need no rollout.
     pub fn with_values_of(self: &Arc<Self>, other: &Self) -> Arc<Self> {
-        let missing = other.provider.instance.written.beyond(self.provider.instance.written);
-        missing.fold(self.for_child(), |spec, (path, value)| {
+        let differing = other.provider.instance.written.beyond(self.provider.instance.written);
+        differing.fold(self.for_child(), |spec, (path, value)| {
             let mut stored = spec.stored();
             let parents = ["providerSpec", "value", top_level::CLOUD_PROVIDER_SPEC.name];
             written::set(&mut stored, parents.iter().chain(path).copied(), value);
@@ -250,7 +251,7 @@ impl Template {
             spec: NodeSpec::read(wire.spec, namespace),
         };
         labels::check_metadata(&template.labels, &template.annotations, &mut found);
-        for key in [annotation::REPLACE, annotation::INTERRUPTED, annotation::PROVIDER_ID] {
+        for key in [annotation::REPLACE, annotation::INTERRUPTED, annotation::QUARANTINE, annotation::PROVIDER_ID] {
             if template.annotations.contains_key(key) {
                 found.add(annotation_field(key), "is for single Machines; remove it from the template");
             }
@@ -268,6 +269,15 @@ impl Template {
         self.compared_labels().eq(other.compared_labels())
             && self.annotations == other.annotations
             && self.spec.launches_like(&other.spec)
+    }
+
+    /// Whether the running nodes of `former` can be given this template. A new `NoExecute` taint needs new nodes, because
+    /// Kubernetes would delete the pods of all nodes at once, whatever their budgets. No running node gets a start-up taint.
+    pub fn can_change_in_place(&self, former: &Self, policy: &Policy) -> bool {
+        let is_new = |taint: &Taint| former.spec.taints.iter().all(|other| other.to_string() != taint.to_string());
+        let evicts =
+            |taint: &Taint| taint.effect == "NoExecute" && is_new(taint) && !policy.is_startup_taint(&taint.key);
+        self.launches_like(former) && !self.spec.taints.iter().any(evicts)
     }
 
     pub fn means_the_same_as(&self, other: &Self) -> bool {

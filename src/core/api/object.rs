@@ -175,6 +175,11 @@ pub trait Object: Clone + PartialEq + Send + Sync + 'static {
         document
     }
 
+    /// What the API server holds, and so what a patch must start from. It differs if decoding has converted something.
+    fn stored_document(&self) -> Value {
+        self.document()
+    }
+
     fn as_controller(&self) -> OwnerReference {
         OwnerReference {
             api_version: Self::KIND.api_version.to_owned(),
@@ -207,6 +212,14 @@ pub fn merge_patch(before: &Value, after: &Value) -> Option<Value> {
     });
     let patch: Map<_, _> = removed.chain(changed).collect();
     (!patch.is_empty()).then_some(Value::Object(patch))
+}
+
+/// A name goes into a URL's path, where `/` or `?` would address something else.
+pub fn object_name(text: &str) -> Result<String, String> {
+    let is_valid = text.len() <= 253
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c));
+    if is_valid { Ok(text.to_owned()) } else { Err("a name has only lower-case letters, digits, - and .".to_owned()) }
 }
 
 #[cfg(test)]

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
+    disruption::Disruption,
+    earlier_status::EarlierFields,
     names::label,
     object::StringMap,
     problem::shortened,
@@ -299,7 +301,10 @@ pub struct MachineStatus {
     /// What the Machine's MachineDeployment or MachineSet has decided for it.
     #[serde(skip_serializing_if = "MachinePoolStatus::is_empty")]
     pub pool: MachinePoolStatus,
-    /// How far the removal of its Node has come.
+    /// Why the node is to leave, and how far that has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disruption: Option<Box<Disruption>>,
+    /// What the drain of its Node has done and seen.
     #[serde(skip_serializing_if = "DrainStatus::is_empty")]
     pub drain: DrainStatus,
     /// A stable code for why the Machine has failed for good.
@@ -404,21 +409,9 @@ pub struct MachinePoolStatus {
     /// A copy of the pool's annotations that apply to single Machines. drover uses it once the pool is gone.
     #[serde(skip_serializing_if = "StringMap::is_empty")]
     pub policy: StringMap,
-    /// Whether the Machine is due to be replaced.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub outdated: bool,
     /// Whether cluster-autoscaler must leave the Machine alone, because a rollout is under way.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub scale_down_disabled: bool,
-    /// Why the pool is removing the Machine. The Machine counts against maxSurge until it is gone.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub retired: Option<Reason>,
-    /// Whether repair, and not an admin, has marked the Machine for replacement.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub repaired: bool,
-    /// The MachineSet whose rollout is removing the Machine. If the health gate fails, that rollout halts.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub replaced_by: Option<String>,
     /// Whether a rollout with a health gate created the Machine. If so, the Machine is available only once its
     /// DaemonSet pods are healthy.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -426,12 +419,6 @@ pub struct MachinePoolStatus {
     /// Whether its Node must take no pods, because the rollout that made it has halted.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cordoned: bool,
-    /// Whether this is the old Machine that the canary replaces. It is kept until the rollout may continue.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub canary: bool,
-    /// Whether the pool may drain other Machines first if a disruption budget would block this one's drain.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub may_defer: bool,
     /// When the pool last postponed this Machine's drain to remove others first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deferred_time: Option<Time>,
@@ -441,6 +428,8 @@ pub struct MachinePoolStatus {
     /// The only kind of instance that the Machine may get, if its pool needs a certain one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requirement: Option<Box<LaunchRequirement>>,
+    #[serde(flatten)]
+    pub earlier: EarlierFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -491,9 +480,18 @@ pub struct DrainStatus {
     /// Whether the Node had volumes that must detach.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub had_volumes: bool,
-    /// Whether a pre-drain hook has made a rollout delete the Machine before its drain.
+    /// Whether the drain has ended at its deadline, with pods left on the Node.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub was_hooked: bool,
+    pub timed_out: bool,
+    /// When do-not-disrupt first held the drain back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_time: Option<Time>,
+    /// Since when a workload has lacked a Ready pod that it had on the Node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unrecovered_time: Option<Time>,
+    /// Superseded by status.disruption.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub was_hooked: Option<bool>,
     /// How often the Node's workloads have lost a Ready pod again after they had recovered.
     #[serde(skip_serializing_if = "is_zero")]
     pub relapses: i32,

@@ -34,10 +34,10 @@ impl Written {
         }
     }
 
-    /// The values that `other` lacks, each with its path in `cloudProviderSpec`.
+    /// The values in which it differs from `other`, each with its path in `cloudProviderSpec`. An absent one is null.
     pub(super) fn beyond(self, other: Self) -> impl Iterator<Item = (&'static [&'static str], Value)> {
         let pairs = self.entries().into_iter().zip(other.entries());
-        pairs.filter(|((_, own), (_, others))| !own.is_null() && others.is_null()).map(|(entry, _)| entry)
+        pairs.filter(|((_, own), (_, others))| own != others).map(|(entry, _)| entry)
     }
 
     fn entries(self) -> [(&'static [&'static str], Value); 5] {
@@ -52,8 +52,11 @@ impl Written {
     }
 }
 
-/// Sets the field at this path of a provider spec, under the spelling that the spec already has for each key.
+/// Sets the field at this path of a provider spec, under the spelling that the spec already has for each key. Null
+/// removes the field.
 pub(super) fn set<'a>(spec: &mut Value, path: impl IntoIterator<Item = &'a str>, value: Value) {
+    let mut path = Vec::from_iter(path);
+    let removed = if value.is_null() { path.pop() } else { None };
     let place = path.into_iter().fold(spec, |map, name| {
         if !map.is_object() {
             *map = json!({});
@@ -61,5 +64,8 @@ pub(super) fn set<'a>(spec: &mut Value, path: impl IntoIterator<Item = &'a str>,
         let spelling = map.as_object().and_then(|map| map.keys().find(|key| key.eq_ignore_ascii_case(name)).cloned());
         &mut map[spelling.as_deref().unwrap_or(name)]
     });
-    *place = value;
+    match removed.zip(place.as_object_mut()) {
+        Some((name, map)) => map.retain(|key, _| !key.eq_ignore_ascii_case(name)),
+        None => *place = value,
+    }
 }

@@ -21,6 +21,7 @@ pub mod placement;
 pub mod pool;
 pub mod proof;
 pub mod request;
+pub mod restore;
 pub mod routes;
 pub mod saved_lookups;
 pub mod skew;

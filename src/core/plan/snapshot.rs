@@ -124,6 +124,11 @@ impl Snapshot {
         machine.set_key().is_some() && self.set_of(machine).is_none()
     }
 
+    /// Whether the Machine has a set that is not being deleted.
+    pub fn has_pool(&self, machine: &Machine) -> bool {
+        self.set_of(machine).is_some_and(|set| set.meta.deleted.is_none())
+    }
+
     pub fn deployment_of(&self, machine: &Machine) -> Option<&Arc<MachineDeployment>> {
         self.deployments.get(&self.set_of(machine)?.deployment_key()?)
     }

@@ -131,7 +131,7 @@ async fn examine(args: &Args) -> anyhow::Result<Vec<Section>> {
         tokio::join!(cluster::examine(&cluster_state.http, &cluster_state.installation), of_pools);
     findings.push(cluster::authors(&cluster_state));
     findings.extend(cluster::protection(&cluster_state.http, &pools).await);
-    findings.push(add_ons::check(&cluster_state, &pools).await);
+    findings.extend(add_ons::check(&cluster_state, &pools).await);
     let (of_pools, ids): (Vec<_>, BTreeSet<_>) = of_pools?.into_iter().unzip();
     let ids: Vec<_> = ids.into_iter().flatten().collect();
     if ids.len() > 1 {

@@ -69,7 +69,7 @@ impl Args {
         let before = clients.admin.controllers().await?;
         let mut plan = make_plan(if self.back { Direction::Back } else { Direction::Forward }, &mut clients).await?;
         if !self.back
-            && let Some(add_ons) = node_role::dependents(&clients.admin.0).await?
+            && let Some(add_ons) = node_role::dependents(&clients.admin.0).await?.on_workers
         {
             let change = "new nodes get a metadata hop limit of 1 by default, which keeps the node's role from";
             plan.findings.push(format!("{change} {add_ons}; {}", node_role::FIX));

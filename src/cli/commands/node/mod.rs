@@ -66,7 +66,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         match &args.action {
             Action::Replace(it) => replace(&admin, &find(&it.node).await?, it.reason.as_deref()).await,
             Action::Quarantine(it) => quarantine(&admin, &find(&it.node).await?, it.reason.as_deref()).await,
-            Action::Release(node) => release(&admin, &find(node).await?).await,
+            Action::Release(node) => {
+                let fix = "if a restore left its Machine out, terminate the instance in EC2 and delete its Node";
+                release(&admin, &find(node).await.map_err(|error| anyhow::anyhow!("{error:#}; {fix}"))?).await
+            }
             Action::History(history) => history::show(&admin.0, &namespace, history).await,
         }
     })
@@ -102,8 +105,8 @@ async fn replace(admin: &Admin, machine: &Machine, reason: Option<&str>) -> anyh
     Ok(())
 }
 
-/// The Machine leaves its pool, which launches another. It is then deleted, which drains its Node, and a hook holds that
-/// deletion before the termination. Since the Machine still exists, its instance is no orphan.
+/// The annotation is a cause of removal, and also a hook that holds the deletion before the termination. Since the Machine
+/// still exists, its instance is no orphan.
 async fn quarantine(admin: &Admin, machine: &Machine, reason: Option<&str>) -> anyhow::Result<()> {
     let node = describe(machine);
     let Some(instance) = machine.instance_id() else { bail!("{node} has no instance to keep") };
@@ -119,15 +122,7 @@ async fn quarantine(admin: &Admin, machine: &Machine, reason: Option<&str>) -> a
     );
 
     let reason = reason.or(machine.meta.annotation(annotation::QUARANTINE)).unwrap_or("no reason was given");
-    // Without its labels, no pool adopts the Machine again.
-    edit(
-        admin,
-        machine,
-        json!({ "annotations": { annotation::QUARANTINE: reason }, "labels": null, "ownerReferences": null }),
-    )
-    .await?;
-    let deleted = admin.delete(Machine::KIND, &machine.meta.key, false).await;
-    deleted.context("the node has left its pool and is not being drained yet; run the command again")?;
+    edit(admin, machine, json!({ "annotations": { annotation::QUARANTINE: reason } })).await?;
 
     let replacement = if machine.set_key().is_some() { ", and its pool launches a replacement" } else { "" };
     say(paint(GOOD, format!("{node} is being cordoned and drained{replacement}.")));
@@ -138,15 +133,12 @@ async fn quarantine(admin: &Admin, machine: &Machine, reason: Option<&str>) -> a
 
 async fn release(admin: &Admin, machine: &Machine) -> anyhow::Result<()> {
     let node = describe(machine);
-    let Some(reason) = machine.meta.annotations.get(annotation::QUARANTINE) else { bail!("{node} is not quarantined") };
-    // An interrupted `quarantine` may not have deleted the Machine.
-    admin.delete(Machine::KIND, &machine.meta.key, false).await?;
-    edit(
-        admin,
-        machine,
-        json!({ "annotations": { annotation::QUARANTINE: null, annotation::QUARANTINE_RELEASED: reason } }),
-    )
-    .await?;
-    say(paint(GOOD, format!("{node} is released, and its instance will be terminated.")));
+    ensure!(machine.is_quarantined(), "{node} is not quarantined");
+    edit(admin, machine, json!({ "annotations": { annotation::QUARANTINE: null } })).await?;
+    let outcome = match machine.is_deleting_or_retired() {
+        true => "its instance will be terminated",
+        false => "it stays in service, because its quarantine had not begun",
+    };
+    say(paint(GOOD, format!("{node} is released, and {outcome}.")));
     Ok(())
 }

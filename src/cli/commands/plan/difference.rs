@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{names::annotation, node_spec::Template, problem::Problems},
+    api::{names::annotation, node_spec::Template, policy::Policy, problem::Problems},
     commands::json::slot,
     plan::launch::is_kubelet_setting,
     userdata::diagnosis::redact,
@@ -89,13 +89,15 @@ pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
     let namespace = after["metadata"]["namespace"].as_str().unwrap_or_default();
     let (before, after) = (comparable(before), comparable(after));
     let template = |object: &Value| Template::read(&object["spec"]["template"], namespace, &mut Problems::default());
-    let in_place = after["metadata"]["annotations"][annotation::IN_PLACE] == "true";
+    let annotations = serde_json::from_value(after["metadata"]["annotations"].clone()).unwrap_or_default();
+    let policy = Policy::read(&annotations, &mut Problems::default());
     let old = template(&before);
     let effect_of = |object: &Value| match template(object) {
         new if new.means_the_same_as(&old) && new.spec.writes_like(&old.spec) => Effect::None,
         new if new.means_the_same_as(&old) && new.spec.hop_limit() == old.spec.hop_limit() => Effect::NewNodes,
         new if new.means_the_same_as(&old) => Effect::InPlace,
-        new if new.launches_like(&old) && in_place => Effect::InPlace,
+        new if new.launches_like(&old) && !new.can_change_in_place(&old, &policy) => Effect::Replace,
+        new if new.launches_like(&old) && policy.in_place => Effect::InPlace,
         new if new.launches_like(&old) => Effect::ReplaceByPolicy,
         _ => Effect::Replace,
     };

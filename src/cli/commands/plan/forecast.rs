@@ -1,6 +1,6 @@
 //! What the controller would do with a MachineDeployment, found by running its decisions on a copy of the cluster.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde::Serialize;
@@ -43,6 +43,8 @@ pub struct RolloutStep {
 pub struct Forecast {
     pub launches: usize,
     pub removals: usize,
+    /// How many nodes are removed for each cause, as far as `steps` goes.
+    pub causes: BTreeMap<String, usize>,
     pub updates: usize,
     pub most_instances: usize,
     pub fewest_available: usize,
@@ -63,6 +65,7 @@ struct ClusterModel {
     key: Key,
     /// How many UIDs and instance ids have been made up.
     generated_ids: usize,
+    causes: BTreeMap<String, usize>,
     effort: usize,
 }
 
@@ -72,6 +75,7 @@ pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, context: &Contex
         context: context.clone(),
         key: wanted.meta.key.clone(),
         generated_ids: 0,
+        causes: BTreeMap::new(),
         effort: 0,
     };
     if wanted.meta.uid.is_empty() {
@@ -100,9 +104,10 @@ pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, context: &Contex
         }
     }
 
+    forecast.causes = std::mem::take(&mut model.causes);
     let Some(last) = model.snapshot.deployments.get(&model.key) else { return forecast };
     forecast.end = last.status.conditions.get(condition::PROGRESSING).map(|it| it.cause()).unwrap_or_default();
-    let will_be_replaced = |machine: &Machine| forecast.truncated && machine.status.pool.outdated;
+    let will_be_replaced = |machine: &Machine| forecast.truncated && machine.is_outdated();
     let goes = |machine: &&Arc<Machine>| {
         model
             .snapshot
@@ -116,7 +121,7 @@ pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, context: &Contex
         let to_launch = last.spec.replicas.unwrap_or(0) - last.status.updated_replicas;
         forecast.launches += usize::try_from(to_launch).unwrap_or(0);
         forecast.removals +=
-            model.machines().iter().filter(|it| it.status.pool.outdated && !it.is_deleting_or_retired()).count();
+            model.machines().iter().filter(|it| it.is_outdated() && !it.is_deleting_or_retired()).count();
     }
     forecast
 }
@@ -163,7 +168,10 @@ impl ClusterModel {
                 self.snapshot.machines.replace(*machine);
             }
             Write::Machine(Change::Update { before, after }) => {
-                step.remove += usize::from(after.is_deleting_or_retired() && !before.is_deleting_or_retired());
+                if let Some(removal) = after.removal().filter(|_| !before.is_deleting_or_retired()) {
+                    step.remove += 1;
+                    *self.causes.entry(removal.cause.clone()).or_default() += 1;
+                }
                 step.update += usize::from(before.spec != after.spec);
                 self.snapshot.machines.replace(*after);
             }
@@ -241,7 +249,14 @@ impl ClusterModel {
 #[cfg(test)]
 pub fn settled(pool: MachineDeployment, context: Context) -> Snapshot {
     let key = pool.meta.key.clone();
-    let mut model = ClusterModel { snapshot: Snapshot::default(), context, key, generated_ids: 1_000_000, effort: 0 };
+    let mut model = ClusterModel {
+        snapshot: Snapshot::default(),
+        context,
+        key,
+        generated_ids: 1_000_000,
+        causes: BTreeMap::new(),
+        effort: 0,
+    };
     model.snapshot.deployments.replace(pool);
     model.let_the_controller_act();
     model.let_time_pass();

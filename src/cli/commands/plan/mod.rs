@@ -37,7 +37,7 @@ use crate::{
         reason::Reason,
     },
     kube::{http::Http, pods, read},
-    plan::{Context, counted, listed, pool::pace::earlier_pools, skew, snapshot::Snapshot},
+    plan::{Context, counted, listed, pool::holds::order::earlier_pools, skew, snapshot::Snapshot},
     process::now,
 };
 
@@ -161,7 +161,7 @@ impl Preview {
             }
             let surges_workloads = is_rollout && deployment.spec.policy.surge_workloads;
             match pods::running(http).await {
-                Ok(pods) => warnings.extend(pace::disruptions(&pods, &forecast.drained_nodes, surges_workloads)),
+                Ok(pods) => warnings.extend(pace::disruptions(&pods, &forecast.drained_nodes, surges_workloads, now)),
                 Err(error) => warnings.push(format!("pods were not checked: {error}")),
             }
         }
@@ -235,7 +235,9 @@ impl Preview {
         }
         rows.insert(0, headings(&["STEP", "ACTION", "INSTANCES", "AVAILABLE"]));
         let (most, fewest) = (counted(*most_instances, "instance"), counted(*fewest_available, "available node"));
-        [table(&rows), vec![format!("At most {most}, at least {fewest}.")]].concat()
+        let causes = listed(self.forecast.causes.iter().map(|(cause, count)| format!("{cause} ({count})")));
+        let causes = if causes.is_empty() { causes } else { format!(" Nodes leave for: {causes}.") };
+        [table(&rows), vec![format!("At most {most}, at least {fewest}.{causes}")]].concat()
     }
 }
 

@@ -49,7 +49,7 @@ pub fn missing_gate(pool: &MachineDeployment) -> Option<String> {
 }
 
 /// Warnings about the pods on the `drained` Nodes. `running` has the running pods of the whole cluster.
-pub fn disruptions(running: &[Pod], drained: &[String], surges_workloads: bool) -> Vec<String> {
+pub fn disruptions(running: &[Pod], drained: &[String], surges_workloads: bool, now: Time) -> Vec<String> {
     let mut ready_by_owner = BTreeMap::new();
     for pod in running.iter().filter(|pod| pod.is_serving()) {
         *ready_by_owner.entry(&pod.owner).or_insert(0) += 1;
@@ -70,7 +70,7 @@ pub fn disruptions(running: &[Pod], drained: &[String], surges_workloads: bool) 
         warning("these pods have no controller, and would not come back", &|pod| pod.owner.is_none()),
         warning("these pods would lose the data in their emptyDir or hostPath volumes", &|pod| pod.has_local_data),
         warning("these pods are annotated do-not-disrupt, and keep their nodes from being drained", &|pod| {
-            pod.must_not_be_disrupted
+            pod.is_protected(now)
         }),
     ];
     warnings.into_iter().flatten().collect()

@@ -1,5 +1,6 @@
 //! `docs/reference.md`: `page.md`, filled in from the schemas, the names, the command line and the metrics.
 
+mod causes;
 mod flags;
 mod markdown;
 mod names;
@@ -22,6 +23,8 @@ fn page() -> String {
     let mut parts = vec![
         ("limits", spec::limits()),
         ("names", names::sections()),
+        ("causes", causes::causes()),
+        ("holds", causes::hold_list()),
         ("kubelet prefix", code(KUBELET_CONFIG_PREFIX)),
         ("kubelet settings", table(["Setting", "Example", "Default"], kubelet_settings)),
         ("feature gate", code(&format!("{KUBELET_FEATURE_GATE_PREFIX}GATE"))),

@@ -1,8 +1,6 @@
 //! `drover restore`
 
 mod backup;
-mod instances;
-mod plan;
 #[cfg(test)]
 mod tests;
 
@@ -14,11 +12,6 @@ use std::{
 use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::Value;
 
-use self::{
-    backup::Backup,
-    instances::{Fleet, Listing},
-    plan::{Effect, Observation, Plan},
-};
 use super::{
     controller_deployment::Installation,
     json::{key_of, text},
@@ -35,7 +28,16 @@ use crate::{
         object::{Key, Kind, Object},
     },
     kube::{admin::Admin, discovery, read},
-    plan::{failure::AwsFailure, listed, snapshot::Snapshot},
+    plan::{
+        failure::AwsFailure,
+        listed,
+        restore::{
+            self, Effect, Observation, Plan,
+            backup::Backup,
+            instances::{Fleet, Listing},
+        },
+        snapshot::Snapshot,
+    },
     process::now,
 };
 
@@ -60,13 +62,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     block_on(async {
         let (http, namespace) = args.target.connect().await?;
         manifests.iter_mut().for_each(|manifest| manifest.default_to(&namespace));
-        let backup = Backup::read(&manifests)?;
+        let backup = backup::read(&manifests)?;
         if backup.is_empty() {
             bail!(listed(manifests.iter().map(|manifest| manifest.lacks(node_template::KINDS))));
         }
         let admin = Admin(http);
         let observed = observe(&admin, &backup).await.context("nothing was changed")?;
-        let plan = plan::plan(&backup, &observed).map_err(|why| anyhow!("nothing was changed: {why}"))?;
+        let plan = restore::plan(&backup, &observed).map_err(|why| anyhow!("nothing was changed: {why}"))?;
         say_list("Steps:", PLAIN, plan.steps.iter().map(|step| &step.description));
         say_list("Note:", CAUTION, &plan.notes);
         if plan.steps.is_empty() {

@@ -2,11 +2,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{
-    backup::Backup,
-    instances::{Fleet, Listing},
-    plan::{Effect, Observation, Plan, plan},
-};
+use super::backup;
 use crate::{
     api::{
         deployment::MachineDeployment,
@@ -19,6 +15,11 @@ use crate::{
     plan::{
         instance::{Instance, State},
         pool::children,
+        restore::{
+            Effect, Observation, Plan,
+            instances::{Fleet, Listing},
+            plan,
+        },
         snapshot::Snapshot,
     },
 };
@@ -61,14 +62,20 @@ fn add_pool(snapshot: &mut Snapshot, manifest: &Value, ids: &[&str]) {
 
 fn restore(file: &[Value], snapshot: Snapshot, instances: Vec<Instance>) -> Plan {
     let manifest = Manifest::parse("file".to_owned(), json!(file).to_string().as_bytes()).unwrap();
-    let backup = Backup::read(&[manifest]).unwrap();
+    let backup = backup::read(&[manifest]).unwrap();
     let listings = backup.accounts(&snapshot).into_iter().map(|(account, _)| Listing::new(account, instances.clone()));
     let fleet = Fleet { cluster_uid: "ours".to_owned(), listings: listings.collect() };
     let stored_deployments = BTreeMap::from([(Key::new("pools", "web"), pool(json!({})))]);
     plan(&backup, &Observation { fleet, snapshot, stored_deployments, now: Time(0) + minutes(60) }).unwrap()
 }
 
-impl Plan {
+trait Outcome {
+    fn written(&self, kind: &str) -> Vec<&Value>;
+    fn taken(&self) -> Vec<&str>;
+    fn deleted(&self) -> Vec<&str>;
+}
+
+impl Outcome for Plan {
     fn written(&self, kind: &str) -> Vec<&Value> {
         let written = self.steps.iter().filter_map(|step| match &step.effect {
             Effect::Create(it, object) | Effect::Patch(it, _, object) => (it.name == kind).then_some(object),

@@ -23,6 +23,7 @@ use crate::{
         machine_set::MachineSet,
         names::{annotation, label},
         object::Object,
+        policy::Policy,
         reason::Reason,
         status::condition,
         time::Time,
@@ -140,6 +141,11 @@ async fn resume(pool: &Pool) -> anyhow::Result<()> {
 async fn change_template(pool: &Pool, live: &Value, path: &[&str], value: Value, done: &str) -> anyhow::Result<()> {
     let mut wanted = live.clone();
     *slot(&mut wanted, path) = value;
+    // A template that a MachineSet has already stays valid, and a changed one would not.
+    if path != ["spec", "template"] {
+        let misplaced = Policy::misplaced_in(&decoded(&wanted)?.spec.template);
+        anyhow::ensure!(misplaced.0.is_empty(), "{} was not changed: {misplaced}", pool.key);
+    }
     pool.store(live, &wanted).await?;
     let next = if decoded(live)?.paused {
         "it is paused, so nothing moves until `drover rollout resume"
@@ -190,7 +196,10 @@ async fn undo(pool: &Pool, revision: Option<u64>) -> anyhow::Result<()> {
         return print([format!("{} already has the template of revision {}", pool.key, set.revision())]);
     }
     let done = format!("rolled back to revision {}", set.revision());
-    change_template(pool, &live, &["spec", "template"], template_of(set), &done).await
+    // These values belong to no revision, and taking one back could make the nodes less safe.
+    let mut set = set.clone();
+    set.spec.template.spec = set.spec.template.spec.with_values_of(&deployment.spec.template.spec);
+    change_template(pool, &live, &["spec", "template"], template_of(&set), &done).await
 }
 
 #[derive(Serialize)]

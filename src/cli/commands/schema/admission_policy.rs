@@ -5,7 +5,6 @@
 
 use serde_json::{Value, json};
 
-use super::annotations;
 use crate::{
     api::{
         builtin::{POLICY, POLICY_BINDING},
@@ -95,7 +94,7 @@ impl Rules {
     }
 
     fn add_template_annotations(&mut self) {
-        let for_pools = list(policy::KNOWN.iter().filter(|key| Policy::is_only_for_pools(key)));
+        let for_pools = list(policy::known().map(|(key, _)| key).filter(|key| Policy::is_only_for_pools(key)));
         let fix = "which does not apply there; move it to the metadata.annotations of the pool itself";
         for (variable, path) in [("in_template", "template"), ("in_node_metadata", "template.spec")] {
             let annotations =
@@ -112,11 +111,11 @@ impl Rules {
     fn add_annotations(&mut self) {
         let of_pool = "request.kind.kind == 'MachineDeployment' ? object.metadata.?annotations.orValue({}) : {}";
         self.define("annotations", &format!("dyn({of_pool})"));
-        let known = list(annotations::all().map(|(key, _)| key));
+        let known = list(policy::known().map(|(key, _)| key));
         let is_unknown = format!("k.matches('{OWN_ANNOTATION}') && !(k in {known}) && variables.annotations[k] != ''");
         let unknown = format!("variables.annotations.filter(k, {is_unknown}).join(', ')");
         self.refuse_unknown("unknown_annotations", &unknown, "metadata.annotations");
-        for (key, syntax) in annotations::all() {
+        for (key, syntax) in policy::known() {
             let Some(pattern) = syntax.pattern() else { continue };
             let examples: Vec<_> = syntax.examples().iter().map(|example| format!("{example:?}")).collect();
             self.require(

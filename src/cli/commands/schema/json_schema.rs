@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::annotations::{self, Syntax};
+use crate::api::{policy, pool_annotations::Syntax};
 use crate::{
     api::{crd, deployment::MachineDeployment, labels::TAINT_EFFECTS, names, object::Object, provider_fields},
     commands::{generated::keep_current, reference, validate},
@@ -90,7 +90,7 @@ fn pool_annotations() -> Value {
         }
         (key.to_owned(), schema)
     };
-    let known: Map<_, _> = annotations::all().map(describe).collect();
+    let known: Map<_, _> = policy::known().map(describe).collect();
     let is_foreign = json!({ "not": { "pattern": super::admission_policy::OWN_ANNOTATION } });
     json!({
         "type": "object",

@@ -3,7 +3,6 @@
 #[cfg(test)]
 mod admission_policy;
 #[cfg(test)]
-mod annotations;
 #[cfg(test)]
 mod json_schema;
 

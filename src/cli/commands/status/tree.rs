@@ -154,11 +154,15 @@ impl Entry {
             image: launched.map(|it| it.image.clone()).filter(|image| !image.is_empty()),
             image_created: launched.and_then(|it| it.image_created_at),
         };
+        let waiting = waiting_for(machine).map(|it| match machine.removal() {
+            Some(removal) => Cause::new(it.reason, format!("{} (cause: {})", it.message, removal.cause)),
+            None => it,
+        });
         Self {
             phase: if status.phase.is_empty() { phase::PENDING.to_owned() } else { status.phase.clone() },
             kubelet: reported.or_else(|| machine.spec.kubelet.as_ref().map(ToString::to_string)),
             machine: Some(details),
-            ..Self::of(&**machine, &status.conditions, waiting_for(machine).or_else(|| machine.failure()))
+            ..Self::of(&**machine, &status.conditions, waiting.or_else(|| machine.failure()))
         }
     }
 

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     api::{object::Key, reason::Reason, version::KubeVersion},
     kube::{http::Http, read},
-    plan::{pool::pace::earlier_pools, skew, snapshot::Snapshot},
+    plan::{pool::holds::order::earlier_pools, skew, snapshot::Snapshot},
 };
 
 #[derive(clap::Args)]

@@ -250,7 +250,9 @@ impl ApiServer {
         let mut object = Value::clone(&before);
         object["metadata"]["finalizers"] = finalizers.into();
         if !before.is_deleting() {
-            object["metadata"]["deletionTimestamp"] = json!(now() + seconds(if has_grace_period { 30 } else { 0 }));
+            let grace_period = before["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(30);
+            object["metadata"]["deletionTimestamp"] =
+                json!(now() + seconds(if has_grace_period { grace_period } else { 0 }));
             raise_generation(&mut object);
         }
         drop_empty_metadata(&mut object);
@@ -312,6 +314,12 @@ impl ApiServer {
 
     pub fn backup(&self) -> Backup {
         self.data.clone()
+    }
+
+    /// Drops every pool, set and Machine, as if their CRDs had been removed from etcd.
+    pub fn lose_custom_objects(&mut self) {
+        self.data.objects.retain(|resource, _| !resource.is_custom());
+        self.restart();
     }
 
     /// Resource versions go back too, as they do unless `etcdutl snapshot restore` is told to raise them.

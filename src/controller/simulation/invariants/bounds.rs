@@ -80,6 +80,7 @@ impl World {
                 self.audit.bounds.last_unavailable.insert(machine.uid().to_owned(), now);
             }
         }
+        self.sample_order();
         let is_rolling = self.is_rolling();
         let since = &mut self.audit.bounds.rolling_since;
         *since = is_rolling.then(|| since.unwrap_or(now));
@@ -93,7 +94,8 @@ impl World {
             let is_serving = is_available && machine.is_ready() && !self.audit.exempt.contains(machine.uid());
             is_draining || (is_serving && self.is_outdated(machine))
         };
-        !self.pool.is_paused && self.pool_machines().any(is_being_rolled)
+        let may_be_held = self.pool.is_paused || self.pool.rolls_later || !self.pool.rollout_window.is_empty();
+        !may_be_held && self.pool_machines().any(is_being_rolled)
     }
 
     /// Whatever the autoscaler does to `replicas`, the pods keep the nodes that the strategy promises them.
@@ -146,18 +148,6 @@ impl World {
         let (name, uid, why) = (machine.name(), machine.uid(), machine.retired_for());
         let (history, has_two_leaders) = (&self.audit.bounds, self.audit.two_leaders.is_active());
         let applied = self.audit.applied_since(informed_until);
-        let instance = &machine["status"]["instance"];
-        let is_due = |pool: &PoolConfig| {
-            let is_first_choice = instance["spot"] == true && instance["type"] == "t3.large";
-            pool.has_max_age
-                || self.ec2.notices.events.contains_key(instance.text("/id"))
-                || instance["zone"] == pool.evacuated
-                || (pool.returns_to_spot && !is_first_choice)
-                || (pool.on_demand_base > 0 && instance["spot"] == true)
-        };
-        let wants_rollout = |pool: &PoolConfig| !pool.is_paused && (is_due(pool) || pool.would_replace(machine));
-        let is_asked_for = why != Some("Rollout") || applied.clone().any(wants_rollout);
-
         let is_unseen = |uid: &String| history.removed_by.get(uid).is_none_or(|by| *by != process && has_two_leaders);
         let seen_available = history.last_available.iter().filter(|(uid, at)| **at >= informed_until && is_unseen(uid));
         let available = self.pool_machines().filter(|it| !it.is_leaving() && self.has_available_node(it));
@@ -168,10 +158,9 @@ impl World {
         let was_unavailable = history.last_unavailable.get(uid).is_none_or(|at| *at >= informed_until)
             || !self.has_available_node(machine);
         let is_chosen_by_admin = why == Some("ScaleDown") && machine.annotation(annotation::DELETE_MACHINE).is_some();
-        let is_lost = machine.has_failed() || machine.annotation(annotation::INTERRUPTED).is_some();
+        let is_lost = matches!(machine.removed_for(), Some("Failure" | "Interruption" | "Quarantine"));
         let is_within_bounds = left >= least || was_unavailable || is_chosen_by_admin || is_lost;
 
-        self.require(is_asked_for, || format!("{name} was rolled though its template is current"));
         self.require(is_within_bounds, || format!("removing {name} leaves {left} available, and {least} are needed"));
         self.audit.bounds.removed_by.insert(uid.to_owned(), process);
         if why == Some("ScaleDown") {

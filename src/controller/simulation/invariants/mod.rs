@@ -5,17 +5,22 @@
 //! however stale its watches are.
 
 mod bounds;
+mod causes;
 mod convergence;
 mod repair;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    admin::{PoolConfig, SECRET_ACCESS_KEY, is_in_pool},
+    admin::{PoolConfig, SECRET_ACCESS_KEY, UNWATCHED_NAMESPACE, is_in_pool},
     api_server::{Change, Resource},
     faults::{LONGEST_STALL, Temporary},
     kubelets::Stage,
@@ -25,7 +30,6 @@ use super::{
 };
 use crate::{
     api::{
-        names::annotation,
         object::Key,
         time::{Time, seconds},
     },
@@ -60,6 +64,7 @@ pub struct Audit {
     outage_end: Time,
     /// Machines that have died, were marked for replacement or were deleted by hand. The bounds do not cover them.
     exempt: BTreeSet<String>,
+    pub quarantined_since: BTreeMap<String, Instant>,
     launched_for: BTreeSet<String>,
     /// Instances whose Machine was lost in a restore of etcd.
     orphans: BTreeSet<String>,
@@ -68,6 +73,7 @@ pub struct Audit {
     /// Instances whose deletion a restore of etcd has undone. A controller may still finish it.
     undeleted: BTreeSet<String>,
     deleted_machines: BTreeSet<String>,
+    earlier_pool_rolls_since: Option<Instant>,
     bounds: bounds::History,
     illnesses: repair::Illnesses,
 }
@@ -119,6 +125,10 @@ impl World {
             }
             self.audit.writes += 1;
             self.check_leadership(process);
+            let is_foreign = before.iter().chain(after).any(|object| object.key().namespace == UNWATCHED_NAMESPACE);
+            self.require(!is_foreign, || {
+                format!("a namespace that is not watched was written to: {}", describe(&change))
+            });
             if *resource == Resource::Event {
                 self.check_for_secrets(after.as_ref().unwrap().text("/message"));
                 continue;
@@ -199,6 +209,15 @@ impl World {
         let is_wanted = machine.is_some_and(|machine| !machine.is_deleting());
         let has_timed_out = machine.is_some_and(|machine| machine.condition("Drained")["reason"] == "DrainTimedOut");
         let has_pod = instance.state() == State::Running && self.pod_of(id).is_some_and(|pod| !pod.is_deleting());
+        let is_stopping = |pod: &Arc<Value>| pod.name().starts_with(id) && pod.is_stopping();
+        let cuts_grace_period = instance.state() == State::Running && self.api.all(Resource::Pod).any(is_stopping);
+        let is_kept = self
+            .audit
+            .quarantined_since
+            .get(&instance.machine_uid)
+            .is_some_and(|since| since.elapsed() > seconds(2 * LONGEST_STALL));
+        self.require(!cuts_grace_period, || format!("{id} was terminated within a pod's grace period"));
+        self.require(!is_kept, || format!("{id} was terminated in quarantine"));
         self.require(!is_wanted, || format!("{id} was terminated while its Machine wanted it"));
         self.require(!has_pod || has_timed_out, || format!("{id} was terminated with a pod on it"));
     }
@@ -211,25 +230,35 @@ impl World {
             if !before.is_leaving() {
                 self.require(is_exempt, || format!("{name} was deleted for no cause"));
                 self.check_removal(process, before, informed_until);
-            } else if !before.is_deleting() && before.retired_for() == Some("Rollout") {
+            } else if !before.is_deleting() && before.retired_for() == Some("Rollout") && is_in_pool(before) {
                 self.check_end_of_drain(before, informed_until);
             }
         }
         let Some(after) = after else { return };
-        if after.retired_for().is_some() && !before.is_leaving() {
+        let [former_cause, cause] = [before, after].map(|machine| machine.text("/status/disruption/cause"));
+        if cause == "Repair" && former_cause != "Repair" {
+            self.check_repair(after, informed_until);
+            self.audit.exempt(after);
+        }
+        if cause == "Maintenance" && after["status"]["disruption"]["method"] == "ReplaceFirst" {
+            let may_hold_the_surge = |pool: &PoolConfig| pool.has_gate || !pool.canary.is_empty();
+            let is_allowed = !is_in_pool(after) || self.audit.applied.iter().any(|(_, pool)| may_hold_the_surge(pool));
+            self.require(is_allowed, || format!("{name} is replaced outside the pool's bounds"));
+            self.audit.exempt(after);
+        }
+        self.check_step(before, after);
+        if after.removed_for().is_some() && !before.is_leaving() {
+            self.check_cause(after, informed_until);
             self.check_removal(process, after, informed_until);
         }
         if after.has_failed() && !before.has_failed() {
             self.check_failure(after);
         }
-        if after.annotation(annotation::REPLACE).is_some() && !is_exempt {
-            self.check_repair(after, informed_until);
-            self.audit.exempt(after);
-        }
         let has_timed_out = |machine: &Value| machine.condition("Drained")["reason"] == "DrainTimedOut";
         if has_timed_out(after) && !has_timed_out(before) {
             let began = before.condition("Drained").time("/lastTransitionTime").unwrap_or_else(now);
-            let is_due = self.flags.has_drain_timeout && self.has_run_down(began, DRAIN_TIMEOUT);
+            let is_due =
+                cause == "Interruption" || (self.flags.has_drain_timeout && self.has_run_down(began, DRAIN_TIMEOUT));
             self.require(is_due, || format!("the drain of {name} timed out early"));
         }
         // The autoscaler gives up on a pool whose Machines look failed, so an error that passes must not do that.
@@ -312,6 +341,7 @@ impl World {
         let records = self.api.all(Resource::Secret).filter_map(|it| STANDARD.decode(it.text("/data/launches")).ok());
         let open_launches = String::from_utf8(records.flatten().collect()).unwrap();
         self.ec2.late_launches.clear();
+        self.audit.quarantined_since.clear();
         self.audit.restored_launches = Temporary::new(open_launches.clone(), downtime);
         for (id, instance) in &self.ec2.instances {
             let machine = self.api.all(Resource::Machine).find(|machine| machine.uid() == instance.machine_uid);
@@ -351,7 +381,8 @@ fn describe(Change { resource, before, after }: &Change) -> String {
         Resource::MachineSet => format!("replicas {}", object["spec"]["replicas"]),
         Resource::Machine => {
             let reasons: Vec<_> = object.items("/status/conditions").iter().map(|it| it.text("/reason")).collect();
-            let (instance, retired) = (object.instance_id().unwrap_or("-"), object.retired_for().unwrap_or_default());
+            let (instance, retired) = (object.instance_id().unwrap_or("-"), object.text("/status/disruption/cause"));
+            let retired = format!("{retired} {}", object.text("/status/disruption/step"));
             format!("{} {instance} {} {retired}", object.text("/status/phase"), reasons.join(" "))
         }
         _ => String::new(),

@@ -12,7 +12,7 @@ use crate::{
     api::time::{Time, minutes},
     plan::instance::State,
     process::now,
-    simulation::{api_server::Resource, object::KubeObject, world::World},
+    simulation::{admin::is_in_pool, api_server::Resource, object::KubeObject, world::World},
 };
 
 const DEFAULT_REPAIR_AFTER: Duration = minutes(15);
@@ -26,6 +26,7 @@ pub struct Illnesses(BTreeMap<String, (Time, bool)>);
 impl World {
     pub fn sample_health(&mut self) {
         let ready = self.api.all(Resource::Node).filter(|node| node.is_ready());
+        let ready = ready.filter(|node| node.condition("KernelDeadlock")["status"] != "True");
         let ready: BTreeSet<_> = ready.filter_map(|node| node.instance_id()).collect();
         for id in self.kubelets.keys() {
             let is_ill = !ready.contains(id.as_str()) || self.ec2.notices.impaired.contains(id);
@@ -44,11 +45,13 @@ impl World {
 
     pub(super) fn check_repair(&mut self, machine: &Value, informed_until: Instant) {
         let (name, id) = (machine.name(), machine.instance_id().unwrap_or_default());
-        let was_asked_for =
-            machine.label("pool").is_some() && self.audit.applied_since(informed_until).any(|pool| pool.has_repair);
+        let was_asked_for = is_in_pool(machine) && self.audit.applied_since(informed_until).any(|pool| pool.has_repair);
         let ill_since = self.audit.illnesses.0.get(id).map(|(since, _)| *since);
         let is_due = ill_since.is_some_and(|since| self.has_run_down(since - LONGEST_REFUSAL, DEFAULT_REPAIR_AFTER));
-        self.require(was_asked_for || is_due, || format!("{name} is repaired, and is ill since {ill_since:?}"));
+        let was_ill = ill_since.is_some() || self.audit.has_refused_a_request || !machine.is_ready();
+        self.require((was_asked_for && was_ill) || is_due, || {
+            format!("{name} is repaired, and is ill since {ill_since:?}")
+        });
 
         let instance = &self.ec2.instances[id];
         let by_person = instance.described.state_reason.as_ref().is_some_and(|(code, _)| code.starts_with("Client."));

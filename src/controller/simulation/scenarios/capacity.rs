@@ -99,10 +99,12 @@ fn fallback_nodes_return_to_spot_only_once_it_has_capacity() {
 
         schedule.world().end_faults();
         let launched = schedule.world().ec2.instances.len();
+        // A launch that a restart left open is repeated until EC2 grants it, even for a Machine that is to go.
+        let left_open = schedule.world().pool_machines().filter(|machine| machine.is_deleting()).count();
         let is_back = |it: &World| it.unconverged().is_none() && it.fallbacks() == 0 && it.on_demand().len() == base;
         schedule.expect(minutes(30), "the nodes return to spot", is_back).await;
         let mut world = schedule.world();
-        let replacements = world.ec2.instances.len() - launched;
+        let replacements = world.ec2.instances.len() - launched - left_open;
         world.require(replacements == 5 - base, || format!("that took {replacements} launches"));
     });
 }

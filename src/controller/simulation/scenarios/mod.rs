@@ -4,22 +4,28 @@
 
 mod accidents;
 mod capacity;
+mod causes;
+mod drains;
 mod health_gate;
+mod holds;
 mod isolation;
 mod joining;
 mod notices;
 mod repair;
+mod restore;
 mod rollouts;
+mod sizing;
 mod zones;
 
 use std::collections::BTreeSet;
 
+use restore::a_restore_replaces_no_node;
 use rollouts::*;
 use serde_json::{Value, json};
 use strum::VariantArray;
 
 use super::{
-    admin::{Credentials, KEYS_SECRET, PoolConfig},
+    admin::{Credentials, KEYS_SECRET, POOL, PoolConfig},
     api_server::Resource,
     faults::{Outage, Policy, REFUSABLE, Temporary},
     kubelets::BROKEN_VERSION,
@@ -80,6 +86,7 @@ scenarios! {
     a_bad_rollout_costs_no_node: 24,
     a_deletion_finishes_after_its_credentials_secret_has_gone: 4,
     a_pool_rolls_while_every_api_request_takes_two_seconds: 4,
+    a_restore_replaces_no_node: 4,
 }
 
 /// Plays a scenario once for each seed, on a pool that has converged.
@@ -111,6 +118,34 @@ impl World {
         self.pool_machines().filter_map(|machine| machine.instance_id().map(str::to_owned)).collect()
     }
 
+    /// Whether the Event for the end of this instance names the cause.
+    fn was_removed_for(&self, instance: &str, cause: &str) -> bool {
+        let words = [format!("was removed ({cause})"), format!("instance {instance},")];
+        self.api.all(Resource::Event).any(|event| words.iter().all(|it| event.text("/message").contains(it)))
+    }
+
+    fn machine_of(&self, instance: &str) -> Value {
+        let machine = self.api.all(Resource::Machine).find(|machine| machine.instance_id() == Some(instance));
+        machine.map(|machine| Value::clone(machine)).unwrap_or_default()
+    }
+
+    fn is_cordoned(&self, instance: &str) -> bool {
+        self.node_of(instance).is_some_and(|node| node["spec"]["unschedulable"] == true)
+    }
+
+    fn has_pod(&self, key: &Key) -> bool {
+        self.api.get(Resource::Pod, key).is_some_and(|pod| !pod.is_deleting())
+    }
+
+    /// Sets what [`PoolConfig`] has no field for. It lasts until the pool is applied again.
+    fn patch_pool(&mut self, patch: Value) {
+        self.api.patch(Resource::MachineDeployment, &Key::new(NAMESPACE, POOL), "", &patch).unwrap();
+    }
+
+    fn annotate_pool(&mut self, name: &str, value: &str) {
+        self.patch_pool(json!({"metadata": {"annotations": {name: value}}}));
+    }
+
     fn count(&self, what: &str) -> u64 {
         self.counts.get(what).copied().unwrap_or(0)
     }
@@ -119,6 +154,19 @@ impl World {
 async fn change_pool(schedule: &mut Schedule, edit: impl FnOnce(&mut PoolConfig)) {
     schedule.world().edit_pool(edit);
     schedule.converge().await;
+}
+
+/// Returns the instances of a pool that has the default strategy and no policy.
+async fn default_pool(schedule: &mut Schedule, replicas: usize, edit: impl FnOnce(&mut PoolConfig)) -> Vec<String> {
+    schedule.restart_with(|flags| flags.has_drain_timeout = false);
+    change_pool(schedule, |pool| {
+        (pool.replicas, pool.strategy, pool.min_ready_seconds, pool.canary) = (replicas, ("1", "0"), 0, "");
+        (pool.has_gate, pool.has_repair, pool.is_autoscaled) = (false, false, false);
+        edit(pool);
+    })
+    .await;
+    schedule.run_for(seconds(10)).await;
+    schedule.world().pool_instances().into_iter().collect()
 }
 
 async fn a_webhook_that_alters_templates_causes_one_set(schedule: &mut Schedule) {

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{change_pool, test};
+use super::{change_pool, default_pool, test};
 use crate::{
     api::{
         names::annotation,
         object::Key,
         time::{minutes, seconds},
     },
+    process::now,
     simulation::{
         admin::POOL,
         api_server::{Resource, Verb},
@@ -24,7 +25,7 @@ use crate::{
 pub(super) const BY_PERSON: &str = "Client.UserInitiatedShutdown";
 
 impl World {
-    fn kill_kubelet(&mut self, instance: &str) {
+    pub(super) fn kill_kubelet(&mut self, instance: &str) {
         self.kubelets.get_mut(instance).unwrap().is_unreachable = true;
     }
 
@@ -47,7 +48,7 @@ impl World {
         !self.ec2.instances[instance].is_alive() && self.unconverged().is_none()
     }
 
-    fn alive(&self) -> BTreeSet<String> {
+    pub(super) fn alive(&self) -> BTreeSet<String> {
         self.ec2.instances.iter().filter(|(_, it)| it.is_alive()).map(|(id, _)| id.clone()).collect()
     }
 }
@@ -146,7 +147,7 @@ fn a_stopped_node_is_kept_until_the_pool_asks_for_repair() {
 #[test]
 fn a_node_that_is_stopped_during_its_repair_is_kept() {
     test(1, async |schedule| {
-        let dead = plain_pool(schedule).await.remove(0);
+        let dead = default_pool(schedule, 3, |pool| pool.is_spot = false).await.remove(0);
         schedule.world().kill_kubelet(&dead);
         schedule.world().faults.quota = Temporary::new(3, minutes(18));
         schedule.expect(minutes(17), "the repair begins", |world| world.pool_machines().count() == 4).await;
@@ -172,5 +173,57 @@ fn a_node_with_a_local_volume_is_kept_until_that_is_released() {
         schedule.expect(seconds(5), "the pool names the claim", |it| it.pool_says("LocalVolume", "shop/data")).await;
         schedule.world().api.delete(Resource::Volume, &Key::new("", &holder), &Value::Null).unwrap();
         schedule.expect(minutes(8), "the node is replaced", |world| world.has_replaced(&holder)).await;
+    });
+}
+
+#[test]
+fn without_a_surge_a_dead_node_makes_room_for_its_replacement() {
+    test(2, async |schedule| {
+        let dead =
+            default_pool(schedule, 3, |pool| (pool.strategy, pool.has_repair) = (("0", "1"), true)).await.remove(0);
+        schedule.world().faults.quota = Temporary::new(3, minutes(600));
+        schedule.world().kill_kubelet(&dead);
+        schedule.expect(minutes(10), "the node is replaced", |world| world.has_replaced(&dead)).await;
+    });
+}
+
+#[test]
+fn a_node_that_recovers_before_its_replacement_is_there_is_kept() {
+    test(2, async |schedule| {
+        let instances = default_pool(schedule, 3, |pool| pool.has_repair = true).await;
+        schedule.world().faults.quota = Temporary::new(3, minutes(5));
+        schedule.world().kill_kubelet(&instances[0]);
+        schedule.expect(minutes(2), "the repair begins", |world| world.pool_machines().count() == 4).await;
+        schedule.world().kubelets.get_mut(&instances[0]).unwrap().is_unreachable = false;
+        nothing_changes(schedule, 8).await;
+        schedule.converge().await;
+    });
+}
+
+#[test]
+fn repair_acts_on_a_named_condition_unless_many_nodes_or_the_replacement_have_it() {
+    test(1, async |schedule| {
+        let instances = default_pool(schedule, 3, |pool| pool.has_repair = true).await;
+        let report = |schedule: &Schedule, instance: &str, kind: &str, status: &str| {
+            let mut world = schedule.world();
+            let node = world.node_of(instance).unwrap().clone();
+            let condition = json!({"type": kind, "status": status, "lastTransitionTime": now()});
+            let patch = json!({"status": {"conditions": [node.condition("Ready"), condition]}});
+            world.api.patch(Resource::Node, &node.key(), "status", &patch).unwrap();
+        };
+        schedule.world().annotate_pool(annotation::REPAIR_CONDITIONS, "KernelDeadlock, StorageReady=False");
+        report(schedule, &instances[0], "KernelDeadlock", "True");
+        report(schedule, &instances[1], "StorageReady", "False");
+        report(schedule, &instances[2], "ReadonlyFilesystem", "True");
+        nothing_changes(schedule, 3).await;
+        schedule.expect(seconds(5), "repair stops", |world| world.pool_says("RepairStopped", "2 of 3 nodes")).await;
+
+        report(schedule, &instances[1], "StorageReady", "True");
+        let is_repaired = |it: &World| it.unconverged().is_none() && it.was_removed_for(&instances[0], "Repair");
+        schedule.expect(minutes(3), "one node is replaced", is_repaired).await;
+        let replacement = schedule.world().alive().pop_last().unwrap();
+        report(schedule, &replacement, "KernelDeadlock", "True");
+        nothing_changes(schedule, 3).await;
+        schedule.expect(seconds(5), "repair stops", |world| world.pool_says("RepairStopped", "from its start")).await;
     });
 }

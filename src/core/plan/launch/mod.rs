@@ -317,9 +317,8 @@ impl Launcher {
 /// An owner's Machines by zone, those in open launches included, and how many it will have in the end.
 fn zone_counts(snapshot: &Snapshot, owner: &str) -> (BTreeMap<String, usize>, usize) {
     let mut counts = BTreeMap::new();
-    let staying = |machine: &&Arc<Machine>| {
-        !machine.is_deleting_or_retired() && !machine.has_failed() && !machine.status.pool.outdated
-    };
+    let staying =
+        |machine: &&Arc<Machine>| !machine.is_deleting_or_retired() && !machine.has_failed() && !machine.is_outdated();
     for zone in snapshot.machines_owned_by(owner).filter(staying).filter_map(|machine| machine.zone()) {
         *counts.entry(zone.to_owned()).or_default() += 1;
     }

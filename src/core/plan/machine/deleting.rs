@@ -4,11 +4,12 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Decision, InstanceState, MachineStep, REMOVED_FINALIZERS, Search, binding, is_gone, is_inherited_and_unfound,
-    requests::Request,
+    Asked, Decision, InstanceState, MachineStep, REMOVED_FINALIZERS, Search, binding, is_gone,
+    is_inherited_and_unfound, requests::Request,
 };
 use crate::{
     api::{
+        disruption::Step,
         host::Taint,
         names::{annotation, finalizer, label, taint},
         node::Node,
@@ -26,35 +27,29 @@ pub(super) const VOLUME_WAIT: Duration = minutes(2);
 const TERMINATION_DELAY: Duration = seconds(30);
 
 impl Decision<'_> {
-    pub(super) fn sync_deleting(&mut self) {
-        let meta = &self.machine.meta;
-        if !meta.has_finalizer(finalizer::INSTANCE) {
-            // Upstream drops this finalizer once the instance is terminated.
-            return if meta.has_finalizer(finalizer::NODE) {
-                self.release(true)
-            };
+    pub(super) fn sync_deleting(&mut self) -> Asked<()> {
+        let [has_instance, has_node] =
+            [finalizer::INSTANCE, finalizer::NODE].map(|it| self.machine.meta.has_finalizer(it));
+        if !has_instance && !has_node {
+            return Ok(());
         }
+        self.note_forced_cause();
         self.machine.status.phase = phase::DELETING.to_owned();
-        if self.machine.meta.annotation(annotation::ABANDON_INSTANCE) == Some("true") {
-            return self.abandon_instance();
-        }
         let may_have_instance = self.machine.instance_id().is_some() || is_inherited_and_unfound(&self.machine);
-        if may_have_instance && !self.is_deletion_intended() {
-            return;
-        }
         match self.machine.instance_id().map(str::to_owned) {
-            Some(id) => self.delete_instance(&id),
+            // Upstream drops the instance's finalizer once the instance is terminated.
+            _ if !has_instance => self.release(true),
+            _ if self.machine.meta.annotation(annotation::ABANDON_INSTANCE) == Some("true") => self.abandon_instance(),
+            _ if may_have_instance && !self.is_deletion_intended() => {}
+            Some(id) => self.delete_instance(&id)?,
             None if self.snapshot.is_in_open_launch(&self.machine) => {
                 let routine = || Cause::new(Reason::Terminating, "waiting for the outcome of its launch");
                 self.report(self.inputs.launch_problem.cloned().unwrap_or_else(routine));
             }
-            None if is_inherited_and_unfound(&self.machine) && !self.machine.has_failed() => {
-                if self.find_inherited() == Search::NoInstance {
-                    self.release(true);
-                }
-            }
+            None if may_have_instance && !self.machine.has_failed() && self.find_inherited() != Search::NoInstance => {}
             None => self.release(true),
         }
+        Ok(())
     }
 
     /// The Node and the instance are marked, so that `drover restore` does not take them into a pool again.
@@ -90,39 +85,33 @@ impl Decision<'_> {
         self.plan.steps.extend(tagging);
     }
 
-    fn delete_instance(&mut self, id: &str) {
+    fn delete_instance(&mut self, id: &str) -> Asked<()> {
         let state = self.instance_state(id);
         match &state {
             InstanceState::NotOurs(cause) => {
-                self.plan.events.push(Event::Warning(Cause::new(
-                    cause.reason.clone(),
-                    format!("left instance {id} as it is, since it is not this Machine's"),
-                )));
-                return self.release(false);
+                let message = format!("left instance {id} as it is, since it is not this Machine's");
+                self.plan.events.push(Event::Warning(Cause::new(cause.reason.clone(), message)));
+                self.release(false);
             }
             InstanceState::Exists(instance) if self.machine.status.instance.is_none() => {
-                return binding::adopt(&mut self.machine, instance, self.context.now);
+                binding::adopt(&mut self.machine, instance, self.context.now);
             }
-            _ => {}
+            _ if self.machine.is_quarantined() && self.set_node_apart(id) => {}
+            _ if self.is_held_by(&annotation::PRE_DRAIN_HOOKS) || !self.is_sure_of_node() => {}
+            _ => {
+                let node = self.node.filter(|_| !self.is_powered_off(id, &state));
+                if node.map_or(Ok(true), |node| self.empty_node(node))? {
+                    self.enter(Step::Terminating);
+                    if !self.is_held_by(&annotation::PRE_TERMINATE_HOOKS) {
+                        self.terminate(id, state);
+                    }
+                }
+            }
         }
-        if self.machine.is_quarantined() && self.set_node_apart(id) {
-            return;
-        }
-        if self.is_held_by(&annotation::PRE_DRAIN_HOOKS) {
-            self.machine.status.drain.was_hooked = self.machine.status.pool.retired == Some(Reason::Rollout);
-            return;
-        }
-        if !self.is_sure_of_node() {
-            return;
-        }
-        if let Some(node) = self.node.filter(|_| !self.is_powered_off(id, &state))
-            && self.empty_node(node) != Some(true)
-        {
-            return;
-        }
-        if self.is_held_by(&annotation::PRE_TERMINATE_HOOKS) {
-            return;
-        }
+        Ok(())
+    }
+
+    fn terminate(&mut self, id: &str, state: InstanceState) {
         let terminating = Cause::new(Reason::Terminating, format!("terminating instance {id}"));
         if let InstanceState::Unknown(failure) = state {
             let fix = format!(
@@ -186,43 +175,37 @@ impl Decision<'_> {
         !hooks.is_empty()
     }
 
-    /// Whether the pods, the traffic and the volumes have left the Node. `None` while it waits for the answer to a request.
-    fn empty_node(&mut self, node: &Arc<Node>) -> Option<bool> {
-        // EC2 takes an interrupted instance in two minutes, however far the drain has come.
-        let is_interrupted = self.machine.meta.annotation(annotation::INTERRUPTED).is_some();
-        let has_pool = self.snapshot.set_of(&self.machine).is_some_and(|set| set.meta.deleted.is_none());
-        let has_yet_to_pass_gate = self.machine.status.drain.was_hooked && has_pool && !is_interrupted;
-        let is_drained =
-            if has_yet_to_pass_gate { self.drain_for_rollout(node)? } else { self.drain(node, &[], true)? };
-        if !is_drained {
-            if is_interrupted {
+    /// Whether the pods, the traffic and the volumes have left the Node.
+    fn empty_node(&mut self, node: &Arc<Node>) -> Asked<bool> {
+        if !self.take_steps(node)? {
+            // EC2 takes an interrupted instance in two minutes, however far the drain has come.
+            if self.machine.meta.annotation(annotation::INTERRUPTED).is_some() {
                 self.leave_load_balancers(node)?;
             }
-            return Some(false);
+            return Ok(false);
         }
-        self.machine.status.drain.was_hooked = false;
         // The two waits run at the same time.
         let have_volumes_detached = self.volumes_have_detached(node)?;
-        Some(self.leave_load_balancers(node)? && have_volumes_detached)
+        Ok(self.leave_load_balancers(node)? && have_volumes_detached)
     }
 
     /// The Node stays in the load balancers while it has pods, because a Service with `externalTrafficPolicy: Local`
     /// reaches a pod only through its own Node. Returns whether the termination delay is over.
-    fn leave_load_balancers(&mut self, node: &Arc<Node>) -> Option<bool> {
+    fn leave_load_balancers(&mut self, node: &Arc<Node>) -> Asked<bool> {
         let configured = self.machine.policy().termination_delay;
         let has_node_ports = match configured {
             Some(_) => None,
-            None => Some(self.inputs.answers.has_node_ports.or_else(|| self.ask(Request::NodePorts))?),
+            None => Some(self.inputs.answers.has_node_ports.ok_or(Request::NodePorts)?),
         };
         if has_node_ports == Some(false) {
-            return Some(true);
+            return Ok(true);
         }
         self.write(write::edit(node, |node| {
             node.meta.labels.entry(label::EXCLUDE_FROM_LOAD_BALANCERS.to_owned()).or_default();
         }));
         let has_had_traffic = has_node_ports == Some(true) && self.machine.has_joined();
         let Some(delay) = configured.or(has_had_traffic.then_some(TERMINATION_DELAY)).filter(|it| !it.is_zero()) else {
-            return Some(true);
+            return Ok(true);
         };
         let since = *self.machine.status.drain.excluded_time.get_or_insert(self.context.now);
         let is_over = self.plan.requeue.reached(since + delay, self.context.now);
@@ -230,30 +213,32 @@ impl Decision<'_> {
             let message = format!("Node {} is leaving the load balancers until {}", node.meta.name(), since + delay);
             self.report(Cause::new(Reason::LeavingLoadBalancers, message));
         }
-        Some(is_over)
+        Ok(is_over)
     }
 
-    fn volumes_have_detached(&mut self, node: &Node) -> Option<bool> {
-        let (now, status) = (self.context.now, &self.machine.status);
-        let drained = status.conditions.get(condition::DRAINED).filter(|drained| drained.reason == Reason::Drained);
-        let drained_at = drained.and_then(|drained| drained.last_transition_time).filter(|_| status.drain.had_volumes);
-        let Some(drained_at) = drained_at.filter(|time| !self.plan.requeue.reached(*time + VOLUME_WAIT, now)) else {
-            return Some(true);
-        };
+    fn volumes_have_detached(&mut self, node: &Node) -> Asked<bool> {
+        let (drained_at, drain) = (self.removal().step_time, &self.machine.status.drain);
+        // After a timeout the pods still hold their volumes.
+        if !drain.had_volumes
+            || drain.timed_out
+            || self.plan.requeue.reached(drained_at + VOLUME_WAIT, self.context.now)
+        {
+            return Ok(true);
+        }
         let staying = self.pods_on(node.meta.name())?.iter().filter(|pod| pod.belongs_to_node);
         let claims = staying.flat_map(|pod| pod.claims.iter().map(|claim| Key::new(&pod.key.namespace, claim)));
         let ignored_claims: Vec<_> = claims.collect();
         // A Node's status stops listing a CSI volume before it is detached, so only its VolumeAttachment can tell. Other
         // volumes have no VolumeAttachment, and the status says too little to leave out those of DaemonSets.
         let is_attached = match self.inputs.answers.has_attachments {
-            None => return self.ask(Request::Attachments { node: node.meta.name().to_owned(), ignored_claims }),
+            None => return Err(Request::Attachments { node: node.meta.name().to_owned(), ignored_claims }),
             Some(has_attachments) => has_attachments || (node.has_attached_volumes && ignored_claims.is_empty()),
         };
         if is_attached {
             self.poll(drained_at);
             self.report(waiting_for_volumes(node));
         }
-        Some(!is_attached)
+        Ok(!is_attached)
     }
 
     /// Lets Kubernetes detach the volumes of a terminated instance at once, which would otherwise take six minutes. The
@@ -280,7 +265,7 @@ impl Decision<'_> {
         self.write(self.node.filter(|_| delete_node).map(write::delete));
         if delete_node && self.machine.instance_id().is_some() {
             let change = NodeChange::removed(self.snapshot, &self.machine, self.context.now);
-            self.plan.node_change = Some(Box::new(change));
+            self.plan.node_change = change.map(Box::new);
         }
         self.machine.meta.finalizers.retain(|name| !REMOVED_FINALIZERS.contains(&name.as_str()));
         // This condition is only ever seen if another controller's finalizer keeps the Machine.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
-    Decision, node_metadata,
+    Asked, Decision, node_metadata,
     pods::{Pod, Treatment, treatment},
     requests::{Refusal, RefusalKind, Removal, Request},
 };
@@ -12,14 +12,18 @@ use crate::{
         names::annotation,
         node::Node,
         reason::Reason,
-        status::{Cause, Condition, condition},
+        status::{Cause, condition},
         time::{Time, format_duration, minutes, seconds},
     },
-    plan::{Event, counted, listed, write},
+    plan::{Event, counted, listed, pool::causes::DisruptionCause, write},
 };
 
 /// A budget refuses evictions until the last evicted pod is Ready elsewhere, so only a longer refusal is a problem.
 const BLOCKED_AFTER: Duration = minutes(2);
+/// A refused pod may be waiting for a critical one to move, so critical pods wait for it no longer than this.
+const CRITICAL_PODS_WAIT: Duration = minutes(1);
+/// EC2 gives two minutes' notice, of which some has passed when drover sees it.
+const INTERRUPTION_NOTICE: Duration = seconds(100);
 const LONGEST_PAUSE: Duration = seconds(30);
 /// A blocked drain sends no more than about two evictions a second.
 const PAUSE_PER_REFUSAL: Duration = Duration::from_millis(500);
@@ -35,25 +39,44 @@ struct Remaining<'a> {
     awaited: Vec<&'a Pod>,
     /// They do not hold the drain up, and end with the instance.
     returned: Vec<&'a Pod>,
+    /// They have been evicted, in this round or before, and their grace periods have not ended.
+    stopping: Vec<&'a Pod>,
     has_evicted: bool,
 }
 
+/// Budgets hold for at least the first half of the time. A pod that is removed later still gets its grace period.
+#[derive(Clone, Copy)]
+struct Deadline {
+    length: Duration,
+    end: Time,
+}
+
+impl Deadline {
+    fn for_budget_of(self, pod: &Pod) -> Time {
+        self.end - pod.grace_period.min(self.length / 2)
+    }
+}
+
 impl<'a> Decision<'a> {
-    /// A drain that an earlier release began has only its condition to show when that was.
     pub(super) fn drain_began(&self) -> Time {
-        let status = &self.machine.status;
-        let is_under_way =
-            |it: &&Condition| [Reason::Draining, Reason::DrainBlocked, Reason::PodStuck].contains(&it.reason);
-        let by_condition = || status.conditions.get(condition::DRAINED).filter(is_under_way)?.last_transition_time;
-        status.drain.start_time.or_else(by_condition).unwrap_or(self.context.now)
+        self.machine.status.drain.start_time.unwrap_or(self.context.now)
     }
 
-    /// The drain timeout, if there is one, and when it ends.
-    pub(super) fn drain_deadline(&self) -> Option<(Duration, Time)> {
-        let timeout = self.machine.policy().drain_timeout_or(self.context.drain_timeout)?;
-        // The condition is older than the drain if a do-not-disrupt annotation has held the drain back.
-        let began = self.machine.status.conditions.since(condition::DRAINED, false).unwrap_or(self.drain_began());
-        Some((timeout, began.min(self.drain_began()).max(self.context.watching_since) + timeout))
+    pub(super) fn drain_timeout(&self) -> Option<Duration> {
+        self.machine.policy().drain_timeout_or(self.context.drain_timeout)
+    }
+
+    fn deadline(&self) -> Option<Deadline> {
+        let deadline = |start: Time, length| Deadline { length, end: start + length };
+        let start = self.drain_began().max(self.context.watching_since);
+        let notice = self.machine.removal().filter(|it| DisruptionCause::of(it) == DisruptionCause::Interruption);
+        let of_ec2 = notice.map(|notice| deadline(notice.time, INTERRUPTION_NOTICE));
+        self.drain_timeout().map(|length| deadline(start, length)).into_iter().chain(of_ec2).min_by_key(|it| it.end)
+    }
+
+    /// A kubelet may annotate its own Node, so a quarantined one cannot opt out.
+    pub(super) fn skips_eviction(&self, node: &Node) -> bool {
+        node.meta.annotations.contains_key(annotation::SKIP_EVICTION) && !self.machine.is_quarantined()
     }
 
     pub(super) fn treatment(&self, pod: &Pod, node: &Node) -> Treatment {
@@ -61,31 +84,38 @@ impl<'a> Decision<'a> {
     }
 
     /// Cordons the Node, and returns its pods once it is cordoned.
-    pub(super) fn cordon(&mut self, node: &Arc<Node>) -> Option<&'a [Pod]> {
-        self.write(write::edit(node, node_metadata::cordon));
+    pub(super) fn cordon(&mut self, node: &Arc<Node>) -> Asked<&'a [Pod]> {
         // A listing from before the cordon may lack a pod that was bound just afterwards.
-        if !node.unschedulable && node.meta.annotation(annotation::CORDONED).is_none() {
-            return self.ask(Request::PodsOn(node.meta.name().to_owned()));
+        if let Some(cordon) = write::edit(node, node_metadata::cordon) {
+            self.write(Some(cordon));
+            return Err(Request::PodsOn(node.meta.name().to_owned()));
         }
         self.pods_on(node.meta.name())
     }
 
-    /// Whether the drain is over. `None` while it waits for the answer to a request. The pods in `kept` are left to their
-    /// own controller. The timeout has no effect unless `may_time_out`.
-    pub(super) fn drain(&mut self, node: &Arc<Node>, kept: &[&Pod], may_time_out: bool) -> Option<bool> {
-        // A kubelet may annotate its own Node, so a quarantined one cannot opt out.
-        if node.meta.annotations.contains_key(annotation::SKIP_EVICTION) && !self.machine.is_quarantined() {
+    /// Whether the drain is over. The pods in `kept` are left to their own controller. The deadline has no effect unless
+    /// `may_time_out`.
+    pub(super) fn drain(&mut self, node: &Arc<Node>, kept: &[&Pod], may_time_out: bool) -> Asked<bool> {
+        if self.skips_eviction(node) {
             let why = format!("the Node has the annotation {}", annotation::SKIP_EVICTION);
             self.set(condition::DRAINED, true, Cause::new(Reason::Skipped, why));
         }
-        // After `Drained` the pods are listed again at each reconcile, since one may have been bound to the Node since.
-        let drained = self.machine.status.conditions.get(condition::DRAINED);
-        if drained.is_some_and(|it| it.holds() && it.reason != Reason::Drained) {
-            return Some(true);
+        if self.skips_eviction(node) || self.machine.status.drain.timed_out {
+            return Ok(true);
         }
         let (now, pods) = (self.context.now, self.cordon(node)?);
-        let deadline = self.drain_deadline().filter(|_| may_time_out);
-        let remaining = self.remove_pods(node, pods, kept, deadline.map(|(_, time)| time))?;
+        let deadline = self.deadline().filter(|_| may_time_out);
+        let (critical, ordinary): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod.is_critical);
+        let mut remaining = Remaining::default();
+        self.remove_pods(node, &ordinary, |pod| kept.iter().any(|it| it.uid == pod.uid), deadline, &mut remaining)?;
+        // The other pods may need the critical ones, such as the cluster's DNS, in order to stop cleanly.
+        let stuck_since = self.machine.status.drain.last_eviction_time.unwrap_or_default().max(self.drain_began());
+        let is_waiting = !remaining.refused.is_empty() || !remaining.awaited.is_empty();
+        let has_time =
+            !critical.is_empty() && is_waiting && !self.plan.requeue.reached(stuck_since + CRITICAL_PODS_WAIT, now);
+        let is_too_early = !remaining.stopping.is_empty() || has_time;
+        let must_wait = |pod: &Pod| is_too_early || kept.iter().any(|it| it.uid == pod.uid);
+        self.remove_pods(node, &critical, must_wait, deadline, &mut remaining)?;
 
         let began = self.drain_began();
         let status = &mut self.machine.status.drain;
@@ -96,21 +126,22 @@ impl<'a> Decision<'a> {
         let is_blocked = now >= last_progress + BLOCKED_AFTER;
         let Some(cause) = remaining.cause(node.meta.name(), is_blocked) else {
             self.finish_drain(&remaining.returned);
-            return Some(true);
+            return Ok(true);
         };
-        // The health gate reads the workloads before a round, so it needs one more to see what this one has evicted.
-        let is_gate_behind = remaining.has_evicted && !self.machine.status.drain.workloads.is_empty();
-        if let Some((timeout, _)) =
-            deadline.filter(|(_, time)| self.plan.requeue.reached(*time, now) && !is_gate_behind)
+        // Pods that keep arriving cannot put the deadline off for ever.
+        let has_ended = |it: &Deadline| remaining.stopping.iter().all(|pod| pod.created >= it.end);
+        if let Some(Deadline { length, .. }) =
+            deadline.filter(|it| self.plan.requeue.reached(it.end, now) && has_ended(it))
         {
             let cause =
-                Cause::new(Reason::DrainTimedOut, format!("gave up after {}: {cause}", format_duration(timeout)));
+                Cause::new(Reason::DrainTimedOut, format!("gave up after {}: {cause}", format_duration(length)));
             self.plan.events.push(Event::Warning(cause.clone()));
             self.set(condition::DRAINED, true, cause);
-            return Some(true);
+            self.machine.status.drain.timed_out = true;
+            return Ok(true);
         }
         let cause = match deadline {
-            Some((_, time)) => Cause::new(cause.reason.clone(), format!("{cause}; the drain times out at {time}")),
+            Some(it) => Cause::new(cause.reason.clone(), format!("{cause}; the drain times out at {}", it.end)),
             None => cause,
         };
         match remaining.pause_before_retry(now.since(last_progress)) {
@@ -119,7 +150,7 @@ impl<'a> Decision<'a> {
         }
         self.set(condition::DRAINED, false, cause.clone());
         self.report(cause);
-        Some(false)
+        Ok(false)
     }
 
     fn finish_drain(&mut self, returned: &[&Pod]) {
@@ -135,33 +166,28 @@ impl<'a> Decision<'a> {
     fn remove_pods(
         &mut self,
         node: &Node,
-        pods: &'a [Pod],
-        kept: &[&Pod],
-        deadline: Option<Time>,
-    ) -> Option<Remaining<'a>> {
-        let now = self.context.now;
-        let treated: Vec<_> = pods.iter().map(|pod| (pod, self.treatment(pod, node))).collect();
-        // The other pods may need the critical ones, such as the cluster's DNS, in order to stop cleanly.
-        let has_ordinary_pods =
-            treated.iter().any(|(pod, it)| !pod.is_critical && matches!(it, Treatment::Evict | Treatment::Await));
-        let (mut remaining, mut to_try) = (Remaining::default(), Vec::new());
-        for (pod, treatment) in treated {
-            let is_out_of_time = deadline.is_some_and(|time| self.plan.requeue.reached(time - pod.grace_period, now));
-            let must_wait = (pod.is_critical && has_ordinary_pods) || kept.iter().any(|it| it.uid == pod.uid);
-            let removal = match treatment {
+        pods: &[&'a Pod],
+        must_wait: impl Fn(&Pod) -> bool,
+        deadline: Option<Deadline>,
+        remaining: &mut Remaining<'a>,
+    ) -> Asked<()> {
+        let (now, mut to_try) = (self.context.now, Vec::new());
+        for &pod in pods {
+            let is_out_of_time = deadline.is_some_and(|it| self.plan.requeue.reached(it.for_budget_of(pod), now));
+            let removal = match self.treatment(pod, node) {
                 Treatment::Ignore => continue,
                 Treatment::Overdue => {
                     remaining.overdue.push(pod);
                     continue;
                 }
                 Treatment::CheckBudget => Removal::DryRun,
-                Treatment::Evict if is_out_of_time || !must_wait => Removal::Evict,
+                Treatment::Evict if is_out_of_time || !must_wait(pod) => Removal::Evict,
                 Treatment::Evict | Treatment::Await => {
+                    remaining.stopping.extend(pod.deleted.filter(|grace_ends| now < *grace_ends).map(|_| pod));
                     remaining.awaited.push(pod);
                     continue;
                 }
             };
-            // A pod that would be killed at the deadline is deleted in time for its grace period instead.
             let may_delete = is_out_of_time && removal == Removal::Evict;
             let answers = self.inputs.answers;
             match (answers.outcome(pod, removal), answers.outcome(pod, Removal::Delete)) {
@@ -170,14 +196,13 @@ impl<'a> Decision<'a> {
                 (Some(Ok(())), _) if removal == Removal::DryRun => remaining.returned.push(pod),
                 (Some(Ok(())), _) | (_, Some(Ok(()))) => {
                     remaining.has_evicted = true;
+                    remaining.stopping.push(pod);
                     remaining.awaited.push(pod);
                 }
-                (Some(Err(refusal)), _) => {
-                    remaining.refused.push((pod, refusal));
-                }
+                (Some(Err(refusal)), _) => remaining.refused.push((pod, refusal)),
             }
         }
-        if to_try.is_empty() { Some(remaining) } else { self.ask(Request::RemovePods(to_try)) }
+        if to_try.is_empty() { Ok(()) } else { Err(Request::RemovePods(to_try)) }
     }
 
     /// Pods are not watched, so they are polled: every second at first, and later every ten seconds.

@@ -4,15 +4,16 @@ pub mod accident;
 pub mod binding;
 mod deleting;
 mod drain;
+pub mod holds;
 mod joining;
 mod new_node;
 pub mod node_metadata;
 pub mod pods;
 mod replaceable;
 pub mod requests;
-mod retiring;
 mod running;
 mod startup;
+mod steps;
 #[cfg(test)]
 mod tests;
 pub mod volumes;
@@ -161,13 +162,17 @@ pub fn decide(snapshot: &Snapshot, machine: &Arc<Machine>, inputs: MachineInputs
         decision.set(condition::WARNING, true, Cause::new(Reason::NodeUndecodable, message));
         return decision.finish();
     }
-    match inputs.blocked_by {
-        Some(cause) => decision.report(cause.clone()),
+    let outcome = match inputs.blocked_by {
+        Some(cause) => {
+            decision.report(cause.clone());
+            Ok(())
+        }
         None if machine.meta.deleted.is_some() => decision.sync_deleting(),
-        None if decision.is_from_backup() != Some(false) => {}
-        None if machine.is_deleting_or_retired() => decision.sync_retired(),
+        None if decision.is_from_backup() != Some(false) => Ok(()),
+        None if machine.removal().is_some() || machine.is_quarantined() => decision.sync_removal(),
         None => decision.sync_running(),
-    }
+    };
+    decision.plan.steps.extend(outcome.err().map(MachineStep::Ask));
     decision.finish()
 }
 
@@ -204,6 +209,9 @@ pub fn summarize(machine: &mut Machine, now: Time) {
         None => conditions.set_activity(Activity::Idle, Cause::new(Reason::NodeReady, ""), now),
     }
 }
+
+/// A result, or the request whose answer it needs. The decision is made again with that answer.
+type Asked<T> = Result<T, Request>;
 
 /// What is known of an instance that is tied to a Machine.
 enum InstanceState<'a> {
@@ -262,15 +270,8 @@ impl<'a> Decision<'a> {
         self.plan.steps.extend(write.map(MachineStep::Write));
     }
 
-    /// Ends the decision with a request. The result is always `None`, so that the caller can pass it on with `?`.
-    fn ask<T>(&mut self, request: Request) -> Option<T> {
-        self.plan.steps.push(MachineStep::Ask(request));
-        None
-    }
-
-    fn pods_on(&mut self, node: &str) -> Option<&'a [Pod]> {
-        let known = self.inputs.answers.pods.get(node).map(Vec::as_slice);
-        known.or_else(|| self.ask(Request::PodsOn(node.to_owned())))
+    fn pods_on(&self, node: &str) -> Asked<&'a [Pod]> {
+        self.inputs.answers.pods.get(node).map(Vec::as_slice).ok_or_else(|| Request::PodsOn(node.to_owned()))
     }
 
     fn set(&mut self, kind: &str, holds: bool, cause: Cause) {

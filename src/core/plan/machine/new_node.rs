@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Decision,
+    Asked, Decision,
     pods::Pod,
     requests::{RefusalKind, Removal, Request},
     workloads::{REPLICATED, STABLE_AFTER, Unrecovered, describe_unready},
@@ -22,22 +22,18 @@ const DAEMON_PODS_APPEAR_WITHIN: Duration = seconds(15);
 const MOVE_BACK_FOR: Duration = minutes(1);
 
 impl<'a> Decision<'a> {
-    pub(super) fn sync_health_gate(&mut self, node: &Node) {
-        let status = &mut self.machine.status;
-        if status.pool.cordoned {
-            self.move_unready_pods_back(node);
-            return;
+    pub(super) fn sync_health_gate(&mut self, node: &Node) -> Asked<()> {
+        if self.machine.status.pool.cordoned {
+            return self.move_unready_pods_back(node);
         }
-        status.conditions.remove(condition::CORDONED);
-        if self.machine.awaits_daemon_sets() && node.is_ready() {
-            self.check_daemon_sets(node);
-        }
+        self.machine.status.conditions.remove(condition::CORDONED);
+        if self.machine.awaits_daemon_sets() && node.is_ready() { self.check_daemon_sets(node) } else { Ok(()) }
     }
 
-    fn check_daemon_sets(&mut self, node: &Node) -> Option<()> {
+    fn check_daemon_sets(&mut self, node: &Node) -> Asked<()> {
         let (now, conditions) = (self.context.now, &self.machine.status.conditions);
         if conditions.get(condition::DAEMON_SETS_READY).is_some_and(|it| it.reason == Reason::WorkloadUnhealthy) {
-            return None;
+            return Ok(());
         }
         let since = conditions.since(condition::DAEMON_SETS_READY, false).unwrap_or(now);
         let gate = self.machine.policy().health_gate_or(self.context.health_gate);
@@ -47,7 +43,7 @@ impl<'a> Decision<'a> {
         };
         let Some((fault, gate)) = fault.zip(gate) else {
             self.set(condition::DAEMON_SETS_READY, true, Cause::new(Reason::WorkloadsHealthy, ""));
-            return Some(());
+            return Ok(());
         };
         let deadline = since.max(self.context.watching_since) + gate.max(DAEMON_PODS_APPEAR_WITHIN + STABLE_AFTER);
         let message = fault.message();
@@ -57,12 +53,12 @@ impl<'a> Decision<'a> {
         };
         self.check_again(&fault, since);
         self.set(condition::DAEMON_SETS_READY, false, cause);
-        Some(())
+        Ok(())
     }
 
     /// A DaemonSet whose pod is Ready on an old node and not on this one.
-    fn daemon_set_fault(&mut self, node: &Node, have_pods_appeared: bool) -> Option<Option<Unrecovered>> {
-        let Some(old_node) = self.old_node() else { return Some(None) };
+    fn daemon_set_fault(&mut self, node: &Node, have_pods_appeared: bool) -> Asked<Option<Unrecovered>> {
+        let Some(old_node) = self.old_node() else { return Ok(None) };
         let (on_old, on_new) = (self.pods_on(old_node.meta.name())?, self.pods_on(node.meta.name())?);
         for expected in on_old.iter().filter(|pod| pod.is_serving() && pod.is_owned_by(&["DaemonSet"])) {
             let is_counterpart =
@@ -72,7 +68,7 @@ impl<'a> Decision<'a> {
                 None if have_pods_appeared => self.pods_on("")?.iter().find(is_counterpart),
                 found => found,
             };
-            let daemon_set = &expected.owner.as_ref()?.key;
+            let Some(daemon_set) = expected.owner.as_ref().map(|owner| &owner.key) else { continue };
             let fault = match counterpart.map(|pod| (pod, pod.ready_since.map(|since| since + STABLE_AFTER))) {
                 Some((_, Some(stable_at))) if self.context.now >= stable_at => continue,
                 Some((pod, Some(stable_at))) => {
@@ -88,9 +84,9 @@ impl<'a> Decision<'a> {
                     node.meta.name()
                 )),
             };
-            return Some(Some(fault));
+            return Ok(Some(fault));
         }
-        Some(None)
+        Ok(None)
     }
 
     /// The Node to compare with: that of the Machine which this one replaces, or else another that is due.
@@ -98,7 +94,7 @@ impl<'a> Decision<'a> {
         let (snapshot, predecessor) = (self.snapshot, self.machine.status.pool.predecessor.as_ref());
         let sets = snapshot.sets_of(snapshot.deployment_of(&self.machine)?);
         let machines = sets.flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
-        let outdated = machines.filter(|it| it.status.pool.outdated || it.status.pool.retired == Some(Reason::Rollout));
+        let outdated = machines.filter(|it| it.is_outdated());
         let with_node = outdated.filter_map(|it| Some((it, snapshot.node_of(it).filter(|node| node.is_ready())?)));
         // The Machines of a halted rollout come last, because their DaemonSets may be what halted it.
         let rank =
@@ -107,13 +103,13 @@ impl<'a> Decision<'a> {
         others.min_by_key(|(it, _)| rank(it)).map(|(_, node)| &**node)
     }
 
-    fn move_unready_pods_back(&mut self, node: &Node) -> Option<()> {
+    fn move_unready_pods_back(&mut self, node: &Node) -> Asked<()> {
         let (now, conditions) = (self.context.now, &self.machine.status.conditions);
         let since = conditions.since(condition::CORDONED, true).unwrap_or(now);
         let is_done = conditions.get(condition::CORDONED).is_some_and(|it| it.reason == Reason::SteppedBack);
         // The write that cordons the Node comes first, and wakes the Machine again.
         if is_done || !node.unschedulable {
-            return None;
+            return Ok(());
         }
         let unready =
             self.pods_on(node.meta.name())?.iter().filter(|pod| pod.is_unready() && pod.is_owned_by(&REPLICATED));
@@ -129,7 +125,7 @@ impl<'a> Decision<'a> {
             };
         let removals: Vec<_> = unready.clone().filter_map(next_removal).collect();
         if !removals.is_empty() {
-            return self.ask(Request::RemovePods(removals));
+            return Err(Request::RemovePods(removals));
         }
         // A pod that tolerates the cordon may come back for ever, so it does not keep the search going.
         let has_any = unready.clone().any(|pod| !pod.tolerates_cordon);
@@ -140,6 +136,6 @@ impl<'a> Decision<'a> {
             Cause::new(Reason::SteppedBack, "")
         };
         self.set(condition::CORDONED, true, cause);
-        Some(())
+        Ok(())
     }
 }

@@ -105,7 +105,7 @@ pub fn synced(node: &Node, machine: &Machine) -> Node {
     }
 
     let outdated = format!("{}:PreferNoSchedule", taint::OUTDATED);
-    if machine.status.pool.outdated {
+    if machine.is_outdated() {
         taints.entry(outdated).or_default();
     } else {
         taints.remove(&outdated);

@@ -41,7 +41,8 @@ pub struct Pod {
     pub is_critical: bool,
     /// It could be scheduled on the cordoned Node again.
     pub tolerates_cordon: bool,
-    pub must_not_be_disrupted: bool,
+    /// Until when it is annotated do-not-disrupt.
+    pub protected_until: Option<Time>,
     /// It has an `emptyDir` or `hostPath` volume on the node's disk.
     pub has_local_data: bool,
     /// The names of its PersistentVolumeClaims.
@@ -56,6 +57,10 @@ impl Pod {
     /// Whether it should be serving, and is not.
     pub fn is_unready(&self) -> bool {
         self.ready_since.is_none() && self.deleted.is_none() && !self.is_finished
+    }
+
+    pub fn is_protected(&self, now: Time) -> bool {
+        self.protected_until.is_some_and(|end| now < end) && !self.is_finished && self.deleted.is_none()
     }
 
     pub fn is_owned_by(&self, kinds: &[&str]) -> bool {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Decision, requests::Request, running::stopped};
+use super::{Asked, Decision, requests::Request, running::stopped};
 use crate::{
     api::{
         names::annotation,
@@ -11,24 +11,28 @@ use crate::{
         reason::Reason,
         status::{Cause, condition},
     },
-    plan::instance::Instance,
+    plan::{instance::Instance, pool::causes::DisruptionCause},
 };
 
 impl Decision<'_> {
     /// Call it after the Machine has been brought up to date with its Node.
-    pub(super) fn sync_replaceable(&mut self, instance: Option<&Arc<Instance>>) -> Option<()> {
+    pub(super) fn sync_replaceable(&mut self, instance: Option<&Arc<Instance>>) -> Asked<()> {
         let policy = self.snapshot.pool_spec_of(&self.machine).map(|pool| &pool.policy);
         let Some(policy) = policy.filter(|policy| self.may_be_replaced_unasked(policy)) else {
             self.machine.status.conditions.remove(condition::REPLACEABLE);
-            return Some(());
+            return Ok(());
         };
         let mut kept_for = self.local_volume()?;
         if kept_for.is_none() && !self.has_ready_node() && !policy.repairs_stopped_instances() {
-            kept_for = self.deliberate_stop(instance)?;
+            // The answer stays as it is until EC2 has been asked.
+            if instance.is_none() && self.ec2_failure().is_none() {
+                return Ok(());
+            }
+            kept_for = self.deliberate_stop(instance);
         }
         let is_replaceable = kept_for.is_none();
         self.set(condition::REPLACEABLE, is_replaceable, kept_for.unwrap_or(Cause::new(Reason::NothingToKeep, "")));
-        Some(())
+        Ok(())
     }
 
     fn may_be_replaced_unasked(&self, policy: &Policy) -> bool {
@@ -37,15 +41,16 @@ impl Decision<'_> {
             status.conditions.get(condition::READY).is_some_and(|it| !it.holds() && !it.reason.is_routine())
                 || status.conditions.get(condition::STATUS_CHECKS_PASSED).is_some()
                 || self.node.is_some_and(|node| node.fault(&policy.repair_conditions).is_some());
-        let is_due = meta.annotation(annotation::SCHEDULED_MAINTENANCE).is_some() || status.pool.repaired;
+        let is_repaired =
+            status.disruption.as_deref().is_some_and(|it| DisruptionCause::of(it) == DisruptionCause::Repair);
+        let is_due = meta.annotation(annotation::SCHEDULED_MAINTENANCE).is_some() || is_repaired;
         self.before.has_joined() && (is_due || is_unhealthy && policy.repair_after().is_some())
     }
 
-    /// `None` while it waits for the answer to a request.
-    fn local_volume(&mut self) -> Option<Option<Cause>> {
-        let volumes = self.inputs.answers.volumes.as_deref().or_else(|| self.ask(Request::Volumes))?;
+    fn local_volume(&self) -> Asked<Option<Cause>> {
+        let volumes = self.inputs.answers.volumes.as_deref().ok_or(Request::Volumes)?;
         let held = volumes.iter().find(|volume| volume.is_local_to(&self.machine, self.node.map(|node| &**node)));
-        Some(held.map(|volume| {
+        Ok(held.map(|volume| {
             let message = format!(
                 "it is not replaced, because the data of claim {} is on its instance; save the data and delete the \
                  claim, or delete the Machine",
@@ -55,13 +60,12 @@ impl Decision<'_> {
         }))
     }
 
-    /// `None` until EC2 has been asked.
-    fn deliberate_stop(&self, instance: Option<&Arc<Instance>>) -> Option<Option<Cause>> {
+    fn deliberate_stop(&self, instance: Option<&Arc<Instance>>) -> Option<Cause> {
         if let Some(failure) = self.ec2_failure() {
             let message = format!("it is not replaced while drover cannot tell whether it was stopped: {failure}");
-            return Some(Some(Cause::new(failure.reason, message)));
+            return Some(Cause::new(failure.reason, message));
         }
         let was_stopped_by_ec2 = instance?.state_reason.as_ref().is_some_and(|(code, _)| code.starts_with("Server."));
-        Some(stopped(instance).filter(|_| !was_stopped_by_ec2))
+        stopped(instance).filter(|_| !was_stopped_by_ec2)
     }
 }

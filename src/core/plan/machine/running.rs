@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 
-use super::{Decision, InstanceState, MachineStep, Search, binding, is_gone, is_inherited_and_unfound, node_metadata};
+use super::{
+    Asked, Decision, InstanceState, MachineStep, Search, binding, is_gone, is_inherited_and_unfound, node_metadata,
+};
 use crate::{
     api::{
         Versions, labels,
@@ -22,31 +24,35 @@ use crate::{
 };
 
 impl Decision<'_> {
-    pub(super) fn sync_running(&mut self) {
-        let Some(id) = self.machine.instance_id().map(str::to_owned) else { return self.await_instance() };
+    pub(super) fn sync_running(&mut self) -> Asked<()> {
+        let Some(id) = self.machine.instance_id().map(str::to_owned) else {
+            self.await_instance();
+            return Ok(());
+        };
         self.add_finalizers();
-        if !self.machine.status.pool.outdated {
+        if !self.machine.is_outdated() {
             // The health gate's record outlasts a drain that was taken back only while the Machine is still due.
             self.machine.status.drain.workloads.clear();
         }
-        let state = self.instance_state(&id);
-        if self.machine.has_failed() {
-            return self.clean_up_failed(&state);
-        }
-        let blocked_by = self.why_instance_is_unchecked(&state).or_else(|| self.why_notices_are_missed(&state));
-        let instance = match state {
-            InstanceState::NotOurs(cause) => return self.report(cause),
+        match self.instance_state(&id) {
+            state if self.machine.has_failed() => self.clean_up_failed(&state),
+            InstanceState::NotOurs(cause) => self.report(cause),
             InstanceState::NotListed => {
-                return self.fail(Cause::new(Reason::InstanceTerminated, format!("instance {id} no longer exists")));
+                self.fail(Cause::new(Reason::InstanceTerminated, format!("instance {id} no longer exists")));
             }
             // The status of a restored Machine is rebuilt only from an instance that is known to be its own.
             InstanceState::Unknown(failure) if self.machine.status.instance.is_none() => {
                 let looking = || Cause::new(Reason::LookingForInstance, format!("looking for instance {id}"));
-                return self.report(failure.unwrap_or_else(looking));
+                self.report(failure.unwrap_or_else(looking));
             }
-            InstanceState::Unknown(_) => None,
-            InstanceState::Exists(instance) => Some(instance),
-        };
+            state => self.follow_instance(&id, state)?,
+        }
+        Ok(())
+    }
+
+    fn follow_instance(&mut self, id: &str, state: InstanceState) -> Asked<()> {
+        let blocked_by = self.why_instance_is_unchecked(&state).or_else(|| self.why_notices_are_missed(&state));
+        let instance = if let InstanceState::Exists(instance) = state { Some(instance) } else { None };
         if let Some(instance) = instance {
             if self.machine.status.instance.is_none() {
                 binding::adopt(&mut self.machine, instance, self.context.now);
@@ -56,7 +62,8 @@ impl Decision<'_> {
                 status.image.clone_from(&instance.image);
             }
             if let Some(cause) = terminal_failure(instance) {
-                return self.fail(cause);
+                self.fail(cause);
+                return Ok(());
             }
         }
         let adjustment_failure = instance.and_then(|instance| self.adjust(instance));
@@ -69,7 +76,7 @@ impl Decision<'_> {
         match self.node {
             Some(node) => {
                 self.sync_node(node, instance);
-                self.sync_health_gate(node);
+                self.sync_health_gate(node)?;
                 self.record_startup(node);
             }
             None if self.machine.has_joined() => {
@@ -80,9 +87,9 @@ impl Decision<'_> {
                 );
                 self.report(stopped(instance).unwrap_or(missing));
             }
-            None => self.await_node(&id, instance),
+            None => self.await_node(id, instance),
         }
-        self.sync_replaceable(instance);
+        self.sync_replaceable(instance)
     }
 
     /// Why drover would not notice if the instance ended, if it takes an admin to correct that.

@@ -1,13 +1,15 @@
 //! The health gate on an old node: which workloads were healthy before its drain, and whether they are again.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
-    Decision,
+    Asked, Decision,
     pods::{Pod, Treatment},
     requests::{Request, Workload},
 };
 use crate::api::{
+    disruption::Step,
+    machine::Machine,
     node::Node,
     object::Key,
     reason::Reason,
@@ -21,6 +23,8 @@ pub const REPLICATED: [&str; 2] = ["ReplicaSet", "StatefulSet"];
 pub(super) const STABLE_AFTER: Duration = seconds(10);
 /// A workload that keeps crashing and recovering never stays down for the gate's duration, so it fails at this count.
 const MOST_RELAPSES: i32 = 3;
+/// Machines that are retired together have evicted their first pods, and seen the effect, within this time.
+const OTHER_DRAINS_BEGIN_WITHIN: Duration = seconds(15);
 
 /// Why a workload does not pass the gate yet.
 pub(super) enum Unrecovered {
@@ -68,19 +72,14 @@ pub(super) fn describe_unready(pod: &Pod) -> String {
 
 impl<'a> Decision<'a> {
     /// Records the workloads of the Ready pods that are about to be evicted. Returns whether there was a new one.
-    pub(super) fn record_workloads(
-        &mut self,
-        node: &Node,
-        pods: &[Pod],
-        is_gated: bool,
-        may_surge: bool,
-    ) -> Option<bool> {
+    pub(super) fn record_workloads(&mut self, node: &Node, is_gated: bool, may_surge: bool) -> Asked<bool> {
+        let pods = self.pods_on(node.meta.name())?;
         let to_evict = pods.iter().filter(|pod| pod.is_serving() && self.treatment(pod, node) == Treatment::Evict);
         let owners = to_evict.filter(|pod| pod.is_owned_by(&REPLICATED)).filter_map(|pod| pod.owner.clone());
         let new: BTreeSet<_> = owners.filter(|owner| !self.machine.status.drain.owners.contains(&owner.uid)).collect();
         let answers = self.inputs.answers;
         if new.iter().any(|owner| !answers.workload_of.contains_key(&owner.uid)) {
-            return self.ask(Request::WorkloadsOf(new.into_iter().collect()));
+            return Err(Request::WorkloadsOf(new.into_iter().collect()));
         }
         for owner in &new {
             let workload = answers.workload_of[&owner.uid].as_ref().and_then(|id| answers.workloads.get(id)?.as_ref());
@@ -97,7 +96,7 @@ impl<'a> Decision<'a> {
                 drain.workloads.push(record);
             }
         }
-        Some(!new.is_empty())
+        Ok(!new.is_empty())
     }
 
     /// `None` if there is no need to follow the workload.
@@ -124,20 +123,20 @@ impl<'a> Decision<'a> {
     }
 
     /// The recorded workloads that pass `is_wanted` and still exist, each as it is now.
-    fn recorded(&mut self, is_wanted: fn(&DrainedWorkload) -> bool) -> Option<Vec<(DrainedWorkload, &'a Workload)>> {
+    fn recorded(&self, is_wanted: fn(&DrainedWorkload) -> bool) -> Asked<Vec<(DrainedWorkload, &'a Workload)>> {
         let answers = self.inputs.answers;
         let records = self.machine.status.drain.workloads.iter().filter(|record| is_wanted(record));
         let unread: Vec<_> =
             records.clone().map(|record| record.id.clone()).filter(|id| !answers.workloads.contains_key(id)).collect();
         if !unread.is_empty() {
-            return self.ask(Request::Workloads(unread));
+            return Err(Request::Workloads(unread));
         }
-        Some(records.filter_map(|record| Some((record.clone(), answers.workloads[&record.id].as_ref()?))).collect())
+        Ok(records.filter_map(|record| Some((record.clone(), answers.workloads[&record.id].as_ref()?))).collect())
     }
 
     /// Restarts each Deployment whose only Ready pod is on the Node. Returns those pods, which their Deployments remove
     /// when the new ones are Ready.
-    pub(super) fn surge_workloads(&mut self, node: &Node) -> Option<Vec<&'a Pod>> {
+    pub(super) fn surge_workloads(&self, node: &Node) -> Asked<Vec<&'a Pod>> {
         let this_drain = format!("{} at {}", self.machine.meta.name(), self.drain_began());
         let mut kept = Vec::new();
         for (record, workload) in self.recorded(|record| record.surged)? {
@@ -146,16 +145,16 @@ impl<'a> Decision<'a> {
                 continue;
             }
             if workload.restarted_for.as_ref() != Some(&this_drain) {
-                return self.ask(Request::Restart(Key::new(&record.id.namespace, &record.id.name), this_drain));
+                return Err(Request::Restart(Key::new(&record.id.namespace, &record.id.name), this_drain));
             }
             kept.extend(on_node);
         }
-        Some(kept)
+        Ok(kept)
     }
 
     /// The worst of the workloads that have lost a Ready pod on the Node and not got it back elsewhere. A workload whose
     /// pod is `kept` is still waiting for its new one.
-    pub(super) fn unrecovered_workload(&mut self, node: &Node, kept: &[&Pod]) -> Option<Option<Unrecovered>> {
+    pub(super) fn unrecovered_workload(&self, node: &Node, kept: &[&Pod]) -> Asked<Option<Unrecovered>> {
         let (now, began) = (self.context.now, self.drain_began());
         let mut last_to_stabilize = None;
         for (record, workload) in self.recorded(|_| true)? {
@@ -166,13 +165,13 @@ impl<'a> Decision<'a> {
                 continue;
             }
             if workload.serving().count() < wanted {
-                return Some(Some(Unrecovered::Unhealthy(workload.describe_fault(wanted))));
+                return Ok(Some(Unrecovered::Unhealthy(workload.describe_fault(wanted))));
             }
             if let Some(time) = workload.stable_at(wanted, began).filter(|time| *time > now) {
                 last_to_stabilize = last_to_stabilize.max(Some((time, &workload.id)));
             }
         }
-        Some(last_to_stabilize.map(|(time, id)| {
+        Ok(last_to_stabilize.map(|(time, id)| {
             Unrecovered::Stabilizing(format!("waiting for the new pods of {id} to stay Ready"), time)
         }))
     }
@@ -187,33 +186,62 @@ impl<'a> Decision<'a> {
 
     /// Returns whether the workloads have recovered. If that has taken longer than `gate`, it asks the pool to step back.
     pub(super) fn apply_gate(&mut self, gate: Duration, unrecovered: Option<Unrecovered>, is_drained: bool) -> bool {
-        let before = &self.before.status.conditions;
-        let had_recovered = before.holds(condition::DRAINED) && before.holds(condition::WORKLOADS_RECOVERED);
-        self.machine.status.drain.relapses += i32::from(had_recovered && unrecovered.is_some());
-        let (now, status) = (self.context.now, &self.machine.status);
-        // A budget may let the pods go one at a time, and each of them gets the whole duration.
-        let failing_since = status.conditions.since(condition::WORKLOADS_RECOVERED, false).unwrap_or(now);
-        let since =
-            failing_since.max(status.drain.last_eviction_time.unwrap_or_default()).max(self.context.watching_since);
+        let (now, had_recovered) = (self.context.now, self.step() == Step::Recovered);
+        let drain = &mut self.machine.status.drain;
         let Some(unrecovered) = unrecovered else {
+            drain.unrecovered_time = None;
             self.set(condition::WORKLOADS_RECOVERED, true, Cause::new(Reason::WorkloadsHealthy, ""));
             return true;
         };
-        let cause = match &unrecovered {
+        drain.relapses += i32::from(had_recovered);
+        // A budget may let the pods go one at a time, and each of them gets the whole duration.
+        let since = *drain.unrecovered_time.get_or_insert(now);
+        let since = since.max(drain.last_eviction_time.unwrap_or_default()).max(self.context.watching_since);
+        let verdict = match &unrecovered {
             Unrecovered::Unhealthy(fault) if self.plan.requeue.reached(since + gate, now) => {
-                Cause::new(Reason::WorkloadUnhealthy, format!("after {}, {fault}", format_duration(gate)))
+                Some(format!("after {}, {fault}", format_duration(gate)))
             }
-            Unrecovered::Unhealthy(fault) if status.drain.relapses >= MOST_RELAPSES => {
-                Cause::new(Reason::WorkloadUnhealthy, format!("after failing {MOST_RELAPSES} times, {fault}"))
+            Unrecovered::Unhealthy(fault) if drain.relapses >= MOST_RELAPSES => {
+                Some(format!("after failing {MOST_RELAPSES} times, {fault}"))
             }
-            _ => Cause::new(Reason::WaitingForWorkloads, unrecovered.message()),
+            _ => None,
         };
+        let waiting = || Cause::new(Reason::WaitingForWorkloads, unrecovered.message());
+        let cause = verdict.as_ref().map_or_else(waiting, |verdict| Cause::new(Reason::WorkloadUnhealthy, verdict));
         self.check_again(&unrecovered, since);
         self.set(condition::WORKLOADS_RECOVERED, false, cause.clone());
-        if is_drained || cause.reason == Reason::WorkloadUnhealthy {
+        if is_drained || verdict.is_some() {
             self.report(cause);
         }
+        if let Some(verdict) = verdict {
+            self.enter(Step::GateFailed);
+            self.removal().verdict = verdict;
+        }
         false
+    }
+
+    /// A Node that ran no workload shows nothing about the new nodes, so it waits for those that are drained with it.
+    pub(super) fn awaits_other_gates(&mut self) -> bool {
+        let (snapshot, began) = (self.snapshot, self.drain_began());
+        let deployment =
+            snapshot.deployment_of(&self.machine).filter(|_| self.machine.status.drain.workloads.is_empty());
+        let sets = deployment.into_iter().flat_map(|deployment| snapshot.sets_of(deployment));
+        let is_early = self.context.now < began + OTHER_DRAINS_BEGIN_WITHIN;
+        let may_fail = |other: &Arc<Machine>| {
+            let is_rolled = other.removal().is_some_and(|it| it.rollout.is_some()) && other.meta.deleted.is_none();
+            is_rolled
+                && other.meta.uid != self.machine.meta.uid
+                && (is_early || other.status.drain.unrecovered_time.is_some())
+        };
+        let must_wait = sets.flat_map(|set| snapshot.machines_owned_by(&set.meta.uid)).any(may_fail);
+        if must_wait {
+            self.report(Cause::new(
+                Reason::WaitingForWorkloads,
+                "waiting for the workloads of the other drained nodes",
+            ));
+            self.poll(began);
+        }
+        must_wait
     }
 }
 

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     api::{
         deployment::MachineDeployment,
+        disruption::Method,
         names::annotation,
         object::Meta,
         reason::Reason,
@@ -32,18 +33,18 @@ const REMOVAL_LASTS: Duration = seconds(30);
 
 /// The value of the annotation that is written together with the restored `replicas`.
 #[derive(Default, Serialize, Deserialize)]
-struct Restoration {
+pub(super) struct Restoration {
     time: Time,
     machines: BTreeSet<String>,
 }
 
 impl Restoration {
-    fn of(meta: &Meta) -> Option<Self> {
+    pub fn of(meta: &Meta) -> Option<Self> {
         serde_json::from_str(meta.annotation(annotation::RESTORED_REPLICAS)?).ok()
     }
 
-    fn names(&self, member: &Member) -> bool {
-        self.machines.contains(member.machine.meta.name())
+    pub fn names(&self, member: &Member) -> bool {
+        self.machines.contains(member.name())
     }
 }
 
@@ -51,21 +52,19 @@ impl Restoration {
 pub fn is_replacing_nodes(members: &[Member], target: usize) -> bool {
     members.iter().any(|member| match member.lifecycle {
         Lifecycle::Active => is_old(member, target),
-        Lifecycle::PendingReplacement => member.is_available(),
         Lifecycle::Retired => member.was_rolled(),
-        Lifecycle::Failed | Lifecycle::Deleting => false,
+        _ => member.is_present() && member.is_available(),
     })
 }
 
 fn is_old(member: &Member, target: usize) -> bool {
-    member.set != target || member.machine.status.pool.outdated
+    member.set != target || member.machine.status.disruption.as_ref().is_some_and(|it| it.method == Method::Roll)
 }
 
 /// Whether the Machine is marked for deletion, and may have been created only to replace another.
 fn is_marked_replacement(member: &Member, target: usize) -> bool {
     // Until its deletion has begun, the autoscaler may lower `replicas` for the same Machine again.
-    let is_scaled_down =
-        member.machine.status.pool.retired == Some(Reason::ScaleDown) && member.machine.meta.deleted.is_some();
+    let is_scaled_down = member.machine.is_removed_by(Method::Shrink) && member.machine.meta.deleted.is_some();
     member.is_marked() && !is_scaled_down && !(member.machine.has_joined() && is_old(member, target))
 }
 
@@ -74,9 +73,8 @@ fn is_marked_replacement(member: &Member, target: usize) -> bool {
 pub fn least_replicas(members: &[Member], target: usize, max_unavailable: usize) -> usize {
     let holds_pods = |member: &&Member| match member.lifecycle {
         Lifecycle::Active => member.machine.has_joined() && !is_marked_replacement(member, target),
-        Lifecycle::PendingReplacement => member.is_available(),
         Lifecycle::Retired => member.was_rolled() && member.machine.has_joined(),
-        Lifecycle::Failed | Lifecycle::Deleting => false,
+        _ => member.is_present() && member.is_available(),
     };
     members.iter().filter(holds_pods).count() + max_unavailable
 }
@@ -93,7 +91,7 @@ pub fn restore_replicas(
         let was_deleted_long_ago = member.machine.meta.deleted.is_some_and(|time| now >= time + REMOVAL_LASTS);
         is_marked_replacement(member, params.target) && !was_deleted_long_ago
     };
-    let marked = members.iter().filter(is_new_mark).map(|member| member.machine.meta.name().to_owned());
+    let marked = members.iter().filter(is_new_mark).map(|member| member.name().to_owned());
     let mut machines: BTreeSet<_> = marked.collect();
     if machines.is_empty() {
         machines = earlier?.machines;
@@ -121,14 +119,13 @@ pub fn restore_replicas(
     })
 }
 
-/// Flags the Machines for which `replicas` was restored, and removes the annotation once the removal is over. That write
-/// is conditional, so it fails if the autoscaler has lowered `replicas` again and the cache does not show it yet.
-pub fn finish_removal(meta: &mut Meta, members: &mut [Member], now: Time, requeue: &mut RequeueAt) {
+/// Removes the annotation once the removal is over. That write is conditional, so it fails if the autoscaler has lowered
+/// `replicas` again and the cache does not show it yet.
+pub fn finish_removal(meta: &mut Meta, members: &[Member], now: Time, requeue: &mut RequeueAt) {
     let restoration = Restoration::of(meta).unwrap_or_default();
-    for member in members.iter_mut().filter(|member| member.lifecycle == Lifecycle::Active) {
-        member.is_given_up = member.is_marked() && restoration.names(member);
-    }
-    if !members.iter().any(|member| member.is_given_up) && requeue.reached(restoration.time + REMOVAL_LASTS, now) {
+    let is_left =
+        |member: &Member| member.lifecycle == Lifecycle::Active && member.is_marked() && restoration.names(member);
+    if !members.iter().any(is_left) && requeue.reached(restoration.time + REMOVAL_LASTS, now) {
         meta.annotations.remove(annotation::RESTORED_REPLICAS);
     }
 }

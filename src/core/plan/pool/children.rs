@@ -132,7 +132,8 @@ pub fn new_machine(
     };
     let mut status = MachineStatus { phase: phase::PENDING.to_owned(), pool: pool_status, ..MachineStatus::default() };
     status.conditions.set(condition::LAUNCHED, false, binding::waiting_for_launch(), now);
-    let mut machine = Machine { meta, spec: template.spec.for_child(), instance_name: None, provider_id: None, status };
+    let spec = template.spec.for_child();
+    let mut machine = Machine { meta, spec, instance_name: None, provider_id: None, status, earlier_status: None };
     summarize(&mut machine, now);
     // drover would never remove its finalizers from a Machine that it ignores.
     if !machine.is_ignored() {

@@ -3,16 +3,14 @@
 use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc};
 
 use super::{
-    Member, Pool, PoolPlan, RefusedWrite, ScaleParams, autoscaler, children,
-    deployment_status::report_on_deployment,
-    invalid,
-    pace::{self, Pace},
-    remediation, restoring,
+    Pool, PoolPlan, RefusedWrite, ScaleParams, State, autoscaler, causes, children,
+    deployment_status::report_on_deployment, holds::order, invalid, restoring,
 };
 use crate::{
     api::{
         deployment::MachineDeployment,
         limits,
+        machine::Machine,
         machine_set::MachineSet,
         names::{annotation, finalizer, label},
         object::Key,
@@ -21,7 +19,7 @@ use crate::{
         status::Cause,
         time::Time,
     },
-    plan::{Context, Event, RequeueAt, live_read::LiveRead, skew, snapshot::Snapshot, write},
+    plan::{Context, Event, live_read::LiveRead, skew, snapshot::Snapshot, write},
 };
 
 pub fn plan(
@@ -35,17 +33,26 @@ pub fn plan(
     sets.retain(|set| set.meta.key.namespace == deployment.meta.key.namespace);
     sets.sort_by_key(|set| (set.meta.deleted.is_none(), set.revision(), set.meta.created));
     let newest = sets.iter().rposition(|set| set.meta.deleted.is_none());
-    let current = sets.iter().rposition(|set| is_current(deployment, set));
+    // Going back must find the nodes that have this very template, although a later set could be changed in place.
+    let has_it =
+        |set: &&Arc<MachineSet>| is_current(deployment, set) && set.spec.template.means_the_same_as(&spec.template);
+    let current = (sets.iter().rposition(|set| has_it(set) && set.spec.replicas > Some(0)))
+        .or_else(|| sets.iter().rposition(|set| is_current(deployment, set)));
 
     let too_new = || skew::blocked_by(&spec.template.spec, spec.policy.allow_newer_kubelet, &context.server);
     let was_altered = || if current.is_none() { altered(deployment, sets[newest?]) } else { None };
-    let wrong_order = || pace::earlier_pools(snapshot, deployment).err();
+    let wrong_order = || order::earlier_pools(snapshot, deployment).err();
     let spec_problem = invalid(spec)
         .or_else(|| misplaced_annotations(deployment, &sets))
         .or_else(wrong_order)
         .or_else(too_new)
         .or_else(was_altered);
-    let is_rolling = spec_problem.is_none() && !deployment.paused;
+    let state = match spec_problem {
+        Some(_) => State::Invalid,
+        None if deployment.paused => State::Paused,
+        None => State::Rolling,
+    };
+    let is_rolling = state == State::Rolling;
     // While a set is being deleted with `--cascade=orphan`, its Machines belong to no set, and the pool would create
     // them again.
     let is_orphaning = sets.iter().any(|set| set.meta.deleted.is_some() && set.meta.has_finalizer(finalizer::ORPHAN));
@@ -58,23 +65,27 @@ pub fn plan(
         return plan;
     }
 
-    let mut pool = Pool::new(snapshot, context, &deployment.meta, read_pool(deployment), spec, sets);
+    let target = if is_rolling { current } else { newest };
+    let replicas = spec.replicas.and_then(|replicas| usize::try_from(replicas).ok()).unwrap_or(0);
+    let former = newest.and_then(|newest| sets[newest].number(annotation::DESIRED_REPLICAS));
+    let params = ScaleParams {
+        replicas,
+        former_replicas: former.and_then(|count| count.try_into().ok()).unwrap_or(replicas),
+        bounds: deployment.bounds(replicas),
+        target: target.or(newest).unwrap_or(0),
+        state,
+        may_act: may_act && target.is_some(),
+    };
+    let mut pool = Pool::new(snapshot, context, Some(deployment), sets, params);
     let mut edited = MachineDeployment::clone(deployment);
-    if let Some(target) = (if is_rolling { current } else { newest }).filter(|_| may_act) {
-        let replicas = spec.replicas.and_then(|replicas| usize::try_from(replicas).ok()).unwrap_or(0);
-        let former = newest.and_then(|newest| pool.sets[newest].number(annotation::DESIRED_REPLICAS));
-        let params = ScaleParams {
-            replicas,
-            former_replicas: former.and_then(|count| count.try_into().ok()).unwrap_or(replicas),
-            bounds: deployment.bounds(replicas),
-            target,
-            is_rolling,
-            pace: Pace::Free,
-            may_remediate: spec_problem.is_none(),
-        };
-        if let ControlFlow::Break(plan) = scale_and_roll(&mut pool, deployment, &mut edited, params) {
-            return plan;
-        }
+    if params.may_act && is_rolling {
+        promote(&mut pool, deployment, params.target);
+    }
+    pool.assess();
+    if params.may_act
+        && let ControlFlow::Break(plan) = scale_and_roll(&mut pool, deployment, &mut edited)
+    {
+        return plan;
     }
     for index in 0..pool.sets.len() {
         pool.report_on_set(index, None);
@@ -99,35 +110,20 @@ fn scale_and_roll(
     pool: &mut Pool,
     deployment: &Arc<MachineDeployment>,
     edited: &mut MachineDeployment,
-    mut params: ScaleParams,
 ) -> ControlFlow<PoolPlan> {
     let break_if = |plan: Option<PoolPlan>| plan.map_or(ControlFlow::Continue(()), ControlFlow::Break);
-    let (target, now) = (params.target, pool.context.now);
-    if params.replicas < params.former_replicas && pool.must_resist_autoscaler(target) {
+    let (params, now) = (pool.params, pool.context.now);
+    if params.replicas < params.former_replicas && pool.must_resist_autoscaler() {
         break_if(autoscaler::restore_replicas(deployment, &pool.members, &params, now))?;
         pool.look_for_marks();
     }
-    autoscaler::finish_removal(&mut edited.meta, &mut pool.members, now, &mut pool.plan.requeue);
-    if params.is_rolling {
-        promote(pool, deployment, target);
-        remediation::expire(&mut pool.members, &deployment.spec.policy, now, &mut pool.plan.requeue);
-        pool.mark_on_demand_base();
-        pool.correct_capacity_types(target, params.replicas);
-    }
-    // A node that leaves its zone or returns to spot may get no replacement, so that must be available first. Without a
-    // surge it cannot be, and the node goes only if the pool has another zone.
-    let has_one_zone = !deployment.spec.template.spec.provider.instance.may_span_zones();
-    let mut leaving = pool.members.iter().filter(|member| member.is_evacuated && member.is_present());
-    if pool.wanted_spot.is_some() || leaving.any(|it| params.bounds.surge > 0 || (has_one_zone && it.set == target)) {
-        params.bounds.unavailable = 0;
-    }
+    autoscaler::finish_removal(&mut edited.meta, &pool.members, now, &mut pool.plan.requeue);
     // The halt is stored before any Machine is taken back, because that erases the Machine's verdict.
-    break_if(pool.halt_if_unhealthy(&params))?;
-    break_if(pool.reinstate(target, params.is_rolling))?;
-    params.pace = pool.pace(deployment, target);
-    pool.scale(&params);
+    break_if(pool.halt_if_unhealthy())?;
+    break_if(pool.take_back())?;
+    pool.scale();
 
-    let set = &mut pool.edited[target];
+    let set = &mut pool.edited[params.target];
     if !pool.plan.stages.is_empty() {
         set.meta.annotate(annotation::DESIRED_REPLICAS, params.replicas);
         set.meta.annotate(annotation::MAX_REPLICAS, params.replicas + params.bounds.surge);
@@ -144,9 +140,9 @@ fn read_pool(deployment: &MachineDeployment) -> LiveRead {
 }
 
 pub fn is_current(deployment: &MachineDeployment, set: &MachineSet) -> bool {
-    let (wanted, has) = (&deployment.spec.template, &set.spec.template);
+    let (wanted, has, policy) = (&deployment.spec.template, &set.spec.template, &deployment.spec.policy);
     set.meta.deleted.is_none()
-        && if deployment.spec.policy.in_place { wanted.launches_like(has) } else { wanted.means_the_same_as(has) }
+        && if policy.in_place { wanted.can_change_in_place(has, policy) } else { wanted.means_the_same_as(has) }
 }
 
 /// Rolling out a template for an annotation that does nothing there would replace every node in vain. A template that a
@@ -159,10 +155,13 @@ fn misplaced_annotations(deployment: &MachineDeployment, sets: &[&Arc<MachineSet
 }
 
 /// A Machine that has been marked to go, whether or not the deployment's status shows that yet.
-pub fn awaited_removal(snapshot: &Snapshot, deployment: &MachineDeployment, now: Time) -> Option<Key> {
-    let sets: Vec<_> = snapshot.sets_of(deployment).collect();
-    let members = Member::all(snapshot, &sets, &deployment.spec, now, &mut RequeueAt::default());
-    members.into_iter().find(Member::awaits_removal).map(|member| member.machine.meta.key.clone())
+pub fn awaited_removal(snapshot: &Snapshot, deployment: &MachineDeployment) -> Option<Key> {
+    let is_to_go = |machine: &&Arc<Machine>| {
+        let is_evacuated = machine.zone().is_some_and(|zone| deployment.spec.policy.evacuates(zone));
+        is_evacuated || causes::requested::reason(machine).is_some() || causes::forced_on(snapshot, machine).is_some()
+    };
+    let mut machines = snapshot.sets_of(deployment).flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
+    machines.find(is_to_go).map(|machine| machine.meta.key.clone())
 }
 
 /// Reports a set that drover gave this very template, and that now has a different one. A webhook that changed it would

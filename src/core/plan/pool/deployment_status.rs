@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Pool, is_on_its_way,
-    member::Member,
+    Pool,
+    member::{Lifecycle, Member},
     report::{self, Counts, Report},
 };
 use crate::{
@@ -29,10 +29,9 @@ pub(super) fn report_on_deployment(
     let replicas = deployment.spec.replicas.unwrap_or(0);
     let counts = Counts::of(pool.members.iter());
     let updated = Counts::of(pool.members.iter().filter(|member| Some(member.set) == current));
-    let renewing =
-        pool.members.iter().filter(|it| Some(it.set) == current && it.is_expired && it.machine.status.pool.outdated);
+    let renewing = pool.members.iter().filter(|it| Some(it.set) == current && (it.is_renewed() || it.was_rolled()));
     let outdated = counts.existing - updated.existing + Counts::of(renewing).existing;
-    let is_changing = pool.is_changing_members || pool.members.iter().any(Member::awaits_removal);
+    let is_changing = pool.is_changing_members || pool.members.iter().any(|it| it.lifecycle != Lifecycle::Active);
     let is_complete = current.is_some() && outdated == 0 && counts.is_settled_at(replicas) && !is_changing;
 
     let mut summary = format!("{} of {replicas} available", counts.available);
@@ -40,13 +39,8 @@ pub(super) fn report_on_deployment(
         summary = format!("{} of {replicas} updated, {} available", updated.ready, counts.available);
     }
     let last_failure = current.and_then(|current| pool.edited[current].status.last_failure.as_ref());
-    // A Machine that a rollout holds back is reported only if no new node is starting, since a new node may release it.
-    let held_back_by = pool
-        .held_back_by
-        .take()
-        .filter(|it| it.reason == Reason::RepairStopped || !pool.members.iter().any(is_on_its_way));
     let of_members = report::waiting_for(pool.members.iter(), last_failure);
-    let waiting = report::most_severe([pool.paced_by.take(), held_back_by, of_members]);
+    let waiting = report::most_severe(pool.reported_holds().chain([of_members]));
 
     let status = &deployment.status;
     let has_advanced = status.observed_generation != deployment.meta.generation
@@ -81,17 +75,20 @@ pub(super) fn report_on_deployment(
     let mut warnings = pool.warnings(pool.members.iter(), current, &deployment.spec);
     warnings.extend(capacity::zone_warning(deployment));
     warnings.extend(ignored_settings::profile_warning(&deployment.meta));
+    let misplaced = Policy::misplaced_in(&deployment.spec.template).or_value(()).err();
+    warnings.extend(misplaced.map(|problems| Cause::new(Reason::InvalidSpec, problems)));
     let is_ready = is_complete && [Reason::Complete, Reason::Paused].contains(&progress.reason);
     let report = Report { available: counts.available, needed, is_ready, progress, warnings };
     let revision = current.and_then(|current| pool.edited[current].revision().try_into().ok()).unwrap_or(0);
     let nodes = pool.members.iter().filter_map(|member| member.node);
     let kubelets: BTreeSet<_> =
         nodes.map(|node| node.kubelet.trim_start_matches('v')).filter(|it| !it.is_empty()).collect();
-    let fallen_back = Counts::of(pool.members.iter().filter(|member| member.fell_back()));
+    let base = pool.on_demand_base();
+    let fallen_back = Counts::of(pool.members.iter().filter(|member| member.fell_back(&base)));
     let status = &mut deployment.status;
     status.fallback_replicas = fallen_back.present;
     status.kubelet_versions = Vec::from_iter(kubelets).join(",");
-    let is_starting = pool.members.iter().any(is_on_its_way);
+    let is_starting = pool.members.iter().any(Member::is_on_its_way);
     status.rollout = rollout(status.rollout.take(), revision, outdated, is_starting, now);
     status.observed_generation = deployment.meta.generation;
     status.observed_policy = Some(Policy::digest(&deployment.meta.annotations));

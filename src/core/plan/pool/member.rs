@@ -1,23 +1,25 @@
 //! A Machine as its pool sees it.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
+use super::{
+    causes::{DisruptionCause, Finding},
+    holds::Effect,
+};
 use crate::{
     api::{
+        disruption::Method,
         machine::Machine,
         machine_set::{MachineSet, PoolSpec},
         names::annotation,
         node::Node,
         object::Meta,
         reason::Reason,
-        status::{Cause, Predecessor, condition},
+        status::{Cause, Predecessor},
         time::{Time, minutes},
     },
     plan::{RequeueAt, machine, snapshot::Snapshot},
 };
-
-/// How long a Machine that failed before joining stays for the autoscaler to see.
-const FAILURE_SHOWN_FOR: Duration = minutes(5);
 
 const STARTUP_TAINT_LATE_AFTER: Duration = minutes(5);
 
@@ -25,14 +27,12 @@ const STARTUP_TAINT_LATE_AFTER: Duration = minutes(5);
 pub enum Lifecycle {
     /// One of the pool's replicas.
     Active,
-    /// It is marked for replacement, and is deleted once its replacement is available.
-    PendingReplacement,
-    /// It has failed or EC2 is about to take its instance, so the pool deletes it at once.
-    Failed,
+    /// It no longer counts as a replica, and its removal begins at once or when its replacement is available.
+    Replaced(Method),
     /// A scale-down or a rollout is removing it. It counts against maxSurge until it is gone.
     Retired,
-    /// It is being deleted for any other reason, or only another controller's finalizer keeps it. Its replacement need
-    /// not wait for it.
+    /// It is being removed in any other way, or only another controller's finalizer keeps it. Its replacement need not
+    /// wait for it.
     Deleting,
 }
 
@@ -59,17 +59,8 @@ pub struct Member<'a> {
     pub health: Health,
     /// Why a Node that is Ready is not available.
     pub withheld_by: Option<Cause>,
-    /// It is to be replaced although its template is current: for its age, its zone, its kind of instance, or
-    /// maintenance that EC2 has scheduled.
-    pub is_expired: bool,
-    /// It is expired, and may be replaced now.
-    pub is_due: bool,
-    /// It is in a zone that the pool evacuates.
-    pub is_evacuated: bool,
-    /// It is part of its set's `onDemandBase`.
-    pub is_base: bool,
-    /// The autoscaler has removed it, and `replicas` was restored. It goes although the pool is no smaller.
-    pub is_given_up: bool,
+    /// Why it should go, in the order of the table of causes.
+    pub findings: Vec<Finding>,
 }
 
 impl<'a> Member<'a> {
@@ -95,57 +86,83 @@ impl<'a> Member<'a> {
                     None if machine.status.error_reason.is_some() => Health::LaunchRefused,
                     None => Health::Unlaunched,
                 };
-                let lifecycle = lifecycle(machine, set);
-                let is_expired = is_due_for_maintenance(machine);
-                let mut member = Self {
-                    machine,
-                    node,
-                    set: index,
-                    lifecycle,
-                    health,
-                    withheld_by,
-                    is_expired,
-                    is_due: is_expired,
-                    is_evacuated: false,
-                    is_base: false,
-                    is_given_up: false,
-                };
-                if member.zone().is_some_and(|zone| spec.policy.evacuates(zone)) {
-                    member.evacuate(set);
-                }
-                if spec.policy.is_autoscaled
-                    && matches!(member.lifecycle, Lifecycle::Failed | Lifecycle::PendingReplacement)
-                    && member.awaits_autoscaler(now, requeue)
-                {
-                    member.lifecycle = Lifecycle::Active;
-                }
-                members.push(member);
+                let lifecycle = Lifecycle::Active;
+                let member = Self { machine, node, set: index, lifecycle, health, withheld_by, findings: Vec::new() };
+                members.push(Self { lifecycle: member.stored_lifecycle(set, spec), ..member });
             }
         }
         members
     }
 
-    /// A node that works is replaced as a rollout would. One that does not must not count against maxSurge, because EC2
-    /// may be unable to terminate it for as long as its zone is down.
-    fn evacuate(&mut self, set: &MachineSet) {
-        (self.is_evacuated, self.is_expired, self.is_due) = (true, true, true);
-        let is_working = self.node.is_some_and(|node| node.is_ready());
-        if self.lifecycle == Lifecycle::Active && (!is_working || set.deployment_key().is_none()) {
-            self.lifecycle = Lifecycle::PendingReplacement;
-        }
-        // A rollout had begun to remove it before its zone failed.
-        if self.lifecycle == Lifecycle::Retired && !is_working && self.machine.meta.deleted.is_some() {
-            self.lifecycle = Lifecycle::Deleting;
+    fn stored_lifecycle(&self, set: &MachineSet, spec: &PoolSpec) -> Lifecycle {
+        let is_deleted = self.machine.meta.deleted.is_some();
+        // EC2 may be unable to terminate it for as long as its zone is down.
+        let is_stranded = is_deleted && !self.is_working() && self.zone().is_some_and(|it| spec.policy.evacuates(it));
+        match self.machine.removal().map(|removal| removal.method) {
+            _ if self.machine.is_released() || is_stranded => Lifecycle::Deleting,
+            Some(Method::Roll | Method::Shrink) => Lifecycle::Retired,
+            None if !is_deleted && set.meta.deleted.is_none() => Lifecycle::Active,
+            _ => Lifecycle::Deleting,
         }
     }
 
-    /// Whether the Machine must stay for the autoscaler's sake. Removing it now would hide a failed launch, or make the
-    /// autoscaler's next scale-down take another Machine.
-    fn awaits_autoscaler(&self, now: Time, requeue: &mut RequeueAt) -> bool {
-        let status = &self.machine.status;
-        let is_shown = self.machine.has_failed() && !self.machine.has_joined() && !status.pool.scale_down_disabled;
-        let failed_at = status.last_updated.filter(|_| is_shown);
-        self.is_marked() || failed_at.is_some_and(|time| !requeue.reached(time + FAILURE_SHOWN_FOR, now))
+    pub(super) fn add(&mut self, finding: Finding) {
+        self.findings.push(finding);
+        if matches!(self.lifecycle, Lifecycle::Active | Lifecycle::Replaced(_)) {
+            self.lifecycle = match self.strongest().filter(|it| it.hold < Some(Effect::Wait)).map(|it| it.method) {
+                Some(method @ (Method::ReplaceFirst | Method::AtOnce)) => Lifecycle::Replaced(method),
+                _ => Lifecycle::Active,
+            };
+        }
+    }
+
+    /// The finding that decides what happens to it.
+    pub fn strongest(&self) -> Option<&Finding> {
+        let rank = |it: &&Finding| {
+            (it.hold.max(Some(Effect::KeepNode)), Reverse(it.method), it.hold >= Some(Effect::KeepNode))
+        };
+        self.findings.iter().filter(|it| it.hold != Some(Effect::Postpone)).min_by_key(rank)
+    }
+
+    /// Of its findings with this method, the one that is held least.
+    pub fn finding(&self, method: Method) -> Option<&Finding> {
+        let rank = |it: &&Finding| it.hold.filter(|hold| *hold >= Effect::KeepNode);
+        self.findings.iter().filter(|finding| finding.method == method).min_by_key(rank)
+    }
+
+    /// Whether it has a finding with this method whose holds all have a weaker effect than `bound`.
+    pub fn has(&self, method: Method, bound: Effect) -> bool {
+        self.finding(method).is_some_and(|finding| finding.hold < Some(bound))
+    }
+
+    /// Whether a rollout may launch a replacement for it now.
+    pub fn is_due(&self) -> bool {
+        self.has(Method::Roll, Effect::Wait)
+    }
+
+    /// Whether a rollout is to replace it for another cause than its template.
+    pub fn is_renewed(&self) -> bool {
+        let is_renewal = |it: &Finding| it.method == Method::Roll && it.cause != DisruptionCause::Rollout;
+        self.findings.iter().any(|finding| is_renewal(finding) && finding.hold != Some(Effect::Postpone))
+    }
+
+    pub fn is_staying(&self) -> bool {
+        self.lifecycle == Lifecycle::Active && !self.is_due()
+    }
+
+    pub fn name(&self) -> &'a str {
+        self.machine.meta.name()
+    }
+
+    pub fn is_working(&self) -> bool {
+        self.node.is_some_and(|node| node.is_ready())
+    }
+
+    pub fn is_on_its_way(&self) -> bool {
+        self.lifecycle == Lifecycle::Active
+            && self.health >= Health::Unlaunched
+            && !self.is_available()
+            && !self.is_cordoned()
     }
 
     pub fn is_available(&self) -> bool {
@@ -164,29 +181,16 @@ impl<'a> Member<'a> {
     /// Whether pods may be running there. After an outage of drover, a Node may have been Ready for a long time without
     /// its Machine recording it.
     pub fn may_be_serving(&self) -> bool {
-        self.is_available() || (!self.machine.has_joined() && self.node.is_some_and(|node| node.is_ready()))
+        self.is_available() || (!self.machine.has_joined() && self.is_working())
     }
 
     /// Whether it is neither being deleted nor about to be.
     pub fn is_present(&self) -> bool {
-        matches!(self.lifecycle, Lifecycle::Active | Lifecycle::PendingReplacement)
-    }
-
-    /// Whether a repair has begun and must not finish, as when somebody has stopped the instance since.
-    pub fn is_kept_from_repair(&self) -> bool {
-        let status = &self.machine.status;
-        status.pool.repaired && !self.is_evacuated && status.conditions.since(condition::REPLACEABLE, false).is_some()
-    }
-
-    /// Whether it has been marked to go, and a rollout or a scale-down is not removing it yet.
-    pub fn awaits_removal(&self) -> bool {
-        !matches!(self.lifecycle, Lifecycle::Active | Lifecycle::Retired)
-            || self.is_evacuated
-            || is_to_be_replaced(self.machine)
+        matches!(self.lifecycle, Lifecycle::Active | Lifecycle::Replaced(Method::ReplaceFirst))
     }
 
     pub fn was_rolled(&self) -> bool {
-        self.machine.status.pool.retired == Some(Reason::Rollout)
+        self.machine.is_removed_by(Method::Roll)
     }
 
     pub fn is_marked(&self) -> bool {
@@ -201,7 +205,7 @@ impl<'a> Member<'a> {
     pub fn as_predecessor(&self, lost: bool) -> Option<Predecessor> {
         let zone = self.zone().filter(|_| self.machine.has_joined())?.to_owned();
         let had_volumes = self.machine.status.drain.had_volumes || self.node.is_some_and(|it| it.has_attached_volumes);
-        Some(Predecessor { name: self.machine.meta.name().to_owned(), zone, lost, had_volumes })
+        Some(Predecessor { name: self.name().to_owned(), zone, lost, had_volumes })
     }
 }
 
@@ -241,34 +245,6 @@ pub fn has_unseen_mark(snapshot: &Snapshot, live: &Meta) -> bool {
     is_marked(live) && snapshot.machines.get(&live.key).is_some_and(|cached| !is_marked(&cached.meta))
 }
 
-fn is_to_be_replaced(machine: &Machine) -> bool {
-    machine.meta.annotation(annotation::REPLACE).is_some_and(|value| value != "false")
-}
-
-fn is_due_for_maintenance(machine: &Machine) -> bool {
-    let may_go = machine.status.conditions.holds(condition::REPLACEABLE) || machine.is_deleting_or_retired();
-    may_go && machine.meta.annotation(annotation::SCHEDULED_MAINTENANCE).is_some()
-}
-
 fn is_starting(machine: &Machine) -> bool {
     machine::waiting_for(machine).is_some_and(|cause| cause.reason == Reason::NodeStarting)
-}
-
-fn lifecycle(machine: &Machine, set: &MachineSet) -> Lifecycle {
-    if machine.is_released() {
-        Lifecycle::Deleting
-    } else if machine.status.pool.retired.is_some() {
-        Lifecycle::Retired
-    } else if machine.meta.deleted.is_some() || set.meta.deleted.is_some() {
-        Lifecycle::Deleting
-    } else if machine.has_failed() || machine.meta.annotation(annotation::INTERRUPTED).is_some() {
-        Lifecycle::Failed
-    } else if is_to_be_replaced(machine) {
-        Lifecycle::PendingReplacement
-    } else if set.deployment_key().is_none() && is_due_for_maintenance(machine) {
-        // A lone set has no rollout that could replace it.
-        Lifecycle::PendingReplacement
-    } else {
-        Lifecycle::Active
-    }
 }

@@ -1,22 +1,25 @@
 //! Pools: a MachineDeployment with all its sets, or a lone MachineSet. One plan covers a whole pool.
 
 mod autoscaler;
+mod backoff;
+pub mod causes;
 pub mod children;
 pub mod deployment;
 mod deployment_status;
+mod disruptions;
 #[cfg(test)]
 mod golden_tests;
 mod halt;
+pub mod holds;
 pub mod lone_set;
 mod member;
-pub mod pace;
-mod reinstate;
-mod remediation;
+mod removal_order;
 mod report;
 mod restoring;
 mod scale;
 mod sizing;
 mod spot;
+mod take_back;
 #[cfg(test)]
 mod tests;
 mod written;
@@ -24,10 +27,11 @@ mod zones;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use member::{Health, Lifecycle, Member};
+use causes::DisruptionCause;
+use holds::Hold;
+use member::{Lifecycle, Member};
 pub use member::{has_unseen_mark, why_unavailable};
 use report::{Counts, Report};
-use scale::ScaleParams;
 
 use super::{
     Context, Event, RequeueAt,
@@ -38,6 +42,7 @@ use super::{
     write::{self, Write},
 };
 use crate::api::{
+    deployment::{Bounds, MachineDeployment},
     machine_set::{MachineSet, PoolSpec},
     object::Meta,
     reason::Reason,
@@ -89,14 +94,39 @@ impl PoolPlan {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Rolling,
+    Paused,
+    /// The spec cannot be rolled out. The pool still scales.
+    Invalid,
+}
+
+/// How a pool is to be sized in this plan.
+#[derive(Clone, Copy)]
+struct ScaleParams {
+    replicas: usize,
+    /// What `replicas` was when the pool was last sized.
+    former_replicas: usize,
+    bounds: Bounds,
+    /// The set of the latest template that could be rolled out.
+    target: usize,
+    state: State,
+    /// If not, the plan only reports.
+    may_act: bool,
+}
+
 /// The working state of one plan for a pool.
 struct Pool<'a> {
     snapshot: &'a Snapshot,
     context: &'a Context,
     meta: &'a Meta,
+    /// `None` for a lone set.
+    deployment: Option<&'a MachineDeployment>,
     /// The live read of the pool's own object.
     read_pool: LiveRead,
     spec: &'a PoolSpec,
+    params: ScaleParams,
     /// Lowest revision first.
     sets: Vec<&'a Arc<MachineSet>>,
     /// The sets as they should be.
@@ -104,44 +134,60 @@ struct Pool<'a> {
     members: Vec<Member<'a>>,
     /// Whether this plan creates or removes a Machine. The members do not show that yet.
     is_changing_members: bool,
-    /// Why a rollout or a repair is not removing a Machine that is due, if there is such a Machine.
-    held_back_by: Option<Cause>,
-    /// Why the rollout may not take its next step, by the pool's own settings.
-    paced_by: Option<Cause>,
+    /// Each with the causes that it holds.
+    holds: Vec<(&'static [DisruptionCause], Hold)>,
     /// The only kind of instance that new Machines may get, while the pool tries to return fallback nodes to spot.
     wanted_spot: Option<LaunchRequirement>,
     plan: PoolPlan,
 }
 
 impl<'a> Pool<'a> {
+    /// A lone set is its own pool, and the only one of `sets`.
     fn new(
         snapshot: &'a Snapshot,
         context: &'a Context,
-        meta: &'a Meta,
-        read_pool: LiveRead,
-        spec: &'a PoolSpec,
+        deployment: Option<&'a MachineDeployment>,
         sets: Vec<&'a Arc<MachineSet>>,
+        params: ScaleParams,
     ) -> Self {
+        let (meta, spec, read_pool) = match deployment {
+            Some(it) => (&it.meta, &it.spec, LiveRead::Deployment(it.meta.key.clone())),
+            None => (&sets[0].meta, &sets[0].spec, LiveRead::Set(sets[0].meta.key.clone())),
+        };
         let mut plan = PoolPlan::default();
         let members = Member::all(snapshot, &sets, spec, context.now, &mut plan.requeue);
         let edited = sets.iter().map(|set| MachineSet::clone(set)).collect();
-        let mut pool = Self {
+        let (holds, is_changing_members, wanted_spot) = (Vec::new(), false, None);
+        Self {
             snapshot,
             context,
             meta,
+            deployment,
             read_pool,
             spec,
+            params,
             sets,
             edited,
             members,
-            is_changing_members: false,
-            held_back_by: None,
-            paced_by: None,
-            wanted_spot: None,
+            is_changing_members,
+            holds,
+            wanted_spot,
             plan,
-        };
-        pool.mark_on_demand_base();
-        pool
+        }
+    }
+
+    /// Finds out which members should go, and which of them may.
+    fn assess(&mut self) {
+        if !self.sets.is_empty() {
+            self.find_holds();
+            self.find_causes();
+        }
+    }
+
+    /// Whether nodes of an earlier template are being replaced, or would be.
+    fn is_changing_template(&self) -> bool {
+        let is_old = |member: &Member| member.set != self.params.target && (member.is_present() || member.was_rolled());
+        self.params.state == State::Rolling && self.members.iter().any(is_old)
     }
 
     fn members_of(&self, set: usize) -> impl Iterator<Item = &Member<'a>> + Clone {
@@ -155,13 +201,13 @@ impl<'a> Pool<'a> {
         set: Option<usize>,
         spec: &PoolSpec,
     ) -> Vec<Cause> {
-        let of_member = members.clone().filter(|member| member.is_present()).find_map(|Member { machine, .. }| {
-            let conditions = &machine.status.conditions;
+        let of_member = members.clone().filter(|member| member.is_present()).find_map(|member| {
+            let conditions = &member.machine.status.conditions;
             let unmet = |kind| conditions.get(kind).filter(|it| !it.holds());
             let warning = (conditions.get(condition::WARNING))
                 .or_else(|| unmet(condition::REPLACEABLE))
                 .or_else(|| unmet(condition::STATUS_CHECKS_PASSED))?;
-            Some(Cause::new(warning.reason.clone(), format!("Machine {}: {}", machine.meta.name(), warning.message)))
+            Some(Cause::new(warning.reason.clone(), format!("Machine {}: {}", member.name(), warning.message)))
         });
         let mut warnings = Vec::from_iter(of_member);
         warnings.extend(set.map(|set| self.zone_warnings(set)).unwrap_or_default());
@@ -237,11 +283,4 @@ impl<'a> Pool<'a> {
 
 fn invalid(spec: &PoolSpec) -> Option<Cause> {
     spec.problems.clone().or_value(()).err().map(|problems| Cause::new(Reason::InvalidSpec, problems))
-}
-
-fn is_on_its_way(member: &Member) -> bool {
-    member.lifecycle == Lifecycle::Active
-        && member.health >= Health::Unlaunched
-        && !member.is_available()
-        && !member.is_cordoned()
 }

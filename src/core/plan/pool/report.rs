@@ -76,7 +76,7 @@ pub fn most_severe(causes: impl IntoIterator<Item = Option<Cause>>) -> Option<Ca
 /// The cause for the Progressing condition. `summary` says how far the pool is, and `waiting` what it waits for. The
 /// reason is `activity` unless the wait is a problem or one that the admin has asked for.
 pub fn progress(activity: Reason, summary: &str, waiting: Option<Cause>) -> Cause {
-    // Outside a rollout nothing measures progress, and `Scaling` has always covered the wait for minReadySeconds.
+    // Outside a rollout nothing measures progress, and `Scaling` covers the wait for minReadySeconds.
     let has_own_reason = |cause: &Cause| {
         cause.reason.is_intended_wait()
             && (activity == Reason::RollingOut || cause.reason == Reason::DoNotDisrupt)

@@ -4,20 +4,15 @@ use std::collections::BTreeMap;
 
 use super::{Observation, Plan, kubeone};
 use crate::{
-    api::{deployment::MachineDeployment, labels, names::annotation},
+    api::{
+        deployment::MachineDeployment,
+        labels,
+        names::annotation,
+        pool_annotations::{Trait, keys_with},
+    },
     commands::controller_deployment::{ControllerDeployment, KEY_VARIABLES},
     plan::{counted, listed},
 };
-
-/// The annotations with which an admin has drover hold back a drain or a rollout.
-const SAFEGUARDS: [&str; 6] = [
-    annotation::HEALTH_GATE,
-    annotation::CANARY,
-    annotation::ROLLOUT_WINDOW,
-    annotation::ROLL_AFTER,
-    annotation::SURGE_WORKLOADS,
-    annotation::DRAIN_TIMEOUT,
-];
 
 pub fn report(observed: &Observation, plan: &mut Plan) {
     for deployment in observed.snapshot.deployments.all().filter(|it| it.meta.deleted.is_none()) {
@@ -36,7 +31,7 @@ pub fn report(observed: &Observation, plan: &mut Plan) {
 
 fn check_rollout(observed: &Observation, deployment: &MachineDeployment, plan: &mut Plan) {
     let MachineDeployment { meta, spec, .. } = deployment;
-    let ignored = listed(SAFEGUARDS.into_iter().filter(|name| meta.annotation(name).is_some()));
+    let ignored = listed(keys_with(Trait::Safeguard).filter(|name| meta.annotation(name).is_some()));
     if !ignored.is_empty() {
         plan.findings.push(format!("machine-controller ignores {ignored} on {}", meta.key));
     }

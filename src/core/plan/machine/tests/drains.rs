@@ -2,7 +2,10 @@
 
 use super::*;
 use crate::{
-    api::names::{label, taint},
+    api::{
+        disruption::{Disruption, Method, Step},
+        names::{label, taint},
+    },
     plan::machine::requests::{Refusal, RefusalKind, Removal},
 };
 
@@ -15,8 +18,6 @@ struct Drain {
     has_attachments: bool,
     events: Vec<Event>,
     is_terminating: bool,
-    /// The Node in the API server, if the cache is behind.
-    live_node: Option<Node>,
 }
 
 fn pod(name: &str) -> Pod {
@@ -34,16 +35,7 @@ impl Drain {
         machine.meta.deleted = Some(case.context.now);
         machine.status.node_ref = serde_json::from_value(json!({"name": "ip-1"})).unwrap();
         let (protected, events) = (Vec::new(), Vec::new());
-        Self {
-            case,
-            pods,
-            protected,
-            has_node_ports: false,
-            has_attachments: false,
-            events,
-            is_terminating: false,
-            live_node: None,
-        }
+        Self { case, pods, protected, has_node_ports: false, has_attachments: false, events, is_terminating: false }
     }
 
     /// Lets the time pass and reconciles once. Returns the names of the pods that are left.
@@ -76,9 +68,6 @@ impl Drain {
                     }
                     MachineStep::Write(Write::Node(Change::Delete(_))) => self.case.snapshot.nodes = Default::default(),
                     MachineStep::ReadLive(read) => {
-                        if let Some(node) = self.live_node.take() {
-                            self.case.snapshot.nodes.replace(node);
-                        }
                         live_reads.push(read);
                         has_asked = true;
                     }
@@ -124,43 +113,20 @@ impl Drain {
 }
 
 #[test]
-fn a_deferred_drain_is_stored_as_begun_before_its_node_is_cordoned() {
+fn a_drain_is_stored_as_begun_before_its_node_is_cordoned() {
     let mut drain = Drain::of(vec![pod("web")]);
     drain.protected = vec!["web"];
+    let removal = Disruption::new("Rollout", "", Method::Roll, Step::Due, drain.case.context.now);
     let machine = Arc::make_mut(&mut drain.case.machine);
-    (machine.meta.deleted, machine.status.pool.retired) = (None, Some(Reason::Rollout));
-    machine.status.pool.may_defer = true;
+    (machine.meta.deleted, machine.status.disruption) = (None, Some(Box::new(removal)));
+    let state = |drain: &Drain| (drain.case.machine.removal().unwrap().step, drain.node().unwrap().unschedulable);
     drain.after(0);
-    assert_eq!(drain.reason(), Reason::DrainDeferred);
+    assert_eq!((drain.reason(), state(&drain)), (Reason::DrainDeferred, (Step::Held, false)));
 
     drain.protected.clear();
     assert_eq!(drain.after(1), ["web"]);
-    assert!(drain.case.machine.status.drain.start_time.is_some() && !drain.node().unwrap().unschedulable);
+    assert_eq!(state(&drain), (Step::Draining, false));
     assert!(drain.after(1).is_empty());
-}
-
-#[test]
-fn a_drain_is_not_deferred_after_a_cordon_that_the_cache_has_missed() {
-    let mut drain = Drain::of(vec![pod("web")]);
-    drain.protected = vec!["web"];
-    let machine = Arc::make_mut(&mut drain.case.machine);
-    (machine.meta.deleted, machine.status.pool.retired) = (None, Some(Reason::Rollout));
-    machine.status.pool.may_defer = true;
-    let mut cordoned = Node { unschedulable: true, ..Node::clone(drain.node().unwrap()) };
-    cordoned.meta.annotate(crate::api::names::annotation::CORDONED, true);
-    drain.live_node = Some(cordoned);
-    drain.after(0);
-    assert!(drain.case.machine.status.drain.start_time.is_some());
-}
-
-#[test]
-fn a_rollout_stores_that_a_machine_has_a_pre_drain_hook_before_it_deletes_the_machine() {
-    let mut drain = Drain::of(vec![pod("web")]);
-    let machine = Arc::make_mut(&mut drain.case.machine);
-    (machine.meta.deleted, machine.status.pool.retired) = (None, Some(Reason::Rollout));
-    machine.meta.annotate("pre-drain.hook.drover/backup", "yes");
-    assert_eq!(drain.after(0), ["web"]);
-    assert!(drain.case.machine.status.drain.was_hooked, "the hook may go before drover sees the deletion");
 }
 
 #[test]

@@ -11,6 +11,7 @@ use super::{RefusedWrite, deployment};
 use crate::{
     api::{
         deployment::MachineDeployment,
+        disruption::{Disruption, Method, Step},
         fixtures::{decode, deployment as manifest, overlaid},
         machine::Machine,
         machine_set::MachineSet,
@@ -233,7 +234,7 @@ fn going_back_does_not_keep_a_retired_machine_whose_instance_has_lost_its_token(
     let booting = cluster.machines(|machine| !machine.has_joined()).remove(0);
     cluster.edit(&booting, |machine| {
         machine.provider_id = Some("aws:///eu-central-1a/i-1".to_owned());
-        machine.status.pool.retired = Some(Reason::Rollout);
+        machine.status.disruption = Some(Box::new(Disruption::new("Rollout", "", Method::Roll, Step::Due, Time(0))));
     });
     cluster.reconcile();
     assert!(cluster.staying().iter().all(|machine| machine.meta.uid != booting.meta.uid));

@@ -57,7 +57,7 @@ fn a_hop_limit_reaches_the_running_machines_in_place() {
 }
 
 #[test]
-fn a_set_that_lags_behind_launches_with_the_written_values_and_keeps_its_nodes_and_its_template() {
+fn a_set_that_lags_behind_follows_the_written_values_and_keeps_its_template() {
     let mut cluster = Cluster::settled(json!({}));
     let fields = overlaid(hop_limit(json!(2)), json!({"ASSIGNPUBLICIP": true, "diskType": "gp2"}));
     cluster.apply(overlaid(cloud(fields), json!({"spec": {"paused": true, "replicas": 4}})));
@@ -65,6 +65,15 @@ fn a_set_that_lags_behind_launches_with_the_written_values_and_keeps_its_nodes_a
     let pending = cluster.machines(Machine::awaits_launch);
     let instance = &pending[0].spec.provider.instance;
     assert_eq!((instance.written.public_ip, instance.root_volume.kind.as_str()), (Some(true), "gp3"));
-    assert_eq!((cluster.hop_limits(true), cluster.hop_limits(false)), (vec![None], vec![Some(2)]));
+    assert_eq!((cluster.hop_limits(true), cluster.hop_limits(false)), (vec![Some(2)], vec![Some(2)]));
     assert!(cluster.snapshot.sets.all().all(|set| set.spec.template.spec.hop_limit().is_none()));
+}
+
+#[test]
+fn a_lowered_hop_limit_reaches_a_paused_pool() {
+    let mut cluster = Cluster::settled(cloud(hop_limit(json!(3))));
+    for limit in [Some(1), None] {
+        cluster.apply(overlaid(cloud(hop_limit(json!(limit))), json!({"spec": {"paused": true, "replicas": 4}})));
+        assert_eq!((cluster.hop_limits(true), cluster.hop_limits(false)), (vec![limit], vec![limit]));
+    }
 }

@@ -1,5 +1,8 @@
 //! Decides what `drover restore` creates. The plan follows from the cluster as it is, so the command is safe to rerun.
 
+pub mod backup;
+pub mod instances;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -8,7 +11,7 @@ use std::{
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::{Value, json};
 
-use super::{
+use self::{
     backup::{Backup, Saved},
     instances::{Fleet, Unclaimed, named_after},
 };
@@ -18,14 +21,13 @@ use crate::{
         machine::Machine,
         machine_set::MachineSet,
         names::{annotation, finalizer, tag},
-        object::{Key, Kind, Meta, Object, merge_patch},
+        object::{Key, Kind, Meta, Object, merge_patch, object_name},
         policy::Policy,
         reason::Reason,
         status::{Cause, MachinePoolStatus, MachineStatus, condition, phase},
         time::Time,
         version::KubeVersion,
     },
-    commands::target::object_name,
     plan::{
         counted, listed,
         pool::{children, deployment::is_current},
@@ -96,8 +98,12 @@ pub fn plan(backup: &Backup, observed: &Observation) -> Result<Plan, String> {
             machine.meta.key
         ));
     }
+    // A quarantined Machine comes back quarantined, so that it can still be released.
+    let quarantined = backup.machines.iter().map(|saved| &saved.object).filter(|machine| machine.is_quarantined());
+    let quarantined: BTreeSet<_> = quarantined.filter_map(Machine::instance_id).collect();
+    let unclaimed = observed.fleet.unclaimed(&observed.snapshot).into_iter();
     let (abandoned, unclaimed): (BTreeMap<_, _>, _) =
-        observed.fleet.unclaimed(&observed.snapshot).into_iter().partition(|(_, it)| it.is_abandoned());
+        unclaimed.partition(|(id, it)| it.is_abandoned() && !quarantined.contains(id));
     let names_used = observed.snapshot.machines.all().map(|machine| machine.meta.key.clone()).collect();
     let mut planner =
         Planner { backup, observed, unclaimed, saved_machines: BTreeMap::new(), names_used, plan: Plan::default() };

@@ -1,0 +1,199 @@
+//! Takes a Machine through the steps of its removal, whatever the cause.
+//!
+//! | From | To | When |
+//! |---|---|---|
+//! | Waiting | Due | The pool chooses the Machine, or a forced cause appears. |
+//! | Due | Held | A hold applies. The pool may let other Machines go first. |
+//! | Due, Held | Draining | No hold applies. This is stored before the cordon. |
+//! | Draining | Verifying, Recovered | The Node is empty. Only a rollout takes these two steps. |
+//! | Verifying, Recovered | each other, Draining | Workloads fail or recover, pods arrive, or the pool is paused. |
+//! | Draining, Verifying, Recovered | GateFailed | Workloads stay unhealthy. The pool then halts. |
+//! | Draining, Recovered | Terminating | The Node is empty, and the canary has passed. |
+//!
+//! A deletion cannot be taken back. So unless the cause is forced, the Machine is deleted only at Terminating, and until
+//! then its pool can return it to Waiting.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Asked, Decision, InstanceState, MachineStep};
+use crate::{
+    api::{
+        disruption::{Disruption, Method, Step},
+        names::annotation,
+        node::Node,
+        reason::Reason,
+        status::{Cause, condition, phase},
+        time::minutes,
+    },
+    plan::{
+        instance::State,
+        pool::causes::{DisruptionCause, forced_on},
+        write,
+    },
+};
+
+/// How long a canary's workloads may take to recover in a pool that has no health gate.
+const CANARY_GATE: Duration = minutes(5);
+
+impl Decision<'_> {
+    /// Call it only for a Machine whose removal has begun.
+    pub(super) fn removal(&mut self) -> &mut Disruption {
+        self.machine.status.disruption.get_or_insert_default()
+    }
+
+    pub(super) fn step(&self) -> Step {
+        self.machine.removal().map_or(Step::Waiting, |removal| removal.step)
+    }
+
+    pub(super) fn enter(&mut self, step: Step) {
+        let now = self.context.now;
+        self.removal().enter(step, now);
+    }
+
+    /// Stores a forced cause, unless the stored one prevails. A deletion is a cause only if it is not drover's own.
+    pub(super) fn note_forced_cause(&mut self) {
+        if self.machine.is_quarantined() {
+            // The Machine leaves its pool, and without labels no pool adopts it again.
+            self.machine.meta.labels.clear();
+            self.machine.meta.owners.clear();
+        }
+        let Some((cause, message)) = forced_on(self.snapshot, &self.machine) else { return };
+        let new = Disruption {
+            committed: true,
+            ..Disruption::new(cause, &message, Method::AtOnce, Step::Due, self.context.now)
+        };
+        let is_deleted = self.machine.meta.deleted.is_some();
+        *self.removal() = match self.machine.removal() {
+            None => new,
+            Some(stored) if stored.step == Step::Terminating => match cause {
+                DisruptionCause::Quarantine => Disruption { cause: new.cause, message: new.message, ..stored.clone() },
+                _ => return,
+            },
+            Some(stored) if cause < DisruptionCause::of(stored) || (is_deleted && !stored.committed) => {
+                Disruption { method: stored.method, ..new }
+            }
+            Some(_) => return,
+        };
+    }
+
+    /// For a Machine that is not being deleted yet.
+    pub(super) fn sync_removal(&mut self) -> Asked<()> {
+        self.note_forced_cause();
+        self.removal().committed = self.may_be_deleted()?;
+        if self.removal().committed && self.before.removal().is_some_and(|stored| stored.committed) {
+            // The pool may have taken the Machine back, so the deletion holds only for the version that was decided on.
+            self.machine.clone_from(self.before);
+            self.plan.steps.push(MachineStep::Write(write::delete_if_unchanged(self.before)));
+        }
+        Ok(())
+    }
+
+    fn may_be_deleted(&mut self) -> Asked<bool> {
+        let Some(node) = self.node.filter(|_| self.may_run_pods() && !self.is_forced()) else { return Ok(true) };
+        // The deployment is read directly, because a large pool can take seconds to plan again after an edit.
+        let deployment = self.snapshot.deployment_of(&self.machine).filter(|_| self.is_rolled());
+        match self.step() {
+            Step::GateFailed => Ok(false),
+            // The edit may have undone the rollout.
+            _ if deployment.is_some_and(|it| !it.paused && !it.is_observed()) => Ok(false),
+            Step::Terminating => Ok(true),
+            step if deployment.is_some_and(|it| it.paused) => {
+                self.machine.status.drain.held_time = None;
+                self.suspend_drain(if step <= Step::Held { Step::Due } else { Step::Draining });
+                self.report(Cause::new(Reason::Paused, format!("the drain of Node {} is paused", node.meta.name())));
+                Ok(false)
+            }
+            // Whoever set a pre-drain hook waits for the deletion before acting, and the drain must wait for them.
+            _ if !self.hooks(&annotation::PRE_DRAIN_HOOKS).is_empty() => Ok(!self.is_held(node)?),
+            _ => self.take_steps(node),
+        }
+    }
+
+    /// Whether nothing may hold the removal. cluster-autoscaler has drained the Node of a Machine that it marks.
+    pub(super) fn is_forced(&self) -> bool {
+        let is_marked = self.machine.meta.annotation(annotation::DELETE_MACHINE).is_some();
+        let is_forced =
+            |it: &Disruption| DisruptionCause::of(it).is_forced() || (it.method == Method::Shrink && is_marked);
+        let has_lost_its_pool = self.machine.meta.deleted.is_some() && !self.snapshot.has_pool(&self.machine);
+        self.machine.removal().is_none_or(is_forced) || has_lost_its_pool
+    }
+
+    fn is_rolled(&self) -> bool {
+        self.machine.removal().is_some_and(|removal| removal.rollout.is_some()) && !self.is_forced()
+    }
+
+    fn may_run_pods(&self) -> bool {
+        let is_off = |id| match self.instance_state(id) {
+            InstanceState::Exists(instance) => !matches!(instance.state, State::Pending | State::Running),
+            InstanceState::NotListed | InstanceState::NotOurs(_) => true,
+            InstanceState::Unknown(_) => false,
+        };
+        !self.machine.has_failed() && !self.machine.instance_id().is_some_and(is_off)
+    }
+
+    /// The drain timeout and the health gate start again when the drain goes on.
+    pub(super) fn suspend_drain(&mut self, step: Step) {
+        let status = &mut self.machine.status;
+        (status.drain.start_time, status.drain.unrecovered_time, status.drain.timed_out) = (None, None, false);
+        status.conditions.remove(condition::WORKLOADS_RECOVERED);
+        if step != Step::Held {
+            status.conditions.0.retain(|it| it.kind != condition::DRAINED || it.reason == Reason::DoNotDisrupt);
+        }
+        self.enter(step);
+    }
+
+    /// Returns whether the Node is empty and the step is Terminating.
+    pub(super) fn take_steps(&mut self, node: &Arc<Node>) -> Asked<bool> {
+        match self.step() {
+            // A pod may have been bound to the Node since its drain.
+            Step::Terminating => return self.drain(node, &[], true),
+            // The verdict stays until the pool has acted on it.
+            Step::GateFailed if self.is_rolled() => return Ok(false),
+            _ if self.is_held(node)? => return Ok(false),
+            _ => {}
+        }
+        let (policy, is_canary) = (self.machine.policy(), self.is_rolled() && self.removal().canary);
+        let follows_workloads = self.is_rolled() && !self.skips_eviction(node);
+        let gate = policy.health_gate_or(self.context.health_gate).or(is_canary.then_some(CANARY_GATE));
+        let (gate, may_surge) = (gate.filter(|_| follows_workloads), policy.surge_workloads && follows_workloads);
+        if self.begin_drain(node, gate.is_some(), may_surge)? {
+            return Ok(false);
+        }
+        let kept = if may_surge { self.surge_workloads(node)? } else { Vec::new() };
+        let unrecovered = if gate.is_some() { self.unrecovered_workload(node, &kept)? } else { None };
+        // A drain that is blocked because the new pods are unhealthy must end in a step back, and not in a timeout.
+        let is_drained = self.drain(node, &kept, unrecovered.is_none())?;
+        let has_recovered = gate.is_none_or(|gate| self.apply_gate(gate, unrecovered, is_drained));
+        let next = match self.step() {
+            Step::GateFailed if gate.is_some() => Step::GateFailed,
+            _ if !is_drained => Step::Draining,
+            _ if !has_recovered => Step::Verifying,
+            _ if gate.is_some() && self.awaits_other_gates() => Step::Recovered,
+            _ if is_canary => {
+                let message = format!("watching the workloads that have left Node {}", node.meta.name());
+                self.report(Cause::new(Reason::Canary, message));
+                self.poll(self.drain_began());
+                Step::Recovered
+            }
+            _ => Step::Terminating,
+        };
+        self.enter(next);
+        Ok(next == Step::Terminating)
+    }
+
+    /// Returns whether something must be stored before the drain goes on. The step must, because the pool may be taking
+    /// the Machine back at this moment. The workloads must, or a restart would forget which were healthy.
+    fn begin_drain(&mut self, node: &Arc<Node>, is_gated: bool, may_surge: bool) -> Asked<bool> {
+        let has_new_record = (is_gated || may_surge) && self.record_workloads(node, is_gated, may_surge)?;
+        let is_new = self.step() < Step::Draining || self.machine.status.drain.start_time.is_none();
+        let must_store = has_new_record || (is_new && !self.is_forced());
+        self.machine.status.phase = phase::DELETING.to_owned();
+        let began = *self.machine.status.drain.start_time.get_or_insert(self.context.now);
+        if must_store {
+            self.enter(self.step().max(Step::Draining));
+            self.report(Cause::new(Reason::Draining, format!("draining Node {}", node.meta.name())));
+            self.poll(began);
+        }
+        Ok(must_store)
+    }
+}

@@ -1,0 +1,90 @@
+//! Which node goes first.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use super::{
+    Pool,
+    causes::DisruptionCause,
+    member::{Health, Lifecycle, Member},
+    sizing::{Slot, Standing},
+};
+use crate::api::{policy::DeletePolicy, time::Time};
+
+/// The groups in which slots go, the first group first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Group {
+    Marked,
+    Vacant,
+    Unhealthy,
+    Outdated,
+    Current,
+}
+
+/// The reasons for which a member goes after others of its group, the strongest first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    /// Set if it could not be drained at its last turn.
+    deferred_time: Option<Time>,
+    is_protected: bool,
+    can_wait: bool,
+    is_base: bool,
+}
+
+impl Pool<'_> {
+    pub(super) fn in_removal_order<'s>(&self, slots: Vec<Slot<'s>>) -> Vec<Slot<'s>> {
+        let successors = self.members.iter().filter(|it| it.lifecycle == Lifecycle::Active && it.is_available());
+        let succeeded: BTreeSet<_> =
+            successors.filter_map(|it| Some(it.machine.status.pool.predecessor.as_ref()?.name.as_str())).collect();
+        let base = self.on_demand_base();
+        let is_urgent = |cause| [DisruptionCause::ZoneEvacuation, DisruptionCause::Maintenance].contains(&cause);
+        let rank = |slot: &Slot| {
+            let Some((_, member)) = slot.member else {
+                return (Group::Vacant, Turn::default(), Health::LaunchRefused, false);
+            };
+            let group = match member.health {
+                _ if member.is_marked() => return (Group::Marked, Turn::default(), member.health, false),
+                Health::LaunchRefused | Health::Unhealthy => Group::Unhealthy,
+                _ if slot.standing != Standing::Current => Group::Outdated,
+                _ => Group::Current,
+            };
+            let turn = Turn {
+                deferred_time: member.machine.status.pool.deferred_time,
+                is_protected: member.node.is_some_and(|node| node.is_protected(self.context.now)),
+                can_wait: !member.findings.iter().any(|finding| is_urgent(finding.cause)),
+                is_base: base.contains(member.name()),
+            };
+            let goes_later_anyway = group == Group::Current && !member.findings.is_empty();
+            (group, turn, member.health, !(succeeded.contains(member.name()) || goes_later_anyway))
+        };
+        let policy = self.spec.policy.delete_policy.or(self.sets[self.params.target].delete_policy).unwrap_or_default();
+        let by_policy = |slot: &Slot| slot.member.map(|(_, member)| by_delete_policy(policy, member));
+        let mut keyed: Vec<_> =
+            slots.into_iter().map(|slot| (rank(&slot), slot.set, by_policy(&slot), 0, slot)).collect();
+        keyed.sort_by_key(|(rank, set, policy, ..)| (*rank, *set, *policy));
+        // Each slot is ranked by how many its zone would still have at its turn. Removing from the fullest zone first
+        // keeps the spread even.
+        let mut left_in_zone = BTreeMap::new();
+        for (.., left, slot) in keyed.iter_mut().rev() {
+            let count = left_in_zone.entry(slot.member.and_then(|(_, member)| member.zone())).or_insert(0);
+            *count += 1;
+            *left = *count;
+        }
+        keyed.sort_by_key(|(rank, set, policy, left, _)| (*rank, Reverse(*left), *set, *policy));
+        keyed.into_iter().map(|(.., slot)| slot).collect()
+    }
+}
+
+fn by_delete_policy(policy: DeletePolicy, member: &Member) -> (i64, u64) {
+    // The hash is arbitrary but stable, so that a second plan for the same pool picks the same Machine.
+    let mut hasher = DefaultHasher::new();
+    member.machine.meta.uid.hash(&mut hasher);
+    match policy {
+        DeletePolicy::Random if !member.is_renewed() => (0, hasher.finish()),
+        DeletePolicy::Newest => (-member.machine.meta.created.0, hasher.finish()),
+        DeletePolicy::Oldest | DeletePolicy::Random => (member.machine.meta.created.0, hasher.finish()),
+    }
+}

@@ -1,0 +1,105 @@
+//! Takes back Machines whose removal has begun and that are not being deleted yet.
+
+use std::time::Duration;
+
+use super::{
+    Pool, PoolPlan, State,
+    causes::DisruptionCause,
+    halt::Halt,
+    member::{Lifecycle, Member},
+};
+use crate::{
+    api::{
+        disruption::{Disruption, Method, Step},
+        machine::Machine,
+        reason::Reason,
+        status::{Cause, DrainStatus, condition, phase},
+        time::{Time, minutes},
+    },
+    plan::{Event, RequeueAt, write},
+};
+
+/// When every node that is due is annotated do-not-disrupt, they are checked in turn, each for this long.
+const HELD_FOR: Duration = minutes(1);
+
+impl Pool<'_> {
+    /// The writes that take Machines back, if any. They must succeed before the pool is sized, because a Machine's own
+    /// reconciler may be going on with it at this moment.
+    pub(super) fn take_back(&mut self) -> Option<PoolPlan> {
+        let (mut plan, mut requeue, now) = (PoolPlan::only([]), self.plan.requeue, self.context.now);
+        for member @ Member { machine, .. } in &self.members {
+            let removal = machine.removal().filter(|_| machine.meta.deleted.is_none());
+            let removal = removal.filter(|removal| !DisruptionCause::of(removal).is_forced());
+            let write = match removal {
+                Some(removal) if self.is_called_off(member, removal) => {
+                    let message = format!("keeping Machine {}, whose removal had begun", member.name());
+                    plan.events.push(Event::Normal(Cause::new(Reason::DrainCancelled, message)));
+                    write::edit(machine, |machine| put_back(machine, None))
+                }
+                Some(removal) if self.yields_its_turn(member, removal, &mut requeue) => {
+                    write::edit(machine, |machine| put_back(machine, Some(now)))
+                }
+                // A verdict has been acted on by now, and must not halt the rollout again when it is resumed.
+                _ if member.gate_failure().is_some() => write::edit(machine, |machine| {
+                    machine.status.conditions.0.retain(|it| it.reason != Reason::WorkloadUnhealthy);
+                    let failed = machine.status.disruption.as_mut().filter(|it| it.step == Step::GateFailed);
+                    failed.into_iter().for_each(|removal| removal.enter(Step::Draining, now));
+                    machine.status.drain.unrecovered_time = None;
+                }),
+                _ => None,
+            };
+            plan.stages[0].extend(write);
+        }
+        self.plan.requeue = requeue;
+        (!plan.stages[0].is_empty()).then_some(plan)
+    }
+
+    fn is_called_off(&self, member: &Member, removal: &Disruption) -> bool {
+        // The bootstrap token of an instance is deleted when its removal begins, so it may be unable to join now.
+        let can_serve = member.machine.has_joined() || member.machine.instance_id().is_none();
+        let has_no_cause = member.finding(removal.method).is_none() && can_serve;
+        let is_halted = Halt::of(&self.edited[self.params.target]).is_some() && member.machine.has_joined();
+        match removal.method {
+            Method::Roll if removal.step == Step::GateFailed || is_halted => true,
+            Method::Roll => has_no_cause && self.params.state == State::Rolling,
+            Method::ReplaceFirst | Method::AtOnce => has_no_cause && removal.step <= Step::Held,
+            Method::Shrink => false,
+        }
+    }
+
+    /// A node that is held lets the others go first. After that, those that are held take turns.
+    fn yields_its_turn(&self, member: &Member, removal: &Disruption, requeue: &mut RequeueAt) -> bool {
+        let deferred_time = member.machine.status.pool.deferred_time;
+        let is_ahead = |other: &Member| {
+            let could_go = other.lifecycle == Lifecycle::Active && (other.is_due() || removal.method == Method::Shrink);
+            could_go && other.machine.status.pool.deferred_time <= deferred_time
+        };
+        // With a drain timeout the Machine keeps its second turn, or the timeout would never be reached.
+        let has_timeout = || member.machine.policy().drain_timeout_or(self.context.drain_timeout).is_some();
+        let is_held = removal.step == Step::Held && member.lifecycle == Lifecycle::Retired;
+        let has_had_its_turn = |requeue: &mut RequeueAt| {
+            !has_timeout()
+                && self.members.iter().any(is_ahead)
+                && requeue.reached(removal.step_time + HELD_FOR, self.context.now)
+        };
+        is_held && (deferred_time.is_none() || has_had_its_turn(requeue))
+    }
+}
+
+/// The Machine's reconciler then uncordons its Node.
+fn put_back(machine: &mut Machine, deferred_time: Option<Time>) {
+    let status = &mut machine.status;
+    status.pool.deferred_time = deferred_time;
+    status.disruption = status
+        .disruption
+        .take()
+        .filter(|it| it.method != Method::Shrink)
+        .map(|it| Box::new(Disruption::new(&it.cause, &it.message, it.method, Step::Waiting, it.time)));
+    // The workloads are remembered, or a Node that is still empty would pass the gate at its next drain.
+    status.drain = DrainStatus { workloads: std::mem::take(&mut status.drain.workloads), ..DrainStatus::default() };
+    let of_removal = [condition::DRAINED, condition::WORKLOADS_RECOVERED, condition::TERMINATED];
+    status.conditions.0.retain(|it| !of_removal.contains(&it.kind.as_str()) && it.reason != Reason::WorkloadUnhealthy);
+    if status.phase == phase::DELETING {
+        status.phase = phase::RUNNING.to_owned();
+    }
+}
