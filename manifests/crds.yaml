@@ -1617,6 +1617,10 @@ spec:
       name: Message
       priority: 1
       type: string
+    - jsonPath: .status.disruption.cause
+      name: Cause
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -2138,8 +2142,50 @@ spec:
                       type: string
                   type: object
                 type: array
+              disruption:
+                description: Why the node is to leave, and how far that has come.
+                nullable: true
+                properties:
+                  canary:
+                    description: Whether the node is kept after its drain, until the canary has passed.
+                    type: boolean
+                  cause:
+                    description: Why the node goes, such as Rollout, MaxAge or Repair.
+                    type: string
+                  committed:
+                    description: >-
+                      Whether drover has decided to delete the Machine. Any other deletion is a cause
+                      of its own.
+                    type: boolean
+                  message:
+                    description: The cause in words.
+                    type: string
+                  method:
+                    description: >-
+                      Roll (within the strategy's bounds), ReplaceFirst, AtOnce, or Shrink (with no
+                      replacement).
+                    type: string
+                  rollout:
+                    description: The MachineSet whose rollout halts if the node's workloads do not recover.
+                    nullable: true
+                    type: string
+                  step:
+                    description: Waiting, Due, Held, Draining, Verifying, Recovered, GateFailed or Terminating.
+                    type: string
+                  stepTime:
+                    description: When the step began.
+                    format: date-time
+                    type: string
+                  time:
+                    description: When the cause was found, and from the step Due on, when the removal began.
+                    format: date-time
+                    type: string
+                  verdict:
+                    description: Why the health gate has failed.
+                    type: string
+                type: object
               drain:
-                description: How far the removal of its Node has come.
+                description: What the drain of its Node has done and seen.
                 properties:
                   excludedTime:
                     description: When the Node was excluded from load balancers.
@@ -2149,6 +2195,11 @@ spec:
                   hadVolumes:
                     description: Whether the Node had volumes that must detach.
                     type: boolean
+                  heldTime:
+                    description: When do-not-disrupt first held the drain back.
+                    format: date-time
+                    nullable: true
+                    type: string
                   lastEvictionTime:
                     description: When the drain last evicted a pod.
                     format: date-time
@@ -2172,8 +2223,17 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  timedOut:
+                    description: Whether the drain has ended at its deadline, with pods left on the Node.
+                    type: boolean
+                  unrecoveredTime:
+                    description: Since when a workload has lacked a Ready pod that it had on the Node.
+                    format: date-time
+                    nullable: true
+                    type: string
                   wasHooked:
-                    description: Whether a pre-drain hook has made a rollout delete the Machine before its drain.
+                    description: Superseded by status.disruption.
+                    nullable: true
                     type: boolean
                   workloads:
                     description: The workloads that the drain watches, with their state before the drain.
@@ -2335,9 +2395,8 @@ spec:
                 description: What the Machine's MachineDeployment or MachineSet has decided for it.
                 properties:
                   canary:
-                    description: >-
-                      Whether this is the old Machine that the canary replaces. It is kept until the
-                      rollout may continue.
+                    description: Superseded by status.disruption.
+                    nullable: true
                     type: boolean
                   cordoned:
                     description: Whether its Node must take no pods, because the rollout that made it has halted.
@@ -2352,13 +2411,9 @@ spec:
                       Whether a rollout with a health gate created the Machine. If so, the Machine is
                       available only once its DaemonSet pods are healthy.
                     type: boolean
-                  mayDefer:
-                    description: >-
-                      Whether the pool may drain other Machines first if a disruption budget would
-                      block this one's drain.
-                    type: boolean
                   outdated:
-                    description: Whether the Machine is due to be replaced.
+                    description: Superseded by status.disruption.
+                    nullable: true
                     type: boolean
                   policy:
                     additionalProperties:
@@ -2389,12 +2444,11 @@ spec:
                         type: string
                     type: object
                   repaired:
-                    description: Whether repair, and not an admin, has marked the Machine for replacement.
+                    description: Superseded by status.disruption.
+                    nullable: true
                     type: boolean
                   replacedBy:
-                    description: >-
-                      The MachineSet whose rollout is removing the Machine. If the health gate fails,
-                      that rollout halts.
+                    description: Superseded by status.disruption.
                     nullable: true
                     type: string
                   requirement:
@@ -2416,9 +2470,7 @@ spec:
                         type: string
                     type: object
                   retired:
-                    description: >-
-                      Why the pool is removing the Machine. The Machine counts against maxSurge until
-                      it is gone.
+                    description: Superseded by status.disruption.
                     nullable: true
                     type: string
                   scaleDownDisabled:

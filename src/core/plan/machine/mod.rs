@@ -152,7 +152,8 @@ pub fn decide(snapshot: &Snapshot, machine: &Arc<Machine>, inputs: MachineInputs
         context,
         node: snapshot.node_of(machine),
         before: machine,
-        machine: Machine::clone(machine),
+        // A status that was converted from an earlier release's is stored even if nothing else changes.
+        machine: Machine { earlier_status: None, ..Machine::clone(machine) },
         plan: MachinePlan::default(),
         afterwards: Vec::new(),
     };
