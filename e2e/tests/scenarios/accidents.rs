@@ -188,7 +188,7 @@ async fn neither_an_applied_backup_nor_a_missing_permission_terminates_a_node() 
     lab.cluster.patch(ROLES, "drover", json!({"rules": rules})).await?;
     lab.scale("web", 0).await?;
     lab.explains("web", &["cannot get resource", "customresourcedefinitions", "drover install"]).await?;
-    assert_eq!(fleet(&lab).await?, before);
+    assert_eq!(fleet(&lab).await?.0, before.0);
     lab.finish_refused(&["customresourcedefinitions"])
 }
 

@@ -34,9 +34,11 @@ pub fn known() -> impl Iterator<Item = (&'static str, Syntax)> + Clone {
 
 const DEFAULT_REPAIR_AFTER: Duration = minutes(15);
 
-/// Until when do-not-disrupt protects a pod or a Node that started at `start`. The value is `"true"` or a duration.
+/// Until when do-not-disrupt protects a pod or a Node that started at `start`. The value is `"true"` or a duration,
+/// and one that is mistyped protects for ever.
 pub fn protected_until(meta: &Meta, start: Time) -> Option<Time> {
-    let length = |text| if text == "true" { Some(Duration::MAX) } else { parse_duration(text).ok() };
+    let is_off = |text: &str| text.is_empty() || text.eq_ignore_ascii_case("false");
+    let length = |text| (!is_off(text)).then(|| parse_duration(text).unwrap_or(Duration::MAX));
     name::DO_NOT_DISRUPT.iter().filter_map(|key| Some(start + length(meta.annotation(key)?)?)).max()
 }
 

@@ -115,7 +115,13 @@ pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, context: &Contex
             .get(&machine.meta.key)
             .is_none_or(|later| later.is_deleting_or_retired() || will_be_replaced(later))
     };
-    let drained = live.machines.all().filter(goes).filter_map(|machine| machine.node_name().map(str::to_owned));
+    let is_in_pool = |machine: &&Arc<Machine>| live.deployment_of(machine).is_some_and(|it| it.meta.key == model.key);
+    let drained = live
+        .machines
+        .all()
+        .filter(is_in_pool)
+        .filter(goes)
+        .filter_map(|machine| machine.node_name().map(str::to_owned));
     forecast.drained_nodes = drained.collect();
     if forecast.truncated {
         let to_launch = last.spec.replicas.unwrap_or(0) - last.status.updated_replicas;

@@ -223,3 +223,68 @@ fn a_blocked_node_goes_last_and_its_drain_can_be_paused_and_undone() {
         schedule.expect(minutes(5), "a scale-down takes the other nodes", is_alone).await;
     });
 }
+
+#[test]
+fn a_pause_and_do_not_disrupt_hold_a_machine_that_was_deleted_for_its_pre_drain_hook() {
+    test(2, async |schedule| {
+        let (hook, instance) = ("pre-drain.hook.drover/backup", default_pool(schedule, 1, |_| {}).await.remove(0));
+        let machine = schedule.world().machine_of(&instance);
+        schedule.world().annotate(&machine, hook, Some(""));
+        schedule.world().edit_pool(PoolConfig::upgrade);
+        schedule.expect(minutes(3), "the hook holds", |world| world.pool_says("HookPending", hook)).await;
+        let hold = |world: &mut World, is_on: bool| match world.case {
+            0 => world.edit_pool(|pool| pool.is_paused = is_on),
+            _ => {
+                let (node, patch) =
+                    (world.node_of(&instance).unwrap().key(), undisruptable(if is_on { "True" } else { "false" }));
+                world.api.patch(Resource::Node, &node, "", &patch).unwrap();
+            }
+        };
+        hold(&mut schedule.world(), true);
+        schedule.run_for(seconds(5)).await;
+        schedule.world().annotate(&machine, hook, None);
+        nothing_changes(schedule, 2).await;
+        hold(&mut schedule.world(), false);
+        schedule.converge().await;
+    });
+}
+
+#[test]
+fn a_scale_up_takes_back_the_node_that_a_scale_down_has_yet_to_empty() {
+    test(2, async |schedule| {
+        let instance = default_pool(schedule, 1, |_| {}).await.remove(0);
+        let is_held = schedule.world().case == 0;
+        match is_held {
+            true => _ = schedule.world().add_pod(&instance, "job", undisruptable("true")),
+            false => schedule.world().toggle_budget(&instance),
+        }
+        schedule.world().edit_pool(|pool| pool.replicas = 0);
+        schedule.run_for(minutes(1)).await;
+        schedule.world().edit_pool(|pool| pool.replicas = 1);
+        nothing_changes(schedule, 2).await;
+        schedule.converge().await;
+    });
+}
+
+#[test]
+fn a_pause_or_a_canary_keeps_no_node_from_a_replacement_or_from_a_scale_down_to_zero() {
+    test(4, async |schedule| {
+        let case = schedule.world().case;
+        let instance =
+            default_pool(schedule, 1, |pool| pool.canary = if case < 2 { "manual" } else { "" }).await.remove(0);
+        schedule.world().toggle_budget(&instance);
+        schedule.world().edit_pool(PoolConfig::upgrade);
+        schedule.expect(minutes(3), "the drain begins", |world| world.is_cordoned(&instance)).await;
+        schedule.world().edit_pool(|pool| pool.is_paused = case >= 2);
+        schedule.run_for(seconds(5)).await;
+        schedule.world().toggle_budget(&instance);
+        nothing_changes(schedule, 1).await;
+        let machine = schedule.world().machine_of(&instance);
+        match case % 2 {
+            0 => schedule.world().mark(&machine, annotation::REPLACE),
+            _ => schedule.world().edit_pool(|pool| pool.replicas = 0),
+        }
+        let cause = ["Requested", "ScaleDown"][case % 2];
+        schedule.expect(minutes(3), "the node leaves", |world| world.was_removed_for(&instance, cause)).await;
+    });
+}

@@ -18,6 +18,7 @@ use std::{sync::Arc, time::Duration};
 use super::{Asked, Decision, InstanceState, MachineStep};
 use crate::{
     api::{
+        deployment::MachineDeployment,
         disruption::{Disruption, Method, Step},
         names::annotation,
         node::Node,
@@ -90,23 +91,32 @@ impl Decision<'_> {
 
     fn may_be_deleted(&mut self) -> Asked<bool> {
         let Some(node) = self.node.filter(|_| self.may_run_pods() && !self.is_forced()) else { return Ok(true) };
-        // The deployment is read directly, because a large pool can take seconds to plan again after an edit.
-        let deployment = self.snapshot.deployment_of(&self.machine).filter(|_| self.is_rolled());
+        // An edit that the pool has not seen may have undone the rollout.
+        let is_unsure = self.rolling_deployment().is_some_and(|it| !it.paused && !it.is_observed());
         match self.step() {
-            Step::GateFailed => Ok(false),
-            // The edit may have undone the rollout.
-            _ if deployment.is_some_and(|it| !it.paused && !it.is_observed()) => Ok(false),
+            step if step == Step::GateFailed || is_unsure => Ok(false),
             Step::Terminating => Ok(true),
-            step if deployment.is_some_and(|it| it.paused) => {
-                self.machine.status.drain.held_time = None;
-                self.suspend_drain(if step <= Step::Held { Step::Due } else { Step::Draining });
-                self.report(Cause::new(Reason::Paused, format!("the drain of Node {} is paused", node.meta.name())));
-                Ok(false)
-            }
             // Whoever set a pre-drain hook waits for the deletion before acting, and the drain must wait for them.
-            _ if !self.hooks(&annotation::PRE_DRAIN_HOOKS).is_empty() => Ok(!self.is_held(node)?),
+            _ if !self.hooks(&annotation::PRE_DRAIN_HOOKS).is_empty() => {
+                Ok(!self.is_paused(node) && !self.is_held(node)?)
+            }
             _ => self.take_steps(node),
         }
+    }
+
+    /// The deployment is read directly, because a large pool can take seconds to plan again after an edit.
+    fn rolling_deployment(&self) -> Option<&Arc<MachineDeployment>> {
+        self.snapshot.deployment_of(&self.machine).filter(|_| self.is_rolled())
+    }
+
+    fn is_paused(&mut self, node: &Node) -> bool {
+        let is_paused = self.rolling_deployment().is_some_and(|deployment| deployment.paused);
+        if is_paused {
+            self.machine.status.drain.held_time = None;
+            self.suspend_drain(if self.step() <= Step::Held { Step::Due } else { Step::Draining });
+            self.report(Cause::new(Reason::Paused, format!("the drain of Node {} is paused", node.meta.name())));
+        }
+        is_paused
     }
 
     /// Whether nothing may hold the removal. cluster-autoscaler has drained the Node of a Machine that it marks.
@@ -149,7 +159,7 @@ impl Decision<'_> {
             Step::Terminating => return self.drain(node, &[], true),
             // The verdict stays until the pool has acted on it.
             Step::GateFailed if self.is_rolled() => return Ok(false),
-            _ if self.is_held(node)? => return Ok(false),
+            _ if self.is_paused(node) || self.is_held(node)? => return Ok(false),
             _ => {}
         }
         let (policy, is_canary) = (self.machine.policy(), self.is_rolled() && self.removal().canary);

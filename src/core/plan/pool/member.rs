@@ -121,7 +121,9 @@ impl<'a> Member<'a> {
         let rank = |it: &&Finding| {
             (it.hold.max(Some(Effect::KeepNode)), Reverse(it.method), it.hold >= Some(Effect::KeepNode))
         };
-        self.findings.iter().filter(|it| it.hold != Some(Effect::Postpone)).min_by_key(rank)
+        let counts =
+            |it: &&Finding| it.hold != Some(Effect::Postpone) && (it.method != Method::Shrink || it.hold.is_none());
+        self.findings.iter().filter(counts).min_by_key(rank)
     }
 
     /// Of its findings with this method, the one that is held least.

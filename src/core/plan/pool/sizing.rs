@@ -174,7 +174,8 @@ impl Sizer<'_> {
 
         let is_current = |slot: &Slot| slot.standing == Standing::Current;
         let above = self.slots.len().saturating_sub(params.replicas);
-        let surplus = above.saturating_sub(if self.slots.iter().all(is_current) { 0 } else { params.bounds.surge });
+        let may_surge = params.replicas > 0 && !self.slots.iter().all(is_current);
+        let surplus = above.saturating_sub(if may_surge { params.bounds.surge } else { 0 });
         self.remove(surplus.max(lowered_by.min(above)), Method::Shrink, |_| true);
         self.remove(self.count(is_current).saturating_sub(params.replicas), Method::Shrink, is_current);
     }

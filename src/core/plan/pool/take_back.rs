@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Pool, PoolPlan, State,
-    causes::DisruptionCause,
+    causes::{DisruptionCause, Finding},
     halt::Halt,
     member::{Lifecycle, Member},
 };
@@ -27,11 +27,14 @@ impl Pool<'_> {
     /// reconciler may be going on with it at this moment.
     pub(super) fn take_back(&mut self) -> Option<PoolPlan> {
         let (mut plan, mut requeue, now) = (PoolPlan::only([]), self.plan.requeue, self.context.now);
+        let active = self.members.iter().filter(|member| member.lifecycle == Lifecycle::Active);
+        let mut lacking = self.params.replicas.saturating_sub(active.count());
         for member @ Member { machine, .. } in &self.members {
             let removal = machine.removal().filter(|_| machine.meta.deleted.is_none());
             let removal = removal.filter(|removal| !DisruptionCause::of(removal).is_forced());
             let write = match removal {
-                Some(removal) if self.is_called_off(member, removal) => {
+                Some(removal) if self.is_called_off(member, removal, lacking) => {
+                    lacking = lacking.saturating_sub(1);
                     let message = format!("keeping Machine {}, whose removal had begun", member.name());
                     plan.events.push(Event::Normal(Cause::new(Reason::DrainCancelled, message)));
                     write::edit(machine, |machine| put_back(machine, None))
@@ -54,17 +57,36 @@ impl Pool<'_> {
         (!plan.stages[0].is_empty()).then_some(plan)
     }
 
-    fn is_called_off(&self, member: &Member, removal: &Disruption) -> bool {
+    /// `lacking` is how many Machines the pool would otherwise create.
+    fn is_called_off(&self, member: &Member, removal: &Disruption, lacking: usize) -> bool {
         // The bootstrap token of an instance is deleted when its removal begins, so it may be unable to join now.
         let can_serve = member.machine.has_joined() || member.machine.instance_id().is_none();
         let has_no_cause = member.finding(removal.method).is_none() && can_serve;
         let is_halted = Halt::of(&self.edited[self.params.target]).is_some() && member.machine.has_joined();
         match removal.method {
             Method::Roll if removal.step == Step::GateFailed || is_halted => true,
+            Method::Roll if self.is_stopped(member) && self.must_leave_anyway(member) => true,
             Method::Roll => has_no_cause && self.params.state == State::Rolling,
             Method::ReplaceFirst | Method::AtOnce => has_no_cause && removal.step <= Step::Held,
-            Method::Shrink => false,
+            Method::Shrink => {
+                lacking > 0
+                    && member.machine.has_joined()
+                    && member.is_working()
+                    && !member.is_marked()
+                    && !removal.committed
+            }
         }
+    }
+
+    fn is_stopped(&self, member: &Member) -> bool {
+        self.params.state == State::Paused || self.is_canary(member)
+    }
+
+    /// A pause or a canary keeps a node only from its rollout. Maintenance would make it the canary again.
+    fn must_leave_anyway(&self, member: &Member) -> bool {
+        let is_free =
+            |it: &Finding| it.method != Method::Roll && it.hold.is_none() && it.cause != DisruptionCause::Maintenance;
+        self.params.replicas == 0 || member.findings.iter().any(is_free)
     }
 
     /// A node that is held lets the others go first. After that, those that are held take turns.

@@ -7,7 +7,7 @@ use crate::api::reason::Reason;
 pub(super) fn hold(decision: &mut Decision, node: &Node) -> Asked<Option<Cause>> {
     let (context, name) = (decision.context, node.meta.name());
     let holder = match decision.pods_on(name)?.iter().find(|pod| pod.is_protected(context.now)) {
-        _ if node.is_protected(context.now) && decision.machine.meta.deleted.is_none() => "it".to_owned(),
+        _ if node.is_protected(context.now) => "it".to_owned(),
         Some(pod) => format!("pod {}", pod.key),
         None => return Ok(None),
     };

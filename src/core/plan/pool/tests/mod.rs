@@ -247,7 +247,7 @@ fn a_marked_machine_stays_until_the_autoscaler_lowers_replicas() {
     cluster.edit(&marked, |it| it.meta.annotate(annotation::DELETE_MACHINE, "now"));
     cluster.upgrade("1.34.3");
     cluster.join_all();
-    assert_eq!((cluster.staying().len(), cluster.progress().reason), (2, Reason::MarkedByAutoscaler));
+    assert_eq!((cluster.staying().len(), cluster.progress().reason), (1, Reason::MarkedByAutoscaler));
     cluster.apply(json!({"spec": {"replicas": 0}}));
     assert!(cluster.staying().is_empty());
 }
@@ -324,10 +324,11 @@ fn a_failed_launch_stays_five_minutes_for_the_autoscaler_to_see() {
     let mut cluster = Cluster::settled(autoscaled());
     cluster.apply(json!({"spec": {"replicas": 4}}));
     cluster.fail(&cluster.machines(|machine| !machine.has_joined())[0]);
-    assert_eq!((cluster.machines(Machine::has_failed).len(), cluster.staying().len()), (1, 4));
+    let failed = |cluster: &Cluster| cluster.staying().iter().filter(|machine| machine.has_failed()).count();
+    assert_eq!((failed(&cluster), cluster.staying().len()), (1, 4));
     cluster.context.now = cluster.context.now + minutes(5);
     cluster.reconcile();
-    assert_eq!((cluster.machines(Machine::has_failed).len(), cluster.staying().len()), (0, 4));
+    assert_eq!((failed(&cluster), cluster.staying().len()), (0, 4));
 }
 
 #[test]

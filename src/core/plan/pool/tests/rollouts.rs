@@ -64,8 +64,7 @@ impl Cluster {
     /// Gives the verdict that the retired Machine's reconciler would give, and lets the pool act on it.
     fn fail_health_gate(&mut self) {
         let (retired, now) = (self.machines(Machine::is_deleting_or_retired).remove(0), self.context.now);
-        let verdict = Cause::new(Reason::WorkloadUnhealthy, "shop is down");
-        self.edit(&retired, |it| it.status.conditions.set(condition::WORKLOADS_RECOVERED, false, verdict, now));
+        self.edit(&retired, |it| it.status.disruption.as_mut().unwrap().enter(Step::GateFailed, now));
         self.reconcile();
     }
 
