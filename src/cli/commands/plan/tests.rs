@@ -83,6 +83,16 @@ fn a_forecast_follows_the_strategy() {
 }
 
 #[test]
+fn another_pools_drain_is_not_part_of_a_forecast() {
+    let mut live = settled(decoded(&pool(&[])), context());
+    let mut other = live.machines.all().next().map(|machine| (**machine).clone()).unwrap();
+    (other.meta.key.name, other.meta.uid) = ("other".to_owned(), "other".to_owned());
+    (other.meta.owners, other.meta.deleted) = (Vec::new(), Some(context().now));
+    live.machines.replace(other);
+    assert_eq!(forecast(&live, decoded(&pool(&[])), &context()).drained_nodes, [""; 0]);
+}
+
+#[test]
 fn a_long_rollout_is_cut_short_and_still_counted_whole() {
     let large = ("spec replicas", json!(200));
     let wanted = pool(&[large.clone(), (KUBELET, json!("1.34.3"))]);

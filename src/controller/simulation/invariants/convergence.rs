@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::{
-    api::names::annotation,
+    api::names::{annotation, tag},
     plan::instance::State,
     simulation::{
         admin::Credentials, api_server::Resource, ec2::notices::OPEN_EVENT, kubelets::Stage, object::KubeObject,
@@ -49,7 +49,10 @@ impl World {
         let collects_orphans =
             self.flags.terminates_orphans && self.pool.credentials == Credentials::Controller && !self.pool.is_deleted;
         let may_stay = |id: &String| {
-            self.audit.orphans.contains(id) && !(collects_orphans && self.ec2.instances[id].account == "controller")
+            let instance = &self.ec2.instances[id];
+            let was_quarantined = instance.described.tag(tag::ABANDONED).is_some();
+            self.audit.orphans.contains(id)
+                && (was_quarantined || !(collects_orphans && instance.account == "controller"))
         };
         let instances = self.ec2.instances.iter().filter(|(id, it)| it.is_alive() && !may_stay(id)).count();
         let [machines, nodes] = [Resource::Machine, Resource::Node].map(|resource| self.api.all(resource).count());

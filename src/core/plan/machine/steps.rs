@@ -95,7 +95,7 @@ impl Decision<'_> {
         let is_unsure = self.rolling_deployment().is_some_and(|it| !it.paused && !it.is_observed());
         match self.step() {
             step if step == Step::GateFailed || is_unsure => Ok(false),
-            Step::Terminating => Ok(true),
+            Step::Terminating => Ok(self.rolling_deployment().is_none_or(|it| !it.paused)),
             // Whoever set a pre-drain hook waits for the deletion before acting, and the drain must wait for them.
             _ if !self.hooks(&annotation::PRE_DRAIN_HOOKS).is_empty() => {
                 Ok(!self.is_paused(node) && !self.is_held(node)?)

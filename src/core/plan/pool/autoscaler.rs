@@ -30,6 +30,8 @@ use crate::{
 /// The autoscaler lowers `replicas` once for each Machine of a removal, and may have marked them all before its last
 /// write. So for this long after a restoration, `replicas` is restored again even if there is no new mark.
 const REMOVAL_LASTS: Duration = seconds(30);
+/// A scale-down can take a Machine between its mark and the write that lowers `replicas` for it.
+const MARK_PRECEDES_BY: Duration = seconds(5);
 
 /// The value of the annotation that is written together with the restored `replicas`.
 #[derive(Default, Serialize, Deserialize)]
@@ -63,9 +65,7 @@ fn is_old(member: &Member, target: usize) -> bool {
 
 /// Whether the Machine is marked for deletion, and may have been created only to replace another.
 fn is_marked_replacement(member: &Member, target: usize) -> bool {
-    // Until its deletion has begun, the autoscaler may lower `replicas` for the same Machine again.
-    let is_scaled_down = member.machine.is_removed_by(Method::Shrink) && member.machine.meta.deleted.is_some();
-    member.is_marked() && !is_scaled_down && !(member.machine.has_joined() && is_old(member, target))
+    member.is_marked() && !(member.machine.has_joined() && is_old(member, target))
 }
 
 /// The smallest `replicas` with which the rollout removes no node that it has not replaced. Anything above that is a
@@ -88,7 +88,8 @@ pub fn restore_replicas(
 ) -> Option<PoolPlan> {
     let earlier = Restoration::of(&deployment.meta);
     let is_new_mark = |member: &&Member| {
-        let was_deleted_long_ago = member.machine.meta.deleted.is_some_and(|time| now >= time + REMOVAL_LASTS);
+        let lasts = if member.machine.is_removed_by(Method::Shrink) { MARK_PRECEDES_BY } else { REMOVAL_LASTS };
+        let was_deleted_long_ago = member.machine.meta.deleted.is_some_and(|time| now >= time + lasts);
         is_marked_replacement(member, params.target) && !was_deleted_long_ago
     };
     let marked = members.iter().filter(is_new_mark).map(|member| member.name().to_owned());

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     Pool, State,
     causes::{DisruptionCause, scale_down},
-    member::Member,
+    member::{Lifecycle, Member},
 };
 use crate::{
     api::{
@@ -28,7 +28,7 @@ impl Pool<'_> {
         let removals =
             removals.iter().filter_map(|(index, method)| Some((*index, self.removal(*index, *method, has_new_node)?)));
         let replaced =
-            self.members.iter().enumerate().filter(|(_, it)| it.is_present() && !it.is_staying() && !it.is_due());
+            self.members.iter().enumerate().filter(|(_, it)| it.lifecycle == Lifecycle::Replaced(Method::ReplaceFirst));
         let noted = replaced.filter_map(|(index, it)| Some((index, self.wanted_disruption(it)?)));
         let noted = noted.filter(|(index, wanted)| !DisruptionCause::of(wanted).is_stored_on(&self.members[*index]));
         let begun: BTreeMap<_, _> = noted.chain(removals).collect();
