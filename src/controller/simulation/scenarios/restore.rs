@@ -73,7 +73,7 @@ impl World {
 pub(super) async fn a_restore_replaces_no_node(schedule: &mut Schedule) {
     let before = schedule.world().alive();
     // A restore would also give a Machine to an orphan that an earlier fault has left.
-    if before.len() != schedule.world().api.all(Resource::Machine).count() {
+    if schedule.world().has_orphan() {
         return;
     }
     schedule.restart_with(|_| {});

@@ -74,6 +74,24 @@ impl Cluster {
 }
 
 #[test]
+fn the_repair_of_an_outdated_node_is_stored_before_its_replacement_is_created() {
+    let mut cluster = Cluster::settled(json!({}));
+    cluster.upgrade("1.34.3");
+    let (dead, now) = (cluster.machines(Machine::has_joined).remove(0), cluster.context.now);
+    let node = Node::clone(cluster.snapshot.node_of(&dead).unwrap());
+    cluster.snapshot.nodes.replace(Node { readiness: Readiness::Unreachable, ..node });
+    cluster.edit(&dead, |it| {
+        it.status.conditions.set(condition::READY, false, Cause::new(Reason::NodeUnreachable, ""), now);
+        it.status.conditions.set(condition::REPLACEABLE, true, Cause::new(Reason::NothingToKeep, ""), now);
+    });
+    cluster.reconcile();
+    cluster.context.now = now + minutes(15);
+    let stages = deployment::plan(&cluster.snapshot, cluster.pool(), None, &cluster.context).stages;
+    let [Write::Machine(Change::Update { after, .. })] = stages[0].as_slice() else { panic!("{stages:?}") };
+    assert_eq!(after.status.disruption.as_ref().unwrap().cause, "Repair");
+}
+
+#[test]
 fn a_halted_pool_grows_and_heals_from_its_old_template() {
     let mut cluster = Cluster::settled(json!({}));
     cluster.upgrade("1.34.3");
