@@ -11,7 +11,8 @@ use crate::{
     },
     simulation::{
         admin::PoolConfig,
-        api_server::Resource,
+        api_server::{Resource, Verb},
+        faults::{Policy, Temporary},
         kubelets::POD_NAMESPACE,
         object::KubeObject,
         world::{NAMESPACE, World},
@@ -286,5 +287,23 @@ fn a_pause_or_a_canary_keeps_no_node_from_a_replacement_or_from_a_scale_down_to_
         }
         let cause = ["Requested", "ScaleDown"][case % 2];
         schedule.expect(minutes(3), "the node leaves", |world| world.was_removed_for(&instance, cause)).await;
+    });
+}
+
+#[test]
+fn a_pause_keeps_a_drained_node_whose_deletion_was_refused() {
+    test(1, async |schedule| {
+        let instance = default_pool(schedule, 1, |_| {}).await.remove(0);
+        let policy = Policy { refuses: (Verb::Delete, Resource::Machine), code: 422 };
+        schedule.world().faults.policy = Temporary::new(policy, minutes(60));
+        schedule.world().edit_pool(PoolConfig::upgrade);
+        let is_drained = |it: &World| it.machine_of(&instance)["status"]["disruption"]["step"] == "Terminating";
+        schedule.expect(minutes(3), "the node is drained", is_drained).await;
+        schedule.world().edit_pool(|pool| pool.is_paused = true);
+        schedule.run_for(seconds(20)).await;
+        schedule.world().end_faults();
+        nothing_changes(schedule, 3).await;
+        schedule.world().edit_pool(|pool| pool.is_paused = false);
+        schedule.converge().await;
     });
 }

@@ -180,6 +180,13 @@ fn blocked_drains_of_a_scale_down_hold_up_neither_a_replacement_nor_a_scale_up()
     let mut cluster = Cluster::settled(json!({"spec": {"replicas": 6}}));
     cluster.apply(json!({"spec": {"replicas": 3}}));
     cluster.fail(&cluster.staying()[0]);
+    assert_eq!((cluster.staying().len(), cluster.coming().len()), (3, 0), "a draining node is taken back");
+
+    // These cannot be taken back.
+    for retired in cluster.machines(Machine::is_deleting_or_retired) {
+        cluster.edit(&retired, |it| it.status.disruption.as_mut().unwrap().committed = true);
+    }
+    cluster.fail(&cluster.staying()[0]);
     assert_eq!(cluster.coming().len(), 1);
     cluster.apply(json!({"spec": {"replicas": 6}}));
     assert_eq!(cluster.coming().len(), 4);
