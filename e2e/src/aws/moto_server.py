@@ -11,9 +11,13 @@ import json
 import logging
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
+
+if TYPE_CHECKING:
+    from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 
 def signature(question: dict[str, Any]) -> str:
@@ -68,9 +72,9 @@ def main(port: int, account: dict[str, Any]) -> None:
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     moto = DomainDispatcherApplication(create_backend_app)
 
-    def serve(environment: dict[str, Any], start_response: Any) -> Any:
+    def serve(environment: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         is_ours = environment["PATH_INFO"] == "/lab/signature"
-        app: Any = Response(signature(json.loads(Request(environment).get_data()))) if is_ours else moto
+        app: WSGIApplication = Response(signature(json.loads(Request(environment).get_data()))) if is_ours else moto
         return app(environment, start_response)
 
     make_server("127.0.0.1", port, serve, threaded=True).serve_forever()

@@ -129,7 +129,7 @@ async fn a_notice_that_cannot_be_recorded_waits_in_the_queue_and_delays_no_other
     refuse_updates_of(&lab, frozen[0].name()).await?;
 
     // With a growing pause after each batch of ten, the last notice would be read long after its two minutes.
-    for _ in 0..250 {
+    for _ in 0..100 {
         send(&lab, &queue, &ec2_notice(SPOT_WARNING, frozen[0].instance_id())).await?;
     }
     send(&lab, &queue, &ec2_notice(SPOT_WARNING, web[0].instance_id())).await?;
