@@ -70,6 +70,8 @@ pub struct PoolConfig {
     pub is_in_place: bool,
     /// Whether its Nodes have a `NoExecute` taint.
     pub is_dedicated: bool,
+    pub surges_workloads: bool,
+    pub repair_conditions: &'static str,
 }
 
 impl PoolConfig {
@@ -99,6 +101,8 @@ impl PoolConfig {
             tier: 0,
             is_in_place: rng.percent(30),
             is_dedicated: false,
+            surges_workloads: false,
+            repair_conditions: "",
         }
     }
 
@@ -131,7 +135,7 @@ impl PoolConfig {
             (cloud["accessKeyId"], cloud["secretAccessKey"]) = keys;
         }
         json!({
-            "metadata": {"labels": {"tier": self.tier.to_string()}},
+            "metadata": {"labels": {"tier": self.tier.to_string(), "role": POOL}},
             "taints": Vec::from_iter(self.is_dedicated.then(|| json!({"key": "dedicated", "effect": "NoExecute"}))),
             "versions": {"kubelet": self.version},
             "providerSpec": {"value": {"cloudProvider": "aws", "operatingSystem": "ubuntu", "cloudProviderSpec": cloud}},
@@ -156,13 +160,17 @@ impl PoolConfig {
             annotation::ROLLOUT_WINDOW: self.rollout_window,
             annotation::ROLL_AFTER: if self.rolls_later { EARLIER_POOL } else { "" },
             annotation::REPAIR_AFTER: if self.has_repair { "1m" } else { "" },
-            annotation::HEALTH_GATE: if self.has_gate { "1m" } else { "" },
+            annotation::HEALTH_GATE: if self.has_gate { "1m" } else { "never" },
             annotation::CANARY: if self.strategy.0 == "0" { "" } else { self.canary },
             annotation::EVACUATE_ZONES: self.evacuated,
             annotation::RETURN_TO_SPOT: if self.returns_to_spot { "5m" } else { "" },
+            annotation::SURGE_WORKLOADS: self.surges_workloads.to_string(),
+            annotation::REPAIR_CONDITIONS: self.repair_conditions,
             annotation::IN_PLACE: self.is_in_place.to_string(),
             annotation::AUTOSCALER_MAX_SIZE: if self.is_autoscaled { "9" } else { "" },
         });
+        let mut spec = self.machine_spec();
+        spec["metadata"]["labels"]["role"] = name.into();
         let (surge, unavailable) = (amount(self.strategy.0), amount(self.strategy.1));
         json!({
             "metadata": {"namespace": NAMESPACE, "name": name, "annotations": annotations},
@@ -172,7 +180,7 @@ impl PoolConfig {
                 "minReadySeconds": self.min_ready_seconds,
                 "strategy": {"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}},
                 "selector": {"matchLabels": {"pool": name}},
-                "template": {"metadata": {"labels": {"pool": name}}, "spec": self.machine_spec()},
+                "template": {"metadata": {"labels": {"pool": name}}, "spec": spec},
             },
         })
     }

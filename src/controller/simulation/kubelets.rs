@@ -205,12 +205,14 @@ impl World {
     }
 
     fn registers(&mut self, id: &str) -> bool {
+        let details = self.node_details(id);
         let kubelet = self.kubelets.get_mut(id).unwrap();
-        let node = json!({
+        let mut node = json!({
             "metadata": {"name": kubelet.node_name},
             "spec": {"providerID": self.ec2.instances[id].described.provider_id()},
             "status": readiness(true),
         });
+        json_patch::merge(&mut node, &details);
         let is_registered = self.api.create(Resource::Node, node).is_ok();
         if is_registered {
             kubelet.registered_at = Some(now());

@@ -5,7 +5,9 @@
 
 mod admin;
 mod api_server;
+mod apps;
 mod autoscaler;
+mod clusters;
 mod connection;
 mod ec2;
 mod faults;
@@ -19,5 +21,4 @@ mod scenarios;
 mod schedule;
 mod tests;
 mod upgrade;
-mod workload;
 mod world;

@@ -64,6 +64,11 @@ impl Schedule {
 
     /// Runs until the condition holds, for at most `limit`. Returns whether it held.
     pub async fn run_until(&mut self, limit: Duration, holds: impl Fn(&World) -> bool) -> bool {
+        self.step_until(limit, |world| holds(world)).await
+    }
+
+    /// The same, for a condition that also acts on the world.
+    pub async fn step_until(&mut self, limit: Duration, mut holds: impl FnMut(&mut World) -> bool) -> bool {
         let end = Instant::now() + limit;
         while Instant::now() < end && self.world().violation.is_none() {
             self.supervise();
@@ -71,7 +76,7 @@ impl Schedule {
             sleep(pause).await;
             let mut world = self.world();
             world.tick();
-            if holds(&world) {
+            if holds(&mut world) {
                 return true;
             }
         }

@@ -15,6 +15,7 @@ use super::{
 use crate::api::time::minutes;
 
 const SCHEDULES_IN_CI: u64 = 300;
+const MOST_FAILURES: usize = 100;
 
 /// A fault that never happens tests nothing, so the schedules must contain each of these several times.
 const EXPECTED_EVENTS: &str = "crash, crash after a write, crash after an EC2 call, clean stop, \
@@ -58,21 +59,22 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().expect("a number"))
 }
 
-#[test]
-fn every_schedule_keeps_the_promises() {
+/// Plays as many seeds as the variable says, or else as CI does. Each of `expected` must happen several times.
+pub fn run_seeds((variable, in_ci): (&str, u64), expected: &str, play: impl Fn(u64) -> Outcome + Sync) {
     if let Some(seed) = setting("SEED") {
-        let outcome = random_schedule(seed);
+        let outcome = play(seed);
         assert_passed(seed, &outcome);
         return println!("{}", outcome.trace);
     }
-    let (next, schedules) = (AtomicU64::new(0), setting("SCHEDULES").unwrap_or(SCHEDULES_IN_CI));
+    let (first, count) = (setting("FIRST_SEED").unwrap_or(0), setting(variable).unwrap_or(in_ci));
+    let next = AtomicU64::new(first);
     let (counts, failures) = (Mutex::new(BTreeMap::<_, u64>::new()), Mutex::new(BTreeMap::new()));
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
-            && seed < schedules
-            && failures.lock().len() < 20
+            && seed < first + count
+            && failures.lock().len() < MOST_FAILURES
         {
-            let outcome = random_schedule(seed);
+            let outcome = play(seed);
             outcome.counts.into_iter().for_each(|(what, count)| *counts.lock().entry(what).or_default() += count);
             failures.lock().extend(outcome.violation.map(|violation| (seed, violation)));
         }
@@ -83,13 +85,17 @@ fn every_schedule_keeps_the_promises() {
         }
     });
     let (counts, failures) = (counts.into_inner(), failures.into_inner());
-    assert!(failures.is_empty(), "set SEED to one of these seeds to see its trace: {failures:#?}");
     println!("{counts:#?}");
-    if schedules >= SCHEDULES_IN_CI {
-        let rare: Vec<_> =
-            EXPECTED_EVENTS.split(", ").filter(|what| counts.get(what).is_none_or(|it| *it < 3)).collect();
+    assert!(failures.is_empty(), "set SEED to one of these seeds to see its trace: {failures:#?}");
+    if count >= in_ci {
+        let rare: Vec<_> = expected.split(", ").filter(|what| counts.get(what).is_none_or(|it| *it < 3)).collect();
         assert!(rare.is_empty(), "these happen too seldom: {rare:?}");
     }
+}
+
+#[test]
+fn every_schedule_keeps_the_promises() {
+    run_seeds(("SCHEDULES", SCHEDULES_IN_CI), EXPECTED_EVENTS, random_schedule);
 }
 
 #[test]

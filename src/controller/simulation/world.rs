@@ -18,7 +18,7 @@ use super::{
     logs,
     process::{Flags, Process},
     rng::Rng,
-    workload::Workload,
+    apps::Apps,
 };
 
 pub const NAMESPACE: &str = "kube-system";
@@ -33,7 +33,7 @@ pub struct World {
     pub kubelets: BTreeMap<String, Kubelet>,
     pub pool: PoolConfig,
     pub autoscaler: Option<Autoscaler>,
-    pub workload: Option<Workload>,
+    pub apps: Apps,
     pub flags: Flags,
     /// Every controller process that was started, those that have ended included.
     pub processes: Vec<Process>,
@@ -82,7 +82,7 @@ impl World {
             ec2: Ec2::default(),
             kubelets: BTreeMap::new(),
             autoscaler: None,
-            workload: None,
+            apps: Apps::default(),
             processes: Vec::new(),
             faults: Faults::default(),
             audit: Audit::default(),
@@ -99,6 +99,10 @@ impl World {
         self.collect_logs();
         *self.counts.entry(what).or_default() += 1;
         self.trace.push((self.started.elapsed(), format!("{what} {detail}")));
+    }
+
+    pub fn count(&self, what: &str) -> u64 {
+        self.counts.get(what).copied().unwrap_or(0)
     }
 
     pub fn collect_logs(&mut self) {
@@ -126,7 +130,7 @@ impl World {
             self.api.collect_garbage();
             self.run_kubelets();
             self.sample_health();
-            self.run_workload();
+            self.run_apps();
             self.run_autoscaler();
             self.note_outside_changes();
             self.sample_availability();

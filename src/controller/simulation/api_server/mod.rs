@@ -38,6 +38,10 @@ pub enum Resource {
     Pod,
     #[strum(serialize = "poddisruptionbudgets")]
     DisruptionBudget,
+    #[strum(serialize = "deployments")]
+    Deployment,
+    #[strum(serialize = "statefulsets")]
+    StatefulSet,
     #[strum(serialize = "replicasets")]
     ReplicaSet,
     #[strum(serialize = "daemonsets")]
@@ -274,7 +278,8 @@ impl ApiServer {
             let is_short = budget["spec"]["minAvailable"].as_u64().is_some_and(|least| healthy < least);
             covers(pod) && (budget["spec"]["maxUnavailable"] == 0 || is_short)
         };
-        if let Some(budget) = self.all(Resource::DisruptionBudget).find(protects_pod).filter(|_| !pod.is_deleting()) {
+        let is_running = !pod.is_deleting() && pod["status"]["phase"] != "Pending";
+        if let Some(budget) = self.all(Resource::DisruptionBudget).find(protects_pod).filter(|_| is_running) {
             let mut failure = Failure::new(429, "TooManyRequests", "Cannot evict pod");
             let message = format!("The disruption budget {} needs 1 healthy pods and has 1 currently", budget.name());
             failure.0["details"] = json!({"causes": [{"reason": "DisruptionBudget", "message": message}]});

@@ -277,17 +277,13 @@ impl World {
         }
     }
 
-    /// A paused rollout deletes no working node, and a gated one only a node whose pods are healthy elsewhere.
+    /// A paused rollout deletes no working node. The judge in `clusters` checks the health gate.
     fn check_end_of_drain(&mut self, machine: &Value, informed_until: Instant) {
-        let (name, node) = (machine.name(), machine.text("/status/nodeRef/name"));
+        let name = machine.name();
         let is_running = machine.instance_id().is_some_and(|id| self.ec2.instances[id].state() == State::Running);
         let is_working = is_running && machine.is_ready() && !self.audit.exempt.contains(machine.uid());
         let is_paused = self.audit.applied_since(informed_until).all(|pool| pool.is_paused && !pool.is_deleted);
         self.require(!(is_working && is_paused), || format!("{name} was deleted while the rollout was paused"));
-        let has_lost_pods = self.workload.iter().flat_map(|it| it.lost_on.values()).any(|lost_on| lost_on == node);
-        self.require(!(self.pool.has_gate && has_lost_pods), || {
-            format!("{name} was deleted before its pods were healthy elsewhere")
-        });
     }
 
     /// A timeout starts again after an outage.

@@ -142,7 +142,7 @@ fn a_new_no_execute_taint_is_rolled_out_within_the_budget() {
         schedule.world().start_workload(3, true);
         schedule.expect(minutes(1), "the application runs", World::is_workload_whole).await;
         schedule.world().edit_pool(|pool| pool.is_dedicated = true);
-        let is_short = schedule.run_until(minutes(10), |world| world.serving_pods() < 2).await;
+        let is_short = schedule.run_until(minutes(10), |world| world.apps.all[0].serving() < 2).await;
         schedule.world().require(!is_short, || "pods were evicted past their budget".to_owned());
         schedule.expect(seconds(5), "the rollout waits", |world| world.pool_says("DrainBlocked", "budget")).await;
     });

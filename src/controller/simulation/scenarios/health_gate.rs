@@ -15,7 +15,8 @@ use crate::{
         api_server::Resource,
         object::KubeObject,
         schedule::Schedule,
-        workload::{APP, UNFIT_VERSION, UNSTABLE_VERSION},
+        apps::{APP, UNFIT_VERSION},
+        clusters::generator::{Failing, Fault},
         world::World,
     },
 };
@@ -61,9 +62,6 @@ fn a_workload_that_a_new_node_has_broken_before_any_drain_is_still_followed() {
             let mut world = schedule.world();
             let pod = world.api.all(Resource::Pod).find(|pod| pod.label("app") == Some(APP)).unwrap().key();
             world.api.delete(Resource::Pod, &pod, &json!({"gracePeriodSeconds": 0})).unwrap();
-            // This pod was not lost to a drain, so promise 7 does not cover it.
-            world.run_workload();
-            world.workload.as_mut().unwrap().lost_on.clear();
         }
         expect_halt_keeping(schedule, &old).await;
     });
@@ -73,7 +71,7 @@ fn a_workload_that_a_new_node_has_broken_before_any_drain_is_still_followed() {
 fn pods_that_find_no_room_halt_a_rollout_that_has_no_new_node() {
     test(4, async |schedule| {
         let old = gated_pool(schedule, |pool| pool.strategy = ("0", "1")).await;
-        schedule.world().workload.as_mut().unwrap().most_pods_per_node = Some(2);
+        schedule.world().apps.all[0].spec.millicores = 1000;
         schedule.world().edit_pool(PoolConfig::upgrade);
         expect_halt_keeping(schedule, &old).await;
     });
@@ -114,7 +112,8 @@ fn a_node_without_workloads_waits_for_the_gate_of_those_that_are_drained_with_it
 fn a_canary_whose_pods_keep_crashing_steps_back() {
     test(4, async |schedule| {
         let old = gated_pool(schedule, |pool| pool.canary = "5m").await;
-        schedule.world().edit_pool(|pool| pool.version = UNSTABLE_VERSION);
+        schedule.world().apps.fault = Some(Fault::Pods(Failing::NowAndThen(30), None));
+        schedule.world().edit_pool(|pool| pool.version = UNFIT_VERSION);
         let has_halted = |world: &World| world.pool_says("WorkloadUnhealthy", "halted");
         schedule.expect(minutes(6), "the rollout halts", has_halted).await;
         expect_halt_keeping(schedule, &old).await;
@@ -143,7 +142,7 @@ fn a_halt_near_the_end_of_a_rollout_leaves_the_pool_schedulable() {
         let old = gated_pool(schedule, |pool| pool.replicas = 5).await;
         schedule.world().edit_pool(PoolConfig::upgrade);
         schedule.expect(minutes(15), "the last new node is launched", |world| world.new_instances(&old) == 5).await;
-        schedule.world().workload.as_mut().unwrap().is_broken = true;
+        schedule.world().apps.all[0].broken_since = Some(crate::process::now());
         schedule.expect(minutes(4), "the rollout halts", |it| it.pool_says("WorkloadUnhealthy", "halted")).await;
         schedule.run_for(minutes(1)).await;
         schedule.expect(seconds(1), "five nodes take pods", |world| world.schedulable_nodes() == 5).await;

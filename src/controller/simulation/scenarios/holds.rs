@@ -15,7 +15,7 @@ use crate::{
         kubelets::BROKEN_VERSION,
         object::KubeObject,
         schedule::Schedule,
-        workload::UNFIT_VERSION,
+        apps::UNFIT_VERSION,
         world::World,
     },
 };
@@ -148,7 +148,7 @@ fn a_renewal_waits_for_do_not_disrupt_and_is_stepped_back_by_the_gate() {
         schedule.run_for(minutes(12)).await;
         schedule.expect(seconds(5), "it fails no deadline", |it| it.pool_says("DoNotDisrupt", &node.name)).await;
 
-        schedule.world().workload.as_mut().unwrap().is_broken = true;
+        schedule.world().apps.all[0].broken_since = Some(crate::process::now());
         protect(schedule, None);
         let has_stepped_back = |it: &World| it.pool_says("WorkloadUnhealthy", "halted") && !it.is_cordoned(&old);
         schedule.expect(minutes(3), "the renewal steps back", has_stepped_back).await;

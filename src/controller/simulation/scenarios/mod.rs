@@ -150,10 +150,6 @@ impl World {
     fn annotate_pool(&mut self, name: &str, value: &str) {
         self.patch_pool(json!({"metadata": {"annotations": {name: value}}}));
     }
-
-    fn count(&self, what: &str) -> u64 {
-        self.counts.get(what).copied().unwrap_or(0)
-    }
 }
 
 async fn change_pool(schedule: &mut Schedule, edit: impl FnOnce(&mut PoolConfig)) {

@@ -35,7 +35,7 @@ impl World {
         in_namespace.map(|stored| Saved::new(decode(stored), stored)).collect()
     }
 
-    fn lose_and_restore_pools(&mut self) {
+    pub fn lose_and_restore_pools(&mut self) {
         self.log("admin restores", "");
         let backup = Backup {
             deployments: self.saved(Resource::MachineDeployment),

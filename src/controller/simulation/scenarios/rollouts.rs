@@ -10,7 +10,7 @@ use crate::{
     },
     simulation::{
         api_server::Resource, autoscaler::Autoscaler, ec2::ZONES, kubelets::BROKEN_VERSION, object::KubeObject,
-        schedule::Schedule, workload::UNFIT_VERSION, world::World,
+        schedule::Schedule, apps::UNFIT_VERSION, world::World,
     },
 };
 

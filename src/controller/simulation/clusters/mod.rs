@@ -1,0 +1,33 @@
+//! The judge of the health gate: upgrades generated clusters, and fails on a miss or a false alarm.
+//!
+//! `CLUSTERS=10000` runs more of them, and `SEED=n` runs one and prints its trace.
+
+pub mod generator;
+mod judge;
+mod play;
+
+use generator::Cluster;
+use play::Ending;
+
+use super::{
+    schedule::{self, Outcome},
+    tests::run_seeds,
+};
+
+const CLUSTERS_IN_CI: u64 = 300;
+
+/// The clusters must contain each of these several times.
+const EXPECTED_EVENTS: &str = "good template completes, good template is held, bad template halts, \
+    bad template is held, fault shows, pod is unschedulable, drover restarts a Deployment, autoscaler adds a node";
+
+fn upgrade(seed: u64, cluster: &Cluster) -> (Outcome, Ending) {
+    let mut ending = Ending::default();
+    let mut outcome = schedule::run(seed, async |schedule| ending = play::play(schedule, cluster).await);
+    outcome.trace.insert_str(0, &format!("{cluster:?}\n"));
+    (outcome, ending)
+}
+
+#[test]
+fn every_cluster_shows_no_miss_and_no_false_alarm() {
+    run_seeds(("CLUSTERS", CLUSTERS_IN_CI), EXPECTED_EVENTS, |seed| upgrade(seed, &Cluster::generate(seed)).0);
+}
