@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::{
     core::v1::{PersistentVolumeClaimSpec, PersistentVolumeSpec, PersistentVolumeStatus, ServiceSpec},
     storage::v1::VolumeAttachmentSpec,
@@ -19,22 +18,20 @@ use crate::{
     api::{
         builtin::{CLAIM, SERVICE, VOLUME, VOLUME_ATTACHMENT},
         object::{Key, Wire},
-        status::WorkloadRef,
     },
-    plan::machine::{
-        requests::{Answers, Request},
-        volumes::BoundVolume,
+    plan::{
+        machine::requests::{Answers, Request},
+        pods::{PodOwner, volumes::{BoundVolume, Volumes}},
     },
 };
 
-const PARALLEL_REQUESTS: usize = 8;
 /// Many Machines ask about the cluster's Services or volumes, and one listing serves them all for this long.
 const LISTING_FRESH_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Answerer {
     has_node_ports: Recent<bool>,
-    volumes: Recent<Arc<[BoundVolume]>>,
+    volumes: Recent<Arc<Volumes>>,
     evictor: Evictor,
 }
 
@@ -55,6 +52,10 @@ impl<T: Clone> Recent<T> {
 }
 
 impl Answerer {
+    pub async fn volumes(&self, http: &Http) -> Result<Arc<Volumes>, ApiError> {
+        self.volumes.or_read(bound_volumes(http)).await
+    }
+
     /// `owner` is the UID of the MachineSet or lone Machine that asks.
     pub async fn answer(
         &self,
@@ -68,20 +69,14 @@ impl Answerer {
                 let pods = pods::on_node(http, &node).await?;
                 answers.pods.insert(node, pods);
             }
-            Request::WorkloadsOf(owners) => {
-                let read = |owner| async move { workloads::of_owner(http, &owner).await.map(|id| (id, owner)) };
-                for (id, owner) in all(owners, read).await? {
-                    answers.workload_of.insert(owner.uid, id);
-                }
-                let ids = answers.workload_of.values().flatten().cloned().collect();
-                read_workloads(http, ids, answers).await?;
+            Request::DeploymentsOf(owners) => {
+                let read = |owner: PodOwner| async move { Ok((owner.uid.clone(), workloads::deployment_of(http, owner).await?)) };
+                answers.deployments.extend(read::all(owners, read).await?);
             }
-            Request::Workloads(ids) => read_workloads(http, ids, answers).await?,
             Request::RemovePods(removals) => answers.removals.extend(self.evictor.remove(http, owner, removals).await?),
             Request::Restart(deployment, why) => {
                 workloads::restart(http, &deployment, &why).await?;
-                let is_it = |id: &WorkloadRef| Key::new(&id.namespace, &id.name) == deployment;
-                for workload in answers.workloads.values_mut().flatten().filter(|it| is_it(&it.id)) {
+                for workload in answers.deployments.values_mut().flatten().filter(|it| it.key == deployment) {
                     workload.restarted_for = Some(why.clone());
                 }
             }
@@ -91,7 +86,7 @@ impl Answerer {
             Request::Attachments { node, ignored_claims } => {
                 answers.has_attachments = Some(has_attachments(http, &node, ignored_claims).await?);
             }
-            Request::Volumes => answers.volumes = Some(self.volumes.or_read(bound_volumes(http)).await?),
+            Request::Volumes => answers.volumes = Some(self.volumes(http).await?),
         }
         Ok(())
     }
@@ -103,29 +98,16 @@ async fn has_node_ports(http: &Http) -> Result<bool, ApiError> {
     Ok(read::list(http, SERVICE, "", "", has_ports).await?.contains(&true))
 }
 
-async fn bound_volumes(http: &Http) -> Result<Arc<[BoundVolume]>, ApiError> {
+pub async fn bound_volumes(http: &Http) -> Result<Arc<Volumes>, ApiError> {
     let decode = |it: Wire<PersistentVolumeSpec, PersistentVolumeStatus>| {
         BoundVolume::of(it.spec).filter(|_| it.status.phase.as_deref() == Some("Bound"))
     };
-    Ok(read::list(http, VOLUME, "", "", decode).await?.into_iter().flatten().collect())
-}
-
-async fn all<T, R, F>(items: Vec<T>, request: impl FnMut(T) -> F) -> Result<Vec<R>, ApiError>
-where
-    F: Future<Output = Result<R, ApiError>>,
-{
-    stream::iter(items).map(request).buffered(PARALLEL_REQUESTS).try_collect().await
-}
-
-async fn read_workloads(http: &Http, ids: Vec<WorkloadRef>, answers: &mut Answers) -> Result<(), ApiError> {
-    let read = |id| async move { workloads::read(http, &id).await.map(|workload| (id, workload)) };
-    answers.workloads.extend(all(ids, read).await?);
-    Ok(())
+    Ok(Arc::new(read::list(http, VOLUME, "", "", decode).await?.into_iter().flatten().collect()))
 }
 
 async fn has_attachments(http: &Http, node: &str, ignored_claims: Vec<Key>) -> Result<bool, ApiError> {
     let read_claim = |key| async move { http.find::<Wire<PersistentVolumeClaimSpec, IgnoredAny>>(CLAIM, &key).await };
-    let claims = all(ignored_claims, read_claim).await?;
+    let claims = read::all(ignored_claims, read_claim).await?;
     let ignored: Vec<_> = claims.into_iter().filter_map(|claim| claim?.spec.volume_name).collect();
     let counts = |it: Wire<VolumeAttachmentSpec, IgnoredAny>| {
         it.spec.node_name == node && it.spec.source.persistent_volume_name.is_none_or(|name| !ignored.contains(&name))

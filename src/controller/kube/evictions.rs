@@ -20,9 +20,9 @@ use tokio::{
 use super::http::{ApiError, Http, path};
 use crate::{
     api::builtin::POD,
-    plan::machine::{
+    plan::{
+        machine::requests::{Refusal, RefusalKind, Removal},
         pods::Pod,
-        requests::{Refusal, RefusalKind, Removal},
     },
 };
 

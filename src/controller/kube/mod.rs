@@ -18,6 +18,7 @@ pub mod read;
 pub mod references;
 pub mod reviews;
 pub mod served_namespaces;
+pub mod survey;
 mod watch;
-mod workloads;
+pub mod workloads;
 mod writes;

@@ -1,5 +1,6 @@
 //! Reads from the API server that bypass the cache: listings, discovery and the version.
 
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::apimachinery::pkg::{
     apis::meta::v1::{APIResource, APIResourceList},
     version::Info,
@@ -23,6 +24,7 @@ use crate::{
 };
 
 const PAGE_SIZE: &str = "500";
+const PARALLEL_REQUESTS: usize = 8;
 
 #[derive(Deserialize)]
 struct Page<T> {
@@ -59,6 +61,14 @@ pub async fn list_by<T: DeserializeOwned, Kept>(
             return Ok(kept);
         }
     }
+}
+
+/// Makes a request for each item, several at a time.
+pub async fn all<T, R, F>(items: impl IntoIterator<Item = T>, request: impl FnMut(T) -> F) -> Result<Vec<R>, ApiError>
+where
+    F: Future<Output = Result<R, ApiError>>,
+{
+    stream::iter(items).map(request).buffered(PARALLEL_REQUESTS).try_collect().await
 }
 
 /// Shows at little cost whether the kind can be listed.

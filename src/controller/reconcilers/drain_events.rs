@@ -5,10 +5,8 @@ use crate::{
     kube::events::Subject,
     plan::{
         Event,
-        machine::{
-            pods::Pod,
-            requests::{Answers, Removal},
-        },
+        machine::requests::{Answers, Removal},
+        pods::Pod,
         write::{Change, Write},
     },
 };
@@ -37,15 +35,19 @@ pub fn of_write(machine: &Machine, write: &Write) -> Option<(Subject, Event)> {
     Some((Subject { kind: Node::KIND, key: after.meta.key.clone(), uid: after.meta.uid.clone() }, Event::Normal(cause)))
 }
 
+pub fn of_drain(machine: &Machine, removals: Vec<(Pod, Removal)>, answers: &Answers) -> Vec<(Subject, Event)> {
+    of_removals(removals, answers, |pod| format!("drain Node {} of Machine {}{}", pod.node, machine.meta.key, why(machine)))
+}
+
 /// One for each pod that the API server has agreed to remove.
-pub fn of_removals(machine: &Machine, removals: Vec<(Pod, Removal)>, answers: &Answers) -> Vec<(Subject, Event)> {
+pub fn of_removals(removals: Vec<(Pod, Removal)>, answers: &Answers, purpose: impl Fn(&Pod) -> String) -> Vec<(Subject, Event)> {
     let describe = |(pod, removal): (Pod, Removal)| {
         let verb = match (removal, answers.outcome(&pod, removal)?) {
             (Removal::Evict, Ok(())) => "evicted",
             (Removal::Delete, Ok(())) => "deleted",
             _ => return None,
         };
-        let message = format!("{verb} to drain Node {} of Machine {}{}", pod.node, machine.meta.key, why(machine));
+        let message = format!("{verb} to {}", purpose(&pod));
         Some((Subject { kind: POD, key: pod.key, uid: pod.uid }, Event::Normal(Cause::new(Reason::Evicted, message))))
     };
     removals.into_iter().filter_map(describe).collect()

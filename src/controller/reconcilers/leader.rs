@@ -122,6 +122,7 @@ async fn reconcile_all(
         launchers: launcher::Launchers::default(),
         shapes: capacity::Shapes::default(),
         refusals: refusals::Refusals::default(),
+        surveys: Default::default(),
         cache,
         api_health,
         events,

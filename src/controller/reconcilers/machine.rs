@@ -183,7 +183,7 @@ impl Reconcile<'_> {
                     let removals =
                         if let Request::RemovePods(removals) = &request { removals.clone() } else { Vec::new() };
                     self.shared.answerer.answer(&cache.http, owner, request, answers).await?;
-                    for (pod, event) in drain_events::of_removals(&self.first_seen, removals, answers) {
+                    for (pod, event) in drain_events::of_drain(&self.first_seen, removals, answers) {
                         self.shared.events.record_on(pod, event);
                     }
                     result = StepResult::Answered;

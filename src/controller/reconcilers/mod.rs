@@ -18,6 +18,7 @@ mod queue;
 mod refusals;
 pub mod server;
 mod stale_images;
+mod surveys;
 mod token;
 
 use std::{
@@ -74,6 +75,7 @@ struct Shared {
     launchers: launcher::Launchers,
     shapes: capacity::Shapes,
     refusals: refusals::Refusals,
+    surveys: surveys::Surveys,
     wake: Arc<dyn Fn(Task) + Send + Sync>,
     /// One of the watched namespaces cannot be read, so a token or an instance without a Machine proves nothing.
     has_unreadable_namespace: bool,

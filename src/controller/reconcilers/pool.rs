@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Shared,
+    Shared, drain_events,
+    surveys::Latest,
     queue::{Outcome, Reconciled},
 };
 use crate::{
@@ -11,13 +12,16 @@ use crate::{
     kube::http::ApiError,
     plan::{
         Context, RequeueAt,
-        pool::{PoolPlan, RefusedWrite},
+        gate::survey::SurveyRequest,
+        machine::requests::{Answers, Request},
+        pool::{PoolInputs, PoolPlan, RefusedWrite},
         snapshot::Snapshot,
         wake::{Task, Wakes},
     },
+    process::now,
 };
 
-type Planner<K> = fn(&Snapshot, &Arc<K>, Option<&RefusedWrite>, &Context) -> PoolPlan;
+type Planner<K> = fn(&Snapshot, &Arc<K>, PoolInputs, &Context) -> PoolPlan;
 
 /// Pools are reconciled this often, because an upgrade of the API server can unblock one without any watch event.
 const RESYNC: Duration = seconds(30);
@@ -37,30 +41,46 @@ async fn plan_and_apply<K: Wakes>(
     rest: &mut Duration,
 ) -> Outcome {
     shared.cache.confirm_writes().await?;
-    let context = shared.context();
-    let decide = |refused: Option<&RefusedWrite>| {
+    let earlier = shared.refusals.of_pool(task).map(|cause| RefusedWrite { cause, is_fresh: false });
+    let decide = |refused: Option<&RefusedWrite>, latest: Option<&Latest>, is_survey_new| {
+        let inputs = PoolInputs { refused, survey: latest.map(|latest| latest.survey.as_ref()), is_survey_new };
+        let context = shared.context();
         shared.cache.read(|snapshot| {
-            K::store(snapshot).get(key).map(|pool| (Arc::clone(pool), planner(snapshot, pool, refused, &context)))
+            K::store(snapshot).get(key).map(|pool| (Arc::clone(pool), planner(snapshot, pool, inputs, &context)))
         })
     };
-    let earlier = shared.refusals.of_pool(task).map(|cause| RefusedWrite { cause, is_fresh: false });
-    let Some((mut pool, mut plan)) = decide(earlier.as_ref()) else { return Ok(RequeueAt::default()) };
-
-    if let Some(read) = &plan.live_read {
-        shared.cache.read_live(read).await?;
-        let again = decide(earlier.as_ref()).filter(|(same, _)| same.meta().generation == pool.meta().generation);
-        let Some(again) = again else { return Ok(RequeueAt(Some(context.now))) };
-        (pool, plan) = again;
-    }
+    let (mut latest, mut is_survey_new, mut read_at_generation) = (shared.surveys.latest(task), false, None);
+    let (pool, plan) = loop {
+        let Some((pool, plan)) = decide(earlier.as_ref(), latest.as_deref(), is_survey_new) else {
+            shared.surveys.forget(task);
+            return Ok(RequeueAt::default());
+        };
+        let is_due = |request: &&SurveyRequest| !is_survey_new && latest.as_ref().is_none_or(|it| it.time_left(request).is_zero());
+        match (plan.survey.as_ref().filter(is_due), &plan.live_read, read_at_generation) {
+            (_, _, Some(generation)) if generation != pool.meta().generation => return Ok(RequeueAt(Some(now()))),
+            (Some(request), ..) => {
+                (latest, is_survey_new) = (Some(shared.surveys.make(shared, task, request).await), true);
+            }
+            (None, Some(read), None) => {
+                shared.cache.read_live(read).await?;
+                read_at_generation = Some(pool.meta().generation);
+            }
+            _ => break (pool, plan),
+        }
+    };
 
     *rest = plan.rest;
     let mut requeue = plan.requeue;
-    requeue.at(context.now + RESYNC);
+    requeue.at(now() + RESYNC);
+    match plan.survey.as_ref().zip(latest.as_ref()) {
+        Some((request, latest)) => requeue.at(now() + latest.time_left(request) + seconds(1)),
+        None => shared.surveys.forget(task),
+    }
     let outcome = apply(shared, &pool, plan).await;
     // The failed write may have come before the one to the pool's status, so the status is written by itself.
     if let Err(error) = &outcome
         && let Some(cause) = error.persistent_cause().or(earlier.map(|it| it.cause))
-        && let Some((pool, report)) = decide(Some(&RefusedWrite { cause, is_fresh: true }))
+        && let Some((pool, report)) = decide(Some(&RefusedWrite { cause, is_fresh: true }), latest.as_deref(), false)
     {
         apply(shared, &pool, report).await?;
     }
@@ -81,6 +101,14 @@ async fn apply<K: Wakes>(shared: &Shared, pool: &Arc<K>, plan: PoolPlan) -> Resu
         // The Events describe the first stage. They are recorded now because a later stage may fail, and the next plan
         // would not repeat them.
         shared.events.record(&**pool, events.drain(..));
+    }
+    if !plan.pod_removals.is_empty() {
+        let (request, mut answers) = (Request::RemovePods(plan.pod_removals.clone()), Answers::default());
+        shared.answerer.answer(&shared.cache.http, &pool.meta().uid, request, &mut answers).await?;
+        let events = drain_events::of_removals(plan.pod_removals, &answers, |pod| {
+            format!("move it off Node {}, whose template has failed in pool {}", pod.node, pool.meta().key)
+        });
+        events.into_iter().for_each(|(pod, event)| shared.events.record_on(pod, event));
     }
     Ok(())
 }

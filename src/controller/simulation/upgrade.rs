@@ -132,5 +132,5 @@ fn a_drain_a_canary_and_a_halt_of_an_earlier_release_go_on() {
     let canary = take_over(include_str!("golden/canary-11ca5b9.json"), "drover rollout resume");
     assert_eq!(canary, [new(false), old("Waiting", false), old("Recovered", true)]);
     let halt = take_over(include_str!("golden/halt-11ca5b9.json"), "WorkloadUnhealthy");
-    assert_eq!(halt, [new(true), old("Waiting", false), old("Waiting", false)]);
+    assert_eq!(halt, [Some((json!(["StepBack", "Waiting"]), true)), new(false), new(false)]);
 }

@@ -17,7 +17,7 @@ pub struct Disruption {
     /// Roll (within the strategy's bounds), ReplaceFirst, AtOnce, or Shrink (with no replacement).
     #[schemars(with = "String")]
     pub method: Method,
-    /// Waiting, Due, Held, Draining, Verifying, Recovered, GateFailed or Terminating.
+    /// Waiting, Due, Held, Draining, Verifying, Recovered or Terminating.
     #[schemars(with = "String")]
     pub step: Step,
     /// When the step began.
@@ -31,9 +31,6 @@ pub struct Disruption {
     /// Whether drover has decided to delete the Machine. Any other deletion is a cause of its own.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub committed: bool,
-    /// Why the health gate has failed.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub verdict: String,
 }
 
 /// How a pool removes a node. Where a node has several causes, the later method prevails.
@@ -60,7 +57,6 @@ pub enum Step {
     Draining,
     Verifying,
     Recovered,
-    GateFailed,
     Terminating,
 }
 
@@ -73,7 +69,6 @@ impl Disruption {
     pub fn enter(&mut self, step: Step, now: Time) {
         if self.step != step {
             (self.step, self.step_time) = (step, now);
-            self.verdict.clear();
         }
     }
 }

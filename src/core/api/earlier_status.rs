@@ -50,11 +50,9 @@ pub(super) fn migrate(meta: &Meta, status: &mut MachineStatus) -> bool {
     let is_deleted = meta.deleted.is_some();
     let conditions = &status.conditions;
     let [drained, recovered] = [condition::DRAINED, condition::WORKLOADS_RECOVERED].map(|kind| conditions.get(kind));
-    let verdict = recovered.filter(|it| it.reason == Reason::WorkloadUnhealthy);
     let is_gated = earlier.retired == Some(Reason::Rollout) && (!is_deleted || was_hooked);
     let step = match drained {
         _ if earlier.retired.is_none() && !is_deleted => Step::Waiting,
-        _ if verdict.is_some() && is_gated => Step::GateFailed,
         Some(it) if it.holds() && !is_gated => Step::Terminating,
         Some(it) if it.holds() && recovered.is_none_or(|it| it.holds()) => Step::Recovered,
         Some(it) if it.holds() => Step::Verifying,
@@ -68,7 +66,6 @@ pub(super) fn migrate(meta: &Meta, status: &mut MachineStatus) -> bool {
         rollout: is_gated.then(|| earlier.replaced_by.unwrap_or_default()),
         canary: earlier.canary.is_some(),
         committed: is_deleted,
-        verdict: verdict.map(|it| it.message.clone()).unwrap_or_default(),
         ..Disruption::new(cause, message, method, step, since)
     }));
     status.drain.unrecovered_time = conditions.since(condition::WORKLOADS_RECOVERED, false);

@@ -186,6 +186,10 @@ impl Machine {
         self.status.pool.gated && !self.status.conditions.holds(condition::DAEMON_SETS_READY)
     }
 
+    pub fn is_interrupted(&self) -> bool {
+        self.meta.annotation(annotation::INTERRUPTED).is_some()
+    }
+
     pub fn is_quarantined(&self) -> bool {
         self.meta.annotations.contains_key(annotation::QUARANTINE)
     }

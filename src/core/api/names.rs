@@ -116,6 +116,9 @@ pub mod annotation {
             QUARANTINE_RELEASED = "drover/was-quarantined";
             /// On a MachineSet: when and why the health gate halted its rollout. `drover rollout resume` removes it.
             HALTED = "drover/halted";
+            /// On a MachineSet: the start, the end and the outcome of its latest rollout, and what the health gate has
+            /// found so far.
+            ROLLOUT = "drover/rollout";
             /// On a MachineSet: the canary has passed, so the rollout may continue.
             CANARY_PASSED = "drover/canary-passed";
             /// On a pool, while `drover restore` runs: how many Machines must be restored before drover scales the pool
@@ -222,6 +225,8 @@ pub mod label {
             KUBEONE_ADDON = "kubeone.io/addon";
             /// Label on a control-plane Node: drover does not copy this Node's security groups to new workers.
             CONTROL_PLANE = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+            /// Label on a Node: its name, by which a pod or a volume can be tied to it.
+            HOSTNAME = "kubernetes.io/hostname";
             /// Label on a Node: a cloud provider has initialized the Node.
             INSTANCE_TYPE = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
             /// Label on a Node: the cluster has an external cloud provider.

@@ -1,5 +1,7 @@
 //! The parts of a Node that drover reads. A heartbeat changes none of them, so it triggers no reconcile.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
@@ -7,7 +9,7 @@ use super::{
     host::Taint,
     machine::{instance_id_in, zone_in},
     names::{label, taint},
-    object::{Kind, Meta, Object, Wire},
+    object::{Kind, Meta, Object, StringMap, Wire},
     policy::{RepairCondition, protected_until},
     status::{Condition, Conditions, condition},
     time::Time,
@@ -26,6 +28,52 @@ pub struct Node {
     pub has_attached_volumes: bool,
     /// The conditions other than `Ready` that are `True` or `False`.
     pub conditions: Box<[NodeCondition]>,
+    pub allocatable: Resources,
+}
+
+/// Amounts in thousandths, by the resource's name. Those that are zero are left out.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "StringMap")]
+pub struct Resources(Box<[(Box<str>, i64)]>);
+
+impl From<StringMap> for Resources {
+    fn from(written: StringMap) -> Self {
+        written.iter().filter_map(|(name, text)| Some((name.as_str(), (quantity(text)? * 1000.0).round() as i64))).collect()
+    }
+}
+
+/// Adds up the amounts that have the same name.
+impl<'a> FromIterator<(&'a str, i64)> for Resources {
+    fn from_iter<T: IntoIterator<Item = (&'a str, i64)>>(amounts: T) -> Self {
+        let mut sums = BTreeMap::<_, i64>::new();
+        for (name, amount) in amounts.into_iter().filter(|(_, amount)| *amount > 0) {
+            let sum = sums.entry(name).or_default();
+            *sum = sum.saturating_add(amount);
+        }
+        Self(sums.into_iter().map(|(name, sum)| (name.into(), sum)).collect())
+    }
+}
+
+impl Resources {
+    pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
+        self.0.iter().map(|(name, amount)| (&**name, *amount))
+    }
+
+    pub fn get(&self, name: &str) -> i64 {
+        self.iter().find(|(known, _)| *known == name).map_or(0, |(_, amount)| amount)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Reads one of Kubernetes' quantities, such as `100m` or `2Gi`.
+pub fn quantity(text: &str) -> Option<f64> {
+    let powers = ["k", "M", "G", "T", "P", "E"].into_iter().zip(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).zip(1..);
+    let units = powers.flat_map(|((decimal, binary), n)| [(decimal, 1000_f64.powi(n)), (binary, 1024_f64.powi(n))]);
+    let mut units = [("", 1.0), ("m", 0.001)].into_iter().chain(units);
+    units.find_map(|(suffix, factor)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * factor))
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +81,12 @@ pub struct NodeCondition {
     pub kind: Box<str>,
     pub holds: bool,
     pub since: Time,
+}
+
+impl NodeCondition {
+    pub fn describe(&self, node: &Node) -> String {
+        format!("Node {} has the condition {}={}", node.meta.name(), self.kind, if self.holds { "True" } else { "False" })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -59,6 +113,7 @@ pub struct NodeSpecFields {
 pub struct NodeStatusFields {
     conditions: Conditions,
     node_info: NodeInfo,
+    allocatable: Resources,
     volumes_attached: Vec<IgnoredAny>,
 }
 
@@ -94,6 +149,7 @@ impl Object for Node {
             unschedulable: wire.spec.unschedulable,
             taints: wire.spec.taints,
             kubelet: wire.status.node_info.kubelet_version,
+            allocatable: wire.status.allocatable,
             has_attached_volumes: !wire.status.volumes_attached.is_empty(),
             meta,
         }
@@ -126,6 +182,11 @@ impl Node {
         let is_fault =
             |it: &&NodeCondition| faults.iter().any(|fault| *fault.kind == *it.kind && fault.holds == it.holds);
         self.conditions.iter().filter(is_fault).min_by_key(|it| it.since)
+    }
+
+    /// A condition for which Kubernetes keeps ordinary pods off the Node.
+    pub fn refusal(&self) -> Option<&NodeCondition> {
+        self.conditions.iter().find(|it| it.holds && ["NetworkUnavailable", "DiskPressure", "PIDPressure"].contains(&&*it.kind))
     }
 
     /// Whether the Node itself is annotated do-not-disrupt at this time.

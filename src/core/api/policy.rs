@@ -16,11 +16,12 @@ use super::{
 };
 
 /// The annotations that drover itself writes on a MachineDeployment or a MachineSet.
-const SET_BY_DROVER: [&str; 8] = [
+const SET_BY_DROVER: [&str; 9] = [
     name::NAMES_USED,
     name::TEMPLATE_DIGEST,
     name::PINNED,
     name::HALTED,
+    name::ROLLOUT,
     name::CANARY_PASSED,
     name::FILLED_CAPACITY,
     name::RESTORED_REPLICAS,
@@ -76,11 +77,17 @@ impl Policy {
     }
 
     pub fn repairs_like(&self, other: &Self) -> bool {
-        self.repair_after == other.repair_after && self.repair_conditions == other.repair_conditions
+        self.repair_after == other.repair_after
+            && self.repair_conditions == other.repair_conditions
+            && self.has_disposable_volumes == other.has_disposable_volumes
     }
 
     pub fn health_gate_or(&self, default: Option<Duration>) -> Option<Duration> {
         self.health_gate.or(default).filter(|gate| !gate.is_zero())
+    }
+
+    pub fn turn_gate_off(&mut self) {
+        self.health_gate = Some(Duration::ZERO);
     }
 
     pub fn evacuates(&self, zone: &str) -> bool {

@@ -91,7 +91,8 @@ reasons! {
 
     // What a rollout waits for because the admin has asked it to.
 
-    /// The health gate is waiting for the workloads of a drained node to recover, or for the DaemonSets of a new one.
+    /// The health gate is waiting for the workloads of a drained node to recover, for the DaemonSets of a new one, or
+    /// to see whether a pod goes on failing.
     WaitingForWorkloads: Intended,
     /// A new node has not yet been Ready for `minReadySeconds`.
     WaitingForMinReady: Intended,
@@ -130,7 +131,7 @@ reasons! {
     DrainDeferred: Routine,
     /// The workloads that the health gate follows are healthy.
     WorkloadsHealthy: Routine,
-    /// The rollout has halted, and drover is moving the unready pods off this new node.
+    /// The rollout has halted, and drover is moving the failed pods off this new node.
     SteppingBack: Routine,
     /// The rollout has halted, and this new node stays cordoned.
     SteppedBack: Routine,
@@ -408,8 +409,8 @@ reasons! {
     InstanceStopped: NeedsAdmin,
     /// The instance fails EC2's system or instance status check. Its pool replaces it after `drover/repair-after`.
     InstanceImpaired: Transient,
-    /// The node is unhealthy or due for maintenance, and is kept because a bound PersistentVolume has its data there.
-    /// Fix: Save the data and delete the claim, or delete the Machine.
+    /// The node is due to go, and is kept because a bound PersistentVolume has its data there. Fix: Save the data and
+    /// delete the claim, delete the Machine, or set `drover/local-volumes: disposable` on the pool.
     LocalVolume: NeedsAdmin,
     /// The node is unhealthy or due for maintenance, and nothing keeps its pool from replacing it.
     NothingToKeep: Routine,
@@ -435,10 +436,13 @@ reasons! {
     /// The rollout has made no progress within its deadline. The rest of the message says why. Fix: Fix that cause, or
     /// apply the old template to roll back.
     ProgressDeadlineExceeded: NeedsAdmin,
-    /// A workload did not recover within `drover/health-gate`, so drover has halted the rollout and moves the pods back
-    /// to the old nodes. Fix: Correct the template or roll back with `drover rollout undo`. To try again, run `drover
-    /// rollout resume`.
+    /// Pods or nodes of the new template have failed for longer than `drover/health-gate`, so drover has halted the
+    /// rollout and moves the pods back to proven nodes. Fix: Correct the template or roll back with `drover rollout undo`.
+    /// To try again, run `drover rollout resume`.
     WorkloadUnhealthy: NeedsAdmin,
+    /// The named pod could run on no node that stays, so the rollout evicts nothing. Fix: Correct the template or the
+    /// pod. To evict it regardless, run `drover rollout resume`.
+    NowhereToGo: NeedsAdmin,
     /// A Node has had a start-up taint for five minutes, so it takes no pods and does not count as available. Fix:
     /// Check the agent that should remove the taint, or drop the taint from the template.
     StartupTaintPending: NeedsAdmin,

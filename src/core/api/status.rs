@@ -11,7 +11,7 @@ use super::{
     disruption::Disruption,
     earlier_status::EarlierFields,
     names::label,
-    object::StringMap,
+    object::{Key, StringMap},
     problem::shortened,
     reason::Reason,
     schema::{Versions, free_form},
@@ -492,12 +492,6 @@ pub struct DrainStatus {
     /// Superseded by status.disruption.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub was_hooked: Option<bool>,
-    /// How often the Node's workloads have lost a Ready pod again after they had recovered.
-    #[serde(skip_serializing_if = "is_zero")]
-    pub relapses: i32,
-    /// The UIDs of the ReplicaSets and StatefulSets that the drain has already examined.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub owners: Vec<String>,
     /// The workloads that the drain watches, with their state before the drain.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<DrainedWorkload>,
@@ -518,21 +512,18 @@ impl DrainStatus {
 pub struct DrainedWorkload {
     #[serde(flatten)]
     pub id: WorkloadRef,
-    /// How many Ready pods the workload must have again. It is 0 if the workload was not healthy.
+    /// How many Ready pods the workload must have again.
     #[schemars(with = "i32")]
     pub ready: usize,
-    /// How many of its Ready pods were on the Node.
-    #[schemars(with = "i32")]
-    pub ready_on_node: usize,
-    /// Whether it is restarted instead of evicted, so that its new pod comes first.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub surged: bool,
+    /// A hash of the revision that was Ready on the Node.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub revision: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct WorkloadRef {
-    /// Deployment, StatefulSet or ReplicaSet.
+    /// The kind of the controller of its pods, such as Deployment or StatefulSet.
     pub kind: String,
     /// Its namespace.
     pub namespace: String,
@@ -540,8 +531,23 @@ pub struct WorkloadRef {
     pub name: String,
 }
 
+impl WorkloadRef {
+    /// What stands for a Node where the Node itself is at fault.
+    pub fn node(name: &str) -> Self {
+        Self { kind: "Node".to_owned(), namespace: String::new(), name: name.to_owned() }
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+
+    pub fn is_daemon_set(&self) -> bool {
+        self.kind == "DaemonSet"
+    }
+}
+
 impl fmt::Display for WorkloadRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+        write!(f, "{} {}", self.kind, self.key())
     }
 }

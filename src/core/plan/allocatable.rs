@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::capacity::Shape;
 use crate::api::{
+    node::quantity,
     provider::ProviderSpec,
     volume::{Disk, KUBELET_PATH},
 };
@@ -60,10 +61,10 @@ fn kubelet_disk_bytes(shape: &Shape, provider: &ProviderSpec) -> f64 {
 
 /// A Kubernetes quantity, or a percentage of `total`.
 fn amount(text: &str, total: f64) -> Option<f64> {
-    let powers = ["k", "M", "G", "T", "P", "E"].into_iter().zip(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).zip(1..);
-    let units = powers.flat_map(|((decimal, binary), n)| [(decimal, 1000_f64.powi(n)), (binary, 1024_f64.powi(n))]);
-    let mut units = units.chain([("m", 0.001), ("%", total / 100.0), ("", 1.0)]);
-    units.find_map(|(suffix, factor)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * factor))
+    match text.strip_suffix('%') {
+        Some(percent) => Some(percent.parse::<f64>().ok()? * total / 100.0),
+        None => quantity(text),
+    }
 }
 
 #[cfg(test)]

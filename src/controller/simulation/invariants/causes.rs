@@ -9,6 +9,7 @@ use crate::{
     simulation::{
         admin::{CLOSED_WINDOW, EARLIER_POOL, PoolConfig, is_in_pool},
         api_server::Resource,
+        apps::UNFIT_VERSION,
         object::KubeObject,
         world::{NAMESPACE, World},
     },
@@ -37,8 +38,12 @@ impl World {
         let is_rolled_by = |pool: &PoolConfig| match cause {
             "Rollout" => {
                 let is_held = pool.rollout_window == CLOSED_WINDOW || (pool.rolls_later && must_wait);
-                pool.would_replace(machine) && (!is_held || !machine.has_joined())
+                let is_going_back = self.audit.applied.iter().any(|(time, earlier)| {
+                    *time < self.audit.last_change_of_template(pool) && earlier.machine_spec() == pool.machine_spec()
+                });
+                pool.would_replace(machine) && (!is_held || is_going_back || !machine.has_joined())
             }
+            "StepBack" => self.count("pod crashes") + self.count("pod is unschedulable") > 0 || machine.text("/spec/versions/kubelet") == UNFIT_VERSION,
             "MaxAge" => {
                 pool.has_max_age
                     && pool.maintenance_window != CLOSED_WINDOW

@@ -94,6 +94,12 @@ impl Audit {
         }
     }
 
+    /// When the admin last applied another template than that of `pool`.
+    fn last_change_of_template(&self, pool: &PoolConfig) -> Instant {
+        let others = self.applied.iter().rfind(|(_, other)| other.machine_spec() != pool.machine_spec());
+        others.unwrap_or(&self.applied[0]).0
+    }
+
     /// The configurations that have been in force since `time`.
     fn applied_since(&self, time: Instant) -> impl Iterator<Item = &PoolConfig> + Clone {
         let first = self.applied.partition_point(|(applied, _)| *applied < time).saturating_sub(1);

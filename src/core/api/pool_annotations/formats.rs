@@ -161,6 +161,8 @@ pub(super) const DELETE_POLICIES: Format<Option<DeletePolicy>> =
 pub(super) const METADATA_MODES: Format<bool> = format(Syntax::Choice(&["EnsureExists", "Reconcile"]), |text| {
     choose(text, &[("EnsureExists", false), ("Reconcile", true)])
 });
+pub(super) const VOLUME_MODES: Format<bool> =
+    format(Syntax::Choice(&["keep", "disposable"]), |text| choose(text, &[("keep", false), ("disposable", true)]));
 pub(super) const POOL_NAMES: Format<Vec<String>> = format(Syntax::Pattern("[a-z0-9., -]+", "system,ingress"), |text| {
     list(text, "MachineDeployment names", |name| object_name(name).ok())
 });

@@ -62,7 +62,7 @@ macro_rules! table {
 }
 
 table! {
-    /// Which healthy Machines a scale-down removes first: `Random` (the default), `Newest` or `Oldest`.
+    /// Which healthy Machines a scale-down removes first: `Random`, `Newest` or `Oldest`. Default: those with the fewest pods.
     DELETE_POLICY = "drover/delete-policy", pub delete_policy: Option<DeletePolicy> = DELETE_POLICIES, [];
     /// How long do-not-disrupt may hold a drain back, and how long the drain may then take before disruption budgets are
     /// overridden. Each pod still gets its grace period. Default: `--skip-eviction-after`, else never. You can also set
@@ -79,7 +79,7 @@ table! {
     /// them. You can also set this on a Machine.
     NODE_METADATA = "drover/node-metadata", pub reconcile_node_metadata: bool = METADATA_MODES, [Inherited, OnMachine];
     /// How long a node may be unhealthy before it is replaced, or `never`. Default: 15m. With a written duration, an
-    /// instance that somebody stopped is replaced too. A node that holds a bound local PersistentVolume is always kept.
+    /// instance that somebody stopped is replaced too. See also `drover/local-volumes`.
     REPAIR_AFTER = "drover/repair-after", pub(super) repair_after: Timeout = TIMEOUT, [];
     /// Node conditions that also make a node unhealthy for `drover/repair-after`, separated by commas. Write
     /// `TYPE=STATUS`, or `TYPE` for `TYPE=True`: `KernelDeadlock,StorageReady=False`.
@@ -89,8 +89,8 @@ table! {
     /// When `drover/max-age` may start replacements: `Sat,Sun 02:00-06:00`, `Mon-Fri 22:00-04:00 Europe/Berlin`. With no
     /// time zone it is UTC. Default: always.
     MAINTENANCE_WINDOW = "drover/maintenance-window", pub maintenance_window: Option<Window> = WINDOW, [];
-    /// How long a rollout waits for the workloads of a drained node to recover. If they do not, the rollout moves the
-    /// pods back to the old nodes and halts. `never` turns the gate off. Default: `--health-gate`, else off.
+    /// How long pods may fail on a rollout's new nodes before the rollout halts and moves them back to the old ones.
+    /// `never` turns the gate off. Default: `--health-gate`, else 10m.
     HEALTH_GATE = "drover/health-gate", pub(super) health_gate: Option<Duration> = GATE, [Inherited, Safeguard];
     /// A rollout replaces one node first, and watches that node's workloads for this long before it continues. With
     /// `manual`, it waits for `drover rollout resume`.
@@ -99,8 +99,12 @@ table! {
     ROLLOUT_WINDOW = "drover/rollout-window", pub rollout_window: Option<Window> = WINDOW, [Safeguard];
     /// The pools in the same namespace whose rollouts must finish before this pool's starts, separated by commas.
     ROLL_AFTER = "drover/roll-after", pub roll_after: Vec<String> = POOL_NAMES, [Safeguard];
-    /// `"true"` makes a rollout restart a Deployment whose only Ready pod is on the node, instead of evicting that pod.
+    /// `"true"` makes a rollout keep a Deployment's last Ready pod until another is Ready. A Deployment with one replica
+    /// is restarted for that.
     SURGE_WORKLOADS = "drover/surge-workloads", pub surge_workloads: bool = FLAG, [Inherited, OnMachine, Safeguard];
+    /// `keep` (the default) stops drover from choosing to remove a node that holds a bound local PersistentVolume.
+    /// `disposable` says that the data may go with the node.
+    LOCAL_VOLUMES = "drover/local-volumes", pub has_disposable_volumes: bool = VOLUME_MODES, [];
     /// Taint keys, separated by commas. A node does not count as available while it has one of these taints, or one
     /// whose key ends in `/agent-not-ready`. You can also set this on a Machine.
     STARTUP_TAINTS = "drover/startup-taints", pub(super) startup_taints: Vec<String> = TAINT_KEYS, [Inherited, OnMachine];

@@ -179,7 +179,7 @@ impl Decision<'_> {
     fn empty_node(&mut self, node: &Arc<Node>) -> Asked<bool> {
         if !self.take_steps(node)? {
             // EC2 takes an interrupted instance in two minutes, however far the drain has come.
-            if self.machine.meta.annotation(annotation::INTERRUPTED).is_some() {
+            if self.machine.is_interrupted() {
                 self.leave_load_balancers(node)?;
             }
             return Ok(false);

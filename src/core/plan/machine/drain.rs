@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     Asked, Decision, node_metadata,
-    pods::{Pod, Treatment, treatment},
     requests::{Refusal, RefusalKind, Removal, Request},
+    surge::Kept,
 };
 use crate::{
     api::{
@@ -15,7 +15,7 @@ use crate::{
         status::{Cause, condition},
         time::{Time, format_duration, minutes, seconds},
     },
-    plan::{Event, counted, listed, pool::causes::DisruptionCause, write},
+    plan::{Event, counted, listed, pods::{Pod, Treatment, treatment}, pool::causes::DisruptionCause, write},
 };
 
 /// A budget refuses evictions until the last evicted pod is Ready elsewhere, so only a longer refusal is a problem.
@@ -93,9 +93,9 @@ impl<'a> Decision<'a> {
         self.pods_on(node.meta.name())
     }
 
-    /// Whether the drain is over. The pods in `kept` are left to their own controller. The deadline has no effect unless
+    /// Whether the drain is over. The pods in `kept` stay. The deadline has no effect unless
     /// `may_time_out`.
-    pub(super) fn drain(&mut self, node: &Arc<Node>, kept: &[&Pod], may_time_out: bool) -> Asked<bool> {
+    pub(super) fn drain(&mut self, node: &Arc<Node>, kept: &[Kept], may_time_out: bool) -> Asked<bool> {
         if self.skips_eviction(node) {
             let why = format!("the Node has the annotation {}", annotation::SKIP_EVICTION);
             self.set(condition::DRAINED, true, Cause::new(Reason::Skipped, why));
@@ -107,14 +107,14 @@ impl<'a> Decision<'a> {
         let deadline = self.deadline().filter(|_| may_time_out);
         let (critical, ordinary): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod.is_critical);
         let mut remaining = Remaining::default();
-        self.remove_pods(node, &ordinary, |pod| kept.iter().any(|it| it.uid == pod.uid), deadline, &mut remaining)?;
+        self.remove_pods(node, &ordinary, |pod| kept.iter().any(|(it, _)| it.uid == pod.uid), deadline, &mut remaining)?;
         // The other pods may need the critical ones, such as the cluster's DNS, in order to stop cleanly.
         let stuck_since = self.machine.status.drain.last_eviction_time.unwrap_or_default().max(self.drain_began());
         let is_waiting = !remaining.refused.is_empty() || !remaining.awaited.is_empty();
         let has_time =
             !critical.is_empty() && is_waiting && !self.plan.requeue.reached(stuck_since + CRITICAL_PODS_WAIT, now);
         let is_too_early = !remaining.stopping.is_empty() || has_time;
-        let must_wait = |pod: &Pod| is_too_early || kept.iter().any(|it| it.uid == pod.uid);
+        let must_wait = |pod: &Pod| is_too_early || kept.iter().any(|(it, _)| it.uid == pod.uid);
         self.remove_pods(node, &critical, must_wait, deadline, &mut remaining)?;
 
         let began = self.drain_began();
@@ -124,7 +124,7 @@ impl<'a> Decision<'a> {
         status.had_volumes |= node.has_attached_volumes || pods.iter().any(|pod| !pod.claims.is_empty());
         let last_progress = status.last_eviction_time.unwrap_or(began);
         let is_blocked = now >= last_progress + BLOCKED_AFTER;
-        let Some(cause) = remaining.cause(node.meta.name(), is_blocked) else {
+        let Some(cause) = remaining.cause(node.meta.name(), is_blocked, kept) else {
             self.finish_drain(&remaining.returned);
             return Ok(true);
         };
@@ -224,7 +224,7 @@ impl Remaining<'_> {
     }
 
     /// `None` if the Node is drained.
-    fn cause(&self, node: &str, is_blocked: bool) -> Option<Cause> {
+    fn cause(&self, node: &str, is_blocked: bool, kept: &[Kept]) -> Option<Cause> {
         let others = |count: usize| {
             if count > 1 { format!(" (and {})", counted(count - 1, "other pod")) } else { String::new() }
         };
@@ -249,6 +249,10 @@ impl Remaining<'_> {
                 others(self.overdue.len())
             );
             return Some(Cause::new(Reason::PodStuck, message));
+        }
+        if let Some((pod, awaited)) = kept.first() {
+            let message = format!("keeping pod {} on Node {node} until its Deployment has another Ready pod: {awaited}", pod.key);
+            return Some(Cause::new(Reason::Draining, message));
         }
         let pod = self.awaited.iter().min_by_key(|pod| (pod.is_critical, &pod.key))?;
         let message = format!("waiting for pod {}{} to leave Node {node}", pod.key, others(self.awaited.len()));

@@ -6,23 +6,19 @@ mod deleting;
 mod drain;
 pub mod holds;
 mod joining;
-mod new_node;
 pub mod node_metadata;
-pub mod pods;
 mod replaceable;
 pub mod requests;
 mod running;
 mod startup;
 mod steps;
+mod surge;
 #[cfg(test)]
 mod tests;
-pub mod volumes;
-pub mod workloads;
 
 use std::{sync::Arc, time::Duration};
 
 use accident::DeletionCheck;
-use pods::Pod;
 use requests::{Answers, Request};
 
 use super::{
@@ -32,6 +28,7 @@ use super::{
     inventory::{Adjustment, Entry, Inventory, Observation, Subscription, VISIBILITY_LAG},
     listed,
     live_read::LiveRead,
+    pods::Pod,
     snapshot::Snapshot,
     write::{self, Write},
 };

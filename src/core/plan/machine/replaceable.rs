@@ -22,7 +22,7 @@ impl Decision<'_> {
             self.machine.status.conditions.remove(condition::REPLACEABLE);
             return Ok(());
         };
-        let mut kept_for = self.local_volume()?;
+        let mut kept_for = if policy.has_disposable_volumes { None } else { self.local_volume()? };
         if kept_for.is_none() && !self.has_ready_node() && !policy.repairs_stopped_instances() {
             // The answer stays as it is until EC2 has been asked.
             if instance.is_none() && self.ec2_failure().is_none() {
@@ -49,7 +49,7 @@ impl Decision<'_> {
 
     fn local_volume(&self) -> Asked<Option<Cause>> {
         let volumes = self.inputs.answers.volumes.as_deref().ok_or(Request::Volumes)?;
-        let held = volumes.iter().find(|volume| volume.is_local_to(&self.machine, self.node.map(|node| &**node)));
+        let held = volumes.local_to(&self.machine, self.node.map(|node| &**node));
         Ok(held.map(|volume| {
             let message = format!(
                 "it is not replaced, because the data of claim {} is on its instance; save the data and delete the \

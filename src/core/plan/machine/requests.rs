@@ -5,20 +5,18 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{
-    accident::Accident,
-    pods::{Pod, PodOwner},
-    volumes::BoundVolume,
+use super::accident::Accident;
+use crate::{
+    api::object::Key,
+    plan::pods::{Pod, PodOwner, volumes::Volumes},
 };
-use crate::api::{object::Key, status::WorkloadRef};
 
 #[derive(Clone, Debug)]
 pub enum Request {
-    /// The pods of the Node with this name. The empty name gives the pods that are not scheduled yet.
+    /// The pods of the Node with this name.
     PodsOn(String),
-    /// The workloads that these owners of pods belong to.
-    WorkloadsOf(Vec<PodOwner>),
-    Workloads(Vec<WorkloadRef>),
+    /// The Deployments that these ReplicaSets belong to.
+    DeploymentsOf(Vec<PodOwner>),
     RemovePods(Vec<(Pod, Removal)>),
     /// Restart a Deployment as `kubectl rollout restart` does, with this value in its template's annotation.
     Restart(Key, String),
@@ -29,7 +27,7 @@ pub enum Request {
         node: String,
         ignored_claims: Vec<Key>,
     },
-    /// The cluster's bound PersistentVolumes that only some Nodes can use.
+    /// The cluster's bound PersistentVolumes.
     Volumes,
 }
 
@@ -61,13 +59,14 @@ pub enum RefusalKind {
     NotTried,
 }
 
-/// A Deployment, StatefulSet or ReplicaSet as it is now.
 #[derive(Clone, Debug, Default)]
-pub struct Workload {
-    pub id: WorkloadRef,
+pub struct Deployment {
+    pub key: Key,
+    /// The revision of its template.
+    pub revision: String,
     pub replicas: usize,
     pub pods: Vec<Pod>,
-    /// It is a Deployment whose strategy starts a new pod before it stops an old one.
+    /// Whether its strategy has a new pod Ready before it stops the only old one.
     pub can_surge: bool,
     /// The value of the annotation with which drover last restarted it.
     pub restarted_for: Option<String>,
@@ -77,15 +76,13 @@ pub struct Workload {
 pub struct Answers {
     /// By the Node's name.
     pub pods: BTreeMap<String, Vec<Pod>>,
-    /// By the owner's UID. `None` if the owner is gone.
-    pub workload_of: BTreeMap<String, Option<WorkloadRef>>,
-    /// `None` if the workload is gone.
-    pub workloads: BTreeMap<WorkloadRef, Option<Workload>>,
+    /// By the ReplicaSet's UID. `None` if that has no Deployment.
+    pub deployments: BTreeMap<String, Option<Deployment>>,
     /// By the pod's UID and the kind of removal that was tried.
     pub removals: BTreeMap<(String, Removal), Result<(), Refusal>>,
     pub has_node_ports: Option<bool>,
     pub has_attachments: Option<bool>,
-    pub volumes: Option<Arc<[BoundVolume]>>,
+    pub volumes: Option<Arc<Volumes>>,
     /// The inner value is `None` if the Machine's deletion is no accident.
     pub accident: Option<Option<Accident>>,
 }

@@ -30,9 +30,8 @@ impl Decision<'_> {
             return Ok(());
         };
         self.add_finalizers();
-        if !self.machine.is_outdated() {
-            // The health gate's record outlasts a drain that was taken back only while the Machine is still due.
-            self.machine.status.drain.workloads.clear();
+        if !self.machine.status.pool.cordoned {
+            self.machine.status.conditions.remove(condition::CORDONED);
         }
         match self.instance_state(&id) {
             state if self.machine.has_failed() => self.clean_up_failed(&state),
@@ -76,7 +75,6 @@ impl Decision<'_> {
         match self.node {
             Some(node) => {
                 self.sync_node(node, instance);
-                self.sync_health_gate(node)?;
                 self.record_startup(node);
             }
             None if self.machine.has_joined() => {

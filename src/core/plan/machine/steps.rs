@@ -5,15 +5,15 @@
 //! | Waiting | Due | The pool chooses the Machine, or a forced cause appears. |
 //! | Due | Held | A hold applies. The pool may let other Machines go first. |
 //! | Due, Held | Draining | No hold applies. This is stored before the cordon. |
-//! | Draining | Verifying, Recovered | The Node is empty. Only a rollout takes these two steps. |
-//! | Verifying, Recovered | each other, Draining | Workloads fail or recover, pods arrive, or the pool is paused. |
-//! | Draining, Verifying, Recovered | GateFailed | Workloads stay unhealthy. The pool then halts. |
-//! | Draining, Recovered | Terminating | The Node is empty, and the canary has passed. |
+//! | Draining | Verifying | The Node is empty, and the health gate is on. |
+//! | Verifying, Recovered | each other, Terminating | The health gate decides. Only a canary stays at Recovered. |
+//! | Verifying, Recovered | Draining | Pods arrive, or the pool is paused. |
+//! | Draining | Terminating | The Node is empty, and the health gate is off. |
 //!
 //! A deletion cannot be taken back. So unless the cause is forced, the Machine is deleted only at Terminating, and until
 //! then its pool can return it to Waiting.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use super::{Asked, Decision, InstanceState, MachineStep};
 use crate::{
@@ -24,7 +24,6 @@ use crate::{
         node::Node,
         reason::Reason,
         status::{Cause, condition, phase},
-        time::minutes,
     },
     plan::{
         instance::State,
@@ -32,9 +31,6 @@ use crate::{
         write,
     },
 };
-
-/// How long a canary's workloads may take to recover in a pool that has no health gate.
-const CANARY_GATE: Duration = minutes(5);
 
 impl Decision<'_> {
     /// Call it only for a Machine whose removal has begun.
@@ -94,7 +90,7 @@ impl Decision<'_> {
         // An edit that the pool has not seen may have undone the rollout.
         let is_unsure = self.rolling_deployment().is_some_and(|it| !it.paused && !it.is_observed());
         match self.step() {
-            step if step == Step::GateFailed || is_unsure => Ok(false),
+            _ if is_unsure => Ok(false),
             Step::Terminating => Ok(self.rolling_deployment().is_none_or(|it| !it.paused)),
             // Whoever set a pre-drain hook waits for the deletion before acting, and the drain must wait for them.
             _ if !self.hooks(&annotation::PRE_DRAIN_HOOKS).is_empty() => {
@@ -157,46 +153,36 @@ impl Decision<'_> {
         match self.step() {
             // A pod may have been bound to the Node since its drain.
             Step::Terminating => return self.drain(node, &[], true),
-            // The verdict stays until the pool has acted on it.
-            Step::GateFailed if self.is_rolled() => return Ok(false),
             _ if self.is_paused(node) || self.is_held(node)? => return Ok(false),
             _ => {}
         }
-        let (policy, is_canary) = (self.machine.policy(), self.is_rolled() && self.removal().canary);
-        let follows_workloads = self.is_rolled() && !self.skips_eviction(node);
-        let gate = policy.health_gate_or(self.context.health_gate).or(is_canary.then_some(CANARY_GATE));
-        let (gate, may_surge) = (gate.filter(|_| follows_workloads), policy.surge_workloads && follows_workloads);
-        if self.begin_drain(node, gate.is_some(), may_surge)? {
+        let is_canary = self.removal().canary;
+        let pool = self.rolling_deployment().filter(|_| !self.skips_eviction(node));
+        let gate = pool.and_then(|pool| pool.spec.policy.health_gate_or(self.context.health_gate));
+        let (is_gated, may_surge) = (gate.is_some() || (is_canary && self.is_rolled()), pool.is_some() && self.machine.policy().surge_workloads);
+        if self.begin_drain(node) {
             return Ok(false);
         }
-        let kept = if may_surge { self.surge_workloads(node)? } else { Vec::new() };
-        let unrecovered = if gate.is_some() { self.unrecovered_workload(node, &kept)? } else { None };
+        let kept = if may_surge { self.surge_workloads(node, gate)? } else { Vec::new() };
         // A drain that is blocked because the new pods are unhealthy must end in a step back, and not in a timeout.
-        let is_drained = self.drain(node, &kept, unrecovered.is_none())?;
-        let has_recovered = gate.is_none_or(|gate| self.apply_gate(gate, unrecovered, is_drained));
-        let next = match self.step() {
-            Step::GateFailed if gate.is_some() => Step::GateFailed,
-            _ if !is_drained => Step::Draining,
-            _ if !has_recovered => Step::Verifying,
-            _ if gate.is_some() && self.awaits_other_gates() => Step::Recovered,
-            _ if is_canary => {
-                let message = format!("watching the workloads that have left Node {}", node.meta.name());
-                self.report(Cause::new(Reason::Canary, message));
-                self.poll(self.drain_began());
-                Step::Recovered
-            }
-            _ => Step::Terminating,
+        let may_time_out = !is_gated || self.machine.status.drain.unrecovered_time.is_none();
+        let next = match self.drain(node, &kept, may_time_out)? {
+            false => Step::Draining,
+            true if is_gated => self.step().max(Step::Verifying),
+            true => Step::Terminating,
         };
+        if next == Step::Verifying && self.step() != next {
+            self.report(Cause::new(Reason::WaitingForWorkloads, format!("checking the workloads of Node {}", node.meta.name())));
+        }
         self.enter(next);
         Ok(next == Step::Terminating)
     }
 
-    /// Returns whether something must be stored before the drain goes on. The step must, because the pool may be taking
-    /// the Machine back at this moment. The workloads must, or a restart would forget which were healthy.
-    fn begin_drain(&mut self, node: &Arc<Node>, is_gated: bool, may_surge: bool) -> Asked<bool> {
-        let has_new_record = (is_gated || may_surge) && self.record_workloads(node, is_gated, may_surge)?;
+    /// Returns whether the step must be stored before the drain goes on, because the pool may be taking the Machine back
+    /// at this moment.
+    fn begin_drain(&mut self, node: &Node) -> bool {
         let is_new = self.step() < Step::Draining || self.machine.status.drain.start_time.is_none();
-        let must_store = has_new_record || (is_new && !self.is_forced());
+        let must_store = is_new && !self.is_forced();
         self.machine.status.phase = phase::DELETING.to_owned();
         let began = *self.machine.status.drain.start_time.get_or_insert(self.context.now);
         if must_store {
@@ -204,6 +190,6 @@ impl Decision<'_> {
             self.report(Cause::new(Reason::Draining, format!("draining Node {}", node.meta.name())));
             self.poll(began);
         }
-        Ok(must_store)
+        must_store
     }
 }

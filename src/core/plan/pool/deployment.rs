@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc};
 
 use super::{
-    Pool, PoolPlan, RefusedWrite, ScaleParams, State, autoscaler, causes, children,
+    Pool, PoolInputs, PoolPlan, ScaleParams, State, autoscaler, causes, children,
     deployment_status::report_on_deployment, holds::order, invalid, restoring,
 };
 use crate::{
@@ -25,10 +25,10 @@ use crate::{
 pub fn plan(
     snapshot: &Snapshot,
     deployment: &Arc<MachineDeployment>,
-    refused: Option<&RefusedWrite>,
+    inputs: PoolInputs,
     context: &Context,
 ) -> PoolPlan {
-    let spec = &deployment.spec;
+    let (spec, refused) = (&deployment.spec, inputs.refused);
     let mut sets: Vec<_> = snapshot.sets_of(deployment).collect();
     sets.retain(|set| set.meta.key.namespace == deployment.meta.key.namespace);
     sets.sort_by_key(|set| (set.meta.deleted.is_none(), set.revision(), set.meta.created));
@@ -76,7 +76,7 @@ pub fn plan(
         state,
         may_act: may_act && target.is_some(),
     };
-    let mut pool = Pool::new(snapshot, context, Some(deployment), sets, params);
+    let mut pool = Pool::new(snapshot, context, inputs, Some(deployment), sets, params);
     let mut edited = MachineDeployment::clone(deployment);
     if params.may_act && is_rolling {
         promote(&mut pool, deployment, params.target);
@@ -118,8 +118,6 @@ fn scale_and_roll(
         pool.look_for_marks();
     }
     autoscaler::finish_removal(&mut edited.meta, &pool.members, now, &mut pool.plan.requeue);
-    // The halt is stored before any Machine is taken back, because that erases the Machine's verdict.
-    break_if(pool.halt_if_unhealthy())?;
     break_if(pool.take_back())?;
     pool.scale();
 

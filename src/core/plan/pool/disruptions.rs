@@ -12,7 +12,7 @@ use crate::{
         disruption::{Disruption, Method, Step},
         policy::Policy,
         reason::Reason,
-        status::Cause,
+        status::{Cause, MachineStatus},
     },
     plan::{
         Event, counted, listed,
@@ -29,7 +29,7 @@ impl Pool<'_> {
             removals.iter().filter_map(|(index, method)| Some((*index, self.removal(*index, *method, has_new_node)?)));
         let replaced =
             self.members.iter().enumerate().filter(|(_, it)| it.lifecycle == Lifecycle::Replaced(Method::ReplaceFirst));
-        let noted = replaced.filter_map(|(index, it)| Some((index, self.wanted_disruption(it)?)));
+        let noted = replaced.filter_map(|(index, it)| Some((index, self.wanted_disruption(it, &it.machine.status)?)));
         let noted = noted.filter(|(index, wanted)| !DisruptionCause::of(wanted).is_stored_on(&self.members[*index]));
         let begun: BTreeMap<_, _> = noted.chain(removals).collect();
         self.plan.events.extend(self.announce(&begun));
@@ -37,6 +37,8 @@ impl Pool<'_> {
         let policy = Policy::inherited_by_machines(&self.meta.annotations);
         let store = |(index, disruption): (usize, Disruption)| {
             let write = write::edit(self.members[index].machine, |machine| {
+                let followed = self.verdict.followed.get(&index).filter(|_| disruption.method == Method::Roll);
+                machine.status.drain.workloads = followed.cloned().unwrap_or_default();
                 (machine.status.disruption, machine.status.pool.policy) = (Some(Box::new(disruption)), policy.clone());
             });
             Some((index, write?))
@@ -57,8 +59,9 @@ impl Pool<'_> {
             Method::Shrink => (DisruptionCause::ScaleDown, scale_down::message(member)),
             _ => member.finding(method).map(|finding| (finding.cause, finding.message.as_str()))?,
         };
-        // Without a new node, a Machine goes only to make room for one, and is no canary.
-        let may_be_canary = cause == DisruptionCause::Rollout && has_new_node && !member.machine.status.pool.cordoned;
+        // Without a new node, a Machine goes only to make room for one. Without pods, it would show nothing.
+        let can_show = has_new_node && (self.has_followed_pods(member) || !self.lacks_evidence());
+        let may_be_canary = cause == DisruptionCause::Rollout && can_show && !member.machine.status.pool.cordoned;
         Some(Disruption {
             rollout: (method == Method::Roll).then(|| self.sets[self.params.target].meta.name().to_owned()),
             canary: may_be_canary && self.awaits_canary(),
@@ -69,8 +72,8 @@ impl Pool<'_> {
     }
 
     /// What a Machine should store if its removal does not begin in this plan.
-    pub(super) fn wanted_disruption(&self, member: &Member) -> Option<Disruption> {
-        let stored = member.machine.status.disruption.as_deref();
+    pub(super) fn wanted_disruption(&self, member: &Member, status: &MachineStatus) -> Option<Disruption> {
+        let stored = status.disruption.as_deref();
         if !member.machine.is_deleting_or_retired() {
             let finding = member.strongest().filter(|finding| finding.method <= Method::ReplaceFirst)?;
             let time = stored.filter(|_| finding.cause.is_stored_on(member)).map_or(self.context.now, |it| it.time);

@@ -2,16 +2,17 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Pool, PoolPlan, RefusedWrite, ScaleParams, State, children, invalid, report, restoring};
+use super::{Pool, PoolInputs, PoolPlan, ScaleParams, State, children, invalid, report, restoring};
 use crate::{
     api::{deployment::Bounds, machine_set::MachineSet, names::annotation},
     plan::{Context, skew, snapshot::Snapshot, write},
 };
 
-pub fn plan(snapshot: &Snapshot, set: &Arc<MachineSet>, refused: Option<&RefusedWrite>, context: &Context) -> PoolPlan {
+pub fn plan(snapshot: &Snapshot, set: &Arc<MachineSet>, inputs: PoolInputs, context: &Context) -> PoolPlan {
     if set.deployment_key().is_some() {
         return PoolPlan::default();
     }
+    let refused = inputs.refused;
     let skew = || skew::blocked_by(&set.spec.template.spec, set.spec.policy.allow_newer_kubelet, &context.server);
     let invalid = invalid(&set.spec).or_else(skew);
     let is_empty = snapshot.machines_owned_by(&set.meta.uid).next().is_none();
@@ -24,7 +25,7 @@ pub fn plan(snapshot: &Snapshot, set: &Arc<MachineSet>, refused: Option<&Refused
     // A lone set never rolls out, so no surge limit applies.
     let bounds = Bounds { surge: usize::MAX, unavailable: 0 };
     let params = ScaleParams { replicas, former_replicas: replicas, bounds, target: 0, state, may_act };
-    let mut pool = Pool::new(snapshot, context, None, vec![set], params);
+    let mut pool = Pool::new(snapshot, context, inputs, None, vec![set], params);
     pool.assess();
     if may_act {
         let adoptions = if invalid.is_none() { children::adopt_machines(snapshot, &pool.sets) } else { Vec::new() };

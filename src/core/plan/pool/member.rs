@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api::{
-        disruption::Method,
+        disruption::{Method, Step},
         machine::Machine,
         machine_set::{MachineSet, PoolSpec},
         names::annotation,
@@ -18,7 +18,7 @@ use crate::{
         status::{Cause, Predecessor},
         time::{Time, minutes},
     },
-    plan::{RequeueAt, machine, snapshot::Snapshot},
+    plan::{RequeueAt, gate::Trust, machine, snapshot::Snapshot},
 };
 
 const STARTUP_TAINT_LATE_AFTER: Duration = minutes(5);
@@ -57,6 +57,7 @@ pub struct Member<'a> {
     pub set: usize,
     pub lifecycle: Lifecycle,
     pub health: Health,
+    pub trust: Trust,
     /// Why a Node that is Ready is not available.
     pub withheld_by: Option<Cause>,
     /// Why it should go, in the order of the table of causes.
@@ -86,8 +87,8 @@ impl<'a> Member<'a> {
                     None if machine.status.error_reason.is_some() => Health::LaunchRefused,
                     None => Health::Unlaunched,
                 };
-                let lifecycle = Lifecycle::Active;
-                let member = Self { machine, node, set: index, lifecycle, health, withheld_by, findings: Vec::new() };
+                let (lifecycle, trust) = (Lifecycle::Active, Trust::Proven);
+                let member = Self { machine, node, set: index, lifecycle, health, trust, withheld_by, findings: Vec::new() };
                 members.push(Self { lifecycle: member.stored_lifecycle(set, spec), ..member });
             }
         }
@@ -137,6 +138,15 @@ impl<'a> Member<'a> {
         self.finding(method).is_some_and(|finding| finding.hold < Some(bound))
     }
 
+    /// Whether a rollout is to replace it, now or later.
+    pub fn is_outdated(&self) -> bool {
+        self.has(Method::Roll, Effect::Postpone)
+    }
+
+    pub fn step(&self) -> Step {
+        self.machine.removal().map_or(Step::Waiting, |removal| removal.step)
+    }
+
     /// Whether a rollout may launch a replacement for it now.
     pub fn is_due(&self) -> bool {
         self.has(Method::Roll, Effect::Wait)
@@ -144,7 +154,7 @@ impl<'a> Member<'a> {
 
     /// Whether a rollout is to replace it for another cause than its template.
     pub fn is_renewed(&self) -> bool {
-        let is_renewal = |it: &Finding| it.method == Method::Roll && it.cause != DisruptionCause::Rollout;
+        let is_renewal = |it: &Finding| it.method == Method::Roll && ![DisruptionCause::Rollout, DisruptionCause::StepBack].contains(&it.cause);
         self.findings.iter().any(|finding| is_renewal(finding) && finding.hold != Some(Effect::Postpone))
     }
 
@@ -227,6 +237,9 @@ pub fn why_unavailable(
         let is_late = requeue.reached(node.since + STARTUP_TAINT_LATE_AFTER, now);
         let reason = if is_late { Reason::StartupTaintPending } else { Reason::NodeStarting };
         return Some(Cause::new(reason, format!("Node {name} still has the start-up taint {}", taint.key)));
+    }
+    if let Some(refusal) = node.refusal() {
+        return Some(Cause::new(Reason::NodeNotReady, format!("{}, so it takes no pods", refusal.describe(node))));
     }
     let available_at = node.since + spec.min_ready();
     let is_too_new = !spec.min_ready().is_zero() && !requeue.reached(available_at, now);

@@ -7,12 +7,12 @@ pub mod children;
 pub mod deployment;
 mod deployment_status;
 mod disruptions;
+mod gating;
 #[cfg(test)]
 mod golden_tests;
-mod halt;
 pub mod holds;
 pub mod lone_set;
-mod member;
+pub mod member;
 mod removal_order;
 mod report;
 mod restoring;
@@ -35,7 +35,10 @@ use report::{Counts, Report};
 
 use super::{
     Context, Event, RequeueAt,
+    gate::{Verdict, record::{Rollout, Template}, somewhere::Destinations, survey::{Survey, SurveyRequest}},
     live_read::LiveRead,
+    machine::requests::Removal,
+    pods::Pod,
     saved_lookups::SavedLookups,
     skew,
     snapshot::Snapshot,
@@ -70,6 +73,10 @@ pub struct PoolPlan {
     /// Planning again after the read would not do, as the new plan could see deletions that began after it. A scale-down
     /// asks for it too, because the cache may show restored Machines before it shows the raised `replicas`.
     pub precondition: Option<LiveRead>,
+    /// The controller must make this survey and plan again, unless it has one that is recent enough.
+    pub survey: Option<SurveyRequest>,
+    /// The pods that a step back moves.
+    pub pod_removals: Vec<(Pod, Removal)>,
     pub events: Vec<Event>,
     pub requeue: RequeueAt,
     /// How long the queue holds the pool back after this plan, so that many changes share the next one.
@@ -82,6 +89,16 @@ pub struct RefusedWrite {
     pub cause: Cause,
     /// The refusal happened in this reconcile, so the plan only reports it and attempts nothing else.
     pub is_fresh: bool,
+}
+
+/// What is known of a pool besides the snapshot.
+#[derive(Clone, Copy, Default)]
+pub struct PoolInputs<'a> {
+    pub refused: Option<&'a RefusedWrite>,
+    /// The latest survey, or why it could not be made.
+    pub survey: Option<Result<&'a Survey, &'a Cause>>,
+    /// Whether the survey was made in this reconcile.
+    pub is_survey_new: bool,
 }
 
 impl PoolPlan {
@@ -120,6 +137,7 @@ struct ScaleParams {
 struct Pool<'a> {
     snapshot: &'a Snapshot,
     context: &'a Context,
+    inputs: PoolInputs<'a>,
     meta: &'a Meta,
     /// `None` for a lone set.
     deployment: Option<&'a MachineDeployment>,
@@ -138,6 +156,10 @@ struct Pool<'a> {
     holds: Vec<(&'static [DisruptionCause], Hold)>,
     /// The only kind of instance that new Machines may get, while the pool tries to return fallback nodes to spot.
     wanted_spot: Option<LaunchRequirement>,
+    /// The target's record as it should be.
+    rollout: Rollout,
+    destinations: Option<Destinations<'a>>,
+    verdict: Verdict,
     plan: PoolPlan,
 }
 
@@ -146,6 +168,7 @@ impl<'a> Pool<'a> {
     fn new(
         snapshot: &'a Snapshot,
         context: &'a Context,
+        inputs: PoolInputs<'a>,
         deployment: Option<&'a MachineDeployment>,
         sets: Vec<&'a Arc<MachineSet>>,
         params: ScaleParams,
@@ -157,10 +180,10 @@ impl<'a> Pool<'a> {
         let mut plan = PoolPlan::default();
         let members = Member::all(snapshot, &sets, spec, context.now, &mut plan.requeue);
         let edited = sets.iter().map(|set| MachineSet::clone(set)).collect();
-        let (holds, is_changing_members, wanted_spot) = (Vec::new(), false, None);
         Self {
             snapshot,
             context,
+            inputs,
             meta,
             deployment,
             read_pool,
@@ -169,9 +192,12 @@ impl<'a> Pool<'a> {
             sets,
             edited,
             members,
-            is_changing_members,
-            holds,
-            wanted_spot,
+            is_changing_members: false,
+            holds: Vec::new(),
+            wanted_spot: None,
+            rollout: Rollout::default(),
+            destinations: None,
+            verdict: Verdict::default(),
             plan,
         }
     }
@@ -179,15 +205,18 @@ impl<'a> Pool<'a> {
     /// Finds out which members should go, and which of them may.
     fn assess(&mut self) {
         if !self.sets.is_empty() {
+            self.open_rollout();
+            self.judge();
             self.find_holds();
             self.find_causes();
+            self.close_rollout();
         }
     }
 
-    /// Whether nodes of an earlier template are being replaced, or would be.
+    /// Whether a template that is not proven is being rolled out, or would be. Going back waits for nothing.
     fn is_changing_template(&self) -> bool {
         let is_old = |member: &Member| member.set != self.params.target && (member.is_present() || member.was_rolled());
-        self.params.state == State::Rolling && self.members.iter().any(is_old)
+        self.params.state == State::Rolling && self.rollout.template != Template::Proven && self.members.iter().any(is_old)
     }
 
     fn members_of(&self, set: usize) -> impl Iterator<Item = &Member<'a>> + Clone {

@@ -12,7 +12,7 @@ use super::{
     member::{Health, Lifecycle, Member},
     sizing::{Slot, Standing},
 };
-use crate::api::{policy::DeletePolicy, time::Time};
+use crate::{api::{policy::DeletePolicy, time::Time}, plan::gate::{Trust, record::Template}};
 
 /// The groups in which slots go, the first group first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +20,8 @@ enum Group {
     Marked,
     Vacant,
     Unhealthy,
+    /// Its template is not proven, so losing it costs least.
+    Unproven,
     Outdated,
     Current,
 }
@@ -31,6 +33,8 @@ struct Turn {
     deferred_time: Option<Time>,
     is_protected: bool,
     can_wait: bool,
+    /// Its drain would give no evidence, and the template has none yet.
+    shows_nothing: bool,
     is_base: bool,
 }
 
@@ -40,6 +44,7 @@ impl Pool<'_> {
         let succeeded: BTreeSet<_> =
             successors.filter_map(|it| Some(it.machine.status.pool.predecessor.as_ref()?.name.as_str())).collect();
         let base = self.on_demand_base();
+        let (is_unproven, lacks_evidence) = (self.rollout.template != Template::Proven, self.lacks_evidence());
         let is_urgent = |cause| [DisruptionCause::ZoneEvacuation, DisruptionCause::Maintenance].contains(&cause);
         let rank = |slot: &Slot| {
             let Some((_, member)) = slot.member else {
@@ -48,6 +53,7 @@ impl Pool<'_> {
             let group = match member.health {
                 _ if member.is_marked() => return (Group::Marked, Turn::default(), member.health, false),
                 Health::LaunchRefused | Health::Unhealthy => Group::Unhealthy,
+                _ if member.trust != Trust::Proven && (member.trust != Trust::New || is_unproven) => Group::Unproven,
                 _ if slot.standing != Standing::Current => Group::Outdated,
                 _ => Group::Current,
             };
@@ -55,13 +61,18 @@ impl Pool<'_> {
                 deferred_time: member.machine.status.pool.deferred_time,
                 is_protected: member.node.is_some_and(|node| node.is_protected(self.context.now)),
                 can_wait: !member.findings.iter().any(|finding| is_urgent(finding.cause)),
+                shows_nothing: lacks_evidence && group == Group::Outdated && !self.has_followed_pods(member),
                 is_base: base.contains(member.name()),
             };
             let goes_later_anyway = group == Group::Current && !member.findings.is_empty();
             (group, turn, member.health, !(succeeded.contains(member.name()) || goes_later_anyway))
         };
-        let policy = self.spec.policy.delete_policy.or(self.sets[self.params.target].delete_policy).unwrap_or_default();
-        let by_policy = |slot: &Slot| slot.member.map(|(_, member)| by_delete_policy(policy, member));
+        let policy = self.spec.policy.delete_policy.or(self.sets[self.params.target].delete_policy);
+        let pods_on = |member: &Member| {
+            let pods = self.survey().zip(member.node).filter(|_| policy.is_none() && !member.is_outdated());
+            pods.map_or(0, |(survey, node)| survey.pods_on(node.meta.name()).filter(|pod| !pod.belongs_to_node).count())
+        };
+        let by_policy = |slot: &Slot| slot.member.map(|(_, it)| (pods_on(it), by_delete_policy(policy.unwrap_or_default(), it)));
         let mut keyed: Vec<_> =
             slots.into_iter().map(|slot| (rank(&slot), slot.set, by_policy(&slot), 0, slot)).collect();
         keyed.sort_by_key(|(rank, set, policy, ..)| (*rank, *set, *policy));

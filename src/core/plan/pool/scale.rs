@@ -1,10 +1,10 @@
 //! Turns a pool's sizing into writes: which Machines are removed, which are created, and what is updated on the rest.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     MOST_WRITES_PER_STAGE, Pool, State, autoscaler, backoff, children,
-    halt::Halt,
+    causes::DisruptionCause,
     holds::Effect,
     member::{Health, Lifecycle, Member},
     sizing::{self, Goal, SetState, Sizing, Standing},
@@ -19,11 +19,13 @@ use crate::{
         node_spec::NodeSpec,
         policy::Policy,
         reason::Reason,
-        status::{Cause, LaunchRequirement, MachinePoolStatus, Predecessor},
+        status::{Cause, LaunchRequirement, MachinePoolStatus, MachineStatus, Predecessor},
     },
     plan::{
         Event, counted,
+        gate::{Trust, record::{Halt, Rollout, Template}},
         live_read::LiveRead,
+        machine::summarize,
         write::{self, Write},
     },
 };
@@ -46,7 +48,7 @@ impl Pool<'_> {
     /// Plans the Machines' writes and the sets' sizes.
     pub(super) fn scale(&mut self) {
         let has_new_unhealthy_zone = self.record_unhealthy_zones(self.params.target);
-        if self.record_failures() || has_new_unhealthy_zone {
+        if self.record_failures() || has_new_unhealthy_zone || self.has_new_findings() {
             return;
         }
         let sizing = self.size();
@@ -58,6 +60,13 @@ impl Pool<'_> {
         if is_a_choice && shrunk().any(|(index, _)| !self.members[*index].is_marked()) {
             self.look_for_marks();
         }
+        let is_chosen = |(index, method): &(usize, Method)| match method {
+            Method::Roll | Method::Shrink => self.members[*index].machine.has_joined() && !self.members[*index].is_marked(),
+            Method::ReplaceFirst | Method::AtOnce => false,
+        };
+        if let Some(survey) = self.plan.survey.as_mut().filter(|_| sizing.removals.iter().any(is_chosen)) {
+            survey.max_age = Duration::ZERO;
+        }
         let removals = self.begin_removals(&sizing.removals);
         let specs = self.specs_for_launches();
         let creations = self.create(&sizing, &specs);
@@ -68,18 +77,38 @@ impl Pool<'_> {
     }
 
     fn size(&mut self) -> Sizing {
-        let sets = self.set_states();
-        let (target, is_held) = (self.params.target, self.hold_on_rollout() >= Some(Effect::Wait));
-        // A template whose rollout is held must not spread, so the pool grows with an earlier one that it still runs.
-        let is_halted = Halt::of(&self.edited[target]).is_some();
-        let may_grow = |set: &usize| *set != target && sets[*set].replicas > 0 && (sets[*set].works || is_halted);
-        let growing = (0..sets.len()).rfind(may_grow).filter(|_| is_held).unwrap_or(target);
+        let (mut sets, target) = (self.set_states(), self.params.target);
+        let (is_held, lacks_evidence) = (self.hold_on_rollout() >= Some(Effect::Wait), self.lacks_evidence());
+        // A template that is held or has shown nothing yet must not spread, so the pool grows with a proven one.
+        let is_unproven = self.rollout.template != Template::Proven;
+        let proven = self.proven_set().filter(|set| is_unproven && (sets[*set].works || self.is_halted()));
+        if let Some(proven) = proven.filter(|_| lacks_evidence && !is_held) {
+            sets[proven].replicas += self.params.replicas.saturating_sub(self.params.former_replicas);
+        }
+        // The first pods that move must find a new node, unless EC2 has no room for one.
+        let is_refused = self.members_of(target).any(|member| member.health == Health::LaunchRefused);
+        let mut params = self.params;
+        if lacks_evidence && params.bounds.surge > 0 && !is_refused {
+            params.bounds.unavailable = 0;
+        }
         let base = self.on_demand_base();
-        let is_kept_as_base = |it: &Member| it.set == target && base.contains(it.name()) && !it.is_due();
-        let may_shrink = |member: &Member| !is_kept_as_base(member) || member.health == Health::Unhealthy;
-        let goal = Goal { params: &self.params, growing, limit: self.limit(), may_shrink: &may_shrink, sets: &sets };
-        let slots = sizing::slots(&goal, &self.members, if is_held { Standing::Held } else { Standing::Due });
-        sizing::size(&goal, &self.members, self.in_removal_order(slots))
+        let may_shrink = |index: usize| {
+            let member = &self.members[index];
+            let is_base = member.set == target && base.contains(member.name()) && !member.is_due();
+            (!is_base || member.health == Health::Unhealthy)
+                && self.hold_on(index, DisruptionCause::ScaleDown, Method::Shrink).is_none()
+        };
+        let growing = proven.filter(|_| is_held).unwrap_or(target);
+        let goal = Goal { params: &params, growing, limit: self.limit(), may_shrink: &may_shrink, sets: &sets };
+        let vacancies = if is_held || lacks_evidence { Standing::Held } else { Standing::Due };
+        sizing::size(&goal, &self.members, self.in_removal_order(sizing::slots(&goal, &self.members, vacancies)))
+    }
+
+    /// Whether the gate has found something that must be stored before any Machine is changed because of it.
+    fn has_new_findings(&self) -> bool {
+        let baselines = |rollout: &Rollout| rollout.watch.as_ref().map(|watch| watch.baselines.clone()).unwrap_or_default();
+        let stored = Rollout::of(self.sets[self.params.target]).unwrap_or_default();
+        baselines(&stored) != baselines(&self.rollout) || (self.inputs.is_survey_new && !self.verdict.halts.is_empty())
     }
 
     fn set_states(&mut self) -> Vec<SetState> {
@@ -162,11 +191,8 @@ impl Pool<'_> {
         let (departed, next) = self.predecessors(sizing, params.target);
         let (mut departed, mut next) = (departed.into_iter(), next.into_iter());
         let policy = Policy::inherited_by_machines(&self.meta.annotations);
-        let is_rolled = |member: &Member| member.was_rolled() || member.has(Method::Roll, Effect::Postpone);
-        let is_gated = self.members.iter().any(is_rolled)
-            && params.state == State::Rolling
-            && Halt::of(&self.edited[params.target]).is_none()
-            && self.spec.policy.health_gate_or(self.context.health_gate).is_some();
+        let is_rolling = self.members.iter().any(|member| member.was_rolled() || member.is_outdated());
+        let is_gated = is_rolling && params.state == State::Rolling && !self.is_halted() && self.gate().is_some();
         let scale_down_disabled = self.disables_scale_down()(false);
         let mut writes = Vec::new();
         for (index, count) in sizing.create.iter().enumerate().filter(|(_, count)| **count > 0) {
@@ -204,15 +230,17 @@ impl Pool<'_> {
     fn sync_machines(&self, is_written: impl Fn(usize) -> bool, specs: &[Arc<NodeSpec>]) -> Vec<Write> {
         let policy = Policy::inherited_by_machines(&self.meta.annotations);
         let disables_scale_down = self.disables_scale_down();
-        let halts: Vec<_> = self.edited.iter().map(Halt::of).collect();
+        let has_gate = self.gate().is_some();
         let sync = |(index, member): (usize, &Member)| {
-            let (machine, status) = (member.machine, &member.machine.status);
+            let (machine, judged) = (member.machine, self.verdict.statuses.get(&index));
+            let status = judged.unwrap_or(&machine.status);
             let changes_in_place = self.is_to_get(member, &specs[member.set]);
-            let disruption = self.wanted_disruption(member).map(Box::new);
+            let disruption = self.wanted_disruption(member, status).map(Box::new);
             let wanted_status = MachinePoolStatus {
+                gated: status.pool.gated && (has_gate || !machine.awaits_daemon_sets()),
                 policy: policy.clone(),
                 scale_down_disabled: disables_scale_down(machine.has_joined()),
-                cordoned: halts[member.set].as_ref().is_some_and(|halt| halt.cordons(member)),
+                cordoned: status.pool.cordoned && member.trust == Trust::Failed,
                 // A Machine that the pool needs in any case must not go on waiting for spot capacity.
                 requirement: match member.awaits_spot() {
                     true => self.wanted_spot.clone().map(Box::new),
@@ -220,13 +248,15 @@ impl Pool<'_> {
                 },
                 ..status.pool.clone()
             };
-            if is_written(index)
-                || (status.pool == wanted_status && status.disruption == disruption && !changes_in_place)
-            {
+            let is_as_wanted = status.pool == wanted_status && status.disruption == disruption;
+            if is_written(index) || (is_as_wanted && judged.is_none() && !changes_in_place) {
                 return None;
             }
             write::edit(machine, |machine| {
-                (machine.status.pool, machine.status.disruption) = (wanted_status, disruption);
+                machine.status = MachineStatus { pool: wanted_status, disruption, ..status.clone() };
+                if judged.is_some() {
+                    summarize(machine, self.context.now);
+                }
                 if changes_in_place {
                     machine.spec = Arc::clone(&specs[member.set]);
                 }

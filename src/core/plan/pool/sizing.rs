@@ -14,8 +14,8 @@ pub(super) struct Goal<'a> {
     pub growing: usize,
     /// How many nodes may be rolled now, if a hold limits that.
     pub limit: Option<usize>,
-    /// Whether a scale-down may choose the member.
-    pub may_shrink: &'a dyn Fn(&Member) -> bool,
+    /// Whether a scale-down may choose the member with this index.
+    pub may_shrink: &'a dyn Fn(usize) -> bool,
     /// Oldest first.
     pub sets: &'a [SetState],
 }
@@ -74,7 +74,7 @@ pub(super) fn slots<'a>(goal: &Goal, members: &'a [Member<'a>], vacancies: Stand
     let (mut slots, mut filled) = (Vec::new(), vec![0; goal.sets.len()]);
     for (index, member) in members.iter().enumerate().filter(|(_, member)| member.lifecycle == Lifecycle::Active) {
         filled[member.set] += 1;
-        let standing = match member.has(Method::Roll, Effect::Postpone) {
+        let standing = match member.is_outdated() {
             true if member.is_due() => Standing::Due,
             true => Standing::Held,
             false => Standing::Current,
@@ -140,7 +140,7 @@ impl Sizer<'_> {
             Method::AtOnce => true,
             // Whoever marked it and lowered replicas, as the autoscaler does, counts on that very Machine going.
             Method::Shrink if member.is_marked() => true,
-            Method::Shrink if !(self.goal.may_shrink)(member) => false,
+            Method::Shrink if !(self.goal.may_shrink)(index) => false,
             _ => !member.may_be_serving() || self.available > self.floor(),
         };
         if may_go {

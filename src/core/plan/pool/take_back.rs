@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::{
     Pool, PoolPlan, State,
     causes::{DisruptionCause, Finding},
-    halt::Halt,
     member::{Lifecycle, Member},
 };
 use crate::{
@@ -16,7 +15,7 @@ use crate::{
         status::{Cause, DrainStatus, condition, phase},
         time::{Time, minutes},
     },
-    plan::{Event, RequeueAt, write},
+    plan::{Event, RequeueAt, gate::{Trust, record::Halt}, write},
 };
 
 /// When every node that is due is annotated do-not-disrupt, they are checked in turn, each for this long.
@@ -42,13 +41,6 @@ impl Pool<'_> {
                 Some(removal) if self.yields_its_turn(member, removal, &mut requeue) => {
                     write::edit(machine, |machine| put_back(machine, Some(now)))
                 }
-                // A verdict has been acted on by now, and must not halt the rollout again when it is resumed.
-                _ if member.gate_failure().is_some() => write::edit(machine, |machine| {
-                    machine.status.conditions.0.retain(|it| it.reason != Reason::WorkloadUnhealthy);
-                    let failed = machine.status.disruption.as_mut().filter(|it| it.step == Step::GateFailed);
-                    failed.into_iter().for_each(|removal| removal.enter(Step::Draining, now));
-                    machine.status.drain.unrecovered_time = None;
-                }),
                 _ => None,
             };
             plan.stages[0].extend(write);
@@ -62,9 +54,13 @@ impl Pool<'_> {
         // The bootstrap token of an instance is deleted when its removal begins, so it may be unable to join now.
         let can_serve = member.machine.has_joined() || member.machine.instance_id().is_none();
         let has_no_cause = member.finding(removal.method).is_none() && can_serve;
-        let is_halted = Halt::of(&self.edited[self.params.target]).is_some() && member.machine.has_joined();
+        let is_good = member.trust != Trust::Failed && member.machine.has_joined();
+        // The halt must be stored first, or the next plan could begin the drain again.
+        let is_halted = self.is_halted() && Halt::of(self.sets[self.params.target]).is_some();
+        // A good node is not given up for one template on the evidence for another.
+        let is_superseded = !self.is_for_target(removal) && member.trust == Trust::Proven && removal.step < Step::Terminating;
         match removal.method {
-            Method::Roll if removal.step == Step::GateFailed || is_halted => true,
+            Method::Roll if is_good && (is_halted || (is_superseded && self.gate().is_some())) => true,
             Method::Roll if self.is_stopped(member) && self.must_leave_anyway(member) => true,
             Method::Roll => has_no_cause && self.params.state == State::Rolling,
             Method::ReplaceFirst | Method::AtOnce => has_no_cause && removal.step <= Step::Held,
@@ -117,10 +113,9 @@ fn put_back(machine: &mut Machine, deferred_time: Option<Time>) {
         .take()
         .filter(|it| it.method != Method::Shrink)
         .map(|it| Box::new(Disruption::new(&it.cause, &it.message, it.method, Step::Waiting, it.time)));
-    // The workloads are remembered, or a Node that is still empty would pass the gate at its next drain.
-    status.drain = DrainStatus { workloads: std::mem::take(&mut status.drain.workloads), ..DrainStatus::default() };
+    status.drain = DrainStatus::default();
     let of_removal = [condition::DRAINED, condition::WORKLOADS_RECOVERED, condition::TERMINATED];
-    status.conditions.0.retain(|it| !of_removal.contains(&it.kind.as_str()) && it.reason != Reason::WorkloadUnhealthy);
+    status.conditions.0.retain(|it| !of_removal.contains(&it.kind.as_str()));
     if status.phase == phase::DELETING {
         status.phase = phase::RUNNING.to_owned();
     }

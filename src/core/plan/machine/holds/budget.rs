@@ -3,9 +3,9 @@
 use super::{Asked, Cause, Decision, Node, Step};
 use crate::{
     api::reason::Reason,
-    plan::machine::{
+    plan::{
+        machine::requests::{RefusalKind, Removal, Request},
         pods::{Pod, Treatment},
-        requests::{RefusalKind, Removal, Request},
     },
 };
 

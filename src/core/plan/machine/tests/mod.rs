@@ -4,7 +4,7 @@ mod drains;
 
 use serde_json::json;
 
-use super::{pods::*, *};
+use super::*;
 use crate::{
     api::{
         fixtures::{decode, machine_spec, overlaid},
@@ -12,7 +12,7 @@ use crate::{
         reason::Reason,
         time::seconds,
     },
-    plan::{inventory::Poll, write::Change},
+    plan::{inventory::Poll, pods::*, write::Change},
 };
 
 const LAUNCHED: Time = Time(1_000_000);

@@ -3,7 +3,7 @@
 use super::{DisruptionCause, Found, Method, Pool};
 use crate::{
     api::names::annotation,
-    plan::pool::{State, halt::Halt},
+    plan::{gate::record::Halt, pool::State},
 };
 
 /// A canary or a halt can use up maxSurge for days. The bounds do not cover a node that EC2 is about to take, so that is

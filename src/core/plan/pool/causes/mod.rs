@@ -8,6 +8,7 @@ mod max_age;
 pub(super) mod repair;
 pub(super) mod requested;
 pub(super) mod scale_down;
+mod step_back;
 mod template;
 
 use super::{
@@ -60,6 +61,8 @@ causes! {
     Repair: Chosen(repair::find),
     /// The pool's template changed.
     Rollout: Chosen(template::find),
+    /// The node had a template that failed the health gate, and pods needed a node of the proven one.
+    StepBack: Chosen(step_back::find),
     /// EC2 scheduled maintenance for the instance.
     Maintenance: Chosen(maintenance::find),
     /// The node's zone was evacuated.

@@ -2,8 +2,8 @@
 
 use super::{Effect, Hold, Member, Pool, Scope};
 use crate::{
-    api::{disruption::Step, names::annotation, policy::Canary, reason::Reason, status::Cause},
-    plan::Event,
+    api::{disruption::{Disruption, Step}, names::annotation, policy::Canary, reason::Reason, status::Cause},
+    plan::{Event, gate::record::Template},
 };
 
 pub(super) fn hold(pool: &mut Pool) -> Vec<Hold> {
@@ -36,12 +36,15 @@ pub(super) fn hold(pool: &mut Pool) -> Vec<Hold> {
 impl Pool<'_> {
     pub fn awaits_canary(&self) -> bool {
         let has_passed = self.edited[self.params.target].meta.annotation(annotation::CANARY_PASSED).is_some();
-        self.spec.policy.canary.is_some() && !has_passed
+        self.spec.policy.canary.is_some() && !has_passed && self.rollout.template != Template::Proven
     }
 
     /// The canary of an earlier template shows nothing about this one.
     pub fn is_canary(&self, member: &Member) -> bool {
-        let was_chosen = member.machine.removal().is_some_and(|removal| removal.canary);
-        was_chosen && self.awaits_canary() && self.replacing_set(member) == Some(self.params.target)
+        member.machine.removal().is_some_and(|removal| removal.canary && self.is_for_target(removal)) && self.awaits_canary()
+    }
+
+    pub fn is_for_target(&self, removal: &Disruption) -> bool {
+        removal.rollout.as_deref() == Some(self.sets[self.params.target].meta.name())
     }
 }

@@ -3,12 +3,34 @@
 use std::collections::BTreeMap;
 
 use super::{Effect, Hold, Member, Pool, Scope};
-use crate::api::{reason::Reason, status::Cause};
+use crate::{api::{node::Node, reason::Reason, status::Cause}, plan::gate::Trust};
 
-/// Keeps the newest available node of each zone in which the pool has volumes attached, which is an outdated one only
-/// until its successor is there. If the zone has no available node, it keeps those with the volumes.
-pub(super) fn hold(pool: &mut Pool) -> Vec<Hold> {
-    let has_volumes = |member: &Member| member.node.is_some_and(|node| node.has_attached_volumes);
+/// The node that is kept is an outdated one only until its successor is there.
+pub(super) fn for_rollouts(pool: &mut Pool) -> Vec<Hold> {
+    keep_one(pool, |member| !member.machine.is_outdated(), "allow a surge in that zone")
+}
+
+pub(super) fn for_scale_downs(pool: &mut Pool) -> Vec<Hold> {
+    let holds = keep_one(pool, |member| member.trust == Trust::Proven, "raise replicas");
+    if pool.params.replicas > 0 { holds } else { Vec::new() }
+}
+
+/// Whether the member has volumes that no node of another pool could take.
+fn has_volumes(pool: &Pool, member: &Member) -> bool {
+    let Some(node) = member.node else { return false };
+    let Some((survey, destinations)) = pool.survey().zip(pool.destinations.as_ref()) else { return node.has_attached_volumes };
+    let mut pods = survey.pods_on(node.meta.name()).filter(|pod| survey.volumes.of(pod).any(|it| it.is_zonal())).peekable();
+    let is_outside = |node: &Node| !survey.by_node.contains_key(node.meta.name());
+    match pods.peek() {
+        Some(_) => pods.any(|pod| !pod.belongs_to_node && !destinations.staying_nodes(pod).any(is_outside)),
+        None => node.has_attached_volumes,
+    }
+}
+
+/// Keeps one available node of each zone in which the pool has volumes. If the zone has none, it keeps those with the
+/// volumes.
+fn keep_one(pool: &Pool, is_preferred: fn(&Member) -> bool, fix: &str) -> Vec<Hold> {
+    let has_volumes = |member: &Member| has_volumes(pool, member);
     let mut zones = BTreeMap::<_, Vec<_>>::new();
     for (index, member) in pool.members.iter().enumerate().filter(|(_, member)| member.is_present()) {
         zones.entry(member.zone().unwrap_or_default()).or_default().push((index, member));
@@ -16,14 +38,12 @@ pub(super) fn hold(pool: &mut Pool) -> Vec<Hold> {
     let mut holds = Vec::new();
     for (zone, members) in zones.iter().filter(|(_, members)| members.iter().any(|(_, it)| has_volumes(it))) {
         let available = members.iter().filter(|(_, member)| member.is_available());
-        let newest =
-            available.max_by_key(|(_, it)| (!it.machine.is_outdated(), it.machine.meta.created, has_volumes(it)));
+        let newest = available.max_by_key(|(_, it)| (is_preferred(it), has_volumes(it), it.machine.meta.created));
         for (index, member) in
             members.iter().filter(|(index, it)| newest.map_or(has_volumes(it), |last| last.0 == *index))
         {
             let message = format!(
-                "Machine {} is the pool's last node in {zone}, where volumes are attached; allow a surge in that zone, or \
-                 delete the Machine by hand",
+                "Machine {} is the pool's last node in {zone}, where volumes are attached; {fix}, or delete the Machine by hand",
                 member.name()
             );
             holds.push(Hold::new(Scope::Member(*index), Effect::KeepNode, Cause::new(Reason::LastNodeInZone, message)));

@@ -3,17 +3,18 @@
 
 mod autoscaler;
 pub(super) mod canary;
+mod gate;
 mod last_in_zone;
 pub mod order;
 mod pause;
 mod repair_brake;
 mod replaceable;
+mod somewhere;
 mod windows;
 
 use super::{
     Pool,
     causes::DisruptionCause::{self, *},
-    halt,
     member::Member,
 };
 use crate::api::{disruption::Method, status::Cause};
@@ -31,14 +32,20 @@ const ROLLED: &[DisruptionCause] = &[Rollout, Maintenance, ZoneEvacuation, MaxAg
 pub const HOLDS: &[Row] = &[
     Row { about: "The pool is paused, or its spec is invalid", causes: ROLLED, find: pause::of_rollouts },
     Row { about: "The spec is invalid, and no replacement has been launched", causes: &[Repair], find: pause::of_repairs },
-    Row { about: "The health gate has halted the pool", causes: ROLLED, find: halt::hold },
+    Row { about: "The health gate has halted the pool", causes: ROLLED, find: gate::halted },
+    Row { about: "Pods fail on new nodes, or have yet to recover from an earlier drain", causes: ROLLED, find: gate::unhealthy_workloads },
+    Row { about: "The failed pods have found room on proven nodes", causes: &[StepBack], find: gate::failed_node_is_not_in_the_way },
+    Row { about: "The pool's pods or volumes cannot be read", causes: &[ScaleDown, Rollout, StepBack, Maintenance, ZoneEvacuation, MaxAge, CapacityType], find: somewhere::unread_pods },
+    Row { about: "One of the pods could run on no node that stays", causes: &[Rollout, MaxAge, CapacityType], find: somewhere::pods },
+    Row { about: "The node holds a local volume", causes: &[ScaleDown, Rollout, StepBack, MaxAge, CapacityType], find: somewhere::local_volumes },
     Row { about: "A pool in `drover/roll-after` has not finished", causes: &[Rollout], find: order::hold },
     Row { about: "`drover/rollout-window` is closed", causes: &[Rollout], find: windows::for_rollouts },
     Row { about: "`drover/maintenance-window` is closed", causes: &[MaxAge], find: windows::for_renewals },
     Row { about: "The canary has not passed", causes: &[Rollout, ZoneEvacuation, MaxAge, CapacityType], find: canary::hold },
     Row { about: "Many nodes are unhealthy, or a replacement has the same fault", causes: &[Repair], find: repair_brake::hold },
-    Row { about: "The node holds a local volume, or somebody stopped it", causes: &[Repair, Maintenance], find: replaceable::hold },
-    Row { about: "The node is the last in a zone that has volumes", causes: &[Rollout, Maintenance, MaxAge, CapacityType], find: last_in_zone::hold },
+    Row { about: "The node is unhealthy or due for maintenance, and holds a local volume or was stopped by somebody", causes: &[Repair, Maintenance], find: replaceable::hold },
+    Row { about: "The node is the last in a zone that has volumes", causes: &[Rollout, Maintenance, MaxAge, CapacityType], find: last_in_zone::for_rollouts },
+    Row { about: "The node is the last in a zone that has volumes, and `replicas` is above 0", causes: &[ScaleDown], find: last_in_zone::for_scale_downs },
     Row { about: "cluster-autoscaler has marked the Machine and has yet to lower `replicas`", causes: autoscaler::WHEN_MARKED, find: autoscaler::marked },
     Row { about: "cluster-autoscaler has had less than five minutes to see a failed launch", causes: &[Failure], find: autoscaler::failed },
 ];
@@ -120,10 +127,12 @@ impl Pool<'_> {
     pub(super) fn reported_holds(&self) -> impl Iterator<Item = Option<Cause>> {
         let is_moving = |member: &Member| member.is_on_its_way() || member.was_rolled();
         let is_busy = self.is_changing_members || self.members.iter().any(is_moving);
+        let has_surplus = self.members.iter().filter(|it| it.is_staying() && !it.is_outdated()).count() > self.params.replicas;
         let is_reported = move |(causes, hold): &&(&[DisruptionCause], Hold)| match hold.scope {
             Scope::Member(index) if hold.effect == Effect::Postpone || !is_busy => {
                 let member = &self.members[index];
-                member.is_present() && member.findings.iter().any(|it| causes.contains(&it.cause))
+                let is_due = member.findings.iter().any(|it| causes.contains(&it.cause));
+                member.is_present() && (is_due || (has_surplus && causes.contains(&ScaleDown) && !member.is_marked()))
             }
             Scope::Member(_) | Scope::Where(_) => false,
             Scope::Rolled => true,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{RefusedWrite, deployment};
+use super::{PoolInputs, RefusedWrite, deployment};
 use crate::{
     api::{
         deployment::MachineDeployment,
@@ -24,6 +24,7 @@ use crate::{
     },
     plan::{
         Context,
+        gate::survey::{Survey, SurveyRequest},
         live_read::LiveRead,
         snapshot::{Cached, Snapshot},
         write::{Change, Write},
@@ -96,7 +97,11 @@ impl Cluster {
     /// Plans until nothing is left to write. Retired Machines stay, as if their drains were blocked.
     fn reconcile(&mut self) {
         for _ in 0..20 {
-            let writes = deployment::plan(&self.snapshot, self.pool(), None, &self.context).stages.concat();
+            let nodes = self.snapshot.nodes.all().map(|node| node.meta.name().to_owned()).collect();
+            let request = SurveyRequest { nodes, follows_workloads: true, ..SurveyRequest::default() };
+            let survey = Survey::of(&request, Vec::new(), self.context.now);
+            let inputs = PoolInputs { refused: None, survey: Some(Ok(&survey)), is_survey_new: true };
+            let writes = deployment::plan(&self.snapshot, self.pool(), inputs, &self.context).stages.concat();
             if writes.is_empty() {
                 return;
             }
@@ -278,7 +283,7 @@ fn a_scale_down_that_sees_no_mark_looks_for_one_first() {
     let mut cluster = Cluster::settled(autoscaled());
     let looks_first = |cluster: &Cluster, replicas: u32| {
         let lowered = decode(&overlaid(cluster.manifest.clone(), json!({"spec": {"replicas": replicas}})));
-        deployment::plan(&cluster.snapshot, &Arc::new(lowered), None, &cluster.context).live_read
+        deployment::plan(&cluster.snapshot, &Arc::new(lowered), PoolInputs::default(), &cluster.context).live_read
     };
     let marked_among =
         |selector: &str| Some(LiveRead::MarkedMachines { namespace: "pools".into(), selector: selector.into() });
@@ -294,7 +299,7 @@ fn a_scale_down_that_sees_no_mark_looks_for_one_first() {
 #[test]
 fn machines_that_vanish_are_replaced_only_after_a_live_look_at_the_pool() {
     let mut cluster = Cluster::settled(json!({}));
-    let plan = |cluster: &Cluster| deployment::plan(&cluster.snapshot, cluster.pool(), None, &cluster.context);
+    let plan = |cluster: &Cluster| deployment::plan(&cluster.snapshot, cluster.pool(), PoolInputs::default(), &cluster.context);
     assert_eq!(plan(&cluster).precondition, None);
     cluster.make(Change::Delete(cluster.staying().remove(0)));
     let read_pool = LiveRead::Deployment(Key::new("pools", "web"));
@@ -306,7 +311,7 @@ fn a_pool_rests_in_proportion_to_its_moving_machines_unless_it_has_more_to_write
     let mut cluster = Cluster::settled(json!({}));
     let rest = |cluster: &Cluster, replicas: u32| {
         let scaled = decode(&overlaid(cluster.manifest.clone(), json!({"spec": {"replicas": replicas}})));
-        deployment::plan(&cluster.snapshot, &Arc::new(scaled), None, &cluster.context).rest.as_millis()
+        deployment::plan(&cluster.snapshot, &Arc::new(scaled), PoolInputs::default(), &cluster.context).rest.as_millis()
     };
     assert_eq!(rest(&cluster, 3), 50);
     cluster.apply(json!({"spec": {"replicas": 503}}));
@@ -384,7 +389,7 @@ fn a_standing_refusal_keeps_its_status_while_the_pool_tries_again() {
     let mut cluster = Cluster::settled(json!({}));
     let mut refused = RefusedWrite { cause: Cause::new(Reason::KubernetesRefused, "denied"), is_fresh: true };
     let plan = |cluster: &Cluster, refused: &RefusedWrite| {
-        deployment::plan(&cluster.snapshot, cluster.pool(), Some(refused), &cluster.context)
+        deployment::plan(&cluster.snapshot, cluster.pool(), PoolInputs { refused: Some(refused), ..PoolInputs::default() }, &cluster.context)
     };
     let Some(Write::Deployment(report)) = plan(&cluster, &refused).stages.concat().pop() else { panic!("no report") };
     cluster.make(report);

@@ -36,7 +36,7 @@ fn the_plan_that_begins_a_replacement_does_not_report_the_pool_as_complete() {
     let mut cluster = Cluster::settled(json!({}));
     let machine = cluster.staying().remove(0);
     cluster.edit(&machine, |it| it.meta.annotate(annotation::REPLACE, "true"));
-    for write in deployment::plan(&cluster.snapshot, cluster.pool(), None, &cluster.context).stages.concat() {
+    for write in deployment::plan(&cluster.snapshot, cluster.pool(), PoolInputs::default(), &cluster.context).stages.concat() {
         if let Write::Deployment(change) = write {
             cluster.make(change);
         }
@@ -61,10 +61,11 @@ fn waiting_for_min_ready_seconds_does_not_run_down_the_progress_deadline() {
 }
 
 impl Cluster {
-    /// Gives the verdict that the retired Machine's reconciler would give, and lets the pool act on it.
+    /// Stores a halt as the health gate would, and lets the pool act on it.
     fn fail_health_gate(&mut self) {
-        let (retired, now) = (self.machines(Machine::is_deleting_or_retired).remove(0), self.context.now);
-        self.edit(&retired, |it| it.status.disruption.as_mut().unwrap().enter(Step::GateFailed, now));
+        let mut set = MachineSet::clone(self.snapshot.sets.all().max_by_key(|set| set.revision()).unwrap());
+        set.meta.annotate(annotation::HALTED, "{}");
+        self.snapshot.sets.replace(set);
         self.reconcile();
     }
 
@@ -86,7 +87,7 @@ fn the_repair_of_an_outdated_node_is_stored_before_its_replacement_is_created() 
     });
     cluster.reconcile();
     cluster.context.now = now + minutes(15);
-    let stages = deployment::plan(&cluster.snapshot, cluster.pool(), None, &cluster.context).stages;
+    let stages = deployment::plan(&cluster.snapshot, cluster.pool(), PoolInputs::default(), &cluster.context).stages;
     let [Write::Machine(Change::Update { after, .. })] = stages[0].as_slice() else { panic!("{stages:?}") };
     assert_eq!(after.status.disruption.as_ref().unwrap().cause, "Repair");
 }
@@ -109,6 +110,7 @@ fn a_halted_pool_grows_and_heals_from_its_old_template() {
 #[test]
 fn a_renewal_that_fails_the_gate_cordons_only_its_own_new_node() {
     let mut cluster = Cluster::settled(json!({"spec": {"replicas": 1}}));
+    cluster.context.health_gate = Some(minutes(10));
     cluster.context.now = cluster.context.now + minutes(50);
     cluster.apply(json!({"metadata": {"annotations": {annotation::MAX_AGE: "1h"}}, "spec": {"replicas": 3}}));
     cluster.join_all();
@@ -130,7 +132,7 @@ fn a_pool_is_not_complete_while_a_machine_awaits_a_replacement_that_cannot_be_ma
     let mut set = MachineSet::clone(cluster.snapshot.sets.all().next().unwrap());
     set.status.last_failure = Some(Failure { time: cluster.context.now, attempts: 9, ..Failure::default() });
     cluster.snapshot.sets.replace(set);
-    for write in deployment::plan(&cluster.snapshot, cluster.pool(), None, &cluster.context).stages.concat() {
+    for write in deployment::plan(&cluster.snapshot, cluster.pool(), PoolInputs::default(), &cluster.context).stages.concat() {
         match write {
             Write::Deployment(report) => cluster.make(report),
             other => assert!(!matches!(other, Write::Machine(Change::Create(_))), "the set is backing off"),

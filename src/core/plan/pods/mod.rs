@@ -1,13 +1,21 @@
-//! Pods as a drain sees them: which it evicts, and which it waits for.
+//! Pods as a drain and the health gate see them.
+
+pub mod needs;
+pub mod volumes;
 
 use std::time::Duration;
+
+use needs::Needs;
 
 use crate::api::{
     node::Readiness,
     object::Key,
-    time::{Time, minutes},
+    status::WorkloadRef,
+    time::{Time, minutes, seconds},
 };
 
+/// A container with no readiness probe is Ready for a moment before each crash, so a pod must stay Ready this long.
+pub const STABLE_AFTER: Duration = seconds(10);
 const OVERDUE_AFTER: Duration = minutes(3);
 
 /// The object that would create a pod again. It is in the pod's namespace.
@@ -24,12 +32,30 @@ pub struct Pod {
     pub uid: String,
     pub resource_version: u64,
     pub owner: Option<PodOwner>,
+    /// Its controller, or the controller of its ReplicaSet.
+    pub workload: Option<WorkloadRef>,
+    /// The same for all of the workload's pods that run the same thing.
+    pub revision: String,
+    /// Whether it gets a successor elsewhere, which a Job's pod, a bare pod and a DaemonSet's pod do not.
+    pub is_followed: bool,
     /// The Node that it is bound to. A DaemonSet's pod names its Node before it is bound.
     pub node: String,
     pub created: Time,
     /// When its grace period ends, once it has been evicted or deleted.
     pub deleted: Option<Time>,
     pub grace_period: Duration,
+    /// When it got its Node.
+    pub bound: Option<Time>,
+    /// When the last of its containers started, if they all run.
+    pub started: Option<Time>,
+    /// How long its probes say that it may take to start.
+    pub declared_start: Duration,
+    /// Whether the kubelet is pulling one of its images. This is known only of a pod that is late to start.
+    pub is_pulling: bool,
+    pub last_crash: Option<Crash>,
+    /// The scheduler's message, if it has found no Node.
+    pub why_unschedulable: Option<String>,
+    pub unready_since: Option<Time>,
     /// Since when it has been Ready, if it is.
     pub ready_since: Option<Time>,
     /// Kubernetes' word for why it is not Ready, such as `CrashLoopBackOff`.
@@ -47,6 +73,17 @@ pub struct Pod {
     pub has_local_data: bool,
     /// The names of its PersistentVolumeClaims.
     pub claims: Vec<String>,
+    pub needs: Needs,
+    /// Whether it has a topology spread with `DoNotSchedule`.
+    pub has_hard_spread: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Crash {
+    pub time: Time,
+    /// How long the container had run.
+    pub lasted: Duration,
+    pub exit_code: Option<i32>,
 }
 
 impl Pod {
@@ -54,9 +91,24 @@ impl Pod {
         self.ready_since.is_some() && self.deleted.is_none()
     }
 
-    /// Whether it should be serving, and is not.
-    pub fn is_unready(&self) -> bool {
-        self.ready_since.is_none() && self.deleted.is_none() && !self.is_finished
+    pub fn is_stable(&self, now: Time) -> bool {
+        self.deleted.is_none() && self.ready_since.is_some_and(|since| now >= since + STABLE_AFTER)
+    }
+
+    pub fn is_daemon(&self) -> bool {
+        self.is_owned_by(&["DaemonSet"])
+    }
+
+    /// Where it is, and its last state.
+    pub fn describe(&self) -> String {
+        let exit = self.last_crash.and_then(|crash| crash.exit_code).map(|code| format!(", last exit code {code}"));
+        let (key, node, exit) = (&self.key, &self.node, exit.unwrap_or_default());
+        match &self.why_unschedulable {
+            Some(why) => format!("pod {key} is Unschedulable ({why})"),
+            None if self.is_serving() => format!("pod {key} on Node {node} has only just become Ready{exit}"),
+            None if node.is_empty() => format!("pod {key} has no Node yet"),
+            None => format!("pod {key} on Node {node} is not Ready ({}{exit})", self.why_not_ready),
+        }
     }
 
     pub fn is_protected(&self, now: Time) -> bool {

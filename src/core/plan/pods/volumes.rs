@@ -1,33 +1,74 @@
-//! PersistentVolumes whose data is on one node.
+//! Bound PersistentVolumes, and the Nodes that can use them.
+
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PersistentVolumeSpec};
 
-use crate::api::{machine::Machine, node::Node, object::Key};
+use super::{Pod, needs::selects};
+use crate::api::{machine::Machine, names::label::HOSTNAME, node::Node, object::Key};
 
-const HOSTNAME: &str = "kubernetes.io/hostname";
+#[derive(Debug, Default)]
+pub struct Volumes {
+    by_claim: BTreeMap<Key, BoundVolume>,
+    /// The claims whose data may be on a single node.
+    local_claims: Vec<Key>,
+}
 
-/// A bound PersistentVolume that has a node affinity.
+impl FromIterator<BoundVolume> for Volumes {
+    fn from_iter<T: IntoIterator<Item = BoundVolume>>(volumes: T) -> Self {
+        let by_claim: BTreeMap<_, _> = volumes.into_iter().map(|volume| (volume.claim.clone(), volume)).collect();
+        let local_claims = by_claim.values().filter(|it| it.may_be_local()).map(|it| it.claim.clone()).collect();
+        Self { by_claim, local_claims }
+    }
+}
+
+impl Volumes {
+    pub fn of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a BoundVolume> {
+        pod.claims.iter().filter_map(|claim| self.by_claim.get(&Key::new(&pod.key.namespace, claim)))
+    }
+
+    pub fn local_to(&self, machine: &Machine, node: Option<&Node>) -> Option<&BoundVolume> {
+        self.local_claims.iter().map(|claim| &self.by_claim[claim]).find(|volume| volume.is_local_to(machine, node))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct BoundVolume {
     pub claim: Key,
+    /// Whether only one node at a time can mount it.
+    pub is_for_one_node: bool,
     /// Whether it is a `local` or `hostPath` volume. Of a CSI volume, only the affinity tells where the data is.
     is_on_host: bool,
-    /// The affinity's alternatives, each with its `In` requirements.
-    terms: Vec<Vec<NodeSelectorRequirement>>,
+    /// The alternatives of its node affinity, if it has one.
+    terms: Vec<NodeSelectorTerm>,
+}
+
+fn listed_values(term: &NodeSelectorTerm) -> impl Iterator<Item = &NodeSelectorRequirement> + Clone {
+    term.match_expressions.iter().chain(&term.match_fields).flatten().filter(|it| it.operator == "In")
 }
 
 impl BoundVolume {
     pub fn of(spec: PersistentVolumeSpec) -> Option<Self> {
-        let requirements = |term: NodeSelectorTerm| {
-            let all = term.match_expressions.into_iter().chain(term.match_fields).flatten();
-            all.filter(|it| it.operator == "In").collect()
-        };
         let claim = spec.claim_ref?;
         Some(Self {
             claim: Key::new(claim.namespace?, claim.name?),
+            is_for_one_node: spec.access_modes.iter().flatten().all(|mode| mode.starts_with("ReadWriteOnce")),
             is_on_host: spec.local.is_some() || spec.host_path.is_some(),
-            terms: spec.node_affinity?.required?.node_selector_terms.into_iter().map(requirements).collect(),
+            terms: spec.node_affinity.and_then(|it| it.required).map(|it| it.node_selector_terms).unwrap_or_default(),
         })
+    }
+
+    pub fn is_reachable_from(&self, node: &Node) -> bool {
+        self.terms.is_empty() || selects(&self.terms, node)
+    }
+
+    pub fn is_zonal(&self) -> bool {
+        !self.terms.is_empty() && !self.may_be_local()
+    }
+
+    pub fn may_be_local(&self) -> bool {
+        let mut keys = self.terms.iter().flat_map(listed_values).map(|it| &it.key);
+        keys.any(|key| self.is_on_host || !(key.contains("zone") || key.contains("region")))
     }
 
     /// Whether the data would go with the Machine's instance. `node` is `None` if the Node has been deleted.
@@ -44,8 +85,9 @@ impl BoundVolume {
                 |value: &String| label(&it.key) == Some(value.as_str()) || names.contains(&Some(value.as_str()));
             it.values.iter().flatten().any(is_its)
         };
-        let is_pinned = !self.terms.is_empty() && self.terms.iter().all(|term| term.iter().any(names_only_it));
-        is_pinned || self.is_on_host && self.terms.iter().any(|term| !term.is_empty() && term.iter().all(selects_it))
+        let is_pinned = !self.terms.is_empty() && self.terms.iter().all(|term| listed_values(term).any(names_only_it));
+        let is_met = |term| listed_values(term).next().is_some() && listed_values(term).all(selects_it);
+        is_pinned || self.is_on_host && self.terms.iter().any(is_met)
     }
 }
 

@@ -1,0 +1,105 @@
+//! Reads the pods of a pool's nodes and the rest of their workloads.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use serde::Deserialize;
+
+use super::{
+    http::{ApiError, Http},
+    pods, read,
+    workloads::{self, ReplicaSets},
+};
+use crate::{
+    api::{
+        builtin::{EVENT, POD},
+        status::WorkloadRef,
+        time::seconds,
+    },
+    plan::{
+        gate::survey::{Survey, SurveyRequest},
+        pods::{Pod, volumes::Volumes},
+    },
+    process::now,
+};
+
+/// A pool with at least this share of the cluster's Nodes is read with one listing of all pods.
+const LARGE_POOL_IS_ONE_IN: usize = 4;
+/// A pod's Events are read if it has had a Node for this long, and no container yet.
+const SLOW_PULL: Duration = seconds(20);
+
+pub async fn read(
+    http: &Http,
+    request: &SurveyRequest,
+    cluster_nodes: usize,
+    replica_sets: &mut ReplicaSets,
+    volumes: Arc<Volumes>,
+) -> Result<Survey, ApiError> {
+    let time = now();
+    let mut pods = list_pods(http, request, cluster_nodes).await?;
+    if !request.follows_workloads {
+        return Ok(Survey { volumes, ..Survey::of(request, pods, time) });
+    }
+    let is_in_pool = |pod: &Pod| request.nodes.contains(&pod.node);
+    replica_sets.resolve(http, &mut pods, is_in_pool).await?;
+    // A ReplicaSet is named after its controller, which spares reading those of all other workloads.
+    let in_pool = pods.iter().filter(|pod| is_in_pool(pod)).filter_map(|pod| pod.workload.as_ref());
+    let wanted: BTreeSet<_> = in_pool.chain(&request.workloads).map(WorkloadRef::key).collect();
+    let may_be_wanted = |pod: &Pod| {
+        let stem = pod.owner.as_ref().and_then(|owner| owner.key.name.rsplit_once('-'));
+        stem.is_some_and(|(name, _)| wanted.contains(&crate::api::object::Key::new(&pod.key.namespace, name)))
+    };
+    replica_sets.resolve(http, &mut pods, may_be_wanted).await?;
+
+    let is_slow = |pod: &&mut Pod| {
+        let is_creating = ["ContainerCreating", "PodInitializing"].contains(&pod.why_not_ready.as_str());
+        let is_wanted = pod.workload.as_ref().is_some_and(|id| wanted.contains(&id.key()));
+        is_creating && is_wanted && pod.deleted.is_none() && pod.bound.is_some_and(|bound| time >= bound + SLOW_PULL)
+    };
+    let mut slow: Vec<_> = pods.iter_mut().filter(is_slow).collect();
+    let ids: Vec<_> = slow.iter().map(|pod| (pod.key.namespace.clone(), pod.uid.clone())).collect();
+    let pulling = read::all(ids, |(namespace, uid)| async move { is_pulling(http, &namespace, &uid).await }).await?;
+    slow.iter_mut().zip(pulling).for_each(|(pod, is_pulling)| pod.is_pulling = is_pulling);
+
+    let mut survey = Survey { volumes, ..Survey::of(request, pods, time) };
+    let readable = survey.by_workload.keys().filter(|id| id.is_daemon_set() || request.workloads.contains(id));
+    let readable: Vec<_> = readable.filter(|id| workloads::kind_of(id).is_some()).cloned().collect();
+    let read_spec = |id| async move { workloads::spec(http, &id).await.map(|spec| (id, spec)) };
+    for (id, spec) in read::all(readable, read_spec).await? {
+        match id.is_daemon_set() {
+            true => survey.daemon_sets.extend(spec.map(|spec| (id, spec.needs()))),
+            false => _ = survey.replicas.insert(id, spec.map_or(0, |spec| spec.replicas)),
+        }
+    }
+    Ok(survey)
+}
+
+/// The pods on the request's Nodes and, if workloads are followed, in their namespaces. There may be others too.
+async fn list_pods(http: &Http, request: &SurveyRequest, cluster_nodes: usize) -> Result<Vec<Pod>, ApiError> {
+    if !request.nodes.is_empty() && request.nodes.len() * LARGE_POOL_IS_ONE_IN >= cluster_nodes {
+        return read::list(http, POD, "", "", pods::decode).await;
+    }
+    let on_node = |node: String| async move { pods::on_node(http, &node).await };
+    let mut pods = read::all(request.nodes.clone(), on_node).await?.concat();
+    let followed = pods.iter().filter(|pod| pod.is_followed && request.follows_workloads).map(|pod| &pod.key.namespace);
+    let moving = request.workloads.iter().filter(|id| !id.is_daemon_set()).map(|id| &id.namespace);
+    let namespaces: BTreeSet<_> = followed.chain(moving).cloned().collect();
+    pods.retain(|pod| !namespaces.contains(&pod.key.namespace));
+    let in_namespace = |namespace: String| async move { read::list(http, POD, &namespace, "", pods::decode).await };
+    pods.extend(read::all(namespaces, in_namespace).await?.into_iter().flatten());
+    Ok(pods)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Event {
+    #[serde(default)]
+    reason: String,
+    last_timestamp: Option<String>,
+}
+
+/// Only its Events tell a pod that is getting an image from one that cannot get a network or a volume.
+async fn is_pulling(http: &Http, namespace: &str, uid: &str) -> Result<bool, ApiError> {
+    let events = read::list(http, EVENT, namespace, &format!("involvedObject.uid={uid}"), |event: Event| event).await?;
+    let latest = events.into_iter().max_by_key(|it| (it.last_timestamp.clone(), it.reason == "Pulling"));
+    Ok(latest.is_some_and(|event| event.reason == "Pulling"))
+}

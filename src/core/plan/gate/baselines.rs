@@ -1,0 +1,102 @@
+//! What fails on proven nodes too, and so is no evidence against a template.
+
+use std::time::Duration;
+
+use super::{Gate, Trust, record::Baseline, symptoms::Symptom};
+use crate::{
+    api::{status::WorkloadRef, time::seconds},
+    plan::pods::{Pod, STABLE_AFTER},
+};
+
+/// An annotation has room for only so many.
+const MOST_BASELINES: usize = 300;
+
+impl Baseline {
+    /// Whether the pod's revision fails by itself, and no less often.
+    pub(super) fn explains(&self, pod: &Pod, symptom: Option<Symptom>) -> bool {
+        self.failing_revision.as_ref().is_some_and(|(revision, lasts)| {
+            *revision == pod.revision && symptom.map_or(*lasts == 0, |it| 4 * it.lasted >= seconds(*lasts))
+        })
+    }
+}
+
+impl<'a> Gate<'a> {
+    pub(super) fn baseline(&self, id: &WorkloadRef) -> Baseline {
+        self.watch.baselines.iter().find(|it| it.workload == *id).cloned().unwrap_or_default()
+    }
+
+    /// The workload's pods, each with its symptom.
+    pub(super) fn examine(&self, id: &WorkloadRef) -> Vec<(&'a Pod, Option<Symptom>)> {
+        let pods = self.facts.survey.pods_of(id);
+        pods.clone().map(|pod| (pod, self.symptom(pod, pods.clone()))).collect()
+    }
+
+    /// Whether the pod says nothing of the template, because its revision fails anywhere or is being deployed. A revision
+    /// that has worked nowhere counts only while its workload gives no other evidence.
+    pub(super) fn is_explained(&self, id: &WorkloadRef, baseline: &Baseline, pod: &Pod, symptom: Option<Symptom>) -> bool {
+        let is_other_evidence = |it: &Pod| {
+            it.revision != pod.revision && it.is_stable(self.now) && self.trust(it) == Some(Trust::New)
+        };
+        baseline.explains(pod, symptom)
+            || (!self.is_known_to_work(id, &pod.revision) && self.facts.survey.pods_of(id).any(is_other_evidence))
+    }
+
+    pub(super) fn is_known_to_work(&self, id: &WorkloadRef, revision: &str) -> bool {
+        let works = |it: &Pod| it.revision == revision && it.is_stable(self.now) && self.trust(it) == Some(Trust::Proven);
+        self.moving.get(id).is_some_and(|moving| moving.revisions.contains(revision))
+            || self.watch.daemon_sets.iter().any(|(known, its_revision)| known == id && its_revision == revision)
+            || self.facts.survey.pods_of(id).any(works)
+    }
+
+    pub(super) fn note_baselines(&mut self) {
+        let survey = self.facts.survey;
+        let baselines = survey.by_workload.keys().map(|id| self.measure(id));
+        let mut baselines: Vec<_> = baselines.filter(|it| it.unready > 0 || it.failing_revision.is_some()).collect();
+        baselines.truncate(MOST_BASELINES);
+        self.watch.baselines = baselines;
+
+        self.watch.daemon_sets.retain(|(id, _)| survey.daemon_sets.contains_key(id));
+        for id in survey.daemon_sets.keys() {
+            for pod in survey.pods_of(id).filter(|pod| pod.is_serving()) {
+                let known = (id.clone(), pod.revision.clone());
+                if self.trust(pod) == Some(Trust::Proven) && !self.watch.daemon_sets.contains(&known) {
+                    self.watch.daemon_sets.push(known);
+                }
+            }
+        }
+    }
+
+    fn measure(&self, id: &WorkloadRef) -> Baseline {
+        let (pods, mut baseline) = (self.examine(id), Baseline { workload: id.clone(), ..self.baseline(id) });
+        let is_proven = |pod: &Pod| self.trust(pod) == Some(Trust::Proven);
+        let keeps_working = |revision: &str, lasted: Duration| {
+            let works_longer = |since| self.now.since(since) > (2 * lasted).max(STABLE_AFTER);
+            pods.iter().any(|(pod, _)| pod.revision == revision && pod.ready_since.is_some_and(works_longer))
+        };
+        let exists = |revision: &str| pods.iter().any(|(pod, _)| pod.revision == revision) || self.moving.contains_key(id);
+        baseline.failing_revision.take_if(|(revision, lasts)| !exists(revision) || keeps_working(revision, seconds(*lasts)));
+        // A revision that has just failed on a new node, and worked before, is not excused by one sick pod elsewhere.
+        let is_suspected = self.watch.suspects.iter().any(|it| it.subject == *id && it.unknown_revision.is_none());
+        let failing_on_proven = pods.iter().filter(|(pod, _)| is_proven(pod)).filter_map(|(pod, it)| Some((*pod, (*it)?)));
+        let mut by_itself = failing_on_proven.filter(|(pod, it)| !is_suspected && !keeps_working(&pod.revision, it.lasted));
+        if let Some((pod, symptom)) = by_itself.find(|_| baseline.failing_revision.is_none()) {
+            let lasts = if symptom.lasted < STABLE_AFTER { 0 } else { symptom.lasted.as_secs() };
+            baseline.failing_revision = Some((pod.revision.clone(), lasts));
+        }
+
+        // A pod that is older than the rollout and on none of the nodes from before it had been waiting for a node.
+        let was_unready = |(pod, symptom): &&(&Pod, Option<Symptom>)| match is_proven(pod) {
+            true => symptom.is_some() && !baseline.explains(pod, *symptom),
+            false => pod.created < self.watch.since && pod.bound.is_none_or(|bound| bound > self.watch.since),
+        };
+        let unready = pods.iter().filter(was_unready).count();
+        let has_healed = !self.moving.contains_key(id) && pods.iter().all(|(pod, _)| pod.is_stable(self.now));
+        baseline.unready = match id.is_daemon_set() {
+            // The sickness of a DaemonSet's pod does not move with it.
+            true => 0,
+            false if has_healed => unready,
+            false => unready.max(baseline.unready),
+        };
+        baseline
+    }
+}

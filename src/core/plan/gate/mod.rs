@@ -1,0 +1,207 @@
+//! The health gate asks whether a template works for what runs in the pool. `docs/rollouts.md` has its rules.
+//!
+//! It decides for the whole pool at once, from one [`Survey`] and what it has stored. Its clock is the survey's time.
+
+mod baselines;
+mod new_nodes;
+pub mod record;
+mod recovery;
+pub mod somewhere;
+mod step_back;
+pub mod survey;
+mod suspects;
+mod symptoms;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use record::{Halt, Rollout, Template, Watch};
+use somewhere::Destinations;
+use survey::Survey;
+
+use super::{
+    pods::Pod,
+    pool::member::Member,
+    machine::requests::Removal,
+    snapshot::Snapshot,
+};
+use crate::api::{
+    deployment::Bounds,
+    machine_set::MachineSet,
+    status::{Cause, DrainedWorkload, MachineStatus, WorkloadRef},
+    time::{Time, minutes},
+};
+
+/// The gate's duration unless the pool or `--health-gate` gives another.
+pub const DEFAULT_DURATION: Duration = minutes(10);
+
+/// What is known of a node's template.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trust {
+    Proven,
+    /// It was launched to replace the nodes that are being rolled now.
+    New,
+    /// Its rollout has not completed, and is another than the one that is judged.
+    Untried,
+    /// Its rollout has halted.
+    Failed,
+}
+
+pub struct Facts<'a> {
+    pub snapshot: &'a Snapshot,
+    pub survey: &'a Survey,
+    pub destinations: &'a Destinations<'a>,
+    pub members: &'a [Member<'a>],
+    /// The indexes of the members that are kept as canaries.
+    pub canaries: BTreeSet<usize>,
+    pub sets: &'a [MachineSet],
+    pub target: usize,
+    pub replicas: usize,
+    pub bounds: Bounds,
+    pub is_paused: bool,
+    pub duration: Duration,
+    /// No duration counts from before this.
+    pub watching_since: Time,
+}
+
+/// The maps are by the index of a member or a set.
+#[derive(Default)]
+pub struct Verdict {
+    /// The target's record as it should be.
+    pub rollout: Rollout,
+    /// `None` ends a halt.
+    pub halts: BTreeMap<usize, Option<Halt>>,
+    /// The statuses that the gate has changed.
+    pub statuses: BTreeMap<usize, MachineStatus>,
+    /// The evidence against the target's template, while that holds the rollout.
+    pub doubt: Option<Cause>,
+    /// Why no further drain may begin, although replacements may be launched.
+    pub wait: Option<Cause>,
+    /// What each member's drain must wait for, if it begins now.
+    pub followed: BTreeMap<usize, Vec<DrainedWorkload>>,
+    /// The failed members that must make room for proven ones.
+    pub to_replace: BTreeSet<usize>,
+    pub pod_removals: Vec<(Pod, Removal)>,
+}
+
+/// The working state of one call of [`judge`].
+struct Gate<'a> {
+    facts: &'a Facts<'a>,
+    now: Time,
+    watch: Watch,
+    /// The members by the names of their Nodes.
+    on_node: BTreeMap<&'a str, &'a Member<'a>>,
+    /// The UIDs of the sets, in any pool, whose templates are not proven.
+    unproven_sets: BTreeSet<&'a str>,
+    /// The workloads whose pods are being moved, by any pool.
+    moving: BTreeMap<WorkloadRef, Moving>,
+    verdict: Verdict,
+}
+
+#[derive(Default)]
+struct Moving {
+    /// How many Ready pods it had before.
+    ready: usize,
+    /// The revisions that were Ready then.
+    revisions: BTreeSet<String>,
+    by_other_pool: bool,
+}
+
+pub fn judge<'a>(facts: &'a Facts<'a>, mut rollout: Rollout) -> Verdict {
+    let now = facts.survey.time;
+    let named = facts.members.iter().filter_map(|member| Some((member.node?.meta.name(), member)));
+    let mut gate = Gate {
+        facts,
+        now,
+        watch: rollout.watch.take().unwrap_or(Watch { since: now, ..Watch::default() }),
+        on_node: named.collect(),
+        unproven_sets: BTreeSet::new(),
+        moving: BTreeMap::new(),
+        verdict: Verdict { rollout, ..Verdict::default() },
+    };
+    gate.read_other_records();
+    gate.note_baselines();
+    gate.admit_new_nodes();
+    if facts.is_paused {
+        gate.watch.suspects.clear();
+    } else {
+        gate.note_suspects();
+        gate.note_evidence();
+        gate.verify_drains();
+    }
+    gate.step_back();
+    gate.verdict.rollout.watch = Some(gate.watch);
+    gate.verdict
+}
+
+impl<'a> Gate<'a> {
+    fn read_other_records(&mut self) {
+        let Facts { snapshot, sets, survey, .. } = self.facts;
+        let mut note = |workload: &DrainedWorkload, by_other_pool: bool| {
+            if survey.by_workload.contains_key(&workload.id) {
+                let moving = self.moving.entry(workload.id.clone()).or_default();
+                moving.ready = moving.ready.max(workload.ready);
+                moving.revisions.insert(workload.revision.clone());
+                moving.by_other_pool |= by_other_pool;
+            }
+        };
+        self.watch.awaited.iter().for_each(|workload| note(workload, false));
+        for set in snapshot.sets.all() {
+            let (rollout, is_other) = (Rollout::of(set).unwrap_or_default(), sets.iter().all(|it| it.meta.uid != set.meta.uid));
+            let awaited = rollout.watch.iter().flat_map(|watch| &watch.awaited).filter(|_| is_other);
+            let drained = snapshot.machines_owned_by(&set.meta.uid).flat_map(|it| &it.status.drain.workloads);
+            awaited.chain(drained).for_each(|workload| note(workload, is_other));
+            self.unproven_sets.extend((rollout.template != Template::Proven).then_some(set.meta.uid.as_str()));
+        }
+    }
+
+    /// The trust in the pod's node. `None` if the pod has no node, or one that is down or about to be taken.
+    fn trust(&self, pod: &Pod) -> Option<Trust> {
+        let snapshot = self.facts.snapshot;
+        let node = snapshot.node_named(&pod.node).filter(|node| node.is_ready())?;
+        match (self.member_with(pod), snapshot.machines_with_node_name(node.meta.name()).next()) {
+            (_, Some(machine)) if machine.is_interrupted() => None,
+            (Some(member), _) => Some(member.trust),
+            (None, Some(machine)) if self.unproven_sets.contains(machine.launch_owner()) => Some(Trust::Untried),
+            (None, _) => Some(Trust::Proven),
+        }
+    }
+
+    fn member_with(&self, pod: &Pod) -> Option<&'a Member<'a>> {
+        self.on_node.get(pod.node.as_str()).copied()
+    }
+
+    fn members(&self) -> impl Iterator<Item = (usize, &'a Member<'a>)> + Clone + use<'a> {
+        self.facts.members.iter().enumerate()
+    }
+
+    /// Evidence for the template.
+    fn works_on_new_node(&self, id: &WorkloadRef) -> bool {
+        let is_evidence = |pod: &Pod| pod.is_stable(self.now) && self.trust(pod) == Some(Trust::New);
+        self.facts.survey.pods_of(id).any(is_evidence)
+    }
+
+    fn note_evidence(&mut self) {
+        let mut followed = self.facts.survey.by_workload.keys().filter(|id| !id.is_daemon_set());
+        let is_untried = self.verdict.rollout.template == Template::Untried;
+        if is_untried && self.verdict.doubt.is_none() && followed.any(|id| self.works_on_new_node(id)) {
+            self.verdict.rollout.template = Template::Working;
+        }
+    }
+
+    fn status(&mut self, index: usize) -> &mut MachineStatus {
+        self.verdict.statuses.entry(index).or_insert_with(|| self.facts.members[index].machine.status.clone())
+    }
+
+    fn set_condition(&mut self, index: usize, kind: &str, holds: bool, cause: Cause) {
+        let now = self.now;
+        self.status(index).conditions.set(kind, holds, cause, now);
+    }
+
+    /// Whether the gate's duration has passed between `since` and `time`.
+    fn has_run_out(&self, since: Time, time: Time) -> bool {
+        time >= since.max(self.facts.watching_since) + self.facts.duration
+    }
+}

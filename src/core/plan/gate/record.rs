@@ -1,0 +1,158 @@
+//! What the health gate stores on a MachineSet. It uses annotations, because a restore from backup drops the status.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::api::{
+    machine_set::MachineSet,
+    names::annotation,
+    reason::Reason,
+    status::{DrainedWorkload, WorkloadRef},
+    time::Time,
+};
+
+/// The value of the annotation `drover/rollout`, which describes the set's latest rollout.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rollout {
+    pub template: Template,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_time: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end_time: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    /// Why it last halted.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// The reasons of the holds that `drover rollout resume` has overridden.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overridden: Vec<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Watch>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Template {
+    Untried,
+    /// A pod that the gate follows has been Ready and stable on one of its nodes.
+    Working,
+    /// Its rollout has completed, or it served before any rollout began.
+    #[default]
+    Proven,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+pub enum Outcome {
+    Complete,
+    /// No pod that the gate follows had run on a new node when it ended.
+    CompleteWithoutEvidence,
+    Halted,
+    /// The template was changed before it ended.
+    Superseded,
+}
+
+/// What the gate remembers while nodes are being replaced, for whatever cause.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Watch {
+    pub since: Time,
+    /// The revisions of DaemonSets that have worked on proven nodes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub daemon_sets: Vec<(WorkloadRef, String)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub baselines: Vec<Baseline>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub suspects: Vec<Suspect>,
+    /// The workloads that have yet to recover from a node which had to go first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub awaited: Vec<DrainedWorkload>,
+}
+
+/// How a workload fails on proven nodes too.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Baseline {
+    pub workload: WorkloadRef,
+    /// This many of its pods may be unready.
+    pub unready: usize,
+    /// A revision of which no pod keeps working, with the seconds for which its pods work before they fail.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failing_revision: Option<(String, u64)>,
+}
+
+/// Evidence against a template.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Suspect {
+    /// A workload, or a Node that has a bad condition.
+    pub subject: WorkloadRef,
+    /// The name of the MachineSet on whose nodes it fails.
+    pub set: String,
+    pub since: Time,
+    /// The failing revision, unless that is known to work on proven nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unknown_revision: Option<String>,
+    /// How long it must work to be cleared.
+    pub quiet_seconds: u64,
+    /// When it is cleared, if it works now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
+}
+
+/// The value of the annotation `drover/halted`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Halt {
+    pub time: Time,
+    pub message: String,
+    /// The cause for which a node was being drained, if one was.
+    pub cause: String,
+    /// What has failed on the set's nodes.
+    pub subjects: Vec<WorkloadRef>,
+    /// A revision of the first subject that has worked nowhere. The halt ends if it fails on a proven node too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unknown_revision: Option<String>,
+}
+
+impl Rollout {
+    pub fn of(set: &MachineSet) -> Option<Self> {
+        serde_json::from_str(set.meta.annotation(annotation::ROLLOUT)?).ok()
+    }
+
+    pub fn store(&self, set: &mut MachineSet) {
+        match *self == Self::default() {
+            true => drop(set.meta.annotations.remove(annotation::ROLLOUT)),
+            false => set.meta.annotate(annotation::ROLLOUT, json!(self)),
+        }
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.start_time.is_some() && self.end_time.is_none()
+    }
+
+    /// A template that was proven stays so, and any other must be tried again.
+    pub fn begin(&mut self, now: Time) {
+        let template = if self.template == Template::Proven { Template::Proven } else { Template::Untried };
+        *self = Self { template, start_time: Some(now), watch: self.watch.take(), ..Self::default() };
+    }
+
+    pub fn end(&mut self, outcome: Outcome, now: Time) {
+        (self.end_time, self.outcome) = (Some(now), Some(outcome));
+        self.overridden.clear();
+    }
+}
+
+impl Halt {
+    /// A value that cannot be read still halts the rollout.
+    pub fn of(set: &MachineSet) -> Option<Self> {
+        set.meta.annotation(annotation::HALTED).map(|text| serde_json::from_str(text).unwrap_or_default())
+    }
+
+    pub fn store(halt: Option<&Self>, set: &mut MachineSet) {
+        match halt {
+            Some(halt) => set.meta.annotate(annotation::HALTED, json!(halt)),
+            None => drop(set.meta.annotations.remove(annotation::HALTED)),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! After a halt, gets the failed pods back onto proven nodes.
+//!
+//! The failed nodes that the pool can spare are cordoned, and the others repel pods as outdated nodes do. For as long as a
+//! failed pod finds no proven node, failed nodes are replaced by proven ones.
+
+use std::cmp::Reverse;
+
+use super::{Gate, Trust, record::Halt};
+use crate::{
+    api::{
+        names::{annotation, taint},
+        reason::Reason,
+        status::{Cause, WorkloadRef, condition},
+        time::Time,
+    },
+    plan::{
+        machine::requests::Removal,
+        pods::Pod,
+        pool::member::Member,
+    },
+};
+
+impl<'a> Gate<'a> {
+    pub(super) fn step_back(&mut self) {
+        for set in 0..self.facts.sets.len() {
+            // The members show a halt only once it is stored.
+            if let Some(halt) = self.halt_of(set).filter(|_| Halt::of(&self.facts.sets[set]).is_some()) {
+                self.step_back_from(set, &halt);
+                self.judge_unknown_revision(set, halt);
+            }
+        }
+        // A budget would keep the pods that fail on an untried node for ever, and with them the node.
+        let survey = self.facts.survey;
+        let is_leaving = |member: &Member| member.trust != Trust::Proven && member.was_rolled() && member.is_cordoned();
+        for id in survey.by_workload.keys().filter(|id| !id.is_daemon_set() && !self.facts.is_paused) {
+            let failing = self.failing_pods(id).into_iter().map(|(pod, _)| pod).filter(|pod| !pod.is_serving());
+            let stuck = failing.filter(|pod| !pod.tolerates_cordon && self.member_with(pod).is_some_and(is_leaving));
+            let removals: Vec<_> = stuck.map(|pod| (pod.clone(), Removal::Delete)).collect();
+            self.verdict.pod_removals.extend(removals);
+        }
+    }
+
+    fn step_back_from(&mut self, set: usize, halt: &Halt) {
+        let survey = self.facts.survey;
+        let failed_pods = |member: &Member<'a>| {
+            let pods = member.node.into_iter().flat_map(|node| survey.pods_on(node.meta.name()));
+            pods.filter(|pod| pod.workload.as_ref().is_some_and(|id| halt.subjects.contains(id))).collect::<Vec<_>>()
+        };
+        let has_failed_itself = |member: &Member<'a>| {
+            let is_named = member.node.is_some_and(|node| halt.subjects.contains(&WorkloadRef::node(node.meta.name())));
+            is_named || failed_pods(member).iter().any(|pod| pod.is_daemon())
+        };
+        let failed = self.members().filter(|(_, it)| it.set == set && it.trust == Trust::Failed && it.is_present());
+        let mut failed: Vec<_> = failed.collect();
+        failed.sort_by_key(|(_, it)| (!has_failed_itself(it) && failed_pods(it).is_empty(), Reverse(it.machine.meta.created)));
+
+        let available = self.members().filter(|(_, it)| it.is_present() && it.is_available()).count();
+        let (mut spare, mut is_stuck) = (available.saturating_sub(self.facts.replicas), self.missing_nodes() > 0);
+        let chance = self.last_chance(halt);
+        for (index, member) in &failed {
+            let is_cordoned = member.machine.status.pool.cordoned;
+            if !is_cordoned && (!member.is_available() || spare > 0) {
+                spare -= usize::from(member.is_available());
+                self.status(*index).pool.cordoned = true;
+                continue;
+            }
+            let pods: Vec<_> = failed_pods(member).into_iter().filter(|pod| pod.is_followed).collect();
+            let may_move = |pod: &&&Pod| Some(pod.created) < chance || (is_cordoned && !pod.tolerates_cordon);
+            let movable: Vec<_> = pods.iter().filter(may_move).collect();
+            is_stuck |= movable.len() < pods.len() || (!is_cordoned && has_failed_itself(member));
+            if chance.is_some() && !self.facts.is_paused {
+                let removal = |pod: &Pod| if pod.is_serving() { Removal::Evict } else { Removal::Delete };
+                let unprotected = movable.iter().filter(|pod| !pod.is_serving() || !pod.is_protected(self.now));
+                self.verdict.pod_removals.extend(unprotected.map(|pod| (Pod::clone(pod), removal(pod))));
+            }
+            if is_cordoned {
+                let cause = match pods.is_empty() {
+                    true => Cause::new(Reason::SteppedBack, ""),
+                    false => Cause::new(Reason::SteppingBack, "moving the failed pods back to the old nodes"),
+                };
+                self.set_condition(*index, condition::CORDONED, true, cause);
+            }
+        }
+
+        let awaited = self.watch.awaited.iter().map(|workload| &workload.id);
+        is_stuck |= halt.subjects.iter().chain(awaited).any(|id| self.lacks_node(id, halt));
+        let is_moving = |(index, it): (usize, &Member)| {
+            let is_cordoned_now = self.verdict.statuses.get(&index).is_some_and(|status| status.pool != it.machine.status.pool);
+            it.was_rolled() || is_cordoned_now || (it.trust == Trust::Proven && it.is_on_its_way())
+        };
+        if is_stuck && chance.is_some() && !self.facts.is_paused && !self.members().any(is_moving) {
+            let (cordoned, others): (Vec<_>, Vec<_>) = failed.iter().partition(|(_, it)| it.machine.status.pool.cordoned);
+            let chosen = if cordoned.is_empty() { &others[..others.len().min(1)] } else { &cordoned };
+            self.verdict.to_replace.extend(chosen.iter().map(|(index, _): &(usize, &Member)| *index));
+        }
+    }
+
+    /// When a pod last got a better node to go to. `None` while the Nodes do not show the halt yet, so that a pod which
+    /// was moved now could land on a failed node again.
+    fn last_chance(&self, halt: &Halt) -> Option<Time> {
+        let shows_halt = |(_, member): (usize, &Member)| {
+            member.node.is_none_or(|node| match member.trust {
+                _ if member.machine.meta.deleted.is_some() => true,
+                Trust::Failed if member.machine.status.pool.cordoned => node.unschedulable,
+                Trust::Failed => node.taints.iter().any(|it| it.key == taint::OUTDATED),
+                _ => node.meta.annotation(annotation::CORDONED).is_none() || member.set != self.facts.target && member.was_rolled() && !self.is_halted(self.facts.target),
+            })
+        };
+        let proven = self.members().filter(|(_, it)| it.trust == Trust::Proven && it.is_available());
+        let latest = proven.filter_map(|(_, member)| Some(member.node?.since)).fold(halt.time, Time::max);
+        self.members().all(shows_halt).then_some(latest)
+    }
+
+    /// Whether more of the workload's pods are unschedulable than before.
+    fn lacks_node(&self, id: &WorkloadRef, halt: &Halt) -> bool {
+        let pods = self.facts.survey.pods_of(id).filter(|pod| pod.why_unschedulable.is_some());
+        // The scheduler tries a pod again within seconds of a change to a Node.
+        pods.count() > self.baseline(id).unready && self.now >= halt.time + crate::plan::pods::STABLE_AFTER
+    }
+
+    /// A revision that had worked nowhere is now on a proven node, which shows whose fault it was.
+    fn judge_unknown_revision(&mut self, set: usize, halt: Halt) {
+        let Some((id, revision)) = halt.subjects.first().zip(halt.unknown_revision.as_ref()) else { return };
+        let pods = self.examine(id);
+        let of_revision = || pods.iter().filter(|(pod, _)| pod.revision == *revision);
+        let fails_anywhere = self.baseline(id).failing_revision.is_some_and(|(failing, _)| failing == *revision);
+        let is_replaced = of_revision().next().is_none() && pods.iter().any(|(pod, _)| pod.is_serving());
+        // A pod that fails only after a while must get that far on the proven node too.
+        let works = |pod: &Pod| pod.ready_since.is_some_and(|since| self.has_run_out(since, self.now));
+        if fails_anywhere || (is_replaced && self.has_run_out(halt.time, self.now)) {
+            self.verdict.halts.insert(set, None);
+        } else if of_revision().any(|(pod, _)| self.trust(pod) == Some(Trust::Proven) && works(pod)) {
+            self.verdict.halts.insert(set, Some(Halt { unknown_revision: None, ..halt }));
+        }
+    }
+}

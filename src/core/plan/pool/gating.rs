@@ -1,0 +1,185 @@
+//! Puts a pool before the health gate, and keeps the record of its rollout.
+
+use std::time::Duration;
+
+use super::{
+    Pool, State,
+    member::{Lifecycle, Member},
+};
+use crate::{
+    api::{
+        disruption::Step,
+        time::{minutes, seconds},
+    },
+    plan::gate::{
+        self, Facts, Trust,
+        record::{Halt, Outcome, Rollout, Template},
+        somewhere::Destinations,
+        survey::{Survey, SurveyRequest},
+    },
+};
+
+/// The clocks of drover and of the API server may differ by this much.
+const CLOCK_SKEW: Duration = minutes(1);
+
+impl<'a> Pool<'a> {
+    /// The gate's duration, if it is on. A canary and a halt need it in any case.
+    pub(super) fn gate(&self) -> Option<Duration> {
+        let is_needed = self.awaits_canary() || self.members.iter().any(|member| member.trust == Trust::Failed);
+        let duration = self.spec.policy.health_gate_or(self.context.health_gate);
+        duration.or(is_needed.then_some(gate::DEFAULT_DURATION)).filter(|_| self.deployment.is_some())
+    }
+
+    pub(super) fn survey(&self) -> Option<&'a Survey> {
+        self.inputs.survey?.ok()
+    }
+
+    pub(super) fn is_halted(&self) -> bool {
+        Halt::of(&self.edited[self.params.target]).is_some()
+    }
+
+    /// The latest set other than the target whose template is proven.
+    pub(super) fn proven_set(&self) -> Option<usize> {
+        let is_proven = |set: &usize| {
+            let set = &self.edited[*set];
+            set.meta.deleted.is_none() && Halt::of(set).is_none() && Rollout::of(set).is_none_or(|it| it.template == Template::Proven)
+        };
+        let others = (0..self.sets.len()).filter(|set| *set != self.params.target).filter(is_proven);
+        others.max_by_key(|set| self.members_of(*set).next().is_some())
+    }
+
+    /// Whether the template has yet to show that it can run the pods that the pool has.
+    pub(super) fn lacks_evidence(&self) -> bool {
+        let has_pods = |it: &Member| it.trust != Trust::New && self.has_followed_pods(it);
+        self.gate().is_some() && self.rollout.template == Template::Untried && self.members.iter().any(has_pods)
+    }
+
+    pub(super) fn has_followed_pods(&self, member: &Member) -> bool {
+        let on_node = self.survey().zip(member.node).map(|(survey, node)| survey.followed_on(node.meta.name()));
+        on_node.into_iter().flatten().any(|pod| pod.is_serving()) || !member.machine.status.drain.workloads.is_empty()
+    }
+
+    /// Begins the target's rollout, ends those that it supersedes, and gives each member its trust.
+    pub(super) fn open_rollout(&mut self) {
+        let (target, now) = (self.params.target, self.context.now);
+        let has_members = |set: usize| self.members_of(set).any(|it| it.is_present() || it.was_rolled());
+        let others = || (0..self.sets.len()).filter(|set| *set != target);
+        let is_needed = self.params.state == State::Rolling && others().any(has_members);
+        let came_later = others().any(|set| has_members(set) && self.sets[set].meta.created <= self.sets[target].meta.created);
+        let is_untried = is_needed && (came_later || !self.sets[target].status.proven);
+        let first = Rollout { template: if is_untried { Template::Untried } else { Template::Proven }, ..Rollout::default() };
+        self.rollout = Rollout::of(&self.edited[target]).unwrap_or(first);
+        if is_needed && !self.rollout.is_under_way() {
+            self.rollout.begin(now);
+        }
+        let mut templates = Vec::new();
+        for (index, set) in self.edited.iter_mut().enumerate() {
+            let mut rollout = if index == target { self.rollout.clone() } else { Rollout::of(set).unwrap_or_default() };
+            if index != target && self.params.may_act {
+                if rollout.is_under_way() {
+                    rollout.end(if Halt::of(set).is_some() { Outcome::Halted } else { Outcome::Superseded }, now);
+                }
+                self.rollout.watch = self.rollout.watch.take().or(rollout.watch.take());
+                rollout.store(set);
+            }
+            templates.push((rollout.template, Halt::of(set).is_some()));
+        }
+        let since = self.rollout.watch.as_ref().map(|watch| watch.since);
+        for member in &mut self.members {
+            let is_recent = since.is_some_and(|since| member.machine.meta.created + CLOCK_SKEW >= since);
+            member.trust = match templates[member.set] {
+                (Template::Proven, _) if !(member.machine.status.pool.gated && is_recent) => Trust::Proven,
+                (_, true) => Trust::Failed,
+                _ if member.set == target => Trust::New,
+                (Template::Proven, _) => Trust::Proven,
+                _ => Trust::Untried,
+            };
+        }
+    }
+
+    /// Only a new survey may change anything. An earlier one keeps the holds and the pool's status steady meanwhile.
+    pub(super) fn judge(&mut self) {
+        let Some(survey) = self.survey() else { return };
+        let (target, machines) = (self.params.target, self.members.iter().map(|member| member.machine));
+        let template = &self.sets[target].spec.template.spec;
+        let destinations = Destinations::new(self.snapshot, survey, &self.spec.policy, template, machines);
+        if let Some(duration) = self.gate().filter(|_| survey.follows_workloads) {
+            let facts = Facts {
+                snapshot: self.snapshot,
+                survey,
+                destinations: &destinations,
+                members: &self.members,
+                canaries: (0..self.members.len()).filter(|index| self.is_canary(&self.members[*index])).collect(),
+                sets: &self.edited,
+                target,
+                replicas: self.params.replicas,
+                bounds: self.params.bounds,
+                is_paused: self.params.state == State::Paused,
+                duration,
+                watching_since: self.context.watching_since,
+            };
+            self.verdict = gate::judge(&facts, self.rollout.clone());
+            if self.inputs.is_survey_new && self.params.may_act {
+                self.rollout = self.verdict.rollout.clone();
+                self.verdict.halts.iter().for_each(|(set, halt)| Halt::store(halt.as_ref(), &mut self.edited[*set]));
+                self.plan.pod_removals = std::mem::take(&mut self.verdict.pod_removals);
+            } else {
+                self.verdict.statuses.clear();
+            }
+        }
+        self.destinations = Some(destinations);
+    }
+
+    /// Call it once the members have their findings.
+    pub(super) fn close_rollout(&mut self) {
+        let target = self.params.target;
+        let is_rolled = |it: &Member| it.is_outdated() || it.was_rolled() || (it.is_present() && it.machine.awaits_daemon_sets());
+        let has_open_case = self.rollout.watch.as_ref().is_some_and(|it| !it.suspects.is_empty() || !it.awaited.is_empty());
+        let is_rolling = self.members.iter().any(is_rolled) || self.is_halted();
+        let is_watching = self.gate().is_some() && (is_rolling || self.rollout.watch.is_some());
+        let has_last_word = !is_watching || (self.inputs.is_survey_new && self.survey().is_some() && !has_open_case);
+        if !is_rolling && has_last_word && self.params.state == State::Rolling {
+            if self.rollout.is_under_way() {
+                let lacks_evidence = self.gate().is_some() && self.rollout.template == Template::Untried;
+                self.rollout.end(if lacks_evidence { Outcome::CompleteWithoutEvidence } else { Outcome::Complete }, self.context.now);
+            }
+            (self.rollout.template, self.rollout.watch) = (Template::Proven, None);
+        } else if self.gate().is_none() {
+            self.rollout.watch = None;
+        }
+        if self.rollout.is_under_way() {
+            let halt = Halt::of(&self.edited[target]).filter(|halt| halt.unknown_revision.is_none());
+            self.rollout.outcome = halt.is_some().then_some(Outcome::Halted);
+            halt.into_iter().for_each(|halt| self.rollout.message = halt.message);
+        }
+        if self.params.may_act {
+            self.rollout.store(&mut self.edited[target]);
+        }
+        let is_shrinking = self.members.iter().filter(|it| it.lifecycle == Lifecycle::Active).count() > self.params.replicas;
+        self.plan.survey = (is_watching || is_rolling || is_shrinking).then(|| self.survey_request(is_watching));
+    }
+
+    fn survey_request(&self, follows_workloads: bool) -> SurveyRequest {
+        let watch = self.rollout.watch.iter().filter(|_| follows_workloads);
+        let drained = self.members.iter().flat_map(|member| &member.machine.status.drain.workloads);
+        let moving = drained.chain(watch.clone().flat_map(|watch| &watch.awaited)).map(|workload| &workload.id);
+        let daemon_sets = watch.flat_map(|watch| &watch.daemon_sets).map(|(id, _)| id);
+        let halts: Vec<_> = self.edited.iter().filter_map(Halt::of).collect();
+        let failed = halts.iter().flat_map(|halt| &halt.subjects).filter(|id| !id.namespace.is_empty());
+        // Pods are read every second after a node has come or moved on a step, and less often as a wait goes on.
+        let changes = self.members.iter().flat_map(|member| {
+            let removal = member.machine.removal().filter(|it| it.step != Step::Held).map(|it| it.step_time);
+            [removal, member.machine.status.drain.last_eviction_time, member.node.map(|node| node.since)]
+        });
+        let last_change = changes.flatten().chain(halts.iter().map(|halt| halt.time)).max().unwrap_or_default();
+        let is_ending = !self.members.iter().any(|it| it.is_outdated() || it.was_rolled()) && halts.is_empty();
+        let pause = if is_ending { Duration::ZERO } else { self.context.now.since(last_change) / 10 };
+        let nodes = self.members.iter().filter(|_| self.params.replicas > 0 || follows_workloads).filter_map(|it| it.node);
+        SurveyRequest {
+            nodes: nodes.map(|node| node.meta.name().to_owned()).collect(),
+            follows_workloads,
+            workloads: moving.chain(daemon_sets).chain(failed).filter(|_| follows_workloads).cloned().collect(),
+            max_age: pause.clamp(seconds(1), seconds(5)),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! What the health gate holds.
+
+use super::{Effect, Hold, Pool, Scope};
+use crate::{
+    api::{reason::Reason, status::Cause},
+    plan::gate::{Trust, record::Halt},
+};
+
+pub(super) fn halted(pool: &mut Pool) -> Vec<Hold> {
+    let why = Halt::of(&pool.edited[pool.params.target]).map(|Halt { message, unknown_revision, .. }| match unknown_revision {
+        Some(_) => {
+            let message = format!("{message}; its revision has worked nowhere yet, so it is being tried on an old node");
+            Cause::new(Reason::WaitingForWorkloads, message)
+        }
+        None => {
+            let ways_out = "go back with `drover rollout undo`, correct the template, or try again with `drover rollout resume`";
+            Cause::new(Reason::WorkloadUnhealthy, format!("stepped back and halted: {message}; {ways_out}"))
+        }
+    });
+    Vec::from_iter(why.map(|why| Hold::new(Scope::Rolled, Effect::Wait, why)))
+}
+
+pub(super) fn unhealthy_workloads(pool: &mut Pool) -> Vec<Hold> {
+    let causes = [(Effect::Wait, &pool.verdict.doubt), (Effect::KeepNode, &pool.verdict.wait)];
+    causes.into_iter().filter_map(|(effect, why)| Some(Hold::new(Scope::Rolled, effect, why.clone()?))).collect()
+}
+
+pub(super) fn failed_node_is_not_in_the_way(pool: &mut Pool) -> Vec<Hold> {
+    let can_go_back = pool.proven_set().is_some();
+    let failed = pool.members.iter().enumerate().filter(|(_, member)| member.trust == Trust::Failed);
+    let kept = failed.filter(|(index, _)| !(can_go_back && pool.verdict.to_replace.contains(index)));
+    kept.map(|(index, _)| Hold::new(Scope::Member(index), Effect::Wait, None)).collect()
+}
