@@ -49,10 +49,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, delete]
-  # The health gate reads the workloads of a node's pods.
+  # The health gate reads the workloads of a node's pods, and the Events that show a pod to be pulling its image.
   - apiGroups: [apps]
-    resources: [deployments, replicasets, statefulsets]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # drover/surge-workloads restarts a Deployment.
   - apiGroups: [apps]
     resources: [deployments]
@@ -65,7 +68,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]
-  # Repair keeps a node that holds a local volume.
+  # A node stays while a volume needs it.
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [list]
@@ -84,10 +87,6 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [cilium-config, kube-flannel-cfg, canal-config, kubelet-config, kubeadm-config, coredns]
-    verbs: [get]
-  - apiGroups: [apps]
-    resources: [daemonsets]
-    resourceNames: [aws-node]
     verbs: [get]
   - apiGroups: [crd.projectcalico.org]
     resources: [ippools]

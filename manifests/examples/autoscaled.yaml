@@ -9,7 +9,6 @@ metadata:
   annotations:
     cluster.k8s.io/cluster-api-autoscaler-node-group-min-size: "2"
     cluster.k8s.io/cluster-api-autoscaler-node-group-max-size: "20"
-    drover/health-gate: 10m
 spec:
   selector:
     matchLabels:

@@ -6,8 +6,6 @@ kind: MachineDeployment
 metadata:
   name: flatcar
   namespace: kube-system
-  annotations:
-    drover/health-gate: 10m
 spec:
   replicas: 1
   selector:

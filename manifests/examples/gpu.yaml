@@ -5,8 +5,6 @@ kind: MachineDeployment
 metadata:
   name: gpu
   namespace: kube-system
-  annotations:
-    drover/health-gate: 10m
 spec:
   replicas: 1
   selector:

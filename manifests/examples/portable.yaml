@@ -5,8 +5,6 @@ kind: MachineDeployment
 metadata:
   name: portable
   namespace: kube-system
-  annotations:
-    drover/health-gate: 10m
 spec:
   replicas: 3
   selector:

@@ -16,7 +16,6 @@ metadata:
   annotations:
     v1.kubelet-config.machine-controller.kubermatic.io/MaxPods: "60"
     v1.kubelet-config.machine-controller.kubermatic.io/KubeReserved: cpu=300m,memory=1Gi
-    drover/health-gate: 10m
 spec:
   replicas: 1
   selector:

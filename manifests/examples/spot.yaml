@@ -8,7 +8,6 @@ metadata:
   namespace: kube-system
   annotations:
     drover/drain-timeout: 10m
-    drover/health-gate: 10m
     drover/return-to-spot: 30m
 spec:
   replicas: 3

@@ -4,8 +4,6 @@ kind: MachineDeployment
 metadata:
   name: workers
   namespace: kube-system
-  annotations:
-    drover/health-gate: 10m
 spec:
   replicas: 5
   selector:

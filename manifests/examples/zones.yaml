@@ -10,7 +10,6 @@ metadata:
     drover/in-place: "true"
     drover/max-age: 30d
     drover/maintenance-window: Sat,Sun 02:00-06:00
-    drover/health-gate: 10m
 spec:
   replicas: 3
   strategy:

@@ -20,6 +20,7 @@ mod doctor;
 mod drain;
 mod examples;
 mod faults;
+mod generated_clusters;
 mod gitops;
 mod going_back;
 mod healing;

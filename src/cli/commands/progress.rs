@@ -62,6 +62,8 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
         | Reason::Deleting
         | Reason::KubeletTooNew
         | Reason::ProgressDeadlineExceeded
+        | Reason::NowhereToGo
+        | Reason::LocalVolume
         | Reason::WorkloadUnhealthy => State::Failed,
         _ if progress.reason.is_intended_wait() => State::Progressing,
         _ if is_overdue => {

@@ -8,6 +8,11 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     parse_duration(text).map_err(|why| format!("it {why}"))
 }
 
+/// `never` is the same as zero.
+pub fn duration_or_never(text: &str) -> Result<Duration, String> {
+    if text == "never" { Ok(Duration::ZERO) } else { duration(text) }
+}
+
 pub fn instance_type(text: &str) -> Result<String, String> {
     instance_spec::instance_type(text).map_err(|why| format!("it {why}"))
 }

@@ -21,7 +21,10 @@ use crate::{
     },
     plan::{
         machine::requests::{Answers, Request},
-        pods::{PodOwner, volumes::{BoundVolume, Volumes}},
+        pods::{
+            PodOwner,
+            volumes::{BoundVolume, Volumes},
+        },
     },
 };
 
@@ -70,7 +73,9 @@ impl Answerer {
                 answers.pods.insert(node, pods);
             }
             Request::DeploymentsOf(owners) => {
-                let read = |owner: PodOwner| async move { Ok((owner.uid.clone(), workloads::deployment_of(http, owner).await?)) };
+                let read = |owner: PodOwner| async move {
+                    Ok((owner.uid.clone(), workloads::deployment_of(http, owner).await?))
+                };
                 answers.deployments.extend(read::all(owners, read).await?);
             }
             Request::RemovePods(removals) => answers.removals.extend(self.evictor.remove(http, owner, removals).await?),

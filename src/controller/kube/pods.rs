@@ -10,8 +10,8 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
 use serde::{Deserialize, de::IgnoredAny};
-use sha2::{Digest, Sha256};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use super::{
     http::{ApiError, Http},
@@ -129,13 +129,16 @@ struct Run {
 
 impl PodSpec {
     pub(super) fn needs(self) -> Needs {
-        let (sidecars, before): (Vec<_>, Vec<_>) = self.init_containers.iter().partition(|it| it.restart_policy.is_some());
-        let together: Resources = self.containers.iter().chain(sidecars).flat_map(|it| it.resources.requests.iter()).collect();
+        let (sidecars, before): (Vec<_>, Vec<_>) =
+            self.init_containers.iter().partition(|it| it.restart_policy.is_some());
+        let together: Resources =
+            self.containers.iter().chain(sidecars).flat_map(|it| it.resources.requests.iter()).collect();
         let mut most: BTreeMap<_, _> = together.iter().collect();
         for (name, amount) in before.into_iter().flat_map(|it| it.resources.requests.iter()) {
             most.insert(name, amount.max(most.get(name).copied().unwrap_or(0)));
         }
-        let required = self.affinity.node_affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution);
+        let required =
+            self.affinity.node_affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution);
         Needs {
             requests: most.into_iter().collect(),
             selector: self.node_selector,
@@ -147,7 +150,12 @@ impl PodSpec {
     /// The DaemonSet controller ties each of its pods to a Node by an affinity for the Node's name.
     fn node(&self, is_daemon: bool) -> Option<&String> {
         let by_affinity = || {
-            let required = &self.affinity.node_affinity.as_ref().filter(|_| is_daemon)?.required_during_scheduling_ignored_during_execution;
+            let required = &self
+                .affinity
+                .node_affinity
+                .as_ref()
+                .filter(|_| is_daemon)?
+                .required_during_scheduling_ignored_during_execution;
             required.as_ref()?.node_selector_terms.first()?.match_fields.as_ref()?.first()?.values.as_ref()?.first()
         };
         Some(&self.node_name).filter(|name| !name.is_empty()).or_else(by_affinity)
@@ -156,7 +164,8 @@ impl PodSpec {
     fn declared_start(&self) -> Duration {
         let of_container = |it: &Container| {
             let startup = it.startup_probe.iter().map(|probe| {
-                u64::from(probe.initial_delay_seconds) + u64::from(probe.period_seconds) * u64::from(probe.failure_threshold)
+                u64::from(probe.initial_delay_seconds)
+                    + u64::from(probe.period_seconds) * u64::from(probe.failure_threshold)
             });
             startup.chain(it.readiness_probe.iter().map(|probe| probe.initial_delay_seconds.into())).max()
         };
@@ -173,7 +182,10 @@ impl PodStatus {
         let runs = self.all_containers().filter_map(|it| it.state.waiting.as_ref().or(it.state.terminated.as_ref()));
         let of_condition =
             || self.conditions.0.iter().filter(|it| !it.holds()).map(|it| it.reason.as_str()).find(|it| !it.is_empty());
-        runs.map(|run| run.reason.as_str()).find(|reason| *reason != "Completed").or_else(of_condition).unwrap_or(&self.phase)
+        runs.map(|run| run.reason.as_str())
+            .find(|reason| *reason != "Completed")
+            .or_else(of_condition)
+            .unwrap_or(&self.phase)
     }
 
     fn started(&self) -> Option<Time> {
@@ -216,9 +228,8 @@ pub(super) fn decode(wire: Wire<PodSpec, PodStatus>) -> Pod {
         ["", taint::UNSCHEDULABLE].contains(&it.key.as_deref().unwrap_or_default())
             && ["", "NoSchedule"].contains(&it.effect.as_deref().unwrap_or_default())
     };
-    let is_on_disk = |it: &Volume| {
-        it.host_path.is_some() || it.empty_dir.as_ref().is_some_and(|dir| dir["medium"] != "Memory")
-    };
+    let is_on_disk =
+        |it: &Volume| it.host_path.is_some() || it.empty_dir.as_ref().is_some_and(|dir| dir["medium"] != "Memory");
     let claim = |it: &Volume| match &it.persistent_volume_claim {
         Some(claim) => claim["claimName"].as_str().map(str::to_owned),
         None => it.ephemeral.as_ref().map(|_| format!("{}-{}", meta.name(), it.name)),
@@ -228,11 +239,14 @@ pub(super) fn decode(wire: Wire<PodSpec, PodStatus>) -> Pod {
     let is_daemon = owner.is_some_and(|it| it.kind == "DaemonSet");
     let belongs_to_node = is_daemon || meta.annotations.contains_key(annotation::MIRROR_POD);
     let images = || digest(&spec.containers.iter().map(|it| it.image.as_str()).collect::<Vec<_>>().join(" "));
-    let unscheduled = status.conditions.get("PodScheduled").filter(|it| !it.holds() && it.reason.as_str() == "Unschedulable");
+    let unscheduled =
+        status.conditions.get("PodScheduled").filter(|it| !it.holds() && it.reason.as_str() == "Unschedulable");
     Pod {
         workload: owner.map(|owner| workload(owner, &meta.key.namespace)),
         revision: meta.labels.get("controller-revision-hash").cloned().unwrap_or_else(images),
-        is_followed: owner.is_some() && !belongs_to_node && !["Never", "OnFailure"].contains(&spec.restart_policy.as_str()),
+        is_followed: owner.is_some()
+            && !belongs_to_node
+            && !["Never", "OnFailure"].contains(&spec.restart_policy.as_str()),
         bound: (!spec.node_name.is_empty()).then(|| status.start_time.unwrap_or(meta.created)),
         started: status.started(),
         declared_start: spec.declared_start(),

@@ -1,8 +1,6 @@
 //! Reads the workloads that own pods, and restarts Deployments.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use http::Method;
 use k8s_openapi::{
@@ -61,9 +59,16 @@ impl Spec {
         let metadata = &self.template["metadata"];
         let entries = |field: &str, ignored: &[&str]| {
             let entries = metadata[field].as_object().into_iter().flatten();
-            entries.filter(|(key, _)| !ignored.contains(&key.as_str())).map(|(key, value)| (key.clone(), value.clone())).collect::<BTreeMap<_, _>>()
+            entries
+                .filter(|(key, _)| !ignored.contains(&key.as_str()))
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect::<BTreeMap<_, _>>()
         };
-        let meaning = json!([entries("labels", &["pod-template-hash"]), entries("annotations", &RESTART_ANNOTATIONS), self.template["spec"]]);
+        let meaning = json!([
+            entries("labels", &["pod-template-hash"]),
+            entries("annotations", &RESTART_ANNOTATIONS),
+            self.template["spec"]
+        ]);
         pods::digest(&meaning.to_string())
     }
 
@@ -89,9 +94,15 @@ pub struct ReplicaSets(BTreeMap<String, (WorkloadRef, String)>);
 
 impl ReplicaSets {
     /// Gives the pods of ReplicaSets their workloads and revisions, if `is_wanted` holds for one pod of the set.
-    pub async fn resolve(&mut self, http: &Http, pods: &mut [Pod], is_wanted: impl Fn(&Pod) -> bool) -> Result<(), ApiError> {
+    pub async fn resolve(
+        &mut self,
+        http: &Http,
+        pods: &mut [Pod],
+        is_wanted: impl Fn(&Pod) -> bool,
+    ) -> Result<(), ApiError> {
         let wanted = pods.iter().filter(|pod| pod.is_owned_by(&[REPLICA_SET.name]) && is_wanted(pod));
-        let unread: BTreeSet<_> = wanted.filter_map(|pod| pod.owner.clone()).filter(|it| !self.0.contains_key(&it.uid)).collect();
+        let unread: BTreeSet<_> =
+            wanted.filter_map(|pod| pod.owner.clone()).filter(|it| !self.0.contains_key(&it.uid)).collect();
         let read = |owner: PodOwner| async move {
             let set = http.find::<Wire<Spec, IgnoredAny>>(REPLICA_SET, &owner.key).await?;
             Ok(set.map(|set| {
@@ -119,7 +130,8 @@ pub async fn deployment_of(http: &Http, owner: PodOwner) -> Result<Option<Deploy
     let [Pod { workload: Some(id), .. }] = sample else { return Ok(None) };
     let Some(spec) = spec(http, &id).await?.filter(|_| id.kind == DEPLOYMENT.name) else { return Ok(None) };
     let Ok(selector) = Selector::try_from(spec.selector.clone()) else { return Ok(None) };
-    let mut pods = read::list_by(http, POD, &id.namespace, ("labelSelector", &selector.to_string()), pods::decode).await?;
+    let mut pods =
+        read::list_by(http, POD, &id.namespace, ("labelSelector", &selector.to_string()), pods::decode).await?;
     // The pods of other workloads may have the same labels.
     sets.resolve(http, &mut pods, |_| true).await?;
     pods.retain(|pod| pod.workload.as_ref() == Some(&id) && !pod.is_finished);

@@ -36,11 +36,17 @@ pub fn of_write(machine: &Machine, write: &Write) -> Option<(Subject, Event)> {
 }
 
 pub fn of_drain(machine: &Machine, removals: Vec<(Pod, Removal)>, answers: &Answers) -> Vec<(Subject, Event)> {
-    of_removals(removals, answers, |pod| format!("drain Node {} of Machine {}{}", pod.node, machine.meta.key, why(machine)))
+    of_removals(removals, answers, |pod| {
+        format!("drain Node {} of Machine {}{}", pod.node, machine.meta.key, why(machine))
+    })
 }
 
 /// One for each pod that the API server has agreed to remove.
-pub fn of_removals(removals: Vec<(Pod, Removal)>, answers: &Answers, purpose: impl Fn(&Pod) -> String) -> Vec<(Subject, Event)> {
+pub fn of_removals(
+    removals: Vec<(Pod, Removal)>,
+    answers: &Answers,
+    purpose: impl Fn(&Pod) -> String,
+) -> Vec<(Subject, Event)> {
     let describe = |(pod, removal): (Pod, Removal)| {
         let verb = match (removal, answers.outcome(&pod, removal)?) {
             (Removal::Evict, Ok(())) => "evicted",

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Shared, drain_events,
-    surveys::Latest,
     queue::{Outcome, Reconciled},
+    surveys::Latest,
 };
 use crate::{
     api::{object::Key, time::seconds},
@@ -55,7 +55,9 @@ async fn plan_and_apply<K: Wakes>(
             shared.surveys.forget(task);
             return Ok(RequeueAt::default());
         };
-        let is_due = |request: &&SurveyRequest| !is_survey_new && latest.as_ref().is_none_or(|it| it.time_left(request).is_zero());
+        let is_due = |request: &&SurveyRequest| {
+            !is_survey_new && latest.as_ref().is_none_or(|it| it.time_left(request).is_zero())
+        };
         match (plan.survey.as_ref().filter(is_due), &plan.live_read, read_at_generation) {
             (_, _, Some(generation)) if generation != pool.meta().generation => return Ok(RequeueAt(Some(now()))),
             (Some(request), ..) => {

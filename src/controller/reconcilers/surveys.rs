@@ -58,7 +58,8 @@ impl Surveys {
             survey::read(http, request, cluster_nodes, &mut replica_sets, volumes).await
         };
         let explain = |error: ApiError| {
-            let passing = || Cause::new(Reason::WaitingForWorkloads, format!("cannot read the pool's pods and volumes: {error}"));
+            let passing =
+                || Cause::new(Reason::WaitingForWorkloads, format!("cannot read the pool's pods and volumes: {error}"));
             error.persistent_cause().unwrap_or_else(passing)
         };
         let survey = read.await.map_err(explain);

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::{
     admin::PoolConfig,
     api_server::{ApiServer, Resource},
+    apps::Apps,
     autoscaler::Autoscaler,
     ec2::Ec2,
     faults::Faults,
@@ -18,7 +19,6 @@ use super::{
     logs,
     process::{Flags, Process},
     rng::Rng,
-    apps::Apps,
 };
 
 pub const NAMESPACE: &str = "kube-system";

@@ -38,7 +38,10 @@ pub struct Resources(Box<[(Box<str>, i64)]>);
 
 impl From<StringMap> for Resources {
     fn from(written: StringMap) -> Self {
-        written.iter().filter_map(|(name, text)| Some((name.as_str(), (quantity(text)? * 1000.0).round() as i64))).collect()
+        written
+            .iter()
+            .filter_map(|(name, text)| Some((name.as_str(), (quantity(text)? * 1000.0).round() as i64)))
+            .collect()
     }
 }
 
@@ -85,7 +88,12 @@ pub struct NodeCondition {
 
 impl NodeCondition {
     pub fn describe(&self, node: &Node) -> String {
-        format!("Node {} has the condition {}={}", node.meta.name(), self.kind, if self.holds { "True" } else { "False" })
+        format!(
+            "Node {} has the condition {}={}",
+            node.meta.name(),
+            self.kind,
+            if self.holds { "True" } else { "False" }
+        )
     }
 }
 
@@ -186,7 +194,9 @@ impl Node {
 
     /// A condition for which Kubernetes keeps ordinary pods off the Node.
     pub fn refusal(&self) -> Option<&NodeCondition> {
-        self.conditions.iter().find(|it| it.holds && ["NetworkUnavailable", "DiskPressure", "PIDPressure"].contains(&&*it.kind))
+        self.conditions
+            .iter()
+            .find(|it| it.holds && ["NetworkUnavailable", "DiskPressure", "PIDPressure"].contains(&&*it.kind))
     }
 
     /// Whether the Node itself is annotated do-not-disrupt at this time.

@@ -86,10 +86,6 @@ impl Policy {
         self.health_gate.or(default).filter(|gate| !gate.is_zero())
     }
 
-    pub fn turn_gate_off(&mut self) {
-        self.health_gate = Some(Duration::ZERO);
-    }
-
     pub fn evacuates(&self, zone: &str) -> bool {
         self.evacuated_zones.iter().any(|evacuated| evacuated == zone)
     }

@@ -199,7 +199,7 @@ mod tests {
     const NEEDED: [&str; 2] = ["--region=eu-central-1", "--kubelet=1.34.3"];
 
     #[test]
-    fn the_pool_draws_no_finding_and_no_advice() {
+    fn the_pool_draws_no_finding() {
         for network in [["--cluster-id=demo", "-n=no"], ["--subnets=subnet-0a,subnet-0b", "--security-groups=sg-0a"]] {
             let pool = manifest(&[&["1e3", "--instance-profile=workers"], &NEEDED[..], &network].concat()).unwrap();
             assert_eq!(pool.objects[0]["metadata"]["name"], "1e3");
@@ -215,7 +215,7 @@ mod tests {
         let keys = |map: &Value| map.as_object().unwrap().keys().cloned().collect::<BTreeSet<_>>();
         let expected = |names: &str| names.split(' ').map(str::to_owned).collect::<BTreeSet<_>>();
         assert_eq!(keys(cloud(&pool)), expected("region instanceType subnetSelector instanceProfile"));
-        assert_eq!(keys(&pool.objects[0]["metadata"]["annotations"]), expected("drover/health-gate drover/protect"));
+        assert_eq!(keys(&pool.objects[0]["metadata"]["annotations"]), expected("drover/protect"));
     }
 
     #[test]

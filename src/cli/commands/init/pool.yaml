@@ -5,8 +5,6 @@ metadata:
   name: {{ name }}
   namespace: {{ namespace }}
   annotations:
-    # A rollout keeps each old node until its pods are healthy elsewhere, and halts if that takes longer than this.
-    drover/health-gate: 10m
     # The pool cannot be deleted until you remove this.
     drover/protect: "true"
 spec:

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{
     api::{node::Readiness, object::Key, time::Time},
     kube::pods::PlacedPod,
-    plan::machine::pods::{Treatment, treatment},
+    plan::pods::{Treatment, treatment},
 };
 
 #[derive(Debug, PartialEq, Serialize)]

@@ -15,7 +15,8 @@ use crate::{
     },
     plan::{
         Context,
-        pool::deployment,
+        gate::survey::Survey,
+        pool::{PoolInputs, deployment},
         snapshot::{Cached, Snapshot},
         write::{Change, Write},
     },
@@ -59,8 +60,9 @@ pub struct Forecast {
 }
 
 /// A copy of the cluster in which every launched node joins and every drain finishes.
-struct ClusterModel {
+struct ClusterModel<'a> {
     snapshot: Snapshot,
+    survey: &'a Survey,
     context: Context,
     key: Key,
     /// How many UIDs and instance ids have been made up.
@@ -69,9 +71,11 @@ struct ClusterModel {
     effort: usize,
 }
 
-pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, context: &Context) -> Forecast {
+/// The `survey` gives the volumes that keep nodes. It must follow no pod, because the forecast moves none.
+pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, survey: &Survey, context: &Context) -> Forecast {
     let mut model = ClusterModel {
         snapshot: live.clone(),
+        survey,
         context: context.clone(),
         key: wanted.meta.key.clone(),
         generated_ids: 0,
@@ -132,7 +136,7 @@ pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, context: &Contex
     forecast
 }
 
-impl ClusterModel {
+impl ClusterModel<'_> {
     fn assign_uid(&mut self, meta: &mut Meta) {
         self.generated_ids += 1;
         (meta.uid, meta.created) = (format!("planned-{}", self.generated_ids), self.context.now);
@@ -150,7 +154,8 @@ impl ClusterModel {
             (step.instances, step.available) =
                 (self.machines().len(), pool.status.available_replicas.try_into().unwrap_or(0));
             self.effort += step.instances + EFFORT_PER_PASS;
-            let writes = deployment::plan(&self.snapshot, pool, None, &self.context).stages.concat();
+            let inputs = PoolInputs { refused: None, survey: Some(Ok(self.survey)), is_survey_new: true };
+            let writes = deployment::plan(&self.snapshot, pool, inputs, &self.context).stages.concat();
             // Allow twice the limit here, so that a forecast is rarely cut off in the middle of a step.
             if writes.is_empty() || self.effort >= 2 * MOST_EFFORT {
                 break;
@@ -257,6 +262,7 @@ pub fn settled(pool: MachineDeployment, context: Context) -> Snapshot {
     let key = pool.meta.key.clone();
     let mut model = ClusterModel {
         snapshot: Snapshot::default(),
+        survey: &Survey::default(),
         context,
         key,
         generated_ids: 1_000_000,

@@ -4,6 +4,7 @@ mod budgets;
 pub mod difference;
 mod forecast;
 mod pace;
+mod somewhere;
 #[cfg(test)]
 mod tests;
 mod total;
@@ -36,13 +37,22 @@ use crate::{
         problem::shortened,
         reason::Reason,
     },
-    kube::{http::Http, pods, read},
-    plan::{Context, counted, listed, pool::holds::order::earlier_pools, skew, snapshot::Snapshot},
+    kube::{answers::bound_volumes, http::Http, pods, read},
+    plan::{
+        Context, counted,
+        gate::{self, somewhere::Obstacle},
+        listed,
+        pods::Pod,
+        pool::holds::order::earlier_pools,
+        skew,
+        snapshot::Snapshot,
+    },
     process::now,
 };
 
 /// A longer rollout shows its first and last steps.
 const STEPS_SHOWN: usize = 12;
+const HOLDS_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,6 +80,8 @@ pub struct Preview {
     /// What makes the rollout wait, in words.
     pace: Vec<String>,
     blocking_budgets: Vec<BlockingBudget>,
+    /// The pods and the volumes that have nowhere to go.
+    holds: Vec<String>,
     warnings: Vec<String>,
     /// Why the controller would not carry the change through.
     #[serde(rename = "obstacle")]
@@ -141,13 +153,22 @@ impl Preview {
             cluster_uid: String::new(),
             join_timeout: None,
             drain_timeout: None,
-            health_gate: None,
+            health_gate: Some(gate::DEFAULT_DURATION),
             default_hop_limit: 1,
         };
-        let forecast = forecast::forecast(&snapshot, deployment.clone(), &context);
+        let read = async { tokio::try_join!(pods::running(http), bound_volumes(http)) };
+        let (running, volumes) = match snapshot.sets_of(&deployment).next() {
+            Some(_) => read
+                .await
+                .inspect_err(|error| warnings.push(format!("pods and volumes were not checked: {error}")))
+                .unwrap_or_default(),
+            None => Default::default(),
+        };
+        let survey_of = |pods| somewhere::survey(&snapshot, &deployment, pods, &volumes, &context);
+        let unfollowed = running.iter().map(|pod| Pod { is_followed: false, ..pod.clone() }).collect();
+        let forecast = forecast::forecast(&snapshot, deployment.clone(), &survey_of(unfollowed), &context);
         let is_rollout = forecast.launches > 0 && forecast.removals > 0;
-        let pace = if is_rollout { pace::describe(&deployment, now) } else { Vec::new() };
-        warnings.extend(pace::missing_gate(&deployment).filter(|_| is_rollout));
+        let pace = if is_rollout { pace::describe(&deployment, &context) } else { Vec::new() };
         // This is only a warning, because the missing pool may be in the same files.
         warnings.extend(earlier_pools(&snapshot, &deployment).err().map(|cause| cause.message));
 
@@ -160,11 +181,9 @@ impl Preview {
                 Err(error) => warnings.push(format!("disruption budgets were not checked: {error}")),
             }
             let surges_workloads = is_rollout && deployment.spec.policy.surge_workloads;
-            match pods::running(http).await {
-                Ok(pods) => warnings.extend(pace::disruptions(&pods, &forecast.drained_nodes, surges_workloads, now)),
-                Err(error) => warnings.push(format!("pods were not checked: {error}")),
-            }
+            warnings.extend(pace::disruptions(&running, &forecast.drained_nodes, surges_workloads, now));
         }
+        let obstacles = somewhere::obstacles(&snapshot, &deployment, &survey_of(running), &forecast, &context);
         let end = &forecast.end;
         let blocked_by = match &end.reason {
             Reason::InvalidSpec | Reason::Deleting | Reason::KubeletTooNew | Reason::LastNodeInZone => {
@@ -174,14 +193,28 @@ impl Preview {
                 warnings.push(format!("the pool is paused, so no node is replaced until {}", resume_command(&key)));
                 None
             }
+            _ if obstacles.iter().any(|it| matches!(it, Obstacle::Template(_))) => {
+                Some("the rollout would evict nothing, because pods could not run on the new nodes".to_owned())
+            }
             other => {
-                let is_stuck = *other != Reason::Complete && !forecast.truncated;
+                let is_stuck = ![Reason::Complete, Reason::LocalVolume].contains(other) && !forecast.truncated;
                 warnings.extend(is_stuck.then(|| format!("the change would not complete: {end}")));
                 None
             }
         };
         let differences = live.map(|live| difference::differences(live, wanted)).unwrap_or_default();
-        Ok(Self { key, exists: live.is_some(), differences, forecast, pace, blocking_budgets, warnings, blocked_by })
+        let holds = obstacles.into_iter().map(|(Obstacle::Template(why) | Obstacle::Node(why))| why.message).collect();
+        Ok(Self {
+            key,
+            exists: live.is_some(),
+            differences,
+            forecast,
+            pace,
+            blocking_budgets,
+            holds,
+            warnings,
+            blocked_by,
+        })
     }
 
     pub fn lines(&self) -> Vec<String> {
@@ -199,6 +232,14 @@ impl Preview {
         for BlockingBudget { budget, message, pods } in &self.blocking_budgets {
             let text = format!("a drain would wait at pod {}: budget {budget} {message}", listed(pods));
             notes.push((CAUTION, "blocked:", text));
+        }
+        notes.extend(self.holds.iter().take(HOLDS_SHOWN).map(|text| (CAUTION, "blocked:", text.clone())));
+        if self.holds.len() > HOLDS_SHOWN {
+            notes.push((
+                CAUTION,
+                "blocked:",
+                format!("and {} more, which -o json lists", self.holds.len() - HOLDS_SHOWN),
+            ));
         }
         notes.extend(self.warnings.iter().map(|text| (CAUTION, "warning:", text.clone())));
         notes.extend(self.blocked_by.iter().map(|text| (BAD, "error:", text.clone())));

@@ -9,15 +9,12 @@ use crate::{
         policy::Canary,
         time::{Time, format_duration},
     },
-    plan::{
-        listed,
-        machine::{pods::Pod, workloads::REPLICATED},
-    },
+    plan::{Context, listed, pods::Pod},
 };
 
 /// The pool's settings that pace a rollout, in the order in which they take effect.
-pub fn describe(pool: &MachineDeployment, now: Time) -> Vec<String> {
-    let policy = &pool.spec.policy;
+pub fn describe(pool: &MachineDeployment, context: &Context) -> Vec<String> {
+    let (policy, now) = (&pool.spec.policy, context.now);
     let order = (!policy.roll_after.is_empty())
         .then(|| format!("The rollout starts after the rollouts of {}.", policy.roll_after.join(", ")));
     let window = policy.rollout_window.as_ref().map(|window| {
@@ -32,20 +29,15 @@ pub fn describe(pool: &MachineDeployment, now: Time) -> Vec<String> {
         }
         Canary::Manual => "One node goes first, and the rest wait for `drover rollout resume`.".to_owned(),
     });
-    let gate = policy.health_gate_or(None).map(|gate| {
-        format!(
-            "The rollout halts and moves pods back to the old nodes if a workload does not recover within {}.",
-            format_duration(gate)
-        )
-    });
-    [order, window, canary, gate].into_iter().flatten().collect()
-}
-
-pub fn missing_gate(pool: &MachineDeployment) -> Option<String> {
-    let key = annotation::HEALTH_GATE;
-    pool.meta.annotation(key).is_none_or(str::is_empty).then(|| {
-        format!("the pool has no {key}, so unless drover runs with --health-gate, nodes that cannot run the workloads would replace all the old ones")
-    })
+    let gate = match policy.health_gate_or(context.health_gate).map(format_duration) {
+        Some(gate) => {
+            format!("The rollout halts and moves pods back to the old nodes if they fail on the new ones for {gate}.")
+        }
+        None => {
+            "The health gate is off, so nodes that cannot run the workloads would replace all the old ones.".to_owned()
+        }
+    };
+    [order, window, canary, Some(gate)].into_iter().flatten().collect()
 }
 
 /// Warnings about the pods on the `drained` Nodes. `running` has the running pods of the whole cluster.
@@ -57,9 +49,10 @@ pub fn disruptions(running: &[Pod], drained: &[String], surges_workloads: bool, 
     let drained: BTreeSet<_> = drained.iter().collect();
     let evicted =
         running.iter().filter(|pod| drained.contains(&pod.node) && !pod.belongs_to_node && pod.deleted.is_none());
-    let kinds: &[&str] = if surges_workloads { &["StatefulSet"] } else { &REPLICATED };
-    let is_single =
-        |pod: &Pod| pod.is_serving() && pod.is_owned_by(kinds) && ready_by_owner.get(&pod.owner) == Some(&1);
+    let is_single = |pod: &Pod| {
+        let is_surged = surges_workloads && pod.is_owned_by(&["ReplicaSet"]);
+        pod.is_serving() && pod.is_followed && !is_surged && ready_by_owner.get(&pod.owner) == Some(&1)
+    };
     let warning = |what: &str, applies: &dyn Fn(&Pod) -> bool| {
         let pods = listed(evicted.clone().filter(|pod| applies(pod)).map(|pod| pod.key.to_string()));
         (!pods.is_empty()).then(|| format!("{what}: {pods}"))

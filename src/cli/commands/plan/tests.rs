@@ -14,7 +14,11 @@ use crate::{
     },
     commands::json::slot,
     kube::pods::PlacedPod,
-    plan::{Context, machine::pods::Pod},
+    plan::{
+        Context,
+        gate::{DEFAULT_DURATION, survey::Survey},
+        pods::Pod,
+    },
 };
 
 const KUBELET: &str = "spec template spec versions kubelet";
@@ -39,7 +43,7 @@ fn context() -> Context {
         cluster_uid: String::new(),
         join_timeout: None,
         drain_timeout: None,
-        health_gate: None,
+        health_gate: Some(DEFAULT_DURATION),
         default_hop_limit: 1,
     }
 }
@@ -50,7 +54,7 @@ fn decoded(pool: &Value) -> MachineDeployment {
 
 fn forecast_of(edits: &[(&str, Value)]) -> Forecast {
     let later = Context { now: Time(2_000_000), ..context() };
-    forecast(&settled(decoded(&pool(&[])), context()), decoded(&pool(edits)), &later)
+    forecast(&settled(decoded(&pool(&[])), context()), decoded(&pool(edits)), &Survey::default(), &later)
 }
 
 fn totals(forecast: &Forecast) -> [usize; 5] {
@@ -89,14 +93,15 @@ fn another_pools_drain_is_not_part_of_a_forecast() {
     (other.meta.key.name, other.meta.uid) = ("other".to_owned(), "other".to_owned());
     (other.meta.owners, other.meta.deleted) = (Vec::new(), Some(context().now));
     live.machines.replace(other);
-    assert_eq!(forecast(&live, decoded(&pool(&[])), &context()).drained_nodes, [""; 0]);
+    assert_eq!(forecast(&live, decoded(&pool(&[])), &Survey::default(), &context()).drained_nodes, [""; 0]);
 }
 
 #[test]
 fn a_long_rollout_is_cut_short_and_still_counted_whole() {
     let large = ("spec replicas", json!(200));
     let wanted = pool(&[large.clone(), (KUBELET, json!("1.34.3"))]);
-    let forecast = forecast(&settled(decoded(&pool(&[large])), context()), decoded(&wanted), &context());
+    let forecast =
+        forecast(&settled(decoded(&pool(&[large])), context()), decoded(&wanted), &Survey::default(), &context());
     assert!(forecast.truncated);
     assert_eq!((totals(&forecast), forecast.drained_nodes.len()), ([200, 200, 0, 201, 200], 200));
 }

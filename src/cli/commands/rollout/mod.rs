@@ -29,7 +29,10 @@ use crate::{
         time::Time,
     },
     kube::{http::path, read},
-    plan::listed,
+    plan::{
+        gate::record::{Outcome, Rollout},
+        listed,
+    },
 };
 
 #[derive(clap::Args)]
@@ -60,7 +63,7 @@ enum Action {
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         timeout: Option<Duration>,
     },
-    /// List the revisions, and what changed in each
+    /// List the revisions, what changed in each, and how its rollout ended
     History {
         #[command(flatten)]
         pool: Named,
@@ -77,7 +80,7 @@ enum Action {
     },
     /// Stop replacing nodes; scaling still works
     Pause(Named),
-    /// Continue a rollout that is paused, has halted, or is watching its canary
+    /// Continue a rollout that is paused, has halted, is watching its canary, or waits for a pod that has nowhere to go
     Resume(Named),
     /// Replace every node, on the newest image unless the spec names one
     Restart(Named),
@@ -123,13 +126,21 @@ async fn set_paused(pool: &Pool, paused: bool) -> anyhow::Result<()> {
 async fn resume(pool: &Pool) -> anyhow::Result<()> {
     let deployment = decoded(&pool.read().await?)?;
     let progress = deployment.status.conditions.get(condition::PROGRESSING);
+    let waits_for = |reason| progress.is_some_and(|it| it.reason == reason);
     let sets = if deployment.paused { Vec::new() } else { revisions(pool, &deployment).await? };
     let (set, annotations, done) = match sets.last() {
         Some(set) if set.meta.annotation(annotation::HALTED).is_some() => {
             (set, json!({annotation::HALTED: null}), "tries its new nodes again")
         }
-        Some(set) if progress.is_some_and(|it| it.reason == Reason::Canary) => {
+        Some(set) if waits_for(Reason::Canary) => {
             (set, json!({annotation::CANARY_PASSED: "true"}), "goes on after its canary")
+        }
+        Some(set) if waits_for(Reason::NowhereToGo) => {
+            let forced = json!(Rollout { forced: true, ..Rollout::of(set).unwrap_or_default() }).to_string();
+            (set, json!({annotation::ROLLOUT: forced}), "evicts the pods that have nowhere to go")
+        }
+        Some(_) if let Some(it) = progress.filter(|it| it.reason == Reason::LocalVolume) => {
+            bail!("{} was not resumed, because that would lose data: {}", pool.key, it.message)
         }
         _ => return set_paused(pool, false).await,
     };
@@ -213,6 +224,12 @@ struct Revision {
     created: Time,
     /// The fields that differ from the revision before.
     changes: Vec<String>,
+    /// These describe the revision's latest rollout, if it has had one.
+    start_time: Option<Time>,
+    end_time: Option<Time>,
+    outcome: Option<Outcome>,
+    /// Why that rollout last halted.
+    message: String,
 }
 
 async fn history(pool: &Pool, format: Format) -> anyhow::Result<()> {
@@ -222,7 +239,12 @@ async fn history(pool: &Pool, format: Format) -> anyhow::Result<()> {
     let current = sets.iter().rposition(|set| set.spec.template.means_the_same_as(&deployment.spec.template));
     let describe = |(index, set): (usize, _)| {
         let changes = sets[..index].last().map(|former| differences(&object(former), &object(set))).unwrap_or_default();
+        let Rollout { start_time, end_time, outcome, message, .. } = Rollout::of(set).unwrap_or_default();
         Revision {
+            start_time,
+            end_time,
+            outcome,
+            message,
             revision: MachineSet::revision(set),
             machine_set: set.meta.name().to_owned(),
             current: current == Some(index),
@@ -240,9 +262,29 @@ async fn history(pool: &Pool, format: Format) -> anyhow::Result<()> {
             let changes =
                 it.changes.iter().map(|field| prefixes.iter().fold(&**field, |rest, it| rest.trim_start_matches(it)));
             let changes = paint(PLAIN, listed(changes));
-            vec![number, it.machine_set.clone(), it.machines.to_string(), it.kubelet.clone(), age(it.created), changes]
+            let [start, end] =
+                [it.start_time, it.end_time].map(|time| time.map(|it| it.to_string()).unwrap_or_default());
+            let outcome = it.outcome.map(|it| it.to_string()).or(it.start_time.map(|_| Reason::RollingOut.to_string()));
+            let (name, machines, outcome) =
+                (it.machine_set.clone(), it.machines.to_string(), outcome.unwrap_or_default());
+            vec![number, name, machines, it.kubelet.clone(), age(it.created), start, end, outcome, changes]
         };
-        let top = headings(&["REVISION", "MACHINESET", "MACHINES", "KUBELET", "AGE", "CHANGED"]);
+        let top = headings(&[
+            "REVISION",
+            "MACHINESET",
+            "MACHINES",
+            "KUBELET",
+            "AGE",
+            "STARTED",
+            "ENDED",
+            "OUTCOME",
+            "CHANGED",
+        ]);
+        let halted = revisions.iter().filter(|it| !it.message.is_empty());
+        let halts = halted.map(|it| paint(PLAIN, format!("Revision {} halted {}", it.revision, it.message)));
         table(&[top].into_iter().chain(revisions.iter().map(row)).collect::<Vec<_>>())
+            .into_iter()
+            .chain(halts)
+            .collect()
     })
 }

@@ -14,12 +14,13 @@ use self::upstream_flags::{IdleFlags, boolean};
 use super::{
     node_flags::NodeFlags,
     signals,
-    values::{cluster_id, duration},
+    values::{cluster_id, duration, duration_or_never},
 };
 use crate::{
     api::upstream::api_server,
     aws::{SdkConnector, SqsQueue},
     kube::{discovery::Overrides, http},
+    plan::gate,
     process::logs,
     reconcilers::{self, Settings, server},
     userdata::NodeDefaults,
@@ -69,8 +70,8 @@ pub struct Run {
     /// Give up a drain after this long, overriding disruption budgets, unless the pool sets drover/drain-timeout [default: never]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     skip_eviction_after: Option<Duration>,
-    /// How long a rollout waits for workloads to recover, in pools that do not set drover/health-gate [default: off]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    /// How long pods may fail on new nodes before a rollout halts, unless the pool sets drover/health-gate; never turns the gate off [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = duration_or_never)]
     health_gate: Option<Duration>,
     /// The URL of an SQS queue that receives EC2's spot warnings and scheduled maintenance
     #[arg(long, value_name = "URL", value_parser = queue_url)]
@@ -171,7 +172,7 @@ impl Run {
             launch_batch_size: self.launch_batch_size.into(),
             join_timeout: unless_zero(Some(self.join_cluster_timeout)),
             drain_timeout: unless_zero(self.skip_eviction_after),
-            health_gate: unless_zero(self.health_gate),
+            health_gate: unless_zero(self.health_gate.or(Some(gate::DEFAULT_DURATION))),
             external_cloud_provider: self.node_external_cloud_provider,
             overrides: Overrides {
                 api_server: self.node_api_server.clone(),

@@ -1,6 +1,5 @@
 //! `drover validate`: every problem in some files, with no cluster and no AWS.
 
-mod advice;
 mod mistakes;
 mod rules;
 mod schema;
@@ -33,7 +32,7 @@ pub struct Args {
     /// The API server's version, such as 1.34, to check each kubelet against
     #[arg(long, value_name = "VERSION", value_parser = server_version)]
     kubernetes_version: Option<KubeVersion>,
-    /// Fail on warnings too, but not on advice
+    /// Fail on warnings too
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
@@ -49,8 +48,6 @@ fn server_version(text: &str) -> Result<KubeVersion, String> {
 pub enum Severity {
     Error,
     Warning,
-    /// The object works, and could be safer.
-    Advice,
 }
 
 /// A finding about a whole file has no object and no field.
@@ -67,9 +64,9 @@ pub struct Finding {
 #[derive(Default, Serialize)]
 pub struct Report {
     objects: usize,
-    /// The errors and the warnings.
     pub findings: Vec<Finding>,
-    advice: Vec<Finding>,
+    /// The values that a spec refers to, and that are in none of the files.
+    unchecked: BTreeSet<String>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
@@ -137,7 +134,9 @@ impl Report {
         let outlines = std::cell::LazyCell::new(|| manifest.outlines());
         let (mut findings, mut seen) = (Vec::new(), BTreeSet::new());
         for (index, object) in manifest.objects.iter().enumerate() {
-            let Some(mut problems) = rules::check(object, (manifest, all), server) else { continue };
+            let Some(mut problems) = rules::check(object, (manifest, all), server, &mut self.unchecked) else {
+                continue;
+            };
             self.objects += 1;
             let title = [&object["kind"], &object["metadata"]["name"]].map(|part| part.as_str().unwrap_or_default());
             if !title[1].is_empty() && !seen.insert((title, manifest::namespace(object))) {
@@ -154,7 +153,6 @@ impl Report {
             }));
         }
         findings.sort_by_key(|finding| finding.line);
-        self.advice.extend(findings.extract_if(.., |finding| finding.severity == Severity::Advice));
         self.findings.extend(findings);
     }
 
@@ -166,9 +164,9 @@ impl Report {
         self.findings.iter().filter(|finding| finding.severity == severity).count()
     }
 
-    /// The advice comes first, so that the errors are what is left on the screen.
     pub fn lines(&self) -> Vec<String> {
-        self.advice.iter().chain(&self.findings).flat_map(Finding::lines).collect()
+        let say_unchecked = |it| paint(FAINT, format!("{it} is in none of the files, so its value was not checked."));
+        self.unchecked.iter().map(say_unchecked).chain(self.findings.iter().flat_map(Finding::lines)).collect()
     }
 }
 
@@ -178,7 +176,6 @@ impl Finding {
         let severity = match self.severity {
             Severity::Error => paint(BAD, "error:"),
             Severity::Warning => paint(CAUTION, "warning:"),
-            Severity::Advice => paint(FAINT, "advice:"),
         };
         let message = paint(PLAIN, &self.message);
         let line = self.line.map(|line| format!("{line}:")).unwrap_or_default();

@@ -1,10 +1,10 @@
 //! Applies the API server's rules and then the controller's to one object.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
-use super::{Severity, advice, mistakes, schema};
+use super::{Severity, mistakes, schema};
 use crate::{
     api::{
         config_var::Reference,
@@ -33,7 +33,7 @@ use crate::{
 struct Checker {
     errors: Problems,
     warnings: Problems,
-    advice: Problems,
+    unchecked: Vec<String>,
 }
 
 /// The object's own file, and all the files.
@@ -63,8 +63,13 @@ fn child<'a>(map: &'a Value, key: &str) -> &'a Value {
     entries.find(|(name, _)| name.eq_ignore_ascii_case(key)).map_or(&Value::Null, |(_, value)| value)
 }
 
-/// `None` for an object of another API group.
-pub fn check(object: &Value, files: Files, server: Option<&KubeVersion>) -> Option<Vec<(Severity, Problem)>> {
+/// `None` for an object of another API group. The references that it cannot follow are added to `unchecked`.
+pub fn check(
+    object: &Value,
+    files: Files,
+    server: Option<&KubeVersion>,
+    unchecked: &mut BTreeSet<String>,
+) -> Option<Vec<(Severity, Problem)>> {
     let group = object["apiVersion"].as_str()?.split('/').next()?;
     if group != names::GROUP && !is_mistyped(group, object) {
         return None;
@@ -88,8 +93,8 @@ pub fn check(object: &Value, files: Files, server: Option<&KubeVersion>) -> Opti
         nearest(kind, schema::kinds()).filter(|_| kind != "MachineClass")?;
         checker.errors.add("kind", format!("is not served; use {}", node_template::KINDS));
     }
-    let Checker { errors, warnings, advice } = checker;
-    let levels = [(Severity::Error, errors), (Severity::Warning, warnings), (Severity::Advice, advice)];
+    unchecked.extend(checker.unchecked);
+    let levels = [(Severity::Error, checker.errors), (Severity::Warning, checker.warnings)];
     Some(levels.into_iter().flat_map(|(severity, found)| found.0.into_iter().map(move |it| (severity, it))).collect())
 }
 
@@ -203,14 +208,8 @@ impl Checker {
             self.add_new(Problems(problems.0.into_iter().map(in_provider).collect()).below(spec_field));
         }
 
-        if self.errors.0.is_empty() {
-            advice::on_defaults(template, &mut self.advice);
-            for reference in template.spec.references.iter().filter(|reference| referenced(reference).is_none()) {
-                let message =
-                    format!("{reference} is in none of the files, so its value was not checked; add its file with -f");
-                self.advice.add(format!("{spec_field}.{provider}"), message);
-            }
-        }
+        let unchecked = template.spec.references.iter().filter(|reference| referenced(reference).is_none());
+        self.unchecked.extend(unchecked.map(ToString::to_string));
         for cause in skew::warnings(&template.spec, server) {
             match cause.reason {
                 Reason::NoInstanceProfile => self.warnings.add(cloud("instanceProfile"), format!("{cause}; name one")),

@@ -42,7 +42,10 @@ fn the_example_is_valid() {
 #[test]
 fn every_problem_is_reported_at_once_on_its_line() {
     let text = edited(&[
-        ("    drover/health-gate: 10m", "    drover/max-age: soon\n    drover/protect: true"),
+        (
+            "  namespace: kube-system",
+            "  namespace: kube-system\n  annotations:\n    drover/max-age: soon\n    drover/protect: true",
+        ),
         ("replicas: 5", "replicas: many\n  minReadySecond: 3\n  strategy: {rollingUpdate: {maxSurge: 0}}"),
         ("worker: \"\"", "worker: \"\"\n          team: a b"),
         ("instanceType:", "instanceTyp:"),
@@ -158,7 +161,7 @@ fn an_annotation_of_the_pool_is_an_error_in_its_template() {
 
 #[test]
 fn a_setting_that_does_nothing_is_a_warning() {
-    let gate = "    drover/health-gate: 10m";
+    let namespace = "  namespace: kube-system";
     for (old, new, expected) in [
         (
             "eu-central-1",
@@ -171,13 +174,13 @@ fn a_setting_that_does_nothing_is_a_warning() {
             "region: eu-central1 | \"eu-central1\" is not named like an AWS region; name one",
         ),
         (
-            gate,
-            "    drover.io/protect: \"true\"",
+            namespace,
+            "  namespace: kube-system\n  annotations:\n    drover.io/protect: \"true\"",
             "drover.io/protect: \"true\" | drover does not read it; write drover/protect",
         ),
         (
-            gate,
-            "    drover/maintenance-window: 02:00-06:00",
+            namespace,
+            "  namespace: kube-system\n  annotations:\n    drover/maintenance-window: 02:00-06:00",
             "drover/maintenance-window: 02:00-06:00 | has no effect without",
         ),
         ("diskSize: 50", "spotInstanceConfig: {maxPrice: 0.1}", "spotInstanceConfig: {maxPrice: 0.1} | has no effect"),
@@ -196,23 +199,10 @@ fn a_setting_that_does_nothing_is_a_warning() {
 }
 
 #[test]
-fn only_a_missing_health_gate_draws_advice() {
-    let advised = |text: &str| {
-        let report = check(text, None);
-        assert!(report.findings.is_empty());
-        let last_part = |finding: &Finding| finding.field.as_ref().unwrap().rsplit('.').next().unwrap().to_owned();
-        report.advice.iter().map(last_part).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(" ")
-    };
-    let bare = edited(&[("drover/health-gate", "a"), ("subnetId: subnet-2bff4f43", "")]);
-    assert_eq!(advised(&bare), "annotations[drover/health-gate]");
-    assert_eq!(advised(include_str!("../../../../manifests/examples/zones.yaml")), "");
-}
-
-#[test]
 fn a_reference_is_read_from_any_of_the_files() {
     let pool = edited(&[("t3.medium", "{configMapKeyRef: {name: sizes, key: type}}")]);
     let sizes = "{apiVersion: v1, kind: ConfigMap, metadata: {name: sizes, namespace: kube-system}, data: {type: a b}}";
-    let says_skipped = |report: &Report| report.advice.iter().any(|it| it.message.contains("in none of the files"));
+    let says_skipped = |report: &Report| report.lines().iter().any(|it| it.contains("in none of the files"));
     let alone = check(&pool, None);
     assert!(alone.findings.is_empty() && says_skipped(&alone));
     let together = Report::of(&[manifest(&pool), manifest(sizes)], None);

@@ -39,7 +39,8 @@ impl App {
 
     fn template(&self, revision: usize) -> Value {
         let mut template = self.spec.pod_template();
-        template["spec"]["containers"][0]["image"] = format!("registry.invalid/app:{}", self.revisions[revision].image).into();
+        template["spec"]["containers"][0]["image"] =
+            format!("registry.invalid/app:{}", self.revisions[revision].image).into();
         template
     }
 }
@@ -101,8 +102,11 @@ impl World {
             let mut template = parent["spec"]["template"].clone();
             template["metadata"]["labels"]["pod-template-hash"] = format!("r{}", app.latest()).into();
             let owner = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": app.spec.name, "uid": parent.uid(), "controller": true});
-            let metadata = json!({"namespace": NAMESPACE, "name": app.revision_name(app.latest()), "ownerReferences": [owner]});
-            self.api.create(Resource::ReplicaSet, json!({"metadata": metadata, "spec": {"template": template}})).unwrap();
+            let metadata =
+                json!({"namespace": NAMESPACE, "name": app.revision_name(app.latest()), "ownerReferences": [owner]});
+            self.api
+                .create(Resource::ReplicaSet, json!({"metadata": metadata, "spec": {"template": template}}))
+                .unwrap();
         }
     }
 
@@ -118,7 +122,8 @@ impl World {
 
     fn control_deployment(&mut self, index: usize) {
         let stored = self.api.get(Resource::Deployment, &self.apps.all[index].key()).unwrap();
-        let restarted_for = stored["spec"]["template"].annotation(annotation::RESTARTED_FOR).unwrap_or_default().to_owned();
+        let restarted_for =
+            stored["spec"]["template"].annotation(annotation::RESTARTED_FOR).unwrap_or_default().to_owned();
         if std::mem::replace(&mut self.apps.all[index].restarted_for, restarted_for.clone()) != restarted_for {
             self.log("drover restarts a Deployment", index);
             self.restart_app(index);
@@ -143,7 +148,9 @@ impl World {
             let pod = app.pods.iter().find(|pod| pod.ordinal == ordinal).cloned();
             match &pod {
                 None => self.create_pod(index, app.latest(), ordinal, None),
-                Some(pod) if pod.revision != app.latest() && app.revisions[pod.revision].is_broken => self.delete_pod(pod),
+                Some(pod) if pod.revision != app.latest() && app.revisions[pod.revision].is_broken => {
+                    self.delete_pod(pod)
+                }
                 Some(_) => {}
             }
             if is_ordered && pod.is_none_or(|pod| !pod.is_serving()) {
@@ -190,14 +197,18 @@ impl World {
         let claim = spec.volume.map(|_| format!("data-{}-{ordinal}", spec.name));
         let metadata = &mut pod["metadata"];
         (metadata["namespace"], metadata["name"]) = (NAMESPACE.into(), name.as_str().into());
-        metadata["ownerReferences"] = json!([{"apiVersion": api_version, "kind": kind, "name": owner, "uid": owner, "controller": true}]);
+        metadata["ownerReferences"] =
+            json!([{"apiVersion": api_version, "kind": kind, "name": owner, "uid": owner, "controller": true}]);
         match spec.kind {
             Kind::Deployment => metadata["labels"]["pod-template-hash"] = format!("r{revision}").into(),
-            Kind::StatefulSet | Kind::DaemonSet => metadata["labels"]["controller-revision-hash"] = format!("r{revision}").into(),
+            Kind::StatefulSet | Kind::DaemonSet => {
+                metadata["labels"]["controller-revision-hash"] = format!("r{revision}").into()
+            }
             Kind::Job | Kind::Operator => {}
         }
         pod["spec"]["nodeName"] = "".into();
-        pod["spec"]["volumes"] = claim.iter().map(|claim| json!({"name": "data", "persistentVolumeClaim": {"claimName": claim}})).collect();
+        pod["spec"]["volumes"] =
+            claim.iter().map(|claim| json!({"name": "data", "persistentVolumeClaim": {"claimName": claim}})).collect();
         if let Some(node) = &meant_for {
             let terms = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]);
             pod["spec"]["affinity"] = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
@@ -211,7 +222,18 @@ impl World {
                 _ => app.live().all(|pod| !pod.is_sick),
             };
         let (stage, place, started, deleted) = (Stage::Created, None, None, None);
-        self.apps.all[index].pods.push(Pod { name, ordinal, revision, place, meant_for, claim, is_sick, stage, started, deleted });
+        self.apps.all[index].pods.push(Pod {
+            name,
+            ordinal,
+            revision,
+            place,
+            meant_for,
+            claim,
+            is_sick,
+            stage,
+            started,
+            deleted,
+        });
     }
 }
 
@@ -219,8 +241,9 @@ impl World {
 fn size_replica_sets(app: &mut App) {
     let (replicas, latest) = (app.spec.replicas, app.latest());
     let least = replicas.saturating_sub(if app.spec.may_lack_a_pod { 1 } else { replicas / 4 });
-    let serving: Vec<_> =
-        (0..=latest).map(|revision| app.live().filter(|pod| pod.revision == revision && pod.is_serving()).count()).collect();
+    let serving: Vec<_> = (0..=latest)
+        .map(|revision| app.live().filter(|pod| pod.revision == revision && pod.is_serving()).count())
+        .collect();
     let total = |app: &App| app.revisions.iter().map(|revision| revision.size).sum::<usize>();
     let room = (replicas + replicas.div_ceil(4)).saturating_sub(total(app));
     app.revisions[latest].size = (app.revisions[latest].size + room).min(replicas);

@@ -65,8 +65,11 @@ impl World {
             };
             let condition = condition.filter(|(_, since)| now() >= *since);
             if let Some((kind, since)) = condition.filter(|(kind, _)| node.condition(kind).is_null()) {
-                let conditions = json!([node.condition("Ready"), {"type": kind, "status": "True", "lastTransitionTime": since}]);
-                self.api.patch(Resource::Node, &node.key(), "status", &json!({"status": {"conditions": conditions}})).unwrap();
+                let conditions =
+                    json!([node.condition("Ready"), {"type": kind, "status": "True", "lastTransitionTime": since}]);
+                self.api
+                    .patch(Resource::Node, &node.key(), "status", &json!({"status": {"conditions": conditions}}))
+                    .unwrap();
             }
             let host = Host {
                 pool: POOLS.iter().position(|pool| node.label("role") == Some(pool)),
@@ -76,7 +79,8 @@ impl World {
                 gpus: node["status"]["allocatable"][GPU].as_str().map_or(0, |count| count.parse().unwrap()),
                 is_ready: node.is_ready(),
                 is_cordoned: node["spec"]["unschedulable"] == true,
-                refuses_pods: has_effect("NoExecute") || condition.is_some_and(|(kind, _)| kind == "NetworkUnavailable"),
+                refuses_pods: has_effect("NoExecute")
+                    || condition.is_some_and(|(kind, _)| kind == "NetworkUnavailable"),
                 evicts_pods: has_effect("NoExecute"),
                 is_avoided: has_effect("PreferNoSchedule"),
                 faulty_since: condition.map(|(_, since)| since),
@@ -91,10 +95,13 @@ impl World {
         }
         for node in self.api.list(Resource::Node) {
             let here = self.apps.all.iter().flat_map(|app| &app.pods).filter(|pod| pod.node() == Some(node.name()));
-            let is_attached = here.filter_map(|pod| self.apps.volumes.get(pod.claim.as_ref()?)).any(|(key, _)| *key == ZONE);
+            let is_attached =
+                here.filter_map(|pod| self.apps.volumes.get(pod.claim.as_ref()?)).any(|(key, _)| *key == ZONE);
             if is_attached == node.items("/status/volumesAttached").is_empty() {
                 let volumes = is_attached.then(|| json!([{"name": "volume"}]));
-                self.api.patch(Resource::Node, &node.key(), "status", &json!({"status": {"volumesAttached": volumes}})).unwrap();
+                self.api
+                    .patch(Resource::Node, &node.key(), "status", &json!({"status": {"volumesAttached": volumes}}))
+                    .unwrap();
             }
         }
     }

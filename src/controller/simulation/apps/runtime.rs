@@ -25,10 +25,21 @@ pub enum Stage {
     Unschedulable,
     /// Another node has its volume.
     Attaching,
-    Pulling { until: Time },
-    Running { runs: u64, since: Time },
-    Ready { runs: u64, since: Time },
-    BackingOff { runs: u64, until: Time },
+    Pulling {
+        until: Time,
+    },
+    Running {
+        runs: u64,
+        since: Time,
+    },
+    Ready {
+        runs: u64,
+        since: Time,
+    },
+    BackingOff {
+        runs: u64,
+        until: Time,
+    },
 }
 
 impl Apps {
@@ -36,7 +47,10 @@ impl Apps {
     pub fn failing_by_template(&self, index: usize, pod: &Pod) -> Option<Failing> {
         let Some(Fault::Pods(failing, only)) = self.fault else { return None };
         let is_affected = only.map_or(self.all[index].spec.kind != Kind::DaemonSet, |only| only == index);
-        (is_affected && self.hosts.get(pod.node()?)?.is_unfit).then_some(failing)
+        // No rule could tell two rates of crashes apart that are as close as these.
+        let is_alike =
+            matches!(failing, Failing::NowAndThen(_)) && self.all[index].spec.sickness == Some(Sickness::NowAndThen);
+        (is_affected && !is_alike && self.hosts.get(pod.node()?)?.is_unfit).then_some(failing)
     }
 }
 
@@ -103,16 +117,24 @@ impl World {
         };
         match pod.stage {
             stage if pod.deleted.is_some() => stage,
-            Stage::Created | Stage::Unschedulable | Stage::Attaching if app.pods.iter().any(has_volume) => Stage::Attaching,
-            Stage::Created | Stage::Unschedulable | Stage::Attaching => Stage::Pulling { until: now() + seconds(spec.pull_seconds) },
+            Stage::Created | Stage::Unschedulable | Stage::Attaching if app.pods.iter().any(has_volume) => {
+                Stage::Attaching
+            }
+            Stage::Created | Stage::Unschedulable | Stage::Attaching => {
+                Stage::Pulling { until: now() + seconds(spec.pull_seconds) }
+            }
             Stage::Pulling { until } if now() >= until => Stage::Running { runs: 0, since: now() },
             Stage::BackingOff { runs, until } if now() >= until => Stage::Running { runs, since: now() },
             Stage::Running { runs, since } if crashes_after(runs) == Some(0) => {
                 if now() >= since + seconds(SHORT_RUN_SECONDS) { back_off(runs) } else { pod.stage }
             }
             Stage::Running { .. } if failings().any(|failing| failing == Failing::NeverReady) => pod.stage,
-            Stage::Running { runs, since } if now() >= since + seconds(spec.start_seconds) => Stage::Ready { runs, since: now() },
-            Stage::Ready { runs, since } if crashes_after(runs).is_some_and(|it| now() >= since + seconds(it)) => back_off(runs),
+            Stage::Running { runs, since } if now() >= since + seconds(spec.start_seconds) => {
+                Stage::Ready { runs, since: now() }
+            }
+            Stage::Ready { runs, since } if crashes_after(runs).is_some_and(|it| now() >= since + seconds(it)) => {
+                back_off(runs)
+            }
             stage => stage,
         }
     }
@@ -126,7 +148,9 @@ fn report(stored: &Value, stage: Stage, bound: Option<Time>) -> Value {
     };
     let earlier = stored.items("/status/containerStatuses").first().unwrap_or(&Value::Null);
     let (runs, state, last_state) = match stage {
-        Stage::Running { runs, since } => (runs, json!({"running": {"startedAt": since}}), earlier["lastState"].clone()),
+        Stage::Running { runs, since } => {
+            (runs, json!({"running": {"startedAt": since}}), earlier["lastState"].clone())
+        }
         Stage::Ready { runs, .. } => (runs, earlier["state"].clone(), earlier["lastState"].clone()),
         Stage::BackingOff { runs, .. } => {
             let started = &earlier["state"]["running"]["startedAt"];
@@ -140,7 +164,8 @@ fn report(stored: &Value, stage: Stage, bound: Option<Time>) -> Value {
         known if stored.is_ready() == is_ready => known.time("/lastTransitionTime").unwrap_or(bound),
         _ => now(),
     };
-    let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": changed});
+    let ready =
+        json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": changed});
     json!({
         "phase": if matches!(stage, Stage::Attaching | Stage::Pulling { .. }) { "Pending" } else { "Running" },
         "startTime": bound,

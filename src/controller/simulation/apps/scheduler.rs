@@ -33,7 +33,8 @@ impl Host {
 
 impl Apps {
     fn millicores_on(&self, node: &str) -> u64 {
-        let of_app = |app: &App| app.pods.iter().filter(|pod| pod.node() == Some(node)).count() as u64 * app.spec.millicores;
+        let of_app =
+            |app: &App| app.pods.iter().filter(|pod| pod.node() == Some(node)).count() as u64 * app.spec.millicores;
         self.all.iter().map(of_app).sum()
     }
 

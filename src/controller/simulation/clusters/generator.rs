@@ -11,6 +11,9 @@ pub const GPU: &str = "nvidia.com/gpu";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 
+/// Seeds for [`Cluster::for_the_lab`], each with the reason at which its first pool ends and the old nodes that it has then.
+pub const LAB_SAMPLE: [(u64, &str, usize); 0] = [];
+
 #[derive(Clone, Debug)]
 pub struct Cluster {
     /// The first pool is always upgraded, and only its template can be bad.
@@ -240,7 +243,8 @@ fn events(dice: &mut Dice, workloads: &[Workload]) -> Vec<(u64, Event)> {
 impl Pool {
     fn generate(dice: &mut Dice, index: usize) -> Self {
         let surge = dice.one_of(&["0", "1", "1", "1", "2", "100%"]);
-        let unavailable = if surge == "0" { dice.one_of(&["1", "1", "2"]) } else { dice.one_of(&["0", "0", "0", "1", "2"]) };
+        let unavailable =
+            if surge == "0" { dice.one_of(&["1", "1", "2"]) } else { dice.one_of(&["0", "0", "0", "1", "2"]) };
         Self {
             replicas: 1 + dice.below(if index == 0 { 4 } else { 2 }),
             zones: dice.one_of(&[1, 3]),
@@ -255,7 +259,8 @@ impl Pool {
 impl Workload {
     fn generate(dice: &mut Dice, index: usize, pools: &[Pool]) -> Self {
         use Kind::*;
-        let kind = dice.one_of(&[Deployment, Deployment, Deployment, StatefulSet, StatefulSet, DaemonSet, Job, Operator]);
+        let kind =
+            dice.one_of(&[Deployment, Deployment, Deployment, StatefulSet, StatefulSet, DaemonSet, Job, Operator]);
         let is_replicated = ![DaemonSet, Job].contains(&kind);
         let volume = dice.maybe(25, &[Volume::Zonal, Volume::Zonal, Volume::Zonal, Volume::Local]);
         let volume = volume.filter(|_| is_replicated);
@@ -318,7 +323,8 @@ impl Workload {
         if !self.selects_by_affinity {
             spec["nodeSelector"] = needed.collect();
         } else if needed.clone().next().is_some() {
-            let terms: Value = needed.map(|(key, value)| json!({"key": key, "operator": "In", "values": [value]})).collect();
+            let terms: Value =
+                needed.map(|(key, value)| json!({"key": key, "operator": "In", "values": [value]})).collect();
             spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
                 json!({"nodeSelectorTerms": [{"matchExpressions": terms}]});
         }
@@ -331,8 +337,7 @@ impl Workload {
                     json!([{"topologyKey": HOSTNAME, "labelSelector": own}]);
             }
             Some(Spreading::Over(key)) => {
-                spec["topologySpreadConstraints"] =
-                    json!([{"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": own}]);
+                spec["topologySpreadConstraints"] = json!([{"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": own}]);
             }
             None => {}
         }

@@ -37,7 +37,8 @@ pub struct Judge {
 impl World {
     /// Whether the pod works, and will go on doing so as well as it would on any node.
     fn is_healthy(&self, index: usize, pod: &Pod) -> bool {
-        let works_by_itself = matches!(self.apps.all[index].failing_by_itself(pod), None | Some(Failing::NowAndThen(_)));
+        let works_by_itself =
+            matches!(self.apps.all[index].failing_by_itself(pod), None | Some(Failing::NowAndThen(_)));
         pod.started.is_some() && works_by_itself && self.apps.failing_by_template(index, pod).is_none()
     }
 
@@ -52,7 +53,11 @@ impl World {
         let is_late = |started| now() >= started + seconds(2 * app.spec.start_seconds) + LOOKS_SLOW_FOR;
         match (self.apps.failing_by_template(index, pod), app.failing_by_itself(pod), pod.stage) {
             (Some(Failing::NeverReady), None, _) => pod.started.is_some_and(is_late),
-            (Some(_), None, Stage::BackingOff { .. } | Stage::Running { runs: 1.., .. } | Stage::Ready { runs: 1.., .. }) => true,
+            (
+                Some(_),
+                None,
+                Stage::BackingOff { .. } | Stage::Running { runs: 1.., .. } | Stage::Ready { runs: 1.., .. },
+            ) => true,
             _ => false,
         }
     }
@@ -82,14 +87,20 @@ impl Judge {
     /// Call it as the template is changed.
     pub fn new(world: &World) -> Self {
         let (apps, pool) = (&world.apps, &world.pool);
-        let serving = || apps.all.iter().enumerate().flat_map(|(index, app)| app.live().map(move |pod| (index, app, pod)));
+        let serving =
+            || apps.all.iter().enumerate().flat_map(|(index, app)| app.live().map(move |pod| (index, app, pod)));
         let is_in_pool = |pod: &Pod| pod.node().is_some_and(|node| apps.hosts[node].pool == Some(0));
         let mut at_stake = serving().filter(|(index, app, pod)| {
-            is_in_pool(pod) && world.is_healthy(*index, pod) && app.spec.sickness.is_none() && app.spec.kind != Kind::Job
+            is_in_pool(pod)
+                && world.is_healthy(*index, pod)
+                && app.spec.sickness.is_none()
+                && app.spec.kind != Kind::Job
         });
         let fits_elsewhere = |app: &App| apps.hosts.values().any(|host| host.pool != Some(0) && host.suits(&app.spec));
         let shows_on_first_node = |(index, app, _): (usize, &App, &Pod)| match apps.fault {
-            Some(Fault::Pods(Failing::AtOnce | Failing::NeverReady, Some(only))) => only == index && !app.is_replicated(),
+            Some(Fault::Pods(Failing::AtOnce | Failing::NeverReady, Some(only))) => {
+                only == index && !app.is_replicated()
+            }
             Some(Fault::Condition(_, after)) => after == 0,
             _ if !app.is_replicated() || fits_elsewhere(app) => false,
             Some(Fault::Label) => app.spec.needs_label,
@@ -110,7 +121,14 @@ impl Judge {
             "0" => at_stake.any(shows_on_first_node).then_some(unavailable),
             _ => (fails_all || at_stake.any(shows_on_first_node)).then_some(0),
         };
-        Self { before: world.health(), shown: None, running_since: now(), allowance, lost: BTreeSet::new(), has_ended: false }
+        Self {
+            before: world.health(),
+            shown: None,
+            running_since: now(),
+            allowance,
+            lost: BTreeSet::new(),
+            has_ended: false,
+        }
     }
 
     /// The admin has changed what runs where, so the first node may no longer show the fault.
@@ -128,7 +146,8 @@ impl Judge {
         }
         let should_know = self.shown.is_some_and(|shown| now() > shown.max(self.running_since) + REACTION);
         for machine in world.api.list(Resource::Machine) {
-            let is_good = machine.label("pool") == Some("pool") && machine.text("/spec/versions/kubelet") != UNFIT_VERSION;
+            let is_good =
+                machine.label("pool") == Some("pool") && machine.text("/spec/versions/kubelet") != UNFIT_VERSION;
             let is_rolled = machine.is_deleting() && machine.has_joined() && machine.removed_for() == Some("Rollout");
             if is_good && is_rolled && self.lost.insert(machine.name().to_owned()) {
                 let (name, node) = (machine.name(), machine.text("/status/nodeRef/name"));
@@ -136,7 +155,9 @@ impl Judge {
                 let is_allowed = self.allowance.is_none_or(|most| self.lost.len() <= most);
                 world.require(is_allowed, || format!("miss: {name} went, although the first node showed the fault"));
                 let failed = self.app_that_failed_to_move(world, node);
-                world.require(failed.is_none(), || format!("miss: {name} went before {} worked on a new node", failed.unwrap()));
+                world.require(failed.is_none(), || {
+                    format!("miss: {name} went before {} worked on a new node", failed.unwrap())
+                });
             }
         }
         if world.is_complete(0) {

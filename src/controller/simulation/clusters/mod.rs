@@ -11,7 +11,7 @@ use play::Ending;
 
 use super::{
     schedule::{self, Outcome},
-    tests::run_seeds,
+    tests::{assert_passed, run_seeds},
 };
 
 const CLUSTERS_IN_CI: u64 = 300;
@@ -25,6 +25,34 @@ fn upgrade(seed: u64, cluster: &Cluster) -> (Outcome, Ending) {
     let mut outcome = schedule::run(seed, async |schedule| ending = play::play(schedule, cluster).await);
     outcome.trace.insert_str(0, &format!("{cluster:?}\n"));
     (outcome, ending)
+}
+
+/// The lab upgrades the same clusters with the real scheduler and controllers, and expects the same endings.
+#[test]
+fn the_sample_for_the_lab_ends_as_recorded() {
+    for (seed, reason, old_nodes_left) in generator::LAB_SAMPLE {
+        // An ending that depended on chance would make the lab's test flaky.
+        for timing in 0..3 {
+            let (outcome, ending) = upgrade(timing, &Cluster::generate(seed).for_the_lab());
+            assert_passed(seed, &outcome);
+            assert_eq!(ending, Ending { reason: reason.to_owned(), old_nodes_left }, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn pick_sample() {
+    for seed in 0..60 {
+        let cluster = Cluster::generate(seed).for_the_lab();
+        let endings: Vec<_> = (0..8).map(|timing| upgrade(timing, &cluster)).map(|(o, e)| (o.violation, e)).collect();
+        println!(
+            "{seed} {} {:?} {:?} {:?}",
+            endings.iter().all(|it| *it == endings[0]),
+            endings[0],
+            cluster.fault,
+            cluster.pools.iter().map(|p| (p.replicas, p.strategy)).collect::<Vec<_>>()
+        );
+    }
 }
 
 #[test]

@@ -63,7 +63,8 @@ impl World {
 
     fn annotate_sets(&mut self, pool: usize, name: &str, value: Option<&str>) {
         let latest = self.api.all(Resource::MachineSet).filter(|set| set.label("pool") == Some(POOLS[pool]));
-        let latest = latest.max_by_key(|set| set.annotation(annotation::REVISION).and_then(|it| it.parse::<u32>().ok()));
+        let latest =
+            latest.max_by_key(|set| set.annotation(annotation::REVISION).and_then(|it| it.parse::<u32>().ok()));
         let key = latest.unwrap().key();
         self.api.patch(Resource::MachineSet, &key, "", &json!({"metadata": {"annotations": {name: value}}})).unwrap();
     }
@@ -89,7 +90,8 @@ pub async fn play(schedule: &mut Schedule, cluster: &Cluster) -> Ending {
     settle(schedule, &play).await;
     let ending = {
         let world = schedule.world();
-        let is_old = |machine: &&std::sync::Arc<serde_json::Value>| machine.text("/spec/versions/kubelet") == OLD_VERSION;
+        let is_old =
+            |machine: &&std::sync::Arc<serde_json::Value>| machine.text("/spec/versions/kubelet") == OLD_VERSION;
         let reason = world.pool_object(0).unwrap().condition("Progressing").text("/reason").to_owned();
         Ending { reason, old_nodes_left: world.pool_machines().filter(is_old).count() }
     };
@@ -197,7 +199,8 @@ async fn check_that_a_plain_drain_fails_too(schedule: &mut Schedule, play: &RefC
     let has_broken_pods = |app: &App| app.live().any(|pod| app.revisions[pod.revision].is_broken);
     let loses_daemon_set = world.apps.all.iter().any(|app| app.spec.kind == Kind::DaemonSet && has_broken_pods(app));
     let is_stranded = |app: &App, pod: &Pod| pool == 0 && is_stranded_by_evacuation(&world, app, pod);
-    let ends_well = world.is_complete(pool) && !loses_daemon_set && world.less_healthy_than(&before, is_stranded).is_none();
+    let ends_well =
+        world.is_complete(pool) && !loses_daemon_set && world.less_healthy_than(&before, is_stranded).is_none();
     world.require(!ends_well, || format!("false alarm: plain drains finish {}, which said: {said}", POOLS[pool]));
 }
 
@@ -208,7 +211,9 @@ fn is_stranded_by_evacuation(world: &World, _: &App, pod: &Pod) -> bool {
 
 impl Play<'_> {
     fn edit(&mut self, world: &mut World, pool: usize, edit: impl FnOnce(&mut PoolConfig)) {
-        let Some(other) = pool.checked_sub(1).map(|index| &mut self.others[index]) else { return world.edit_pool(edit) };
+        let Some(other) = pool.checked_sub(1).map(|index| &mut self.others[index]) else {
+            return world.edit_pool(edit);
+        };
         edit(other);
         world.apply(Resource::MachineDeployment, other.manifest(POOLS[pool]));
     }
@@ -237,7 +242,8 @@ impl Play<'_> {
         if !matches!(event, Event::Crash | Event::Restore | Event::WindowCloses | Event::WindowOpens) {
             self.judge.forget_first_node();
         }
-        let set_template = |version| move |it: &mut PoolConfig| (it.version, it.tier, it.is_dedicated) = (version, 0, false);
+        let set_template =
+            |version| move |it: &mut PoolConfig| (it.version, it.tier, it.is_dedicated) = (version, 0, false);
         match event {
             Event::Deploy(app) => world.deploy(app, false),
             Event::BrokenDeploy(app) => world.deploy(app, true),
@@ -276,7 +282,8 @@ impl Play<'_> {
             }
         }
         let lacks_room = |app: &App| {
-            let is_plain = app.spec.pool.is_none_or(|pool| pool == 0) && app.spec.volume.is_none() && app.is_replicated();
+            let is_plain =
+                app.spec.pool.is_none_or(|pool| pool == 0) && app.spec.volume.is_none() && app.is_replicated();
             is_plain && app.live().any(|pod| pod.stage == Stage::Unschedulable)
         };
         let is_idle = world.pool_machines().all(|machine| machine.has_joined());
@@ -305,7 +312,9 @@ impl Play<'_> {
             let lacks_room = world.apps.feasible_nodes(app, pod, |host| !host.is_unfit).is_empty();
             // A volume that was first bound on a bad node cannot leave it.
             let is_tied_to_bad_node = app.spec.volume == Some(Volume::Local)
-                && volume.is_some_and(|(key, node)| *key == HOSTNAME && world.apps.hosts.get(node).is_some_and(|it| it.is_unfit));
+                && volume.is_some_and(|(key, node)| {
+                    *key == HOSTNAME && world.apps.hosts.get(node).is_some_and(|it| it.is_unfit)
+                });
             let is_evacuated = !world.pool.evacuated.is_empty() && pod.place.is_none();
             (pod.place.is_none() && has_its_nodes && has_zone && lacks_room)
                 || app.revisions[pod.revision].is_broken

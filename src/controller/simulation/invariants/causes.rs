@@ -43,7 +43,10 @@ impl World {
                 });
                 pool.would_replace(machine) && (!is_held || is_going_back || !machine.has_joined())
             }
-            "StepBack" => self.count("pod crashes") + self.count("pod is unschedulable") > 0 || machine.text("/spec/versions/kubelet") == UNFIT_VERSION,
+            "StepBack" => {
+                self.count("pod crashes") + self.count("pod is unschedulable") > 0
+                    || machine.text("/spec/versions/kubelet") == UNFIT_VERSION
+            }
             "MaxAge" => {
                 pool.has_max_age
                     && pool.maintenance_window != CLOSED_WINDOW

@@ -13,10 +13,10 @@ use crate::{
     simulation::{
         admin::PoolConfig,
         api_server::Resource,
-        object::KubeObject,
-        schedule::Schedule,
         apps::{APP, UNFIT_VERSION},
         clusters::generator::{Failing, Fault},
+        object::KubeObject,
+        schedule::Schedule,
         world::World,
     },
 };
@@ -68,12 +68,20 @@ fn a_workload_that_a_new_node_has_broken_before_any_drain_is_still_followed() {
 }
 
 #[test]
-fn pods_that_find_no_room_halt_a_rollout_that_has_no_new_node() {
+fn with_no_room_to_surge_a_bad_template_costs_one_node_which_comes_back() {
     test(4, async |schedule| {
         let old = gated_pool(schedule, |pool| pool.strategy = ("0", "1")).await;
         schedule.world().apps.all[0].spec.millicores = 1000;
-        schedule.world().edit_pool(PoolConfig::upgrade);
-        expect_halt_keeping(schedule, &old).await;
+        schedule.world().edit_pool(|pool| pool.version = UNFIT_VERSION);
+        let has_healed = |world: &World| {
+            let is_proven =
+                world.pool_machines().all(|machine| machine.text("/spec/versions/kubelet") != UNFIT_VERSION);
+            world.pool_says("WorkloadUnhealthy", "halted") && world.is_workload_whole() && is_proven
+        };
+        schedule.expect(minutes(10), "the workload runs on proven nodes again", has_healed).await;
+        schedule.expect(seconds(1), "one node was replaced", |world| world.new_instances(&old) == 1).await;
+        change_pool(schedule, PoolConfig::upgrade).await;
+        schedule.expect(minutes(1), "a good template gets through", World::is_workload_whole).await;
     });
 }
 

@@ -11,11 +11,11 @@ use crate::{
     simulation::{
         admin::{CLOSED_WINDOW, PoolConfig},
         api_server::Resource,
+        apps::UNFIT_VERSION,
         ec2::ZONES,
         kubelets::BROKEN_VERSION,
         object::KubeObject,
         schedule::Schedule,
-        apps::UNFIT_VERSION,
         world::World,
     },
 };

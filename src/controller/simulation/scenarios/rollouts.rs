@@ -9,8 +9,8 @@ use crate::{
         time::{minutes, seconds},
     },
     simulation::{
-        api_server::Resource, autoscaler::Autoscaler, ec2::ZONES, kubelets::BROKEN_VERSION, object::KubeObject,
-        schedule::Schedule, apps::UNFIT_VERSION, world::World,
+        api_server::Resource, apps::UNFIT_VERSION, autoscaler::Autoscaler, ec2::ZONES, kubelets::BROKEN_VERSION,
+        object::KubeObject, schedule::Schedule, world::World,
     },
 };
 

@@ -14,9 +14,8 @@ const MOST_BASELINES: usize = 300;
 impl Baseline {
     /// Whether the pod's revision fails by itself, and no less often.
     pub(super) fn explains(&self, pod: &Pod, symptom: Option<Symptom>) -> bool {
-        self.failing_revision.as_ref().is_some_and(|(revision, lasts)| {
-            *revision == pod.revision && symptom.map_or(*lasts == 0, |it| 4 * it.lasted >= seconds(*lasts))
-        })
+        let lasts = self.failing_revisions.get(&pod.revision);
+        lasts.is_some_and(|lasts| symptom.map_or(*lasts == 0, |it| 4 * it.lasted >= seconds(*lasts)))
     }
 }
 
@@ -33,17 +32,24 @@ impl<'a> Gate<'a> {
 
     /// Whether the pod says nothing of the template, because its revision fails anywhere or is being deployed. A revision
     /// that has worked nowhere counts only while its workload gives no other evidence.
-    pub(super) fn is_explained(&self, id: &WorkloadRef, baseline: &Baseline, pod: &Pod, symptom: Option<Symptom>) -> bool {
-        let is_other_evidence = |it: &Pod| {
-            it.revision != pod.revision && it.is_stable(self.now) && self.trust(it) == Some(Trust::New)
-        };
+    pub(super) fn is_explained(
+        &self,
+        id: &WorkloadRef,
+        baseline: &Baseline,
+        pod: &Pod,
+        symptom: Option<Symptom>,
+    ) -> bool {
+        let is_other_evidence =
+            |it: &Pod| it.revision != pod.revision && it.is_stable(self.now) && self.trust(it) == Some(Trust::New);
         baseline.explains(pod, symptom)
             || (!self.is_known_to_work(id, &pod.revision) && self.facts.survey.pods_of(id).any(is_other_evidence))
     }
 
     pub(super) fn is_known_to_work(&self, id: &WorkloadRef, revision: &str) -> bool {
-        let works = |it: &Pod| it.revision == revision && it.is_stable(self.now) && self.trust(it) == Some(Trust::Proven);
+        let works =
+            |it: &Pod| it.revision == revision && it.is_stable(self.now) && self.trust(it) == Some(Trust::Proven);
         self.moving.get(id).is_some_and(|moving| moving.revisions.contains(revision))
+            || self.baseline(id).failing_revisions.get(revision).is_some_and(|lasts| *lasts > 0)
             || self.watch.daemon_sets.iter().any(|(known, its_revision)| known == id && its_revision == revision)
             || self.facts.survey.pods_of(id).any(works)
     }
@@ -51,7 +57,7 @@ impl<'a> Gate<'a> {
     pub(super) fn note_baselines(&mut self) {
         let survey = self.facts.survey;
         let baselines = survey.by_workload.keys().map(|id| self.measure(id));
-        let mut baselines: Vec<_> = baselines.filter(|it| it.unready > 0 || it.failing_revision.is_some()).collect();
+        let mut baselines: Vec<_> = baselines.filter(|it| it.unready > 0 || !it.failing_revisions.is_empty()).collect();
         baselines.truncate(MOST_BASELINES);
         self.watch.baselines = baselines;
 
@@ -73,15 +79,23 @@ impl<'a> Gate<'a> {
             let works_longer = |since| self.now.since(since) > (2 * lasted).max(STABLE_AFTER);
             pods.iter().any(|(pod, _)| pod.revision == revision && pod.ready_since.is_some_and(works_longer))
         };
-        let exists = |revision: &str| pods.iter().any(|(pod, _)| pod.revision == revision) || self.moving.contains_key(id);
-        baseline.failing_revision.take_if(|(revision, lasts)| !exists(revision) || keeps_working(revision, seconds(*lasts)));
-        // A revision that has just failed on a new node, and worked before, is not excused by one sick pod elsewhere.
-        let is_suspected = self.watch.suspects.iter().any(|it| it.subject == *id && it.unknown_revision.is_none());
-        let failing_on_proven = pods.iter().filter(|(pod, _)| is_proven(pod)).filter_map(|(pod, it)| Some((*pod, (*it)?)));
-        let mut by_itself = failing_on_proven.filter(|(pod, it)| !is_suspected && !keeps_working(&pod.revision, it.lasted));
-        if let Some((pod, symptom)) = by_itself.find(|_| baseline.failing_revision.is_none()) {
-            let lasts = if symptom.lasted < STABLE_AFTER { 0 } else { symptom.lasted.as_secs() };
-            baseline.failing_revision = Some((pod.revision.clone(), lasts));
+        let exists =
+            |revision: &str| pods.iter().any(|(pod, _)| pod.revision == revision) || self.moving.contains_key(id);
+        baseline
+            .failing_revisions
+            .retain(|revision, lasts| exists(revision) && !keeps_working(revision, seconds(*lasts)));
+        // The sick pods that a workload had already do not excuse the rest of it when that fails on new nodes.
+        let failing_on_proven =
+            pods.iter().filter(|(pod, _)| is_proven(pod)).filter_map(|(pod, it)| Some((*pod, (*it)?)));
+        let unexplained: Vec<_> = failing_on_proven.filter(|(pod, it)| !baseline.explains(pod, Some(*it))).collect();
+        let is_suspected = |revision: &str| {
+            self.watch.suspects.iter().any(|it| it.subject == *id && it.revision == revision && it.has_worked)
+        };
+        for (pod, symptom) in unexplained.iter().filter(|_| unexplained.len() > baseline.unready) {
+            if !is_suspected(&pod.revision) && !keeps_working(&pod.revision, symptom.lasted) {
+                let lasts = if symptom.lasted < STABLE_AFTER { 0 } else { symptom.lasted.as_secs() };
+                baseline.failing_revisions.entry(pod.revision.clone()).or_insert(lasts);
+            }
         }
 
         // A pod that is older than the rollout and on none of the nodes from before it had been waiting for a node.

@@ -21,12 +21,7 @@ use record::{Halt, Rollout, Template, Watch};
 use somewhere::Destinations;
 use survey::Survey;
 
-use super::{
-    pods::Pod,
-    pool::member::Member,
-    machine::requests::Removal,
-    snapshot::Snapshot,
-};
+use super::{machine::requests::Removal, pods::Pod, pool::member::Member, snapshot::Snapshot};
 use crate::api::{
     deployment::Bounds,
     machine_set::MachineSet,
@@ -149,7 +144,8 @@ impl<'a> Gate<'a> {
         };
         self.watch.awaited.iter().for_each(|workload| note(workload, false));
         for set in snapshot.sets.all() {
-            let (rollout, is_other) = (Rollout::of(set).unwrap_or_default(), sets.iter().all(|it| it.meta.uid != set.meta.uid));
+            let (rollout, is_other) =
+                (Rollout::of(set).unwrap_or_default(), sets.iter().all(|it| it.meta.uid != set.meta.uid));
             let awaited = rollout.watch.iter().flat_map(|watch| &watch.awaited).filter(|_| is_other);
             let drained = snapshot.machines_owned_by(&set.meta.uid).flat_map(|it| &it.status.drain.workloads);
             awaited.chain(drained).for_each(|workload| note(workload, is_other));

@@ -25,10 +25,15 @@ impl<'a> Gate<'a> {
     /// Its Node, once every DaemonSet that is meant for it can have a pod there.
     fn started_node(&self, member: &Member<'a>) -> Option<&'a Node> {
         let has_started = |node: &&Node| {
-            let is_starting = node.is_uninitialized() || node.taints.iter().any(|it| self.policy().is_startup_taint(&it.key));
+            let is_starting =
+                node.is_uninitialized() || node.taints.iter().any(|it| self.policy().is_startup_taint(&it.key));
             node.is_ready() && !is_starting && self.facts.survey.by_node.contains_key(node.meta.name())
         };
-        member.node.map(|node| &**node).filter(|_| member.machine.has_joined() && member.is_present()).filter(has_started)
+        member
+            .node
+            .map(|node| &**node)
+            .filter(|_| member.machine.has_joined() && member.is_present())
+            .filter(has_started)
     }
 
     /// The DaemonSets that work on proven nodes and should run on this one, each with its pod there.
@@ -37,7 +42,8 @@ impl<'a> Gate<'a> {
         let expected = survey.daemon_sets.iter().filter(move |(id, needs)| {
             self.watch.daemon_sets.iter().any(|(known, _)| known == *id) && needs.excludes(node).is_none()
         });
-        expected.map(move |(id, _)| (id, survey.pods_on(node.meta.name()).find(|pod| pod.workload.as_ref() == Some(id))))
+        expected
+            .map(move |(id, _)| (id, survey.pods_on(node.meta.name()).find(|pod| pod.workload.as_ref() == Some(id))))
     }
 
     /// A condition that keeps pods off the Node or that the pool names for repair, unless a proven node has it too.
@@ -52,7 +58,8 @@ impl<'a> Gate<'a> {
         for (index, member) in self.members().filter(|(_, member)| member.machine.awaits_daemon_sets()) {
             let Some(node) = self.started_node(member) else { continue };
             let of_daemon_sets = || {
-                let (id, pod) = self.daemon_pods(node).find(|(_, pod)| pod.is_none_or(|pod| !pod.is_stable(self.now)))?;
+                let (id, pod) =
+                    self.daemon_pods(node).find(|(_, pod)| pod.is_none_or(|pod| !pod.is_stable(self.now)))?;
                 Some(describe_daemon_pod(id, pod, node))
             };
             let awaited = self.bad_condition(node).map(|bad| bad.describe(node)).or_else(of_daemon_sets);
@@ -71,7 +78,14 @@ impl<'a> Gate<'a> {
             let Some(node) = self.started_node(member) else { continue };
             let mut add = |subject, message| {
                 let symptom = Symptom { time: self.now, lasted: Duration::ZERO, until: None };
-                faults.push(Fault { subject, set: member.set, symptom, unknown_revision: None, message });
+                faults.push(Fault {
+                    subject,
+                    set: member.set,
+                    symptom,
+                    revision: String::new(),
+                    has_worked: true,
+                    message,
+                });
             };
             if let Some(bad) = self.bad_condition(node) {
                 add(WorkloadRef::node(node.meta.name()), bad.describe(node));

@@ -1,12 +1,13 @@
 //! What the health gate stores on a MachineSet. It uses annotations, because a restore from backup drops the status.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::api::{
     machine_set::MachineSet,
     names::annotation,
-    reason::Reason,
     status::{DrainedWorkload, WorkloadRef},
     time::Time,
 };
@@ -25,9 +26,9 @@ pub struct Rollout {
     /// Why it last halted.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// The reasons of the holds that `drover rollout resume` has overridden.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub overridden: Vec<Reason>,
+    /// Whether `drover rollout resume` has allowed it to evict pods that have nowhere to go.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub forced: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Watch>,
 }
@@ -67,6 +68,9 @@ pub struct Watch {
     /// The workloads that have yet to recover from a node which had to go first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub awaited: Vec<DrainedWorkload>,
+    /// Since when an evicted pod has had no node, and no prospect of one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unschedulable_since: Option<Time>,
 }
 
 /// How a workload fails on proven nodes too.
@@ -76,9 +80,9 @@ pub struct Baseline {
     pub workload: WorkloadRef,
     /// This many of its pods may be unready.
     pub unready: usize,
-    /// A revision of which no pod keeps working, with the seconds for which its pods work before they fail.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub failing_revision: Option<(String, u64)>,
+    /// The revisions of which no pod keeps working, each with the seconds for which its pods work before they fail.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub failing_revisions: BTreeMap<String, u64>,
 }
 
 /// Evidence against a template.
@@ -90,9 +94,11 @@ pub struct Suspect {
     /// The name of the MachineSet on whose nodes it fails.
     pub set: String,
     pub since: Time,
-    /// The failing revision, unless that is known to work on proven nodes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unknown_revision: Option<String>,
+    /// What failed first.
+    pub message: String,
+    pub revision: String,
+    /// Whether that revision is known to work on proven nodes.
+    pub has_worked: bool,
     /// How long it must work to be cleared.
     pub quiet_seconds: u64,
     /// When it is cleared, if it works now.
@@ -138,8 +144,7 @@ impl Rollout {
     }
 
     pub fn end(&mut self, outcome: Outcome, now: Time) {
-        (self.end_time, self.outcome) = (Some(now), Some(outcome));
-        self.overridden.clear();
+        (self.end_time, self.outcome, self.forced) = (Some(now), Some(outcome), false);
     }
 }
 

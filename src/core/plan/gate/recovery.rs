@@ -27,9 +27,12 @@ enum Recovery {
     Obstructed(Obstruction, String),
     /// This is no evidence, and ends by itself or by a suspect.
     Waiting(String),
-    /// A pod has been unschedulable since this time, and nothing that the pool does will change that.
-    Unschedulable(Time, String),
+    /// A pod is unschedulable, and nothing that the pool does will change that.
+    Unschedulable(String),
 }
+
+/// The index of a member that is being rolled, with its workloads.
+type Drain = (usize, Vec<(DrainedWorkload, Recovery)>);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Obstruction {
@@ -43,14 +46,19 @@ impl<'a> Gate<'a> {
     /// The workloads of the member's pods, each with the Ready pods that it must have again.
     fn workloads_on(&self, member: &Member) -> Vec<DrainedWorkload> {
         let survey = self.facts.survey;
-        let pods = member.node.filter(|node| node.is_ready()).into_iter().flat_map(|node| survey.followed_on(node.meta.name()));
+        let pods = member
+            .node
+            .filter(|node| node.is_ready())
+            .into_iter()
+            .flat_map(|node| survey.followed_on(node.meta.name()));
         let mut revisions = BTreeMap::new();
         for (id, pod) in pods.filter_map(|pod| Some((pod.workload.as_ref()?, pod))) {
             let revision = revisions.entry(id).or_insert("");
             *revision = if pod.is_stable(self.now) { pod.revision.as_str() } else { *revision };
         }
         let describe = |(id, revision): (&WorkloadRef, &str)| {
-            let is_working = |(pod, symptom): &&(&Pod, Option<_>)| pod.is_serving() || (pod.bound.is_some() && symptom.is_none());
+            let is_working =
+                |(pod, symptom): &&(&Pod, Option<_>)| pod.is_serving() || (pod.bound.is_some() && symptom.is_none());
             let ready = self.examine(id).iter().filter(is_working).count();
             let ready = ready.max(self.moving.get(id).map_or(0, |moving| moving.ready));
             DrainedWorkload { id: id.clone(), ready, revision: revision.to_owned() }
@@ -80,15 +88,20 @@ impl<'a> Gate<'a> {
         let on_new_node = unsettled.iter().find(|pod| self.trust(pod) == Some(Trust::New));
         let has_recovered = settled >= wanted || (pods.len() >= wanted && is_excused);
         let describe = |detail: String| format!("{id} has {} of {wanted} pods Ready: {detail}", settled.min(wanted));
-        match (unsettled.first().filter(|_| !is_excused), on_new_node) {
+        let elsewhere =
+            |is_counted: fn(&Pod) -> bool| unsettled.iter().filter(|it| !is_drained(it) && is_counted(it)).count();
+        let returned = unsettled.iter().find(|pod| is_drained(pod)).filter(|_| elsewhere(|_| true) <= baseline.unready);
+        match (unsettled.first().filter(|pod| !is_excused || pod.why_unschedulable.is_some()), on_new_node) {
             _ if !is_listed => Recovery::Waiting(format!("{id} has not been read yet")),
-            (Some(_), Some(pod)) if has_recovered && !has_evidence => Recovery::Waiting(describe_waiting(id, pod)),
+            (_, Some(pod)) if has_recovered && !has_evidence && !is_excused => {
+                Recovery::Waiting(describe_waiting(id, pod))
+            }
             _ if has_recovered => Recovery::Recovered,
             (Some(pod), _) if pod.why_unschedulable.is_some() => {
-                let is_starting = unsettled.iter().filter(|it| it.bound.is_some()).count() > baseline.unready;
+                let is_starting = elsewhere(|pod| pod.bound.is_some()) > baseline.unready;
                 self.without_node(id, pod, drained, has_evidence, is_starting, describe(pod.describe()))
             }
-            (Some(pod), _) if unsettled.iter().all(|it| is_drained(it)) => {
+            _ if let Some(pod) = returned => {
                 let message = describe(format!("pod {} has come back to Node {}", pod.key, pod.node));
                 Recovery::Obstructed(Obstruction::KeptNode, message)
             }
@@ -103,22 +116,25 @@ impl<'a> Gate<'a> {
     fn is_given_up(&self, pod: &Pod, drained: Option<&Member>) -> bool {
         let destinations = self.facts.destinations;
         let is_evacuating = !destinations.policy.evacuated_zones.is_empty();
-        let is_overridden = !self.verdict.rollout.overridden.is_empty();
         let has_no_place = || match drained {
             Some(member) => !destinations.has_place_for(pod, member.machine),
             None => destinations.staying_nodes(pod).next().is_none(),
         };
-        let is_disposable = || destinations.policy.has_disposable_volumes && self.facts.survey.volumes.of(pod).any(|it| it.may_be_local());
-        pod.why_unschedulable.is_some() && (is_evacuating || ((is_overridden || is_disposable()) && has_no_place()))
+        let is_disposable = || {
+            destinations.policy.has_disposable_volumes && self.facts.survey.volumes.of(pod).any(|it| it.may_be_local())
+        };
+        pod.why_unschedulable.is_some()
+            && (is_evacuating || ((self.verdict.rollout.forced || is_disposable()) && has_no_place()))
     }
 
     /// An operator may have scaled its pods down, and a StatefulSet makes none after one that has been given up.
     fn will_make_no_pod(&self, workload: &DrainedWorkload, drained: Option<&Member>) -> bool {
         let survey = self.facts.survey;
-        let is_stopping = survey.by_workload.get(&workload.id).into_iter().flatten().any(|pod| pod.deleted.is_some());
-        let since = drained.and_then(|member| member.machine.removal()).map_or(Time::default(), |removal| removal.step_time);
+        let since =
+            drained.and_then(|member| member.machine.removal()).map_or(Time::default(), |removal| removal.step_time);
         let is_unknown = !survey.replicas.contains_key(&workload.id) && self.has_run_out(since, self.now);
-        !is_stopping && (is_unknown || survey.pods_of(&workload.id).any(|pod| self.is_given_up(pod, drained)))
+        !survey.is_stopping(&workload.id)
+            && (is_unknown || survey.pods_of(&workload.id).any(|pod| self.is_given_up(pod, drained)))
     }
 
     /// What it means that this pod of a workload which has not recovered is unschedulable.
@@ -135,18 +151,20 @@ impl<'a> Gate<'a> {
         let arrivals = self.members().filter(|(_, it)| it.lifecycle == Lifecycle::Active).filter_map(|(_, it)| it.node);
         let since = arrivals.map(|node| node.meta.created).fold(pod.created, Time::max);
         let is_leaving = self.members().any(|(_, member)| member.step() == Step::Terminating);
-        let is_stopping = facts.survey.by_workload.get(id).into_iter().flatten().any(|pod| pod.deleted.is_some());
         // Another pool's drain may be the cause, and that pool gets the time to finish it or to step back.
         let is_shared = self.moving.get(id).is_some_and(|it| it.by_other_pool) && self.now < since + 3 * facts.duration;
-        let has_place = drained.is_some_and(|member| facts.destinations.has_place_for(pod, member.machine));
+        let kept = drained.or_else(|| facts.members.iter().find(|member| member.was_rolled()));
+        let has_place = kept.is_some_and(|member| facts.destinations.has_place_for(pod, member.machine));
         let is_trusted = has_evidence || self.verdict.rollout.template == Template::Proven;
         match self.missing_nodes() {
-            _ if self.is_node_coming() || is_leaving || is_stopping || is_starting => Recovery::Waiting(message),
+            _ if self.is_node_coming() || is_leaving || facts.survey.is_stopping(id) || is_starting => {
+                Recovery::Waiting(message)
+            }
             1.. if has_place && is_trusted => Recovery::Obstructed(Obstruction::KeptNode, message),
             _ if has_place && is_trusted && pod.has_hard_spread => Recovery::Obstructed(Obstruction::KeptNode, message),
             1.. if has_place => Recovery::Obstructed(Obstruction::NoRoom, message),
             _ if is_shared => Recovery::Waiting(message),
-            _ => Recovery::Unschedulable(since, message),
+            _ => Recovery::Unschedulable(message),
         }
     }
 
@@ -165,9 +183,11 @@ impl<'a> Gate<'a> {
 
     pub(super) fn verify_drains(&mut self) {
         let mut drains = Vec::new();
-        for (index, member) in self.members().filter(|(_, it)| it.machine.has_joined() && it.step() < Step::Terminating) {
-            let mut workloads = if member.step() > Step::Held { member.machine.status.drain.workloads.clone() } else { Vec::new() };
-            let mut arrived = if member.trust == Trust::New && !member.was_rolled() { Vec::new() } else { self.workloads_on(member) };
+        for (index, member) in self.members().filter(|(_, it)| it.step() < Step::Terminating) {
+            let mut workloads =
+                if member.step() > Step::Held { member.machine.status.drain.workloads.clone() } else { Vec::new() };
+            let mut arrived =
+                if member.trust == Trust::New && !member.was_rolled() { Vec::new() } else { self.workloads_on(member) };
             arrived.retain(|new| workloads.iter().all(|known| known.id != new.id));
             workloads.append(&mut arrived);
             if !member.was_rolled() {
@@ -183,37 +203,53 @@ impl<'a> Gate<'a> {
         self.watch.awaited = awaited.iter().map(|(workload, _)| workload.clone()).collect();
 
         let all = || drains.iter().flat_map(|(_, recoveries)| recoveries).chain(&awaited);
-        let mut against = None;
-        for (workload, recovery) in all() {
-            if let Recovery::Unschedulable(since, message) = recovery {
-                against.get_or_insert(message.clone());
-                if self.has_run_out(*since, self.now) {
-                    self.halt(self.facts.target, &workload.id, message, None);
-                }
-            }
+        let unschedulable = all().find(|(_, recovery)| matches!(recovery, Recovery::Unschedulable(_)));
+        let stuck = unschedulable.or_else(|| self.blocked_drain(&drains));
+        self.watch.unschedulable_since = stuck.map(|_| self.watch.unschedulable_since.unwrap_or(self.now));
+        if let Some((workload, recovery)) =
+            stuck.filter(|_| self.watch.unschedulable_since.is_some_and(|since| self.has_run_out(since, self.now)))
+        {
+            self.halt(self.facts.target, &workload.id, recovery.message(), None);
         }
-        // After a node that had to go first, only one that is still drained can make room, so no further drain begins.
-        let is_short = self.missing_nodes() > 0 && !self.is_node_coming();
-        let of_awaited = awaited.iter().find_map(|(_, recovery)| recovery.message()).map(str::to_owned);
-        self.verdict.wait = against.clone().or(of_awaited).map(|message| Cause::new(Reason::WaitingForWorkloads, message));
-        let against = self.verdict.doubt.as_ref().map(|doubt| doubt.message.clone()).or(against.filter(|_| !is_short));
+        let message = |(_, recovery): &(DrainedWorkload, Recovery)| recovery.message().to_owned();
+        self.verdict.wait =
+            unschedulable.or(awaited.first()).map(|it| Cause::new(Reason::WaitingForWorkloads, message(it)));
+        let against = self.verdict.doubt.as_ref().map(|doubt| doubt.message.clone()).or(unschedulable.map(message));
         self.decide_on_drains(&drains, against);
     }
 
+    /// A budget may keep the rest of a node's pods while one has no node. Nothing ends that unless another node can go.
+    fn blocked_drain<'d>(&self, drains: &'d [Drain]) -> Option<&'d (DrainedWorkload, Recovery)> {
+        let is_blocked = |(index, recoveries): &Drain| {
+            let member = &self.facts.members[*index];
+            let has_pods = member
+                .node
+                .is_some_and(|node| self.facts.survey.pods_on(node.meta.name()).any(|it| !it.belongs_to_node));
+            member.step() < Step::Verifying
+                && has_pods
+                && !recoveries.iter().any(|(_, it)| matches!(it, Recovery::Waiting(_)))
+        };
+        let mut recoveries = drains.iter().flat_map(|(_, recoveries)| recoveries);
+        recoveries
+            .find(|(_, recovery)| matches!(recovery, Recovery::Obstructed(..)))
+            .filter(|_| drains.iter().all(is_blocked))
+    }
+
     /// `against` is the evidence against the template, which keeps every proven node.
-    fn decide_on_drains(&mut self, drains: &[(usize, Vec<(DrainedWorkload, Recovery)>)], against: Option<String>) {
+    fn decide_on_drains(&mut self, drains: &[Drain], against: Option<String>) {
         let members = self.facts.members;
         // A node that ran nothing shows nothing, so it waits for the first evidence from those that are drained with it.
-        let is_undecided = |(index, recoveries): &&(usize, Vec<(DrainedWorkload, Recovery)>)| {
+        let is_undecided = |(index, recoveries): &&Drain| {
             let is_draining = [Step::Due, Step::Draining].contains(&members[*index].step());
             let lacks_evidence = |(workload, _): &&(DrainedWorkload, Recovery)| !self.works_on_new_node(&workload.id);
             recoveries.iter().filter(lacks_evidence).any(|(_, it)| is_draining || matches!(it, Recovery::Waiting(_)))
         };
         let undecided: Vec<_> = drains.iter().filter(is_undecided).map(|(index, _)| *index).collect();
         let worst = |recoveries: &[(DrainedWorkload, Recovery)]| recoveries.iter().map(|(_, it)| it).max().cloned();
-        let can_go = |(index, recoveries): &(usize, Vec<_>)| {
+        let can_go = |(index, recoveries): &Drain| {
             members[*index].step() >= Step::Verifying
-                && worst(recoveries).is_none_or(|it| matches!(it, Recovery::Recovered | Recovery::Obstructed(Obstruction::KeptNode, _)))
+                && worst(recoveries)
+                    .is_none_or(|it| matches!(it, Recovery::Recovered | Recovery::Obstructed(Obstruction::KeptNode, _)))
                 && !self.facts.canaries.contains(index)
         };
         let has_other_way = drains.iter().any(can_go);
@@ -223,7 +259,9 @@ impl<'a> Gate<'a> {
             let (index, member) = (*index, &members[*index]);
             let recovery = worst(recoveries).unwrap_or(Recovery::Recovered);
             if member.step() < Step::Verifying {
-                self.note_blocked_drain(index, recoveries, against.is_some(), has_other_way);
+                let (now, is_unrecovered) = (self.now, against.is_some() || recovery != Recovery::Recovered);
+                let drain = &mut self.status(index).drain;
+                drain.unrecovered_time = is_unrecovered.then(|| drain.unrecovered_time.unwrap_or(now));
                 continue;
             }
             let step_time = member.machine.removal().map(|removal| removal.step_time).unwrap_or_default();
@@ -237,7 +275,7 @@ impl<'a> Gate<'a> {
                 _ if self.is_halted(self.facts.target) && !is_lost_anyway => Some("the rollout has halted".to_owned()),
                 // A deploy or an HPA does not make a canary start again.
                 Recovery::Waiting(_) if is_canary && member.step() == Step::Recovered => None,
-                Recovery::Waiting(message) | Recovery::Unschedulable(_, message) => Some(message.clone()),
+                Recovery::Waiting(message) | Recovery::Unschedulable(message) => Some(message.clone()),
                 _ if awaits_others => Some("waiting for the workloads of the other drained nodes".to_owned()),
                 Recovery::Obstructed(Obstruction::NoRoom, message) if may_go_first == 0 => Some(message.clone()),
                 Recovery::Obstructed(Obstruction::NoRoom, _) => {
@@ -250,31 +288,17 @@ impl<'a> Gate<'a> {
         }
     }
 
-    /// A budget may keep the rest of a node's pods while one has no node, and the drain then never ends by itself.
-    fn note_blocked_drain(&mut self, index: usize, recoveries: &[(DrainedWorkload, Recovery)], is_doubted: bool, has_other_way: bool) {
-        let now = self.now;
-        let is_unrecovered = is_doubted || recoveries.iter().any(|(_, recovery)| *recovery != Recovery::Recovered);
-        let drain = &mut self.status(index).drain;
-        drain.unrecovered_time = is_unrecovered.then(|| drain.unrecovered_time.unwrap_or(now));
-        let since = drain.unrecovered_time.max(drain.last_eviction_time).unwrap_or(now);
-        let survey = self.facts.survey;
-        for (workload, recovery) in recoveries {
-            let newest = survey.pods_of(&workload.id).map(|pod| pod.created).fold(since, Time::max);
-            let is_stopping = self.facts.members[index].node.is_some_and(|node| survey.pods_on(node.meta.name()).all(|it| !it.is_followed));
-            if let Recovery::Obstructed(_, message) = recovery
-                && self.has_run_out(newest + self.facts.duration, now)
-                && !has_other_way
-                && !is_stopping
-            {
-                self.halt(self.facts.target, &workload.id, message, None);
-            }
-        }
-    }
-
     /// Gives a drained member its next step. `awaited` says why it may not go yet.
-    fn conclude(&mut self, index: usize, awaited: Option<String>, is_canary: bool, recoveries: &[(DrainedWorkload, Recovery)]) {
-        let (now, node) = (self.now, self.facts.members[index].machine.node_name().unwrap_or_default());
-        let lacks_evidence = self.verdict.rollout.template == Template::Untried && !recoveries.is_empty();
+    fn conclude(
+        &mut self,
+        index: usize,
+        awaited: Option<String>,
+        is_canary: bool,
+        recoveries: &[(DrainedWorkload, Recovery)],
+    ) {
+        let (now, node) = (self.now, self.facts.members[index].node.map_or("", |node| node.meta.name()));
+        let lacks_evidence = self.verdict.rollout.template == Template::Untried
+            && recoveries.iter().any(|(workload, _)| self.facts.survey.pods_of(&workload.id).next().is_some());
         let healthy = Cause::new(Reason::WorkloadsHealthy, "");
         let (step, report) = match &awaited {
             Some(message) => (Step::Verifying, Some(Cause::new(Reason::WaitingForWorkloads, message))),
@@ -285,9 +309,10 @@ impl<'a> Gate<'a> {
                 );
                 (Step::Verifying, Some(Cause::new(Reason::Canary, message)))
             }
-            None if is_canary => {
-                (Step::Recovered, Some(Cause::new(Reason::Canary, format!("watching the workloads that have left Node {node}"))))
-            }
+            None if is_canary => (
+                Step::Recovered,
+                Some(Cause::new(Reason::Canary, format!("watching the workloads that have left Node {node}"))),
+            ),
             None => (Step::Terminating, None),
         };
         let recovered = report.clone().filter(|_| awaited.is_some()).unwrap_or(healthy);
@@ -307,10 +332,10 @@ impl<'a> Gate<'a> {
 }
 
 impl Recovery {
-    fn message(&self) -> Option<&str> {
+    fn message(&self) -> &str {
         match self {
-            Self::Recovered => None,
-            Self::Obstructed(_, message) | Self::Waiting(message) | Self::Unschedulable(_, message) => Some(message),
+            Self::Recovered => "",
+            Self::Obstructed(_, message) | Self::Waiting(message) | Self::Unschedulable(message) => message,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Whether a pod has somewhere to go if its node leaves.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{cell::LazyCell, collections::BTreeSet, sync::Arc};
 
 use super::survey::Survey;
 use crate::{
@@ -47,12 +47,14 @@ impl<'a> Destinations<'a> {
         let (current, outdated): (Vec<_>, Vec<_>) = machines.partition(|it| it.spec.means_the_same_as(template));
         let outdated: BTreeSet<_> = outdated.into_iter().filter_map(|machine| machine.node_name()).collect();
         let stays = |node: &&Node| {
-            let is_outdated = outdated.contains(node.meta.name()) || node.taints.iter().any(|it| it.key == taint::OUTDATED);
+            let is_outdated =
+                outdated.contains(node.meta.name()) || node.taints.iter().any(|it| it.key == taint::OUTDATED);
             node.is_ready() && !node.unschedulable && !is_outdated
         };
         let staying = snapshot.nodes.all().map(|node| &**node).filter(stays).collect();
         let samples = current.into_iter().filter(|it| it.has_joined()).filter_map(|machine| snapshot.node_of(machine));
-        let sample = samples.filter(|node| node.is_ready() && !node.is_uninitialized()).min_by_key(|node| node.meta.created);
+        let sample =
+            samples.filter(|node| node.is_ready() && !node.is_uninitialized()).min_by_key(|node| node.meta.created);
         Self { snapshot, survey, policy, template, staying, sample: sample.map(|node| &**node) }
     }
 
@@ -65,15 +67,25 @@ impl<'a> Destinations<'a> {
         let labels = &mut node.meta.labels;
         labels.retain(|key, _| sample.is_some() || !machine.spec.labels.contains_key(key));
         labels.extend(template.labels.clone());
-        labels.extend(old.meta.labels.iter().filter(|(key, _)| key.contains("zone")).map(|(k, v)| (k.clone(), v.clone())));
+        labels.extend(
+            old.meta.labels.iter().filter(|(key, _)| key.contains("zone")).map(|(k, v)| (k.clone(), v.clone())),
+        );
         labels.insert(label::HOSTNAME.to_owned(), String::new());
         let (instance, former) = (&template.provider.instance, &machine.spec.provider.instance);
         if let Some(zone) = &instance.zone {
-            labels.values_mut().filter(|value| Some(value.as_str()) == old.zone()).for_each(|value| value.clone_from(zone));
+            labels
+                .values_mut()
+                .filter(|value| Some(value.as_str()) == old.zone())
+                .for_each(|value| value.clone_from(zone));
         }
-        if let Some(new_type) = instance.preferred_type.as_ref().filter(|_| sample.is_none() && instance.preferred_type != former.preferred_type) {
+        if let Some(new_type) = instance
+            .preferred_type
+            .as_ref()
+            .filter(|_| sample.is_none() && instance.preferred_type != former.preferred_type)
+        {
             labels.extend(label::INSTANCE_TYPE.map(|key| (key.to_owned(), new_type.clone())));
-            let alike = self.snapshot.nodes.all().find(|it| it.meta.labels.get(label::INSTANCE_TYPE[0]) == Some(new_type));
+            let alike =
+                self.snapshot.nodes.all().find(|it| it.meta.labels.get(label::INSTANCE_TYPE[0]) == Some(new_type));
             node.allocatable = alike.map_or_else(Resources::default, |alike| alike.allocatable.clone());
         }
         node.taints = template.taints.iter().filter(|it| !self.policy.is_startup_taint(&it.key)).cloned().collect();
@@ -110,25 +122,23 @@ impl<'a> Destinations<'a> {
         Some(Cause::new(Reason::LocalVolume, message))
     }
 
-    /// The first of the Machine's pods that has nowhere to go. A local volume is [`Self::local_volume`]'s concern.
-    pub fn pod_without_place(&self, machine: &Machine) -> Option<Obstacle> {
-        let old = self.snapshot.node_of(machine).filter(|node| node.is_ready())?;
-        let has_local_volume = |pod: &Pod| self.survey.volumes.of(pod).any(|it| it.is_local_to(machine, Some(old)));
-        let mut pods = self.survey.followed_on(old.meta.name()).filter(|pod| !has_local_volume(pod)).peekable();
-        pods.peek()?;
-        let replacement = self.replacement(machine, old, self.template);
-        let (pod, rule) = pods.find_map(|pod| {
-            let rule = self.obstacle(pod, &replacement)?;
-            self.staying_nodes(pod).next().is_none().then_some((pod, rule))
-        })?;
-        let message = format!(
-            "pod {} on Node {} could run on no node that stays: {rule}; correct the template or the pod, or go on \
-             regardless with `drover rollout resume`",
-            pod.key,
-            old.meta.name()
-        );
-        let cause = Cause::new(Reason::NowhereToGo, message);
-        let suits_old_template = self.obstacle(pod, &self.replacement(machine, old, &machine.spec)).is_none();
-        Some(if suits_old_template { Obstacle::Template(cause) } else { Obstacle::Node(cause) })
+    /// The Machine's pods that have nowhere to go. A local volume is [`Self::local_volume`]'s concern.
+    pub fn pods_without_place(&self, machine: &'a Machine) -> impl Iterator<Item = Obstacle> {
+        let old = self.snapshot.node_of(machine).filter(|node| node.is_ready());
+        old.into_iter().flat_map(move |old| {
+            let is_local = move |pod: &Pod| self.survey.volumes.of(pod).any(|it| it.is_local_to(machine, Some(old)));
+            let replacement = LazyCell::new(move || self.replacement(machine, old, self.template));
+            self.survey.followed_on(old.meta.name()).filter(move |pod| !is_local(pod)).filter_map(move |pod| {
+                let rule = self.obstacle(pod, &replacement).filter(|_| self.staying_nodes(pod).next().is_none())?;
+                let message = format!(
+                    "pod {} on Node {} could run on no node that stays: {rule}; correct the template or the pod, or go \
+                     on regardless with `drover rollout resume`",
+                    pod.key, pod.node
+                );
+                let cause = Cause::new(Reason::NowhereToGo, message);
+                let suits_old_template = self.obstacle(pod, &self.replacement(machine, old, &machine.spec)).is_none();
+                Some(if suits_old_template { Obstacle::Template(cause) } else { Obstacle::Node(cause) })
+            })
+        })
     }
 }

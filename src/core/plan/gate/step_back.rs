@@ -13,11 +13,7 @@ use crate::{
         status::{Cause, WorkloadRef, condition},
         time::Time,
     },
-    plan::{
-        machine::requests::Removal,
-        pods::Pod,
-        pool::member::Member,
-    },
+    plan::{machine::requests::Removal, pods::Pod, pool::member::Member},
 };
 
 impl<'a> Gate<'a> {
@@ -52,7 +48,9 @@ impl<'a> Gate<'a> {
         };
         let failed = self.members().filter(|(_, it)| it.set == set && it.trust == Trust::Failed && it.is_present());
         let mut failed: Vec<_> = failed.collect();
-        failed.sort_by_key(|(_, it)| (!has_failed_itself(it) && failed_pods(it).is_empty(), Reverse(it.machine.meta.created)));
+        failed.sort_by_key(|(_, it)| {
+            (!has_failed_itself(it) && failed_pods(it).is_empty(), Reverse(it.machine.meta.created))
+        });
 
         let available = self.members().filter(|(_, it)| it.is_present() && it.is_available()).count();
         let (mut spare, mut is_stuck) = (available.saturating_sub(self.facts.replicas), self.missing_nodes() > 0);
@@ -85,11 +83,13 @@ impl<'a> Gate<'a> {
         let awaited = self.watch.awaited.iter().map(|workload| &workload.id);
         is_stuck |= halt.subjects.iter().chain(awaited).any(|id| self.lacks_node(id, halt));
         let is_moving = |(index, it): (usize, &Member)| {
-            let is_cordoned_now = self.verdict.statuses.get(&index).is_some_and(|status| status.pool != it.machine.status.pool);
+            let is_cordoned_now =
+                self.verdict.statuses.get(&index).is_some_and(|status| status.pool != it.machine.status.pool);
             it.was_rolled() || is_cordoned_now || (it.trust == Trust::Proven && it.is_on_its_way())
         };
         if is_stuck && chance.is_some() && !self.facts.is_paused && !self.members().any(is_moving) {
-            let (cordoned, others): (Vec<_>, Vec<_>) = failed.iter().partition(|(_, it)| it.machine.status.pool.cordoned);
+            let (cordoned, others): (Vec<_>, Vec<_>) =
+                failed.iter().partition(|(_, it)| it.machine.status.pool.cordoned);
             let chosen = if cordoned.is_empty() { &others[..others.len().min(1)] } else { &cordoned };
             self.verdict.to_replace.extend(chosen.iter().map(|(index, _): &(usize, &Member)| *index));
         }
@@ -103,7 +103,10 @@ impl<'a> Gate<'a> {
                 _ if member.machine.meta.deleted.is_some() => true,
                 Trust::Failed if member.machine.status.pool.cordoned => node.unschedulable,
                 Trust::Failed => node.taints.iter().any(|it| it.key == taint::OUTDATED),
-                _ => node.meta.annotation(annotation::CORDONED).is_none() || member.set != self.facts.target && member.was_rolled() && !self.is_halted(self.facts.target),
+                _ => {
+                    node.meta.annotation(annotation::CORDONED).is_none()
+                        || member.set != self.facts.target && member.was_rolled() && !self.is_halted(self.facts.target)
+                }
             })
         };
         let proven = self.members().filter(|(_, it)| it.trust == Trust::Proven && it.is_available());
@@ -123,8 +126,8 @@ impl<'a> Gate<'a> {
         let Some((id, revision)) = halt.subjects.first().zip(halt.unknown_revision.as_ref()) else { return };
         let pods = self.examine(id);
         let of_revision = || pods.iter().filter(|(pod, _)| pod.revision == *revision);
-        let fails_anywhere = self.baseline(id).failing_revision.is_some_and(|(failing, _)| failing == *revision);
-        let is_replaced = of_revision().next().is_none() && pods.iter().any(|(pod, _)| pod.is_serving());
+        let fails_anywhere = self.baseline(id).failing_revisions.contains_key(revision);
+        let is_replaced = of_revision().next().is_none() && !self.facts.survey.is_stopping(id);
         // A pod that fails only after a while must get that far on the proven node too.
         let works = |pod: &Pod| pod.ready_since.is_some_and(|since| self.has_run_out(since, self.now));
         if fails_anywhere || (is_replaced && self.has_run_out(halt.time, self.now)) {

@@ -55,7 +55,10 @@ impl Survey {
         for pod in pods.into_iter().filter(|pod| !pod.is_finished).map(Arc::new) {
             let is_wanted = pod.is_followed || is_in_pool(&pod);
             let of_workload = pod.workload.as_ref().and_then(|id| survey.by_workload.get_mut(id)).filter(|_| is_wanted);
-            of_workload.into_iter().chain(survey.by_node.get_mut(&pod.node)).for_each(|pods| pods.push(Arc::clone(&pod)));
+            of_workload
+                .into_iter()
+                .chain(survey.by_node.get_mut(&pod.node))
+                .for_each(|pods| pods.push(Arc::clone(&pod)));
         }
         survey
     }
@@ -67,6 +70,10 @@ impl Survey {
 
     pub fn followed_on(&self, node: &str) -> impl Iterator<Item = &Pod> + Clone + use<'_> {
         self.pods_on(node).filter(|pod| pod.is_followed)
+    }
+
+    pub fn is_stopping(&self, id: &WorkloadRef) -> bool {
+        self.by_workload.get(id).into_iter().flatten().any(|pod| pod.deleted.is_some())
     }
 
     /// The workload's pods that are not stopping.

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     api::{
+        problem::shortened,
         reason::Reason,
         status::{Cause, WorkloadRef},
         time::{format_duration, seconds},
@@ -24,18 +25,30 @@ pub(super) struct Fault {
     pub subject: WorkloadRef,
     pub set: usize,
     pub symptom: Symptom,
-    pub unknown_revision: Option<String>,
+    pub revision: String,
+    pub has_worked: bool,
     pub message: String,
+}
+
+enum Standing {
+    Open,
+    Cleared,
+    Failed(String),
 }
 
 impl Gate<'_> {
     /// The workload's failing pods on the pool's unproven nodes, unless it has no more of those than before.
     pub(super) fn failing_pods(&self, id: &WorkloadRef) -> Vec<(&Pod, Symptom)> {
         let (mut pods, baseline) = (self.examine(id), self.baseline(id));
+        // A pod that a drain has only just left without a node says nothing of the pods that have one.
+        let lacks_node = |pod: &Pod| {
+            pod.why_unschedulable.is_some() && (pod.created < self.watch.since || !self.moving.contains_key(id))
+        };
         pods.retain(|(pod, symptom)| {
-            (symptom.is_some() || pod.why_unschedulable.is_some()) && !self.is_explained(id, &baseline, pod, *symptom)
+            (symptom.is_some() || lacks_node(pod)) && !self.is_explained(id, &baseline, pod, *symptom)
         });
-        let is_on_trial = |pod: &Pod| self.member_with(pod).is_some() && self.trust(pod).is_some_and(|it| it != Trust::Proven);
+        let is_on_trial =
+            |pod: &Pod| self.member_with(pod).is_some() && self.trust(pod).is_some_and(|it| it != Trust::Proven);
         let on_trial = pods.iter().filter_map(|(pod, symptom)| Some((*pod, symptom.filter(|_| is_on_trial(pod))?)));
         on_trial.filter(|_| pods.len() > baseline.unready).collect()
     }
@@ -44,12 +57,12 @@ impl Gate<'_> {
         let mut faults = Vec::new();
         for id in self.facts.survey.by_workload.keys() {
             for (pod, symptom) in self.failing_pods(id) {
-                let unknown_revision = (!self.is_known_to_work(id, &pod.revision)).then(|| pod.revision.clone());
+                let (revision, has_worked) = (pod.revision.clone(), self.is_known_to_work(id, &pod.revision));
                 // A DaemonSet's pod cannot be tried on another node. Its node does not count while the pod is not Ready.
-                let can_be_judged = unknown_revision.is_none() || !id.is_daemon_set();
+                let can_be_judged = has_worked || !id.is_daemon_set();
                 let Some(member) = self.member_with(pod).filter(|_| can_be_judged) else { continue };
                 let message = format!("{id} is not healthy: {}", pod.describe());
-                faults.push(Fault { subject: id.clone(), set: member.set, symptom, unknown_revision, message });
+                faults.push(Fault { subject: id.clone(), set: member.set, symptom, revision, has_worked, message });
             }
         }
         faults
@@ -60,44 +73,76 @@ impl Gate<'_> {
         let mut faults = self.faults_of_pods();
         faults.extend(self.faults_of_nodes());
         // The fault that says most comes first.
-        faults.sort_by_key(|it| (it.unknown_revision.is_some(), it.symptom.until.is_some()));
+        faults.sort_by_key(|it| (!it.has_worked, it.symptom.until.is_some()));
         let mut suspects = std::mem::take(&mut self.watch.suspects);
-        let is_about = |suspect: &Suspect, fault: &Fault| suspect.subject == fault.subject && suspect.set == sets[fault.set].meta.name();
+        let is_about = |suspect: &Suspect, fault: &Fault| {
+            suspect.subject == fault.subject && suspect.set == sets[fault.set].meta.name()
+        };
         for fault in &faults {
             if !suspects.iter().any(|suspect| is_about(suspect, fault)) && suspects.len() < MOST_SUSPECTS {
                 let (subject, set) = (fault.subject.clone(), sets[fault.set].meta.name().to_owned());
-                let unknown_revision = fault.unknown_revision.clone();
-                suspects.push(Suspect { subject, set, since: now, unknown_revision, ..Suspect::default() });
+                let (message, revision) = (shortened(&fault.message, 300), fault.revision.clone());
+                suspects.push(Suspect { subject, set, since: now, message, revision, ..Suspect::default() });
             }
         }
-        for suspect in &mut suspects {
-            let own: Vec<_> = faults.iter().filter(|fault| is_about(suspect, fault)).collect();
-            self.update(suspect, &own);
-            let lasting = own.iter().find(|it| self.is_halted(it.set) || self.has_run_out(suspect.since, it.symptom.time));
-            if let Some(fault) = lasting {
-                self.halt(fault.set, &fault.subject, &fault.message, suspect.unknown_revision.clone());
-            }
-        }
-        let is_open = |it: &Suspect| {
-            let set = sets.iter().position(|set| set.meta.name() == it.set);
-            it.until.is_none_or(|until| now < until) && set.is_some_and(|set| !self.is_halted(set))
-        };
-        suspects.retain(is_open);
-        if let Some(suspect) = suspects.iter().find(|it| it.set == sets[self.facts.target].meta.name()) {
-            let message = match (suspect.until, faults.iter().find(|fault| is_about(suspect, fault))) {
-                (None, Some(fault)) => fault.message.clone(),
-                (until, _) => format!("{} has failed on a new node, and is watched until {}", suspect.subject, until.unwrap_or(now)),
+        let mut open = Vec::new();
+        for mut suspect in suspects {
+            let Some(set) = sets.iter().position(|set| set.meta.name() == suspect.set) else { continue };
+            let own: Vec<_> = faults.iter().filter(|fault| is_about(&suspect, fault)).collect();
+            self.update(&mut suspect, &own);
+            let lasting = own.iter().find(|it| self.is_halted(set) || self.has_run_out(suspect.since, it.symptom.time));
+            let standing = match lasting {
+                Some(fault) => Standing::Failed(fault.message.clone()),
+                None if suspect.until.is_none_or(|until| now < until) => Standing::Open,
+                None => self.standing_after_quiet(&suspect, set),
             };
-            self.verdict.doubt = Some(Cause::new(Reason::WaitingForWorkloads, message));
+            match standing {
+                Standing::Failed(message) => {
+                    self.halt(set, &suspect.subject, &message, (!suspect.has_worked).then_some(suspect.revision));
+                }
+                Standing::Open if !self.is_halted(set) => {
+                    let showing = own.iter().find(|fault| fault.symptom.until.is_none());
+                    let watching =
+                        || format!("watching {}, which has failed on a new node: {}", suspect.subject, suspect.message);
+                    let message = showing.map_or_else(watching, |fault| fault.message.clone());
+                    if set == self.facts.target && self.verdict.doubt.is_none() {
+                        self.verdict.doubt = Some(Cause::new(Reason::WaitingForWorkloads, message));
+                    }
+                    open.push(suspect);
+                }
+                Standing::Open | Standing::Cleared => {}
+            }
         }
-        self.watch.suspects = suspects;
+        self.watch.suspects = open;
+    }
+
+    /// A pod that was deleted while it failed has not recovered, so only a pod that works there clears the template.
+    fn standing_after_quiet(&self, suspect: &Suspect, set: usize) -> Standing {
+        let pods = self.examine(&suspect.subject);
+        let on_set = || {
+            pods.iter()
+                .filter(|(pod, _)| self.member_with(pod).is_some_and(|it| it.set == set && it.trust != Trust::Proven))
+        };
+        let has_worked =
+            |pod: &Pod| pod.ready_since.is_some_and(|since| self.now >= since + seconds(suspect.quiet_seconds));
+        let is_excused = |pod: &Pod, symptom: &Option<Symptom>| symptom.is_some() && pod.revision == suspect.revision;
+        let is_gone =
+            pods.is_empty() && !self.facts.survey.is_stopping(&suspect.subject) && !suspect.subject.is_daemon_set();
+        match on_set().find(|(pod, symptom)| symptom.is_none() || pod.is_serving()) {
+            _ if is_gone || set != self.facts.target => Standing::Cleared,
+            _ if on_set().any(|(pod, symptom)| has_worked(pod) || is_excused(pod, symptom)) => Standing::Cleared,
+            Some(_) => Standing::Open,
+            None if !suspect.has_worked => Standing::Cleared,
+            None if self.has_run_out(suspect.since, self.now) => Standing::Failed(suspect.message.clone()),
+            None => Standing::Open,
+        }
     }
 
     fn update(&self, suspect: &mut Suspect, faults: &[&Fault]) {
         let quiet = faults.iter().map(|it| self.quiet_after(it.symptom.lasted)).max().unwrap_or(Duration::ZERO);
         suspect.quiet_seconds = suspect.quiet_seconds.max(quiet.as_secs());
-        if let Some(fault) = faults.first().filter(|_| suspect.unknown_revision.is_some()) {
-            suspect.unknown_revision.clone_from(&fault.unknown_revision);
+        if let Some(fault) = faults.first().filter(|_| !suspect.has_worked) {
+            (suspect.revision, suspect.has_worked) = (fault.revision.clone(), fault.has_worked);
         }
         let ends = faults.iter().map(|it| it.symptom.until).collect::<Option<Vec<_>>>();
         suspect.until = ends.map(|ends| {
@@ -119,7 +164,8 @@ impl Gate<'_> {
         let message = format!("after {}, {fault}", format_duration(self.facts.duration));
         let known = self.halt_of(set);
         let mut halt = known.clone().unwrap_or_else(|| {
-            let drained = self.members().find_map(|(_, member)| member.machine.removal().filter(|_| member.was_rolled()));
+            let drained =
+                self.members().find_map(|(_, member)| member.machine.removal().filter(|_| member.was_rolled()));
             let cause = drained.map(|removal| removal.cause.clone()).unwrap_or_default();
             let (message, unknown_revision) = (message.clone(), unknown_revision.clone());
             Halt { time: self.now, message, cause, subjects: Vec::new(), unknown_revision }

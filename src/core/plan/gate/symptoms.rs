@@ -24,7 +24,7 @@ pub(super) struct Symptom {
 impl Gate<'_> {
     /// A pod that failed after some time must work for twice as long, or a fault that recurs would be missed.
     pub(super) fn quiet_after(&self, lasted: Duration) -> Duration {
-        (2 * lasted).min(self.facts.duration).max(STABLE_AFTER)
+        (2 * lasted.min(self.facts.duration)).max(STABLE_AFTER)
     }
 
     /// `siblings` are the pods of its workload.
@@ -37,13 +37,15 @@ impl Gate<'_> {
         }
         self.trust(pod)?;
         // The clock of a pod that waits for its image or its volume starts with its container.
-        let shares_claim = |other: &Pod| other.node != pod.node && other.claims.iter().any(|it| pod.claims.contains(it));
+        let shares_claim =
+            |other: &Pod| other.node != pod.node && other.claims.iter().any(|it| pod.claims.contains(it));
         if pod.started.is_none() && pod.last_crash.is_none() && (pod.is_pulling || siblings.clone().any(shares_claim)) {
             return None;
         }
         let start_times = siblings.filter_map(|it| Some(it.ready_since?.since(it.started?)));
         let usual = start_times.min().unwrap_or_default().min(self.facts.duration);
-        let is_late = now >= pod.started.or(pod.bound).unwrap_or(pod.created) + pod.declared_start + STARTS_WITHIN.max(2 * usual);
+        let is_late =
+            now >= pod.started.or(pod.bound).unwrap_or(pod.created) + pod.declared_start + STARTS_WITHIN.max(2 * usual);
         let was_ready_for = pod.unready_since.zip(pod.started).map(|(lost, started)| lost.since(started));
         let (time, lasted) = match (pod.last_crash, was_ready_for.filter(|it| *it > seconds(1))) {
             (_, Some(lasted)) => (now, lasted.min(self.facts.duration / 2)),

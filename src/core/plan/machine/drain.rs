@@ -15,7 +15,12 @@ use crate::{
         status::{Cause, condition},
         time::{Time, format_duration, minutes, seconds},
     },
-    plan::{Event, counted, listed, pods::{Pod, Treatment, treatment}, pool::causes::DisruptionCause, write},
+    plan::{
+        Event, counted, listed,
+        pods::{Pod, Treatment, treatment},
+        pool::causes::DisruptionCause,
+        write,
+    },
 };
 
 /// A budget refuses evictions until the last evicted pod is Ready elsewhere, so only a longer refusal is a problem.
@@ -107,7 +112,13 @@ impl<'a> Decision<'a> {
         let deadline = self.deadline().filter(|_| may_time_out);
         let (critical, ordinary): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod.is_critical);
         let mut remaining = Remaining::default();
-        self.remove_pods(node, &ordinary, |pod| kept.iter().any(|(it, _)| it.uid == pod.uid), deadline, &mut remaining)?;
+        self.remove_pods(
+            node,
+            &ordinary,
+            |pod| kept.iter().any(|(it, _)| it.uid == pod.uid),
+            deadline,
+            &mut remaining,
+        )?;
         // The other pods may need the critical ones, such as the cluster's DNS, in order to stop cleanly.
         let stuck_since = self.machine.status.drain.last_eviction_time.unwrap_or_default().max(self.drain_began());
         let is_waiting = !remaining.refused.is_empty() || !remaining.awaited.is_empty();
@@ -251,7 +262,8 @@ impl Remaining<'_> {
             return Some(Cause::new(Reason::PodStuck, message));
         }
         if let Some((pod, awaited)) = kept.first() {
-            let message = format!("keeping pod {} on Node {node} until its Deployment has another Ready pod: {awaited}", pod.key);
+            let message =
+                format!("keeping pod {} on Node {node} until its Deployment has another Ready pod: {awaited}", pod.key);
             return Some(Cause::new(Reason::Draining, message));
         }
         let pod = self.awaited.iter().min_by_key(|pod| (pod.is_critical, &pod.key))?;

@@ -159,7 +159,10 @@ impl Decision<'_> {
         let is_canary = self.removal().canary;
         let pool = self.rolling_deployment().filter(|_| !self.skips_eviction(node));
         let gate = pool.and_then(|pool| pool.spec.policy.health_gate_or(self.context.health_gate));
-        let (is_gated, may_surge) = (gate.is_some() || (is_canary && self.is_rolled()), pool.is_some() && self.machine.policy().surge_workloads);
+        let (is_gated, may_surge) = (
+            gate.is_some() || (is_canary && self.is_rolled()),
+            pool.is_some() && self.machine.policy().surge_workloads,
+        );
         if self.begin_drain(node) {
             return Ok(false);
         }
@@ -172,7 +175,10 @@ impl Decision<'_> {
             true => Step::Terminating,
         };
         if next == Step::Verifying && self.step() != next {
-            self.report(Cause::new(Reason::WaitingForWorkloads, format!("checking the workloads of Node {}", node.meta.name())));
+            self.report(Cause::new(
+                Reason::WaitingForWorkloads,
+                format!("checking the workloads of Node {}", node.meta.name()),
+            ));
         }
         self.enter(next);
         Ok(next == Step::Terminating)

@@ -31,7 +31,8 @@ impl<'a> Decision<'a> {
     pub(super) fn surge_workloads(&mut self, node: &Node, gate: Option<Duration>) -> Asked<Vec<Kept<'a>>> {
         let pods = self.pods_on(node.meta.name())?.iter();
         let to_evict = pods.filter(|pod| pod.is_serving() && self.treatment(pod, node) == Treatment::Evict);
-        let owners: BTreeSet<_> = to_evict.filter(|pod| pod.is_owned_by(&["ReplicaSet"])).filter_map(|pod| pod.owner.clone()).collect();
+        let owners: BTreeSet<_> =
+            to_evict.filter(|pod| pod.is_owned_by(&["ReplicaSet"])).filter_map(|pod| pod.owner.clone()).collect();
         let answers = self.inputs.answers;
         if owners.iter().any(|owner| !answers.deployments.contains_key(&owner.uid)) {
             return Err(Request::DeploymentsOf(owners.into_iter().collect()));
@@ -47,14 +48,20 @@ impl<'a> Decision<'a> {
 
     /// The pod that must stay, if every Ready one is on a node that is being drained. Each of those drains picks the same.
     fn last_pod(&self, deployment: &'a Deployment) -> Option<&'a Pod> {
-        let is_drained = |pod: &&Pod| self.snapshot.machines_with_node_name(&pod.node).any(|it| it.is_deleting_or_retired());
+        let is_drained =
+            |pod: &&Pod| self.snapshot.machines_with_node_name(&pod.node).any(|it| it.is_deleting_or_retired());
         let serving = deployment.pods.iter().filter(|pod| pod.is_serving());
         let is_safe = serving.clone().any(|pod| !is_drained(&pod) && pod.is_stable(self.context.now));
         serving.filter(is_drained).max_by_key(|pod| &pod.key).filter(|_| !is_safe)
     }
 
     /// What the Deployment's last pod waits for. `None` if no successor can start while it runs.
-    fn await_successor(&mut self, deployment: &Deployment, last: &Pod, gate: Option<Duration>) -> Asked<Option<String>> {
+    fn await_successor(
+        &mut self,
+        deployment: &Deployment,
+        last: &Pod,
+        gate: Option<Duration>,
+    ) -> Asked<Option<String>> {
         let (now, began) = (self.context.now, self.drain_began());
         if !last.claims.is_empty() {
             let volumes = self.inputs.answers.volumes.as_deref().ok_or(Request::Volumes)?;
@@ -80,10 +87,15 @@ impl<'a> Decision<'a> {
         let last_change = self.machine.status.drain.last_eviction_time.unwrap_or(began);
         Ok(match (others().find(may_start), others().next()) {
             (Some(successor), _) => Some(successor.describe()),
-            (None, None) if now < last_change + SUCCESSOR_COMES_WITHIN => Some("no new pod has been created".to_owned()),
+            (None, None) if now < last_change + SUCCESSOR_COMES_WITHIN => {
+                Some("no new pod has been created".to_owned())
+            }
             (None, stuck) => {
                 let why = stuck.map_or_else(|| "none was created".to_owned(), Pod::describe);
-                let message = format!("evicting pod {}, the last Ready one of Deployment {}, because no successor starts: {why}", last.key, deployment.key);
+                let message = format!(
+                    "evicting pod {}, the last Ready one of Deployment {}, because no successor starts: {why}",
+                    last.key, deployment.key
+                );
                 self.plan.events.push(Event::Warning(Cause::new(Reason::Evicted, message)));
                 None
             }

@@ -33,7 +33,8 @@ impl Needs {
 
     /// The rule by which the pod is not meant for the Node, if there is one.
     pub fn excludes(&self, node: &Node) -> Option<String> {
-        if let Some((key, value)) = self.selector.iter().find(|(key, value)| node.meta.labels.get(*key) != Some(value)) {
+        if let Some((key, value)) = self.selector.iter().find(|(key, value)| node.meta.labels.get(*key) != Some(value))
+        {
             return Some(format!("its nodeSelector needs the label {key}={value}"));
         }
         if self.affinity.as_ref().is_some_and(|terms| !selects(terms, node)) {
@@ -46,7 +47,8 @@ impl Needs {
 
     /// The same, or a request that is more than the Node has. A Node that lists no resources is taken to have enough.
     pub fn obstacle(&self, node: &Node) -> Option<String> {
-        let is_too_much = |(name, amount): &(&str, i64)| !node.allocatable.is_empty() && *amount > node.allocatable.get(name);
+        let is_too_much =
+            |(name, amount): &(&str, i64)| !node.allocatable.is_empty() && *amount > node.allocatable.get(name);
         let request = || self.requests.iter().find(is_too_much).map(|(name, _)| name);
         self.excludes(node).or_else(|| Some(format!("it requests more {} than a node has", request()?)))
     }
@@ -55,8 +57,10 @@ impl Needs {
 /// Whether one of the terms matches the Node. An empty term matches none.
 pub fn selects(terms: &[NodeSelectorTerm], node: &Node) -> bool {
     terms.iter().any(|term| {
-        let labels = term.match_expressions.iter().flatten().map(|it| (it, node.meta.labels.get(&it.key).map(String::as_str)));
-        let mut requirements = labels.chain(term.match_fields.iter().flatten().map(|it| (it, Some(node.meta.name())))).peekable();
+        let labels =
+            term.match_expressions.iter().flatten().map(|it| (it, node.meta.labels.get(&it.key).map(String::as_str)));
+        let mut requirements =
+            labels.chain(term.match_fields.iter().flatten().map(|it| (it, Some(node.meta.name())))).peekable();
         requirements.peek().is_some() && requirements.all(|(requirement, value)| is_met(requirement, value))
     })
 }

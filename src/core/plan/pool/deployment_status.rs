@@ -33,7 +33,8 @@ pub(super) fn report_on_deployment(
     let outdated = counts.existing - updated.existing + Counts::of(renewing).existing;
     let is_changing = pool.is_changing_members || pool.members.iter().any(|it| it.lifecycle != Lifecycle::Active);
     let is_judged = pool.rollout.watch.is_some() && !deployment.paused;
-    let is_complete = current.is_some() && outdated == 0 && counts.is_settled_at(replicas) && !is_changing && !is_judged;
+    let is_complete =
+        current.is_some() && outdated == 0 && counts.is_settled_at(replicas) && !is_changing && !is_judged;
 
     let mut summary = format!("{} of {replicas} available", counts.available);
     if outdated > 0 {
@@ -48,7 +49,8 @@ pub(super) fn report_on_deployment(
         || counts.available > status.available_replicas
         || outdated < status.outdated_replicas;
     let awaits_admin = [Reason::WorkloadUnhealthy, Reason::NowhereToGo, Reason::LocalVolume];
-    let is_meant_to_wait = waiting.as_ref().is_some_and(|it| it.reason.is_intended_wait() || awaits_admin.contains(&it.reason));
+    let is_meant_to_wait =
+        waiting.as_ref().is_some_and(|it| it.reason.is_intended_wait() || awaits_admin.contains(&it.reason));
     let is_stopped = deployment.paused || blocked_by.is_some() || deployment.meta.deleted.is_some();
     let is_watched = outdated > 0 && !is_stopped && !is_meant_to_wait;
     let last_progress = is_watched.then(|| status.last_progress_time.filter(|_| !has_advanced).unwrap_or(now));
@@ -63,9 +65,16 @@ pub(super) fn report_on_deployment(
         // A node with one of the repair conditions may still be available, so a complete pool can need repair.
         None if is_complete && waiting.as_ref().is_none_or(|it| it.reason != Reason::RepairStopped) => {
             let caveat = "; its last rollout ended before any workload had run on a new node";
-            Cause::new(Reason::Complete, summary + if pool.rollout.outcome == Some(Outcome::CompleteWithoutEvidence) { caveat } else { "" })
+            Cause::new(
+                Reason::Complete,
+                summary + if pool.rollout.outcome == Some(Outcome::CompleteWithoutEvidence) { caveat } else { "" },
+            )
         }
-        None => report::progress(if outdated > 0 || is_judged { Reason::RollingOut } else { Reason::Scaling }, &summary, waiting),
+        None => report::progress(
+            if outdated > 0 || is_judged { Reason::RollingOut } else { Reason::Scaling },
+            &summary,
+            waiting,
+        ),
     };
     if last_progress.is_some_and(|time| pool.plan.requeue.reached(time + deployment.progress_deadline, now)) {
         let message = format!("no progress for {}; {progress}", format_duration(deployment.progress_deadline));

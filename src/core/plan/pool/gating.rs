@@ -9,6 +9,7 @@ use super::{
 use crate::{
     api::{
         disruption::Step,
+        names::annotation,
         time::{minutes, seconds},
     },
     plan::gate::{
@@ -34,15 +35,19 @@ impl<'a> Pool<'a> {
         self.inputs.survey?.ok()
     }
 
+    /// A halt counts once it is stored, or a restart could begin again what it has undone.
     pub(super) fn is_halted(&self) -> bool {
-        Halt::of(&self.edited[self.params.target]).is_some()
+        let target = self.params.target;
+        [&self.edited[target], self.sets[target]].iter().all(|set| set.meta.annotation(annotation::HALTED).is_some())
     }
 
     /// The latest set other than the target whose template is proven.
     pub(super) fn proven_set(&self) -> Option<usize> {
         let is_proven = |set: &usize| {
             let set = &self.edited[*set];
-            set.meta.deleted.is_none() && Halt::of(set).is_none() && Rollout::of(set).is_none_or(|it| it.template == Template::Proven)
+            set.meta.deleted.is_none()
+                && Halt::of(set).is_none()
+                && Rollout::of(set).is_none_or(|it| it.template == Template::Proven)
         };
         let others = (0..self.sets.len()).filter(|set| *set != self.params.target).filter(is_proven);
         others.max_by_key(|set| self.members_of(*set).next().is_some())
@@ -65,9 +70,11 @@ impl<'a> Pool<'a> {
         let has_members = |set: usize| self.members_of(set).any(|it| it.is_present() || it.was_rolled());
         let others = || (0..self.sets.len()).filter(|set| *set != target);
         let is_needed = self.params.state == State::Rolling && others().any(has_members);
-        let came_later = others().any(|set| has_members(set) && self.sets[set].meta.created <= self.sets[target].meta.created);
+        let came_later =
+            others().any(|set| has_members(set) && self.sets[set].meta.created <= self.sets[target].meta.created);
         let is_untried = is_needed && (came_later || !self.sets[target].status.proven);
-        let first = Rollout { template: if is_untried { Template::Untried } else { Template::Proven }, ..Rollout::default() };
+        let first =
+            Rollout { template: if is_untried { Template::Untried } else { Template::Proven }, ..Rollout::default() };
         self.rollout = Rollout::of(&self.edited[target]).unwrap_or(first);
         if is_needed && !self.rollout.is_under_way() {
             self.rollout.begin(now);
@@ -133,15 +140,25 @@ impl<'a> Pool<'a> {
     /// Call it once the members have their findings.
     pub(super) fn close_rollout(&mut self) {
         let target = self.params.target;
-        let is_rolled = |it: &Member| it.is_outdated() || it.was_rolled() || (it.is_present() && it.machine.awaits_daemon_sets());
-        let has_open_case = self.rollout.watch.as_ref().is_some_and(|it| !it.suspects.is_empty() || !it.awaited.is_empty());
-        let is_rolling = self.members.iter().any(is_rolled) || self.is_halted();
+        let is_rolled =
+            |it: &Member| it.is_outdated() || it.was_rolled() || (it.is_present() && it.machine.awaits_daemon_sets());
+        let has_open_case =
+            self.rollout.watch.as_ref().is_some_and(|it| !it.suspects.is_empty() || !it.awaited.is_empty());
+        // Without a surge, the last replacement comes after the last old node has gone.
+        let joined = self.members.iter().filter(|it| it.is_present() && it.machine.has_joined()).count();
+        let has_old_places =
+            self.edited.iter().enumerate().any(|(set, it)| set != target && it.spec.replicas > Some(0));
+        let awaits_nodes = self.rollout.is_under_way() && (joined < self.params.replicas || has_old_places);
+        let is_rolling = self.members.iter().any(is_rolled) || awaits_nodes || Halt::of(&self.edited[target]).is_some();
         let is_watching = self.gate().is_some() && (is_rolling || self.rollout.watch.is_some());
         let has_last_word = !is_watching || (self.inputs.is_survey_new && self.survey().is_some() && !has_open_case);
         if !is_rolling && has_last_word && self.params.state == State::Rolling {
             if self.rollout.is_under_way() {
                 let lacks_evidence = self.gate().is_some() && self.rollout.template == Template::Untried;
-                self.rollout.end(if lacks_evidence { Outcome::CompleteWithoutEvidence } else { Outcome::Complete }, self.context.now);
+                self.rollout.end(
+                    if lacks_evidence { Outcome::CompleteWithoutEvidence } else { Outcome::Complete },
+                    self.context.now,
+                );
             }
             (self.rollout.template, self.rollout.watch) = (Template::Proven, None);
         } else if self.gate().is_none() {
@@ -155,7 +172,8 @@ impl<'a> Pool<'a> {
         if self.params.may_act {
             self.rollout.store(&mut self.edited[target]);
         }
-        let is_shrinking = self.members.iter().filter(|it| it.lifecycle == Lifecycle::Active).count() > self.params.replicas;
+        let is_shrinking =
+            self.members.iter().filter(|it| it.lifecycle == Lifecycle::Active).count() > self.params.replicas;
         self.plan.survey = (is_watching || is_rolling || is_shrinking).then(|| self.survey_request(is_watching));
     }
 
@@ -172,9 +190,10 @@ impl<'a> Pool<'a> {
             [removal, member.machine.status.drain.last_eviction_time, member.node.map(|node| node.since)]
         });
         let last_change = changes.flatten().chain(halts.iter().map(|halt| halt.time)).max().unwrap_or_default();
-        let is_ending = !self.members.iter().any(|it| it.is_outdated() || it.was_rolled()) && halts.is_empty();
+        let is_ending = self.members.iter().all(|it| it.is_available() && !it.is_outdated() && !it.was_rolled());
         let pause = if is_ending { Duration::ZERO } else { self.context.now.since(last_change) / 10 };
-        let nodes = self.members.iter().filter(|_| self.params.replicas > 0 || follows_workloads).filter_map(|it| it.node);
+        let nodes =
+            self.members.iter().filter(|_| self.params.replicas > 0 || follows_workloads).filter_map(|it| it.node);
         SurveyRequest {
             nodes: nodes.map(|node| node.meta.name().to_owned()).collect(),
             follows_workloads,

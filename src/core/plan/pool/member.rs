@@ -88,7 +88,8 @@ impl<'a> Member<'a> {
                     None => Health::Unlaunched,
                 };
                 let (lifecycle, trust) = (Lifecycle::Active, Trust::Proven);
-                let member = Self { machine, node, set: index, lifecycle, health, trust, withheld_by, findings: Vec::new() };
+                let member =
+                    Self { machine, node, set: index, lifecycle, health, trust, withheld_by, findings: Vec::new() };
                 members.push(Self { lifecycle: member.stored_lifecycle(set, spec), ..member });
             }
         }
@@ -154,7 +155,9 @@ impl<'a> Member<'a> {
 
     /// Whether a rollout is to replace it for another cause than its template.
     pub fn is_renewed(&self) -> bool {
-        let is_renewal = |it: &Finding| it.method == Method::Roll && ![DisruptionCause::Rollout, DisruptionCause::StepBack].contains(&it.cause);
+        let is_renewal = |it: &Finding| {
+            it.method == Method::Roll && ![DisruptionCause::Rollout, DisruptionCause::StepBack].contains(&it.cause)
+        };
         self.findings.iter().any(|finding| is_renewal(finding) && finding.hold != Some(Effect::Postpone))
     }
 

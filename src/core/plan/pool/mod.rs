@@ -35,7 +35,12 @@ use report::{Counts, Report};
 
 use super::{
     Context, Event, RequeueAt,
-    gate::{Verdict, record::{Rollout, Template}, somewhere::Destinations, survey::{Survey, SurveyRequest}},
+    gate::{
+        Verdict,
+        record::{Rollout, Template},
+        somewhere::Destinations,
+        survey::{Survey, SurveyRequest},
+    },
     live_read::LiveRead,
     machine::requests::Removal,
     pods::Pod,
@@ -216,7 +221,9 @@ impl<'a> Pool<'a> {
     /// Whether a template that is not proven is being rolled out, or would be. Going back waits for nothing.
     fn is_changing_template(&self) -> bool {
         let is_old = |member: &Member| member.set != self.params.target && (member.is_present() || member.was_rolled());
-        self.params.state == State::Rolling && self.rollout.template != Template::Proven && self.members.iter().any(is_old)
+        self.params.state == State::Rolling
+            && self.rollout.template != Template::Proven
+            && self.members.iter().any(is_old)
     }
 
     fn members_of(&self, set: usize) -> impl Iterator<Item = &Member<'a>> + Clone {

@@ -12,7 +12,10 @@ use super::{
     member::{Health, Lifecycle, Member},
     sizing::{Slot, Standing},
 };
-use crate::{api::{policy::DeletePolicy, time::Time}, plan::gate::{Trust, record::Template}};
+use crate::{
+    api::{policy::DeletePolicy, time::Time},
+    plan::gate::{Trust, record::Template},
+};
 
 /// The groups in which slots go, the first group first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,7 +75,8 @@ impl Pool<'_> {
             let pods = self.survey().zip(member.node).filter(|_| policy.is_none() && !member.is_outdated());
             pods.map_or(0, |(survey, node)| survey.pods_on(node.meta.name()).filter(|pod| !pod.belongs_to_node).count())
         };
-        let by_policy = |slot: &Slot| slot.member.map(|(_, it)| (pods_on(it), by_delete_policy(policy.unwrap_or_default(), it)));
+        let by_policy =
+            |slot: &Slot| slot.member.map(|(_, it)| (pods_on(it), by_delete_policy(policy.unwrap_or_default(), it)));
         let mut keyed: Vec<_> =
             slots.into_iter().map(|slot| (rank(&slot), slot.set, by_policy(&slot), 0, slot)).collect();
         keyed.sort_by_key(|(rank, set, policy, ..)| (*rank, *set, *policy));

@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
-    MOST_WRITES_PER_STAGE, Pool, State, autoscaler, backoff, children,
+    MOST_WRITES_PER_STAGE, Pool, State, autoscaler, backoff,
     causes::DisruptionCause,
+    children,
     holds::Effect,
     member::{Health, Lifecycle, Member},
     sizing::{self, Goal, SetState, Sizing, Standing},
@@ -23,7 +24,10 @@ use crate::{
     },
     plan::{
         Event, counted,
-        gate::{Trust, record::{Halt, Rollout, Template}},
+        gate::{
+            Trust,
+            record::{Halt, Rollout, Template},
+        },
         live_read::LiveRead,
         machine::summarize,
         write::{self, Write},
@@ -49,6 +53,7 @@ impl Pool<'_> {
     pub(super) fn scale(&mut self) {
         let has_new_unhealthy_zone = self.record_unhealthy_zones(self.params.target);
         if self.record_failures() || has_new_unhealthy_zone || self.has_new_findings() {
+            self.is_changing_members = self.has_new_findings();
             return;
         }
         let sizing = self.size();
@@ -61,7 +66,9 @@ impl Pool<'_> {
             self.look_for_marks();
         }
         let is_chosen = |(index, method): &(usize, Method)| match method {
-            Method::Roll | Method::Shrink => self.members[*index].machine.has_joined() && !self.members[*index].is_marked(),
+            Method::Roll | Method::Shrink => {
+                self.members[*index].machine.has_joined() && !self.members[*index].is_marked()
+            }
             Method::ReplaceFirst | Method::AtOnce => false,
         };
         if let Some(survey) = self.plan.survey.as_mut().filter(|_| sizing.removals.iter().any(is_chosen)) {
@@ -85,10 +92,11 @@ impl Pool<'_> {
         if let Some(proven) = proven.filter(|_| lacks_evidence && !is_held) {
             sets[proven].replicas += self.params.replicas.saturating_sub(self.params.former_replicas);
         }
-        // The first pods that move must find a new node, unless EC2 has no room for one.
+        // A new node must count before any goes, and the first pods that move must find one, unless EC2 refuses it.
         let is_refused = self.members_of(target).any(|member| member.health == Health::LaunchRefused);
         let mut params = self.params;
-        if lacks_evidence && params.bounds.surge > 0 && !is_refused {
+        let is_first = self.gate().is_some() && is_unproven && !self.members_of(target).any(Member::is_available);
+        if (lacks_evidence || is_first) && params.bounds.surge > 0 && !is_refused {
             params.bounds.unavailable = 0;
         }
         let base = self.on_demand_base();
@@ -106,7 +114,8 @@ impl Pool<'_> {
 
     /// Whether the gate has found something that must be stored before any Machine is changed because of it.
     fn has_new_findings(&self) -> bool {
-        let baselines = |rollout: &Rollout| rollout.watch.as_ref().map(|watch| watch.baselines.clone()).unwrap_or_default();
+        let baselines =
+            |rollout: &Rollout| rollout.watch.as_ref().map(|watch| watch.baselines.clone()).unwrap_or_default();
         let stored = Rollout::of(self.sets[self.params.target]).unwrap_or_default();
         baselines(&stored) != baselines(&self.rollout) || (self.inputs.is_survey_new && !self.verdict.halts.is_empty())
     }
@@ -191,7 +200,8 @@ impl Pool<'_> {
         let (departed, next) = self.predecessors(sizing, params.target);
         let (mut departed, mut next) = (departed.into_iter(), next.into_iter());
         let policy = Policy::inherited_by_machines(&self.meta.annotations);
-        let is_rolling = self.members.iter().any(|member| member.was_rolled() || member.is_outdated());
+        let is_rolling =
+            self.rollout.is_under_way() || self.members.iter().any(|it| it.was_rolled() || it.is_outdated());
         let is_gated = is_rolling && params.state == State::Rolling && !self.is_halted() && self.gate().is_some();
         let scale_down_disabled = self.disables_scale_down()(false);
         let mut writes = Vec::new();

@@ -15,7 +15,7 @@ use crate::{
         status::{Cause, DrainStatus, condition, phase},
         time::{Time, minutes},
     },
-    plan::{Event, RequeueAt, gate::{Trust, record::Halt}, write},
+    plan::{Event, RequeueAt, gate::Trust, write},
 };
 
 /// When every node that is due is annotated do-not-disrupt, they are checked in turn, each for this long.
@@ -55,12 +55,11 @@ impl Pool<'_> {
         let can_serve = member.machine.has_joined() || member.machine.instance_id().is_none();
         let has_no_cause = member.finding(removal.method).is_none() && can_serve;
         let is_good = member.trust != Trust::Failed && member.machine.has_joined();
-        // The halt must be stored first, or the next plan could begin the drain again.
-        let is_halted = self.is_halted() && Halt::of(self.sets[self.params.target]).is_some();
         // A good node is not given up for one template on the evidence for another.
-        let is_superseded = !self.is_for_target(removal) && member.trust == Trust::Proven && removal.step < Step::Terminating;
+        let is_superseded =
+            !self.is_for_target(removal) && member.trust == Trust::Proven && removal.step < Step::Terminating;
         match removal.method {
-            Method::Roll if is_good && (is_halted || (is_superseded && self.gate().is_some())) => true,
+            Method::Roll if is_good && (self.is_halted() || (is_superseded && self.gate().is_some())) => true,
             Method::Roll if self.is_stopped(member) && self.must_leave_anyway(member) => true,
             Method::Roll => has_no_cause && self.params.state == State::Rolling,
             Method::ReplaceFirst | Method::AtOnce => has_no_cause && removal.step <= Step::Held,

@@ -2,7 +2,13 @@
 
 use super::{Effect, Hold, Member, Pool, Scope};
 use crate::{
-    api::{disruption::{Disruption, Step}, names::annotation, policy::Canary, reason::Reason, status::Cause},
+    api::{
+        disruption::{Disruption, Step},
+        names::annotation,
+        policy::Canary,
+        reason::Reason,
+        status::Cause,
+    },
     plan::{Event, gate::record::Template},
 };
 
@@ -41,7 +47,8 @@ impl Pool<'_> {
 
     /// The canary of an earlier template shows nothing about this one.
     pub fn is_canary(&self, member: &Member) -> bool {
-        member.machine.removal().is_some_and(|removal| removal.canary && self.is_for_target(removal)) && self.awaits_canary()
+        member.machine.removal().is_some_and(|removal| removal.canary && self.is_for_target(removal))
+            && self.awaits_canary()
     }
 
     pub fn is_for_target(&self, removal: &Disruption) -> bool {

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::{Effect, Hold, Member, Pool, Scope};
-use crate::{api::{node::Node, reason::Reason, status::Cause}, plan::gate::Trust};
+use crate::{
+    api::{node::Node, reason::Reason, status::Cause},
+    plan::gate::Trust,
+};
 
 /// The node that is kept is an outdated one only until its successor is there.
 pub(super) fn for_rollouts(pool: &mut Pool) -> Vec<Hold> {
@@ -18,8 +21,11 @@ pub(super) fn for_scale_downs(pool: &mut Pool) -> Vec<Hold> {
 /// Whether the member has volumes that no node of another pool could take.
 fn has_volumes(pool: &Pool, member: &Member) -> bool {
     let Some(node) = member.node else { return false };
-    let Some((survey, destinations)) = pool.survey().zip(pool.destinations.as_ref()) else { return node.has_attached_volumes };
-    let mut pods = survey.pods_on(node.meta.name()).filter(|pod| survey.volumes.of(pod).any(|it| it.is_zonal())).peekable();
+    let Some((survey, destinations)) = pool.survey().zip(pool.destinations.as_ref()) else {
+        return node.has_attached_volumes;
+    };
+    let mut pods =
+        survey.pods_on(node.meta.name()).filter(|pod| survey.volumes.of(pod).any(|it| it.is_zonal())).peekable();
     let is_outside = |node: &Node| !survey.by_node.contains_key(node.meta.name());
     match pods.peek() {
         Some(_) => pods.any(|pod| !pod.belongs_to_node && !destinations.staying_nodes(pod).any(is_outside)),
@@ -37,7 +43,9 @@ fn keep_one(pool: &Pool, is_preferred: fn(&Member) -> bool, fix: &str) -> Vec<Ho
     }
     let mut holds = Vec::new();
     for (zone, members) in zones.iter().filter(|(_, members)| members.iter().any(|(_, it)| has_volumes(it))) {
-        let available = members.iter().filter(|(_, member)| member.is_available());
+        // The node of a template that was given up may be unable to take the volumes' pods.
+        let can_take_over = |it: &Member| [Trust::Proven, Trust::New].contains(&it.trust) || has_volumes(it);
+        let available = members.iter().filter(|(_, member)| member.is_available() && can_take_over(member));
         let newest = available.max_by_key(|(_, it)| (is_preferred(it), has_volumes(it), it.machine.meta.created));
         for (index, member) in
             members.iter().filter(|(index, it)| newest.map_or(has_volumes(it), |last| last.0 == *index))

@@ -127,7 +127,8 @@ impl Pool<'_> {
     pub(super) fn reported_holds(&self) -> impl Iterator<Item = Option<Cause>> {
         let is_moving = |member: &Member| member.is_on_its_way() || member.was_rolled();
         let is_busy = self.is_changing_members || self.members.iter().any(is_moving);
-        let has_surplus = self.members.iter().filter(|it| it.is_staying() && !it.is_outdated()).count() > self.params.replicas;
+        let has_surplus =
+            self.members.iter().filter(|it| it.is_staying() && !it.is_outdated()).count() > self.params.replicas;
         let is_reported = move |(causes, hold): &&(&[DisruptionCause], Hold)| match hold.scope {
             Scope::Member(index) if hold.effect == Effect::Postpone || !is_busy => {
                 let member = &self.members[index];

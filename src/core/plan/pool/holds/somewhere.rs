@@ -1,7 +1,7 @@
 //! A node stays while its data or one of its pods has nowhere to go.
 
 use super::{Effect, Hold, Pool, Scope};
-use crate::{api::reason::Reason, plan::gate::somewhere::Obstacle};
+use crate::plan::gate::somewhere::Obstacle;
 
 pub(super) fn unread_pods(pool: &mut Pool) -> Vec<Hold> {
     let failure = pool.inputs.survey.and_then(Result::err);
@@ -10,20 +10,22 @@ pub(super) fn unread_pods(pool: &mut Pool) -> Vec<Hold> {
 }
 
 pub(super) fn local_volumes(pool: &mut Pool) -> Vec<Hold> {
-    let is_overridden = pool.rollout.overridden.contains(&Reason::LocalVolume);
     let Some(destinations) = &pool.destinations else { return Vec::new() };
-    let members = pool.members.iter().enumerate().filter(|(_, it)| it.is_present() && !(is_overridden && it.set != pool.params.target));
+    let members = pool.members.iter().enumerate().filter(|(_, it)| it.is_present());
     let held = members.filter_map(|(index, member)| Some((index, destinations.local_volume(member.machine)?)));
     held.map(|(index, why)| Hold::new(Scope::Member(index), Effect::Wait, why)).collect()
 }
 
 pub(super) fn pods(pool: &mut Pool) -> Vec<Hold> {
-    let is_checked = pool.gate().is_some() && !pool.rollout.overridden.contains(&Reason::NowhereToGo);
+    let is_checked = pool.gate().is_some() && !pool.rollout.forced;
     let Some(destinations) = pool.destinations.as_ref().filter(|_| is_checked) else { return Vec::new() };
     let is_evacuated = |zone| pool.spec.policy.evacuates(zone);
-    let members = pool.members.iter().enumerate().filter(|(_, it)| it.is_present() && !it.zone().is_some_and(is_evacuated));
-    let held = members.filter_map(|(index, member)| match destinations.pod_without_place(member.machine)? {
-        Obstacle::Template(why) if member.set != pool.params.target => Some(Hold::new(Scope::Rolled, Effect::KeepNode, why)),
+    let members =
+        pool.members.iter().enumerate().filter(|(_, it)| it.is_present() && !it.zone().is_some_and(is_evacuated));
+    let held = members.filter_map(|(index, member)| match destinations.pods_without_place(member.machine).next()? {
+        Obstacle::Template(why) if member.set != pool.params.target => {
+            Some(Hold::new(Scope::Rolled, Effect::KeepNode, why))
+        }
         Obstacle::Template(why) | Obstacle::Node(why) => Some(Hold::new(Scope::Member(index), Effect::Wait, why)),
     });
     held.collect()

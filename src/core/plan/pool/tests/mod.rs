@@ -299,7 +299,9 @@ fn a_scale_down_that_sees_no_mark_looks_for_one_first() {
 #[test]
 fn machines_that_vanish_are_replaced_only_after_a_live_look_at_the_pool() {
     let mut cluster = Cluster::settled(json!({}));
-    let plan = |cluster: &Cluster| deployment::plan(&cluster.snapshot, cluster.pool(), PoolInputs::default(), &cluster.context);
+    let plan = |cluster: &Cluster| {
+        deployment::plan(&cluster.snapshot, cluster.pool(), PoolInputs::default(), &cluster.context)
+    };
     assert_eq!(plan(&cluster).precondition, None);
     cluster.make(Change::Delete(cluster.staying().remove(0)));
     let read_pool = LiveRead::Deployment(Key::new("pools", "web"));
@@ -389,7 +391,12 @@ fn a_standing_refusal_keeps_its_status_while_the_pool_tries_again() {
     let mut cluster = Cluster::settled(json!({}));
     let mut refused = RefusedWrite { cause: Cause::new(Reason::KubernetesRefused, "denied"), is_fresh: true };
     let plan = |cluster: &Cluster, refused: &RefusedWrite| {
-        deployment::plan(&cluster.snapshot, cluster.pool(), PoolInputs { refused: Some(refused), ..PoolInputs::default() }, &cluster.context)
+        deployment::plan(
+            &cluster.snapshot,
+            cluster.pool(),
+            PoolInputs { refused: Some(refused), ..PoolInputs::default() },
+            &cluster.context,
+        )
     };
     let Some(Write::Deployment(report)) = plan(&cluster, &refused).stages.concat().pop() else { panic!("no report") };
     cluster.make(report);

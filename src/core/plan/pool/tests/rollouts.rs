@@ -36,7 +36,9 @@ fn the_plan_that_begins_a_replacement_does_not_report_the_pool_as_complete() {
     let mut cluster = Cluster::settled(json!({}));
     let machine = cluster.staying().remove(0);
     cluster.edit(&machine, |it| it.meta.annotate(annotation::REPLACE, "true"));
-    for write in deployment::plan(&cluster.snapshot, cluster.pool(), PoolInputs::default(), &cluster.context).stages.concat() {
+    for write in
+        deployment::plan(&cluster.snapshot, cluster.pool(), PoolInputs::default(), &cluster.context).stages.concat()
+    {
         if let Write::Deployment(change) = write {
             cluster.make(change);
         }
@@ -132,7 +134,9 @@ fn a_pool_is_not_complete_while_a_machine_awaits_a_replacement_that_cannot_be_ma
     let mut set = MachineSet::clone(cluster.snapshot.sets.all().next().unwrap());
     set.status.last_failure = Some(Failure { time: cluster.context.now, attempts: 9, ..Failure::default() });
     cluster.snapshot.sets.replace(set);
-    for write in deployment::plan(&cluster.snapshot, cluster.pool(), PoolInputs::default(), &cluster.context).stages.concat() {
+    for write in
+        deployment::plan(&cluster.snapshot, cluster.pool(), PoolInputs::default(), &cluster.context).stages.concat()
+    {
         match write {
             Write::Deployment(report) => cluster.make(report),
             other => assert!(!matches!(other, Write::Machine(Change::Create(_))), "the set is backing off"),

@@ -1,0 +1,57 @@
+//! The pods and volumes that would hold a change, because they have nowhere to go.
+
+use std::sync::Arc;
+
+use super::forecast::Forecast;
+use crate::{
+    api::{deployment::MachineDeployment, machine::Machine, reason::Reason},
+    plan::{
+        Context,
+        gate::{
+            somewhere::{Destinations, Obstacle},
+            survey::{Survey, SurveyRequest},
+        },
+        pods::{Pod, volumes::Volumes},
+        snapshot::Snapshot,
+    },
+};
+
+fn machines<'a>(live: &'a Snapshot, pool: &'a MachineDeployment) -> impl Iterator<Item = &'a Arc<Machine>> {
+    live.sets_of(pool).flat_map(|set| live.machines_owned_by(&set.meta.uid))
+}
+
+pub fn survey(
+    live: &Snapshot,
+    pool: &MachineDeployment,
+    pods: Vec<Pod>,
+    volumes: &Arc<Volumes>,
+    context: &Context,
+) -> Survey {
+    let nodes = machines(live, pool).filter_map(|machine| machine.node_name()).map(str::to_owned).collect();
+    Survey {
+        volumes: Arc::clone(volumes),
+        ..Survey::of(&SurveyRequest { nodes, ..SurveyRequest::default() }, pods, context.now)
+    }
+}
+
+pub fn obstacles(
+    live: &Snapshot,
+    pool: &MachineDeployment,
+    survey: &Survey,
+    forecast: &Forecast,
+    context: &Context,
+) -> Vec<Obstacle> {
+    let (policy, template) = (&pool.spec.policy, &pool.spec.template.spec);
+    let destinations = Destinations::new(live, survey, policy, template, machines(live, pool));
+    let checks_pods = forecast.launches > 0 && policy.health_gate_or(context.health_gate).is_some();
+    let mut obstacles = Vec::new();
+    for machine in machines(live, pool).filter(|machine| !machine.zone().is_some_and(|zone| policy.evacuates(zone))) {
+        let is_drained = forecast.drained_nodes.iter().any(|node| machine.node_name() == Some(node));
+        if is_drained && checks_pods {
+            obstacles.extend(destinations.pods_without_place(machine));
+        } else if !is_drained && forecast.end.reason == Reason::LocalVolume {
+            obstacles.extend(destinations.local_volume(machine).map(Obstacle::Node));
+        }
+    }
+    obstacles
+}
