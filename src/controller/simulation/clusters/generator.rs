@@ -12,7 +12,28 @@ pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// Seeds for [`Cluster::for_the_lab`], each with the reason at which its first pool ends and the old nodes that it has then.
-pub const LAB_SAMPLE: [(u64, &str, usize); 0] = [];
+pub const LAB_SAMPLE: [(u64, &str, usize); 20] = [
+    (22, "WorkloadUnhealthy", 2),
+    (9, "Complete", 0),
+    (34, "NowhereToGo", 1),
+    (0, "WorkloadUnhealthy", 1),
+    (1, "Complete", 0),
+    (2, "Complete", 0),
+    (3, "Complete", 0),
+    (4, "Complete", 0),
+    (7, "Complete", 0),
+    (8, "Complete", 0),
+    (11, "Complete", 0),
+    (13, "Complete", 0),
+    (16, "Complete", 0),
+    (32, "Complete", 0),
+    (12, "WorkloadUnhealthy", 2),
+    (14, "WorkloadUnhealthy", 1),
+    (15, "WorkloadUnhealthy", 2),
+    (24, "WorkloadUnhealthy", 2),
+    (40, "WorkloadUnhealthy", 1),
+    (48, "NowhereToGo", 1),
+];
 
 #[derive(Clone, Debug)]
 pub struct Cluster {

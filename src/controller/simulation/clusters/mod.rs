@@ -41,21 +41,6 @@ fn the_sample_for_the_lab_ends_as_recorded() {
 }
 
 #[test]
-fn pick_sample() {
-    for seed in 0..60 {
-        let cluster = Cluster::generate(seed).for_the_lab();
-        let endings: Vec<_> = (0..8).map(|timing| upgrade(timing, &cluster)).map(|(o, e)| (o.violation, e)).collect();
-        println!(
-            "{seed} {} {:?} {:?} {:?}",
-            endings.iter().all(|it| *it == endings[0]),
-            endings[0],
-            cluster.fault,
-            cluster.pools.iter().map(|p| (p.replicas, p.strategy)).collect::<Vec<_>>()
-        );
-    }
-}
-
-#[test]
 fn every_cluster_shows_no_miss_and_no_false_alarm() {
     run_seeds(("CLUSTERS", CLUSTERS_IN_CI), EXPECTED_EVENTS, |seed| upgrade(seed, &Cluster::generate(seed)).0);
 }

@@ -263,7 +263,12 @@ impl Play<'_> {
             Event::GoodTemplate => world.edit_pool(set_template("1.34.2")),
             Event::WindowCloses => world.edit_pool(|pool| pool.rollout_window = CLOSED_WINDOW),
             Event::WindowOpens => world.edit_pool(|pool| pool.rollout_window = ""),
-            Event::Evacuate if world.pool.zones > 1 => world.edit_pool(|pool| pool.evacuated = ZONES[0]),
+            Event::Evacuate if world.pool.zones > 1 => {
+                // An instance that has no Node in an evacuated zone is taken to be dead, and so is exempt from maxSurge.
+                let starting = world.pool_machines().filter(|it| !it.has_joined()).cloned().collect::<Vec<_>>();
+                starting.iter().for_each(|machine| world.audit.exempt(machine));
+                world.edit_pool(|pool| pool.evacuated = ZONES[0]);
+            }
             // A restore finds only the instances that have been bound to their Machines.
             Event::Restore if world.api.all(Resource::Machine).all(|it| it.has_joined() && !it.is_deleting()) => {
                 world.lose_and_restore_pools();

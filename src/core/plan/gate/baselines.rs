@@ -1,6 +1,8 @@
 //! What fails on proven nodes too, and so is no evidence against a template.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
+
+use sha2::{Digest, Sha256};
 
 use super::{Gate, Trust, record::Baseline, symptoms::Symptom};
 use crate::{
@@ -10,6 +12,12 @@ use crate::{
 
 /// An annotation has room for only so many.
 const MOST_BASELINES: usize = 300;
+const MOST_REVISIONS: usize = 3000;
+
+fn digest(id: &WorkloadRef, revision: &str) -> String {
+    let [a, b, c, d, ..]: [u8; 32] = Sha256::digest(format!("{id} {revision}")).into();
+    format!("{:x}", u32::from_be_bytes([a, b, c, d]))
+}
 
 impl Baseline {
     /// Whether the pod's revision fails by itself, and no less often.
@@ -22,6 +30,15 @@ impl Baseline {
 impl<'a> Gate<'a> {
     pub(super) fn baseline(&self, id: &WorkloadRef) -> Baseline {
         self.watch.baselines.iter().find(|it| it.workload == *id).cloned().unwrap_or_default()
+    }
+
+    pub(super) fn baseline_mut(&mut self, id: &WorkloadRef) -> &mut Baseline {
+        let baselines = &mut self.watch.baselines;
+        let index = baselines.iter().position(|it| it.workload == *id).unwrap_or_else(|| {
+            baselines.push(Baseline { workload: id.clone(), ..Baseline::default() });
+            baselines.len() - 1
+        });
+        &mut baselines[index]
     }
 
     /// The workload's pods, each with its symptom.
@@ -42,15 +59,20 @@ impl<'a> Gate<'a> {
         let is_other_evidence =
             |it: &Pod| it.revision != pod.revision && it.is_stable(self.now) && self.trust(it) == Some(Trust::New);
         baseline.explains(pod, symptom)
-            || (!self.is_known_to_work(id, &pod.revision) && self.facts.survey.pods_of(id).any(is_other_evidence))
+            || (!self.is_known_to_work(id, pod, symptom) && self.facts.survey.pods_of(id).any(is_other_evidence))
     }
 
-    pub(super) fn is_known_to_work(&self, id: &WorkloadRef, revision: &str) -> bool {
-        let works =
-            |it: &Pod| it.revision == revision && it.is_stable(self.now) && self.trust(it) == Some(Trust::Proven);
-        self.moving.get(id).is_some_and(|moving| moving.revisions.contains(revision))
+    /// Whether the pod's revision has worked on a proven node, for longer than it did here.
+    pub(super) fn is_known_to_work(&self, id: &WorkloadRef, pod: &Pod, symptom: Option<Symptom>) -> bool {
+        let (revision, long_enough) =
+            (&pod.revision, self.quiet_after(symptom.map(|it| it.lasted).unwrap_or_default()));
+        let works = |it: &Pod| {
+            let has_lasted = it.ready_since.is_some_and(|since| self.now >= since + long_enough);
+            it.revision == *revision && has_lasted && self.trust(it) == Some(Trust::Proven)
+        };
+        self.watch.revisions.contains(&digest(id, revision))
+            || self.moving.get(id).is_some_and(|moving| moving.revisions.contains(revision))
             || self.baseline(id).failing_revisions.get(revision).is_some_and(|lasts| *lasts > 0)
-            || self.watch.daemon_sets.iter().any(|(known, its_revision)| known == id && its_revision == revision)
             || self.facts.survey.pods_of(id).any(works)
     }
 
@@ -61,13 +83,18 @@ impl<'a> Gate<'a> {
         baselines.truncate(MOST_BASELINES);
         self.watch.baselines = baselines;
 
-        self.watch.daemon_sets.retain(|(id, _)| survey.daemon_sets.contains_key(id));
-        for id in survey.daemon_sets.keys() {
-            for pod in survey.pods_of(id).filter(|pod| pod.is_serving()) {
-                let known = (id.clone(), pod.revision.clone());
-                if self.trust(pod) == Some(Trust::Proven) && !self.watch.daemon_sets.contains(&known) {
-                    self.watch.daemon_sets.push(known);
-                }
+        self.watch.daemon_sets.retain(|id| survey.daemon_sets.contains_key(id));
+        for id in survey.by_workload.keys() {
+            let has_worked =
+                |since| id.is_daemon_set() || since <= self.watch.since || self.has_run_out(since, self.now);
+            let working = survey.pods_of(id).filter(|pod| pod.ready_since.is_some_and(has_worked));
+            let revisions: BTreeSet<_> =
+                working.filter(|pod| self.trust(pod) == Some(Trust::Proven)).map(|pod| &pod.revision).collect();
+            if !revisions.is_empty() && survey.daemon_sets.contains_key(id) {
+                self.watch.daemon_sets.insert(id.clone());
+            }
+            if self.watch.revisions.len() < MOST_REVISIONS {
+                self.watch.revisions.extend(revisions.into_iter().map(|revision| digest(id, revision)));
             }
         }
     }

@@ -3,6 +3,8 @@
 //! It decides for the whole pool at once, from one [`Survey`] and what it has stored. Its clock is the survey's time.
 
 mod baselines;
+mod drains;
+mod halts;
 mod new_nodes;
 pub mod record;
 mod recovery;
@@ -17,7 +19,7 @@ use std::{
     time::Duration,
 };
 
-use record::{Halt, Rollout, Template, Watch};
+use record::{Baseline, Halt, Rollout, Template, Watch};
 use somewhere::Destinations;
 use survey::Survey;
 
@@ -143,13 +145,23 @@ impl<'a> Gate<'a> {
             }
         };
         self.watch.awaited.iter().for_each(|workload| note(workload, false));
+        let mut baselines = Vec::new();
         for set in snapshot.sets.all() {
             let (rollout, is_other) =
                 (Rollout::of(set).unwrap_or_default(), sets.iter().all(|it| it.meta.uid != set.meta.uid));
             let awaited = rollout.watch.iter().flat_map(|watch| &watch.awaited).filter(|_| is_other);
             let drained = snapshot.machines_owned_by(&set.meta.uid).flat_map(|it| &it.status.drain.workloads);
             awaited.chain(drained).for_each(|workload| note(workload, is_other));
+            baselines.extend(rollout.watch.into_iter().flat_map(|watch| watch.baselines).filter(|_| is_other));
             self.unproven_sets.extend((rollout.template != Template::Proven).then_some(set.meta.uid.as_str()));
+        }
+        // A sick pod may arrive from another pool, which alone has seen it fail before.
+        baselines.retain(|it| survey.by_workload.contains_key(&it.workload));
+        for Baseline { workload, unready, failing_revisions } in baselines {
+            let own = self.baseline_mut(&workload);
+            own.unready = own.unready.max(unready);
+            own.failing_revisions =
+                failing_revisions.into_iter().chain(std::mem::take(&mut own.failing_revisions)).collect();
         }
     }
 

@@ -39,9 +39,10 @@ impl<'a> Gate<'a> {
     /// The DaemonSets that work on proven nodes and should run on this one, each with its pod there.
     fn daemon_pods(&self, node: &'a Node) -> impl Iterator<Item = (&'a WorkloadRef, Option<&'a Pod>)> + use<'a, '_> {
         let survey = self.facts.survey;
-        let expected = survey.daemon_sets.iter().filter(move |(id, needs)| {
-            self.watch.daemon_sets.iter().any(|(known, _)| known == *id) && needs.excludes(node).is_none()
-        });
+        let expected = survey
+            .daemon_sets
+            .iter()
+            .filter(move |(id, needs)| self.watch.daemon_sets.contains(*id) && needs.excludes(node).is_none());
         expected
             .map(move |(id, _)| (id, survey.pods_on(node.meta.name()).find(|pod| pod.workload.as_ref() == Some(id))))
     }
@@ -92,7 +93,8 @@ impl<'a> Gate<'a> {
             }
             let awaited_since = member.machine.status.conditions.since(condition::DAEMON_SETS_READY, false);
             if awaited_since.is_some_and(|since| self.now >= since + STARTS_WITHIN) {
-                let missing = self.daemon_pods(node).filter(|(_, pod)| pod.is_none());
+                let missing =
+                    self.daemon_pods(node).filter(|(id, pod)| pod.is_none() && !self.facts.survey.is_stopping(id));
                 missing.for_each(|(id, pod)| add(id.clone(), describe_daemon_pod(id, pod, node)));
             }
         }

@@ -1,6 +1,6 @@
 //! What the health gate stores on a MachineSet. It uses annotations, because a restore from backup drops the status.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -29,6 +29,8 @@ pub struct Rollout {
     /// Whether `drover rollout resume` has allowed it to evict pods that have nowhere to go.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub forced: bool,
+    /// How often it has begun again after a halt that the template did not explain.
+    pub retries: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Watch>,
 }
@@ -58,9 +60,12 @@ pub enum Outcome {
 #[serde(default, rename_all = "camelCase")]
 pub struct Watch {
     pub since: Time,
-    /// The revisions of DaemonSets that have worked on proven nodes.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub daemon_sets: Vec<(WorkloadRef, String)>,
+    /// The DaemonSets that have worked on proven nodes.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub daemon_sets: BTreeSet<WorkloadRef>,
+    /// A digest of each revision that has worked on proven nodes.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub revisions: BTreeSet<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub baselines: Vec<Baseline>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -116,9 +121,21 @@ pub struct Halt {
     pub cause: String,
     /// What has failed on the set's nodes.
     pub subjects: Vec<WorkloadRef>,
-    /// A revision of the first subject that has worked nowhere. The halt ends if it fails on a proven node too.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unknown_revision: Option<String>,
+    /// The workloads whose evicted pods have found no node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unschedulable: Vec<WorkloadRef>,
+    pub until: Until,
+}
+
+/// What ends a halt. A later variant takes the place of an earlier one.
+#[derive(Clone, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub enum Until {
+    /// Pods had no node, although the new nodes offer what the old ones do. The rollout is tried again after a while.
+    Retry,
+    /// These revisions have worked nowhere, and the halt ends if none of them works on a proven node either.
+    Trial(Vec<(WorkloadRef, String)>),
+    #[default]
+    Admin,
 }
 
 impl Rollout {

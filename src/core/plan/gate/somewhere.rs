@@ -128,16 +128,21 @@ impl<'a> Destinations<'a> {
         old.into_iter().flat_map(move |old| {
             let is_local = move |pod: &Pod| self.survey.volumes.of(pod).any(|it| it.is_local_to(machine, Some(old)));
             let replacement = LazyCell::new(move || self.replacement(machine, old, self.template));
-            self.survey.followed_on(old.meta.name()).filter(move |pod| !is_local(pod)).filter_map(move |pod| {
-                let rule = self.obstacle(pod, &replacement).filter(|_| self.staying_nodes(pod).next().is_none())?;
+            self.survey.followed_on(old.meta.name()).filter_map(move |pod| {
+                let obstacle =
+                    |node: &Node| if is_local(pod) { pod.needs.obstacle(node) } else { self.obstacle(pod, node) };
+                let rule = obstacle(&replacement).filter(|_| self.staying_nodes(pod).next().is_none())?;
                 let message = format!(
                     "pod {} on Node {} could run on no node that stays: {rule}; correct the template or the pod, or go \
                      on regardless with `drover rollout resume`",
                     pod.key, pod.node
                 );
                 let cause = Cause::new(Reason::NowhereToGo, message);
-                let suits_old_template = self.obstacle(pod, &self.replacement(machine, old, &machine.spec)).is_none();
-                Some(if suits_old_template { Obstacle::Template(cause) } else { Obstacle::Node(cause) })
+                let suits_old_template = obstacle(&self.replacement(machine, old, &machine.spec)).is_none();
+                match suits_old_template {
+                    true => Some(Obstacle::Template(cause)),
+                    false => (!is_local(pod)).then_some(Obstacle::Node(cause)),
+                }
             })
         })
     }

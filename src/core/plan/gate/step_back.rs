@@ -13,7 +13,11 @@ use crate::{
         status::{Cause, WorkloadRef, condition},
         time::Time,
     },
-    plan::{machine::requests::Removal, pods::Pod, pool::member::Member},
+    plan::{
+        machine::requests::Removal,
+        pods::{Pod, STABLE_AFTER},
+        pool::member::Member,
+    },
 };
 
 impl<'a> Gate<'a> {
@@ -21,8 +25,8 @@ impl<'a> Gate<'a> {
         for set in 0..self.facts.sets.len() {
             // The members show a halt only once it is stored.
             if let Some(halt) = self.halt_of(set).filter(|_| Halt::of(&self.facts.sets[set]).is_some()) {
-                self.step_back_from(set, &halt);
-                self.judge_unknown_revision(set, halt);
+                let at_rest = self.step_back_from(set, &halt);
+                self.reconsider(set, halt, at_rest);
             }
         }
         // A budget would keep the pods that fail on an untried node for ever, and with them the node.
@@ -36,7 +40,8 @@ impl<'a> Gate<'a> {
         }
     }
 
-    fn step_back_from(&mut self, set: usize, halt: &Halt) {
+    /// Returns since when it has had nothing more to do, if it has not.
+    fn step_back_from(&mut self, set: usize, halt: &Halt) -> Option<Time> {
         let survey = self.facts.survey;
         let failed_pods = |member: &Member<'a>| {
             let pods = member.node.into_iter().flat_map(|node| survey.pods_on(node.meta.name()));
@@ -80,19 +85,20 @@ impl<'a> Gate<'a> {
             }
         }
 
-        let awaited = self.watch.awaited.iter().map(|workload| &workload.id);
-        is_stuck |= halt.subjects.iter().chain(awaited).any(|id| self.lacks_node(id, halt));
+        is_stuck |= survey.by_workload.keys().any(|id| self.lacks_node(id, halt));
         let is_moving = |(index, it): (usize, &Member)| {
             let is_cordoned_now =
                 self.verdict.statuses.get(&index).is_some_and(|status| status.pool != it.machine.status.pool);
             it.was_rolled() || is_cordoned_now || (it.trust == Trust::Proven && it.is_on_its_way())
         };
-        if is_stuck && chance.is_some() && !self.facts.is_paused && !self.members().any(is_moving) {
+        let at_rest = chance.filter(|_| !self.facts.is_paused && !self.members().any(is_moving));
+        if is_stuck && at_rest.is_some() {
             let (cordoned, others): (Vec<_>, Vec<_>) =
                 failed.iter().partition(|(_, it)| it.machine.status.pool.cordoned);
             let chosen = if cordoned.is_empty() { &others[..others.len().min(1)] } else { &cordoned };
             self.verdict.to_replace.extend(chosen.iter().map(|(index, _): &(usize, &Member)| *index));
         }
+        at_rest
     }
 
     /// When a pod last got a better node to go to. `None` while the Nodes do not show the halt yet, so that a pod which
@@ -114,26 +120,11 @@ impl<'a> Gate<'a> {
         self.members().all(shows_halt).then_some(latest)
     }
 
-    /// Whether more of the workload's pods are unschedulable than before.
+    /// Whether a pod may have no node because of the failed ones. A hard spread counts even those that are cordoned.
     fn lacks_node(&self, id: &WorkloadRef, halt: &Halt) -> bool {
-        let pods = self.facts.survey.pods_of(id).filter(|pod| pod.why_unschedulable.is_some());
+        let mut pods = self.facts.survey.pods_of(id).filter(|pod| pod.why_unschedulable.is_some() && pod.is_followed);
+        let allowed = if halt.subjects.contains(id) { 0 } else { self.baseline(id).unready };
         // The scheduler tries a pod again within seconds of a change to a Node.
-        pods.count() > self.baseline(id).unready && self.now >= halt.time + crate::plan::pods::STABLE_AFTER
-    }
-
-    /// A revision that had worked nowhere is now on a proven node, which shows whose fault it was.
-    fn judge_unknown_revision(&mut self, set: usize, halt: Halt) {
-        let Some((id, revision)) = halt.subjects.first().zip(halt.unknown_revision.as_ref()) else { return };
-        let pods = self.examine(id);
-        let of_revision = || pods.iter().filter(|(pod, _)| pod.revision == *revision);
-        let fails_anywhere = self.baseline(id).failing_revisions.contains_key(revision);
-        let is_replaced = of_revision().next().is_none() && !self.facts.survey.is_stopping(id);
-        // A pod that fails only after a while must get that far on the proven node too.
-        let works = |pod: &Pod| pod.ready_since.is_some_and(|since| self.has_run_out(since, self.now));
-        if fails_anywhere || (is_replaced && self.has_run_out(halt.time, self.now)) {
-            self.verdict.halts.insert(set, None);
-        } else if of_revision().any(|(pod, _)| self.trust(pod) == Some(Trust::Proven) && works(pod)) {
-            self.verdict.halts.insert(set, Some(Halt { unknown_revision: None, ..halt }));
-        }
+        self.now >= halt.time + STABLE_AFTER && (pods.clone().count() > allowed || pods.any(|pod| pod.has_hard_spread))
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Gate, Trust,
-    record::{Halt, Suspect},
+    record::{Suspect, Until},
     symptoms::Symptom,
 };
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
         problem::shortened,
         reason::Reason,
         status::{Cause, WorkloadRef},
-        time::{format_duration, seconds},
+        time::seconds,
     },
     plan::pods::Pod,
 };
@@ -33,13 +33,18 @@ pub(super) struct Fault {
 enum Standing {
     Open,
     Cleared,
-    Failed(String),
+    Failed(String, Until),
 }
 
 impl Gate<'_> {
     /// The workload's failing pods on the pool's unproven nodes, unless it has no more of those than before.
     pub(super) fn failing_pods(&self, id: &WorkloadRef) -> Vec<(&Pod, Symptom)> {
         let (mut pods, baseline) = (self.examine(id), self.baseline(id));
+        // A StatefulSet makes no pod after one that fails.
+        let survey = self.facts.survey;
+        let existing = survey.by_workload.get(id).map_or(0, Vec::len);
+        let had = self.moving.get(id).map_or(0, |moving| moving.ready + baseline.unready);
+        let missing = had.min(survey.replicas.get(id).copied().unwrap_or(0)).saturating_sub(existing);
         // A pod that a drain has only just left without a node says nothing of the pods that have one.
         let lacks_node = |pod: &Pod| {
             pod.why_unschedulable.is_some() && (pod.created < self.watch.since || !self.moving.contains_key(id))
@@ -50,14 +55,14 @@ impl Gate<'_> {
         let is_on_trial =
             |pod: &Pod| self.member_with(pod).is_some() && self.trust(pod).is_some_and(|it| it != Trust::Proven);
         let on_trial = pods.iter().filter_map(|(pod, symptom)| Some((*pod, symptom.filter(|_| is_on_trial(pod))?)));
-        on_trial.filter(|_| pods.len() > baseline.unready).collect()
+        on_trial.filter(|_| pods.len() + missing > baseline.unready).collect()
     }
 
     fn faults_of_pods(&self) -> Vec<Fault> {
         let mut faults = Vec::new();
         for id in self.facts.survey.by_workload.keys() {
             for (pod, symptom) in self.failing_pods(id) {
-                let (revision, has_worked) = (pod.revision.clone(), self.is_known_to_work(id, &pod.revision));
+                let (revision, has_worked) = (pod.revision.clone(), self.is_known_to_work(id, pod, Some(symptom)));
                 // A DaemonSet's pod cannot be tried on another node. Its node does not count while the pod is not Ready.
                 let can_be_judged = has_worked || !id.is_daemon_set();
                 let Some(member) = self.member_with(pod).filter(|_| can_be_judged) else { continue };
@@ -92,13 +97,17 @@ impl Gate<'_> {
             self.update(&mut suspect, &own);
             let lasting = own.iter().find(|it| self.is_halted(set) || self.has_run_out(suspect.since, it.symptom.time));
             let standing = match lasting {
-                Some(fault) => Standing::Failed(fault.message.clone()),
+                Some(fault) if fault.has_worked => Standing::Failed(fault.message.clone(), Until::Admin),
+                Some(fault) => Standing::Failed(
+                    fault.message.clone(),
+                    Until::Trial(vec![(fault.subject.clone(), fault.revision.clone())]),
+                ),
                 None if suspect.until.is_none_or(|until| now < until) => Standing::Open,
                 None => self.standing_after_quiet(&suspect, set),
             };
             match standing {
-                Standing::Failed(message) => {
-                    self.halt(set, &suspect.subject, &message, (!suspect.has_worked).then_some(suspect.revision));
+                Standing::Failed(message, until) => {
+                    self.halt(set, |halt| &mut halt.subjects, &suspect.subject, &message, until)
                 }
                 Standing::Open if !self.is_halted(set) => {
                     let showing = own.iter().find(|fault| fault.symptom.until.is_none());
@@ -125,7 +134,9 @@ impl Gate<'_> {
         };
         let has_worked =
             |pod: &Pod| pod.ready_since.is_some_and(|since| self.now >= since + seconds(suspect.quiet_seconds));
-        let is_excused = |pod: &Pod, symptom: &Option<Symptom>| symptom.is_some() && pod.revision == suspect.revision;
+        let is_excused = |pod: &Pod, symptom: &Option<Symptom>| {
+            symptom.is_some() && ["", &pod.revision].contains(&suspect.revision.as_str())
+        };
         let is_gone =
             pods.is_empty() && !self.facts.survey.is_stopping(&suspect.subject) && !suspect.subject.is_daemon_set();
         match on_set().find(|(pod, symptom)| symptom.is_none() || pod.is_serving()) {
@@ -133,7 +144,9 @@ impl Gate<'_> {
             _ if on_set().any(|(pod, symptom)| has_worked(pod) || is_excused(pod, symptom)) => Standing::Cleared,
             Some(_) => Standing::Open,
             None if !suspect.has_worked => Standing::Cleared,
-            None if self.has_run_out(suspect.since, self.now) => Standing::Failed(suspect.message.clone()),
+            None if self.has_run_out(suspect.since, self.now) => {
+                Standing::Failed(suspect.message.clone(), Until::Admin)
+            }
             None => Standing::Open,
         }
     }
@@ -149,35 +162,5 @@ impl Gate<'_> {
             let planned = suspect.until.unwrap_or(self.now + seconds(suspect.quiet_seconds));
             ends.into_iter().fold(planned, Ord::max)
         });
-    }
-
-    pub(super) fn halt_of(&self, set: usize) -> Option<Halt> {
-        self.verdict.halts.get(&set).cloned().unwrap_or_else(|| Halt::of(&self.facts.sets[set]))
-    }
-
-    pub(super) fn is_halted(&self, set: usize) -> bool {
-        self.halt_of(set).is_some()
-    }
-
-    /// Halts the set's rollout, or adds to what has failed in it.
-    pub(super) fn halt(&mut self, set: usize, subject: &WorkloadRef, fault: &str, unknown_revision: Option<String>) {
-        let message = format!("after {}, {fault}", format_duration(self.facts.duration));
-        let known = self.halt_of(set);
-        let mut halt = known.clone().unwrap_or_else(|| {
-            let drained =
-                self.members().find_map(|(_, member)| member.machine.removal().filter(|_| member.was_rolled()));
-            let cause = drained.map(|removal| removal.cause.clone()).unwrap_or_default();
-            let (message, unknown_revision) = (message.clone(), unknown_revision.clone());
-            Halt { time: self.now, message, cause, subjects: Vec::new(), unknown_revision }
-        });
-        if !halt.subjects.contains(subject) && halt.subjects.len() < MOST_SUSPECTS {
-            halt.subjects.push(subject.clone());
-            if unknown_revision.is_none() && halt.unknown_revision.take().is_some() {
-                halt.message = message;
-            }
-        }
-        if known.as_ref() != Some(&halt) {
-            self.verdict.halts.insert(set, Some(halt));
-        }
     }
 }

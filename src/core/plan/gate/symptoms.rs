@@ -27,8 +27,20 @@ impl Gate<'_> {
         (2 * lasted.min(self.facts.duration)).max(STABLE_AFTER)
     }
 
+    /// The pods of its workload that have one of its volumes on another node.
+    pub(super) fn volume_holders(&self, pod: &Pod) -> impl Iterator<Item = &Pod> {
+        let siblings = pod
+            .workload
+            .as_ref()
+            .filter(|_| !pod.claims.is_empty())
+            .and_then(|id| self.facts.survey.by_workload.get(id));
+        let shares_claim =
+            |it: &&Pod| it.bound.is_some() && it.node != pod.node && it.claims.iter().any(|it| pod.claims.contains(it));
+        siblings.into_iter().flatten().map(|it| &**it).filter(shares_claim)
+    }
+
     /// `siblings` are the pods of its workload.
-    pub(super) fn symptom<'p>(&self, pod: &Pod, siblings: impl Iterator<Item = &'p Pod> + Clone) -> Option<Symptom> {
+    pub(super) fn symptom<'p>(&self, pod: &Pod, siblings: impl Iterator<Item = &'p Pod>) -> Option<Symptom> {
         let now = self.now;
         if let Some(ready_since) = pod.ready_since {
             let crash = pod.last_crash?;
@@ -37,9 +49,10 @@ impl Gate<'_> {
         }
         self.trust(pod)?;
         // The clock of a pod that waits for its image or its volume starts with its container.
-        let shares_claim =
-            |other: &Pod| other.node != pod.node && other.claims.iter().any(|it| pod.claims.contains(it));
-        if pod.started.is_none() && pod.last_crash.is_none() && (pod.is_pulling || siblings.clone().any(shares_claim)) {
+        if pod.started.is_none()
+            && pod.last_crash.is_none()
+            && (pod.is_pulling || self.volume_holders(pod).next().is_some())
+        {
             return None;
         }
         let start_times = siblings.filter_map(|it| Some(it.ready_since?.since(it.started?)));

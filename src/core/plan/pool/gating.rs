@@ -14,7 +14,7 @@ use crate::{
     },
     plan::gate::{
         self, Facts, Trust,
-        record::{Halt, Outcome, Rollout, Template},
+        record::{Halt, Outcome, Rollout, Template, Until},
         somewhere::Destinations,
         survey::{Survey, SurveyRequest},
     },
@@ -165,7 +165,7 @@ impl<'a> Pool<'a> {
             self.rollout.watch = None;
         }
         if self.rollout.is_under_way() {
-            let halt = Halt::of(&self.edited[target]).filter(|halt| halt.unknown_revision.is_none());
+            let halt = Halt::of(&self.edited[target]).filter(|halt| halt.until == Until::Admin);
             self.rollout.outcome = halt.is_some().then_some(Outcome::Halted);
             halt.into_iter().for_each(|halt| self.rollout.message = halt.message);
         }
@@ -181,9 +181,14 @@ impl<'a> Pool<'a> {
         let watch = self.rollout.watch.iter().filter(|_| follows_workloads);
         let drained = self.members.iter().flat_map(|member| &member.machine.status.drain.workloads);
         let moving = drained.chain(watch.clone().flat_map(|watch| &watch.awaited)).map(|workload| &workload.id);
-        let daemon_sets = watch.flat_map(|watch| &watch.daemon_sets).map(|(id, _)| id);
+        let daemon_sets = watch.clone().flat_map(|watch| &watch.daemon_sets);
+        let suspects = watch.flat_map(|watch| &watch.suspects).map(|suspect| &suspect.subject);
         let halts: Vec<_> = self.edited.iter().filter_map(Halt::of).collect();
-        let failed = halts.iter().flat_map(|halt| &halt.subjects).filter(|id| !id.namespace.is_empty());
+        let failed = halts
+            .iter()
+            .flat_map(|halt| halt.subjects.iter().chain(&halt.unschedulable))
+            .chain(suspects)
+            .filter(|id| !id.namespace.is_empty());
         // Pods are read every second after a node has come or moved on a step, and less often as a wait goes on.
         let changes = self.members.iter().flat_map(|member| {
             let removal = member.machine.removal().filter(|it| it.step != Step::Held).map(|it| it.step_time);

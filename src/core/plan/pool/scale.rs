@@ -99,6 +99,10 @@ impl Pool<'_> {
         if (lacks_evidence || is_first) && params.bounds.surge > 0 && !is_refused {
             params.bounds.unavailable = 0;
         }
+        // A rollout that has left a pod without a node takes as few nodes out of service as it can.
+        if self.rollout.retries > 0 && self.rollout.is_under_way() {
+            params.bounds.unavailable = params.bounds.unavailable.min((params.bounds.surge == 0).into());
+        }
         let base = self.on_demand_base();
         let may_shrink = |index: usize| {
             let member = &self.members[index];

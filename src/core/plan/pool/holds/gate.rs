@@ -3,18 +3,22 @@
 use super::{Effect, Hold, Pool, Scope};
 use crate::{
     api::{reason::Reason, status::Cause},
-    plan::gate::{Trust, record::Halt},
+    plan::gate::{
+        Trust,
+        record::{Halt, Until},
+    },
 };
 
 pub(super) fn halted(pool: &mut Pool) -> Vec<Hold> {
-    let why = Halt::of(&pool.edited[pool.params.target]).map(|Halt { message, unknown_revision, .. }| match unknown_revision {
-        Some(_) => {
-            let message = format!("{message}; its revision has worked nowhere yet, so it is being tried on an old node");
-            Cause::new(Reason::WaitingForWorkloads, message)
-        }
-        None => {
-            let ways_out = "go back with `drover rollout undo`, correct the template, or try again with `drover rollout resume`";
-            Cause::new(Reason::WorkloadUnhealthy, format!("stepped back and halted: {message}; {ways_out}"))
+    let why = Halt::of(&pool.edited[pool.params.target]).map(|Halt { message, until, .. }| {
+        let waiting = |next| Cause::new(Reason::WaitingForWorkloads, format!("stepped back: {message}; {next}"));
+        match until {
+            Until::Retry => waiting("the template does not explain that, so the rollout will be tried again"),
+            Until::Trial(_) => waiting("its revision has worked nowhere yet, so it is being tried on an old node"),
+            Until::Admin => {
+                let ways_out = "go back with `drover rollout undo`, correct the template, or try again with `drover rollout resume`";
+                Cause::new(Reason::WorkloadUnhealthy, format!("stepped back and halted: {message}; {ways_out}"))
+            }
         }
     });
     Vec::from_iter(why.map(|why| Hold::new(Scope::Rolled, Effect::Wait, why)))

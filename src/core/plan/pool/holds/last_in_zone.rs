@@ -10,11 +10,13 @@ use crate::{
 
 /// The node that is kept is an outdated one only until its successor is there.
 pub(super) fn for_rollouts(pool: &mut Pool) -> Vec<Hold> {
-    keep_one(pool, |member| !member.machine.is_outdated(), "allow a surge in that zone")
+    keep_one(pool, |member| member.is_available(), |member| !member.machine.is_outdated(), "allow a surge in that zone")
 }
 
 pub(super) fn for_scale_downs(pool: &mut Pool) -> Vec<Hold> {
-    let holds = keep_one(pool, |member| member.trust == Trust::Proven, "raise replicas");
+    // A step back may have launched the zone's only proven node a moment ago.
+    let counts = |member: &Member| member.is_available() || (member.trust == Trust::Proven && member.is_on_its_way());
+    let holds = keep_one(pool, counts, |member| member.trust == Trust::Proven, "raise replicas");
     if pool.params.replicas > 0 { holds } else { Vec::new() }
 }
 
@@ -35,7 +37,7 @@ fn has_volumes(pool: &Pool, member: &Member) -> bool {
 
 /// Keeps one available node of each zone in which the pool has volumes. If the zone has none, it keeps those with the
 /// volumes.
-fn keep_one(pool: &Pool, is_preferred: fn(&Member) -> bool, fix: &str) -> Vec<Hold> {
+fn keep_one(pool: &Pool, counts: fn(&Member) -> bool, is_preferred: fn(&Member) -> bool, fix: &str) -> Vec<Hold> {
     let has_volumes = |member: &Member| has_volumes(pool, member);
     let mut zones = BTreeMap::<_, Vec<_>>::new();
     for (index, member) in pool.members.iter().enumerate().filter(|(_, member)| member.is_present()) {
@@ -45,8 +47,9 @@ fn keep_one(pool: &Pool, is_preferred: fn(&Member) -> bool, fix: &str) -> Vec<Ho
     for (zone, members) in zones.iter().filter(|(_, members)| members.iter().any(|(_, it)| has_volumes(it))) {
         // The node of a template that was given up may be unable to take the volumes' pods.
         let can_take_over = |it: &Member| [Trust::Proven, Trust::New].contains(&it.trust) || has_volumes(it);
-        let available = members.iter().filter(|(_, member)| member.is_available() && can_take_over(member));
-        let newest = available.max_by_key(|(_, it)| (is_preferred(it), has_volumes(it), it.machine.meta.created));
+        let available = members.iter().filter(|(_, member)| counts(member) && can_take_over(member));
+        let newest = available
+            .max_by_key(|(_, it)| (is_preferred(it), it.is_available(), has_volumes(it), it.machine.meta.created));
         for (index, member) in
             members.iter().filter(|(index, it)| newest.map_or(has_volumes(it), |last| last.0 == *index))
         {
