@@ -55,10 +55,6 @@ impl<T: Clone> Recent<T> {
 }
 
 impl Answerer {
-    pub async fn volumes(&self, http: &Http) -> Result<Arc<Volumes>, ApiError> {
-        self.volumes.or_read(bound_volumes(http)).await
-    }
-
     /// `owner` is the UID of the MachineSet or lone Machine that asks.
     pub async fn answer(
         &self,
@@ -91,7 +87,7 @@ impl Answerer {
             Request::Attachments { node, ignored_claims } => {
                 answers.has_attachments = Some(has_attachments(http, &node, ignored_claims).await?);
             }
-            Request::Volumes => answers.volumes = Some(self.volumes(http).await?),
+            Request::Volumes => answers.volumes = Some(self.volumes.or_read(bound_volumes(http)).await?),
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::Shared;
 use crate::{
     api::{reason::Reason, status::Cause},
-    kube::{http::ApiError, survey, workloads::ReplicaSets},
+    kube::{answers::bound_volumes, http::ApiError, survey, workloads::ReplicaSets},
     plan::{
         gate::survey::{Survey, SurveyRequest},
         wake::Task,
@@ -17,6 +17,8 @@ use crate::{
 
 /// A pool that only waits spends no more than one part in this many of its time on surveys.
 const REST_PER_SURVEY: u32 = 5;
+/// A survey on which a node is chosen reads the volumes anew in any case.
+const VOLUMES_FRESH_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Surveys(Mutex<BTreeMap<Task, Arc<Latest>>>);
@@ -24,6 +26,7 @@ pub struct Surveys(Mutex<BTreeMap<Task, Arc<Latest>>>);
 pub struct Latest {
     pub survey: Result<Survey, Cause>,
     made_at: Instant,
+    volumes_read_at: Instant,
     took: Duration,
     replica_sets: ReplicaSets,
 }
@@ -51,10 +54,18 @@ impl Surveys {
     /// A failure is a result too, because the pool must go on with all that needs no survey.
     pub async fn make(&self, shared: &Shared, pool: &Task, request: &SurveyRequest) -> Arc<Latest> {
         let (http, made_at) = (&shared.cache.http, Instant::now());
-        let mut replica_sets = self.latest(pool).map(|latest| latest.replica_sets.clone()).unwrap_or_default();
+        let latest = self.latest(pool);
+        let mut replica_sets = latest.as_ref().map(|latest| latest.replica_sets.clone()).unwrap_or_default();
+        let recent_volumes = latest
+            .and_then(|latest| Some((latest.volumes_read_at, Arc::clone(&latest.survey.as_ref().ok()?.volumes))))
+            .filter(|(read_at, _)| !request.max_age.is_zero() && read_at.elapsed() < VOLUMES_FRESH_FOR);
+        let volumes_read_at = recent_volumes.as_ref().map_or(made_at, |(read_at, _)| *read_at);
         let cluster_nodes = shared.cache.read(|snapshot| snapshot.nodes.all().count());
         let read = async {
-            let volumes = shared.answerer.volumes(http).await?;
+            let volumes = match recent_volumes.clone() {
+                Some((_, volumes)) => volumes,
+                None => bound_volumes(http).await?,
+            };
             survey::read(http, request, cluster_nodes, &mut replica_sets, volumes).await
         };
         let explain = |error: ApiError| {
@@ -63,7 +74,7 @@ impl Surveys {
             error.persistent_cause().unwrap_or_else(passing)
         };
         let survey = read.await.map_err(explain);
-        let latest = Arc::new(Latest { survey, made_at, took: made_at.elapsed(), replica_sets });
+        let latest = Arc::new(Latest { survey, made_at, volumes_read_at, took: made_at.elapsed(), replica_sets });
         self.0.lock().insert(pool.clone(), Arc::clone(&latest));
         latest
     }

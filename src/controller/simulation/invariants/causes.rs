@@ -53,7 +53,7 @@ impl World {
                     && launched_at.is_some_and(|it| now() >= it + minutes(8))
             }
             "Maintenance" => self.ec2.notices.events.contains_key(instance.text("/id")),
-            "ZoneEvacuation" => instance["zone"] == pool.evacuated,
+            "ZoneEvacuation" => !pool.evacuated.is_empty() && machine.text("/spec/providerID").contains(pool.evacuated),
             "CapacityType" => {
                 (pool.returns_to_spot && !is_first_choice) || (pool.on_demand_base > 0 && instance["spot"] == true)
             }

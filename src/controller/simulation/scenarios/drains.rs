@@ -94,6 +94,8 @@ fn a_long_grace_period_leaves_a_budget_half_of_the_timeout() {
     test(Way::ALL, async |schedule| {
         let (way, instance) = Way::prepare(schedule).await;
         schedule.restart_with(|flags| flags.has_drain_timeout = true);
+        // The new process may have to wait for the Lease.
+        schedule.run_for(seconds(20)).await;
         let broker = schedule.world().add_pod(&instance, "broker", with_grace_period(600, budgeted(&instance)));
         schedule.world().toggle_budget(&instance);
         way.start(schedule, &instance).await;

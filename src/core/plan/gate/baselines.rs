@@ -106,11 +106,12 @@ impl<'a> Gate<'a> {
             let works_longer = |since| self.now.since(since) > (2 * lasted).max(STABLE_AFTER);
             pods.iter().any(|(pod, _)| pod.revision == revision && pod.ready_since.is_some_and(works_longer))
         };
-        let exists =
-            |revision: &str| pods.iter().any(|(pod, _)| pod.revision == revision) || self.moving.contains_key(id);
+        let has_healed =
+            !self.moving.contains_key(id) && !pods.is_empty() && pods.iter().all(|(pod, _)| pod.is_stable(self.now));
+        let is_past = |revision: &str| has_healed && pods.iter().all(|(pod, _)| pod.revision != revision);
         baseline
             .failing_revisions
-            .retain(|revision, lasts| exists(revision) && !keeps_working(revision, seconds(*lasts)));
+            .retain(|revision, lasts| !is_past(revision) && !keeps_working(revision, seconds(*lasts)));
         // The sick pods that a workload had already do not excuse the rest of it when that fails on new nodes.
         let failing_on_proven =
             pods.iter().filter(|(pod, _)| is_proven(pod)).filter_map(|(pod, it)| Some((*pod, (*it)?)));
@@ -131,7 +132,9 @@ impl<'a> Gate<'a> {
             false => pod.created < self.watch.since && pod.bound.is_none_or(|bound| bound > self.watch.since),
         };
         let unready = pods.iter().filter(was_unready).count();
-        let has_healed = !self.moving.contains_key(id) && pods.iter().all(|(pod, _)| pod.is_stable(self.now));
+        if unready > baseline.unready {
+            baseline.pods = pods.len();
+        }
         baseline.unready = match id.is_daemon_set() {
             // The sickness of a DaemonSet's pod does not move with it.
             true => 0,

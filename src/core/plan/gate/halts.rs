@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     api::{
+        disruption::Step,
         status::WorkloadRef,
         time::{Time, format_duration},
     },
@@ -15,6 +16,8 @@ use crate::{
 /// An annotation has room for only so many.
 const MOST_SUBJECTS: usize = 50;
 const MOST_RETRIES: u32 = 3;
+/// Each trial may cost a launch, so a workload that keeps getting broken revisions must not cause them for ever.
+const MOST_TRIALS: u32 = 10;
 
 enum Trial {
     Open,
@@ -69,9 +72,8 @@ impl Gate<'_> {
         }
     }
 
-    /// An evicted pod of the workload has had no node for too long. Unless the new nodes lack something that it needs, the
-    /// cause may be a deploy, another pool, or how the scheduler has packed the nodes, and none of those need last.
-    pub(super) fn halt_for_unschedulable(&mut self, id: &WorkloadRef, fault: &str) {
+    /// Whether the new nodes lack something that an unschedulable pod of the workload needs.
+    pub(super) fn is_refused_by_template(&self, id: &WorkloadRef) -> bool {
         let nodes = |trust| {
             self.members()
                 .filter(move |(_, it)| it.trust == trust)
@@ -87,7 +89,17 @@ impl Gate<'_> {
                 nodes(Trust::New).next().is_some() && nodes(Trust::New).all(|node| pod.needs.obstacle(node).is_some());
             is_excluded || pod.needs.requests.iter().any(|(name, _)| is_smaller(name))
         };
-        let is_template = self.facts.survey.pods_of(id).filter(|pod| pod.why_unschedulable.is_some()).any(is_refused);
+        self.facts.survey.pods_of(id).filter(|pod| pod.why_unschedulable.is_some()).any(is_refused)
+    }
+
+    /// An evicted pod of the workload has had no node for too long. Unless the new nodes lack something that it needs, the
+    /// cause may be a deploy, another pool, or how the scheduler has packed the nodes, and none of those need last.
+    pub(super) fn halt_for_unschedulable(&mut self, id: &WorkloadRef, fault: &str) {
+        let is_template = self.is_refused_by_template(id);
+        let has_nodes_to_keep = self.members().any(|(_, it)| it.trust != Trust::New && it.step() < Step::Terminating);
+        if !is_template && !has_nodes_to_keep && !self.has_failing_pod(id, Trust::New) {
+            return self.watch.awaited.retain(|workload| workload.id != *id);
+        }
         let until =
             if is_template || self.verdict.rollout.retries >= MOST_RETRIES { Until::Admin } else { Until::Retry };
         self.halt(self.facts.target, |halt| &mut halt.unschedulable, id, fault, until);
@@ -108,7 +120,7 @@ impl Gate<'_> {
             Until::Trial(revisions) => {
                 let trials: Vec<_> =
                     revisions.iter().map(|(id, revision)| self.trial(id, revision, &halt, has_rested(2))).collect();
-                if trials.iter().any(|it| matches!(it, Trial::Works)) {
+                if trials.iter().any(|it| matches!(it, Trial::Works)) || self.verdict.rollout.retries >= MOST_TRIALS {
                     self.verdict.halts.insert(set, Some(Halt { until: Until::Admin, ..halt }));
                 } else if !trials.iter().any(|it| matches!(it, Trial::Open)) {
                     for ((id, revision), _) in
@@ -116,6 +128,7 @@ impl Gate<'_> {
                     {
                         self.baseline_mut(id).failing_revisions.insert(revision.clone(), 0);
                     }
+                    self.verdict.rollout.retries += u32::from(set == self.facts.target);
                     self.verdict.halts.insert(set, None);
                 }
             }

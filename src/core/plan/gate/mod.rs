@@ -157,9 +157,9 @@ impl<'a> Gate<'a> {
         }
         // A sick pod may arrive from another pool, which alone has seen it fail before.
         baselines.retain(|it| survey.by_workload.contains_key(&it.workload));
-        for Baseline { workload, unready, failing_revisions } in baselines {
+        for Baseline { workload, unready, pods, failing_revisions } in baselines {
             let own = self.baseline_mut(&workload);
-            own.unready = own.unready.max(unready);
+            (own.unready, own.pods) = (own.unready.max(unready), own.pods.max(pods));
             own.failing_revisions =
                 failing_revisions.into_iter().chain(std::mem::take(&mut own.failing_revisions)).collect();
         }

@@ -29,7 +29,7 @@ pub struct Rollout {
     /// Whether `drover rollout resume` has allowed it to evict pods that have nowhere to go.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub forced: bool,
-    /// How often it has begun again after a halt that the template did not explain.
+    /// How often it has begun again after a halt that ended by itself.
     pub retries: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Watch>,
@@ -85,6 +85,8 @@ pub struct Baseline {
     pub workload: WorkloadRef,
     /// This many of its pods may be unready.
     pub unready: usize,
+    /// How many pods it had then.
+    pub pods: usize,
     /// The revisions of which no pod keeps working, each with the seconds for which its pods work before they fail.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub failing_revisions: BTreeMap<String, u64>,

@@ -159,12 +159,19 @@ impl<'a> Gate<'a> {
         let kept = drained.or_else(|| facts.members.iter().find(|member| member.was_rolled()));
         let has_place = kept.is_some_and(|member| facts.destinations.has_place_for(pod, member.machine));
         let is_trusted = has_evidence || self.verdict.rollout.template == Template::Proven;
+        let is_old = |it: &Member| it.set != facts.target && it.lifecycle == Lifecycle::Active;
+        let is_another_planned =
+            drained.is_some() && facts.members.iter().any(is_old) && !self.is_refused_by_template(id);
         match self.missing_nodes() {
             _ if self.is_node_coming() || is_leaving || facts.survey.is_stopping(id) || is_starting => {
                 Recovery::Waiting(message)
             }
             1.. if has_place && is_trusted => Recovery::Obstructed(Obstruction::KeptNode, message),
             _ if has_place && is_trusted && pod.has_hard_spread => Recovery::Obstructed(Obstruction::KeptNode, message),
+            // The next replacement would bring room, and the kept node takes up the surge.
+            0 if has_place && is_another_planned && (is_trusted || self.verdict.rollout.retries > 0) => {
+                Recovery::Obstructed(Obstruction::KeptNode, message)
+            }
             1.. if has_place => Recovery::Obstructed(Obstruction::NoRoom, message),
             _ if is_shared => Recovery::Waiting(message),
             _ => Recovery::Unschedulable(message),

@@ -5,7 +5,10 @@
 
 use std::cmp::Reverse;
 
-use super::{Gate, Trust, record::Halt};
+use super::{
+    Gate, Trust,
+    record::{Halt, Until},
+};
 use crate::{
     api::{
         names::{annotation, taint},
@@ -24,7 +27,9 @@ impl<'a> Gate<'a> {
     pub(super) fn step_back(&mut self) {
         for set in 0..self.facts.sets.len() {
             // The members show a halt only once it is stored.
-            if let Some(halt) = self.halt_of(set).filter(|_| Halt::of(&self.facts.sets[set]).is_some()) {
+            if Halt::of(&self.facts.sets[set]).is_some() {
+                self.add_excused_pods(set);
+                let Some(halt) = self.halt_of(set) else { continue };
                 let at_rest = self.step_back_from(set, &halt);
                 self.reconsider(set, halt, at_rest);
             }
@@ -38,6 +43,23 @@ impl<'a> Gate<'a> {
             let removals: Vec<_> = stuck.map(|pod| (pod.clone(), Removal::Delete)).collect();
             self.verdict.pod_removals.extend(removals);
         }
+    }
+
+    /// A pod that its workload's earlier sickness excuses is no evidence, and may still fail only because of its node.
+    fn add_excused_pods(&mut self, set: usize) {
+        for id in self.facts.survey.by_workload.keys().filter(|id| !id.is_daemon_set()) {
+            if self.has_failing_pod(id, Trust::Failed) {
+                self.halt(set, |halt| &mut halt.subjects, id, "", Until::Retry);
+            }
+        }
+    }
+
+    /// Whether a pod that does not fail by itself fails on a node with this trust.
+    pub(super) fn has_failing_pod(&self, id: &WorkloadRef, trust: Trust) -> bool {
+        let baseline = self.baseline(id);
+        let mut failing =
+            self.examine(id).into_iter().filter(|(pod, symptom)| symptom.is_some() && self.trust(pod) == Some(trust));
+        failing.any(|(pod, symptom)| !baseline.explains(pod, symptom))
     }
 
     /// Returns since when it has had nothing more to do, if it has not.
@@ -70,7 +92,9 @@ impl<'a> Gate<'a> {
             let pods: Vec<_> = failed_pods(member).into_iter().filter(|pod| pod.is_followed).collect();
             let may_move = |pod: &&&Pod| Some(pod.created) < chance || (is_cordoned && !pod.tolerates_cordon);
             let movable: Vec<_> = pods.iter().filter(may_move).collect();
-            is_stuck |= movable.len() < pods.len() || (!is_cordoned && has_failed_itself(member));
+            // A DaemonSet takes a new revision to no proven node while its pod fails here.
+            let is_in_the_way = !is_cordoned || matches!(halt.until, Until::Trial(_));
+            is_stuck |= movable.len() < pods.len() || (is_in_the_way && has_failed_itself(member));
             if chance.is_some() && !self.facts.is_paused {
                 let removal = |pod: &Pod| if pod.is_serving() { Removal::Evict } else { Removal::Delete };
                 let unprotected = movable.iter().filter(|pod| !pod.is_serving() || !pod.is_protected(self.now));
@@ -109,10 +133,9 @@ impl<'a> Gate<'a> {
                 _ if member.machine.meta.deleted.is_some() => true,
                 Trust::Failed if member.machine.status.pool.cordoned => node.unschedulable,
                 Trust::Failed => node.taints.iter().any(|it| it.key == taint::OUTDATED),
-                _ => {
-                    node.meta.annotation(annotation::CORDONED).is_none()
-                        || member.set != self.facts.target && member.was_rolled() && !self.is_halted(self.facts.target)
-                }
+                _ if node.meta.annotation(annotation::CORDONED).is_none() => true,
+                _ if member.was_rolled() => member.set != self.facts.target && !self.is_halted(self.facts.target),
+                _ => member.machine.removal().is_some(),
             })
         };
         let proven = self.members().filter(|(_, it)| it.trust == Trust::Proven && it.is_available());

@@ -43,12 +43,10 @@ impl Gate<'_> {
         // A StatefulSet makes no pod after one that fails.
         let survey = self.facts.survey;
         let existing = survey.by_workload.get(id).map_or(0, Vec::len);
-        let had = self.moving.get(id).map_or(0, |moving| moving.ready + baseline.unready);
-        let missing = had.min(survey.replicas.get(id).copied().unwrap_or(0)).saturating_sub(existing);
+        let missing = baseline.pods.min(survey.replicas.get(id).copied().unwrap_or(0)).saturating_sub(existing);
+        let is_moving = self.moving.contains_key(id) || self.is_halted(self.facts.target);
         // A pod that a drain has only just left without a node says nothing of the pods that have one.
-        let lacks_node = |pod: &Pod| {
-            pod.why_unschedulable.is_some() && (pod.created < self.watch.since || !self.moving.contains_key(id))
-        };
+        let lacks_node = |pod: &Pod| pod.why_unschedulable.is_some() && (pod.created < self.watch.since || !is_moving);
         pods.retain(|(pod, symptom)| {
             (symptom.is_some() || lacks_node(pod)) && !self.is_explained(id, &baseline, pod, *symptom)
         });
@@ -63,9 +61,7 @@ impl Gate<'_> {
         for id in self.facts.survey.by_workload.keys() {
             for (pod, symptom) in self.failing_pods(id) {
                 let (revision, has_worked) = (pod.revision.clone(), self.is_known_to_work(id, pod, Some(symptom)));
-                // A DaemonSet's pod cannot be tried on another node. Its node does not count while the pod is not Ready.
-                let can_be_judged = has_worked || !id.is_daemon_set();
-                let Some(member) = self.member_with(pod).filter(|_| can_be_judged) else { continue };
+                let Some(member) = self.member_with(pod) else { continue };
                 let message = format!("{id} is not healthy: {}", pod.describe());
                 faults.push(Fault { subject: id.clone(), set: member.set, symptom, revision, has_worked, message });
             }
@@ -98,6 +94,9 @@ impl Gate<'_> {
             let lasting = own.iter().find(|it| self.is_halted(set) || self.has_run_out(suspect.since, it.symptom.time));
             let standing = match lasting {
                 Some(fault) if fault.has_worked => Standing::Failed(fault.message.clone(), Until::Admin),
+                Some(_) if suspect.has_worked && !suspect.revision.is_empty() => {
+                    Standing::Failed(suspect.message.clone(), Until::Admin)
+                }
                 Some(fault) => Standing::Failed(
                     fault.message.clone(),
                     Until::Trial(vec![(fault.subject.clone(), fault.revision.clone())]),

@@ -182,6 +182,7 @@ impl<'a> Pool<'a> {
         let drained = self.members.iter().flat_map(|member| &member.machine.status.drain.workloads);
         let moving = drained.chain(watch.clone().flat_map(|watch| &watch.awaited)).map(|workload| &workload.id);
         let daemon_sets = watch.clone().flat_map(|watch| &watch.daemon_sets);
+        let sick = watch.clone().flat_map(|watch| &watch.baselines).map(|baseline| &baseline.workload);
         let suspects = watch.flat_map(|watch| &watch.suspects).map(|suspect| &suspect.subject);
         let halts: Vec<_> = self.edited.iter().filter_map(Halt::of).collect();
         let failed = halts
@@ -202,7 +203,13 @@ impl<'a> Pool<'a> {
         SurveyRequest {
             nodes: nodes.map(|node| node.meta.name().to_owned()).collect(),
             follows_workloads,
-            workloads: moving.chain(daemon_sets).chain(failed).filter(|_| follows_workloads).cloned().collect(),
+            workloads: moving
+                .chain(sick)
+                .chain(daemon_sets)
+                .chain(failed)
+                .filter(|_| follows_workloads)
+                .cloned()
+                .collect(),
             max_age: pause.clamp(seconds(1), seconds(5)),
         }
     }

@@ -40,11 +40,14 @@ fn has_volumes(pool: &Pool, member: &Member) -> bool {
 fn keep_one(pool: &Pool, counts: fn(&Member) -> bool, is_preferred: fn(&Member) -> bool, fix: &str) -> Vec<Hold> {
     let has_volumes = |member: &Member| has_volumes(pool, member);
     let mut zones = BTreeMap::<_, Vec<_>>::new();
-    for (index, member) in pool.members.iter().enumerate().filter(|(_, member)| member.is_present()) {
+    for (index, member) in pool.members.iter().enumerate() {
         zones.entry(member.zone().unwrap_or_default()).or_default().push((index, member));
     }
     let mut holds = Vec::new();
-    for (zone, members) in zones.iter().filter(|(_, members)| members.iter().any(|(_, it)| has_volumes(it))) {
+    // The volumes of a node that is leaving need one of the others.
+    let needs_zone = |it: &Member| has_volumes(it) || (!it.is_present() && it.machine.status.drain.had_volumes);
+    for (zone, mut members) in zones.into_iter().filter(|(_, members)| members.iter().any(|(_, it)| needs_zone(it))) {
+        members.retain(|(_, member)| member.is_present());
         // The node of a template that was given up may be unable to take the volumes' pods.
         let can_take_over = |it: &Member| [Trust::Proven, Trust::New].contains(&it.trust) || has_volumes(it);
         let available = members.iter().filter(|(_, member)| counts(member) && can_take_over(member));
