@@ -2170,7 +2170,7 @@ spec:
                     nullable: true
                     type: string
                   step:
-                    description: Waiting, Due, Held, Draining, Verifying, Recovered, GateFailed or Terminating.
+                    description: Waiting, Due, Held, Draining, Verifying, Recovered or Terminating.
                     type: string
                   stepTime:
                     description: When the step began.
@@ -2179,9 +2179,6 @@ spec:
                   time:
                     description: When the cause was found, and from the step Due on, when the removal began.
                     format: date-time
-                    type: string
-                  verdict:
-                    description: Why the health gate has failed.
                     type: string
                 type: object
               drain:
@@ -2205,19 +2202,6 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
-                  owners:
-                    description: >-
-                      The UIDs of the ReplicaSets and StatefulSets that the drain has already
-                      examined.
-                    items:
-                      type: string
-                    type: array
-                  relapses:
-                    description: >-
-                      How often the Node's workloads have lost a Ready pod again after they had
-                      recovered.
-                    format: int32
-                    type: integer
                   startTime:
                     description: When the drain began.
                     format: date-time
@@ -2240,7 +2224,7 @@ spec:
                     items:
                       properties:
                         kind:
-                          description: Deployment, StatefulSet or ReplicaSet.
+                          description: The kind of the controller of its pods, such as Deployment or StatefulSet.
                           type: string
                         name:
                           description: Its name.
@@ -2249,18 +2233,12 @@ spec:
                           description: Its namespace.
                           type: string
                         ready:
-                          description: >-
-                            How many Ready pods the workload must have again. It is 0 if the workload was
-                            not healthy.
+                          description: How many Ready pods the workload must have again.
                           format: int32
                           type: integer
-                        readyOnNode:
-                          description: How many of its Ready pods were on the Node.
-                          format: int32
-                          type: integer
-                        surged:
-                          description: Whether it is restarted instead of evicted, so that its new pod comes first.
-                          type: boolean
+                        revision:
+                          description: A hash of the revision that was Ready on the Node.
+                          type: string
                       type: object
                     type: array
                 type: object

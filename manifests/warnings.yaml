@@ -647,6 +647,11 @@ spec:
       the annotation drover/surge-workloads is not valid; write a value such as
       "true" or "false"
   - expression: >-
+      variables.annotations[?'drover/local-volumes'].orValue('').matches('^([Kk][Ee][Ee][Pp]|[Dd][Ii][Ss][Pp][Oo][Ss][Aa][Bb][Ll][Ee])?$')
+    message: >-
+      the annotation drover/local-volumes is not valid; write a value such as "keep"
+      or "disposable"
+  - expression: >-
       variables.annotations[?'drover/startup-taints'].orValue('').matches('^([A-Za-z0-9./_, -]+)?$')
     message: >-
       the annotation drover/startup-taints is not valid; write a value such as
@@ -807,30 +812,31 @@ spec:
       'drover/in-place', 'drover/node-metadata', 'drover/repair-after', 'drover/repair-conditions',
       'drover/max-age', 'drover/maintenance-window', 'drover/health-gate', 'drover/canary',
       'drover/rollout-window', 'drover/roll-after', 'drover/surge-workloads',
-      'drover/startup-taints', 'drover/termination-delay', 'drover/evacuate-zones',
-      'drover/return-to-spot', 'drover/allow-newer-kubelet', 'drover/names-used',
-      'drover/template-digest', 'drover/pinned', 'drover/halted', 'drover/canary-passed',
-      'drover/filled-capacity', 'drover/restored-replicas', 'drover/restoring']) &&
-      variables.annotations[k] != '').join(', ')
+      'drover/local-volumes', 'drover/startup-taints', 'drover/termination-delay',
+      'drover/evacuate-zones', 'drover/return-to-spot', 'drover/allow-newer-kubelet',
+      'drover/names-used', 'drover/template-digest', 'drover/pinned', 'drover/halted',
+      'drover/rollout', 'drover/canary-passed', 'drover/filled-capacity',
+      'drover/restored-replicas', 'drover/restoring']) && variables.annotations[k] != '').join(', ')
     name: unknown_annotations
   - expression: >-
       dyn(object).spec.?template.?metadata.?annotations.orValue({}).filter(k, k in
       ['drover/delete-policy', 'drover/protect', 'drover/in-place',
       'drover/repair-after', 'drover/repair-conditions', 'drover/max-age', 'drover/maintenance-window',
       'drover/health-gate', 'drover/canary', 'drover/rollout-window', 'drover/roll-after',
-      'drover/evacuate-zones', 'drover/return-to-spot', 'drover/names-used',
-      'drover/template-digest', 'drover/pinned', 'drover/halted', 'drover/canary-passed',
-      'drover/filled-capacity', 'drover/restored-replicas', 'drover/restoring']).join(', ')
+      'drover/local-volumes', 'drover/evacuate-zones', 'drover/return-to-spot',
+      'drover/names-used', 'drover/template-digest', 'drover/pinned', 'drover/halted',
+      'drover/rollout', 'drover/canary-passed', 'drover/filled-capacity',
+      'drover/restored-replicas', 'drover/restoring']).join(', ')
     name: in_template
   - expression: >-
       dyn(object).spec.?template.?spec.?metadata.?annotations.orValue({}).filter(k, k
       in ['drover/delete-policy', 'drover/protect', 'drover/in-place',
       'drover/repair-after', 'drover/repair-conditions', 'drover/max-age',
       'drover/maintenance-window', 'drover/health-gate', 'drover/canary', 'drover/rollout-window',
-      'drover/roll-after', 'drover/evacuate-zones', 'drover/return-to-spot', 'drover/names-used',
-      'drover/template-digest', 'drover/pinned', 'drover/halted', 'drover/canary-passed',
-      'drover/filled-capacity', 'drover/restored-replicas', 'drover/restoring']).join(',
-      ')
+      'drover/roll-after', 'drover/local-volumes', 'drover/evacuate-zones', 'drover/return-to-spot',
+      'drover/names-used', 'drover/template-digest', 'drover/pinned', 'drover/halted',
+      'drover/rollout', 'drover/canary-passed', 'drover/filled-capacity',
+      'drover/restored-replicas', 'drover/restoring']).join(', ')
     name: in_node_metadata
 ---
 apiVersion: admissionregistration.k8s.io/v1
