@@ -32,8 +32,7 @@ pub struct GatedRollout {
 pub async fn gated_rollout(lab: &Lab, machines: u32) -> Result<GatedRollout> {
     let bench = Bench::prepare(lab, Plan { machines, pools: 1, idle: Duration::ZERO, upgrade: true });
     let drover = bench.start_drover().await?;
-    let gate = json!({"metadata": {"annotations": {"drover/health-gate": "10m"}}});
-    lab.create(&Pool::new(POOL, machines).rolling_update("25%", 0).with(gate)).await?;
+    lab.create(&Pool::new(POOL, machines).rolling_update("25%", 0)).await?;
     bench.all_complete().await?;
 
     let deployments = (machines * DEPLOYMENT_PODS_PER_NODE).div_ceil(REPLICAS);

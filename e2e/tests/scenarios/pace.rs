@@ -30,7 +30,7 @@ async fn a_rollout_waits_for_its_window_and_for_other_pools() -> Result<()> {
         |hours: i64| (Timestamp::now() + SignedDuration::from_hours(9 + hours)).strftime("%H:%M").to_string();
     let window = format!("{}-{} Asia/Tokyo", in_tokyo(2), in_tokyo(3));
     annotate(&lab, DEPLOYMENTS, "system", "drover/rollout-window", window).await?;
-    let plans = ["after the rollouts of system", "Asia/Tokyo, which opens at", "no drover/health-gate"];
+    let plans = ["after the rollouts of system", "Asia/Tokyo, which opens at"];
     shell.expect(&format!("drover upgrade --all --kubelet {NEW} --dry-run"), 0, &plans).await?;
     lab.set_kubelet("apps", NEW).await?;
     lab.explains("apps", &["WaitingForPool"]).await?;

@@ -454,7 +454,7 @@ impl MachinePoolStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Predecessor {
-    /// Its name.
+    /// Its name. It is empty if only the zone is known.
     pub name: String,
     /// Its zone, which the replacement prefers because EBS volumes cannot move.
     pub zone: String,

@@ -45,7 +45,7 @@ pub enum NodeChange {
 
 impl NodeChange {
     pub fn added(snapshot: &Snapshot, machine: &Machine, now: Time) -> Self {
-        let (cause, message) = match &machine.status.pool.predecessor {
+        let (cause, message) = match machine.status.pool.predecessor.as_ref().filter(|it| !it.name.is_empty()) {
             Some(predecessor) => ("Replacement", format!("it replaces Machine {}", predecessor.name)),
             None if machine.set_key().is_some() => ("ScaleUp", "its pool needed another node".to_owned()),
             None => ("MachineCreated", "its Machine was created".to_owned()),

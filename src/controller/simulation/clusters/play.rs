@@ -70,9 +70,9 @@ impl World {
     }
 
     /// It changes when a pod or a node comes or goes.
-    fn activity(&self) -> [u64; 3] {
+    fn activity(&self) -> [u64; 4] {
         let machines = self.api.all(Resource::Machine).count() as u64;
-        [self.count("pod is bound"), self.count("registered"), machines]
+        [self.count("pod is bound"), self.count("pod is unschedulable"), self.count("registered"), machines]
     }
 }
 

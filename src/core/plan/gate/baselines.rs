@@ -106,8 +106,10 @@ impl<'a> Gate<'a> {
             let works_longer = |since| self.now.since(since) > (2 * lasted).max(STABLE_AFTER);
             pods.iter().any(|(pod, _)| pod.revision == revision && pod.ready_since.is_some_and(works_longer))
         };
+        // A deploy deletes a sick pod first, and the pod that takes its place may be sick again.
+        let whole = self.facts.survey.replicas.get(id).map_or(1, |replicas| baseline.pods.min(*replicas).max(1));
         let has_healed =
-            !self.moving.contains_key(id) && !pods.is_empty() && pods.iter().all(|(pod, _)| pod.is_stable(self.now));
+            !self.moving.contains_key(id) && pods.len() >= whole && pods.iter().all(|(pod, _)| pod.is_stable(self.now));
         let is_past = |revision: &str| has_healed && pods.iter().all(|(pod, _)| pod.revision != revision);
         baseline
             .failing_revisions

@@ -81,6 +81,8 @@ pub struct Verdict {
     /// The failed members that must make room for proven ones.
     pub to_replace: BTreeSet<usize>,
     pub pod_removals: Vec<(Pod, Removal)>,
+    /// The zones of the volumes whose pods a halted rollout has left without a node.
+    pub volume_zones: BTreeSet<String>,
 }
 
 /// The working state of one call of [`judge`].

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use super::{
-    Gate, Trust,
+    Facts, Gate, Trust,
     record::{Halt, Until},
 };
 use crate::{
@@ -30,6 +30,7 @@ impl<'a> Gate<'a> {
             if Halt::of(&self.facts.sets[set]).is_some() {
                 self.add_excused_pods(set);
                 let Some(halt) = self.halt_of(set) else { continue };
+                self.note_volume_zones(&halt);
                 let at_rest = self.step_back_from(set, &halt);
                 self.reconsider(set, halt, at_rest);
             }
@@ -52,6 +53,14 @@ impl<'a> Gate<'a> {
                 self.halt(set, |halt| &mut halt.subjects, id, "", Until::Retry);
             }
         }
+    }
+
+    fn note_volume_zones(&mut self, halt: &Halt) {
+        let Facts { survey, destinations, .. } = self.facts;
+        let pods = halt.subjects.iter().chain(&halt.unschedulable).flat_map(|id| survey.pods_of(id));
+        let volumes = pods.filter(|pod| pod.why_unschedulable.is_some()).flat_map(|pod| survey.volumes.of(pod));
+        let zones = volumes.filter(|it| it.is_zonal()).filter_map(|it| it.zone());
+        self.verdict.volume_zones.extend(zones.filter(|zone| !destinations.policy.evacuates(zone)).map(str::to_owned));
     }
 
     /// Whether a pod that does not fail by itself fails on a node with this trust.

@@ -66,6 +66,13 @@ impl BoundVolume {
         !self.terms.is_empty() && !self.may_be_local()
     }
 
+    /// Its zone, if it has exactly one.
+    pub fn zone(&self) -> Option<&str> {
+        let listed = self.terms.iter().flat_map(listed_values).filter(|it| it.key.contains("zone"));
+        let mut zones = listed.flat_map(|it| it.values.iter().flatten());
+        zones.next().filter(|first| zones.all(|zone| zone == *first)).map(String::as_str)
+    }
+
     pub fn may_be_local(&self) -> bool {
         let mut keys = self.terms.iter().flat_map(listed_values).map(|it| &it.key);
         keys.any(|key| self.is_on_host || !(key.contains("zone") || key.contains("region")))

@@ -53,6 +53,17 @@ impl<'a> Pool<'a> {
         others.max_by_key(|set| self.members_of(*set).next().is_some())
     }
 
+    /// The zones in which a step back must launch a proven node, because pods can use their volumes nowhere else.
+    pub(super) fn zones_to_refill(&self) -> impl Iterator<Item = &String> {
+        let is_in = |member: &Member, zone: &str| {
+            let preferred = member.machine.status.pool.predecessor.as_ref().map(|it| it.zone.as_str());
+            member.trust == Trust::Proven
+                && member.step() < Step::Terminating
+                && member.zone().or(preferred) == Some(zone)
+        };
+        self.verdict.volume_zones.iter().filter(move |zone| !self.members.iter().any(|member| is_in(member, zone)))
+    }
+
     /// Whether the template has yet to show that it can run the pods that the pool has.
     pub(super) fn lacks_evidence(&self) -> bool {
         let has_pods = |it: &Member| it.trust != Trust::New && self.has_followed_pods(it);

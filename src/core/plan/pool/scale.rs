@@ -92,6 +92,10 @@ impl Pool<'_> {
         if let Some(proven) = proven.filter(|_| lacks_evidence && !is_held) {
             sets[proven].replicas += self.params.replicas.saturating_sub(self.params.former_replicas);
         }
+        if let (Some(proven), lacking @ 1..) = (proven, self.zones_to_refill().count()) {
+            let active = self.members_of(proven).filter(|it| it.lifecycle == Lifecycle::Active).count();
+            sets[proven].replicas = sets[proven].replicas.max(active + lacking);
+        }
         // A new node must count before any goes, and the first pods that move must find one, unless EC2 refuses it.
         let is_refused = self.members_of(target).any(|member| member.health == Health::LaunchRefused);
         let mut params = self.params;
@@ -203,6 +207,9 @@ impl Pool<'_> {
         let params = self.params;
         let (departed, next) = self.predecessors(sizing, params.target);
         let (mut departed, mut next) = (departed.into_iter(), next.into_iter());
+        let for_volumes =
+            |zone: &String| Predecessor { name: String::new(), zone: zone.clone(), lost: true, had_volumes: true };
+        let mut refills = self.zones_to_refill().map(for_volumes).collect::<Vec<_>>().into_iter();
         let policy = Policy::inherited_by_machines(&self.meta.annotations);
         let is_rolling =
             self.rollout.is_under_way() || self.members.iter().any(|it| it.was_rolled() || it.is_outdated());
@@ -213,7 +220,7 @@ impl Pool<'_> {
             let count = (*count).min(MOST_WRITES_PER_STAGE);
             let mut base = std::iter::repeat_n(LaunchRequirement::default(), self.base_shortfall(index));
             for (key, names_used) in children::machine_keys(self.snapshot, self.sets[index]).take(count) {
-                let predecessor = departed.next().or_else(|| next.next());
+                let predecessor = refills.next().or_else(|| departed.next()).or_else(|| next.next());
                 let pool_status = MachinePoolStatus {
                     policy: policy.clone(),
                     predecessor,

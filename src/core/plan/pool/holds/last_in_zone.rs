@@ -46,7 +46,10 @@ fn keep_one(pool: &Pool, counts: fn(&Member) -> bool, is_preferred: fn(&Member) 
     let mut holds = Vec::new();
     // The volumes of a node that is leaving need one of the others.
     let needs_zone = |it: &Member| has_volumes(it) || (!it.is_present() && it.machine.status.drain.had_volumes);
-    for (zone, mut members) in zones.into_iter().filter(|(_, members)| members.iter().any(|(_, it)| needs_zone(it))) {
+    zones.retain(|zone, members| {
+        pool.verdict.volume_zones.contains(*zone) || members.iter().any(|(_, it)| needs_zone(it))
+    });
+    for (zone, mut members) in zones {
         members.retain(|(_, member)| member.is_present());
         // The node of a template that was given up may be unable to take the volumes' pods.
         let can_take_over = |it: &Member| [Trust::Proven, Trust::New].contains(&it.trust) || has_volumes(it);
