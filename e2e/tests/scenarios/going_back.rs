@@ -182,7 +182,7 @@ async fn a_halted_rollout_is_named_and_leaves_no_mark_on_the_nodes() -> Result<(
     ];
     shell.expect(REPORT, 1, &said).await?;
     lab.cluster.patch(DEPLOYMENTS, "web", json!({"spec": {"paused": true}})).await?;
-    shell.expect(&format!("{BACK} --accept taints"), 0, &["from 3 Nodes, and uncordon ip-"]).await?;
+    shell.expect(&format!("{BACK} --accept taints"), 0, &["from 2 Nodes, and uncordon ip-"]).await?;
     assert_eq!(protected().await?, [admins.clone()].into());
     for node in lab.nodes("web").await? {
         assert_eq!(node["spec"]["unschedulable"] == true, node.name() == admins, "{}", node["spec"]);

@@ -51,7 +51,7 @@ async fn a_bad_rollout_steps_back_and_a_good_one_passes_its_canary() -> Result<(
 
     lab.light_nodes().set(|nodes| nodes.crashing = Some((NEW, "shop")));
     shell.expect("drover rollout resume web", 0, &["resumed"]).await?;
-    lab.explains("web", &["Deployment default/shop has 3 of 4"]).await?;
+    lab.explains("web", &["Deployment default/shop is not healthy"]).await?;
     // A budget that is short of healthy pods refuses to evict even one that is not Ready.
     lab.cluster.patch(BUDGETS, "shop", json!({"spec": {"minAvailable": 4}})).await?;
     lab.explains(

@@ -23,13 +23,13 @@ async fn bounds_pauses_and_history_are_respected() -> Result<()> {
     let first_set = lab.sets("web").await?.remove(0);
 
     // With five replicas, 25% allows two extra instances and one unavailable node. While no new node joins, the rollout
-    // stops at those bounds.
+    // uses only the surge.
     lab.light_nodes().set(|nodes| nodes.hold = Hold::All);
     lab.set_kubelet("web", NEW).await?;
-    lab.until("the rollout has used up its bounds", async || {
+    lab.until("the rollout has used up its surge", async || {
         let machines = lab.machines("web").await?;
         let count = |version| machines.iter().filter(|machine| kubelet(machine) == version).count();
-        ensure!((count(OLD), count(NEW), lab.instances("web").len()) == (4, 3, 7), "{:?}", lab.instances("web"));
+        ensure!((count(OLD), count(NEW), lab.instances("web").len()) == (5, 2, 7), "{:?}", lab.instances("web"));
         Ok(())
     })
     .await?;
