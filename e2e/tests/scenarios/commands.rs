@@ -143,7 +143,10 @@ async fn the_rollout_matches_the_plan(lab: &Lab, shell: &Shell<'_>, pool: Pool) 
     lab.settled("web").await?;
 
     bounds.take().within(plan.count("/mostInstances").try_into()?, plan.count("/fewestAvailable").try_into()?)?;
-    assert_eq!([&plan["mostInstances"], &plan["fewestAvailable"]], [&first["instances"], &plan["steps"][1]["available"]]);
+    assert_eq!(
+        [&plan["mostInstances"], &plan["fewestAvailable"]],
+        [&first["instances"], &plan["steps"][1]["available"]]
+    );
     let instances = lab.aws.instances();
     let ended = instances.iter().filter(|instance| !instance.is_live()).count();
     assert_eq!(json!([instances.len() - launched_before, ended]), json!([plan["launches"], plan["removals"]]));

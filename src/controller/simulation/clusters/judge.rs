@@ -1,7 +1,10 @@
 //! Judges a rollout by what happened to the pods and the nodes. It reads nothing of drover's but whether a pool says
 //! that it is complete, and why a Machine goes.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::generator::{Failing, Fault, Kind, Sickness};
 use crate::{
@@ -9,7 +12,7 @@ use crate::{
     process::now,
     simulation::{
         api_server::Resource,
-        apps::{App, Host, Pod, Stage, UNFIT_VERSION},
+        apps::{App, Pod, Stage, UNFIT_VERSION},
         object::KubeObject,
         world::World,
     },
@@ -25,6 +28,10 @@ pub struct Judge {
     pub before: Vec<usize>,
     /// When the template's fault first showed on one of its nodes.
     pub shown: Option<Time>,
+    /// When it first and last showed in each revision of a workload, or under `None` on a node itself.
+    sightings: BTreeMap<Option<(usize, usize)>, (Time, Time)>,
+    /// The revisions of each workload that have been Ready on a good node.
+    have_worked: BTreeSet<(usize, usize)>,
     /// When drover last began to run.
     pub running_since: Time,
     /// How many good nodes a fault may cost that shows on the first node.
@@ -124,6 +131,8 @@ impl Judge {
         Self {
             before: world.health(),
             shown: None,
+            sightings: BTreeMap::new(),
+            have_worked: BTreeSet::new(),
             running_since: now(),
             allowance,
             lost: BTreeSet::new(),
@@ -140,8 +149,9 @@ impl Judge {
         if world.pool.version != UNFIT_VERSION || self.has_ended {
             return;
         }
-        if self.shown.is_none() && self.fault_shows(world) {
-            self.shown = Some(now());
+        self.note_sightings(world);
+        let shown = self.sightings.values().map(|(first, _)| *first).min();
+        if std::mem::replace(&mut self.shown, shown).is_none() && shown.is_some() {
             world.log("fault shows", "");
         }
         let should_know = self.shown.is_some_and(|shown| now() > shown.max(self.running_since) + REACTION);
@@ -166,16 +176,31 @@ impl Judge {
         }
     }
 
-    fn fault_shows(&self, world: &World) -> bool {
-        let has_failing_pods = |(index, app): (usize, &App)| {
-            let failing = app.live().filter(|pod| world.shows_fault(index, pod)).count();
+    fn note_sightings(&mut self, world: &World) {
+        let apps = &world.apps;
+        let mut seen = Vec::from_iter(apps.hosts.values().any(|host| host.faulty_since.is_some()).then_some(None));
+        for (index, app) in apps.all.iter().enumerate() {
+            let failing = app.live().filter(|pod| world.shows_fault(index, pod));
             // A workload may have as many unready pods as before, and nobody can tell which those are.
             let unready_before = if app.is_replicated() { self.unready_before(index, app) } else { 0 };
             let works_on_good_nodes = app.is_replicated() || self.before[index] > 0;
-            app.spec.kind != Kind::Job && works_on_good_nodes && failing > unready_before
-        };
-        let is_faulty = |host: &Host| host.faulty_since.is_some();
-        world.apps.all.iter().enumerate().any(has_failing_pods) || world.apps.hosts.values().any(is_faulty)
+            if app.spec.kind != Kind::Job && works_on_good_nodes && failing.clone().count() > unready_before {
+                seen.extend(failing.map(|pod| Some((index, pod.revision))));
+            }
+            let is_on_good_node =
+                |pod: &&Pod| pod.node().and_then(|it| apps.hosts.get(it)).is_some_and(|it| !it.is_unfit);
+            let working = app.live().filter(|pod| pod.is_serving()).filter(is_on_good_node);
+            self.have_worked.extend(working.map(|pod| (index, pod.revision)));
+        }
+        seen.into_iter().for_each(|what| self.sightings.entry(what).or_insert((now(), now())).1 = now());
+        // A deploy can take a revision away before anybody could see it fail, or could tell that it was not broken itself.
+        self.sightings.retain(|what, (first, last)| {
+            what.is_none_or(|(index, revision)| {
+                let app = &apps.all[index];
+                let is_there = revision + 1 == app.revisions.len() || app.live().any(|pod| pod.revision == revision);
+                is_there || (self.have_worked.contains(&(index, revision)) && *last >= *first + REACTION)
+            })
+        });
     }
 
     fn unready_before(&self, index: usize, app: &App) -> usize {

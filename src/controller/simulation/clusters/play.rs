@@ -18,7 +18,7 @@ use crate::{
     simulation::{
         admin::{CLOSED_WINDOW, Credentials, PoolConfig},
         api_server::Resource,
-        apps::{App, Pod, Stage, UNFIT_VERSION},
+        apps::{App, Host, Pod, Stage, UNFIT_VERSION},
         ec2::ZONES,
         object::KubeObject,
         rng::Rng,
@@ -70,9 +70,9 @@ impl World {
     }
 
     /// It changes when a pod or a node comes or goes.
-    fn activity(&self) -> [u64; 4] {
-        let machines = self.api.all(Resource::Machine).count() as u64;
-        [self.count("pod is bound"), self.count("pod is unschedulable"), self.count("registered"), machines]
+    fn activity(&self) -> ([u64; 4], usize) {
+        let counts = ["pod is bound", "pod is unschedulable", "registered", "terminate"].map(|what| self.count(what));
+        (counts, self.api.all(Resource::Machine).count())
     }
 }
 
@@ -306,8 +306,12 @@ impl Play<'_> {
             return;
         }
         let hosts = || world.apps.hosts.values();
-        let good_nodes = hosts().filter(|host| host.pool == Some(0) && !host.is_unfit && !host.is_cordoned).count();
-        let has_its_nodes = good_nodes >= world.pool.replicas;
+        let has_local_volume = |name: &String| world.apps.volumes.values().any(|it| it.0 == HOSTNAME && it.1 == *name);
+        // A bad node that has been given a local volume must stay, and takes the place of a good one.
+        let is_for_good = |(name, host): &(&String, &Host)| {
+            host.pool == Some(0) && if host.is_unfit { has_local_volume(name) } else { !host.is_cordoned }
+        };
+        let has_its_nodes = world.apps.hosts.iter().filter(is_for_good).count() >= world.pool.replicas;
         let is_excused = |app: &App, pod: &Pod| {
             // With all its good nodes back, the pool cannot help it if the scheduler has packed them differently.
             let volume = pod.claim.as_ref().and_then(|claim| world.apps.volumes.get(claim));
@@ -321,7 +325,8 @@ impl Play<'_> {
                     *key == HOSTNAME && world.apps.hosts.get(node).is_some_and(|it| it.is_unfit)
                 });
             let is_evacuated = !world.pool.evacuated.is_empty() && pod.place.is_none();
-            (pod.place.is_none() && has_its_nodes && has_zone && lacks_room)
+            let needs_other_pool = app.spec.pool.is_some_and(|pool| pool != 0);
+            (pod.place.is_none() && (has_its_nodes || needs_other_pool) && has_zone && lacks_room)
                 || app.revisions[pod.revision].is_broken
                 || is_tied_to_bad_node
                 || is_evacuated

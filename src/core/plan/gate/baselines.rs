@@ -41,6 +41,13 @@ impl<'a> Gate<'a> {
         &mut baselines[index]
     }
 
+    /// How many of the pods that a sick workload had are not there. A StatefulSet makes none after one that fails.
+    pub(super) fn missing_pods(&self, id: &WorkloadRef, baseline: &Baseline) -> usize {
+        let survey = self.facts.survey;
+        let existing = survey.by_workload.get(id).map_or(0, Vec::len);
+        baseline.pods.min(survey.replicas.get(id).copied().unwrap_or(0)).saturating_sub(existing)
+    }
+
     /// The workload's pods, each with its symptom.
     pub(super) fn examine(&self, id: &WorkloadRef) -> Vec<(&'a Pod, Option<Symptom>)> {
         let pods = self.facts.survey.pods_of(id);
@@ -106,10 +113,8 @@ impl<'a> Gate<'a> {
             let works_longer = |since| self.now.since(since) > (2 * lasted).max(STABLE_AFTER);
             pods.iter().any(|(pod, _)| pod.revision == revision && pod.ready_since.is_some_and(works_longer))
         };
-        // A deploy deletes a sick pod first, and the pod that takes its place may be sick again.
-        let whole = self.facts.survey.replicas.get(id).map_or(1, |replicas| baseline.pods.min(*replicas).max(1));
         let has_healed =
-            !self.moving.contains_key(id) && pods.len() >= whole && pods.iter().all(|(pod, _)| pod.is_stable(self.now));
+            !self.moving.contains_key(id) && !pods.is_empty() && pods.iter().all(|(pod, _)| pod.is_stable(self.now));
         let is_past = |revision: &str| has_healed && pods.iter().all(|(pod, _)| pod.revision != revision);
         baseline
             .failing_revisions
@@ -134,13 +139,18 @@ impl<'a> Gate<'a> {
             false => pod.created < self.watch.since && pod.bound.is_none_or(|bound| bound > self.watch.since),
         };
         let unready = pods.iter().filter(was_unready).count();
+        let failing = pods.iter().filter(was_unready).filter(|(pod, _)| is_proven(pod)).count();
         if unready > baseline.unready {
             baseline.pods = pods.len();
+        }
+        if self.now == self.watch.since {
+            baseline.failing_at_first = failing;
         }
         baseline.unready = match id.is_daemon_set() {
             // The sickness of a DaemonSet's pod does not move with it.
             true => 0,
-            false if has_healed => unready,
+            // Whatever made a pod sick may do so to its successor, also after the workload has looked whole.
+            false if has_healed => unready.max(baseline.failing_at_first),
             false => unready.max(baseline.unready),
         };
         baseline

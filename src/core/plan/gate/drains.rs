@@ -44,7 +44,7 @@ impl Gate<'_> {
         awaited.retain(|(_, recovery)| *recovery != Recovery::Recovered);
         self.watch.awaited = awaited.iter().map(|(workload, _)| workload.clone()).collect();
         // The nodes of a template that was given up may be what these wait for, and they are the next to go.
-        if self.members().any(|(_, it)| it.set != self.facts.target && it.trust != Trust::Proven && it.is_present()) {
+        if self.has_abandoned_nodes() {
             awaited.clear();
         }
 

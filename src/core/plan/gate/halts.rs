@@ -100,9 +100,12 @@ impl Gate<'_> {
         if !is_template && !has_nodes_to_keep && !self.has_failing_pod(id, Trust::New) {
             return self.watch.awaited.retain(|workload| workload.id != *id);
         }
-        let until =
-            if is_template || self.verdict.rollout.retries >= MOST_RETRIES { Until::Admin } else { Until::Retry };
+        let until = if is_template { Until::Admin } else { self.until_retry() };
         self.halt(self.facts.target, |halt| &mut halt.unschedulable, id, fault, until);
+    }
+
+    pub(super) fn until_retry(&self) -> Until {
+        if self.verdict.rollout.retries < MOST_RETRIES { Until::Retry } else { Until::Admin }
     }
 
     /// `at_rest` is since when the step back has had nothing more to do, if it has not.

@@ -159,9 +159,10 @@ impl<'a> Gate<'a> {
         }
         // A sick pod may arrive from another pool, which alone has seen it fail before.
         baselines.retain(|it| survey.by_workload.contains_key(&it.workload));
-        for Baseline { workload, unready, pods, failing_revisions } in baselines {
+        for Baseline { workload, unready, pods, failing_at_first, failing_revisions } in baselines {
             let own = self.baseline_mut(&workload);
             (own.unready, own.pods) = (own.unready.max(unready), own.pods.max(pods));
+            own.failing_at_first = own.failing_at_first.max(failing_at_first);
             own.failing_revisions =
                 failing_revisions.into_iter().chain(std::mem::take(&mut own.failing_revisions)).collect();
         }
@@ -185,6 +186,11 @@ impl<'a> Gate<'a> {
 
     fn members(&self) -> impl Iterator<Item = (usize, &'a Member<'a>)> + Clone + use<'a> {
         self.facts.members.iter().enumerate()
+    }
+
+    /// Whether the pool still has nodes of a template that was given up before it was proven.
+    fn has_abandoned_nodes(&self) -> bool {
+        self.members().any(|(_, it)| it.set != self.facts.target && it.trust != Trust::Proven && it.is_present())
     }
 
     /// Evidence for the template.

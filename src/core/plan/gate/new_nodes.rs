@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{
     Gate, Trust,
+    record::Template,
     suspects::Fault,
     symptoms::{STARTS_WITHIN, Symptom},
 };
@@ -58,9 +59,12 @@ impl<'a> Gate<'a> {
     pub(super) fn admit_new_nodes(&mut self) {
         for (index, member) in self.members().filter(|(_, member)| member.machine.awaits_daemon_sets()) {
             let Some(node) = self.started_node(member) else { continue };
+            // A broken revision of a DaemonSet must not keep the pool from going back.
+            let is_going_back = self.verdict.rollout.template == Template::Proven && self.has_abandoned_nodes();
+            let is_well =
+                |id, pod: &Pod| pod.is_stable(self.now) || (is_going_back && self.baseline(id).explains(pod, None));
             let of_daemon_sets = || {
-                let (id, pod) =
-                    self.daemon_pods(node).find(|(_, pod)| pod.is_none_or(|pod| !pod.is_stable(self.now)))?;
+                let (id, pod) = self.daemon_pods(node).find(|(id, pod)| pod.is_none_or(|pod| !is_well(id, pod)))?;
                 Some(describe_daemon_pod(id, pod, node))
             };
             let awaited = self.bad_condition(node).map(|bad| bad.describe(node)).or_else(of_daemon_sets);

@@ -87,6 +87,8 @@ pub struct Baseline {
     pub unready: usize,
     /// How many pods it had then.
     pub pods: usize,
+    /// How many of its pods failed when the gate began to watch.
+    pub failing_at_first: usize,
     /// The revisions of which no pod keeps working, each with the seconds for which its pods work before they fail.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub failing_revisions: BTreeMap<String, u64>,
@@ -132,7 +134,7 @@ pub struct Halt {
 /// What ends a halt. A later variant takes the place of an earlier one.
 #[derive(Clone, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub enum Until {
-    /// Pods had no node, although the new nodes offer what the old ones do. The rollout is tried again after a while.
+    /// A lack of room or another pool may be to blame, so the rollout is tried again after a while.
     Retry,
     /// These revisions have worked nowhere, and the halt ends if none of them works on a proven node either.
     Trial(Vec<(WorkloadRef, String)>),

@@ -74,8 +74,9 @@ impl<'a> Gate<'a> {
         let settled = pods.iter().filter(|(pod, _)| is_settled(pod)).count();
         let unsettled = pods.iter().filter(|(pod, symptom)| {
             // A deploy's other pod may keep the volume, and no drain changes that.
-            let lacks_volume =
-                pod.started.is_none() && self.volume_holders(pod).any(|it| it.deleted.is_none() && !is_drained(it));
+            let keeps_volume =
+                |it: &Pod| it.deleted.is_none() && !is_drained(it) && (it.started.is_some() || it.last_crash.is_some());
+            let lacks_volume = pod.started.is_none() && self.volume_holders(pod).any(keeps_volume);
             !is_settled(pod)
                 && !lacks_volume
                 && !self.is_explained(id, &baseline, pod, *symptom)
@@ -83,7 +84,7 @@ impl<'a> Gate<'a> {
         });
         let mut unsettled: Vec<_> = unsettled.map(|(pod, _)| *pod).collect();
         unsettled.sort_by_key(|pod| (pod.why_unschedulable.is_none(), std::cmp::Reverse(pod.created), &pod.key));
-        let is_excused = unsettled.len() <= baseline.unready;
+        let is_excused = unsettled.is_empty() || unsettled.len() + self.missing_pods(id, &baseline) <= baseline.unready;
         let on_new_node = unsettled.iter().find(|pod| self.trust(pod) == Some(Trust::New));
         let has_recovered = settled >= wanted || (pods.len() >= wanted && is_excused);
         let describe = |detail: String| format!("{id} has {} of {wanted} pods Ready: {detail}", settled.min(wanted));
@@ -116,7 +117,7 @@ impl<'a> Gate<'a> {
     }
 
     /// Whether the admin has accepted that the pod cannot be scheduled.
-    fn is_given_up(&self, pod: &Pod, drained: Option<&Member>) -> bool {
+    pub(super) fn is_given_up(&self, pod: &Pod, drained: Option<&Member>) -> bool {
         let destinations = self.facts.destinations;
         let is_evacuating = !destinations.policy.evacuated_zones.is_empty();
         let has_no_place = || match drained {
@@ -162,6 +163,9 @@ impl<'a> Gate<'a> {
         let is_old = |it: &Member| it.set != facts.target && it.lifecycle == Lifecycle::Active;
         let is_another_planned =
             drained.is_some() && facts.members.iter().any(is_old) && !self.is_refused_by_template(id);
+        let fails_on_new_node =
+            |(pod, symptom): &(&Pod, Option<_>)| symptom.is_some() && self.trust(pod) == Some(Trust::New);
+        let has_no_other_way = self.verdict.rollout.retries > 0 && !self.examine(id).iter().any(fails_on_new_node);
         match self.missing_nodes() {
             _ if self.is_node_coming() || is_leaving || facts.survey.is_stopping(id) || is_starting => {
                 Recovery::Waiting(message)
@@ -169,7 +173,7 @@ impl<'a> Gate<'a> {
             1.. if has_place && is_trusted => Recovery::Obstructed(Obstruction::KeptNode, message),
             _ if has_place && is_trusted && pod.has_hard_spread => Recovery::Obstructed(Obstruction::KeptNode, message),
             // The next replacement would bring room, and the kept node takes up the surge.
-            0 if has_place && is_another_planned && (is_trusted || self.verdict.rollout.retries > 0) => {
+            0 if has_place && is_another_planned && (is_trusted || has_no_other_way) => {
                 Recovery::Obstructed(Obstruction::KeptNode, message)
             }
             1.. if has_place => Recovery::Obstructed(Obstruction::NoRoom, message),

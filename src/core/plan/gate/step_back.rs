@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     api::{
+        disruption::Step,
         names::{annotation, taint},
         reason::Reason,
         status::{Cause, WorkloadRef, condition},
@@ -19,7 +20,7 @@ use crate::{
     plan::{
         machine::requests::Removal,
         pods::{Pod, STABLE_AFTER},
-        pool::member::Member,
+        pool::member::{Lifecycle, Member},
     },
 };
 
@@ -37,13 +38,18 @@ impl<'a> Gate<'a> {
         }
         // A budget would keep the pods that fail on an untried node for ever, and with them the node.
         let survey = self.facts.survey;
-        let is_leaving = |member: &Member| member.trust != Trust::Proven && member.was_rolled() && member.is_cordoned();
+        let is_leaving = |member: &Member| {
+            member.trust != Trust::Proven && member.lifecycle == Lifecycle::Retired && member.is_cordoned()
+        };
+        // A pod that tolerates the cordon may come back, and is not deleted again at once.
+        let may_move = |pod: &Pod| !pod.tolerates_cordon || self.has_run_out(pod.created, self.now);
+        let mut removals = Vec::new();
         for id in survey.by_workload.keys().filter(|id| !id.is_daemon_set() && !self.facts.is_paused) {
             let failing = self.failing_pods(id).into_iter().map(|(pod, _)| pod).filter(|pod| !pod.is_serving());
-            let stuck = failing.filter(|pod| !pod.tolerates_cordon && self.member_with(pod).is_some_and(is_leaving));
-            let removals: Vec<_> = stuck.map(|pod| (pod.clone(), Removal::Delete)).collect();
-            self.verdict.pod_removals.extend(removals);
+            let stuck = failing.filter(|pod| may_move(pod) && self.member_with(pod).is_some_and(is_leaving));
+            removals.extend(stuck.map(|pod| (pod.clone(), Removal::Delete)));
         }
+        self.verdict.pod_removals.extend(removals);
     }
 
     /// A pod that its workload's earlier sickness excuses is no evidence, and may still fail only because of its node.
@@ -122,7 +128,13 @@ impl<'a> Gate<'a> {
         let is_moving = |(index, it): (usize, &Member)| {
             let is_cordoned_now =
                 self.verdict.statuses.get(&index).is_some_and(|status| status.pool != it.machine.status.pool);
-            it.was_rolled() || is_cordoned_now || (it.trust == Trust::Proven && it.is_on_its_way())
+            // The next failed node may make the room that a blocked drain needs.
+            let is_blocked = it.trust == Trust::Failed
+                && it
+                    .machine
+                    .removal()
+                    .is_some_and(|it| it.step == Step::Draining && self.has_run_out(it.step_time, self.now));
+            (it.was_rolled() && !is_blocked) || is_cordoned_now || (it.trust == Trust::Proven && it.is_on_its_way())
         };
         let at_rest = chance.filter(|_| !self.facts.is_paused && !self.members().any(is_moving));
         if is_stuck && at_rest.is_some() {

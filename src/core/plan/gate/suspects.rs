@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Gate, Trust,
-    record::{Suspect, Until},
+    record::{Baseline, Suspect, Until},
     symptoms::Symptom,
 };
 use crate::{
@@ -37,28 +37,53 @@ enum Standing {
 }
 
 impl Gate<'_> {
-    /// The workload's failing pods on the pool's unproven nodes, unless it has no more of those than before.
-    pub(super) fn failing_pods(&self, id: &WorkloadRef) -> Vec<(&Pod, Symptom)> {
-        let (mut pods, baseline) = (self.examine(id), self.baseline(id));
-        // A StatefulSet makes no pod after one that fails.
-        let survey = self.facts.survey;
-        let existing = survey.by_workload.get(id).map_or(0, Vec::len);
-        let missing = baseline.pods.min(survey.replicas.get(id).copied().unwrap_or(0)).saturating_sub(existing);
-        let is_moving = self.moving.contains_key(id) || self.is_halted(self.facts.target);
+    /// The workload's pods that fail or lack a node, unless their revision explains that.
+    fn unready_pods(&self, id: &WorkloadRef, baseline: &Baseline) -> Vec<(&Pod, Option<Symptom>)> {
+        let is_moving = self.moving.contains_key(id);
         // A pod that a drain has only just left without a node says nothing of the pods that have one.
-        let lacks_node = |pod: &Pod| pod.why_unschedulable.is_some() && (pod.created < self.watch.since || !is_moving);
+        let is_displaced = |pod: &Pod| {
+            self.is_halted(self.facts.target)
+                || (is_moving && !self.has_run_out(pod.created, self.now))
+                || self.is_given_up(pod, None)
+        };
+        let lacks_node =
+            |pod: &Pod| pod.why_unschedulable.is_some() && (pod.created < self.watch.since || !is_displaced(pod));
+        let mut pods = self.examine(id);
         pods.retain(|(pod, symptom)| {
-            (symptom.is_some() || lacks_node(pod)) && !self.is_explained(id, &baseline, pod, *symptom)
+            (symptom.is_some() || lacks_node(pod)) && !self.is_explained(id, baseline, pod, *symptom)
         });
+        pods
+    }
+
+    /// The workload's failing pods on the pool's unproven nodes, unless it has no more unready pods than before.
+    pub(super) fn failing_pods(&self, id: &WorkloadRef) -> Vec<(&Pod, Symptom)> {
+        let baseline = self.baseline(id);
+        let pods = self.unready_pods(id, &baseline);
         let is_on_trial =
             |pod: &Pod| self.member_with(pod).is_some() && self.trust(pod).is_some_and(|it| it != Trust::Proven);
-        let on_trial = pods.iter().filter_map(|(pod, symptom)| Some((*pod, symptom.filter(|_| is_on_trial(pod))?)));
-        on_trial.filter(|_| pods.len() + missing > baseline.unready).collect()
+        let is_worse = pods.len() + self.missing_pods(id, &baseline) > baseline.unready;
+        pods.into_iter()
+            .filter_map(|(pod, symptom)| Some((pod, symptom.filter(|_| is_worse && is_on_trial(pod))?)))
+            .collect()
+    }
+
+    /// Whether the workload would be no worse than before without the pods on other pools' unproven nodes and those that
+    /// the rollout has left without a node. The pods that fail here may then be the ones that were sick already.
+    fn may_be_others_fault(&self, id: &WorkloadRef) -> bool {
+        let baseline = self.baseline(id);
+        let is_others = |pod: &Pod| match pod.why_unschedulable {
+            Some(_) => pod.created >= self.watch.since,
+            None => self.member_with(pod).is_none() && self.trust(pod) == Some(Trust::Untried),
+        };
+        let own = self.unready_pods(id, &baseline).into_iter().filter(|(pod, _)| !is_others(pod)).count();
+        own > 0 && own + self.missing_pods(id, &baseline) <= baseline.unready
     }
 
     fn faults_of_pods(&self) -> Vec<Fault> {
         let mut faults = Vec::new();
-        for id in self.facts.survey.by_workload.keys() {
+        // A DaemonSet that has worked on no proven node shows nothing.
+        let counts = |id: &&WorkloadRef| !id.is_daemon_set() || self.watch.daemon_sets.contains(*id);
+        for id in self.facts.survey.by_workload.keys().filter(counts) {
             for (pod, symptom) in self.failing_pods(id) {
                 let (revision, has_worked) = (pod.revision.clone(), self.is_known_to_work(id, pod, Some(symptom)));
                 let Some(member) = self.member_with(pod) else { continue };
@@ -93,6 +118,9 @@ impl Gate<'_> {
             self.update(&mut suspect, &own);
             let lasting = own.iter().find(|it| self.is_halted(set) || self.has_run_out(suspect.since, it.symptom.time));
             let standing = match lasting {
+                Some(fault) if self.may_be_others_fault(&fault.subject) => {
+                    Standing::Failed(fault.message.clone(), self.until_retry())
+                }
                 Some(fault) if fault.has_worked => Standing::Failed(fault.message.clone(), Until::Admin),
                 Some(_) if suspect.has_worked && !suspect.revision.is_empty() => {
                     Standing::Failed(suspect.message.clone(), Until::Admin)

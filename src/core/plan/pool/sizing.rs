@@ -6,7 +6,7 @@ use super::{
     holds::Effect,
     member::{Lifecycle, Member},
 };
-use crate::api::disruption::Method;
+use crate::api::disruption::{Method, Step};
 
 pub(super) struct Goal<'a> {
     pub params: &'a ScaleParams,
@@ -188,7 +188,15 @@ impl Sizer<'_> {
             Standing::Due => false,
         });
         let spare = |floor: usize| self.slots.len().saturating_sub(floor + unproven);
-        let budget = self.goal.limit.map_or(spare(self.floor()), |limit| spare(self.params.replicas).min(limit));
+        // A node whose replacement has no room must stay, because the drains of a scale-down may need it.
+        let shrinking = self
+            .members
+            .iter()
+            .filter(|it| it.machine.is_removed_by(Method::Shrink) && it.step() < Step::Terminating)
+            .count()
+            + self.result.removals.iter().filter(|(_, method)| *method == Method::Shrink).count();
+        let floor = (self.floor() + shrinking.saturating_sub(self.params.bounds.surge)).min(self.params.replicas);
+        let budget = self.goal.limit.map_or(spare(floor), |limit| spare(self.params.replicas).min(limit));
         let is_kept = |slot: &Slot| slot.is(|member| !member.has(Method::Roll, Effect::KeepNode));
         self.remove(budget, Method::Roll, |slot| slot.standing == Standing::Due && !is_kept(slot));
         let due = self.slots.iter().filter(|slot| slot.standing == Standing::Due);
