@@ -43,7 +43,7 @@ pub struct DeploymentSpec {
     /// How long a Node must be Ready before it counts as available. Default 0.
     #[schemars(range(min = 0))]
     pub min_ready_seconds: Option<i32>,
-    /// How many empty old MachineSets to keep for rollbacks. Default 1.
+    /// How many empty old MachineSets to keep for rollbacks, besides the last whose template served. Default 1.
     #[schemars(range(min = 0))]
     pub revision_history_limit: Option<i32>,
     /// Stops a rollout where it is. Scaling still works.

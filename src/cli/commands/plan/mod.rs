@@ -181,6 +181,8 @@ impl Preview {
                 Err(error) => warnings.push(format!("disruption budgets were not checked: {error}")),
             }
             let surges_workloads = is_rollout && deployment.spec.policy.surge_workloads;
+            blocking_budgets
+                .retain(|it| !(surges_workloads && it.pods.iter().all(|pod| pace::is_restarted(&running, pod))));
             warnings.extend(pace::disruptions(&running, &forecast.drained_nodes, surges_workloads, now));
         }
         let obstacles = somewhere::obstacles(&snapshot, &deployment, &survey_of(running), &forecast, &context);

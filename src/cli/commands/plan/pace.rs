@@ -30,6 +30,9 @@ pub fn describe(pool: &MachineDeployment, context: &Context) -> Vec<String> {
         Canary::Manual => "One node goes first, and the rest wait for `drover rollout resume`.".to_owned(),
     });
     let gate = match policy.health_gate_or(context.health_gate).map(format_duration) {
+        None if canary.is_some() => {
+            "The health gate watches only the canary, and is off for the other nodes.".to_owned()
+        }
         Some(gate) => {
             format!("The rollout halts and moves pods back to the old nodes if they fail on the new ones for {gate}.")
         }
@@ -38,6 +41,12 @@ pub fn describe(pool: &MachineDeployment, context: &Context) -> Vec<String> {
         }
     };
     [order, window, canary, Some(gate)].into_iter().flatten().collect()
+}
+
+/// Whether `drover/surge-workloads` moves the named pod by a restart, which no budget refuses.
+pub fn is_restarted(running: &[Pod], name: &str) -> bool {
+    let pod = running.iter().find(|pod| pod.key.to_string() == name).filter(|pod| pod.is_owned_by(&["ReplicaSet"]));
+    pod.is_some_and(|pod| running.iter().filter(|other| other.owner == pod.owner).count() == 1)
 }
 
 /// Warnings about the pods on the `drained` Nodes. `running` has the running pods of the whole cluster.

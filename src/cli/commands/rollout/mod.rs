@@ -30,7 +30,7 @@ use crate::{
     },
     kube::{http::path, read},
     plan::{
-        gate::record::{Outcome, Rollout},
+        gate::record::{Outcome, Rollout, is_proven},
         listed,
     },
 };
@@ -198,7 +198,7 @@ async fn undo(pool: &Pool, revision: Option<u64>) -> anyhow::Result<()> {
             let found = sets.iter().find(|set| set.revision() == number || was(set));
             found.with_context(|| format!("{} has no revision {number}; it keeps [{kept}]", pool.key))?
         }
-        None => match sets.iter().rfind(|set| !is_current(set)) {
+        None => match sets.iter().filter(|set| !is_current(set)).max_by_key(|set| is_proven(set)) {
             Some(set) => set,
             None => bail!("{} has no earlier revision; spec.revisionHistoryLimit says how many are kept", pool.key),
         },

@@ -37,6 +37,8 @@ pub struct Apps {
     pub hosts: BTreeMap<String, Host>,
     /// What is wrong with the nodes of [`UNFIT_VERSION`].
     pub fault: Option<Fault>,
+    /// Whether the fault leaves the first image of each workload alone.
+    pub spares_first_image: bool,
     /// The label and the value that each bound claim's volume needs, by the claim's name.
     pub volumes: BTreeMap<String, (&'static str, String)>,
     pods_created: usize,
@@ -45,7 +47,14 @@ pub struct Apps {
 impl Default for Apps {
     fn default() -> Self {
         let fault = Some(Fault::Pods(Failing::AtOnce, None));
-        Self { all: Vec::new(), hosts: BTreeMap::new(), fault, volumes: BTreeMap::new(), pods_created: 0 }
+        Self {
+            all: Vec::new(),
+            hosts: BTreeMap::new(),
+            fault,
+            spares_first_image: false,
+            volumes: BTreeMap::new(),
+            pods_created: 0,
+        }
     }
 }
 

@@ -50,7 +50,8 @@ impl Apps {
         // No rule could tell two rates of crashes apart that are as close as these.
         let is_alike =
             matches!(failing, Failing::NowAndThen(_)) && self.all[index].spec.sickness == Some(Sickness::NowAndThen);
-        (is_affected && !is_alike && self.hosts.get(pod.node()?)?.is_unfit).then_some(failing)
+        let is_spared = self.spares_first_image && self.all[index].revisions[pod.revision].image == 0;
+        (is_affected && !is_alike && !is_spared && self.hosts.get(pod.node()?)?.is_unfit).then_some(failing)
     }
 }
 

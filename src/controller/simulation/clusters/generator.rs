@@ -41,6 +41,8 @@ pub struct Cluster {
     pub pools: Vec<Pool>,
     pub workloads: Vec<Workload>,
     pub fault: Option<Fault>,
+    /// Whether the fault shows only in an image that is deployed during the rollout.
+    pub spares_first_image: bool,
     /// Each with the seconds from the upgrade, in that order.
     pub events: Vec<(u64, Event)>,
 }
@@ -199,13 +201,15 @@ impl Cluster {
             workload.needs_gpu |= fault == Some(Fault::Gpu);
         }
         let mut events: Vec<_> = (0..dice.one_of(&[0, 1, 1, 2, 3])).flat_map(|_| events(dice, &workloads)).collect();
+        let spares_first_image = fault.is_some_and(|it| matches!(it, Fault::Pods(_, Some(_)))) && dice.percent(15);
+        events.extend(spares_first_image.then(|| (dice.below(120) as u64, Event::Deploy(one))));
         events.sort_by_key(|(time, _)| *time);
-        Self { pools, workloads, fault, events }
+        Self { pools, workloads, fault, spares_first_image, events }
     }
 
     /// The same cluster without what the lab's light nodes cannot do, or what takes minutes of real time.
     pub fn for_the_lab(mut self) -> Self {
-        self.events.clear();
+        (self.events, self.spares_first_image) = (Vec::new(), false);
         self.pools.truncate(2);
         for pool in &mut self.pools {
             (pool.replicas, pool.canary) = (pool.replicas.min(2), "");

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::generator::{Failing, Fault, Kind, Sickness};
+use super::generator::{Failing, Fault, Kind, Sickness, ZONE};
 use crate::{
     api::time::{Time, seconds},
     process::now,
@@ -52,6 +52,11 @@ impl World {
     pub fn health(&self) -> Vec<usize> {
         let healthy = |(index, app): (usize, &App)| app.live().filter(|pod| self.is_healthy(index, pod)).count();
         self.apps.all.iter().enumerate().map(healthy).collect()
+    }
+
+    pub fn is_stranded_by_evacuation(&self, pod: &Pod) -> bool {
+        let volume = pod.claim.as_ref().and_then(|claim| self.apps.volumes.get(claim));
+        pod.place.is_none() && volume.is_some_and(|(key, value)| *key == ZONE && value == self.pool.evacuated)
     }
 
     /// Whether the pod has shown the template's fault.
@@ -125,6 +130,7 @@ impl Judge {
             && at_stake.clone().any(|(_, app, _)| app.is_replicated());
         let unavailable: usize = pool.strategy.1.parse().unwrap();
         let allowance = match pool.strategy.0 {
+            _ if apps.spares_first_image => None,
             "0" => at_stake.any(shows_on_first_node).then_some(unavailable),
             _ => (fails_all || at_stake.any(shows_on_first_node)).then_some(0),
         };
@@ -193,12 +199,15 @@ impl Judge {
             self.have_worked.extend(working.map(|pod| (index, pod.revision)));
         }
         seen.into_iter().for_each(|what| self.sightings.entry(what).or_insert((now(), now())).1 = now());
-        // A deploy can take a revision away before anybody could see it fail, or could tell that it was not broken itself.
+        // A deploy or an evacuation can take a revision away before anybody could see it fail, or could tell that it was not
+        // broken itself.
         self.sightings.retain(|what, (first, last)| {
             what.is_none_or(|(index, revision)| {
                 let app = &apps.all[index];
                 let is_there = revision + 1 == app.revisions.len() || app.live().any(|pod| pod.revision == revision);
-                is_there || (self.have_worked.contains(&(index, revision)) && *last >= *first + REACTION)
+                let is_stranded = app.live().any(|pod| world.is_stranded_by_evacuation(pod));
+                (is_there && !is_stranded)
+                    || (self.have_worked.contains(&(index, revision)) && *last >= *first + REACTION)
             })
         });
     }

@@ -140,6 +140,7 @@ async fn build(schedule: &mut Schedule, cluster: &Cluster) -> Vec<PoolConfig> {
     {
         let mut world = schedule.world();
         (world.api.largest_page, world.apps.fault) = (None, cluster.fault);
+        world.apps.spares_first_image = cluster.spares_first_image;
         world.edit_pool(|pool| *pool = configs.remove(0));
         for (config, name) in configs.iter().zip(&POOLS[1..]) {
             world.apply(Resource::MachineDeployment, config.manifest(name));
@@ -198,15 +199,10 @@ async fn check_that_a_plain_drain_fails_too(schedule: &mut Schedule, play: &RefC
     let before: Vec<_> = play.borrow().judge.before.iter().zip(at_rest).map(|(first, last)| last.max(*first)).collect();
     let has_broken_pods = |app: &App| app.live().any(|pod| app.revisions[pod.revision].is_broken);
     let loses_daemon_set = world.apps.all.iter().any(|app| app.spec.kind == Kind::DaemonSet && has_broken_pods(app));
-    let is_stranded = |app: &App, pod: &Pod| pool == 0 && is_stranded_by_evacuation(&world, app, pod);
+    let is_stranded = |_: &App, pod: &Pod| pool == 0 && world.is_stranded_by_evacuation(pod);
     let ends_well =
         world.is_complete(pool) && !loses_daemon_set && world.less_healthy_than(&before, is_stranded).is_none();
     world.require(!ends_well, || format!("false alarm: plain drains finish {}, which said: {said}", POOLS[pool]));
-}
-
-fn is_stranded_by_evacuation(world: &World, _: &App, pod: &Pod) -> bool {
-    let volume = pod.claim.as_ref().and_then(|claim| world.apps.volumes.get(claim));
-    pod.place.is_none() && volume.is_some_and(|(key, value)| *key == ZONE && value == world.pool.evacuated)
 }
 
 impl Play<'_> {

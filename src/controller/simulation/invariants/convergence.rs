@@ -82,7 +82,12 @@ impl World {
                 && !deployment.condition("Warning").text("/message").contains("Machine ")
         });
         let sets = self.api.all(Resource::MachineSet);
-        let has_short_history = sets.clone().filter(|set| set.owner_uid().is_some()).count() <= 2;
+        let is_unproven = |set: &&Arc<Value>| {
+            set.annotation(annotation::HALTED).is_some()
+                || set.annotation(annotation::ROLLOUT).is_some_and(|it| !it.contains("Proven"))
+        };
+        let owned = sets.clone().filter(|set| set.owner_uid().is_some());
+        let has_short_history = owned.clone().count() <= 2 + owned.filter(is_unproven).count().min(1);
         let is_lone_set_full =
             sets.filter(|set| set.owner_uid().is_none()).all(|it| it["status"]["availableReplicas"] == 2);
         let is_finished = counts == (wanted, wanted) && says_complete && has_short_history && is_lone_set_full;

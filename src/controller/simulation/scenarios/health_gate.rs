@@ -178,3 +178,32 @@ fn with_pre_drain_hooks_a_bad_rollout_halts_at_the_first_node() {
         schedule.expect(seconds(1), "only one old node has gone", has_halted).await;
     });
 }
+
+#[test]
+fn a_deploy_that_fails_only_on_the_new_nodes_halts_the_rollout() {
+    test(4, async |schedule| {
+        let old = gated_pool(schedule, |_| {}).await;
+        schedule.world().apps.spares_first_image = true;
+        schedule.world().edit_pool(|pool| pool.version = UNFIT_VERSION);
+        let has_lost_one = |world: &World| world.pool_instances().intersection(&old).count() == 2;
+        schedule.expect(minutes(5), "the first node passes", has_lost_one).await;
+        schedule.world().deploy(0, false);
+        let kept = schedule.world().pool_instances().intersection(&old).cloned().collect();
+        expect_halt_keeping(schedule, &kept).await;
+    });
+}
+
+#[test]
+fn templates_that_failed_do_not_displace_the_proven_one_from_the_history() {
+    test(2, async |schedule| {
+        let old = gated_pool(schedule, |_| {}).await;
+        let proven =
+            schedule.world().pool_machines().next().unwrap().text("/metadata/ownerReferences/0/name").to_owned();
+        schedule.world().edit_pool(|pool| pool.version = UNFIT_VERSION);
+        expect_halt_keeping(schedule, &old).await;
+        change_pool(schedule, |pool| pool.version = "1.34.2").await;
+        let has_it = |world: &World| world.api.all(Resource::MachineSet).any(|set| set.name() == proven);
+        schedule.run_for(minutes(1)).await;
+        schedule.expect(seconds(1), "the proven set is kept", has_it).await;
+    });
+}

@@ -186,7 +186,7 @@ pub(super) const CONDITIONS: Format<Vec<RepairCondition>> =
 fn period(text: &str) -> Result<Option<Duration>, String> {
     match text {
         "never" => Ok(None),
-        _ => parse_duration(text).map(|period| Some(period).filter(|period| !period.is_zero())),
+        _ => Ok(Some(parse_duration(text).map_err(|why| format!("{why}, or never"))?).filter(|it| !it.is_zero())),
     }
 }
 

@@ -90,7 +90,7 @@ table! {
     /// time zone it is UTC. Default: always.
     MAINTENANCE_WINDOW = "drover/maintenance-window", pub maintenance_window: Option<Window> = WINDOW, [];
     /// How long pods may fail on a rollout's new nodes before the rollout halts and moves them back to the old ones.
-    /// `never` turns the gate off. Default: `--health-gate`, else 10m.
+    /// `never` or `0` turns the gate off. Default: `--health-gate`, else 10m.
     HEALTH_GATE = "drover/health-gate", pub(super) health_gate: Option<Duration> = GATE, [Inherited, Safeguard];
     /// A rollout replaces one node first, and watches that node's workloads for this long before it continues. With
     /// `manual`, it waits for `drover rollout resume`.

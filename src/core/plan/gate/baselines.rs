@@ -54,28 +54,15 @@ impl<'a> Gate<'a> {
         pods.clone().map(|pod| (pod, self.symptom(pod, pods.clone()))).collect()
     }
 
-    /// Whether the pod says nothing of the template, because its revision fails anywhere or is being deployed. A revision
-    /// that has worked nowhere counts only while its workload gives no other evidence.
-    pub(super) fn is_explained(
-        &self,
-        id: &WorkloadRef,
-        baseline: &Baseline,
-        pod: &Pod,
-        symptom: Option<Symptom>,
-    ) -> bool {
-        let is_other_evidence =
-            |it: &Pod| it.revision != pod.revision && it.is_stable(self.now) && self.trust(it) == Some(Trust::New);
-        baseline.explains(pod, symptom)
-            || (!self.is_known_to_work(id, pod, symptom) && self.facts.survey.pods_of(id).any(is_other_evidence))
-    }
-
     /// Whether the pod's revision has worked on a proven node, for longer than it did here.
     pub(super) fn is_known_to_work(&self, id: &WorkloadRef, pod: &Pod, symptom: Option<Symptom>) -> bool {
-        let (revision, long_enough) =
-            (&pod.revision, self.quiet_after(symptom.map(|it| it.lasted).unwrap_or_default()));
+        self.has_worked(id, &pod.revision, self.quiet_after(symptom.map(|it| it.lasted).unwrap_or_default()))
+    }
+
+    pub(super) fn has_worked(&self, id: &WorkloadRef, revision: &str, long_enough: Duration) -> bool {
         let works = |it: &Pod| {
             let has_lasted = it.ready_since.is_some_and(|since| self.now >= since + long_enough);
-            it.revision == *revision && has_lasted && self.trust(it) == Some(Trust::Proven)
+            it.revision == revision && has_lasted && self.trust(it) == Some(Trust::Proven)
         };
         self.watch.revisions.contains(&digest(id, revision))
             || self.moving.get(id).is_some_and(|moving| moving.revisions.contains(revision))

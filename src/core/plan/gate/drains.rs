@@ -7,11 +7,14 @@ use super::{
     record::Template,
     recovery::{Obstruction, Recovery, describe_waiting},
 };
-use crate::api::{
-    disruption::Step,
-    reason::Reason,
-    status::{Cause, DrainedWorkload, condition},
-    time::minutes,
+use crate::{
+    api::{
+        disruption::Step,
+        reason::Reason,
+        status::{Cause, DrainedWorkload, condition},
+        time::minutes,
+    },
+    plan::pods::Pod,
 };
 
 /// An annotation has room for only so many.
@@ -86,12 +89,17 @@ impl Gate<'_> {
     /// Describes a pod that is starting on a new node, and is the first of its workload there. It may have come from a node
     /// whose record a restore has dropped.
     fn first_pod_on_new_node(&self) -> Option<String> {
-        let followed = self.facts.survey.by_workload.keys().filter(|id| !id.is_daemon_set());
-        followed.filter(|id| !self.works_on_new_node(id)).find_map(|id| {
-            let baseline = self.baseline(id);
+        let mut followed = self.facts.survey.by_workload.keys().filter(|id| !id.is_daemon_set());
+        followed.find_map(|id| {
+            let (baseline, evidence) = (self.baseline(id), self.evidence(id));
+            // A busy cluster always has some deploy at work, so only a rollout that was in doubt waits for every revision.
+            let is_first = |pod: &Pod| match self.verdict.rollout.retries {
+                0 => evidence.is_empty(),
+                _ => !evidence.contains(pod.revision.as_str()),
+            };
             let (pod, _) = self.examine(id).into_iter().find(|(pod, symptom)| {
-                let is_starting = symptom.is_none() && self.volume_holders(pod).next().is_none();
-                is_starting && self.trust(pod) == Some(Trust::New) && !self.is_explained(id, &baseline, pod, None)
+                let is_starting = is_first(pod) && symptom.is_none() && self.volume_holders(pod).next().is_none();
+                is_starting && self.trust(pod) == Some(Trust::New) && !baseline.explains(pod, None)
             })?;
             Some(describe_waiting(id, pod))
         })

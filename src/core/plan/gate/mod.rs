@@ -193,10 +193,14 @@ impl<'a> Gate<'a> {
         self.members().any(|(_, it)| it.set != self.facts.target && it.trust != Trust::Proven && it.is_present())
     }
 
-    /// Evidence for the template.
+    /// Evidence for the template: the revisions of the workload that work on a new node.
+    fn evidence(&self, id: &WorkloadRef) -> BTreeSet<&'a str> {
+        let is_evidence = |pod: &&Pod| pod.is_stable(self.now) && self.trust(pod) == Some(Trust::New);
+        self.facts.survey.pods_of(id).filter(is_evidence).map(|pod| pod.revision.as_str()).collect()
+    }
+
     fn works_on_new_node(&self, id: &WorkloadRef) -> bool {
-        let is_evidence = |pod: &Pod| pod.is_stable(self.now) && self.trust(pod) == Some(Trust::New);
-        self.facts.survey.pods_of(id).any(is_evidence)
+        !self.evidence(id).is_empty()
     }
 
     fn note_evidence(&mut self) {

@@ -142,6 +142,11 @@ pub enum Until {
     Admin,
 }
 
+/// Whether the set's template has served, and has not failed since.
+pub fn is_proven(set: &MachineSet) -> bool {
+    Halt::of(set).is_none() && Rollout::of(set).is_none_or(|it| it.template == Template::Proven)
+}
+
 impl Rollout {
     pub fn of(set: &MachineSet) -> Option<Self> {
         serde_json::from_str(set.meta.annotation(annotation::ROLLOUT)?).ok()

@@ -64,10 +64,11 @@ impl<'a> Gate<'a> {
         let (id, survey, baseline) = (&workload.id, self.facts.survey, self.baseline(&workload.id));
         let wanted = survey.replicas.get(id).map_or(workload.ready, |replicas| workload.ready.min(*replicas));
         let is_drained = |pod: &Pod| self.member_with(pod).is_some_and(|it| it.step() >= Step::Verifying);
-        let has_evidence = self.works_on_new_node(id);
+        let evidence = self.evidence(id);
+        let (has_evidence, is_tried) = (!evidence.is_empty(), |pod: &Pod| evidence.contains(pod.revision.as_str()));
         let is_settled = |pod: &Pod| match self.trust(pod) {
             _ if is_drained(pod) => false,
-            Some(Trust::New) if has_evidence => pod.is_serving(),
+            Some(Trust::New) if is_tried(pod) => pod.is_serving(),
             _ => pod.is_stable(self.now),
         };
         let (pods, is_listed) = (self.examine(id), survey.by_workload.contains_key(id));
@@ -77,15 +78,12 @@ impl<'a> Gate<'a> {
             let keeps_volume =
                 |it: &Pod| it.deleted.is_none() && !is_drained(it) && (it.started.is_some() || it.last_crash.is_some());
             let lacks_volume = pod.started.is_none() && self.volume_holders(pod).any(keeps_volume);
-            !is_settled(pod)
-                && !lacks_volume
-                && !self.is_explained(id, &baseline, pod, *symptom)
-                && !self.is_given_up(pod, drained)
+            !is_settled(pod) && !lacks_volume && !baseline.explains(pod, *symptom) && !self.is_given_up(pod, drained)
         });
         let mut unsettled: Vec<_> = unsettled.map(|(pod, _)| *pod).collect();
         unsettled.sort_by_key(|pod| (pod.why_unschedulable.is_none(), std::cmp::Reverse(pod.created), &pod.key));
         let is_excused = unsettled.is_empty() || unsettled.len() + self.missing_pods(id, &baseline) <= baseline.unready;
-        let on_new_node = unsettled.iter().find(|pod| self.trust(pod) == Some(Trust::New));
+        let on_new_node = unsettled.iter().find(|pod| self.trust(pod) == Some(Trust::New) && !is_tried(pod));
         let has_recovered = settled >= wanted || (pods.len() >= wanted && is_excused);
         let describe = |detail: String| format!("{id} has {} of {wanted} pods Ready: {detail}", settled.min(wanted));
         let is_starting = |pod: &Pod, symptom: &Option<_>| {
@@ -96,9 +94,7 @@ impl<'a> Gate<'a> {
         let returned = unsettled.iter().find(|pod| is_drained(pod)).filter(|_| elsewhere(|_| true) <= baseline.unready);
         match (unsettled.first().filter(|pod| !is_excused || pod.why_unschedulable.is_some()), on_new_node) {
             _ if !is_listed => Recovery::Waiting(format!("{id} has not been read yet")),
-            (_, Some(pod)) if has_recovered && !has_evidence && !is_excused => {
-                Recovery::Waiting(describe_waiting(id, pod))
-            }
+            (_, Some(pod)) if has_recovered && !is_excused => Recovery::Waiting(describe_waiting(id, pod)),
             _ if has_recovered => Recovery::Recovered,
             (Some(pod), _) if pod.why_unschedulable.is_some() => {
                 let is_starting = elsewhere(|pod| pod.bound.is_some()) > baseline.unready

@@ -24,6 +24,18 @@ use crate::{
     },
 };
 
+impl Halt {
+    /// Whether the pod belongs to what has failed. While a revision is on trial, the working pods of the others do not.
+    fn covers(&self, pod: &Pod) -> bool {
+        let Some(id) = pod.workload.as_ref().filter(|id| self.subjects.contains(id)) else { return false };
+        let Until::Trial(revisions) = &self.until else { return true };
+        let mut on_trial = revisions.iter().filter(|(workload, _)| workload == id).peekable();
+        // The pod on trial may need the volume that this one has.
+        let is_in_the_way = !pod.is_serving() || pod.is_daemon() || !pod.claims.is_empty();
+        is_in_the_way || on_trial.peek().is_none() || on_trial.any(|(_, it)| *it == pod.revision)
+    }
+}
+
 impl<'a> Gate<'a> {
     pub(super) fn step_back(&mut self) {
         for set in 0..self.facts.sets.len() {
@@ -82,7 +94,7 @@ impl<'a> Gate<'a> {
         let survey = self.facts.survey;
         let failed_pods = |member: &Member<'a>| {
             let pods = member.node.into_iter().flat_map(|node| survey.pods_on(node.meta.name()));
-            pods.filter(|pod| pod.workload.as_ref().is_some_and(|id| halt.subjects.contains(id))).collect::<Vec<_>>()
+            pods.filter(|pod| halt.covers(pod)).collect::<Vec<_>>()
         };
         let has_failed_itself = |member: &Member<'a>| {
             let is_named = member.node.is_some_and(|node| halt.subjects.contains(&WorkloadRef::node(node.meta.name())));

@@ -1,6 +1,6 @@
 //! Evidence against a template: it holds the rollout at once, and halts it if it lasts for the gate's duration.
 
-use std::time::Duration;
+use std::{cell::LazyCell, time::Duration};
 
 use super::{
     Gate, Trust,
@@ -49,9 +49,7 @@ impl Gate<'_> {
         let lacks_node =
             |pod: &Pod| pod.why_unschedulable.is_some() && (pod.created < self.watch.since || !is_displaced(pod));
         let mut pods = self.examine(id);
-        pods.retain(|(pod, symptom)| {
-            (symptom.is_some() || lacks_node(pod)) && !self.is_explained(id, baseline, pod, *symptom)
-        });
+        pods.retain(|(pod, symptom)| (symptom.is_some() || lacks_node(pod)) && !baseline.explains(pod, *symptom));
         pods
     }
 
@@ -84,9 +82,20 @@ impl Gate<'_> {
         // A DaemonSet that has worked on no proven node shows nothing.
         let counts = |id: &&WorkloadRef| !id.is_daemon_set() || self.watch.daemon_sets.contains(*id);
         for id in self.facts.survey.by_workload.keys().filter(counts) {
+            // A deploy's failing pods do not make those of an earlier revision more than were sick before.
+            let is_only_a_deploy = LazyCell::new(|| {
+                let baseline = self.baseline(id);
+                let known = self
+                    .unready_pods(id, &baseline)
+                    .into_iter()
+                    .filter(|(pod, it)| self.is_known_to_work(id, pod, *it));
+                known.count() + self.missing_pods(id, &baseline) <= baseline.unready
+            });
             for (pod, symptom) in self.failing_pods(id) {
                 let (revision, has_worked) = (pod.revision.clone(), self.is_known_to_work(id, pod, Some(symptom)));
-                let Some(member) = self.member_with(pod) else { continue };
+                let Some(member) = self.member_with(pod).filter(|_| !(has_worked && *is_only_a_deploy)) else {
+                    continue;
+                };
                 let message = format!("{id} is not healthy: {}", pod.describe());
                 faults.push(Fault { subject: id.clone(), set: member.set, symptom, revision, has_worked, message });
             }
@@ -138,8 +147,9 @@ impl Gate<'_> {
                 }
                 Standing::Open if !self.is_halted(set) => {
                     let showing = own.iter().find(|fault| fault.symptom.until.is_none());
-                    let watching =
-                        || format!("watching {}, which has failed on a new node: {}", suspect.subject, suspect.message);
+                    let watching = || {
+                        format!("watching whether a failure on a new node comes back; it was this: {}", suspect.message)
+                    };
                     let message = showing.map_or_else(watching, |fault| fault.message.clone());
                     if set == self.facts.target && self.verdict.doubt.is_none() {
                         self.verdict.doubt = Some(Cause::new(Reason::WaitingForWorkloads, message));
@@ -166,11 +176,21 @@ impl Gate<'_> {
         };
         let is_gone =
             pods.is_empty() && !self.facts.survey.is_stopping(&suspect.subject) && !suspect.subject.is_daemon_set();
+        let is_being_tried = !self.has_run_out(suspect.since, self.now)
+            && pods
+                .iter()
+                .any(|(pod, symptom)| pod.revision == suspect.revision && pod.bound.is_some() && symptom.is_none());
         match on_set().find(|(pod, symptom)| symptom.is_none() || pod.is_serving()) {
             _ if is_gone || set != self.facts.target => Standing::Cleared,
             _ if on_set().any(|(pod, symptom)| has_worked(pod) || is_excused(pod, symptom)) => Standing::Cleared,
             Some(_) => Standing::Open,
-            None if !suspect.has_worked => Standing::Cleared,
+            None if !suspect.has_worked => {
+                if is_being_tried {
+                    Standing::Open
+                } else {
+                    Standing::Cleared
+                }
+            }
             None if self.has_run_out(suspect.since, self.now) => {
                 Standing::Failed(suspect.message.clone(), Until::Admin)
             }
@@ -181,9 +201,18 @@ impl Gate<'_> {
     fn update(&self, suspect: &mut Suspect, faults: &[&Fault]) {
         let quiet = faults.iter().map(|it| self.quiet_after(it.symptom.lasted)).max().unwrap_or(Duration::ZERO);
         suspect.quiet_seconds = suspect.quiet_seconds.max(quiet.as_secs());
-        if let Some(fault) = faults.first().filter(|_| !suspect.has_worked) {
+        let (id, quiet) = (&suspect.subject, seconds(suspect.quiet_seconds));
+        let has_recovered = |pod: &Pod| {
+            let has_lasted = pod.ready_since.is_some_and(|since| self.now >= since + quiet);
+            pod.revision == suspect.revision && has_lasted && self.trust(pod) == Some(Trust::New)
+        };
+        if let Some(fault) =
+            faults.first().filter(|_| !suspect.has_worked || self.facts.survey.pods_of(id).any(has_recovered))
+        {
             (suspect.revision, suspect.has_worked) = (fault.revision.clone(), fault.has_worked);
         }
+        // Its revision may come to work on a proven node after the failing pod has gone.
+        suspect.has_worked |= self.has_worked(id, &suspect.revision, quiet);
         let ends = faults.iter().map(|it| it.symptom.until).collect::<Option<Vec<_>>>();
         suspect.until = ends.map(|ends| {
             let planned = suspect.until.unwrap_or(self.now + seconds(suspect.quiet_seconds));

@@ -19,7 +19,7 @@ use crate::{
         status::Cause,
         time::Time,
     },
-    plan::{Context, Event, live_read::LiveRead, skew, snapshot::Snapshot, write},
+    plan::{Context, Event, gate::record::is_proven, live_read::LiveRead, skew, snapshot::Snapshot, write},
 };
 
 pub fn plan(
@@ -269,10 +269,11 @@ fn show_to_autoscaler(set: &mut MachineSet, deployment: &MachineDeployment) {
     }
 }
 
-/// The oldest empty sets that the history has no room for.
+/// The oldest empty sets that the history has no room for. Templates that never served do not displace the last that did.
 fn beyond_history(pool: &Pool, deployment: &MachineDeployment, current: Option<usize>) -> BTreeSet<usize> {
     let old = (0..pool.sets.len()).filter(|index| Some(*index) != current && pool.sets[*index].meta.deleted.is_none());
     let is_empty =
         |index: &usize| pool.sets[*index].spec.replicas == Some(0) && pool.members_of(*index).next().is_none();
-    old.rev().skip(deployment.history_limit).filter(is_empty).collect()
+    let last_proven = old.clone().rfind(|index| is_proven(pool.sets[*index])).filter(|_| deployment.history_limit > 0);
+    old.rev().skip(deployment.history_limit).filter(|index| is_empty(index) && Some(*index) != last_proven).collect()
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::{
     Pool, State,
-    member::{Lifecycle, Member},
+    causes::DisruptionCause,
+    member::{Health, Lifecycle, Member},
 };
 use crate::{
     api::{
@@ -14,7 +15,7 @@ use crate::{
     },
     plan::gate::{
         self, Facts, Trust,
-        record::{Halt, Outcome, Rollout, Template, Until},
+        record::{Halt, Outcome, Rollout, Template, Until, is_proven},
         somewhere::Destinations,
         survey::{Survey, SurveyRequest},
     },
@@ -43,13 +44,8 @@ impl<'a> Pool<'a> {
 
     /// The latest set other than the target whose template is proven.
     pub(super) fn proven_set(&self) -> Option<usize> {
-        let is_proven = |set: &usize| {
-            let set = &self.edited[*set];
-            set.meta.deleted.is_none()
-                && Halt::of(set).is_none()
-                && Rollout::of(set).is_none_or(|it| it.template == Template::Proven)
-        };
-        let others = (0..self.sets.len()).filter(|set| *set != self.params.target).filter(is_proven);
+        let can_serve = |set: &usize| self.edited[*set].meta.deleted.is_none() && is_proven(&self.edited[*set]);
+        let others = (0..self.sets.len()).filter(|set| *set != self.params.target).filter(can_serve);
         others.max_by_key(|set| self.members_of(*set).next().is_some())
     }
 
@@ -146,6 +142,10 @@ impl<'a> Pool<'a> {
             }
         }
         self.destinations = Some(destinations);
+        // A rollout must not count on a node that this very plan cordons.
+        for (index, _) in self.verdict.statuses.iter().filter(|(_, status)| status.pool.cordoned) {
+            self.members[*index].health = self.members[*index].health.min(Health::ReadyNotAvailable);
+        }
     }
 
     /// Call it once the members have their findings.
@@ -185,7 +185,10 @@ impl<'a> Pool<'a> {
         }
         let is_shrinking =
             self.members.iter().filter(|it| it.lifecycle == Lifecycle::Active).count() > self.params.replicas;
-        self.plan.survey = (is_watching || is_rolling || is_shrinking).then(|| self.survey_request(is_watching));
+        let is_requested =
+            self.members.iter().flat_map(|it| &it.findings).any(|it| it.cause == DisruptionCause::Requested);
+        self.plan.survey =
+            (is_watching || is_rolling || is_shrinking || is_requested).then(|| self.survey_request(is_watching));
     }
 
     fn survey_request(&self, follows_workloads: bool) -> SurveyRequest {

@@ -10,7 +10,12 @@ use crate::{
 
 /// The node that is kept is an outdated one only until its successor is there.
 pub(super) fn for_rollouts(pool: &mut Pool) -> Vec<Hold> {
-    keep_one(pool, |member| member.is_available(), |member| !member.machine.is_outdated(), "allow a surge in that zone")
+    keep_one(
+        pool,
+        |member| member.is_available(),
+        |member| !member.machine.is_outdated(),
+        "keep a subnet there and allow a surge",
+    )
 }
 
 pub(super) fn for_scale_downs(pool: &mut Pool) -> Vec<Hold> {
