@@ -131,14 +131,16 @@ impl<'a> Gate<'a> {
             baseline.pods = pods.len();
         }
         if self.now == self.watch.since {
-            baseline.failing_at_first = failing;
+            // One pod of a revision that never works may fail for a cause that outlives the revision.
+            let is_down = pods.iter().any(|(pod, _)| baseline.explains(pod, None));
+            baseline.failing_at_first = failing.max(is_down.into());
         }
         baseline.unready = match id.is_daemon_set() {
             // The sickness of a DaemonSet's pod does not move with it.
             true => 0,
             // Whatever made a pod sick may do so to its successor, also after the workload has looked whole.
             false if has_healed => unready.max(baseline.failing_at_first),
-            false => unready.max(baseline.unready),
+            false => unready.max(baseline.unready).max(baseline.failing_at_first),
         };
         baseline
     }

@@ -10,7 +10,7 @@ use crate::{
         status::WorkloadRef,
         time::{Time, format_duration},
     },
-    plan::pods::Pod,
+    plan::{pods::Pod, pool::member::Member},
 };
 
 /// An annotation has room for only so many.
@@ -21,7 +21,7 @@ const MOST_TRIALS: u32 = 10;
 
 enum Trial {
     Open,
-    /// The workload has gone on to another revision, or this one fails on proven nodes too.
+    /// The workload has gone on to another revision, or this one fails on proven nodes too, or may.
     Ended,
     /// No pod of it can be brought onto a proven node, so it shows nothing.
     Impossible,
@@ -96,7 +96,8 @@ impl Gate<'_> {
     /// cause may be a deploy, another pool, or how the scheduler has packed the nodes, and none of those need last.
     pub(super) fn halt_for_unschedulable(&mut self, id: &WorkloadRef, fault: &str) {
         let is_template = self.is_refused_by_template(id);
-        let has_nodes_to_keep = self.members().any(|(_, it)| it.trust != Trust::New && it.step() < Step::Terminating);
+        let is_to_go = |it: &Member| it.set != self.facts.target || it.machine.status.disruption.is_some();
+        let has_nodes_to_keep = self.members().any(|(_, it)| is_to_go(it) && it.step() < Step::Terminating);
         if !is_template && !has_nodes_to_keep && !self.has_failing_pod(id, Trust::New) {
             return self.watch.awaited.retain(|workload| workload.id != *id);
         }
@@ -112,10 +113,11 @@ impl Gate<'_> {
     pub(super) fn reconsider(&mut self, set: usize, halt: Halt, at_rest: Option<Time>) {
         let has_rested =
             |durations: u32| at_rest.is_some_and(|since| self.now >= since + durations * self.facts.duration);
+        // Two pools that halted together over one workload would do so again if they tried at the same time.
+        let doublings =
+            if self.is_second_in_turn { MOST_RETRIES - 1 } else { self.verdict.rollout.retries.min(MOST_RETRIES) };
         match &halt.until {
-            Until::Retry
-                if set == self.facts.target && has_rested(1 << self.verdict.rollout.retries.min(MOST_RETRIES)) =>
-            {
+            Until::Retry if set == self.facts.target && has_rested(1 << doublings) => {
                 self.verdict.rollout.retries += 1;
                 self.watch.unschedulable_since = None;
                 self.verdict.halts.insert(set, None);
@@ -152,7 +154,8 @@ impl Gate<'_> {
         {
             Trial::Ended
         } else if on_proven.clone().any(works) {
-            Trial::Works
+            // The pod that failed may have been a sick one, and now that the revision is known the counts will tell.
+            if self.baseline(id).unready > 0 { Trial::Ended } else { Trial::Works }
         } else if has_had_time && !on_proven.any(|pod| is_starting(pod) && self.symptom(pod, pods.clone()).is_none()) {
             Trial::Impossible
         } else {

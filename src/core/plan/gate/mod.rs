@@ -96,6 +96,8 @@ struct Gate<'a> {
     unproven_sets: BTreeSet<&'a str>,
     /// The workloads whose pods are being moved, by any pool.
     moving: BTreeMap<WorkloadRef, Moving>,
+    /// Whether another pool, whose set sorts before the target, is rolling the nodes of a sick workload of this one.
+    is_second_in_turn: bool,
     verdict: Verdict,
 }
 
@@ -118,6 +120,7 @@ pub fn judge<'a>(facts: &'a Facts<'a>, mut rollout: Rollout) -> Verdict {
         on_node: named.collect(),
         unproven_sets: BTreeSet::new(),
         moving: BTreeMap::new(),
+        is_second_in_turn: false,
         verdict: Verdict { rollout, ..Verdict::default() },
     };
     gate.read_other_records();
@@ -154,6 +157,9 @@ impl<'a> Gate<'a> {
             let awaited = rollout.watch.iter().flat_map(|watch| &watch.awaited).filter(|_| is_other);
             let drained = snapshot.machines_owned_by(&set.meta.uid).flat_map(|it| &it.status.drain.workloads);
             awaited.chain(drained).for_each(|workload| note(workload, is_other));
+            let mut sick = rollout.watch.iter().flat_map(|watch| &watch.baselines);
+            let is_shared = is_other && sick.any(|it| survey.by_workload.contains_key(&it.workload));
+            self.is_second_in_turn |= is_shared && set.meta.key < sets[self.facts.target].meta.key;
             baselines.extend(rollout.watch.into_iter().flat_map(|watch| watch.baselines).filter(|_| is_other));
             self.unproven_sets.extend((rollout.template != Template::Proven).then_some(set.meta.uid.as_str()));
         }

@@ -53,8 +53,11 @@ impl<'a> Gate<'a> {
         let is_leaving = |member: &Member| {
             member.trust != Trust::Proven && member.lifecycle == Lifecycle::Retired && member.is_cordoned()
         };
-        // A pod that tolerates the cordon may come back, and is not deleted again at once.
-        let may_move = |pod: &Pod| !pod.tolerates_cordon || self.has_run_out(pod.created, self.now);
+        // A pod that tolerates the cordon may come back, and is then left to end with the instance.
+        let may_move = |pod: &Pod| {
+            let began = self.member_with(pod).and_then(|it| it.machine.removal()).map(|it| it.time);
+            !pod.tolerates_cordon || Some(pod.created) < began
+        };
         let mut removals = Vec::new();
         for id in survey.by_workload.keys().filter(|id| !id.is_daemon_set() && !self.facts.is_paused) {
             let failing = self.failing_pods(id).into_iter().map(|(pod, _)| pod).filter(|pod| !pod.is_serving());
@@ -179,7 +182,12 @@ impl<'a> Gate<'a> {
     /// Whether a pod may have no node because of the failed ones. A hard spread counts even those that are cordoned.
     fn lacks_node(&self, id: &WorkloadRef, halt: &Halt) -> bool {
         let mut pods = self.facts.survey.pods_of(id).filter(|pod| pod.why_unschedulable.is_some() && pod.is_followed);
-        let allowed = if halt.subjects.contains(id) { 0 } else { self.baseline(id).unready };
+        let baseline = self.baseline(id);
+        let allowed = if halt.subjects.contains(id) {
+            0
+        } else {
+            baseline.unready.saturating_sub(self.missing_pods(id, &baseline))
+        };
         // The scheduler tries a pod again within seconds of a change to a Node.
         self.now >= halt.time + STABLE_AFTER && (pods.clone().count() > allowed || pods.any(|pod| pod.has_hard_spread))
     }

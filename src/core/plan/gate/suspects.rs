@@ -43,7 +43,7 @@ impl Gate<'_> {
         // A pod that a drain has only just left without a node says nothing of the pods that have one.
         let is_displaced = |pod: &Pod| {
             self.is_halted(self.facts.target)
-                || (is_moving && !self.has_run_out(pod.created, self.now))
+                || (is_moving && (baseline.failing_at_first > 0 || !self.has_run_out(pod.created, self.now)))
                 || self.is_given_up(pod, None)
         };
         let lacks_node =
@@ -165,8 +165,12 @@ impl Gate<'_> {
     /// A pod that was deleted while it failed has not recovered, so only a pod that works there clears the template.
     fn standing_after_quiet(&self, suspect: &Suspect, set: usize) -> Standing {
         let pods = self.examine(&suspect.subject);
+        // The pods of an earlier revision say nothing of the one that failed.
+        let is_relevant =
+            |pod: &Pod| ["", &pod.revision].contains(&suspect.revision.as_str()) || pod.created >= suspect.since;
         let on_set = || {
             pods.iter()
+                .filter(|(pod, _)| is_relevant(pod))
                 .filter(|(pod, _)| self.member_with(pod).is_some_and(|it| it.set == set && it.trust != Trust::Proven))
         };
         let has_worked =
@@ -176,21 +180,15 @@ impl Gate<'_> {
         };
         let is_gone =
             pods.is_empty() && !self.facts.survey.is_stopping(&suspect.subject) && !suspect.subject.is_daemon_set();
-        let is_being_tried = !self.has_run_out(suspect.since, self.now)
-            && pods
-                .iter()
-                .any(|(pod, symptom)| pod.revision == suspect.revision && pod.bound.is_some() && symptom.is_none());
+        let is_being_tried = pods.iter().any(|(pod, symptom)| {
+            pod.revision == suspect.revision && symptom.is_none() && self.trust(pod) == Some(Trust::Proven)
+        });
         match on_set().find(|(pod, symptom)| symptom.is_none() || pod.is_serving()) {
             _ if is_gone || set != self.facts.target => Standing::Cleared,
             _ if on_set().any(|(pod, symptom)| has_worked(pod) || is_excused(pod, symptom)) => Standing::Cleared,
             Some(_) => Standing::Open,
-            None if !suspect.has_worked => {
-                if is_being_tried {
-                    Standing::Open
-                } else {
-                    Standing::Cleared
-                }
-            }
+            None if !suspect.has_worked && is_being_tried => Standing::Open,
+            None if !suspect.has_worked => Standing::Cleared,
             None if self.has_run_out(suspect.since, self.now) => {
                 Standing::Failed(suspect.message.clone(), Until::Admin)
             }
