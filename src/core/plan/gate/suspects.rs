@@ -88,7 +88,7 @@ impl Gate<'_> {
                 let known = self
                     .unready_pods(id, &baseline)
                     .into_iter()
-                    .filter(|(pod, it)| self.is_known_to_work(id, pod, *it));
+                    .filter(|(pod, it)| it.is_none() || self.is_known_to_work(id, pod, *it));
                 known.count() + self.missing_pods(id, &baseline) <= baseline.unready
             });
             for (pod, symptom) in self.failing_pods(id) {
