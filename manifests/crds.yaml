@@ -82,7 +82,9 @@ spec:
                 nullable: true
                 type: integer
               revisionHistoryLimit:
-                description: How many empty old MachineSets to keep for rollbacks. Default 1.
+                description: >-
+                  How many empty old MachineSets to keep for rollbacks, besides the last whose
+                  template served. Default 1.
                 format: int32
                 minimum: 0
                 nullable: true
@@ -1543,7 +1545,7 @@ spec:
                         than an even spread.
                       type: boolean
                     name:
-                      description: Its name.
+                      description: Its name. It is empty if only the zone is known.
                       type: string
                     zone:
                       description: Its zone, which the replacement prefers because EBS volumes cannot move.
@@ -2415,7 +2417,7 @@ spec:
                           than an even spread.
                         type: boolean
                       name:
-                        description: Its name.
+                        description: Its name. It is empty if only the zone is known.
                         type: string
                       zone:
                         description: Its zone, which the replacement prefers because EBS volumes cannot move.

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::cluster::{DEPLOYMENTS, Kind, MACHINES, NODES, Object, PODS};
+use drover_e2e::nodes::Hold;
 use drover_e2e::pool::Pool;
 use drover_e2e::wait::throughout;
 use serde_json::{Value, json};
 
 use crate::common::{
-    A_WHILE, BUDGETS, NEW, OLD, WORKLOADS, annotate, kubelet, names, run_agent_on_every_node, run_workload,
+    A_WHILE, BUDGETS, NEW, OLD, WORKLOADS, annotate, kubelet, names, observed, run_agent_on_every_node, run_workload,
     workload_is_whole,
 };
 
@@ -70,7 +71,13 @@ async fn a_bad_rollout_steps_back_and_a_good_one_passes_its_canary() -> Result<(
     let pool = lab.cluster.get(DEPLOYMENTS, "web").await?;
     assert_eq!(pool.text("/spec/template/spec/versions/kubelet"), NEW);
     assert_eq!(pool.text("/status/kubeletVersions"), format!("{OLD},{NEW}"));
-    shell.expect("drover rollout undo web", 0, &["rolled back"]).await?;
+    // An undo after an attempt at a correction goes past the template that has halted.
+    lab.light_nodes().set(|nodes| nodes.hold = Hold::All);
+    lab.set_kubelet("web", "1.34.2").await?;
+    observed(&lab, "web").await?;
+    shell.expect("drover rollout undo web", 0, &["rolled back to revision 1"]).await?;
+    observed(&lab, "web").await?;
+    lab.light_nodes().set(|nodes| nodes.hold = Hold::None);
     assert_eq!(names(&lab.settled("web").await?), old);
 
     lab.light_nodes().set(|nodes| nodes.crashing = None);

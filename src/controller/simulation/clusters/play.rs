@@ -5,7 +5,7 @@ use std::{cell::RefCell, time::Duration};
 use serde_json::json;
 
 use super::{
-    generator::{Cluster, Event, Fault, HOSTNAME, Kind, POOLS, Volume, ZONE},
+    generator::{Cluster, Event, Fault, HOSTNAME, Kind, POOLS, Sickness, Volume, ZONE},
     judge::Judge,
 };
 use crate::{
@@ -84,7 +84,12 @@ pub async fn play(schedule: &mut Schedule, cluster: &Cluster) -> Ending {
     let start = now();
     for (time, event) in &cluster.events {
         let wait = (start + seconds(*time)).since(now());
-        schedule.step_until(wait, |world| play.borrow_mut().watch(world) && false).await;
+        schedule
+            .step_until(wait, |world| {
+                play.borrow_mut().watch(world);
+                false
+            })
+            .await;
         play.borrow_mut().carry_out(schedule, *event);
     }
     settle(schedule, &play).await;
@@ -321,9 +326,13 @@ impl Play<'_> {
                     *key == HOSTNAME && world.apps.hosts.get(node).is_some_and(|it| it.is_unfit)
                 });
             let is_evacuated = !world.pool.evacuated.is_empty() && pod.place.is_none();
+            // A StatefulSet makes its next pod only while all before it are Ready, which pods that keep crashing may never be.
+            let awaits_itself = (app.spec.kind, app.spec.sickness) == (Kind::StatefulSet, Some(Sickness::NowAndThen))
+                && app.live().all(|pod| pod.node().is_some_and(|node| !world.apps.hosts[node].is_unfit));
             let needs_other_pool = app.spec.pool.is_some_and(|pool| pool != 0);
             (pod.place.is_none() && (has_its_nodes || needs_other_pool) && has_zone && lacks_room)
                 || app.revisions[pod.revision].is_broken
+                || awaits_itself
                 || is_tied_to_bad_node
                 || is_evacuated
         };

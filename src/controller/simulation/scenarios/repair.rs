@@ -160,12 +160,17 @@ fn a_node_that_is_stopped_during_its_repair_is_kept() {
 
 #[test]
 fn a_node_with_a_local_volume_is_kept_until_that_is_released() {
-    test(2, async |schedule| {
+    test(3, async |schedule| {
         let holder = plain_pool(schedule).await.remove(0);
         schedule.world().bind_local_volume(&holder);
         if schedule.world().case == 0 {
             schedule.world().edit_pool(|pool| pool.has_repair = true);
             schedule.world().kill_kubelet(&holder);
+        } else if schedule.world().case == 1 {
+            let mut world = schedule.world();
+            let machine = world.pool_machines().find(|it| it.instance_id() == Some(&holder)).unwrap().key();
+            let request = serde_json::json!({"metadata": {"annotations": {"drover/replace": "true"}}});
+            world.api.patch(Resource::Machine, &machine, "", &request).unwrap();
         } else {
             schedule.world().schedule_maintenance(&holder);
         }

@@ -165,9 +165,11 @@ impl Gate<'_> {
     /// A pod that was deleted while it failed has not recovered, so only a pod that works there clears the template.
     fn standing_after_quiet(&self, suspect: &Suspect, set: usize) -> Standing {
         let pods = self.examine(&suspect.subject);
-        // The pods of an earlier revision say nothing of the one that failed.
-        let is_relevant =
-            |pod: &Pod| ["", &pod.revision].contains(&suspect.revision.as_str()) || pod.created >= suspect.since;
+        // A pod of another revision that was running already says nothing of the one that failed.
+        let is_relevant = |pod: &Pod| {
+            ["", &pod.revision].contains(&suspect.revision.as_str())
+                || pod.started.is_none_or(|started| started >= suspect.since)
+        };
         let on_set = || {
             pods.iter()
                 .filter(|(pod, _)| is_relevant(pod))
