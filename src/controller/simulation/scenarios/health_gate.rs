@@ -197,12 +197,11 @@ fn a_deploy_that_fails_only_on_the_new_nodes_halts_the_rollout() {
 fn templates_that_failed_do_not_displace_the_proven_one_from_the_history() {
     test(2, async |schedule| {
         let old = gated_pool(schedule, |_| {}).await;
-        let proven =
-            schedule.world().pool_machines().next().unwrap().text("/metadata/ownerReferences/0/name").to_owned();
+        let proven = schedule.world().pool_machines().next().unwrap().owner_uid().unwrap().to_owned();
         schedule.world().edit_pool(|pool| pool.version = UNFIT_VERSION);
         expect_halt_keeping(schedule, &old).await;
         change_pool(schedule, |pool| pool.version = "1.34.2").await;
-        let has_it = |world: &World| world.api.all(Resource::MachineSet).any(|set| set.name() == proven);
+        let has_it = |world: &World| world.api.all(Resource::MachineSet).any(|set| set.uid() == proven);
         schedule.run_for(minutes(1)).await;
         schedule.expect(seconds(1), "the proven set is kept", has_it).await;
     });

@@ -185,7 +185,8 @@ impl Gate<'_> {
         let is_being_tried = pods.iter().any(|(pod, symptom)| {
             pod.revision == suspect.revision && symptom.is_none() && self.trust(pod) == Some(Trust::Proven)
         });
-        match on_set().find(|(pod, symptom)| symptom.is_none() || pod.is_serving()) {
+        let has_its_volumes = |pod: &Pod| pod.started.is_some() || self.volume_holders(pod).next().is_none();
+        match on_set().find(|(pod, symptom)| (symptom.is_none() && has_its_volumes(pod)) || pod.is_serving()) {
             _ if is_gone || set != self.facts.target => Standing::Cleared,
             _ if on_set().any(|(pod, symptom)| has_worked(pod) || is_excused(pod, symptom)) => Standing::Cleared,
             Some(_) => Standing::Open,

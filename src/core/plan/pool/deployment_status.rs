@@ -62,8 +62,10 @@ pub(super) fn report_on_deployment(
         None if deployment.paused => {
             report::progress(Reason::Paused, &format!("paused; {summary}"), waiting.filter(|_| !is_complete))
         }
-        // A node with one of the repair conditions may still be available, so a complete pool can need repair.
-        None if is_complete && waiting.as_ref().is_none_or(|it| it.reason != Reason::RepairStopped) => {
+        // A node that is due for a repair or a requested replacement may be available, so a complete pool can be stuck.
+        None if is_complete
+            && waiting.as_ref().is_none_or(|it| ![Reason::RepairStopped, Reason::LocalVolume].contains(&it.reason)) =>
+        {
             let caveat = "; its last rollout ended before any workload had run on a new node";
             Cause::new(
                 Reason::Complete,
