@@ -168,9 +168,11 @@ fn a_node_with_a_local_volume_is_kept_until_that_is_released() {
             schedule.world().kill_kubelet(&holder);
         } else if schedule.world().case == 1 {
             let mut world = schedule.world();
-            let machine = world.pool_machines().find(|it| it.instance_id() == Some(&holder)).unwrap().key();
+            let machine = world.pool_machines().find(|it| it.instance_id() == Some(&holder)).unwrap().clone();
+            // A requested replacement comes first, as that of a dead node does.
+            world.audit.exempt(&machine);
             let request = serde_json::json!({"metadata": {"annotations": {"drover/replace": "true"}}});
-            world.api.patch(Resource::Machine, &machine, "", &request).unwrap();
+            world.api.patch(Resource::Machine, &machine.key(), "", &request).unwrap();
         } else {
             schedule.world().schedule_maintenance(&holder);
         }
