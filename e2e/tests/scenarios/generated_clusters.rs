@@ -7,6 +7,8 @@
 #[path = "../../../src/controller/simulation/clusters/generator.rs"]
 mod generator;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::cluster::{DEPLOYMENTS, Kind, Object};
@@ -19,6 +21,8 @@ use serde_json::{Value, json};
 use crate::common::{A_WHILE, NEW, OLD, kubelet, observed, over_zones};
 
 const CLUSTERS_IN_CI: usize = 3;
+/// A rollout may be tried three more times before it halts.
+const ENDS_WITHIN: Duration = Duration::from_secs(420);
 /// The new version of the pools other than the first, whose templates are always good.
 const GOOD: &str = "1.34.2";
 /// The generator gives its workloads these names, in this order.
@@ -76,7 +80,7 @@ async fn upgrade(cluster: &Cluster, expected: (&str, usize)) -> Result<()> {
         ensure!(ending == expected, "it is at {ending:?}: {}", pool.explanation());
         Ok(())
     };
-    lab.until(&format!("the pool is at {expected:?}"), ends_as_expected).await?;
+    lab.until_within(&format!("the pool is at {expected:?}"), ENDS_WITHIN, ends_as_expected).await?;
     throughout("it stays there", A_WHILE, ends_as_expected).await?;
     lab.finish()
 }
