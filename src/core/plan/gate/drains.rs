@@ -92,7 +92,7 @@ impl Gate<'_> {
         let mut followed = self.facts.survey.by_workload.keys().filter(|id| !id.is_daemon_set());
         followed.find_map(|id| {
             let (baseline, evidence) = (self.baseline(id), self.evidence(id));
-            // A busy cluster always has some deploy at work, so only a rollout that was in doubt waits for every revision.
+            // A busy cluster always has some deploy at work, so only a rollout that is being retried waits for every revision.
             let is_first = |pod: &Pod| match self.verdict.rollout.retries {
                 0 => evidence.is_empty(),
                 _ => !evidence.contains(pod.revision.as_str()),
