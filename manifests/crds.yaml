@@ -1623,6 +1623,18 @@ spec:
       name: Cause
       priority: 1
       type: string
+    - jsonPath: .status.instance.image
+      name: Image
+      priority: 1
+      type: string
+    - jsonPath: .status.software.containerd
+      name: Containerd
+      priority: 1
+      type: string
+    - jsonPath: .status.software.runc
+      name: Runc
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -2086,10 +2098,6 @@ spec:
                 providerID cannot change once it is set; delete the Machine to replace its
                 instance
               rule: "!has(oldSelf.providerID) || oldSelf.providerID == '' || (has(self.providerID) && self.providerID == oldSelf.providerID)"
-            - message: >-
-                versions.kubelet cannot change after the launch; change it on the
-                MachineDeployment, or make a new Machine
-              rule: "!has(oldSelf.providerID) || oldSelf.providerID == '' || self.versions.kubelet == oldSelf.versions.kubelet || self.versions.kubelet == 'v' + oldSelf.versions.kubelet || 'v' + self.versions.kubelet == oldSelf.versions.kubelet"
           status:
             default:
               conditions:
@@ -2114,9 +2122,9 @@ spec:
                 description: >-
                   Launched, Ready, Reconciling and Stalled; Warning while drover cannot check or
                   tag its instance; during deletion also Drained and Terminated. A gated rollout
-                  adds DaemonSetsReady, WorkloadsRecovered and Cordoned. A node that is unhealthy or
-                  due for maintenance has Replaceable, and an impaired instance has
-                  StatusChecksPassed.
+                  adds DaemonSetsReady, WorkloadsRecovered and Cordoned, and an update in place adds
+                  Updated. A node that is unhealthy or due for maintenance has Replaceable, and an
+                  impaired instance has StatusChecksPassed.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -2164,15 +2172,17 @@ spec:
                     type: string
                   method:
                     description: >-
-                      Roll (within the strategy's bounds), ReplaceFirst, AtOnce, or Shrink (with no
-                      replacement).
+                      Update (in place) or Roll (both within the strategy's bounds), ReplaceFirst,
+                      AtOnce, or Shrink (with no replacement).
                     type: string
                   rollout:
                     description: The MachineSet whose rollout halts if the node's workloads do not recover.
                     nullable: true
                     type: string
                   step:
-                    description: Waiting, Due, Held, Draining, Verifying, Recovered or Terminating.
+                    description: >-
+                      Waiting, Due, Held, Preparing, Draining, Updating, Verifying, Recovered or
+                      Terminating.
                     type: string
                   stepTime:
                     description: When the step began.
@@ -2282,6 +2292,9 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  inherited:
+                    description: Whether another controller launched it.
+                    type: boolean
                   launch:
                     description: >-
                       The client token of its launch. Absent if drover did not launch it for this
@@ -2386,6 +2399,11 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  extra:
+                    description: >-
+                      Whether it was launched only to make room for updates in place, and so is the
+                      first to go afterwards.
+                    type: boolean
                   gated:
                     description: >-
                       Whether a rollout with a health gate created the Machine. If so, the Machine is
@@ -2464,6 +2482,23 @@ spec:
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              software:
+                description: The node's container runtime.
+                properties:
+                  containerd:
+                    description: The version of containerd that the Node reports.
+                    type: string
+                  runc:
+                    description: >-
+                      The version of runc that the node reported at its latest boot or update. Nodes
+                      of 0.2.0 and earlier report none.
+                    type: string
+                  updateTime:
+                    description: When the node was last updated in place.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               startup:
                 description: How long the node took to start. Absent if drover did not see it start.
                 nullable: true
@@ -2477,6 +2512,26 @@ spec:
                     format: int32
                     nullable: true
                     type: integer
+                type: object
+              update:
+                description: The update in place that is under way, or whose pods have yet to be deleted.
+                nullable: true
+                properties:
+                  drains:
+                    description: Whether the node is drained first.
+                    type: boolean
+                  failure:
+                    description: Why the node went back to what it had.
+                    nullable: true
+                    type: string
+                  id:
+                    description: It names the update's Secret and pods, and the node runs no update twice.
+                    type: string
+                  machineSet:
+                    description: >-
+                      The MachineSet whose template the node gets. The Machine moves there once the
+                      node has it.
+                    type: string
                 type: object
               versions:
                 description: The version that the Node reports.
@@ -2495,6 +2550,11 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-validations:
+        - message: >-
+            versions.kubelet cannot change after the launch; change it on the
+            MachineDeployment, or make a new Machine
+          rule: "!has(oldSelf.spec.providerID) || oldSelf.spec.providerID == '' || has(oldSelf.status.update) || self.spec.versions.kubelet == oldSelf.spec.versions.kubelet || self.spec.versions.kubelet == 'v' + oldSelf.spec.versions.kubelet || 'v' + self.spec.versions.kubelet == oldSelf.spec.versions.kubelet"
     served: true
     storage: true
     subresources: {}

@@ -45,7 +45,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch, delete]
-  # A pod is deleted only at a drain timeout, or when it is not Ready and the health gate steps back.
+  # Somebody else's pod is deleted only at a drain timeout, or when it is not Ready and the health gate steps back.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, delete]
@@ -133,10 +133,14 @@ rules:
   - apiGroups: [cluster.k8s.io]
     resources: [machinedeployments]
     verbs: [launch]
-  # Bootstrap tokens, launch records, the history of removed nodes and the list of namespaces in use.
+  # Bootstrap tokens, launch records, the scripts of updates, the history of removed nodes and the list of namespaces in use.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch, delete]
+  # A pod on the node carries out an update in place.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
   - apiGroups: [""]
     resources: [services]
     resourceNames: [kube-dns]

@@ -589,10 +589,16 @@ spec:
     message: >-
       the annotation drover/protect is not valid; write a value such as "true" or
       "false"
-  - expression: variables.annotations[?'drover/in-place'].orValue('').matches('^(true|false)?$')
+  - expression: >-
+      variables.annotations[?'drover/in-place'].orValue('').matches('^([Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee]|[Aa][Ll][Ll])?$')
     message: >-
       the annotation drover/in-place is not valid; write a value such as "true" or
-      "false"
+      "false" or "all"
+  - expression: >-
+      variables.annotations[?'drover/image-updates'].orValue('').matches('^([Mm][Aa][Nn][Uu][Aa][Ll]|[Aa][Uu][Tt][Oo])?$')
+    message: >-
+      the annotation drover/image-updates is not valid; write a value such as
+      "manual" or "auto"
   - expression: >-
       variables.annotations[?'drover/node-metadata'].orValue('').matches('^([Ee][Nn][Ss][Uu][Rr][Ee][Ee][Xx][Ii][Ss][Tt][Ss]|[Rr][Ee][Cc][Oo][Nn][Cc][Ii][Ll][Ee])?$')
     message: >-
@@ -809,34 +815,36 @@ spec:
   - expression: >-
       variables.annotations.filter(k, k.matches('^drover([.][a-z]+)?/') && !(k in
       ['drover/delete-policy', 'drover/drain-timeout', 'drover/protect',
-      'drover/in-place', 'drover/node-metadata', 'drover/repair-after', 'drover/repair-conditions',
-      'drover/max-age', 'drover/maintenance-window', 'drover/health-gate', 'drover/canary',
-      'drover/rollout-window', 'drover/roll-after', 'drover/surge-workloads',
-      'drover/local-volumes', 'drover/startup-taints', 'drover/termination-delay',
-      'drover/evacuate-zones', 'drover/return-to-spot', 'drover/allow-newer-kubelet',
-      'drover/names-used', 'drover/template-digest', 'drover/pinned', 'drover/halted',
-      'drover/rollout', 'drover/canary-passed', 'drover/filled-capacity',
-      'drover/restored-replicas', 'drover/restoring']) && variables.annotations[k] != '').join(', ')
+      'drover/in-place', 'drover/image-updates', 'drover/node-metadata', 'drover/repair-after',
+      'drover/repair-conditions', 'drover/max-age', 'drover/maintenance-window',
+      'drover/health-gate', 'drover/canary', 'drover/rollout-window', 'drover/roll-after',
+      'drover/surge-workloads', 'drover/local-volumes', 'drover/startup-taints',
+      'drover/termination-delay', 'drover/evacuate-zones', 'drover/return-to-spot',
+      'drover/allow-newer-kubelet', 'drover/names-used', 'drover/template-digest', 'drover/pinned',
+      'drover/halted', 'drover/rollout', 'drover/canary-passed', 'drover/urgent',
+      'drover/filled-capacity', 'drover/restored-replicas', 'drover/restoring']) &&
+      variables.annotations[k] != '').join(', ')
     name: unknown_annotations
   - expression: >-
       dyn(object).spec.?template.?metadata.?annotations.orValue({}).filter(k, k in
       ['drover/delete-policy', 'drover/protect', 'drover/in-place',
-      'drover/repair-after', 'drover/repair-conditions', 'drover/max-age', 'drover/maintenance-window',
-      'drover/health-gate', 'drover/canary', 'drover/rollout-window', 'drover/roll-after',
-      'drover/local-volumes', 'drover/evacuate-zones', 'drover/return-to-spot',
-      'drover/names-used', 'drover/template-digest', 'drover/pinned', 'drover/halted',
-      'drover/rollout', 'drover/canary-passed', 'drover/filled-capacity',
-      'drover/restored-replicas', 'drover/restoring']).join(', ')
+      'drover/image-updates', 'drover/repair-after', 'drover/repair-conditions', 'drover/max-age',
+      'drover/maintenance-window', 'drover/health-gate', 'drover/canary',
+      'drover/rollout-window', 'drover/roll-after', 'drover/local-volumes', 'drover/evacuate-zones',
+      'drover/return-to-spot', 'drover/names-used', 'drover/template-digest', 'drover/pinned',
+      'drover/halted', 'drover/rollout', 'drover/canary-passed', 'drover/urgent',
+      'drover/filled-capacity', 'drover/restored-replicas', 'drover/restoring']).join(', ')
     name: in_template
   - expression: >-
       dyn(object).spec.?template.?spec.?metadata.?annotations.orValue({}).filter(k, k
       in ['drover/delete-policy', 'drover/protect', 'drover/in-place',
-      'drover/repair-after', 'drover/repair-conditions', 'drover/max-age',
-      'drover/maintenance-window', 'drover/health-gate', 'drover/canary', 'drover/rollout-window',
-      'drover/roll-after', 'drover/local-volumes', 'drover/evacuate-zones', 'drover/return-to-spot',
-      'drover/names-used', 'drover/template-digest', 'drover/pinned', 'drover/halted',
-      'drover/rollout', 'drover/canary-passed', 'drover/filled-capacity',
-      'drover/restored-replicas', 'drover/restoring']).join(', ')
+      'drover/image-updates', 'drover/repair-after', 'drover/repair-conditions', 'drover/max-age',
+      'drover/maintenance-window', 'drover/health-gate', 'drover/canary',
+      'drover/rollout-window', 'drover/roll-after', 'drover/local-volumes', 'drover/evacuate-zones',
+      'drover/return-to-spot', 'drover/names-used', 'drover/template-digest',
+      'drover/pinned', 'drover/halted', 'drover/rollout', 'drover/canary-passed', 'drover/urgent',
+      'drover/filled-capacity', 'drover/restored-replicas',
+      'drover/restoring']).join(', ')
     name: in_node_metadata
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -130,6 +130,7 @@ impl Cluster {
                 "--service-account-key-file=sa.pub",
                 "--service-account-signing-key-file=sa.key",
                 "--enable-bootstrap-token-auth",
+                "--allow-privileged",
                 "--authorization-mode=Node,RBAC",
                 "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
                 "--kubelet-client-certificate=admin.crt",

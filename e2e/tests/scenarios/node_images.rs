@@ -11,7 +11,7 @@ use crate::common::{NEW, OLD};
 use crate::real_nodes::BOOT_PATIENCE;
 
 /// Creates a pool of one node, and returns its Machine once the node's setup has ended.
-async fn boot(lab: &Lab, pool: &Pool) -> Result<Value> {
+pub async fn boot(lab: &Lab, pool: &Pool) -> Result<Value> {
     let name = pool.deployment().name().to_owned();
     lab.create(pool).await?;
     lab.until_within(&format!("{name} has booted"), BOOT_PATIENCE, async || lab.complete(&name).await).await?;
@@ -22,7 +22,7 @@ async fn boot(lab: &Lab, pool: &Pool) -> Result<Value> {
 }
 
 /// Runs a command in a new pod on the Machine's node, and returns what it printed.
-async fn run_in_pod(lab: &Lab, machine: &Value, command: &str, more: Value) -> Result<String> {
+pub async fn run_in_pod(lab: &Lab, machine: &Value, command: &str, more: Value) -> Result<String> {
     let container =
         json!({"name": "app", "image": format!("{}/app:1", Proxy::REGISTRY), "command": ["sh", "-c", command]});
     let node = machine.text("/status/nodeRef/name");

@@ -64,7 +64,7 @@ enum Command {
     Status(status::Args),
     /// Follow, pause, resume, restart or undo a rollout
     Rollout(rollout::Args),
-    /// Change a pool's kubelet version, and follow the rollout
+    /// Give pools a new kubelet, containerd, runc or image, and follow the rollouts
     Upgrade(upgrade::Args),
     /// Replace, quarantine or release one node, or show which nodes were removed and why
     Node(node::Args),

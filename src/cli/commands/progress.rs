@@ -64,6 +64,7 @@ fn assess(pool: &MachineDeployment, waited: Duration, now: Time) -> (State, Stri
         | Reason::ProgressDeadlineExceeded
         | Reason::NowhereToGo
         | Reason::LocalVolume
+        | Reason::UpdateFailed
         | Reason::WorkloadUnhealthy => State::Failed,
         _ if progress.reason.is_intended_wait() => State::Progressing,
         _ if is_overdue => {

@@ -59,6 +59,29 @@ impl Target {
     }
 }
 
+/// For a command that concerns one namespace in each of several clusters.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Targets {
+    /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context; repeat it for several clusters [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Vec<String>,
+    /// The namespace [default: the context's]
+    #[arg(short, long, value_name = "NAME", value_parser = object_name)]
+    namespace: Option<String>,
+}
+
+impl Targets {
+    pub fn each(&self) -> Vec<Target> {
+        let contexts = self.context.iter().cloned().map(Some).chain(self.context.is_empty().then_some(None));
+        let cluster = |context| Cluster { kubeconfig: self.kubeconfig.clone(), context };
+        contexts.map(|context| Target { cluster: cluster(context), namespace: self.namespace.clone() }).collect()
+    }
+}
+
 /// Explains a failed listing of one of drover's kinds. A 404 there means that the CRD is missing.
 pub fn explained(error: ApiError) -> anyhow::Error {
     match error.code() {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::api::{instance_spec, time::parse_duration, version::KubeVersion};
+use crate::api::{instance_spec, system::runtime::Release, time::parse_duration, version::KubeVersion};
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     parse_duration(text).map_err(|why| format!("it {why}"))
@@ -20,6 +20,10 @@ pub fn instance_type(text: &str) -> Result<String, String> {
 pub fn kubelet_version(text: &str) -> Result<KubeVersion, String> {
     let version = text.parse().map_err(|why| format!("it {why}"))?;
     crate::userdata::versions::check(&version).map(|()| version)
+}
+
+pub fn release(text: &str) -> Result<Release, String> {
+    Release::parse(text).map_err(|why| format!("it {why}"))
 }
 
 pub fn region(text: &str) -> Result<String, String> {

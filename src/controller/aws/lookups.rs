@@ -191,7 +191,7 @@ impl Ec2 {
     }
 
     /// Those of the spec's instance types that exist.
-    pub(super) async fn instance_types(&self, spec: &InstanceSpec) -> Result<Vec<Shape>, AwsFailure> {
+    pub async fn instance_types(&self, spec: &InstanceSpec) -> Result<Vec<Shape>, AwsFailure> {
         self.pages("DescribeInstanceTypes", |token| self.api.describe_instance_types(spec, token)).await
     }
 

@@ -12,7 +12,7 @@ use tokio::{sync::Mutex, time::Instant};
 use super::{
     evictions::Evictor,
     http::{ApiError, Http},
-    pods, read, workloads,
+    pods, read, update_pods, workloads,
 };
 use crate::{
     api::{
@@ -87,6 +87,12 @@ impl Answerer {
             Request::Attachments { node, ignored_claims } => {
                 answers.has_attachments = Some(has_attachments(http, &node, ignored_claims).await?);
             }
+            Request::DeleteUpdate(id) => {
+                update_pods::delete_update(http, &id).await?;
+                answers.has_deleted_update = true;
+            }
+            // The reconciler answers this, since it has the pool's references and its account.
+            Request::RunUpdate(_) => {}
             Request::Volumes => answers.volumes = Some(self.volumes.or_read(bound_volumes(http)).await?),
         }
         Ok(())

@@ -19,6 +19,7 @@ pub mod references;
 pub mod reviews;
 pub mod served_namespaces;
 pub mod survey;
+pub mod update_pods;
 mod watch;
 pub mod workloads;
 mod writes;

@@ -13,7 +13,7 @@ use crate::{
 
 /// The stored cause. A Machine that somebody has just deleted has none yet.
 fn why(machine: &Machine) -> String {
-    machine.removal().map(|removal| format!(" ({})", removal.cause)).unwrap_or_default()
+    machine.disruption().map(|removal| format!(" ({})", removal.cause)).unwrap_or_default()
 }
 
 /// `None` unless the write cordons or uncordons a Node.
@@ -23,6 +23,9 @@ pub fn of_write(machine: &Machine, write: &Write) -> Option<(Subject, Event)> {
     let cause = match (before.unschedulable, after.unschedulable) {
         (false, true) if machine.is_deleting_or_retired() => {
             Cause::new(Reason::Cordoned, format!("cordoned, because Machine {key} is being removed{}", why(machine)))
+        }
+        (false, true) if machine.is_drained_for_update() => {
+            Cause::new(Reason::Cordoned, format!("cordoned, because Machine {key} is being updated{}", why(machine)))
         }
         (false, true) => {
             Cause::new(Reason::Cordoned, format!("cordoned, because the rollout of Machine {key} has halted"))

@@ -113,7 +113,7 @@ async fn reconcile_all(
             join_timeout,
             drain_timeout,
             health_gate,
-            default_hop_limit: settings.node_defaults.hop_limit(),
+            node_defaults: Arc::new(settings.node_defaults.clone()),
         },
         has_unreadable_namespace,
         answerer: Default::default(),

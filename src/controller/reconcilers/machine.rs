@@ -14,7 +14,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Shared, account::Account, drain_events, error::Error, queue::Outcome};
+use super::{Shared, account::Account, drain_events, error::Error, queue::Outcome, updates};
 use crate::{
     api::{
         machine::Machine,
@@ -179,6 +179,11 @@ impl Reconcile<'_> {
                     cache.apply(write).await?;
                     cordon.into_iter().for_each(|(node, event)| self.shared.events.record_on(node, event));
                 }
+                (MachineStep::Ask(Request::RunUpdate(pod)), _) => match updates::run(self.shared, &pod).await {
+                    Ok(state) => (answers.update_pod, result) = (Some((pod.phase, state)), StepResult::Answered),
+                    Err(Error::Blocked(cause)) => return Ok(StepResult::AwsFailed(cause)),
+                    Err(Error::Api(error)) => return Err(error),
+                },
                 (MachineStep::Ask(request), _) => {
                     let removals =
                         if let Request::RemovePods(removals) = &request { removals.clone() } else { Vec::new() };

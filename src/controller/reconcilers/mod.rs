@@ -20,6 +20,7 @@ pub mod server;
 mod stale_images;
 mod surveys;
 mod token;
+mod updates;
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -35,12 +36,19 @@ use crate::{
     api::{instance_spec::AccountSpec, node_spec::NodeSpec, provider::ProviderSpec, reason::Reason, status::Cause},
     aws::{api::Connector, queue::Queue},
     kube::{
-        answers::Answerer, api_health::ApiHealth, cache::Cache, deletion_guard::DeletionGuard, discovery::Overrides,
-        events::EventRecorder, http::Http, lease::Election, references::References,
+        answers::Answerer,
+        api_health::ApiHealth,
+        cache::Cache,
+        deletion_guard::DeletionGuard,
+        discovery::{self, Overrides},
+        events::EventRecorder,
+        http::Http,
+        lease::Election,
+        references::References,
     },
     plan::{Context, launch_config, wake::Task},
     process::{fence::Fence, now},
-    userdata::NodeDefaults,
+    userdata::{ClusterAccess, NodeDefaults},
 };
 
 pub struct Settings {
@@ -94,6 +102,16 @@ impl Shared {
     async fn provider(&self, spec: &NodeSpec) -> Result<ProviderSpec, Error> {
         let referenced = self.references.read(&self.cache.http, spec.references.iter().cloned().collect()).await?;
         Ok(spec.resolve(&referenced).map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?)
+    }
+
+    /// How a node of this spec finds the cluster.
+    async fn cluster_access(&self, provider: &ProviderSpec, account: &Account) -> Result<ClusterAccess, Error> {
+        let mut cluster = discovery::access(&self.cache.http, &self.settings.overrides).await?;
+        cluster.sts_host = account.ec2.sts_host().await?;
+        if provider.system_spec.environment.or(&self.settings.node_defaults.environment).http_proxy.is_some() {
+            cluster.service_addresses = discovery::service_addresses(&self.cache.http).await?;
+        }
+        Ok(cluster)
     }
 
     /// The account that a spec names, or why it cannot be had.

@@ -1,4 +1,4 @@
-//! Records on each set in use when a look-up would find a newer image than the saved one. That replaces no node.
+//! Records on each set in use when a look-up would find a newer image than the saved one.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-const CHECK_EVERY: Duration = Duration::from_secs(6 * 3600);
+const CHECK_EVERY: Duration = Duration::from_secs(600);
 
 pub async fn watch(shared: Arc<Shared>) {
     loop {

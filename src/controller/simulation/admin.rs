@@ -68,6 +68,9 @@ pub struct PoolConfig {
     /// The value of a Node label, which changes in place or by a rollout.
     pub tier: usize,
     pub is_in_place: bool,
+    /// Whether its kubelets change in place too.
+    pub updates_in_place: bool,
+    pub updates_image: bool,
     /// Whether its Nodes have a `NoExecute` taint.
     pub is_dedicated: bool,
     pub surges_workloads: bool,
@@ -100,6 +103,8 @@ impl PoolConfig {
             credentials: rng.one_of(&[Credentials::Controller, Credentials::Controller, Credentials::FromSecret]),
             tier: 0,
             is_in_place: rng.percent(30),
+            updates_in_place: false,
+            updates_image: false,
             is_dedicated: false,
             surges_workloads: false,
             repair_conditions: "",
@@ -142,7 +147,7 @@ impl PoolConfig {
         })
     }
 
-    /// Whether only a new instance can give the Machine this configuration.
+    /// Whether it takes a rollout to give the Machine this configuration.
     pub fn would_replace(&self, machine: &Value) -> bool {
         let (wanted, spec) = (self.machine_spec(), &machine["spec"]);
         let differs = |field: &str| wanted[field] != spec[field];
@@ -150,6 +155,12 @@ impl PoolConfig {
             || differs("providerSpec")
             || differs("taints")
             || (differs("metadata") && !self.is_in_place)
+    }
+
+    pub fn would_update(&self, machine: &Value) -> bool {
+        let wanted = self.machine_spec();
+        let adds_no_taint = wanted.items("/taints").iter().all(|taint| machine.items("/spec/taints").contains(taint));
+        self.updates_in_place && wanted["providerSpec"] == machine["spec"]["providerSpec"] && adds_no_taint
     }
 
     pub fn manifest(&self, name: &str) -> Value {
@@ -166,7 +177,8 @@ impl PoolConfig {
             annotation::RETURN_TO_SPOT: if self.returns_to_spot { "5m" } else { "" },
             annotation::SURGE_WORKLOADS: self.surges_workloads.to_string(),
             annotation::REPAIR_CONDITIONS: self.repair_conditions,
-            annotation::IN_PLACE: self.is_in_place.to_string(),
+            annotation::IN_PLACE: if self.updates_in_place { "all".to_owned() } else { self.is_in_place.to_string() },
+            annotation::IMAGE_UPDATES: if self.updates_image { "auto" } else { "" },
             annotation::AUTOSCALER_MAX_SIZE: if self.is_autoscaled { "9" } else { "" },
         });
         let mut spec = self.machine_spec();

@@ -35,6 +35,9 @@ pub struct Kubelet {
     next_request: Time,
     pub registered_at: Option<Time>,
     pub is_unreachable: bool,
+    pub is_restarting: bool,
+    pub version: String,
+    pub version_since: Time,
 }
 
 impl Kubelet {
@@ -48,6 +51,9 @@ impl Kubelet {
             next_request: now(),
             registered_at: None,
             is_unreachable: false,
+            is_restarting: false,
+            version: String::new(),
+            version_since: now(),
         }
     }
 }
@@ -94,15 +100,15 @@ pub fn proof_for(request: &Value, instance: &str) -> Value {
 impl World {
     pub fn boot_kubelet(&mut self, instance: &Instance, launch: &Launch) {
         let machine = self.api.get(Resource::Machine, &launch.machines[instance.launch_index].key);
-        let is_broken = machine.is_some_and(|machine| machine.text("/spec/versions/kubelet") == BROKEN_VERSION);
+        let version = machine.map_or("", |machine| machine.text("/spec/versions/kubelet")).to_owned();
         let kubelet = Kubelet {
             node_name: instance.private_dns_name.clone(),
             token_id: launch.token_id.clone(),
             gives_proof: launch.admission.requires_proof,
-            stage: if is_broken { Stage::Broken } else { Stage::NeedsClientCertificate },
+            stage: if version == BROKEN_VERSION { Stage::Broken } else { Stage::NeedsClientCertificate },
             next_request: now() + self.rng.seconds(6, 30),
-            registered_at: None,
-            is_unreachable: false,
+            version,
+            ..Kubelet::running("")
         };
         self.kubelets.insert(instance.id.clone(), kubelet);
     }
@@ -151,9 +157,9 @@ impl World {
         }
     }
 
-    fn is_reachable(&self, id: &str) -> bool {
+    pub fn is_reachable(&self, id: &str) -> bool {
         let is_in_outage = |zone: &&str| *zone == self.ec2.instances[id].described.zone;
-        self.kubelets.get(id).is_some_and(|kubelet| !kubelet.is_unreachable)
+        self.kubelets.get(id).is_some_and(|kubelet| !kubelet.is_unreachable && !kubelet.is_restarting)
             && !self.faults.unreachable_zone.get().is_some_and(is_in_outage)
     }
 
@@ -215,7 +221,7 @@ impl World {
         json_patch::merge(&mut node, &details);
         let is_registered = self.api.create(Resource::Node, node).is_ok();
         if is_registered {
-            kubelet.registered_at = Some(now());
+            (kubelet.registered_at, kubelet.version_since) = (Some(now()), now());
             self.log("registered", id);
         }
         is_registered

@@ -20,5 +20,6 @@ mod rng;
 mod scenarios;
 mod schedule;
 mod tests;
+mod updates;
 mod upgrade;
 mod world;

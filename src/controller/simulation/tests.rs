@@ -28,13 +28,21 @@ const EXPECTED_EVENTS: &str = "crash, crash after a write, crash after an EC2 ca
     misused token denied, admin marks, admin deletes, admin deletes the pool, marked for replacement, \
     autoscaler marks, replicas restored, offering refused, quota exceeded, zone does not answer, zone outage, \
     spot warning, maintenance scheduled, window flips, admin applies the earlier pool, admin quarantines, \
-    one namespace is watched, admin restores";
+    one namespace is watched, admin restores, node is updated, update goes back";
 
 fn random_schedule(seed: u64) -> Outcome {
     schedule::run(seed, async |schedule| {
-        schedule.world().apply_pool();
+        let updates_in_place = seed % 4 == 1;
+        schedule.world().edit_pool(|pool| {
+            (pool.is_in_place, pool.updates_in_place) = (pool.is_in_place || updates_in_place, updates_in_place);
+        });
         schedule.random_faults().await;
         schedule.converge().await;
+        if updates_in_place {
+            // The scenarios expect a rollout to replace nodes.
+            schedule.world().edit_pool(|pool| pool.updates_in_place = false);
+            schedule.run_for(minutes(1)).await;
+        }
         let scenario = {
             let mut world = schedule.world();
             world.case = world.rng.below(1000);

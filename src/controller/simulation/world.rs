@@ -19,6 +19,7 @@ use super::{
     logs,
     process::{Flags, Process},
     rng::Rng,
+    updates::Updates,
 };
 
 pub const NAMESPACE: &str = "kube-system";
@@ -34,6 +35,7 @@ pub struct World {
     pub pool: PoolConfig,
     pub autoscaler: Option<Autoscaler>,
     pub apps: Apps,
+    pub updates: Updates,
     pub flags: Flags,
     /// Every controller process that was started, those that have ended included.
     pub processes: Vec<Process>,
@@ -83,6 +85,7 @@ impl World {
             kubelets: BTreeMap::new(),
             autoscaler: None,
             apps: Apps::default(),
+            updates: Updates::default(),
             processes: Vec::new(),
             faults: Faults::default(),
             audit: Audit::default(),
@@ -128,6 +131,7 @@ impl World {
         if self.faults.is_api_usable() {
             self.sample_availability();
             self.api.collect_garbage();
+            self.run_updates();
             self.run_kubelets();
             self.sample_health();
             self.run_apps();

@@ -51,10 +51,11 @@ fn machines() -> Value {
         "providerID cannot change once it is set; delete the Machine to replace its instance",
     );
     // Kubernetes 1.25 overestimates the cost of `replace`, so the optional `v` is added to each side in turn.
-    let (new, old) = ("self.versions.kubelet", "oldSelf.versions.kubelet");
+    let (new, old) = ("self.spec.versions.kubelet", "oldSelf.spec.versions.kubelet");
+    let may_change = format!("{} || has(oldSelf.status.update)", unbound.replace("oldSelf", "oldSelf.spec"));
     add_rule(
-        &mut schema["properties"]["spec"],
-        &format!("{unbound} || {new} == {old} || {new} == 'v' + {old} || 'v' + {new} == {old}"),
+        &mut schema,
+        &format!("{may_change} || {new} == {old} || {new} == 'v' + {old} || 'v' + {new} == {old}"),
         "versions.kubelet cannot change after the launch; change it on the MachineDeployment, or make a new Machine",
     );
     let columns = vec![
@@ -69,6 +70,9 @@ fn machines() -> Value {
         wide("OS", ".spec.providerSpec.value.operatingSystem"),
         wide("Message", ".status.conditions[?(@.status==\"False\")].message"),
         wide("Cause", ".status.disruption.cause"),
+        wide("Image", ".status.instance.image"),
+        wide("Containerd", ".status.software.containerd"),
+        wide("Runc", ".status.software.runc"),
     ];
     // A Machine has no status subresource. Upstream writes the status together with the rest of the object, and it
     // must still work if an admin goes back to it.

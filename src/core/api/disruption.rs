@@ -1,4 +1,4 @@
-//! Why a node leaves and how far that has come, as its Machine stores it. Doc comments become the CRD's descriptions.
+//! Why a node leaves or changes, and how far that has come, as its Machine stores it. Doc comments become the CRD's descriptions.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,10 +14,10 @@ pub struct Disruption {
     pub message: String,
     /// When the cause was found, and from the step Due on, when the removal began.
     pub time: Time,
-    /// Roll (within the strategy's bounds), ReplaceFirst, AtOnce, or Shrink (with no replacement).
+    /// Update (in place) or Roll (both within the strategy's bounds), ReplaceFirst, AtOnce, or Shrink (with no replacement).
     #[schemars(with = "String")]
     pub method: Method,
-    /// Waiting, Due, Held, Draining, Verifying, Recovered or Terminating.
+    /// Waiting, Due, Held, Preparing, Draining, Updating, Verifying, Recovered or Terminating.
     #[schemars(with = "String")]
     pub step: Step,
     /// When the step began.
@@ -36,6 +36,8 @@ pub struct Disruption {
 /// How a pool removes a node. Where a node has several causes, the later method prevails.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Method {
+    /// As [`Self::Roll`], but the node is updated in place and stays.
+    Update,
     /// Within maxSurge and maxUnavailable, and behind the health gate.
     Roll,
     /// Once its replacement is available, which does not count against maxSurge.
@@ -47,14 +49,22 @@ pub enum Method {
     Shrink,
 }
 
-/// `plan/machine/steps.rs` has the table of transitions.
+impl Method {
+    pub fn is_rollout(self) -> bool {
+        self <= Self::Roll
+    }
+}
+
+/// `plan/machine/steps.rs` and `update.rs` have the tables of transitions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Step {
     #[default]
     Waiting,
     Due,
     Held,
+    Preparing,
     Draining,
+    Updating,
     Verifying,
     Recovered,
     Terminating,

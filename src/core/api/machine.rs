@@ -9,6 +9,7 @@ use super::{
     earlier_status,
     machine_set::MachineSet,
     names::{self, annotation, label},
+    node::Node,
     node_spec::NodeSpec,
     object::{Key, Kind, Meta, Object, Wire, trimmed, typed},
     policy::Policy,
@@ -133,18 +134,37 @@ impl Machine {
         self.status.failure_reason.is_some()
     }
 
-    /// Its disruption, once its removal has begun.
-    pub fn removal(&self) -> Option<&Disruption> {
+    /// Its disruption, once its removal or its update has begun.
+    pub fn disruption(&self) -> Option<&Disruption> {
         self.status.disruption.as_deref().filter(|disruption| disruption.step != Step::Waiting)
+    }
+
+    pub fn removal(&self) -> Option<&Disruption> {
+        self.disruption().filter(|disruption| disruption.method != Method::Update)
+    }
+
+    /// How far its update in place has come, if one is under way.
+    pub fn update_step(&self) -> Option<Step> {
+        self.disruption().filter(|disruption| disruption.method == Method::Update).map(|update| update.step)
+    }
+
+    pub fn is_drained_for_update(&self) -> bool {
+        let drains = self.status.update.as_ref().is_some_and(|update| update.drains);
+        drains && matches!(self.update_step(), Some(Step::Draining | Step::Updating))
+    }
+
+    /// Since when its Node, which is Ready, has been so with the software that it has.
+    pub fn ready_since(&self, node: &Node) -> Time {
+        node.since.max(self.status.software.update_time.unwrap_or_default())
     }
 
     pub fn is_removed_by(&self, method: Method) -> bool {
         self.removal().is_some_and(|removal| removal.method == method)
     }
 
-    /// Whether its node is to leave, now or later.
+    /// Whether its node is to leave or to be updated, now or later.
     pub fn is_outdated(&self) -> bool {
-        self.status.disruption.is_some()
+        self.status.disruption.is_some() && self.update_step() < Some(Step::Verifying)
     }
 
     /// Whether it is being deleted, or is about to be.

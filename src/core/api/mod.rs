@@ -40,6 +40,7 @@ pub mod system;
 #[cfg(test)]
 mod tests;
 pub mod time;
+pub mod update;
 pub mod upstream;
 pub mod version;
 pub mod volume;

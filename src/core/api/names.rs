@@ -24,6 +24,10 @@ pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:drover";
 pub const KUBELET_CONFIG_PREFIX: &str = "v1.kubelet-config.machine-controller.kubermatic.io/";
 pub const KUBELET_FEATURE_GATE_PREFIX: &str = "v1.kubelet-featuregates.machine-controller.kubermatic.io/";
 
+pub fn is_kubelet_setting(key: &str) -> bool {
+    key.starts_with(KUBELET_CONFIG_PREFIX) || key.starts_with(KUBELET_FEATURE_GATE_PREFIX)
+}
+
 /// One entry of a table below, or of the table of pool annotations.
 pub struct Name {
     pub heading: &'static str,
@@ -121,6 +125,8 @@ pub mod annotation {
             ROLLOUT = "drover/rollout";
             /// On a MachineSet: the canary has passed, so the rollout may continue.
             CANARY_PASSED = "drover/canary-passed";
+            /// On a MachineSet: `drover upgrade --now` has asked that its rollout wait for no window and no canary.
+            URGENT = "drover/urgent";
             /// On a pool, while `drover restore` runs: how many Machines must be restored before drover scales the pool
             /// again.
             RESTORING = "drover/restoring";
@@ -129,6 +135,8 @@ pub mod annotation {
             ABANDONED = "drover/abandoned";
             /// On a Node: the cordon is drover's, so drover may uncordon the Node.
             CORDONED = "drover/cordoned";
+            /// On a Node: the version of its runc, which the node itself writes.
+            RUNC_VERSION = "drover/runc-version";
             /// In the pod template of a Deployment: identifies the drain during which `drover/surge-workloads`
             /// restarted the Deployment.
             RESTARTED_FOR = "drover/restarted-for";

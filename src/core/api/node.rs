@@ -25,6 +25,8 @@ pub struct Node {
     /// When `readiness` last changed.
     pub since: Time,
     pub kubelet: String,
+    /// Its version of containerd. It is empty for another runtime.
+    pub containerd: String,
     pub has_attached_volumes: bool,
     /// The conditions other than `Ready` that are `True` or `False`.
     pub conditions: Box<[NodeCondition]>,
@@ -129,6 +131,7 @@ pub struct NodeStatusFields {
 #[serde(default, rename_all = "camelCase")]
 struct NodeInfo {
     kubelet_version: String,
+    container_runtime_version: String,
 }
 
 impl Object for Node {
@@ -145,6 +148,7 @@ impl Object for Node {
             holds: it.holds(),
             since: it.last_transition_time.unwrap_or(meta.created),
         });
+        let runtime = &wire.status.node_info.container_runtime_version;
         Self {
             conditions: others.collect(),
             readiness: match ready {
@@ -157,6 +161,7 @@ impl Object for Node {
             unschedulable: wire.spec.unschedulable,
             taints: wire.spec.taints,
             kubelet: wire.status.node_info.kubelet_version,
+            containerd: runtime.strip_prefix("containerd://").unwrap_or_default().trim_start_matches('v').to_owned(),
             allocatable: wire.status.allocatable,
             has_attached_volumes: !wire.status.volumes_attached.is_empty(),
             meta,

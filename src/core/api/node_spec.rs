@@ -14,7 +14,7 @@ use super::{
     fields::{Fields, Reading},
     host::Taint,
     labels, limits,
-    names::{annotation, label},
+    names::{annotation, is_kubelet_setting, label},
     normalise,
     object::{StringMap, typed},
     policy::Policy,
@@ -42,8 +42,12 @@ pub struct NodeSpec {
     stored: Value,
     /// The normal form of all but `mutable`. A set's name is derived from it.
     fixed: String,
-    /// The part of `fixed` that only a new instance can change.
+    /// The part of `fixed` whose change needs a rollout.
     replacing: String,
+    /// The part of `replacing` that only a new instance can change.
+    instance: String,
+    /// The part of the rest that must not change under running pods.
+    draining: String,
     /// The normal form of what `drover/in-place` can change on a running node.
     mutable: String,
 }
@@ -126,7 +130,11 @@ impl NodeSpec {
         let sorted_taints: BTreeSet<_> = taints.iter().map(Taint::to_string).collect();
         let version = kubelet.as_ref().map_or_else(|| version.clone(), KubeVersion::to_string);
         let fixed = json!([version, launched]).to_string();
-        let replacing = json!([version, normalise::without_hop_limit(launched)]).to_string();
+        let mut launched = normalise::without_hop_limit(launched);
+        let replacing = json!([version, launched]).to_string();
+        let draining =
+            json!([kubelet.as_ref().map(|it| it.minor), normalise::take_software(&mut launched)]).to_string();
+        let instance = launched.to_string();
         let mutable = json!([compared_labels, annotations, sorted_taints, tags]).to_string();
         let namespace = namespace.to_owned();
         Self {
@@ -141,6 +149,8 @@ impl NodeSpec {
             stored,
             fixed,
             replacing,
+            instance,
+            draining,
             mutable,
         }
     }
@@ -167,6 +177,16 @@ impl NodeSpec {
     /// Whether the two differ at most in Node labels, annotations, taints, EC2 tags and what [`Self::writes_like`] compares.
     pub fn launches_like(&self, other: &Self) -> bool {
         self.replacing == other.replacing
+    }
+
+    /// Whether the two differ at most in what `drover/in-place: all` changes on a running node.
+    pub fn has_instance_of(&self, other: &Self) -> bool {
+        self.instance == other.instance
+    }
+
+    /// Whether an update in place from one to the other needs no drain.
+    pub fn keeps_pods_of(&self, other: &Self) -> bool {
+        self.draining == other.draining
     }
 
     /// Whether a change from one to the other needs no rollout.
@@ -271,13 +291,29 @@ impl Template {
             && self.spec.launches_like(&other.spec)
     }
 
-    /// Whether the running nodes of `former` can be given this template. A new `NoExecute` taint needs new nodes, because
-    /// Kubernetes would delete the pods of all nodes at once, whatever their budgets. No running node gets a start-up taint.
+    /// Whether the running nodes of `former` can all be given this template at once.
     pub fn can_change_in_place(&self, former: &Self, policy: &Policy) -> bool {
+        self.launches_like(former) && !self.evicts_pods_of(former, policy)
+    }
+
+    /// Whether the running nodes of `former` can be given this template by a rollout of updates in place.
+    pub fn can_be_updated_from(&self, former: &Self, policy: &Policy) -> bool {
+        fn annotations(template: &Template) -> impl Iterator<Item = (&String, &String)> {
+            template.annotations.iter().filter(|(key, _)| !is_kubelet_setting(key))
+        }
+        self.compared_labels().eq(former.compared_labels())
+            && annotations(self).eq(annotations(former))
+            && self.spec.has_instance_of(&former.spec)
+            && !self.evicts_pods_of(former, policy)
+    }
+
+    /// A new `NoExecute` taint needs new nodes, because Kubernetes would delete the pods whatever their budgets. No running
+    /// node gets a start-up taint.
+    fn evicts_pods_of(&self, former: &Self, policy: &Policy) -> bool {
         let is_new = |taint: &Taint| former.spec.taints.iter().all(|other| other.to_string() != taint.to_string());
         let evicts =
             |taint: &Taint| taint.effect == "NoExecute" && is_new(taint) && !policy.is_startup_taint(&taint.key);
-        self.launches_like(former) && !self.spec.taints.iter().any(evicts)
+        self.spec.taints.iter().any(evicts)
     }
 
     pub fn means_the_same_as(&self, other: &Self) -> bool {

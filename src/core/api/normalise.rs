@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::{
     fields::go_bool,
     names::tag,
-    provider_fields::{Field, all_outside_lists, cloud, top_level, types::Shape},
+    provider_fields::{Field, all_outside_lists, cloud, os, top_level, types::Shape},
     written::HOP_LIMIT_PATH,
 };
 
@@ -54,6 +54,45 @@ pub fn without_hop_limit(mut normal: Value) -> Value {
         }
     }
     normal
+}
+
+/// The kubelet's settings that decide neither which pods it admits or evicts, nor how it sets their containers up.
+const HARMLESS_KUBELET_SETTINGS: [&str; 14] = [
+    "containerLog",
+    "event",
+    "imageGC",
+    "imageMaximumGCAge",
+    "imageMinimumGCAge",
+    "kubeAPI",
+    "logging",
+    "maxParallelImagePulls",
+    "nodeStatus",
+    "registry",
+    "serializeImagePulls",
+    "shutdownGracePeriod",
+    "streamingConnectionIdleTimeout",
+    "tls",
+];
+
+/// Takes the settings that an update in place can change out of a normal form. Returns those that need a drain.
+pub fn take_software(normal: &mut Value) -> Value {
+    let (key, mut taken) = (key_of(&top_level::OPERATING_SYSTEM_SPEC), Map::new());
+    let Some(Value::Object(system)) = normal.get_mut(&key) else { return taken.into() };
+    // containerd reads these anew for each pull.
+    for field in [key_of(&os::REGISTRY_MIRRORS), key_of(&os::INSECURE_REGISTRIES)] {
+        system.remove(&field);
+    }
+    let runtime = [key_of(&os::CONTAINERD_VERSION), key_of(&os::RUNC_VERSION), key_of(&os::CONTAINERD_CONFIG)];
+    let others = [key_of(&os::PAUSE_IMAGE), key_of(&os::MAX_PODS), key_of(&os::RESERVED_RESOURCES)];
+    taken.extend(runtime.iter().chain(&others).filter_map(|field| system.remove_entry(field)));
+    if let Some(Value::Object(settings)) = system.remove(&key_of(&os::KUBELET_CONFIG)) {
+        let is_harmless = |name: &str| HARMLESS_KUBELET_SETTINGS.iter().any(|start| name.starts_with(start));
+        taken.extend(settings.into_iter().filter(|(name, _)| !is_harmless(name)));
+    }
+    if system.is_empty() {
+        normal.as_object_mut().and_then(|fields| fields.remove(&key));
+    }
+    taken.into()
 }
 
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-pub use super::pool_annotations::{Canary, DeletePolicy, Policy, RepairCondition};
+pub use super::pool_annotations::{Canary, DeletePolicy, InPlace, Policy, RepairCondition};
 use super::{
     names::annotation::{self as name, PREFIX},
     node_spec::Template,
@@ -16,13 +16,14 @@ use super::{
 };
 
 /// The annotations that drover itself writes on a MachineDeployment or a MachineSet.
-const SET_BY_DROVER: [&str; 9] = [
+const SET_BY_DROVER: [&str; 10] = [
     name::NAMES_USED,
     name::TEMPLATE_DIGEST,
     name::PINNED,
     name::HALTED,
     name::ROLLOUT,
     name::CANARY_PASSED,
+    name::URGENT,
     name::FILLED_CAPACITY,
     name::RESTORED_REPLICAS,
     name::RESTORING,

@@ -17,6 +17,8 @@ pub struct ProviderSpec {
     pub instance: InstanceSpec,
     pub system: Option<OperatingSystem>,
     pub system_spec: SystemSpec,
+    /// Also if the template is behind a reference that has not been read.
+    pub has_userdata_template: bool,
     pub ssh_public_keys: Vec<String>,
     pub ca_public_key: Option<String>,
     pub ip_family: IpFamily,
@@ -49,6 +51,7 @@ impl ProviderSpec {
             instance,
             system,
             system_spec,
+            has_userdata_template: system_fields.has(&os::USERDATA_TEMPLATE),
             ssh_public_keys: key_items.iter().flat_map(|item| item.lines()).map(str::to_owned).collect(),
             ca_public_key: fields.get(&top_level::CA_PUBLIC_KEY),
             ip_family: read_network(&fields.object(&top_level::NETWORK)),

@@ -164,7 +164,7 @@ reasons! {
     Uncordoned: Routine,
     /// drover has evicted or deleted the pod, to drain its Node.
     Evicted: Routine,
-    /// The pool is changing labels, annotations, taints or tags without replacing nodes.
+    /// The pool is changing its nodes' metadata, or a node's software, without replacing them.
     InPlaceUpdate: Routine,
     /// The pool is creating Machines.
     ScaleUp: Routine,
@@ -440,6 +440,12 @@ reasons! {
     /// rollout and moves the pods back to proven nodes. Fix: Correct the template or roll back with `drover rollout undo`.
     /// To try again, run `drover rollout resume`.
     WorkloadUnhealthy: NeedsAdmin,
+    /// The kubelet or containerd did not come up after an update in place, so the node went back to what it had and the
+    /// rollout has halted. Fix: Correct what the message quotes, or run `drover rollout undo`.
+    UpdateFailed: NeedsAdmin,
+    /// An update in place cannot download its files, start its pod or finish. drover keeps trying, and keeps the
+    /// instance. Fix: Correct what the message names, or replace the node with `drover node replace`.
+    UpdateBlocked: NeedsAdmin,
     /// The named pod could run on no node that stays, so the rollout evicts nothing. Fix: Correct the template or the
     /// pod. To evict it regardless, run `drover rollout resume`.
     NowhereToGo: NeedsAdmin,
@@ -484,8 +490,14 @@ reasons! {
     // Warnings on a pool that works.
 
     /// The operating system or `amiSelector` has a newer image than the one that the pool uses.
-    /// Fix: Run `drover rollout restart` when it suits you.
+    /// Fix: Run `drover upgrade --image latest` when it suits you, or set `drover/image-updates: auto`.
     NewerImage: NeedsAdmin,
+    /// Some nodes have another image, or an older containerd or runc, than a new node would get. A node that does not
+    /// report its runc counts too. Fix: Run the `drover upgrade` command in the message.
+    NodesBehind: NeedsAdmin,
+    /// The pool has `drover/in-place: all`, and some of its nodes cannot be updated in place, so an upgrade replaces
+    /// them. Fix: If they hold data or capacity that you need, replace them by hand before you upgrade.
+    NotUpdatable: NeedsAdmin,
     /// Most of a zone's nodes are unreachable, or the pool's latest launch there has not joined. The pool launches into
     /// its other zones, and tries one node in this zone after half an hour. Fix: Check the zone and its subnet's
     /// outbound route. To move the nodes that are there, run `drover zone evacuate`.
@@ -496,8 +508,8 @@ reasons! {
     /// The kubelet is older than the API server supports.
     /// Fix: Choose a kubelet version that suits the API server.
     KubeletTooOld: NeedsAdmin,
-    /// The kubelet may not run on the operating system.
-    /// Fix: Choose a kubelet version that suits the system's cgroups.
+    /// The kubelet may not run on the operating system or is newer than drover knows, or the system gets no updates.
+    /// Fix: Choose a kubelet version and a system that suit each other, and try them on one node first.
     NodeMayNotJoin: NeedsAdmin,
     /// The pool names a custom profile of operating-system-manager, which drover does not read.
     /// Fix: Put what the profile adds in `operatingSystemSpec`, and remove the annotation.

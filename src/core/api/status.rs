@@ -16,6 +16,7 @@ use super::{
     reason::Reason,
     schema::{Versions, free_form},
     time::Time,
+    update::{NodeSoftware, Update},
 };
 
 pub mod condition {
@@ -31,6 +32,7 @@ pub mod condition {
     pub const DAEMON_SETS_READY: &str = "DaemonSetsReady";
     pub const CORDONED: &str = "Cordoned";
     pub const TERMINATED: &str = "Terminated";
+    pub const UPDATED: &str = "Updated";
     pub const REPLACEABLE: &str = "Replaceable";
     pub const STATUS_CHECKS_PASSED: &str = "StatusChecksPassed";
 }
@@ -293,10 +295,13 @@ pub struct MachineStatus {
     /// The version that the Node reports.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub versions: Option<Versions>,
+    /// The node's container runtime.
+    #[serde(skip_serializing_if = "NodeSoftware::is_empty")]
+    pub software: NodeSoftware,
     /// The instance's addresses.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<Address>,
-    /// Launched, Ready, Reconciling and Stalled; Warning while drover cannot check or tag its instance; during deletion also Drained and Terminated. A gated rollout adds DaemonSetsReady, WorkloadsRecovered and Cordoned. A node that is unhealthy or due for maintenance has Replaceable, and an impaired instance has StatusChecksPassed.
+    /// Launched, Ready, Reconciling and Stalled; Warning while drover cannot check or tag its instance; during deletion also Drained and Terminated. A gated rollout adds DaemonSetsReady, WorkloadsRecovered and Cordoned, and an update in place adds Updated. A node that is unhealthy or due for maintenance has Replaceable, and an impaired instance has StatusChecksPassed.
     pub conditions: Conditions,
     /// What the Machine's MachineDeployment or MachineSet has decided for it.
     #[serde(skip_serializing_if = "MachinePoolStatus::is_empty")]
@@ -304,6 +309,9 @@ pub struct MachineStatus {
     /// Why the node is to leave, and how far that has come.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disruption: Option<Box<Disruption>>,
+    /// The update in place that is under way, or whose pods have yet to be deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub update: Option<Box<Update>>,
     /// What the drain of its Node has done and seen.
     #[serde(skip_serializing_if = "DrainStatus::is_empty")]
     pub drain: DrainStatus,
@@ -360,6 +368,9 @@ pub struct InstanceStatus {
     /// The client token of its launch. Absent if drover did not launch it for this object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launch: Option<String>,
+    /// Whether another controller launched it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub inherited: bool,
     /// The id of its launch's bootstrap token. The id is not secret.
     #[serde(rename = "tokenID", skip_serializing_if = "Option::is_none")]
     pub token_id: Option<String>,
@@ -419,6 +430,9 @@ pub struct MachinePoolStatus {
     /// Whether its Node must take no pods, because the rollout that made it has halted.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cordoned: bool,
+    /// Whether it was launched only to make room for updates in place, and so is the first to go afterwards.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub extra: bool,
     /// When the pool last postponed this Machine's drain to remove others first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deferred_time: Option<Time>,

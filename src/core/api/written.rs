@@ -54,7 +54,7 @@ impl Written {
 
 /// Sets the field at this path of a provider spec, under the spelling that the spec already has for each key. Null
 /// removes the field.
-pub(super) fn set<'a>(spec: &mut Value, path: impl IntoIterator<Item = &'a str>, value: Value) {
+pub fn set<'a>(spec: &mut Value, path: impl IntoIterator<Item = &'a str>, value: Value) {
     let mut path = Vec::from_iter(path);
     let removed = if value.is_null() { path.pop() } else { None };
     let place = path.into_iter().fold(spec, |map, name| {

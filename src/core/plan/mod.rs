@@ -28,17 +28,21 @@ pub mod routes;
 pub mod saved_lookups;
 pub mod skew;
 pub mod snapshot;
+pub mod software;
 pub mod store;
 pub mod token;
 pub mod wake;
 pub mod write;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use crate::api::{
-    status::Cause,
-    time::{Time, seconds},
-    version::KubeVersion,
+use crate::{
+    api::{
+        status::Cause,
+        time::{Time, seconds},
+        version::KubeVersion,
+    },
+    userdata::NodeDefaults,
 };
 
 /// What a decision knows besides the objects.
@@ -54,8 +58,7 @@ pub struct Context {
     pub drain_timeout: Option<Duration>,
     /// The health gate of a pool that does not set its own.
     pub health_gate: Option<Duration>,
-    /// The metadata hop limit of a pool that does not set its own.
-    pub default_hop_limit: i32,
+    pub node_defaults: Arc<NodeDefaults>,
 }
 
 /// A Kubernetes Event to record on the object.

@@ -103,7 +103,7 @@ mod tests {
             join_timeout: None,
             drain_timeout: None,
             health_gate: None,
-            default_hop_limit: 1,
+            node_defaults: Default::default(),
         };
         let lost = Instance { id: "i-1".to_owned(), ..Instance::default() };
         let tags = [(tag::ABANDONED.into(), "true".into())].into();

@@ -10,7 +10,7 @@ use crate::api::{names::annotation, object::Meta, reason::Reason, status::Cause}
 pub struct SavedLookups {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<SavedLookup<String>>,
-    /// An image that was published after the saved one. It is only reported.
+    /// An image that was published after the saved one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub newer_image: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,7 +62,7 @@ impl SavedLookups {
             Cause::new(Reason::DefaultSecurityGroup, message)
         });
         let newer_image = self.newer_image.as_ref().map(|image| {
-            let fix = "to use it, run `drover rollout restart` or change the forceRestart annotation in \
+            let fix = "to use it, run `drover upgrade --image latest` or change the forceRestart annotation in \
                 spec.template.metadata";
             Cause::new(Reason::NewerImage, format!("a newer image is available ({image}); {fix}"))
         });

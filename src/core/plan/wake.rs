@@ -106,7 +106,7 @@ impl Wakes for MachineDeployment {
             }
             if may_drain(&changed.before) != may_drain(&changed.after) {
                 let machines = snapshot.sets_of(deployment).flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
-                let retired = machines.filter(|machine| machine.removal().is_some());
+                let retired = machines.filter(|machine| machine.disruption().is_some());
                 tasks.extend(retired.map(|machine| Task::Machine(machine.meta.key.clone())));
             }
         }

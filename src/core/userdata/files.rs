@@ -68,7 +68,7 @@ pub fn all(boot: &Boot, withholding: Withholding) -> Result<Vec<File>, Problem> 
     let mut files = vec![
         File { mode: 0o755, ..File::new(SCRIPT_PATH, script::bootstrap(boot)) },
         File::unit(BOOTSTRAP_UNIT, include_str!("templates/drover-bootstrap.service")),
-        File::new("/etc/modules-load.d/kubelet.conf", "overlay\nbr_netfilter\n"),
+        File::new("/etc/modules-load.d/kubelet.conf", "overlay\nbr_netfilter\nnf_conntrack\n"),
         File::new(
             "/etc/sysctl.d/99-kubelet.conf",
             templates::render(include_str!("templates/sysctl.conf.j2"), kernel_settings)?,

@@ -5,6 +5,7 @@ use minijinja::{context, value::Serde};
 use super::{Boot, VERSION_FIELD, files::File, kubelet_config, templates, versions};
 use crate::api::{
     host::{CloudProvider, IpFamily, Taint},
+    instance_spec::partition,
     labels,
     names::KUBELET_CONFIG_PREFIX,
     problem::{Problem, Problems, annotation_field},
@@ -39,13 +40,33 @@ pub fn files(boot: &Boot, environment: &NodeEnvironment) -> Result<Vec<File>, Pr
         File::new(CA_PATH, &boot.cluster.ca_pem).origin("the cluster's CA"),
     ];
     if !versions::has_in_tree_provider(boot.kubelet) {
-        files.push(File::new(CREDENTIAL_PROVIDERS_PATH, include_str!("templates/credential-providers.yaml")));
+        let patterns = context! { patterns => Serde(ecr_patterns(boot.region)) };
+        let providers = templates::render(include_str!("templates/credential-providers.yaml.j2"), patterns)?;
+        files.push(File::new(CREDENTIAL_PROVIDERS_PATH, providers));
     }
     if let (CloudProvider::InTree, Some(config)) = (boot.cloud_provider, boot.cloud_config) {
         let file = File::new(CLOUD_CONFIG_PATH, config.expose()).origin("overwriteCloudConfig");
         files.push(file.withheld_if(boot.is_from_secret(config)));
     }
     Ok(files)
+}
+
+/// The registries of the region's partition. A role's credentials are valid in no other.
+fn ecr_patterns(region: &str) -> Vec<String> {
+    let (domain, dual_stack_domain) = match partition(region) {
+        "aws-cn" => ("amazonaws.com.cn", Some("on.amazonwebservices.com.cn")),
+        "aws-eusc" => ("amazonaws.eu", None),
+        "aws-iso" => ("c2s.ic.gov", None),
+        "aws-iso-b" => ("sc2s.sgov.gov", None),
+        "aws-iso-e" => ("cloud.adc-e.uk", None),
+        "aws-iso-f" => ("csp.hci.ic.gov", None),
+        _ => ("amazonaws.com", Some("on.aws")),
+    };
+    let hosts = [("dkr.", Some(domain)), ("dkr-", dual_stack_domain)];
+    let of_host = |(prefix, domain): (&str, Option<&str>)| {
+        ["ecr", "ecr-fips"].map(|service| Some(format!("{prefix}{service}.*.{}", domain?)))
+    };
+    hosts.into_iter().flat_map(of_host).flatten().collect()
 }
 
 /// Refuses what would stop this kubelet at start.

@@ -2,7 +2,7 @@
 //!
 //! [`files`] lists what goes on the node's disk. That list is the same for every operating system, except for the
 //! parts of the [`script`]. [`document`] wraps it for cloud-init or Ignition, unless an admin gives a [`custom_template`].
-//! The files that hold passwords are [`withheld`] from it.
+//! The files that hold passwords are [`withheld`] from it. An [`update`] brings the same files to a running node.
 
 mod containerd;
 pub mod custom_template;
@@ -17,6 +17,7 @@ pub mod software;
 mod templates;
 #[cfg(test)]
 mod tests;
+pub mod update;
 pub mod versions;
 pub mod withheld;
 
@@ -216,8 +217,16 @@ pub fn warnings(system: OperatingSystem, kubelet: &KubeVersion) -> Vec<String> {
             versions::CGROUP_V2
         ));
     }
-    if system == OperatingSystem::Amzn2 && kubelet.minor >= versions::CGROUP_V1_DEPRECATED {
-        warnings.push(format!("amzn2 boots with cgroup v1, which kubelet {kubelet} has deprecated; use amzn2023"));
+    if system == OperatingSystem::Amzn2 {
+        let is_deprecated = kubelet.minor >= versions::CGROUP_V1_DEPRECATED;
+        let also = if is_deprecated { ", and this kubelet may refuse its cgroup v1" } else { "" };
+        warnings.push(format!("amzn2 has had no security updates since 30 June 2026{also}; use amzn2023"));
+    }
+    if kubelet.minor > versions::NEWEST {
+        warnings.push(format!(
+            "kubelet {kubelet} is newer than this drover knows, so it is set up like 1.{}; try it on one node first",
+            versions::NEWEST
+        ));
     }
     warnings
 }

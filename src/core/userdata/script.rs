@@ -24,7 +24,7 @@ pub fn bootstrap(boot: &Boot) -> String {
     let optional = [
         (spec.subscription.is_some(), include_str!("node/subscription.sh")),
         (boot.ca_public_key.is_some(), include_str!("node/ssh_ca.sh")),
-        ([Amzn2023, Debian, Flatcar].contains(&boot.system), include_str!("node/interfaces.sh")),
+        ([Amzn2023, Amzn2, Debian, Flatcar].contains(&boot.system), include_str!("node/interfaces.sh")),
         (has_commands, include_str!("node/commands.sh")),
         (spec.dist_upgrade_on_boot && boot.system != Flatcar, include_str!("node/upgrade.sh")),
         (spec.uses_instance_store || !boot.mounts.is_empty(), include_str!("node/disks.sh")),
@@ -40,9 +40,24 @@ pub fn bootstrap(boot: &Boot) -> String {
         include_str!("node/watch.sh"),
         include_str!("node/main.sh"),
     ]);
-    let lines = parts.into_iter().flat_map(str::lines).map(str::trim_start);
-    let code = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
-    std::iter::once("#!/bin/bash").chain(code).flat_map(|line| [line, "\n"]).collect()
+    format!("#!/bin/bash\n{}", code_of(&parts))
+}
+
+/// The functions of an update, which installs and starts the software with those of [`bootstrap`].
+pub fn update() -> String {
+    code_of(&[
+        include_str!("node/common.sh"),
+        include_str!("node/software.sh"),
+        include_str!("node/certificate.sh"),
+        include_str!("node/start.sh"),
+        include_str!("node/watch.sh"),
+        include_str!("node/update.sh"),
+    ])
+}
+
+fn code_of(parts: &[&str]) -> String {
+    let lines = parts.iter().flat_map(|part| part.lines()).map(str::trim_start);
+    lines.filter(|line| !line.is_empty() && !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect()
 }
 
 /// A script that installs a node's software in an image. It has nothing of the cluster, and none of the pool's commands.

@@ -43,6 +43,8 @@ pub struct Software {
     pub containerd_source: Source,
     pub suitable_containerd: Range<Release>,
     pub runc_source: Source,
+    /// The releases of containerd and runc, if a node is sure to download them.
+    pub downloaded_runtime: [Option<Release>; 2],
 }
 
 impl Software {
@@ -63,9 +65,9 @@ impl Software {
         let chosen_runc = spec.runc_version.or(defaults.runc);
         let containerd_source = match system {
             _ if chosen_containerd.is_some() => Source::Download,
-            // Debian's packages lack fixes for container escapes. The other systems backport theirs.
-            Debian => Source::Download,
-            Ubuntu | Amzn2023 | Amzn2 => Source::Package,
+            // Debian's packages lack fixes for container escapes, and Amazon Linux 2 gets no more. The others backport theirs.
+            Debian | Amzn2 => Source::Download,
+            Ubuntu | Amzn2023 => Source::Package,
             RockyLinux | Rhel | Flatcar => Source::Image,
         };
         let lacks_containerd = containerd_source == Source::Download || [RockyLinux, Rhel].contains(&system);
@@ -77,7 +79,12 @@ impl Software {
         ];
         downloads.extend((!versions::has_in_tree_provider(kubelet)).then(ecr_provider));
         let runc_source = if chosen_runc.is_some() { Source::Download } else { Source::Containerd };
-        Ok(Self { downloads, containerd_source, suitable_containerd: suitable, runc_source })
+        let is_downloaded = containerd_source == Source::Download;
+        let downloaded_runtime = [
+            is_downloaded.then(|| chosen_containerd.unwrap_or(release)),
+            chosen_runc.or(is_downloaded.then_some(versions::RUNC)),
+        ];
+        Ok(Self { downloads, containerd_source, suitable_containerd: suitable, runc_source, downloaded_runtime })
     }
 }
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 use crate::api::{system::runtime::Release, version::KubeVersion};
 
 pub const OLDEST: u32 = 12;
-pub const NEWEST: u32 = 37;
+/// A newer kubelet is set up like this one.
+pub const NEWEST: u32 = 38;
 
 /// Releases have a `.sha256` file. Older ones are sure to have only `.sha1`.
 pub(super) const SHA256_CHECKSUMS: u32 = 17;
@@ -37,8 +38,8 @@ pub(super) const PAUSE_IMAGE_FROM_RUNTIME: u32 = 30;
 pub(super) const CGROUP_V1_DEPRECATED: u32 = 35;
 
 pub(super) const CNI_PLUGINS: &str = "1.9.1";
-pub(super) const ECR_PROVIDER: &str = "1.31.7";
-pub(super) const RUNC: Release = Release(1, 4, 3);
+pub(super) const ECR_PROVIDER: &str = "1.37.1";
+pub(super) const RUNC: Release = Release(1, 4, 4);
 
 /// Which containerd a kubelet gets.
 pub(super) struct Containerd {
@@ -56,18 +57,16 @@ pub(super) fn containerd(kubelet: &KubeVersion) -> Containerd {
         36.. => Release(2, 2, 0)..Release(3, 0, 0),
     };
     let release = match kubelet.minor {
-        ..=29 => Release(1, 7, 35),
-        30.. => Release(2, 3, 6),
+        ..=29 => Release(1, 7, 36),
+        30.. => Release(2, 3, 7),
     };
     Containerd { suitable, release }
 }
 
 pub fn check(kubelet: &KubeVersion) -> Result<(), String> {
-    let range = format!("drover can set up kubelets from 1.{OLDEST} to 1.{NEWEST}");
     match kubelet.minor {
-        ..OLDEST => Err(format!("kubelet {kubelet} is too old: {range}; choose one of those")),
-        OLDEST..=NEWEST => Ok(()),
-        _ => Err(format!("kubelet {kubelet} is too new: {range}; choose one of those, or upgrade drover")),
+        ..OLDEST => Err(format!("kubelet {kubelet} is too old; choose 1.{OLDEST} or later")),
+        OLDEST.. => Ok(()),
     }
 }
 

@@ -76,7 +76,18 @@ impl Container {
         // unshare's child is systemd-nspawn, whose child is the node's systemd.
         let enter = r#"exec nsenter --all --target "$(pgrep -oP "$(pgrep -oP "$0")")" "$@""#;
         let mut command = sandbox.command("sh");
-        command.args(["-c", enter, outer.trim(), "systemd-run", "--quiet", "--wait", "--pipe", "bash", "-ec"]);
+        command.args([
+            "-c",
+            enter,
+            outer.trim(),
+            "systemd-run",
+            "--quiet",
+            "--wait",
+            "--pipe",
+            "--collect",
+            "bash",
+            "-ec",
+        ]);
         // systemd expands a variable unless its dollar sign is doubled.
         command.arg(script.replace('$', "$$"));
         Ok(command)

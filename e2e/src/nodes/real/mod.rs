@@ -128,6 +128,17 @@ impl RealNodes {
         self.fleet.cni.store(present, Ordering::Relaxed);
     }
 
+    /// Restarts the instance as a power cut would, and returns once the former boot has ended.
+    pub async fn reboot(&self, instance: &str) -> Result<()> {
+        self.run(
+            instance,
+            "touch /run/former-boot; systemd-run --on-active=0.1 --timer-property=AccuracySec=1ms systemctl reboot -ff",
+        )
+        .await?;
+        let has_restarted = async || self.run(instance, "test ! -e /run/former-boot").await;
+        self.fleet.sandbox.until("the node has restarted", has_restarted).await.map(drop)
+    }
+
     /// Runs a Bash script on an instance, as root, and returns what it printed.
     pub async fn run(&self, instance: &str, script: &str) -> Result<String> {
         if self.fleet.virtual_machine.lock().is_some() {

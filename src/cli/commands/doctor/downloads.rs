@@ -131,8 +131,8 @@ mod tests {
 
         for (system, password, folder, level, words) in [
             ("debian", "p%40w", "new", Level::Ok, "all 10 files"),
-            ("debian", "p%40w", "old", Level::Error, "containerd-static-2.3.6-linux-arm64.tar.gz.sha256sum"),
-            ("ubuntu", "p%40w", "old", Level::Warning, "containerd-static-2.3.6-linux-arm64.tar.gz,"),
+            ("debian", "p%40w", "old", Level::Error, "containerd-static-2.3.7-linux-arm64.tar.gz.sha256sum"),
+            ("ubuntu", "p%40w", "old", Level::Warning, "containerd-static-2.3.7-linux-arm64.tar.gz,"),
             ("debian", "hunter2", "new", Level::Skipped, "401"),
         ] {
             let mirror = format!("http://me:{password}@{address}/{folder}");

@@ -6,9 +6,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{names::annotation, node_spec::Template, policy::Policy, problem::Problems},
+    api::{
+        names::{annotation, is_kubelet_setting},
+        node_spec::Template,
+        policy::{InPlace, Policy},
+        problem::Problems,
+    },
     commands::json::slot,
-    plan::launch::is_kubelet_setting,
     userdata::diagnosis::redact,
 };
 
@@ -26,6 +30,11 @@ pub enum Effect {
     /// Only nodes that launch later get it.
     NewNodes,
     InPlace,
+    /// The nodes are updated in place one after the other, with their pods running.
+    Update,
+    DrainAndUpdate,
+    /// Another difference replaces the nodes, and the new ones have this too.
+    WithNewNodes,
     /// It could be made in place, but the pool has not asked for that.
     ReplaceByPolicy,
     Replace,
@@ -97,8 +106,13 @@ pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
         new if new.means_the_same_as(&old) && new.spec.hop_limit() == old.spec.hop_limit() => Effect::NewNodes,
         new if new.means_the_same_as(&old) => Effect::InPlace,
         new if new.launches_like(&old) && !new.can_change_in_place(&old, &policy) => Effect::Replace,
-        new if new.launches_like(&old) && policy.in_place => Effect::InPlace,
+        new if new.launches_like(&old) && policy.in_place != InPlace::Nothing => Effect::InPlace,
         new if new.launches_like(&old) => Effect::ReplaceByPolicy,
+        new if policy.in_place == InPlace::All && new.can_be_updated_from(&old, &policy) => match new {
+            new if new.spec.provider.has_userdata_template => Effect::Replace,
+            new if new.spec.keeps_pods_of(&old.spec) && new.annotations == old.annotations => Effect::Update,
+            _ => Effect::DrainAndUpdate,
+        },
         _ => Effect::Replace,
     };
     let overall = effect_of(&after);
@@ -112,7 +126,10 @@ pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
                 *slot(&mut alone, &path) = to.clone();
                 // One half of a respelling, such as a key that is removed and added in another case, would alone seem
                 // to replace nodes. So no field's effect may exceed that of the whole change.
-                effect_of(&alone).min(overall)
+                match effect_of(&alone).min(overall) {
+                    Effect::Update | Effect::DrainAndUpdate if overall == Effect::Replace => Effect::WithNewNodes,
+                    effect => effect,
+                }
             }
             ["spec", "replicas"] if to.is_null() => Effect::None,
             ["spec", "replicas"] => Effect::Scale,
@@ -149,8 +166,19 @@ fn field_name(path: &[&str]) -> String {
 /// Whether a field may hold a secret. It matches loosely, because a misspelt field may hold one too.
 fn is_secret(path: &[&str]) -> bool {
     const SIGNS: [&str; 7] = ["secret", "passw", "token", "credential", "accesskey", "externalid", "cloudconfig"];
-    const HARMLESS: [&str; 6] =
-        ["secretkeyref", "configmapkeyref", "httptokens", "pauseimage", "noproxy", "insecureregistries"];
+    const HARMLESS: [&str; 11] = [
+        "secretkeyref",
+        "configmapkeyref",
+        "httptokens",
+        "pauseimage",
+        "noproxy",
+        "insecureregistries",
+        "containerdversion",
+        "runcversion",
+        "maxpods",
+        "reservedresources",
+        "kubeletconfig",
+    ];
     let keys: Vec<_> = path.iter().map(|key| key.to_lowercase()).collect();
     // The system's settings are mostly logins, scripts and URLs.
     let is_suspect = |key: &String| key.starts_with("operatingsystems") || SIGNS.iter().any(|sign| key.contains(sign));

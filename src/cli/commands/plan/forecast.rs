@@ -8,6 +8,8 @@ use serde::Serialize;
 use crate::{
     api::{
         deployment::MachineDeployment,
+        disruption::Method,
+        host::Architecture,
         machine::Machine,
         node::{Node, Readiness},
         object::{Key, Meta},
@@ -16,7 +18,10 @@ use crate::{
     plan::{
         Context,
         gate::survey::Survey,
+        images::lookup_inputs,
+        machine::update,
         pool::{PoolInputs, deployment},
+        saved_lookups::SavedLookups,
         snapshot::{Cached, Snapshot},
         write::{Change, Write},
     },
@@ -54,6 +59,13 @@ pub struct Forecast {
     pub truncated: bool,
     /// The Nodes of today that are drained.
     pub drained_nodes: Vec<String>,
+    /// The Nodes of today whose software is updated in place, as far as `steps` goes.
+    pub updated_nodes: Vec<String>,
+    /// How many of the launches only make room for those updates.
+    pub extra_nodes: usize,
+    /// The image that the pool has, and a newer one that its next nodes would have.
+    #[serde(skip)]
+    pub new_image: Option<(String, String)>,
     /// The Progressing condition at the end.
     #[serde(skip)]
     pub end: Cause,
@@ -68,6 +80,9 @@ struct ClusterModel<'a> {
     /// How many UIDs and instance ids have been made up.
     generated_ids: usize,
     causes: BTreeMap<String, usize>,
+    /// Whether each updated Node is drained, by its name.
+    updated: BTreeMap<String, bool>,
+    extra_nodes: usize,
     effort: usize,
 }
 
@@ -79,6 +94,8 @@ pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, survey: &Survey,
         context: context.clone(),
         key: wanted.meta.key.clone(),
         generated_ids: 0,
+        updated: BTreeMap::new(),
+        extra_nodes: 0,
         causes: BTreeMap::new(),
         effort: 0,
     };
@@ -111,7 +128,14 @@ pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, survey: &Survey,
     forecast.causes = std::mem::take(&mut model.causes);
     let Some(last) = model.snapshot.deployments.get(&model.key) else { return forecast };
     forecast.end = last.status.conditions.get(condition::PROGRESSING).map(|it| it.cause()).unwrap_or_default();
-    let will_be_replaced = |machine: &Machine| forecast.truncated && machine.is_outdated();
+    let is_due_for = |machine: &Machine, is_update| {
+        let waiting =
+            machine.status.disruption.as_ref().filter(|_| forecast.truncated && machine.disruption().is_none());
+        waiting.is_some_and(|it| (it.method == Method::Update) == is_update)
+    };
+    let will_be_replaced = |machine: &Machine| is_due_for(machine, false);
+    let later_updates = model.machines().iter().filter(|it| is_due_for(it, true)).count();
+    let later_removals = model.machines().iter().filter(|it| will_be_replaced(it)).count();
     let goes = |machine: &&Arc<Machine>| {
         model
             .snapshot
@@ -126,14 +150,33 @@ pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, survey: &Survey,
         .filter(is_in_pool)
         .filter(goes)
         .filter_map(|machine| machine.node_name().map(str::to_owned));
-    forecast.drained_nodes = drained.collect();
-    if forecast.truncated {
+    let drained_for_update = model.updated.iter().filter(|(_, drains)| **drains).map(|(node, _)| node.clone());
+    forecast.drained_nodes = drained.chain(drained_for_update).collect();
+    (forecast.updated_nodes, forecast.extra_nodes) = (model.updated.keys().cloned().collect(), model.extra_nodes);
+    forecast.new_image = new_image(live, &model.snapshot, last).filter(|_| forecast.launches > 0);
+    if forecast.truncated && model.updated.is_empty() {
         let to_launch = last.spec.replicas.unwrap_or(0) - last.status.updated_replicas;
         forecast.launches += usize::try_from(to_launch).unwrap_or(0);
-        forecast.removals +=
-            model.machines().iter().filter(|it| it.is_outdated() && !it.is_deleting_or_retired()).count();
+        forecast.removals += later_removals;
+    } else if forecast.truncated {
+        forecast.updates += later_updates;
+        forecast.launches += later_removals;
+        forecast.removals += later_removals + model.extra_nodes;
     }
     forecast
+}
+
+/// A new set looks its image up, and finds what the controller has found for the set before it.
+fn new_image(before: &Snapshot, after: &Snapshot, pool: &MachineDeployment) -> Option<(String, String)> {
+    let [former, next] = [before, after].map(|snapshot| snapshot.sets_of(pool).max_by_key(|set| set.revision()));
+    let (former, next) = former.zip(next).filter(|(former, next)| former.meta.uid != next.meta.uid)?;
+    let SavedLookups { image, newer_image, .. } = SavedLookups::of(&former.meta);
+    let (image, provider) = (image?, &next.spec.template.spec.provider);
+    let is_same_lookup =
+        [Architecture::Amd64, Architecture::Arm64].into_iter().any(|it| lookup_inputs(provider, it) == image.inputs);
+    let found = newer_image.filter(|_| is_same_lookup && provider.instance.image.is_none());
+    let to = SavedLookups::of(&next.meta).image.map(|pinned| pinned.value).or(found)?;
+    (to != image.value).then_some((image.value, to))
 }
 
 impl ClusterModel<'_> {
@@ -175,13 +218,20 @@ impl ClusterModel<'_> {
             Write::Set(change) => self.make(change),
             Write::Machine(Change::Create(mut machine)) => {
                 step.launch += 1;
+                self.extra_nodes = self.extra_nodes.max(machine.status.pool.extra.into());
                 self.assign_uid(&mut machine.meta);
                 self.snapshot.machines.replace(*machine);
             }
             Write::Machine(Change::Update { before, after }) => {
                 if let Some(removal) = after.removal().filter(|_| !before.is_deleting_or_retired()) {
                     step.remove += 1;
-                    *self.causes.entry(removal.cause.clone()).or_default() += 1;
+                    if !after.status.pool.extra {
+                        *self.causes.entry(removal.cause.clone()).or_default() += 1;
+                    }
+                }
+                if let Some(update) = after.status.update.as_ref().filter(|_| before.status.update.is_none()) {
+                    step.update += 1;
+                    self.updated.insert(after.node_name().unwrap_or_default().to_owned(), update.drains);
                 }
                 step.update += usize::from(before.spec != after.spec);
                 self.snapshot.machines.replace(*after);
@@ -217,6 +267,13 @@ impl ClusterModel<'_> {
                 self.snapshot.machines.remove(&machine.meta.key, &machine.meta.uid, self.context.now);
             } else if !machine.has_joined() && !machine.has_failed() {
                 self.join(Machine::clone(&machine));
+            } else if let Some(begun) = &machine.status.update {
+                let mut machine = Machine::clone(&machine);
+                let set = self.snapshot.sets.get(&Key::new(&self.key.namespace, &begun.machine_set));
+                set.into_iter().for_each(|set| update::move_to(&mut machine, None, set, &pool.meta));
+                update::end(&mut machine.status);
+                machine.status.update = None;
+                self.snapshot.machines.replace(machine);
             } else if machine.awaits_daemon_sets() {
                 let mut machine = Machine::clone(&machine);
                 machine.status.pool.gated = false;
@@ -266,6 +323,8 @@ pub fn settled(pool: MachineDeployment, context: Context) -> Snapshot {
         context,
         key,
         generated_ids: 1_000_000,
+        updated: BTreeMap::new(),
+        extra_nodes: 0,
         causes: BTreeMap::new(),
         effort: 0,
     };

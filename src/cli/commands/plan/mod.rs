@@ -34,6 +34,7 @@ use crate::{
     api::{
         deployment::MachineDeployment,
         object::{Key, Object},
+        policy::InPlace,
         problem::shortened,
         reason::Reason,
     },
@@ -46,6 +47,7 @@ use crate::{
         pool::holds::order::earlier_pools,
         skew,
         snapshot::Snapshot,
+        software,
     },
     process::now,
 };
@@ -119,7 +121,7 @@ fn show(args: &Args) -> anyhow::Result<Total> {
                 }
                 let live: Option<Value> = http.find(MachineDeployment::KIND, &key).await?;
                 let wanted = live.as_ref().map_or_else(|| file.clone(), |live| difference::applied(live, file));
-                previews.push(Preview::of(&http, live.as_ref(), &wanted).await?);
+                previews.push(Preview::of(&http, live.as_ref(), &wanted, false).await?);
             }
         }
         Ok(previews)
@@ -134,8 +136,12 @@ fn show(args: &Args) -> anyhow::Result<Total> {
 }
 
 impl Preview {
-    pub async fn of(http: &Http, live: Option<&Value>, wanted: &Value) -> anyhow::Result<Self> {
+    /// An urgent rollout waits for no window and no canary.
+    pub async fn of(http: &Http, live: Option<&Value>, wanted: &Value, is_urgent: bool) -> anyhow::Result<Self> {
         let mut deployment = decoded(wanted)?;
+        if is_urgent {
+            (deployment.spec.policy.canary, deployment.spec.policy.rollout_window) = (None, None);
+        }
         if live.is_none() {
             // The file may have been exported from another cluster, so its UID and status mean nothing here.
             (deployment.meta.uid, deployment.status) = Default::default();
@@ -154,7 +160,7 @@ impl Preview {
             join_timeout: None,
             drain_timeout: None,
             health_gate: Some(gate::DEFAULT_DURATION),
-            default_hop_limit: 1,
+            node_defaults: Default::default(),
         };
         let read = async { tokio::try_join!(pods::running(http), bound_volumes(http)) };
         let (running, volumes) = match snapshot.sets_of(&deployment).next() {
@@ -167,10 +173,14 @@ impl Preview {
         let survey_of = |pods| somewhere::survey(&snapshot, &deployment, pods, &volumes, &context);
         let unfollowed = running.iter().map(|pod| Pod { is_followed: false, ..pod.clone() }).collect();
         let forecast = forecast::forecast(&snapshot, deployment.clone(), &survey_of(unfollowed), &context);
-        let is_rollout = forecast.launches > 0 && forecast.removals > 0;
+        let is_rollout = (forecast.launches > 0 && forecast.removals > 0) || !forecast.updated_nodes.is_empty();
         let pace = if is_rollout { pace::describe(&deployment, &context) } else { Vec::new() };
         // This is only a warning, because the missing pool may be in the same files.
         warnings.extend(earlier_pools(&snapshot, &deployment).err().map(|cause| cause.message));
+
+        let machines = snapshot.sets_of(&deployment).flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
+        let joined = machines.filter(|it| it.has_joined() && deployment.spec.policy.in_place == InPlace::All);
+        warnings.extend(software::not_updatable(joined.map(|it| &**it)).map(|cause| cause.message));
 
         let mut blocking_budgets = Vec::new();
         if !forecast.drained_nodes.is_empty() {
@@ -204,7 +214,11 @@ impl Preview {
                 None
             }
         };
-        let differences = live.map(|live| difference::differences(live, wanted)).unwrap_or_default();
+        let mut differences = live.map(|live| difference::differences(live, wanted)).unwrap_or_default();
+        if let Some((from, to)) = forecast.new_image.clone().filter(|_| !differences.is_empty()) {
+            let (field, effect) = ("image".to_owned(), Effect::WithNewNodes);
+            differences.push(Difference { field, from: from.into(), to: to.into(), effect });
+        }
         let holds = obstacles.into_iter().map(|(Obstacle::Template(why) | Obstacle::Node(why))| why.message).collect();
         Ok(Self {
             key,
@@ -280,7 +294,9 @@ impl Preview {
         let (most, fewest) = (counted(*most_instances, "instance"), counted(*fewest_available, "available node"));
         let causes = listed(self.forecast.causes.iter().map(|(cause, count)| format!("{cause} ({count})")));
         let causes = if causes.is_empty() { causes } else { format!(" Nodes leave for: {causes}.") };
-        [table(&rows), vec![format!("At most {most}, at least {fewest}.{causes}")]].concat()
+        let extra =
+            (self.forecast.extra_nodes > 0).then(|| "One extra node makes room, and goes at the end.".to_owned());
+        [table(&rows), vec![format!("At most {most}, at least {fewest}.{causes}")], Vec::from_iter(extra)].concat()
     }
 }
 
@@ -291,6 +307,9 @@ fn describe(difference: &Difference) -> [String; 2] {
         Effect::Scale => (GOOD, "scales the pool"),
         Effect::NewNodes => (GOOD, "affects only nodes that launch later"),
         Effect::InPlace => (GOOD, "changes nodes in place"),
+        Effect::Update => (GOOD, "updates nodes in place, and evicts no pod"),
+        Effect::DrainAndUpdate => (CAUTION, "drains nodes and updates them in place"),
+        Effect::WithNewNodes => (CAUTION, "comes with the new nodes"),
         Effect::ReplaceByPolicy => {
             (CAUTION, "replaces nodes; the annotation drover/in-place: \"true\" would avoid that")
         }

@@ -43,11 +43,15 @@ pub fn obstacles(
 ) -> Vec<Obstacle> {
     let (policy, template) = (&pool.spec.policy, &pool.spec.template.spec);
     let destinations = Destinations::new(live, survey, policy, template, machines(live, pool));
-    let checks_pods = forecast.launches > 0 && policy.health_gate_or(context.health_gate).is_some();
+    let checks_pods = (forecast.launches > 0 || !forecast.updated_nodes.is_empty())
+        && policy.health_gate_or(context.health_gate).is_some();
     let mut obstacles = Vec::new();
     for machine in machines(live, pool).filter(|machine| !machine.zone().is_some_and(|zone| policy.evacuates(zone))) {
         let is_drained = forecast.drained_nodes.iter().any(|node| machine.node_name() == Some(node));
-        if is_drained && checks_pods {
+        let is_updated = forecast.updated_nodes.iter().any(|node| machine.node_name() == Some(node));
+        if is_updated && checks_pods {
+            obstacles.extend(destinations.pods_without_place(machine).filter(|it| matches!(it, Obstacle::Template(_))));
+        } else if is_drained && checks_pods {
             obstacles.extend(destinations.pods_without_place(machine));
         } else if !is_drained && forecast.end.reason == Reason::LocalVolume {
             obstacles.extend(destinations.local_volume(machine).map(Obstacle::Node));

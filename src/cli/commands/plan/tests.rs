@@ -44,7 +44,7 @@ fn context() -> Context {
         join_timeout: None,
         drain_timeout: None,
         health_gate: Some(DEFAULT_DURATION),
-        default_hop_limit: 1,
+        node_defaults: Default::default(),
     }
 }
 
@@ -134,6 +134,32 @@ fn a_change_of_the_hop_limit_updates_every_node_and_replaces_none() {
             [Effect::InPlace; 2]
         );
     }
+}
+
+#[test]
+fn a_plan_says_whether_a_change_updates_drains_or_replaces() {
+    let all = ("metadata annotations drover/in-place", json!("all"));
+    let system = |field: &str| format!("{PROVIDER} operatingSystemSpec {field}");
+    for (path, value, effect, drained) in [
+        (KUBELET.to_owned(), json!("1.33.5"), Effect::Update, 0),
+        (system("kubeletConfig containerLogMaxFiles"), json!(9), Effect::Update, 0),
+        (system("registryMirrors"), json!(["https://mirror.example"]), Effect::Update, 0),
+        (KUBELET.to_owned(), json!("1.34.3"), Effect::DrainAndUpdate, 5),
+        (system("runcVersion"), json!("1.4.9"), Effect::DrainAndUpdate, 5),
+        (system("kubeletConfig cpuManagerPolicy"), json!("static"), Effect::DrainAndUpdate, 5),
+        (system("preJoinCommands"), json!(["true"]), Effect::Replace, 5),
+        ("spec template metadata annotations forceRestart".to_owned(), json!("1"), Effect::Replace, 5),
+    ] {
+        let edits = [all.clone(), (&path, value)];
+        assert_eq!(differences(&pool(&edits[..1]), &pool(&edits))[0].effect, effect, "{path}");
+        let forecast = forecast_of(&edits);
+        let expected = if effect == Effect::Replace { [5, 5, 0, 6, 5] } else { [1, 1, 5, 6, 5] };
+        assert_eq!((totals(&forecast), forecast.drained_nodes.len()), (expected, drained), "{path}");
+    }
+    let both =
+        [all.clone(), (KUBELET, json!("1.33.5")), (&format!("{PROVIDER} cloudProviderSpec diskSize"), json!(99))];
+    let effects: Vec<_> = differences(&pool(&[all]), &pool(&both)).iter().map(|it| it.effect).collect();
+    assert_eq!(effects, [Effect::Replace, Effect::WithNewNodes]);
 }
 
 #[test]

@@ -24,7 +24,7 @@ impl NodeChanges {
 
     fn add(&mut self, forecast: &Forecast) {
         let replaced = forecast.launches.min(forecast.removals);
-        self.replaced_nodes += replaced;
+        self.replaced_nodes += replaced.saturating_sub(forecast.extra_nodes);
         self.added_nodes += forecast.launches - replaced;
         self.removed_nodes += forecast.removals - replaced;
         self.updated_nodes += forecast.updates;

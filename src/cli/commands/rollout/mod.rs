@@ -32,6 +32,8 @@ use crate::{
     plan::{
         gate::record::{Outcome, Rollout, is_proven},
         listed,
+        pool::images::is_on_trial,
+        saved_lookups::SavedLookups,
     },
 };
 
@@ -167,7 +169,7 @@ async fn change_template(pool: &Pool, live: &Value, path: &[&str], value: Value,
 }
 
 /// Oldest first.
-async fn revisions(pool: &Pool, deployment: &MachineDeployment) -> anyhow::Result<Vec<MachineSet>> {
+pub async fn revisions(pool: &Pool, deployment: &MachineDeployment) -> anyhow::Result<Vec<MachineSet>> {
     let mut sets = read::list(&pool.http, MachineSet::KIND, &pool.key.namespace, "", MachineSet::decode).await?;
     sets.retain(|set| {
         set.meta.deleted.is_none() && set.meta.controller().is_some_and(|it| it.uid == deployment.meta.uid)
@@ -189,6 +191,13 @@ async fn undo(pool: &Pool, revision: Option<u64>) -> anyhow::Result<()> {
     let sets = revisions(pool, &deployment).await?;
     let is_current = |set: &MachineSet| set.spec.template.is_equivalent_to(&deployment.spec.template);
     let set = match revision {
+        None if sets.last().is_some_and(|set| is_current(set) && is_on_trial(set)) => bail!(
+            "{} is trying a newer image with the same template; to stop that, remove its annotations {} and {}, or set \
+             its ami",
+            pool.key,
+            annotation::IMAGE_UPDATES,
+            annotation::MAX_AGE
+        ),
         Some(number) => {
             let was = |set: &MachineSet| {
                 let former = set.meta.annotation(annotation::REVISION_HISTORY).unwrap_or_default();
@@ -221,6 +230,8 @@ struct Revision {
     current: bool,
     machines: i32,
     kubelet: String,
+    /// It is empty until the revision has launched a node.
+    image: String,
     created: Time,
     /// The fields that differ from the revision before.
     changes: Vec<String>,
@@ -232,6 +243,11 @@ struct Revision {
     message: String,
 }
 
+fn image_of(set: &MachineSet) -> Option<String> {
+    let named = set.spec.template.spec.provider.instance.image.clone();
+    named.or_else(|| Some(SavedLookups::of(&set.meta).image?.value))
+}
+
 async fn history(pool: &Pool, format: Format) -> anyhow::Result<()> {
     let deployment = decoded(&pool.read().await?)?;
     let sets = revisions(pool, &deployment).await?;
@@ -239,6 +255,12 @@ async fn history(pool: &Pool, format: Format) -> anyhow::Result<()> {
     let current = sets.iter().rposition(|set| set.spec.template.means_the_same_as(&deployment.spec.template));
     let describe = |(index, set): (usize, _)| {
         let changes = sets[..index].last().map(|former| differences(&object(former), &object(set))).unwrap_or_default();
+        let mut changes: Vec<_> = changes.into_iter().map(|difference| difference.field).collect();
+        let (former, image) = (sets[..index].last().and_then(image_of), image_of(set));
+        let is_named = set.spec.template.spec.provider.instance.image.is_some();
+        changes.extend(
+            former.zip(image.as_ref()).filter(|(old, new)| old != *new && !is_named).map(|_| "image".to_owned()),
+        );
         let Rollout { start_time, end_time, outcome, message, .. } = Rollout::of(set).unwrap_or_default();
         Revision {
             start_time,
@@ -251,7 +273,8 @@ async fn history(pool: &Pool, format: Format) -> anyhow::Result<()> {
             machines: set.status.replicas,
             kubelet: set.spec.template.spec.kubelet.as_ref().map(ToString::to_string).unwrap_or_default(),
             created: set.meta.created,
-            changes: changes.into_iter().map(|difference| difference.field).collect(),
+            image: image.unwrap_or_default(),
+            changes,
         }
     };
     let revisions: Vec<_> = sets.iter().enumerate().map(describe).collect();
@@ -267,7 +290,18 @@ async fn history(pool: &Pool, format: Format) -> anyhow::Result<()> {
             let outcome = it.outcome.map(|it| it.to_string()).or(it.start_time.map(|_| Reason::RollingOut.to_string()));
             let (name, machines, outcome) =
                 (it.machine_set.clone(), it.machines.to_string(), outcome.unwrap_or_default());
-            vec![number, name, machines, it.kubelet.clone(), age(it.created), start, end, outcome, changes]
+            vec![
+                number,
+                name,
+                machines,
+                it.kubelet.clone(),
+                age(it.created),
+                start,
+                end,
+                outcome,
+                paint(PLAIN, &it.image),
+                changes,
+            ]
         };
         let top = headings(&[
             "REVISION",
@@ -278,6 +312,7 @@ async fn history(pool: &Pool, format: Format) -> anyhow::Result<()> {
             "STARTED",
             "ENDED",
             "OUTCOME",
+            "IMAGE",
             "CHANGED",
         ]);
         let halted = revisions.iter().filter(|it| !it.message.is_empty());

@@ -6,11 +6,10 @@ use crate::{
     api::{
         deployment::MachineDeployment,
         host::Taint,
-        names::{API_VERSION, annotation, label},
+        names::{API_VERSION, annotation, is_kubelet_setting, label},
         object::Object,
     },
     commands::json::slot,
-    plan::launch::is_kubelet_setting,
 };
 
 pub const NAME: &str = "drover-selftest";

@@ -2,7 +2,7 @@
 
 mod tree;
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures::future::join_all;
@@ -14,7 +14,7 @@ use super::{
     machine,
     output::{BAD, BOLD, PLAIN, Screen, paint, print, succeed_if},
     pool,
-    target::{Cluster, Target, block_on, explained, object_name},
+    target::{Target, Targets, block_on, explained},
 };
 use crate::{
     api::{
@@ -41,18 +41,11 @@ pub struct Args {
     /// Keep the view up to date until Ctrl-C
     #[arg(short, long)]
     watch: bool,
-    /// The form of the output; wide adds each Machine's Node, instance type, capacity type and image
+    /// The form of the output; wide adds each Machine's Node, instance type, capacity type, image, containerd and runc
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Form,
-    /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config]
-    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context; repeat it to see several clusters [default: its current one]
-    #[arg(long, value_name = "NAME", help_heading = "Cluster")]
-    context: Vec<String>,
-    /// The namespace [default: the context's]
-    #[arg(short, long, value_name = "NAME", help_heading = "Cluster", value_parser = object_name)]
-    namespace: Option<String>,
+    #[command(flatten)]
+    targets: Targets,
     /// Show every namespace
     #[arg(short = 'A', long, help_heading = "Cluster")]
     all_namespaces: bool,
@@ -81,9 +74,7 @@ struct View {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     block_on(async {
-        let mut contexts: Vec<_> = args.context.iter().cloned().map(Some).collect();
-        contexts.extend(contexts.is_empty().then_some(None));
-        let sources = join_all(contexts.into_iter().map(|context| args.open(context))).await;
+        let sources = join_all(args.targets.each().into_iter().map(|target| args.open(target))).await;
         if let [only] = sources.as_slice() {
             args.fail_if_unusable(only).await?;
         }
@@ -100,11 +91,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 impl Args {
-    async fn open(&self, context: Option<String>) -> Source {
-        let cluster = Cluster { kubeconfig: self.kubeconfig.clone(), context: context.clone() };
+    async fn open(&self, target: Target) -> Source {
         let mut connection = None;
         let read = async {
-            let (http, namespace) = Target { cluster, namespace: self.namespace.clone() }.connect().await?;
+            let (http, namespace) = target.connect().await?;
             let (http, namespace) =
                 connection.insert((http, if self.all_namespaces { String::new() } else { namespace }));
             let answer = tokio::time::timeout(FIRST_ANSWER, read::server_version(http)).await;
@@ -121,7 +111,7 @@ impl Args {
             Ok(snapshot) => Followed { snapshot, error: None },
             Err(error) => Followed { error: Some(error_chain(error.as_ref())), ..Followed::default() },
         };
-        Source { context, connection, followed: Mutex::new(followed) }
+        Source { context: target.cluster.context, connection, followed: Mutex::new(followed) }
     }
 
     /// If only one cluster was asked for, an error in reading it fails the command.

@@ -61,6 +61,8 @@ struct MachineDetails {
     capacity_type: Option<&'static str>,
     image: Option<String>,
     image_created: Option<Time>,
+    containerd: Option<String>,
+    runc: Option<String>,
 }
 
 /// The roots of the tree: every object whose owner is not in the snapshot or, given a `name`, every object with that
@@ -153,8 +155,10 @@ impl Entry {
             capacity_type: launched.map(InstanceStatus::capacity_type),
             image: launched.map(|it| it.image.clone()).filter(|image| !image.is_empty()),
             image_created: launched.and_then(|it| it.image_created_at),
+            containerd: Some(status.software.containerd.clone()).filter(|it| !it.is_empty()),
+            runc: Some(status.software.runc.clone()).filter(|it| !it.is_empty()),
         };
-        let waiting = waiting_for(machine).map(|it| match machine.removal() {
+        let waiting = waiting_for(machine).map(|it| match machine.disruption() {
             Some(removal) => Cause::new(it.reason, format!("{} (cause: {})", it.message, removal.cause)),
             None => it,
         });
@@ -170,7 +174,7 @@ impl Entry {
     fn shown_phase(&self) -> &str {
         match self.reason.as_ref().filter(|_| self.machine.is_some()) {
             Some(Reason::Quarantined) => "Quarantined",
-            Some(Reason::Canary) => "Drained",
+            Some(Reason::Canary) if self.phase == phase::DELETING => "Drained",
             _ => &self.phase,
         }
     }
@@ -205,6 +209,7 @@ impl Style {
         if self.wide {
             top.extend(headings(&["NODE", "TYPE", "CAPACITY", "IMAGE"]));
             top.extend(self.with_age.then(|| paint(BOLD, "IMAGE AGE")));
+            top.extend(headings(&["CONTAINERD", "RUNC"]));
         }
         let mut rows = vec![top];
         roots.iter().for_each(|root| self.add(root, "", "", "", &mut rows));
@@ -238,7 +243,8 @@ impl Style {
             let capacity_type = machine.capacity_type.unwrap_or_default().to_owned();
             row.push(text(machine.node.as_ref()));
             row.extend([text(machine.instance_type.as_ref()), capacity_type, text(machine.image.as_ref())]);
-            row.extend(machine.image_created.filter(|_| self.with_age).map(age));
+            row.extend(self.with_age.then(|| machine.image_created.map(age).unwrap_or_default()));
+            row.extend([text(machine.containerd.as_ref()), text(machine.runc.as_ref())]);
         }
         rows.push(row);
 

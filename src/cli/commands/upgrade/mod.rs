@@ -1,27 +1,41 @@
-//! `drover upgrade`: checks a kubelet version, shows the plan, applies it and follows it.
+//! `drover upgrade`: checks new versions for some pools, shows the plan, applies it and follows it.
+
+mod change;
 
 use std::{
     io::{self, IsTerminal},
     time::Duration,
 };
 
-use anyhow::{bail, ensure};
-use serde_json::Value;
+use anyhow::{Context, bail, ensure};
+use http::Method;
+use serde_json::{Value, json};
 
+use self::change::{Change, Versions};
 use super::{
-    json::slot,
-    output::{confirm, print, succeed_if},
+    output::{BOLD, confirm, paint, print, succeed_if},
     plan::Preview,
     pool::{self, Pool, decoded},
     progress,
-    target::{Target, block_on, explained},
-    values::{duration, kubelet_version},
+    rollout::revisions,
+    target::{Targets, block_on, explained},
+    values::duration,
 };
 use crate::{
-    api::{object::Key, reason::Reason, version::KubeVersion},
-    kube::{http::Http, read},
-    plan::{pool::holds::order::earlier_pools, skew, snapshot::Snapshot},
+    api::{
+        machine_set::MachineSet,
+        names::annotation,
+        object::{Key, Object},
+    },
+    kube::{
+        http::{Http, path},
+        read,
+    },
+    plan::{pool::holds::order::earlier_pools, snapshot::Snapshot},
 };
+
+/// A controller that is running has planned for an edit long before this.
+const OBSERVED_WITHIN: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,48 +45,87 @@ pub struct Args {
     /// Upgrade every MachineDeployment of the namespace
     #[arg(long, conflicts_with = "names")]
     all: bool,
-    /// The new version, such as 1.34.3
-    #[arg(long, value_name = "VERSION", value_parser = kubelet_version)]
-    kubelet: KubeVersion,
+    #[command(flatten)]
+    versions: Versions,
+    /// Wait for no window and no canary in this rollout; the health gate and disruption budgets still apply
+    #[arg(long)]
+    now: bool,
     /// Show the plan and change nothing
     #[arg(long)]
     dry_run: bool,
     /// Do not ask for confirmation. drover asks only on a terminal
     #[arg(short, long)]
     yes: bool,
-    /// Stop following after this long, such as 30m; the rollout continues [default: at the pool's progress deadline]
+    /// Stop following a pool after this long, such as 30m; its rollout continues [default: at its progress deadline]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
     #[command(flatten)]
-    target: Target,
+    targets: Targets,
+}
+
+struct Item {
+    /// It is named only if there are several.
+    context: Option<String>,
+    pool: Pool,
+}
+
+impl Item {
+    fn name(&self) -> String {
+        let context = self.context.as_ref().map(|context| format!(" in {context}")).unwrap_or_default();
+        format!("{}{context}", self.pool.key.name)
+    }
+}
+
+/// Names the context before the first of its pools.
+fn introduce(items: &[Item], index: usize) -> anyhow::Result<()> {
+    let is_first = items[..index].last().is_none_or(|former| former.context != items[index].context);
+    print(items[index].context.iter().filter(|_| is_first).map(|it| paint(BOLD, format!("Context {it}"))))
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     block_on(async {
-        let (http, namespace) = args.target.connect().await?;
-        let names = in_order(&http, &namespace, args).await?;
-        let pools: Vec<_> =
-            names.iter().map(|name| Pool { http: http.clone(), key: Key::new(&namespace, name) }).collect();
+        let items = find_pools(args).await?;
         // Every pool is checked before the first is changed.
         let mut has_changes = false;
-        for pool in &pools {
-            has_changes |= preview(pool, &args.kubelet).await?;
+        for (index, item) in items.iter().enumerate() {
+            introduce(&items, index)?;
+            has_changes |= preview(&item.pool, args).await?;
         }
         if args.dry_run {
             return Ok(());
         }
-        if has_changes && !args.yes && io::stdin().is_terminal() {
+        if (has_changes || args.now) && !args.yes && io::stdin().is_terminal() {
             confirm("Start the upgrade?")?;
         }
-        for (index, pool) in pools.iter().enumerate() {
-            match (upgrade(pool, args).await, &names[index + 1..]) {
-                (Ok(()), _) => {}
-                (Err(error), []) => return Err(error),
-                (Err(error), rest) => bail!("{error:#}; not upgraded: {}", rest.join(", ")),
+        for (index, item) in items.iter().enumerate() {
+            introduce(&items, index)?;
+            let rest: Vec<_> = items[index + 1..].iter().map(Item::name).collect();
+            match upgrade(&item.pool, args).await {
+                Ok(()) => {}
+                Err(error) if rest.is_empty() => return Err(error),
+                Err(error) => bail!("{error:#}; not upgraded: {}", rest.join(", ")),
             }
         }
         Ok(())
     })
+}
+
+async fn find_pools(args: &Args) -> anyhow::Result<Vec<Item>> {
+    let (targets, mut items) = (args.targets.each(), Vec::new());
+    for target in &targets {
+        let context = target.cluster.context.clone().filter(|_| targets.len() > 1);
+        let find = async {
+            let (http, namespace) = target.connect().await?;
+            let pool = |name| Pool { http: http.clone(), key: Key::new(&namespace, name) };
+            anyhow::Ok(in_order(&http, &namespace, args).await?.into_iter().map(pool).collect::<Vec<_>>())
+        };
+        let pools = match &context {
+            Some(context) => find.await.with_context(|| format!("context {context}"))?,
+            None => find.await?,
+        };
+        items.extend(pools.into_iter().map(|pool| Item { context: context.clone(), pool }));
+    }
+    Ok(items)
 }
 
 /// The names of the pools, each after those that it rolls after.
@@ -99,45 +152,48 @@ async fn in_order(http: &Http, namespace: &str, args: &Args) -> anyhow::Result<V
     Ok(names)
 }
 
-/// The stored pool and the same with the new kubelet. `None` if it already asks for that.
-async fn change(pool: &Pool, kubelet: &KubeVersion) -> anyhow::Result<Option<(Value, Value)>> {
-    let live = pool.read().await?;
-    if decoded(&live)?.spec.template.spec.kubelet.as_ref() == Some(kubelet) {
-        return Ok(None);
-    }
-    let mut wanted = live.clone();
-    *slot(&mut wanted, &["spec", "template", "spec", "versions", "kubelet"]) = kubelet.to_string().into();
-    check(pool, &wanted).await?;
-    Ok(Some((live, wanted)))
-}
-
 /// Shows the plan. Returns whether the pool would change.
-async fn preview(pool: &Pool, kubelet: &KubeVersion) -> anyhow::Result<bool> {
-    let Some((live, wanted)) = change(pool, kubelet).await? else {
-        return print([format!("{} already asks for kubelet {kubelet}", pool.key)]).map(|()| false);
-    };
-    let preview = Preview::of(&pool.http, Some(&live), &wanted).await?;
+async fn preview(pool: &Pool, args: &Args) -> anyhow::Result<bool> {
+    let change = Change::of(pool, &args.versions).await?;
+    print(change.notes.iter().map(|note| format!("{} {note}", pool.key)))?;
+    if !change.is_needed() {
+        return Ok(false);
+    }
+    let preview = Preview::of(&pool.http, Some(&change.live), &change.wanted, args.now).await?;
     print(preview.lines().iter().map(String::as_str).chain([""]))?;
     succeed_if(preview.blocked_by.is_none()).map(|()| true)
 }
 
 async fn upgrade(pool: &Pool, args: &Args) -> anyhow::Result<()> {
-    if let Some((live, wanted)) = change(pool, &args.kubelet).await? {
-        pool.store(&live, &wanted).await?;
-        let advice =
-            format!("Set kubelet {} in your manifest too. Ctrl-C stops this command, not the rollout.", args.kubelet);
-        print([format!("Started {}. {advice}", pool.key)])?;
+    let change = Change::of(pool, &args.versions).await?;
+    if change.is_needed() {
+        pool.store(&change.live, &change.wanted).await?;
+        let edits = change.edits.join(" and ");
+        print([format!(
+            "Started {}. Set {edits} in your manifest too. Ctrl-C stops this command, not the rollout.",
+            pool.key
+        )])?;
+    }
+    if args.now {
+        tokio::time::timeout(OBSERVED_WITHIN, make_urgent(pool)).await.ok().with_context(|| {
+            format!("the controller has not seen the change to {}; start it, and run this command again", pool.key)
+        })??;
     }
     progress::follow(pool, args.timeout.filter(|it| !it.is_zero())).await
 }
 
-async fn check(pool: &Pool, wanted: &Value) -> anyhow::Result<()> {
-    let (deployment, server) = (decoded(wanted)?, read::server_version(&pool.http).await?);
-    let spec = &deployment.spec.template.spec;
-    let too_old = || skew::warnings(spec, &server).into_iter().find(|cause| cause.reason == Reason::KubeletTooOld);
-    if let Some(cause) = skew::blocked_by(spec, deployment.spec.policy.allow_newer_kubelet, &server).or_else(too_old) {
-        bail!("{cause}");
+/// The mark is on the rollout's MachineSet, so that it lasts for no other rollout and leaves the pool as Git has it.
+async fn make_urgent(pool: &Pool) -> anyhow::Result<()> {
+    let mut deployment = decoded(&pool.read().await?)?;
+    while !deployment.is_observed() {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        deployment = decoded(&pool.read().await?)?;
     }
-    ensure!(!deployment.paused, "{} is paused; first run {}", pool.key, pool::resume_command(&pool.key));
+    let Some(set) = revisions(pool, &deployment).await?.pop().filter(|_| deployment.status.rollout.is_some()) else {
+        return Ok(());
+    };
+    let (url, patch) =
+        (path(MachineSet::KIND, &set.meta.key), json!({"metadata": {"annotations": {annotation::URGENT: "true"}}}));
+    pool.http.write::<Value>(Method::PATCH, MachineSet::KIND, &url, &patch).await?;
     Ok(())
 }

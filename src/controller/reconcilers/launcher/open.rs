@@ -8,7 +8,7 @@ use super::{Memory, record_event};
 use crate::{
     api::{machine::Machine, node_spec::NodeSpec, provider::ProviderSpec},
     aws::lookups::LaunchConfigQuery,
-    kube::{discovery, http::ApiError},
+    kube::http::ApiError,
     plan::{
         Event, RequeueAt,
         launch::{Secrets, Supply, record::Record, settle::Progress},
@@ -123,11 +123,7 @@ async fn record_launch(
 async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepared, Error> {
     let provider = shared.provider(&sample.spec).await?;
     let account = shared.account(&provider.account, None).await?;
-    let mut cluster = discovery::access(&shared.cache.http, &shared.settings.overrides).await?;
-    cluster.sts_host = account.ec2.sts_host().await?;
-    if provider.system_spec.environment.or(&shared.settings.node_defaults.environment).http_proxy.is_some() {
-        cluster.service_addresses = discovery::service_addresses(&shared.cache.http).await?;
-    }
+    let cluster = shared.cluster_access(&provider, &account).await?;
 
     let (saved, workers) = shared.cache.read(|snapshot| {
         (snapshot.set_of(sample).map(|set| SavedLookups::of(&set.meta)), snapshot.some_instances(false))

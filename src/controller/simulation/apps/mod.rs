@@ -28,6 +28,8 @@ use crate::{
 
 /// A node of this version becomes Ready, and has [`Apps::fault`].
 pub const UNFIT_VERSION: &str = "1.34.0";
+/// So does a node of this image.
+pub const UNFIT_IMAGE: &str = "ami-unfit";
 /// The name of the one workload that most scenarios need.
 pub const APP: &str = "shop";
 
@@ -143,6 +145,22 @@ impl World {
     pub fn spread_workload(&mut self) {
         for pod in self.apps.all.iter().flat_map(|app| &app.pods) {
             _ = self.api.delete(Resource::Pod, &pod.key(), &json!({"gracePeriodSeconds": 0}));
+        }
+    }
+
+    /// A kubelet that has restarted may report its pods as unready until it has probed them.
+    pub fn probe_pods_again(&mut self, node: &str) {
+        if self.rng.percent(50) {
+            return;
+        }
+        for app in &mut self.apps.all {
+            for pod in app.pods.iter_mut().filter(|pod| pod.node() == Some(node) && pod.is_serving()) {
+                let stored = self.api.get(Resource::Pod, &pod.key()).cloned().unwrap_or_default();
+                let Stage::Ready { runs, .. } = pod.stage else { continue };
+                pod.stage = Stage::Running { runs, since: now() + seconds(3) - seconds(app.spec.start_seconds) };
+                let unready = json!([{"type": "Ready", "status": "False", "lastTransitionTime": now()}]);
+                _ = self.api.patch(Resource::Pod, &stored.key(), "status", &json!({"status": {"conditions": unready}}));
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::UNFIT_VERSION;
+use super::{UNFIT_IMAGE, UNFIT_VERSION};
 use crate::{
     api::time::{Time, seconds},
     process::now,
@@ -39,7 +39,7 @@ impl World {
     pub fn node_details(&self, instance: &str) -> Value {
         let machine = self.api.all(Resource::Machine).find(|machine| machine.instance_id() == Some(instance));
         let spec = machine.map_or(&Value::Null, |machine| &machine["spec"]);
-        let (described, version) = (&self.ec2.instances[instance].described, spec.text("/versions/kubelet"));
+        let (described, version) = (&self.ec2.instances[instance].described, self.kubelets[instance].version.as_str());
         let has_gpus = version != UNFIT_VERSION || self.apps.fault != Some(Fault::Gpu);
         let mut labels = spec["metadata"]["labels"].clone();
         (labels[HOSTNAME], labels[ZONE]) = (described.private_dns_name.as_str().into(), described.zone.as_str().into());
@@ -56,10 +56,12 @@ impl World {
         self.apps.hosts.clear();
         for node in self.api.list(Resource::Node) {
             let has_effect = |effect| node.items("/spec/taints").iter().any(|taint| taint["effect"] == effect);
-            let is_unfit = node.text("/status/nodeInfo/kubeletVersion").strip_prefix('v') == Some(UNFIT_VERSION);
+            let id = node.instance_id().unwrap_or_default();
+            let is_unfit = node.text("/status/nodeInfo/kubeletVersion").strip_prefix('v') == Some(UNFIT_VERSION)
+                || self.ec2.instances.get(id).is_some_and(|it| it.described.image == UNFIT_IMAGE);
             let condition = match self.apps.fault {
                 Some(Fault::Condition(kind, after)) if is_unfit => {
-                    Some((kind, node.time("/metadata/creationTimestamp").unwrap() + seconds(after)))
+                    self.kubelets.get(id).map(|kubelet| (kind, kubelet.version_since + seconds(after)))
                 }
                 _ => None,
             };

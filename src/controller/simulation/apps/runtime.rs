@@ -133,6 +133,10 @@ impl World {
             Stage::Running { runs, since } if now() >= since + seconds(spec.start_seconds) => {
                 Stage::Ready { runs, since: now() }
             }
+            // Its node has been updated under it.
+            Stage::Ready { runs, since } if failings().any(|it| it == Failing::NeverReady) => {
+                Stage::Running { runs, since }
+            }
             Stage::Ready { runs, since } if crashes_after(runs).is_some_and(|it| now() >= since + seconds(it)) => {
                 back_off(runs)
             }

@@ -43,6 +43,8 @@ pub struct Cluster {
     pub fault: Option<Fault>,
     /// Whether the fault shows only in an image that is deployed during the rollout.
     pub spares_first_image: bool,
+    /// The version from which the pools are updated in place, if they are.
+    pub updated_from: Option<&'static str>,
     /// Each with the seconds from the upgrade, in that order.
     pub events: Vec<(u64, Event)>,
 }
@@ -204,7 +206,7 @@ impl Cluster {
         let spares_first_image = fault.is_some_and(|it| matches!(it, Fault::Pods(_, Some(_)))) && dice.percent(15);
         events.extend(spares_first_image.then(|| (dice.below(120) as u64, Event::Deploy(one))));
         events.sort_by_key(|(time, _)| *time);
-        Self { pools, workloads, fault, spares_first_image, events }
+        Self { pools, workloads, fault, spares_first_image, updated_from: None, events }
     }
 
     /// The same cluster without what the lab's light nodes cannot do, or what takes minutes of real time.

@@ -164,6 +164,13 @@ impl Judge {
         for machine in world.api.list(Resource::Machine) {
             let is_good =
                 machine.label("pool") == Some("pool") && machine.text("/spec/versions/kubelet") != UNFIT_VERSION;
+            let is_updated =
+                machine.removed_for() == Some("InPlaceUpdate") && machine.text("/status/disruption/step") == "Updating";
+            if is_good && is_updated && self.lost.insert(machine.text("/status/update/id").to_owned()) {
+                world.require(!should_know, || {
+                    format!("miss: {} was updated after the fault had shown", machine.name())
+                });
+            }
             let is_rolled = machine.is_deleting() && machine.has_joined() && machine.removed_for() == Some("Rollout");
             if is_good && is_rolled && self.lost.insert(machine.name().to_owned()) {
                 let (name, node) = (machine.name(), machine.text("/status/nodeRef/name"));

@@ -41,6 +41,15 @@ fn the_sample_for_the_lab_ends_as_recorded() {
 }
 
 #[test]
+fn clusters_that_are_updated_in_place_show_no_miss_and_no_false_alarm() {
+    let expected = "good template completes, bad template halts, fault shows, node is updated";
+    run_seeds(("CLUSTERS", CLUSTERS_IN_CI / 2), expected, |seed| {
+        let updated_from = Some(if seed % 2 == 0 { "1.34.1" } else { "1.33.4" });
+        upgrade(seed, &Cluster { updated_from, ..Cluster::generate(seed) }).0
+    });
+}
+
+#[test]
 fn every_cluster_shows_no_miss_and_no_false_alarm() {
     run_seeds(("CLUSTERS", CLUSTERS_IN_CI), EXPECTED_EVENTS, |seed| upgrade(seed, &Cluster::generate(seed)).0);
 }

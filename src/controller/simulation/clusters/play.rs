@@ -61,7 +61,7 @@ impl World {
         })
     }
 
-    fn annotate_sets(&mut self, pool: usize, name: &str, value: Option<&str>) {
+    pub fn annotate_sets(&mut self, pool: usize, name: &str, value: Option<&str>) {
         let latest = self.api.all(Resource::MachineSet).filter(|set| set.label("pool") == Some(POOLS[pool]));
         let latest =
             latest.max_by_key(|set| set.annotation(annotation::REVISION).and_then(|it| it.parse::<u32>().ok()));
@@ -70,8 +70,9 @@ impl World {
     }
 
     /// It changes when a pod or a node comes or goes.
-    fn activity(&self) -> ([u64; 4], usize) {
-        let counts = ["pod is bound", "pod is unschedulable", "registered", "terminate"].map(|what| self.count(what));
+    fn activity(&self) -> ([u64; 5], usize) {
+        let counts = ["pod is bound", "pod is unschedulable", "registered", "terminate", "update switches"]
+            .map(|what| self.count(what));
         (counts, self.api.all(Resource::Machine).count())
     }
 }
@@ -125,7 +126,7 @@ async fn build(schedule: &mut Schedule, cluster: &Cluster) -> Vec<PoolConfig> {
     });
     let configs = cluster.pools.iter().map(|pool| PoolConfig {
         replicas: pool.replicas,
-        version: OLD_VERSION,
+        version: cluster.updated_from.unwrap_or(OLD_VERSION),
         strategy: pool.strategy,
         zones: pool.zones,
         canary: pool.canary,
@@ -137,7 +138,8 @@ async fn build(schedule: &mut Schedule, cluster: &Cluster) -> Vec<PoolConfig> {
         has_repair: false,
         is_spot: false,
         is_autoscaled: false,
-        is_in_place: false,
+        is_in_place: cluster.updated_from.is_some(),
+        updates_in_place: cluster.updated_from.is_some(),
         credentials: Credentials::Controller,
         ..PoolConfig::random(&mut Rng::new(0))
     });
@@ -260,7 +262,7 @@ impl Play<'_> {
             }
             Event::Autoscaler => self.has_autoscaler = true,
             Event::Scale(more) => world.edit_pool(|pool| pool.replicas = self.cluster.pools[0].replicas + more),
-            Event::Undo => world.edit_pool(set_template(OLD_VERSION)),
+            Event::Undo => world.edit_pool(set_template(self.cluster.updated_from.unwrap_or(OLD_VERSION))),
             Event::GoodTemplate => world.edit_pool(set_template("1.34.2")),
             Event::WindowCloses => world.edit_pool(|pool| pool.rollout_window = CLOSED_WINDOW),
             Event::WindowOpens => world.edit_pool(|pool| pool.rollout_window = ""),
@@ -306,6 +308,15 @@ impl Play<'_> {
         if self.judge.has_ended {
             return;
         }
+        let progress = world.pool_object(0).unwrap().condition("Progressing");
+        let must_be_back = self.cluster.updated_from.is_some()
+            && self.cluster.fault != Some(Fault::Taint)
+            && progress["reason"] == "WorkloadUnhealthy";
+        let has_bad_node = world.apps.hosts.values().any(|host| host.is_unfit);
+        // A budget that the workloads themselves have used up holds the way back too.
+        let is_blocked = world.pool_machines().any(|it| it.condition("Drained")["reason"] == "DrainBlocked");
+        world
+            .require(!(must_be_back && has_bad_node) || is_blocked, || "miss: a node keeps the bad version".to_owned());
         let hosts = || world.apps.hosts.values();
         let has_local_volume = |name: &String| world.apps.volumes.values().any(|it| it.0 == HOSTNAME && it.1 == *name);
         // A bad node that has been given a local volume must stay, and takes the place of a good one.

@@ -119,9 +119,10 @@ impl Client {
     }
 }
 
-fn image() -> Image {
-    let (id, architecture, root_device) = ("ami-1".to_owned(), "x86_64".to_owned(), "/dev/sda1".to_owned());
-    Image { id, architecture, root_device, root_gib: 8, ..Image::default() }
+fn image(id: Option<&str>) -> Image {
+    let (id, architecture, root_device) =
+        (id.unwrap_or("ami-1").to_owned(), "x86_64".to_owned(), "/dev/sda1".to_owned());
+    Image { id, architecture, root_device, root_gib: 8, created: "2027-01-01T00:00:00Z".to_owned(), ..Image::default() }
 }
 
 #[async_trait]
@@ -272,16 +273,16 @@ impl Ec2Api for Client {
         self.call("DescribeSecurityGroups", |_| Ok((vec![group], None))).await
     }
 
-    async fn describe_image(&self, _: &str) -> Reply<Option<Image>> {
-        self.call("DescribeImages", |_| Ok(Some(image()))).await
+    async fn describe_image(&self, id: &str) -> Reply<Option<Image>> {
+        self.call("DescribeImages", |_| Ok(Some(image(Some(id))))).await
     }
 
     async fn search_images(&self, _: &ImageQuery, _: &str, _: Option<String>) -> Reply<Page<Image>> {
-        self.call("DescribeImages", |_| Ok((vec![image()], None))).await
+        self.call("DescribeImages", |world| Ok((vec![image(world.ec2.newest_image)], None))).await
     }
 
     async fn get_parameter(&self, _: &str) -> Reply<Option<String>> {
-        self.call("GetParameter", |_| Ok(Some(image().id))).await
+        self.call("GetParameter", |_| Ok(Some(image(None).id))).await
     }
 
     async fn describe_instance_types(&self, spec: &InstanceSpec, _: Option<String>) -> Reply<Page<Shape>> {

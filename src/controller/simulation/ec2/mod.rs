@@ -83,6 +83,7 @@ impl FakeInstance {
 
 #[derive(Default)]
 pub struct Ec2 {
+    pub newest_image: Option<&'static str>,
     /// By id.
     pub instances: BTreeMap<String, FakeInstance>,
     pub revoked_keys: BTreeSet<String>,

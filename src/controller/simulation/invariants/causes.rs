@@ -9,7 +9,7 @@ use crate::{
     simulation::{
         admin::{CLOSED_WINDOW, EARLIER_POOL, PoolConfig, is_in_pool},
         api_server::Resource,
-        apps::UNFIT_VERSION,
+        apps::{UNFIT_IMAGE, UNFIT_VERSION},
         object::KubeObject,
         world::{NAMESPACE, World},
     },
@@ -35,16 +35,23 @@ impl World {
         let must_wait = self.audit.earlier_pool_rolls_since.is_some_and(|since| since < informed_until);
         let launched_at = instance.time("/launchedAt").or(machine.time("/metadata/creationTimestamp"));
         let is_first_choice = instance["spot"] == true && instance["type"] == "t3.large";
+        let is_urgent = self.api.all(Resource::MachineSet).any(|set| set.annotation(annotation::URGENT).is_some());
         let is_rolled_by = |pool: &PoolConfig| match cause {
-            "Rollout" => {
-                let is_held = pool.rollout_window == CLOSED_WINDOW || (pool.rolls_later && must_wait);
+            "Rollout" if pool.updates_image => instance["image"].as_str() != self.ec2.newest_image,
+            // The pool no longer asks for the image that it had on trial.
+            "Rollout" if instance["image"] == UNFIT_IMAGE => true,
+            "Rollout" if pool.would_update(machine) && machine.has_joined() && instance["inherited"] != true => false,
+            "InPlaceUpdate" if !pool.would_update(machine) => false,
+            "Rollout" | "InPlaceUpdate" => {
+                let is_closed = pool.rollout_window == CLOSED_WINDOW && !is_urgent;
+                let is_held = is_closed || (pool.rolls_later && must_wait);
                 let is_going_back = self.audit.applied.iter().any(|(time, earlier)| {
                     *time < self.audit.last_change_of_template(pool) && earlier.machine_spec() == pool.machine_spec()
                 });
                 pool.would_replace(machine) && (!is_held || is_going_back || !machine.has_joined())
             }
-            "StepBack" => {
-                self.count("pod crashes") + self.count("pod is unschedulable") > 0
+            "StepBack" | "InPlaceStepBack" => {
+                self.count("update goes back") + self.count("pod crashes") + self.count("pod is unschedulable") > 0
                     || machine.text("/spec/versions/kubelet") == UNFIT_VERSION
             }
             "MaxAge" => {
@@ -75,8 +82,13 @@ impl World {
 
     pub(super) fn check_step(&mut self, before: &Value, after: &Value) {
         let [from, to] = [before, after].map(|machine| machine.text("/status/disruption/step"));
+        let is_update = |machine: &Value| machine["status"]["disruption"]["method"] == "Update";
         let is_allowed = match (from, to) {
             _ if from == to => true,
+            // A node that may be changing ends its update, unless it is removed.
+            ("Updating", _) => to == "Verifying" || after.removed_for().is_some() && !is_update(after),
+            (_, "Updating") => ["Preparing", "Draining"].contains(&from),
+            _ if is_update(before) => true,
             // Only a Machine that is not being deleted can be taken back.
             (_, "" | "Waiting") => !after.is_deleting() || ["", "Waiting"].contains(&from),
             ("Terminating", _) => false,

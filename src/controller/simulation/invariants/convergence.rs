@@ -9,7 +9,7 @@ use crate::{
     plan::instance::State,
     simulation::{
         admin::Credentials, api_server::Resource, ec2::notices::OPEN_EVENT, kubelets::Stage, object::KubeObject,
-        world::World,
+        updates::is_of_update, world::World,
     },
 };
 
@@ -56,7 +56,8 @@ impl World {
         };
         let instances = self.ec2.instances.iter().filter(|(id, it)| it.is_alive() && !may_stay(id)).count();
         let [machines, nodes] = [Resource::Machine, Resource::Node].map(|resource| self.api.all(resource).count());
-        let secrets = self.api.all(Resource::Secret).filter(|secret| secret.label("drover/secret").is_some()).count();
+        let secrets =
+            self.api.all(Resource::Secret).filter(|it| it.label("drover/secret").is_some() || is_of_update(it)).count();
         let is_clean = (instances, nodes, secrets) == (machines, machines, 0) && self.ec2.late_launches.is_empty();
         (!is_clean)
             .then(|| format!("{machines} Machines have {instances} instances, {nodes} Nodes and {secrets} Secrets"))
@@ -72,14 +73,22 @@ impl World {
                     && node["spec"]["unschedulable"] != true
                     && node.annotation(annotation::SCALE_DOWN_DISABLED).is_none()
             };
-            !self.pool.would_replace(machine) && machine.owner_uid().is_some() && node.is_some_and(has_metadata)
+            // A restore can make the cluster forget an update.
+            let kubelet =
+                machine.instance_id().and_then(|id| self.kubelets.get(id)).filter(|it| !it.version.is_empty());
+            let has_version =
+                kubelet.is_none_or(|it| it.version == self.pool.version) || self.count("etcd restored") > 0;
+            has_version
+                && !self.pool.would_replace(machine)
+                && machine.owner_uid().is_some()
+                && node.is_some_and(has_metadata)
         };
         let counts = (self.pool_machines().count(), self.pool_machines().filter(is_current).count());
         let says_complete = self.deployment().is_none_or(|deployment| {
             deployment.condition("Progressing")["reason"] == "Complete"
                 && deployment.annotation(annotation::RESTORED_REPLICAS).is_none()
                 && deployment["status"]["observedGeneration"] == deployment["metadata"]["generation"]
-                && !deployment.condition("Warning").text("/message").contains("Machine ")
+                && !deployment.condition("Warning").text("/message").starts_with("Machine ")
         });
         let sets = self.api.all(Resource::MachineSet);
         let is_unproven = |set: &&Arc<Value>| {

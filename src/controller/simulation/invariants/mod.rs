@@ -309,11 +309,14 @@ impl World {
         self.require(is_dead || is_overdue, || format!("{} failed while {id} was well", machine.name()));
     }
 
-    /// Each template has at most one set, or two if an old one was slow to go.
+    /// Each template has at most one set for each image, or two if an old one was slow to go.
     fn check_set_count(&mut self) {
         let templates: BTreeSet<_> = self.audit.applied.iter().map(|(_, it)| it.machine_spec().to_string()).collect();
         let count = self.api.all(Resource::MachineSet).filter(|set| is_in_pool(set)).count();
-        self.require(count <= 2 * templates.len(), || format!("{count} MachineSets for {} templates", templates.len()));
+        let images: BTreeSet<_> = self.ec2.instances.values().map(|it| &it.described.image).collect();
+        self.require(count <= 2 * templates.len() * images.len().max(1), || {
+            format!("{count} MachineSets for {} templates", templates.len())
+        });
     }
 
     fn check_node_deletion(&mut self, node: &Value) {

@@ -8,6 +8,8 @@ mod causes;
 mod drains;
 mod health_gate;
 mod holds;
+mod images;
+mod in_place;
 mod isolation;
 mod joining;
 mod notices;
@@ -114,6 +116,11 @@ impl World {
         conditions.iter().any(|condition| condition["reason"] == reason && condition.text("/message").contains(words))
     }
 
+    /// The condition has the reason of the first warning only, and the messages of all.
+    fn pool_warns(&self, words: &str) -> bool {
+        self.deployment().is_some_and(|pool| pool.condition("Warning").text("/message").contains(words))
+    }
+
     /// Whether an earlier fault has left an instance without a Machine. Call it on a fleet that has converged.
     fn has_orphan(&self) -> bool {
         self.alive().len() != self.api.all(Resource::Machine).count()
@@ -129,7 +136,7 @@ impl World {
         self.api.all(Resource::Event).any(|event| words.iter().all(|it| event.text("/message").contains(it)))
     }
 
-    fn machine_of(&self, instance: &str) -> Value {
+    pub fn machine_of(&self, instance: &str) -> Value {
         let machine = self.api.all(Resource::Machine).find(|machine| machine.instance_id() == Some(instance));
         machine.map(|machine| Value::clone(machine)).unwrap_or_default()
     }

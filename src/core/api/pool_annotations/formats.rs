@@ -50,6 +50,15 @@ pub enum Canary {
     Manual,
 }
 
+/// What a pool changes on its running nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum InPlace {
+    #[default]
+    Nothing,
+    Metadata,
+    All,
+}
+
 /// A Node condition, and the status with which it means that the node is unhealthy.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RepairCondition {
@@ -161,6 +170,11 @@ pub(super) const DELETE_POLICIES: Format<Option<DeletePolicy>> =
 pub(super) const METADATA_MODES: Format<bool> = format(Syntax::Choice(&["EnsureExists", "Reconcile"]), |text| {
     choose(text, &[("EnsureExists", false), ("Reconcile", true)])
 });
+pub(super) const IN_PLACE_MODES: Format<InPlace> = format(Syntax::Choice(&["true", "false", "all"]), |text| {
+    choose(text, &[("true", InPlace::Metadata), ("false", InPlace::Nothing), ("all", InPlace::All)])
+});
+pub(super) const IMAGE_MODES: Format<bool> =
+    format(Syntax::Choice(&["manual", "auto"]), |text| choose(text, &[("manual", false), ("auto", true)]));
 pub(super) const VOLUME_MODES: Format<bool> =
     format(Syntax::Choice(&["keep", "disposable"]), |text| choose(text, &[("keep", false), ("disposable", true)]));
 pub(super) const POOL_NAMES: Format<Vec<String>> = format(Syntax::Pattern("[a-z0-9., -]+", "system,ingress"), |text| {

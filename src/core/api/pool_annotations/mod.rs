@@ -6,7 +6,7 @@ mod formats;
 use std::time::Duration;
 
 pub(super) use self::formats::Timeout;
-pub use self::formats::{Canary, DeletePolicy, RepairCondition, Syntax};
+pub use self::formats::{Canary, DeletePolicy, InPlace, RepairCondition, Syntax};
 use self::{Trait::*, formats::*};
 use super::{names::Name, window::Window};
 
@@ -73,8 +73,12 @@ table! {
     /// or Machines.
     PROTECT = "drover/protect", pub is_protected: bool = FLAG, [Inherited];
     /// `"true"` applies changes of Node labels, annotations, taints and EC2 tags to the running nodes, instead of
-    /// replacing them. A new `NoExecute` taint still replaces them.
-    IN_PLACE = "drover/in-place", pub in_place: bool = FLAG, [];
+    /// replacing them. `all` does so for the versions and settings of the kubelet, containerd and runc too. A new
+    /// `NoExecute` taint still replaces them.
+    IN_PLACE = "drover/in-place", pub in_place: InPlace = IN_PLACE_MODES, [];
+    /// `auto` rolls a pool that names no `ami` to each newer image, within `drover/rollout-window`, or else within
+    /// `drover/maintenance-window`. Default: `manual`.
+    IMAGE_UPDATES = "drover/image-updates", pub updates_image: bool = IMAGE_MODES, [];
     /// `EnsureExists` (the default) keeps your edits of a Node's labels, annotations and taints; `Reconcile` undoes
     /// them. You can also set this on a Machine.
     NODE_METADATA = "drover/node-metadata", pub reconcile_node_metadata: bool = METADATA_MODES, [Inherited, OnMachine];

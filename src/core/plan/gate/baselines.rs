@@ -6,12 +6,13 @@ use sha2::{Digest, Sha256};
 
 use super::{Gate, Trust, record::Baseline, symptoms::Symptom};
 use crate::{
-    api::{status::WorkloadRef, time::seconds},
+    api::{policy::InPlace, status::WorkloadRef, time::seconds},
     plan::pods::{Pod, STABLE_AFTER},
 };
 
 /// An annotation has room for only so many.
 const MOST_BASELINES: usize = 300;
+const MOST_NODES: usize = 50;
 const MOST_REVISIONS: usize = 3000;
 
 fn digest(id: &WorkloadRef, revision: &str) -> String {
@@ -20,10 +21,11 @@ fn digest(id: &WorkloadRef, revision: &str) -> String {
 }
 
 impl Baseline {
-    /// Whether the pod's revision fails by itself, and no less often.
+    /// Whether the pod's revision fails by itself, and no less often, or the pod failed on its node before.
     pub(super) fn explains(&self, pod: &Pod, symptom: Option<Symptom>) -> bool {
         let lasts = self.failing_revisions.get(&pod.revision);
         lasts.is_some_and(|lasts| symptom.map_or(*lasts == 0, |it| 4 * it.lasted >= seconds(*lasts)))
+            || self.failing_on.contains(&pod.node)
     }
 }
 
@@ -73,7 +75,8 @@ impl<'a> Gate<'a> {
     pub(super) fn note_baselines(&mut self) {
         let survey = self.facts.survey;
         let baselines = survey.by_workload.keys().map(|id| self.measure(id));
-        let mut baselines: Vec<_> = baselines.filter(|it| it.unready > 0 || !it.failing_revisions.is_empty()).collect();
+        let is_sick = |it: &Baseline| it.unready > 0 || !it.failing_revisions.is_empty() || !it.failing_on.is_empty();
+        let mut baselines: Vec<_> = baselines.filter(is_sick).collect();
         baselines.truncate(MOST_BASELINES);
         self.watch.baselines = baselines;
 
@@ -117,6 +120,13 @@ impl<'a> Gate<'a> {
             if !is_suspected(&pod.revision) && !keeps_working(&pod.revision, symptom.lasted) {
                 let lasts = if symptom.lasted < STABLE_AFTER { 0 } else { symptom.lasted.as_secs() };
                 baseline.failing_revisions.entry(pod.revision.clone()).or_insert(lasts);
+            }
+        }
+
+        let stays_on_its_node = id.is_daemon_set() && self.facts.destinations.policy.in_place == InPlace::All;
+        for (pod, _) in unexplained.iter().filter(|_| stays_on_its_node) {
+            if !baseline.explains(pod, None) && baseline.failing_on.len() < MOST_NODES {
+                baseline.failing_on.insert(pod.node.clone());
             }
         }
 

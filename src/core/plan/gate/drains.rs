@@ -14,7 +14,7 @@ use crate::{
         status::{Cause, DrainedWorkload, condition},
         time::minutes,
     },
-    plan::pods::Pod,
+    plan::{machine::update, pods::Pod, pool::member::Member},
 };
 
 /// An annotation has room for only so many.
@@ -31,12 +31,21 @@ impl Gate<'_> {
         for (index, member) in self.members().filter(|(_, it)| it.step() < Step::Terminating) {
             let mut workloads =
                 if member.step() > Step::Held { member.machine.status.drain.workloads.clone() } else { Vec::new() };
-            let mut arrived =
-                if member.trust == Trust::New && !member.was_rolled() { Vec::new() } else { self.workloads_on(member) };
+            let mut arrived = if member.trust == Trust::New && !member.is_in_rollout() {
+                Vec::new()
+            } else {
+                self.workloads_on(member)
+            };
             arrived.retain(|new| workloads.iter().all(|known| known.id != new.id));
             workloads.append(&mut arrived);
-            if !member.was_rolled() {
+            if !member.is_in_rollout() {
                 self.verdict.followed.insert(index, workloads);
+                continue;
+            }
+            let has_nothing_to_show =
+                matches!(member.machine.update_step(), Some(Step::Due | Step::Held | Step::Preparing | Step::Updating));
+            if has_nothing_to_show || member.update_failure().is_some() || self.was_updated_since_survey(member) {
+                self.status(index).drain.workloads = workloads;
                 continue;
             }
             let recoveries: Vec<_> = workloads.iter().map(|it| (it.clone(), self.recovery(it, Some(member)))).collect();
@@ -140,12 +149,13 @@ impl Gate<'_> {
                 drain.unrecovered_time = is_unrecovered.then(|| drain.unrecovered_time.unwrap_or(now));
                 continue;
             }
-            let step_time = member.machine.removal().map(|removal| removal.step_time).unwrap_or_default();
+            let step_time = member.machine.disruption().map(|removal| removal.step_time).unwrap_or_default();
             let mut others = undecided.iter().filter(|(other, _)| *other != index);
             let awaits_others = others.any(|(_, patience)| !self.has_run_out(step_time + *patience, self.now));
             let is_canary = self.facts.canaries.contains(&index);
             let is_lost_anyway = member.machine.meta.deleted.is_some() && self.is_halted(self.facts.target);
             let awaited = match &recovery {
+                _ if member.is_updating() => self.awaited_by_update(member, &recovery, &against, is_canary),
                 _ if !member.is_working() || member.trust == Trust::Failed => None,
                 Recovery::Unschedulable(..) if is_lost_anyway => None,
                 _ if against.is_some() && member.trust == Trust::Proven => against.clone(),
@@ -166,6 +176,25 @@ impl Gate<'_> {
         }
     }
 
+    /// A node that has been updated is in service again, so it keeps no pod from anywhere.
+    fn awaited_by_update(
+        &self,
+        member: &Member,
+        recovery: &Recovery,
+        against: &Option<String>,
+        is_canary: bool,
+    ) -> Option<String> {
+        match recovery {
+            _ if !member.is_working() => Some("its Node is not Ready".to_owned()),
+            _ if against.is_some() => against.clone(),
+            Recovery::Waiting(_) if is_canary && member.step() == Step::Recovered => None,
+            Recovery::Waiting(message) | Recovery::Unschedulable(message) => Some(message.clone()),
+            Recovery::Obstructed(..) | Recovery::Recovered => {
+                self.first_pod_on_new_node().filter(|_| member.step() != Step::Recovered)
+            }
+        }
+    }
+
     /// Gives a drained member its next step. `awaited` says why it may not go yet.
     fn conclude(
         &mut self,
@@ -177,6 +206,14 @@ impl Gate<'_> {
         let (now, node) = (self.now, self.facts.members[index].node.map_or("", |node| node.meta.name()));
         let lacks_evidence = self.verdict.rollout.template == Template::Untried
             && recoveries.iter().any(|(workload, _)| self.facts.survey.pods_of(&workload.id).next().is_some());
+        let is_updated = self.facts.members[index].is_updating();
+        // The drain of the next node brings pods to this one, so the next node is the canary.
+        let has_pods =
+            |it: &Member| it.node.is_some_and(|it| self.facts.survey.followed_on(it.meta.name()).next().is_some());
+        let is_next_better = is_updated
+            && self.verdict.rollout.template == Template::Untried
+            && self.members().any(|(_, it)| it.set != self.facts.target && has_pods(it));
+        let is_canary = is_canary && !is_next_better;
         let healthy = Cause::new(Reason::WorkloadsHealthy, "");
         let (step, report) = match &awaited {
             Some(message) => (Step::Verifying, Some(Cause::new(Reason::WaitingForWorkloads, message))),
@@ -187,6 +224,9 @@ impl Gate<'_> {
                 );
                 (Step::Verifying, Some(Cause::new(Reason::Canary, message)))
             }
+            None if is_canary && is_updated => {
+                (Step::Recovered, Some(Cause::new(Reason::Canary, format!("watching the workloads of Node {node}"))))
+            }
             None if is_canary => (
                 Step::Recovered,
                 Some(Cause::new(Reason::Canary, format!("watching the workloads that have left Node {node}"))),
@@ -195,10 +235,14 @@ impl Gate<'_> {
         };
         let recovered = report.clone().filter(|_| awaited.is_some()).unwrap_or(healthy);
         self.set_condition(index, condition::WORKLOADS_RECOVERED, awaited.is_none(), recovered);
-        report.into_iter().for_each(|report| self.set_condition(index, condition::TERMINATED, false, report));
+        let kind = if is_updated { condition::UPDATED } else { condition::TERMINATED };
+        report.into_iter().for_each(|report| self.set_condition(index, kind, false, report));
         self.status(index).disruption.iter_mut().for_each(|removal| removal.enter(step, now));
         if step == Step::Terminating {
             self.status(index).drain.workloads.clear();
+            if is_updated {
+                update::end(self.status(index));
+            }
             for (workload, _) in recoveries.iter().filter(|(_, recovery)| *recovery != Recovery::Recovered) {
                 let awaited = &mut self.watch.awaited;
                 if awaited.len() < MOST_AWAITED && awaited.iter().all(|known| known.id != workload.id) {

@@ -50,7 +50,7 @@ impl Gate<'_> {
         let known = self.halt_of(set);
         let mut halt = known.clone().unwrap_or_else(|| {
             let drained =
-                self.members().find_map(|(_, member)| member.machine.removal().filter(|_| member.was_rolled()));
+                self.members().find_map(|(_, member)| member.machine.disruption().filter(|_| member.is_in_rollout()));
             let cause = drained.map(|removal| removal.cause.clone()).unwrap_or_default();
             Halt { time: self.now, message: message.clone(), cause, until: until.clone(), ..Halt::default() }
         });

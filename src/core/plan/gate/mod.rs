@@ -26,6 +26,7 @@ use survey::Survey;
 use super::{machine::requests::Removal, pods::Pod, pool::member::Member, snapshot::Snapshot};
 use crate::api::{
     deployment::Bounds,
+    disruption::Step,
     machine_set::MachineSet,
     status::{Cause, DrainedWorkload, MachineStatus, WorkloadRef},
     time::{Time, minutes},
@@ -165,7 +166,7 @@ impl<'a> Gate<'a> {
         }
         // A sick pod may arrive from another pool, which alone has seen it fail before.
         baselines.retain(|it| survey.by_workload.contains_key(&it.workload));
-        for Baseline { workload, unready, pods, failing_at_first, failing_revisions } in baselines {
+        for Baseline { workload, unready, pods, failing_at_first, failing_revisions, .. } in baselines {
             let own = self.baseline_mut(&workload);
             (own.unready, own.pods) = (own.unready.max(unready), own.pods.max(pods));
             own.failing_at_first = own.failing_at_first.max(failing_at_first);
@@ -174,16 +175,24 @@ impl<'a> Gate<'a> {
         }
     }
 
-    /// The trust in the pod's node. `None` if the pod has no node, or one that is down or about to be taken.
+    /// The trust in the pod's node. `None` if the pod has no node, or one that is down, being updated or about to be taken.
     fn trust(&self, pod: &Pod) -> Option<Trust> {
         let snapshot = self.facts.snapshot;
         let node = snapshot.node_named(&pod.node).filter(|node| node.is_ready())?;
         match (self.member_with(pod), snapshot.machines_with_node_name(node.meta.name()).next()) {
             (_, Some(machine)) if machine.is_interrupted() => None,
+            (_, Some(machine)) if machine.update_step() == Some(Step::Updating) => None,
+            (Some(member), _) if self.was_updated_since_survey(member) => None,
             (Some(member), _) => Some(member.trust),
             (None, Some(machine)) if self.unproven_sets.contains(machine.launch_owner()) => Some(Trust::Untried),
             (None, _) => Some(Trust::Proven),
         }
+    }
+
+    /// Whether the survey was asked for before the member's latest update had ended.
+    fn was_updated_since_survey(&self, member: &Member) -> bool {
+        let known = member.node.and_then(|node| self.facts.survey.updated.get(node.meta.name()));
+        member.node.is_some() && member.machine.status.software.update_time.as_ref() != known
     }
 
     fn member_with(&self, pod: &Pod) -> Option<&'a Member<'a>> {

@@ -61,8 +61,12 @@ impl<'a> Gate<'a> {
             let Some(node) = self.started_node(member) else { continue };
             // A broken revision of a DaemonSet must not keep the pool from going back.
             let is_going_back = self.verdict.rollout.template == Template::Proven && self.has_abandoned_nodes();
-            let is_well =
-                |id, pod: &Pod| pod.is_stable(self.now) || (is_going_back && self.baseline(id).explains(pod, None));
+            let is_well = |id, pod: &Pod| {
+                let baseline = self.baseline(id);
+                let is_excused =
+                    baseline.failing_on.contains(&pod.node) || (is_going_back && baseline.explains(pod, None));
+                pod.is_stable(self.now) || is_excused
+            };
             let of_daemon_sets = || {
                 let (id, pod) = self.daemon_pods(node).find(|(id, pod)| pod.is_none_or(|pod| !is_well(id, pod)))?;
                 Some(describe_daemon_pod(id, pod, node))

@@ -29,6 +29,9 @@ pub struct Rollout {
     /// Whether `drover rollout resume` has allowed it to evict pods that have nowhere to go.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub forced: bool,
+    /// Whether the set was made for a newer image, and not for another template. It is unset once that is proven.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub new_image: bool,
     /// How often it has begun again after a halt that ended by itself.
     pub retries: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,6 +95,9 @@ pub struct Baseline {
     /// The revisions of which no pod keeps working, each with the seconds for which its pods work before they fail.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub failing_revisions: BTreeMap<String, u64>,
+    /// The Nodes on which a DaemonSet's pod failed before their update in place.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub failing_on: BTreeSet<String>,
 }
 
 /// Evidence against a template.
@@ -128,6 +134,9 @@ pub struct Halt {
     /// The workloads whose evicted pods have found no node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unschedulable: Vec<WorkloadRef>,
+    /// Whether a node has gone back from an update in place.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub update_failed: bool,
     pub until: Until,
 }
 
@@ -166,7 +175,8 @@ impl Rollout {
     /// A template that was proven stays so, and any other must be tried again.
     pub fn begin(&mut self, now: Time) {
         let template = if self.template == Template::Proven { Template::Proven } else { Template::Untried };
-        *self = Self { template, start_time: Some(now), watch: self.watch.take(), ..Self::default() };
+        let (watch, new_image) = (self.watch.take(), self.new_image);
+        *self = Self { template, start_time: Some(now), watch, new_image, ..Self::default() };
     }
 
     pub fn end(&mut self, outcome: Outcome, now: Time) {

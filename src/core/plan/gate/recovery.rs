@@ -63,7 +63,8 @@ impl<'a> Gate<'a> {
     pub(super) fn recovery(&self, workload: &DrainedWorkload, drained: Option<&Member>) -> Recovery {
         let (id, survey, baseline) = (&workload.id, self.facts.survey, self.baseline(&workload.id));
         let wanted = survey.replicas.get(id).map_or(workload.ready, |replicas| workload.ready.min(*replicas));
-        let is_drained = |pod: &Pod| self.member_with(pod).is_some_and(|it| it.step() >= Step::Verifying);
+        let is_drained =
+            |pod: &Pod| self.member_with(pod).is_some_and(|it| it.step() >= Step::Verifying && !it.is_updating());
         let evidence = self.evidence(id);
         let (has_evidence, is_tried) = (!evidence.is_empty(), |pod: &Pod| evidence.contains(pod.revision.as_str()));
         let is_settled = |pod: &Pod| match self.trust(pod) {
@@ -131,7 +132,7 @@ impl<'a> Gate<'a> {
     fn will_make_no_pod(&self, workload: &DrainedWorkload, drained: Option<&Member>) -> bool {
         let survey = self.facts.survey;
         let since =
-            drained.and_then(|member| member.machine.removal()).map_or(Time::default(), |removal| removal.step_time);
+            drained.and_then(|member| member.machine.disruption()).map_or(Time::default(), |removal| removal.step_time);
         let is_unknown = !survey.replicas.contains_key(&workload.id) && self.has_run_out(since, self.now);
         !survey.is_stopping(&workload.id)
             && (is_unknown || survey.pods_of(&workload.id).any(|pod| self.is_given_up(pod, drained)))
@@ -166,6 +167,12 @@ impl<'a> Gate<'a> {
             _ if self.is_node_coming() || is_leaving || facts.survey.is_stopping(id) || is_starting => {
                 Recovery::Waiting(message)
             }
+            // The pod waits for its own node, unless the drain of that waits for the pod.
+            _ if drained.is_some_and(|it| it.machine.update_step() == Some(Step::Draining)) => {
+                Recovery::Obstructed(Obstruction::NoRoom, message)
+            }
+            _ if self.members().any(|(_, it)| it.machine.is_drained_for_update()) => Recovery::Waiting(message),
+            _ if drained.is_some_and(Member::is_updating) && !is_shared => Recovery::Unschedulable(message),
             1.. if has_place && is_trusted => Recovery::Obstructed(Obstruction::KeptNode, message),
             _ if has_place && is_trusted && pod.has_hard_spread => Recovery::Obstructed(Obstruction::KeptNode, message),
             // The next replacement would bring room, and the kept node takes up the surge.
@@ -183,11 +190,12 @@ impl<'a> Gate<'a> {
         self.facts.replicas.saturating_sub(available)
     }
 
-    /// Whether a Machine is being launched, or has just joined, and nothing says that it will not count.
+    /// Whether a Machine is being launched, or has just joined or been updated, and nothing says that it will not count.
     pub(super) fn is_node_coming(&self) -> bool {
         self.members().any(|(_, member)| {
             let is_recent = member.node.is_none_or(|node| !self.has_run_out(node.since + STABLE_AFTER, self.now));
-            member.is_on_its_way() && is_recent && self.facts.sets[member.set].status.last_failure.is_none()
+            let is_back = member.machine.status.software.update_time.is_some_and(|time| self.now < time + STABLE_AFTER);
+            is_back || member.is_on_its_way() && is_recent && self.facts.sets[member.set].status.last_failure.is_none()
         })
     }
 }

@@ -51,11 +51,12 @@ impl<'a> Gate<'a> {
         // A budget would keep the pods that fail on an untried node for ever, and with them the node.
         let survey = self.facts.survey;
         let is_leaving = |member: &Member| {
-            member.trust != Trust::Proven && member.lifecycle == Lifecycle::Retired && member.is_cordoned()
+            let is_drained = member.lifecycle == Lifecycle::Retired || member.machine.is_drained_for_update();
+            member.trust != Trust::Proven && is_drained && member.is_cordoned()
         };
         // A pod that tolerates the cordon may come back, and is then left to end with the instance.
         let may_move = |pod: &Pod| {
-            let began = self.member_with(pod).and_then(|it| it.machine.removal()).map(|it| it.time);
+            let began = self.member_with(pod).and_then(|it| it.machine.disruption()).map(|it| it.time);
             !pod.tolerates_cordon || Some(pod.created) < began
         };
         let mut removals = Vec::new();
@@ -147,9 +148,9 @@ impl<'a> Gate<'a> {
             let is_blocked = it.trust == Trust::Failed
                 && it
                     .machine
-                    .removal()
+                    .disruption()
                     .is_some_and(|it| it.step == Step::Draining && self.has_run_out(it.step_time, self.now));
-            (it.was_rolled() && !is_blocked) || is_cordoned_now || (it.trust == Trust::Proven && it.is_on_its_way())
+            (it.is_in_rollout() && !is_blocked) || is_cordoned_now || (it.trust == Trust::Proven && it.is_on_its_way())
         };
         let at_rest = chance.filter(|_| !self.facts.is_paused && !self.members().any(is_moving));
         if is_stuck && at_rest.is_some() {
@@ -171,11 +172,11 @@ impl<'a> Gate<'a> {
                 Trust::Failed => node.taints.iter().any(|it| it.key == taint::OUTDATED),
                 _ if node.meta.annotation(annotation::CORDONED).is_none() => true,
                 _ if member.was_rolled() => member.set != self.facts.target && !self.is_halted(self.facts.target),
-                _ => member.machine.removal().is_some(),
+                _ => member.machine.disruption().is_some(),
             })
         };
         let proven = self.members().filter(|(_, it)| it.trust == Trust::Proven && it.is_available());
-        let latest = proven.filter_map(|(_, member)| Some(member.node?.since)).fold(halt.time, Time::max);
+        let latest = proven.filter_map(|(_, it)| Some(it.machine.ready_since(it.node?))).fold(halt.time, Time::max);
         self.members().all(shows_halt).then_some(latest)
     }
 

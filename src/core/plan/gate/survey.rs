@@ -15,6 +15,8 @@ use crate::{
 pub struct SurveyRequest {
     /// The names of the Nodes whose pods are wanted.
     pub nodes: BTreeSet<String>,
+    /// When each of those Nodes was last updated in place.
+    pub updated: BTreeMap<String, Time>,
     /// Whether the other pods of those pods' workloads are wanted too.
     pub follows_workloads: bool,
     /// Further workloads, whose specs are wanted too.
@@ -28,6 +30,7 @@ pub struct Survey {
     /// When the reading began.
     pub time: Time,
     pub follows_workloads: bool,
+    pub updated: BTreeMap<String, Time>,
     /// It has an entry for each Node that was asked about.
     pub by_node: BTreeMap<String, Vec<Arc<Pod>>>,
     /// The workloads whose pods are followed, and the DaemonSets with their pods on the pool's nodes.
@@ -48,11 +51,16 @@ impl Survey {
         let mut survey = Self {
             time,
             follows_workloads: request.follows_workloads,
+            updated: request.updated.clone(),
             by_node: request.nodes.iter().map(|name| (name.clone(), Vec::new())).collect(),
             by_workload: workloads.filter(|_| request.follows_workloads).map(|id| (id.clone(), Vec::new())).collect(),
             ..Self::default()
         };
-        for pod in pods.into_iter().filter(|pod| !pod.is_finished).map(Arc::new) {
+        let since_update = |pod: Pod| match request.updated.get(&pod.node) {
+            Some(time) => pod.started_again_at(*time),
+            None => pod,
+        };
+        for pod in pods.into_iter().filter(|pod| !pod.is_finished).map(since_update).map(Arc::new) {
             let is_wanted = pod.is_followed || is_in_pool(&pod);
             let of_workload = pod.workload.as_ref().and_then(|id| survey.by_workload.get_mut(id)).filter(|_| is_wanted);
             of_workload

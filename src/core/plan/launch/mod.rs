@@ -27,7 +27,7 @@ use crate::{
         config_var::Sensitive,
         instance_spec::InstanceSpec,
         machine::Machine,
-        names::{KUBELET_CONFIG_PREFIX, KUBELET_FEATURE_GATE_PREFIX, annotation, tag},
+        names::{annotation, is_kubelet_setting, tag},
         problem::Problems,
         reason::Reason,
         status::Cause,
@@ -38,10 +38,6 @@ use crate::{
 
 /// EC2 allows 50 tags, and drover adds two after the launch.
 const TAGS_AT_LAUNCH: usize = 48;
-
-pub fn is_kubelet_setting(key: &str) -> bool {
-    key.starts_with(KUBELET_CONFIG_PREFIX) || key.starts_with(KUBELET_FEATURE_GATE_PREFIX)
-}
 
 fn launch_alike(a: &Machine, b: &Machine) -> bool {
     fn settings(machine: &Machine) -> impl Iterator<Item = (&String, &String)> {

@@ -47,7 +47,7 @@ fn context() -> Context {
         join_timeout: None,
         drain_timeout: None,
         health_gate: None,
-        default_hop_limit: 1,
+        node_defaults: Default::default(),
     }
 }
 

@@ -35,7 +35,7 @@ pub fn launched(machine: &Machine, instance: &Instance, launch: &Launch, now: Ti
 pub fn adopt(machine: &mut Machine, instance: &Instance, now: Time) {
     let spec = &machine.spec.provider.instance;
     let status = describe(instance, !spec.has_one_time_spot_request, spec.tags.clone());
-    bind(machine, instance, status, now);
+    bind(machine, instance, InstanceStatus { inherited: instance.cluster_uid().is_none(), ..status }, now);
 }
 
 fn describe(instance: &Instance, is_persistent: bool, tags: StringMap) -> InstanceStatus {
@@ -50,6 +50,7 @@ fn describe(instance: &Instance, is_persistent: bool, tags: StringMap) -> Instan
         launched_at: instance.launched_at,
         node_name: instance.private_dns_name.clone(),
         launch: None,
+        inherited: false,
         token_id: None,
         spot_request: instance.spot_request.clone().filter(|_| is_persistent),
         metadata_hop_limit: None,

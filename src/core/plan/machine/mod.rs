@@ -15,6 +15,7 @@ mod steps;
 mod surge;
 #[cfg(test)]
 mod tests;
+pub mod update;
 
 use std::{sync::Arc, time::Duration};
 
@@ -186,6 +187,7 @@ pub fn waiting_for(machine: &Machine) -> Option<Cause> {
     }
     let kinds: &[&str] = match machine.is_deleting_or_retired() {
         true => &[condition::TERMINATED],
+        false if machine.update_step().is_some() => &[condition::UPDATED, condition::READY],
         false if machine.status.pool.cordoned => &[condition::LAUNCHED, condition::READY],
         false => &[condition::LAUNCHED, condition::READY, condition::DAEMON_SETS_READY],
     };
@@ -281,6 +283,7 @@ impl<'a> Decision<'a> {
         let kind = match (self.machine.is_deleting_or_retired(), self.machine.instance_id()) {
             (true, _) => condition::TERMINATED,
             (false, None) => condition::LAUNCHED,
+            (false, Some(_)) if self.machine.update_step().is_some() => condition::UPDATED,
             (false, Some(_)) => condition::READY,
         };
         self.set(kind, false, cause);

@@ -98,7 +98,7 @@ pub fn synced(node: &Node, machine: &Machine) -> Node {
     }
     node.meta.annotate(annotation::MACHINE, &machine.meta.key);
 
-    if machine.status.pool.cordoned {
+    if machine.status.pool.cordoned || machine.is_drained_for_update() {
         cordon(&mut node);
     } else if node.meta.annotations.remove(annotation::CORDONED).is_some() {
         node.unschedulable = false;

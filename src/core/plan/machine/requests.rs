@@ -5,7 +5,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::accident::Accident;
+use super::{
+    accident::Accident,
+    update::{Phase, PodState, UpdatePod},
+};
 use crate::{
     api::object::Key,
     plan::pods::{Pod, PodOwner, volumes::Volumes},
@@ -29,6 +32,10 @@ pub enum Request {
     },
     /// The cluster's bound PersistentVolumes.
     Volumes,
+    /// The state of this pod, which is created if it does not exist.
+    RunUpdate(UpdatePod),
+    /// Delete the Secret and the pods of the update with this id.
+    DeleteUpdate(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,6 +90,8 @@ pub struct Answers {
     pub has_node_ports: Option<bool>,
     pub has_attachments: Option<bool>,
     pub volumes: Option<Arc<Volumes>>,
+    pub update_pod: Option<(Phase, PodState)>,
+    pub has_deleted_update: bool,
     /// The inner value is `None` if the Machine's deletion is no accident.
     pub accident: Option<Option<Accident>>,
 }

@@ -13,8 +13,10 @@ use crate::{
         Versions, labels,
         names::{annotation, finalizer, label, tag},
         node::{Node, Readiness},
+        problem::shortened,
         reason::Reason,
         status::{Cause, condition, phase},
+        system::runtime::Release,
     },
     plan::{
         instance::{Instance, State},
@@ -60,6 +62,9 @@ impl Decision<'_> {
             if let Some(status) = self.machine.status.instance.as_mut().filter(|status| status.image.is_empty()) {
                 status.image.clone_from(&instance.image);
             }
+            if let Some(status) = self.machine.status.instance.as_mut().filter(|status| status.launch.is_none()) {
+                status.inherited = instance.cluster_uid().is_none();
+            }
             if let Some(cause) = terminal_failure(instance) {
                 self.fail(cause);
                 return Ok(());
@@ -76,6 +81,7 @@ impl Decision<'_> {
             Some(node) => {
                 self.sync_node(node, instance);
                 self.record_startup(node);
+                self.sync_update(node)?;
             }
             None if self.machine.has_joined() => {
                 let name = self.machine.node_name().unwrap_or_default();
@@ -164,7 +170,7 @@ impl Decision<'_> {
     /// Only a change of the spec's limit is applied, so that a new default leaves running instances as they are.
     fn hop_limit_to_set(&mut self, instance: &Instance) -> Option<i32> {
         let written = self.machine.spec.hop_limit();
-        let wanted = written.unwrap_or(self.context.default_hop_limit);
+        let wanted = written.unwrap_or(self.context.node_defaults.hop_limit());
         let actual = self.entry(&instance.id).and_then(|entry| entry.hop_limit_set).or(instance.metadata_hop_limit);
         let is_valid = self.machine.spec.problems.0.is_empty();
         let status = self.machine.status.instance.as_mut().filter(|it| is_valid && it.metadata_hop_limit != written)?;
@@ -249,6 +255,10 @@ impl Decision<'_> {
             }));
         }
         status.versions = Some(Versions { kubelet: node.kubelet.clone(), control_plane: None });
+        // A node may write anything there.
+        let runc = node.meta.annotation(annotation::RUNC_VERSION).and_then(|text| Release::parse(text).ok());
+        status.software.runc = runc.map(|release| release.to_string()).unwrap_or_default();
+        status.software.containerd = shortened(&node.containerd, 50);
         if let Some(instance) = instance.filter(|instance| !instance.addresses.is_empty()) {
             status.addresses = instance.addresses.clone();
         }
@@ -265,7 +275,7 @@ impl Decision<'_> {
             };
             return self.report(Cause::new(Reason::NodeStarting, format!("waiting for {awaited}")));
         }
-        self.report(stopped(instance).unwrap_or_else(|| why_not_ready(node)));
+        self.set(condition::READY, false, stopped(instance).unwrap_or_else(|| why_not_ready(node)));
     }
 }
 
@@ -304,7 +314,7 @@ pub(super) fn stopped(instance: Option<&Arc<Instance>>) -> Option<Cause> {
 
 fn why_not_ready(node: &Node) -> Cause {
     let name = node.meta.name();
-    let redacted = |text: &str| crate::api::problem::shortened(&crate::userdata::diagnosis::redact(text), 300);
+    let redacted = |text: &str| shortened(&crate::userdata::diagnosis::redact(text), 300);
     match &node.readiness {
         Readiness::Unreachable => {
             Cause::new(Reason::NodeUnreachable, format!("the kubelet of Node {name} has stopped reporting"))

@@ -13,7 +13,7 @@
 //! A deletion cannot be taken back. So unless the cause is forced, the Machine is deleted only at Terminating, and until
 //! then its pool can return it to Waiting.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{Asked, Decision, InstanceState, MachineStep};
 use crate::{
@@ -33,13 +33,13 @@ use crate::{
 };
 
 impl Decision<'_> {
-    /// Call it only for a Machine whose removal has begun.
+    /// Call it only for a Machine whose removal or update has begun.
     pub(super) fn removal(&mut self) -> &mut Disruption {
         self.machine.status.disruption.get_or_insert_default()
     }
 
     pub(super) fn step(&self) -> Step {
-        self.machine.removal().map_or(Step::Waiting, |removal| removal.step)
+        self.machine.disruption().map_or(Step::Waiting, |disruption| disruption.step)
     }
 
     pub(super) fn enter(&mut self, step: Step) {
@@ -87,10 +87,8 @@ impl Decision<'_> {
 
     fn may_be_deleted(&mut self) -> Asked<bool> {
         let Some(node) = self.node.filter(|_| self.may_run_pods() && !self.is_forced()) else { return Ok(true) };
-        // An edit that the pool has not seen may have undone the rollout.
-        let is_unsure = self.rolling_deployment().is_some_and(|it| !it.paused && !it.is_observed());
         match self.step() {
-            _ if is_unsure => Ok(false),
+            _ if self.is_pool_behind() => Ok(false),
             Step::Terminating => Ok(self.rolling_deployment().is_none_or(|it| !it.paused)),
             // Whoever set a pre-drain hook waits for the deletion before acting, and the drain must wait for them.
             _ if !self.hooks(&annotation::PRE_DRAIN_HOOKS).is_empty() => {
@@ -105,12 +103,27 @@ impl Decision<'_> {
         self.snapshot.deployment_of(&self.machine).filter(|_| self.is_rolled())
     }
 
-    fn is_paused(&mut self, node: &Node) -> bool {
+    /// An edit that the pool has not seen may have undone the rollout.
+    pub(super) fn is_pool_behind(&self) -> bool {
+        self.rolling_deployment().is_some_and(|it| !it.paused && !it.is_observed())
+    }
+
+    fn gate(&self, node: &Node) -> Option<Duration> {
+        let pool = self.rolling_deployment().filter(|_| !self.skips_eviction(node))?;
+        pool.spec.policy.health_gate_or(self.context.health_gate)
+    }
+
+    pub(super) fn is_gated(&self, node: &Node) -> bool {
+        self.gate(node).is_some() || (self.is_rolled() && self.machine.disruption().is_some_and(|it| it.canary))
+    }
+
+    pub(super) fn is_paused(&mut self, node: &Node) -> bool {
         let is_paused = self.rolling_deployment().is_some_and(|deployment| deployment.paused);
         if is_paused {
             self.machine.status.drain.held_time = None;
-            self.suspend_drain(if self.step() <= Step::Held { Step::Due } else { Step::Draining });
-            self.report(Cause::new(Reason::Paused, format!("the drain of Node {} is paused", node.meta.name())));
+            self.suspend_drain(if self.step() < Step::Draining { Step::Due } else { Step::Draining });
+            let what = if self.machine.update_step().is_some() { "update" } else { "drain" };
+            self.report(Cause::new(Reason::Paused, format!("the {what} of Node {} is paused", node.meta.name())));
         }
         is_paused
     }
@@ -121,11 +134,11 @@ impl Decision<'_> {
         let is_forced =
             |it: &Disruption| DisruptionCause::of(it).is_forced() || (it.method == Method::Shrink && is_marked);
         let has_lost_its_pool = self.machine.meta.deleted.is_some() && !self.snapshot.has_pool(&self.machine);
-        self.machine.removal().is_none_or(is_forced) || has_lost_its_pool
+        self.machine.disruption().is_none_or(is_forced) || has_lost_its_pool
     }
 
     fn is_rolled(&self) -> bool {
-        self.machine.removal().is_some_and(|removal| removal.rollout.is_some()) && !self.is_forced()
+        self.machine.disruption().is_some_and(|it| it.rollout.is_some()) && !self.is_forced()
     }
 
     fn may_run_pods(&self) -> bool {
@@ -156,13 +169,9 @@ impl Decision<'_> {
             _ if self.is_paused(node) || self.is_held(node)? => return Ok(false),
             _ => {}
         }
-        let is_canary = self.removal().canary;
-        let pool = self.rolling_deployment().filter(|_| !self.skips_eviction(node));
-        let gate = pool.and_then(|pool| pool.spec.policy.health_gate_or(self.context.health_gate));
-        let (is_gated, may_surge) = (
-            gate.is_some() || (is_canary && self.is_rolled()),
-            pool.is_some() && self.machine.policy().surge_workloads,
-        );
+        let (gate, is_gated) = (self.gate(node), self.is_gated(node));
+        let may_surge =
+            self.rolling_deployment().is_some() && !self.skips_eviction(node) && self.machine.policy().surge_workloads;
         if self.begin_drain(node) {
             return Ok(false);
         }
@@ -171,6 +180,10 @@ impl Decision<'_> {
         let may_time_out = !is_gated || self.machine.status.drain.unrecovered_time.is_none();
         let next = match self.drain(node, &kept, may_time_out)? {
             false => Step::Draining,
+            true if self.machine.update_step().is_some() => {
+                self.begin(Step::Updating, node);
+                return Ok(false);
+            }
             true if is_gated => self.step().max(Step::Verifying),
             true => Step::Terminating,
         };
@@ -189,7 +202,9 @@ impl Decision<'_> {
     fn begin_drain(&mut self, node: &Node) -> bool {
         let is_new = self.step() < Step::Draining || self.machine.status.drain.start_time.is_none();
         let must_store = is_new && !self.is_forced();
-        self.machine.status.phase = phase::DELETING.to_owned();
+        if self.machine.update_step().is_none() {
+            self.machine.status.phase = phase::DELETING.to_owned();
+        }
         let began = *self.machine.status.drain.start_time.get_or_insert(self.context.now);
         if must_store {
             self.enter(self.step().max(Step::Draining));

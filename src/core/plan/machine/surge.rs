@@ -48,8 +48,11 @@ impl<'a> Decision<'a> {
 
     /// The pod that must stay, if every Ready one is on a node that is being drained. Each of those drains picks the same.
     fn last_pod(&self, deployment: &'a Deployment) -> Option<&'a Pod> {
-        let is_drained =
-            |pod: &&Pod| self.snapshot.machines_with_node_name(&pod.node).any(|it| it.is_deleting_or_retired());
+        let is_drained = |pod: &&Pod| {
+            self.snapshot
+                .machines_with_node_name(&pod.node)
+                .any(|it| it.is_deleting_or_retired() || it.is_drained_for_update())
+        };
         let serving = deployment.pods.iter().filter(|pod| pod.is_serving());
         let is_safe = serving.clone().any(|pod| !is_drained(&pod) && pod.is_stable(self.context.now));
         serving.filter(is_drained).max_by_key(|pod| &pod.key).filter(|_| !is_safe)

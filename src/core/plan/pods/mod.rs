@@ -95,6 +95,17 @@ impl Pod {
         self.deleted.is_none() && self.ready_since.is_some_and(|since| now >= since + STABLE_AFTER)
     }
 
+    /// What a pod did before its node was updated says nothing of the new software, and a kubelet that restarts reports
+    /// its pods as unready until it has probed them again. So the pod counts as having started at the update.
+    pub fn started_again_at(self, time: Time) -> Self {
+        Self {
+            started: self.started.map(|started| started.max(time)),
+            ready_since: self.ready_since.map(|since| since.max(time)),
+            last_crash: self.last_crash.filter(|crash| crash.time >= time || self.started.is_none()),
+            ..self
+        }
+    }
+
     pub fn is_daemon(&self) -> bool {
         self.is_owned_by(&["DaemonSet"])
     }

@@ -60,7 +60,7 @@ pub fn is_replacing_nodes(members: &[Member], target: usize) -> bool {
 }
 
 fn is_old(member: &Member, target: usize) -> bool {
-    member.set != target || member.machine.status.disruption.as_ref().is_some_and(|it| it.method == Method::Roll)
+    member.set != target || member.machine.status.disruption.as_ref().is_some_and(|it| it.method.is_rollout())
 }
 
 /// Whether the Machine is marked for deletion, and may have been created only to replace another.

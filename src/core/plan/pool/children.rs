@@ -13,15 +13,14 @@ use crate::{
         labels,
         machine::Machine,
         machine_set::{MachineSet, PoolSpec},
-        names::{annotation, finalizer, label},
+        names::{annotation, finalizer, is_kubelet_setting, label},
         node_spec::Template,
         object::{Key, Meta, Object, StringMap},
-        policy::Policy,
+        policy::{InPlace, Policy},
         status::{MachinePoolStatus, MachineStatus, SetStatus, condition, phase},
         time::{Time, minutes},
     },
     plan::{
-        launch::is_kubelet_setting,
         machine::{binding, summarize},
         saved_lookups::SavedLookups,
         snapshot::Snapshot,
@@ -38,8 +37,12 @@ fn digest(seed: &str, number: u64) -> [u8; 32] {
     Sha256::digest(format!("{seed} {number}")).into()
 }
 
+fn spelled(digest: &[u8]) -> String {
+    digest.iter().map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()])).collect()
+}
+
 fn child_key(parent: &Key, digest: &[u8]) -> Key {
-    let suffix: String = digest.iter().map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()])).collect();
+    let suffix = spelled(digest);
     let stem: String = parent.name.chars().take(252 - suffix.len()).collect();
     Key::new(&parent.namespace, format!("{}-{suffix}", stem.trim_end_matches('.')))
 }
@@ -120,13 +123,10 @@ pub fn new_machine(
     now: Time,
 ) -> Machine {
     let template = &set.spec.template;
-    let mut annotations = pool_annotations.clone();
-    annotations.retain(|key, _| is_kubelet_setting(key));
-    annotations.extend(template.annotations.clone());
     let meta = Meta {
         key,
         labels: template.labels.clone(),
-        annotations,
+        annotations: machine_annotations(template, pool_annotations),
         owners: vec![set.as_controller()],
         ..Meta::default()
     };
@@ -141,6 +141,16 @@ pub fn new_machine(
         machine.meta.annotate(annotation::MANAGED, true);
     }
     machine
+}
+
+pub fn machine_annotations(template: &Template, of_pool: &StringMap) -> StringMap {
+    let settings = of_pool.iter().filter(|(key, _)| is_kubelet_setting(key));
+    settings.chain(&template.annotations).map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+/// The id of an update of the Machine to the set, which begins now.
+pub fn update_id(machine: &Machine, set: &str, now: Time) -> String {
+    spelled(&digest(&format!("{} {set} {now}", machine.meta.uid), machine.meta.version.0)[..12])
 }
 
 fn is_adoptable(meta: &Meta, by: &PoolSpec) -> bool {
@@ -180,7 +190,7 @@ pub fn adopt_from_former_set(snapshot: &Snapshot, deployment: &MachineDeployment
         let has_template = contains(&adopted.meta.labels, &template.labels)
             && contains(&adopted.meta.annotations, &template.annotations)
             && machine.spec.launches_like(&template.spec)
-            && (deployment.spec.policy.in_place || machine.spec.means_the_same_as(&template.spec));
+            && (deployment.spec.policy.in_place != InPlace::Nothing || machine.spec.means_the_same_as(&template.spec));
         write::update(machine, adopted).filter(|_| has_template && machine.meta.deleted.is_none())
     };
     ownerless_machines(snapshot, &set.meta.key.namespace).filter_map(adopt).collect()

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc};
 
 use super::{
     Pool, PoolInputs, PoolPlan, ScaleParams, State, autoscaler, causes, children,
-    deployment_status::report_on_deployment, holds::order, invalid, restoring,
+    deployment_status::report_on_deployment,
+    holds::order,
+    images::{self, Wanted},
+    invalid, restoring,
 };
 use crate::{
     api::{
@@ -14,12 +17,15 @@ use crate::{
         machine_set::MachineSet,
         names::{annotation, finalizer, label},
         object::Key,
-        policy::Policy,
+        policy::{InPlace, Policy},
         reason::Reason,
         status::Cause,
         time::Time,
     },
-    plan::{Context, Event, gate::record::is_proven, live_read::LiveRead, skew, snapshot::Snapshot, write},
+    plan::{
+        Context, Event, gate::record::is_proven, live_read::LiveRead, saved_lookups::SavedLookup, skew,
+        snapshot::Snapshot, write,
+    },
 };
 
 pub fn plan(
@@ -36,8 +42,14 @@ pub fn plan(
     // Going back must find the nodes that have this very template, although a later set could be changed in place.
     let has_it =
         |set: &&Arc<MachineSet>| is_current(deployment, set) && set.spec.template.means_the_same_as(&spec.template);
-    let current = (sets.iter().rposition(|set| has_it(set) && set.spec.replicas > Some(0)))
+    let base = (sets.iter().rposition(|set| has_it(set) && set.spec.replicas > Some(0) && !images::is_on_trial(set)))
+        .or_else(|| sets.iter().rposition(|set| is_current(deployment, set) && !images::is_on_trial(set)))
         .or_else(|| sets.iter().rposition(|set| is_current(deployment, set)));
+    let (current, newer_image) = match base.map(|base| images::wanted(snapshot, deployment, &sets, base, context.now)) {
+        Some(Wanted::Set(set)) => (Some(set), None),
+        Some(Wanted::NewSet(image)) => (base, Some(image)),
+        None => (None, None),
+    };
 
     let too_new = || skew::blocked_by(&spec.template.spec, spec.policy.allow_newer_kubelet, &context.server);
     let was_altered = || if current.is_none() { altered(deployment, sets[newest?]) } else { None };
@@ -61,7 +73,9 @@ pub fn plan(
     let restoring = restoring::awaited(snapshot, &deployment.meta, &sets, is_copy);
     let is_held = is_unreadable || is_orphaning || restoring.is_some();
     let may_act = refused.is_none_or(|it| !it.is_fresh) && deployment.meta.deleted.is_none() && !is_held;
-    if may_act && let Some(plan) = prepare(snapshot, deployment, &sets, is_rolling && current.is_none(), context.now) {
+    let needs_set = is_rolling && (current.is_none() || newer_image.is_some());
+    let add_set = || needs_set.then(|| add_set(snapshot, deployment, &sets, newer_image, context.now))?;
+    if may_act && let Some(plan) = prepare(snapshot, deployment, &sets).or_else(add_set) {
         return plan;
     }
 
@@ -118,7 +132,7 @@ fn scale_and_roll(
         pool.look_for_marks();
     }
     autoscaler::finish_removal(&mut edited.meta, &pool.members, now, &mut pool.plan.requeue);
-    break_if(pool.take_back())?;
+    break_if(pool.take_back().or_else(|| pool.take_over_younger_nodes()))?;
     pool.scale();
 
     let set = &mut pool.edited[params.target];
@@ -140,7 +154,10 @@ fn read_pool(deployment: &MachineDeployment) -> LiveRead {
 pub fn is_current(deployment: &MachineDeployment, set: &MachineSet) -> bool {
     let (wanted, has, policy) = (&deployment.spec.template, &set.spec.template, &deployment.spec.policy);
     set.meta.deleted.is_none()
-        && if policy.in_place { wanted.can_change_in_place(has, policy) } else { wanted.means_the_same_as(has) }
+        && match policy.in_place {
+            InPlace::Nothing => wanted.means_the_same_as(has),
+            InPlace::Metadata | InPlace::All => wanted.can_change_in_place(has, policy),
+        }
 }
 
 /// Rolling out a template for an annotation that does nothing there would replace every node in vain. A template that a
@@ -180,15 +197,8 @@ fn altered(deployment: &MachineDeployment, newest: &MachineSet) -> Option<Cause>
     })
 }
 
-/// The writes that must succeed before the pool can be scaled, if any: adoptions, a default for `replicas`, or a new
-/// set.
-fn prepare(
-    snapshot: &Snapshot,
-    deployment: &Arc<MachineDeployment>,
-    sets: &[&Arc<MachineSet>],
-    needs_set: bool,
-    now: Time,
-) -> Option<PoolPlan> {
+/// The writes that must succeed before the pool can be scaled, if any: adoptions, or a default for `replicas`.
+fn prepare(snapshot: &Snapshot, deployment: &Arc<MachineDeployment>, sets: &[&Arc<MachineSet>]) -> Option<PoolPlan> {
     let mut adoptions = children::adopt_sets(snapshot, deployment);
     adoptions.extend(children::adopt_machines(snapshot, sets));
     if let Some(current) = sets.iter().rfind(|set| is_current(deployment, set)).filter(|_| adoptions.is_empty()) {
@@ -209,11 +219,21 @@ fn prepare(
             .map_or(limits::REPLICAS, |size| size.min(limits::REPLICAS));
         return Some(PoolPlan::only(write::edit(deployment, |deployment| deployment.spec.replicas = Some(size))));
     }
-    let set = needs_set.then(|| children::new_set(snapshot, deployment, newest, now)).flatten()?;
-    let event = Event::Normal(Cause::new(
-        Reason::NewRevision,
-        format!("revision {} is MachineSet {}", set.revision(), set.meta.name()),
-    ));
+    None
+}
+
+fn add_set(
+    snapshot: &Snapshot,
+    deployment: &MachineDeployment,
+    sets: &[&Arc<MachineSet>],
+    newer_image: Option<SavedLookup<String>>,
+    now: Time,
+) -> Option<PoolPlan> {
+    let mut set = children::new_set(snapshot, deployment, sets.last().map(|set| set.as_ref()), now)?;
+    let purpose = newer_image.as_ref().map(|image| format!(", for image {}", image.value)).unwrap_or_default();
+    images::pin(&mut set, newer_image, deployment, sets);
+    let message = format!("revision {} is MachineSet {}{purpose}", set.revision(), set.meta.name());
+    let event = Event::Normal(Cause::new(Reason::NewRevision, message));
     let maybe_released = children::machines_of_missing_sets(snapshot, deployment);
     Some(PoolPlan {
         events: vec![event],
@@ -256,7 +276,8 @@ fn promote(pool: &mut Pool, deployment: &MachineDeployment, target: usize) {
 
 /// A change of the template ends a halt, and needs a new canary.
 fn start_afresh(set: &mut MachineSet) {
-    set.meta.annotations.retain(|key, _| ![annotation::HALTED, annotation::CANARY_PASSED].contains(&key.as_str()));
+    let of_rollout = [annotation::HALTED, annotation::CANARY_PASSED, annotation::URGENT];
+    set.meta.annotations.retain(|key, _| !of_rollout.contains(&key.as_str()));
 }
 
 /// Sets the label and annotation by which cluster-autoscaler recognizes a rollout. Versions after 1.34 pause their

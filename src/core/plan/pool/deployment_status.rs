@@ -29,7 +29,7 @@ pub(super) fn report_on_deployment(
     let replicas = deployment.spec.replicas.unwrap_or(0);
     let counts = Counts::of(pool.members.iter());
     let updated = Counts::of(pool.members.iter().filter(|member| Some(member.set) == current));
-    let renewing = pool.members.iter().filter(|it| Some(it.set) == current && (it.is_renewed() || it.was_rolled()));
+    let renewing = pool.members.iter().filter(|it| Some(it.set) == current && (it.is_renewed() || it.is_in_rollout()));
     let outdated = counts.existing - updated.existing + Counts::of(renewing).existing;
     let is_changing = pool.is_changing_members || pool.members.iter().any(|it| it.lifecycle != Lifecycle::Active);
     let is_judged = pool.rollout.watch.is_some() && !deployment.paused;
@@ -48,7 +48,7 @@ pub(super) fn report_on_deployment(
     let has_advanced = status.observed_generation != deployment.meta.generation
         || counts.available > status.available_replicas
         || outdated < status.outdated_replicas;
-    let awaits_admin = [Reason::WorkloadUnhealthy, Reason::NowhereToGo, Reason::LocalVolume];
+    let awaits_admin = [Reason::WorkloadUnhealthy, Reason::UpdateFailed, Reason::NowhereToGo, Reason::LocalVolume];
     let is_meant_to_wait =
         waiting.as_ref().is_some_and(|it| it.reason.is_intended_wait() || awaits_admin.contains(&it.reason));
     let is_stopped = deployment.paused || blocked_by.is_some() || deployment.meta.deleted.is_some();

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     Pool, State,
     causes::{DisruptionCause, scale_down},
+    children,
     member::{Lifecycle, Member},
 };
 use crate::{
@@ -13,6 +14,7 @@ use crate::{
         policy::Policy,
         reason::Reason,
         status::{Cause, MachineStatus},
+        update::Update,
     },
     plan::{
         Event, counted, listed,
@@ -37,8 +39,14 @@ impl Pool<'_> {
         let policy = Policy::inherited_by_machines(&self.meta.annotations);
         let store = |(index, disruption): (usize, Disruption)| {
             let write = write::edit(self.members[index].machine, |machine| {
-                let followed = self.verdict.followed.get(&index).filter(|_| disruption.method == Method::Roll);
+                let followed = self.verdict.followed.get(&index).filter(|_| disruption.method.is_rollout());
                 machine.status.drain.workloads = followed.cloned().unwrap_or_default();
+                if let Some(to) = self.members[index].destination.filter(|_| disruption.method == Method::Update) {
+                    let machine_set = self.sets[to.set].meta.name().to_owned();
+                    let id = children::update_id(machine, &machine_set, self.context.now);
+                    machine.status.update =
+                        Some(Box::new(Update { id, machine_set, drains: to.drains, failure: None }));
+                }
                 (machine.status.disruption, machine.status.pool.policy) = (Some(Box::new(disruption)), policy.clone());
             });
             Some((index, write?))
@@ -61,12 +69,15 @@ impl Pool<'_> {
         };
         // Without a new node, a Machine goes only to make room for one. Without pods, it would show nothing.
         let can_show = has_new_node && (self.has_followed_pods(member) || !self.lacks_evidence());
-        let may_be_canary = cause == DisruptionCause::Rollout && can_show && !member.machine.status.pool.cordoned;
+        let is_of_template = cause == DisruptionCause::InPlaceUpdate || (cause == DisruptionCause::Rollout && can_show);
+        let may_be_canary = is_of_template && !member.machine.status.pool.cordoned;
         Some(Disruption {
-            rollout: (method == Method::Roll).then(|| self.sets[self.params.target].meta.name().to_owned()),
+            rollout: method.is_rollout().then(|| self.sets[self.params.target].meta.name().to_owned()),
             canary: may_be_canary && self.awaits_canary(),
             // Nothing can hold these, so they are deleted without a further write.
-            committed: cause.is_forced() || member.node.is_none() || (method == Method::Shrink && member.is_marked()),
+            committed: cause.is_forced()
+                || (member.node.is_none() && method != Method::Update)
+                || (method == Method::Shrink && member.is_marked()),
             ..Disruption::new(cause, message, method, Step::Due, self.context.now)
         })
     }
@@ -74,6 +85,9 @@ impl Pool<'_> {
     /// What a Machine should store if its removal does not begin in this plan.
     pub(super) fn wanted_disruption(&self, member: &Member, status: &MachineStatus) -> Option<Disruption> {
         let stored = status.disruption.as_deref();
+        if member.is_updating() {
+            return Some(Disruption { canary: self.is_canary(member), ..stored?.clone() });
+        }
         if !member.machine.is_deleting_or_retired() {
             let finding = member.strongest().filter(|finding| finding.method <= Method::ReplaceFirst)?;
             let time = stored.filter(|_| finding.cause.is_stored_on(member)).map_or(self.context.now, |it| it.time);
@@ -107,6 +121,10 @@ impl Pool<'_> {
                     Reason::Repairing,
                     format!("{names}: {why}; launching a replacement first"),
                 )),
+                (_, Method::Update) => {
+                    let message = format!("updating {count} in place: {names} ({cause}): {why}");
+                    Event::Normal(Cause::new(Reason::InPlaceUpdate, message))
+                }
                 (_, Method::Roll) => Event::Normal(Cause::new(Reason::Rollout, removing())),
                 (_, Method::Shrink) => Event::Normal(Cause::new(Reason::ScaleDown, removing())),
                 _ => Event::Warning(Cause::new(Reason::Replacing, format!("replacing {names} ({cause}): {why}"))),

@@ -11,6 +11,7 @@ use crate::{
     api::{
         disruption::Step,
         names::annotation,
+        policy::InPlace,
         time::{minutes, seconds},
     },
     plan::gate::{
@@ -62,7 +63,7 @@ impl<'a> Pool<'a> {
 
     /// Whether the template has yet to show that it can run the pods that the pool has.
     pub(super) fn lacks_evidence(&self) -> bool {
-        let has_pods = |it: &Member| it.trust != Trust::New && self.has_followed_pods(it);
+        let has_pods = |it: &Member| (it.trust != Trust::New || it.is_updating()) && self.has_followed_pods(it);
         self.gate().is_some() && self.rollout.template == Template::Untried && self.members.iter().any(has_pods)
     }
 
@@ -148,18 +149,34 @@ impl<'a> Pool<'a> {
         }
     }
 
+    /// A node that has gone back by itself has shown that the template fails, whether or not the gate is on.
+    pub(super) fn halt_for_failed_update(&mut self) {
+        let target = self.params.target;
+        let failure = self.members.iter().filter(|it| it.updating_to == Some(target)).find_map(Member::update_failure);
+        let is_halted = Halt::of(&self.edited[target]).is_some_and(|halt| halt.until == Until::Admin);
+        if let Some(message) = failure.filter(|_| self.params.may_act && !is_halted) {
+            let known = Halt::of(&self.edited[target]).unwrap_or(Halt { time: self.context.now, ..Halt::default() });
+            let halt = Halt { message: message.to_owned(), update_failed: true, until: Until::Admin, ..known };
+            Halt::store(Some(&halt), &mut self.edited[target]);
+        }
+    }
+
     /// Call it once the members have their findings.
     pub(super) fn close_rollout(&mut self) {
         let target = self.params.target;
-        let is_rolled =
-            |it: &Member| it.is_outdated() || it.was_rolled() || (it.is_present() && it.machine.awaits_daemon_sets());
+        let is_rolled = |it: &Member| {
+            it.is_outdated() || it.is_in_rollout() || (it.is_present() && it.machine.awaits_daemon_sets())
+        };
         let has_open_case =
             self.rollout.watch.as_ref().is_some_and(|it| !it.suspects.is_empty() || !it.awaited.is_empty());
         // Without a surge, the last replacement comes after the last old node has gone.
         let joined = self.members.iter().filter(|it| it.is_present() && it.machine.has_joined()).count();
         let has_old_places =
             self.edited.iter().enumerate().any(|(set, it)| set != target && it.spec.replicas > Some(0));
-        let awaits_nodes = self.rollout.is_under_way() && (joined < self.params.replicas || has_old_places);
+        // The node that made room for updates in place goes last.
+        let has_extra = self.spec.policy.in_place == InPlace::All && self.members.len() > self.params.replicas;
+        let awaits_nodes =
+            self.rollout.is_under_way() && (joined < self.params.replicas || has_old_places || has_extra);
         let is_rolling = self.members.iter().any(is_rolled) || awaits_nodes || Halt::of(&self.edited[target]).is_some();
         let is_watching = self.gate().is_some() && (is_rolling || self.rollout.watch.is_some());
         let has_last_word = !is_watching || (self.inputs.is_survey_new && self.survey().is_some() && !has_open_case);
@@ -171,7 +188,8 @@ impl<'a> Pool<'a> {
                     self.context.now,
                 );
             }
-            (self.rollout.template, self.rollout.watch) = (Template::Proven, None);
+            (self.rollout.template, self.rollout.watch, self.rollout.new_image) = (Template::Proven, None, false);
+            self.edited[target].meta.annotations.remove(annotation::URGENT);
         } else if self.gate().is_none() {
             self.rollout.watch = None;
         }
@@ -206,7 +224,7 @@ impl<'a> Pool<'a> {
             .filter(|id| !id.namespace.is_empty());
         // Pods are read every second after a node has come or moved on a step, and less often as a wait goes on.
         let changes = self.members.iter().flat_map(|member| {
-            let removal = member.machine.removal().filter(|it| it.step != Step::Held).map(|it| it.step_time);
+            let removal = member.machine.disruption().filter(|it| it.step != Step::Held).map(|it| it.step_time);
             [removal, member.machine.status.drain.last_eviction_time, member.node.map(|node| node.since)]
         });
         let last_change = changes.flatten().chain(halts.iter().map(|halt| halt.time)).max().unwrap_or_default();
@@ -214,8 +232,10 @@ impl<'a> Pool<'a> {
         let pause = if is_ending { Duration::ZERO } else { self.context.now.since(last_change) / 10 };
         let nodes =
             self.members.iter().filter(|_| self.params.replicas > 0 || follows_workloads).filter_map(|it| it.node);
+        let update_of = |it: &Member| Some((it.node?.meta.name().to_owned(), it.machine.status.software.update_time?));
         SurveyRequest {
             nodes: nodes.map(|node| node.meta.name().to_owned()).collect(),
+            updated: self.members.iter().filter_map(update_of).collect(),
             follows_workloads,
             workloads: moving
                 .chain(sick)

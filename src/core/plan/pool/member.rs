@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use super::{
-    causes::{DisruptionCause, Finding},
+    causes::{DisruptionCause, Finding, in_place::Destination},
     holds::Effect,
 };
 use crate::{
@@ -60,6 +60,10 @@ pub struct Member<'a> {
     pub trust: Trust,
     /// Why a Node that is Ready is not available.
     pub withheld_by: Option<Cause>,
+    /// The set whose template it is to get in place, if it can.
+    pub destination: Option<Destination>,
+    /// The set for which its update has begun, until the update's pods are gone.
+    pub updating_to: Option<usize>,
     /// Why it should go, in the order of the table of causes.
     pub findings: Vec<Finding>,
 }
@@ -80,6 +84,9 @@ impl<'a> Member<'a> {
                 let withheld_by = ready.and_then(|node| why_unavailable(machine, node, spec, now, requeue));
                 let health = match ready {
                     _ if machine.has_failed() => Health::LaunchRefused,
+                    Some(_) if machine.update_step().is_some() => Health::ReadyNotAvailable,
+                    // Its kubelet is being restarted, and an update that fails must not cost the instance.
+                    None if machine.update_step() >= Some(Step::Updating) => Health::Joining,
                     Some(_) if withheld_by.is_none() && !machine.awaits_daemon_sets() => Health::Available,
                     Some(_) => Health::ReadyNotAvailable,
                     None if machine.has_joined() && !is_starting(machine) => Health::Unhealthy,
@@ -87,9 +94,22 @@ impl<'a> Member<'a> {
                     None if machine.status.error_reason.is_some() => Health::LaunchRefused,
                     None => Health::Unlaunched,
                 };
-                let (lifecycle, trust) = (Lifecycle::Active, Trust::Proven);
-                let member =
-                    Self { machine, node, set: index, lifecycle, health, trust, withheld_by, findings: Vec::new() };
+                let update = machine.status.update.as_ref();
+                let is_destination =
+                    |set: &&Arc<MachineSet>| update.is_some_and(|it| it.machine_set == set.meta.name());
+                let destination = sets.iter().position(is_destination).filter(|_| machine.update_step().is_some());
+                let member = Self {
+                    machine,
+                    node,
+                    set: index,
+                    lifecycle: Lifecycle::Active,
+                    health,
+                    trust: Trust::Proven,
+                    withheld_by,
+                    destination: None,
+                    updating_to: update.map(|_| destination.unwrap_or(index)),
+                    findings: Vec::new(),
+                };
                 members.push(Self { lifecycle: member.stored_lifecycle(set, spec), ..member });
             }
         }
@@ -139,18 +159,48 @@ impl<'a> Member<'a> {
         self.finding(method).is_some_and(|finding| finding.hold < Some(bound))
     }
 
-    /// Whether a rollout is to replace it, now or later.
+    /// Its finding that a rollout acts on. A node that must be replaced anyway is not updated first.
+    pub fn rollout_finding(&self) -> Option<&Finding> {
+        let findings = [Method::Roll, Method::Update].into_iter().filter_map(|method| self.finding(method));
+        findings.min_by_key(|it| it.hold.filter(|hold| *hold >= Effect::KeepNode))
+    }
+
+    /// Whether a rollout is to replace or update it, now or later.
     pub fn is_outdated(&self) -> bool {
-        self.has(Method::Roll, Effect::Postpone)
+        self.rollout_finding().is_some_and(|finding| finding.hold < Some(Effect::Postpone))
+    }
+
+    /// Whether a rollout is to update it in place, and not to replace it.
+    pub fn is_kept_by_rollout(&self) -> bool {
+        self.rollout_finding().is_some_and(|finding| finding.method == Method::Update)
+    }
+
+    /// Whether a rollout is updating it in place, or will as soon as there is room.
+    pub fn is_updated_now(&self) -> bool {
+        self.is_updating() || (self.is_due() && self.is_kept_by_rollout())
+    }
+
+    pub fn is_updating(&self) -> bool {
+        self.machine.update_step().is_some()
+    }
+
+    /// Whether a rollout has begun to replace or update it.
+    pub fn is_in_rollout(&self) -> bool {
+        self.was_rolled() || self.is_updating()
+    }
+
+    /// Why its node went back to what it had, until its pool has taken note.
+    pub fn update_failure(&self) -> Option<&'a str> {
+        self.machine.status.update.as_ref().filter(|_| self.is_updating())?.failure.as_deref()
     }
 
     pub fn step(&self) -> Step {
-        self.machine.removal().map_or(Step::Waiting, |removal| removal.step)
+        self.machine.disruption().map_or(Step::Waiting, |disruption| disruption.step)
     }
 
-    /// Whether a rollout may launch a replacement for it now.
+    /// Whether a rollout may launch a node for it now.
     pub fn is_due(&self) -> bool {
-        self.has(Method::Roll, Effect::Wait)
+        self.rollout_finding().is_some_and(|finding| finding.hold < Some(Effect::Wait))
     }
 
     /// Whether a rollout is to replace it for another cause than its template.
@@ -178,6 +228,7 @@ impl<'a> Member<'a> {
             && self.health >= Health::Unlaunched
             && !self.is_available()
             && !self.is_cordoned()
+            && !self.is_updating()
     }
 
     pub fn is_available(&self) -> bool {
@@ -244,7 +295,7 @@ pub fn why_unavailable(
     if let Some(refusal) = node.refusal() {
         return Some(Cause::new(Reason::NodeNotReady, format!("{}, so it takes no pods", refusal.describe(node))));
     }
-    let available_at = node.since + spec.min_ready();
+    let available_at = machine.ready_since(node) + spec.min_ready();
     let is_too_new = !spec.min_ready().is_zero() && !requeue.reached(available_at, now);
     is_too_new.then(|| {
         Cause::new(

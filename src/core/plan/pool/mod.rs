@@ -11,6 +11,7 @@ mod gating;
 #[cfg(test)]
 mod golden_tests;
 pub mod holds;
+pub mod images;
 pub mod lone_set;
 pub mod member;
 mod removal_order;
@@ -47,12 +48,14 @@ use super::{
     saved_lookups::SavedLookups,
     skew,
     snapshot::Snapshot,
+    software,
     write::{self, Write},
 };
 use crate::api::{
     deployment::{Bounds, MachineDeployment},
     machine_set::{MachineSet, PoolSpec},
     object::Meta,
+    policy::InPlace,
     reason::Reason,
     status::{Cause, LaunchRequirement, condition},
 };
@@ -212,6 +215,8 @@ impl<'a> Pool<'a> {
         if !self.sets.is_empty() {
             self.open_rollout();
             self.judge();
+            self.halt_for_failed_update();
+            self.find_destinations();
             self.find_holds();
             self.find_causes();
             self.close_rollout();
@@ -220,7 +225,9 @@ impl<'a> Pool<'a> {
 
     /// Whether a template that is not proven is being rolled out, or would be. Going back waits for nothing.
     fn is_changing_template(&self) -> bool {
-        let is_old = |member: &Member| member.set != self.params.target && (member.is_present() || member.was_rolled());
+        let is_old = |member: &Member| {
+            member.is_updating() || (member.set != self.params.target && (member.is_present() || member.was_rolled()))
+        };
         self.params.state == State::Rolling
             && self.rollout.template != Template::Proven
             && self.members.iter().any(is_old)
@@ -249,6 +256,14 @@ impl<'a> Pool<'a> {
         warnings.extend(set.map(|set| self.zone_warnings(set)).unwrap_or_default());
         warnings.extend(skew::warnings(&spec.template.spec, &self.context.server));
         warnings.extend(set.map(|set| SavedLookups::of(&self.sets[set].meta).warnings()).unwrap_or_default());
+        let joined = members.clone().filter(|it| it.is_present() && it.machine.has_joined());
+        if self.spec.policy.in_place == InPlace::All {
+            warnings.extend(software::not_updatable(joined.clone().map(|member| &**member.machine)));
+        }
+        if let Some(set) = set {
+            let current = joined.filter(|member| member.set == set).map(|member| &**member.machine);
+            warnings.extend(software::behind(self.sets[set], current, &self.context.node_defaults, self.context.now));
+        }
         warnings.extend(self.fallback_warning(members));
         warnings
     }

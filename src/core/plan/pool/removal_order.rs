@@ -23,6 +23,7 @@ enum Group {
     Marked,
     Vacant,
     Unhealthy,
+    Extra,
     /// Its template is not proven, so losing it costs least.
     Unproven,
     Outdated,
@@ -56,13 +57,15 @@ impl Pool<'_> {
             let group = match member.health {
                 _ if member.is_marked() => return (Group::Marked, Turn::default(), member.health, false),
                 Health::LaunchRefused | Health::Unhealthy => Group::Unhealthy,
+                _ if member.machine.status.pool.extra => Group::Extra,
                 _ if member.trust != Trust::Proven && (member.trust != Trust::New || is_unproven) => Group::Unproven,
                 _ if slot.standing != Standing::Current => Group::Outdated,
                 _ => Group::Current,
             };
             let turn = Turn {
                 deferred_time: member.machine.status.pool.deferred_time,
-                is_protected: member.node.is_some_and(|node| node.is_protected(self.context.now)),
+                is_protected: member.is_updating()
+                    || member.node.is_some_and(|node| node.is_protected(self.context.now)),
                 can_wait: !member.findings.iter().any(|finding| is_urgent(finding.cause)),
                 shows_nothing: lacks_evidence && group == Group::Outdated && !self.has_followed_pods(member),
                 is_base: base.contains(member.name()),

@@ -48,7 +48,7 @@ pub fn waiting_for<'a>(members: impl Iterator<Item = &'a Member<'a>>, last_failu
         (
             cause.reason.is_routine(),
             cause.reason == Reason::NodeCordoned,
-            !member.machine.is_deleting_or_retired(),
+            !member.machine.is_deleting_or_retired() && !member.is_updating(),
             meta.created,
             meta.name(),
         )

@@ -66,7 +66,7 @@ impl Pool<'_> {
             self.look_for_marks();
         }
         let is_chosen = |(index, method): &(usize, Method)| match method {
-            Method::Roll | Method::Shrink => {
+            Method::Update | Method::Roll | Method::Shrink => {
                 self.members[*index].machine.has_joined() && !self.members[*index].is_marked()
             }
             Method::ReplaceFirst | Method::AtOnce => false,
@@ -100,8 +100,12 @@ impl Pool<'_> {
         let is_refused = self.members_of(target).any(|member| member.health == Health::LaunchRefused);
         let mut params = self.params;
         let is_first = self.gate().is_some() && is_unproven && !self.members_of(target).any(Member::is_available);
-        if (lacks_evidence || is_first) && params.bounds.surge > 0 && !is_refused {
+        let is_in_place = self.members.iter().any(Member::is_updated_now);
+        let replaces_nodes = !is_in_place || self.members.iter().any(|it| it.is_due() && !it.is_updated_now());
+        if (lacks_evidence || is_first) && params.bounds.surge > 0 && !is_refused && replaces_nodes {
             params.bounds.unavailable = 0;
+        } else if (lacks_evidence || is_first) && !replaces_nodes && !self.is_halted() {
+            params.bounds.unavailable = params.bounds.unavailable.min(1);
         }
         // A rollout that has left a pod without a node takes as few nodes out of service as it can.
         if self.rollout.retries > 0 && self.rollout.is_under_way() {
@@ -115,7 +119,15 @@ impl Pool<'_> {
                 && self.hold_on(index, DisruptionCause::ScaleDown, Method::Shrink).is_none()
         };
         let growing = proven.filter(|_| is_held).unwrap_or(target);
-        let goal = Goal { params: &params, growing, limit: self.limit(), may_shrink: &may_shrink, sets: &sets };
+        let goal = Goal {
+            params: &params,
+            growing,
+            limit: self.limit(),
+            may_shrink: &may_shrink,
+            extra: usize::from(is_in_place && params.bounds.unavailable == 0 && params.replicas > 0),
+            moves_machines: is_in_place || self.is_renewing(),
+            sets: &sets,
+        };
         let vacancies = if is_held || lacks_evidence { Standing::Held } else { Standing::Due };
         sizing::size(&goal, &self.members, self.in_removal_order(sizing::slots(&goal, &self.members, vacancies)))
     }
@@ -212,9 +224,11 @@ impl Pool<'_> {
         let mut refills = self.zones_to_refill().map(for_volumes).collect::<Vec<_>>().into_iter();
         let policy = Policy::inherited_by_machines(&self.meta.annotations);
         let is_rolling =
-            self.rollout.is_under_way() || self.members.iter().any(|it| it.was_rolled() || it.is_outdated());
+            self.rollout.is_under_way() || self.members.iter().any(|it| it.is_in_rollout() || it.is_outdated());
         let is_gated = is_rolling && params.state == State::Rolling && !self.is_halted() && self.gate().is_some();
         let scale_down_disabled = self.disables_scale_down()(false);
+        let active = self.members.iter().filter(|it| it.lifecycle == Lifecycle::Active).count();
+        let is_in_place = self.members.iter().any(Member::is_updated_now);
         let mut writes = Vec::new();
         for (index, count) in sizing.create.iter().enumerate().filter(|(_, count)| **count > 0) {
             let count = (*count).min(MOST_WRITES_PER_STAGE);
@@ -226,6 +240,7 @@ impl Pool<'_> {
                     predecessor,
                     requirement: base.next().or_else(|| self.wanted_spot.clone()).map(Box::new),
                     gated: is_gated && index == params.target,
+                    extra: is_in_place && active + writes.len() >= params.replicas,
                     scale_down_disabled,
                     ..MachinePoolStatus::default()
                 };
@@ -252,6 +267,7 @@ impl Pool<'_> {
         let policy = Policy::inherited_by_machines(&self.meta.annotations);
         let disables_scale_down = self.disables_scale_down();
         let has_gate = self.gate().is_some();
+        let has_surplus = self.members.iter().filter(|it| it.is_present()).count() > self.params.replicas;
         let sync = |(index, member): (usize, &Member)| {
             let (machine, judged) = (member.machine, self.verdict.statuses.get(&index));
             let status = judged.unwrap_or(&machine.status);
@@ -259,6 +275,7 @@ impl Pool<'_> {
             let disruption = self.wanted_disruption(member, status).map(Box::new);
             let wanted_status = MachinePoolStatus {
                 gated: status.pool.gated && (has_gate || !machine.awaits_daemon_sets()),
+                extra: status.pool.extra && has_surplus,
                 policy: policy.clone(),
                 scale_down_disabled: disables_scale_down(machine.has_joined()),
                 cordoned: status.pool.cordoned && member.trust == Trust::Failed,

@@ -16,6 +16,10 @@ pub(super) struct Goal<'a> {
     pub limit: Option<usize>,
     /// Whether a scale-down may choose the member with this index.
     pub may_shrink: &'a dyn Fn(usize) -> bool,
+    /// How many nodes the pool needs beyond `replicas`, to make room for updates in place.
+    pub extra: usize,
+    /// Whether Machines change sets, so that a place which one has left is no vacancy unless the pool lacks a node.
+    pub moves_machines: bool,
     /// Oldest first.
     pub sets: &'a [SetState],
 }
@@ -30,7 +34,7 @@ pub(super) struct SetState {
 
 #[derive(Debug, Default)]
 pub(super) struct Sizing {
-    /// The members whose removal begins, by index.
+    /// The members whose removal or update begins, by index.
     pub removals: Vec<(usize, Method)>,
     /// How many Machines each set creates.
     pub create: Vec<usize>,
@@ -73,17 +77,25 @@ impl Slot<'_> {
 pub(super) fn slots<'a>(goal: &Goal, members: &'a [Member<'a>], vacancies: Standing) -> Vec<Slot<'a>> {
     let (mut slots, mut filled) = (Vec::new(), vec![0; goal.sets.len()]);
     for (index, member) in members.iter().enumerate().filter(|(_, member)| member.lifecycle == Lifecycle::Active) {
-        filled[member.set] += 1;
+        let set = member.updating_to.unwrap_or(member.set);
+        filled[set] += 1;
         let standing = match member.is_outdated() {
+            true if member.is_updating() => Standing::Current,
+            true if member.updating_to.is_some() => Standing::Held,
             true if member.is_due() => Standing::Due,
             true => Standing::Held,
             false => Standing::Current,
         };
-        slots.push(Slot { set: member.set, member: Some((index, member)), standing });
+        slots.push(Slot { set, member: Some((index, member)), standing });
     }
     for (set, state) in goal.sets.iter().enumerate().filter(|(set, _)| *set != goal.params.target) {
         let vacancy = Slot { set, member: None, standing: vacancies };
-        slots.extend(std::iter::repeat_n(vacancy, state.replicas.saturating_sub(filled[set])));
+        let most = if goal.moves_machines {
+            (goal.params.replicas + goal.extra).saturating_sub(slots.len())
+        } else {
+            usize::MAX
+        };
+        slots.extend(std::iter::repeat_n(vacancy, state.replicas.saturating_sub(filled[set]).min(most)));
     }
     slots
 }
@@ -102,7 +114,7 @@ struct Sizer<'a> {
 /// `slots` are in the order of removal.
 pub(super) fn size(goal: &Goal, members: &[Member], slots: Vec<Slot>) -> Sizing {
     let available = members.iter().filter(|member| member.is_present() && member.is_available()).count();
-    let was_mid_rollout = slots.iter().any(|slot| slot.standing != Standing::Current);
+    let was_mid_rollout = goal.extra > 0 || slots.iter().any(|slot| slot.standing != Standing::Current);
     let mut sizer = Sizer { goal, params: goal.params, members, slots, available, result: Sizing::default() };
     sizer.remove_never_joined();
     sizer.remove(usize::MAX, Method::Shrink, |slot| slot.is(|member| member.has(Method::Shrink, Effect::KeepNode)));
@@ -122,13 +134,20 @@ impl Sizer<'_> {
         self.params.replicas.saturating_sub(self.params.bounds.unavailable)
     }
 
-    /// Removes up to `most` slots that pass `test`, in order, and none that would break a bound. Returns how many.
+    /// Removes up to `most` slots that pass `test`, in order, and none that would break a bound. Returns how many. A
+    /// member that a rollout updates in place keeps its slot, in its next set.
     fn remove(&mut self, most: usize, method: Method, test: impl Fn(&Slot) -> bool) -> usize {
         let (mut slots, mut left) = (std::mem::take(&mut self.slots), most);
-        slots.retain(|slot| {
-            let goes = left > 0 && test(slot) && slot.member.is_none_or(|(index, _)| self.take(index, method));
-            left -= usize::from(goes);
-            !goes
+        slots.retain_mut(|slot| {
+            let kept = slot.member.map(|(_, it)| it).filter(|it| method == Method::Roll && it.is_kept_by_rollout());
+            let destination = kept.and_then(|member| member.destination);
+            let method = if destination.is_some() { Method::Update } else { method };
+            let is_taken = left > 0 && test(slot) && slot.member.is_none_or(|(index, _)| self.take(index, method));
+            left -= usize::from(is_taken);
+            if let Some(destination) = destination.filter(|_| is_taken) {
+                (slot.set, slot.standing) = (destination.set, Standing::Current);
+            }
+            !is_taken || destination.is_some()
         });
         self.slots = slots;
         most - left
@@ -173,11 +192,15 @@ impl Sizer<'_> {
         lowered_by -= self.remove(demanded, Method::Shrink, |slot| slot.is(|member| member.is_marked()));
 
         let is_current = |slot: &Slot| slot.standing == Standing::Current;
+        // While the node that made room for updates cannot go, no other goes in its place.
+        let is_extra = |slot: &Slot| slot.is(|member| member.machine.status.pool.extra);
+        self.remove(self.count(is_current).saturating_sub(params.replicas + self.goal.extra), Method::Shrink, is_extra);
+        let extra = self.goal.extra.max(self.count(is_extra).min(1));
         let above = self.slots.len().saturating_sub(params.replicas);
-        let may_surge = params.replicas > 0 && !self.slots.iter().all(is_current);
+        let may_surge = params.replicas > 0 && (extra > 0 || !self.slots.iter().all(is_current));
         let surplus = above.saturating_sub(if may_surge { params.bounds.surge } else { 0 });
-        self.remove(surplus.max(lowered_by.min(above)), Method::Shrink, |_| true);
-        self.remove(self.count(is_current).saturating_sub(params.replicas), Method::Shrink, is_current);
+        self.remove(surplus.max(lowered_by.min(above.saturating_sub(extra))), Method::Shrink, |_| true);
+        self.remove(self.count(is_current).saturating_sub(params.replicas + extra), Method::Shrink, is_current);
     }
 
     /// As in a Deployment, an old Machine that is not working is removed only when a new one has become available.
@@ -196,10 +219,13 @@ impl Sizer<'_> {
             .count()
             + self.result.removals.iter().filter(|(_, method)| *method == Method::Shrink).count();
         let floor = (self.floor() + shrinking.saturating_sub(self.params.bounds.surge)).min(self.params.replicas);
-        let budget = self.goal.limit.map_or(spare(floor), |limit| spare(self.params.replicas).min(limit));
-        let is_kept = |slot: &Slot| slot.is(|member| !member.has(Method::Roll, Effect::KeepNode));
+        let is_updated = |slot: &Slot| slot.standing != Standing::Due || slot.is(|it| it.is_kept_by_rollout());
+        let limited_floor = if self.slots.iter().all(is_updated) { floor } else { self.params.replicas };
+        let budget = self.goal.limit.map_or(spare(floor), |limit| spare(limited_floor).min(limit));
+        let is_kept =
+            |slot: &Slot| slot.is(|it| it.rollout_finding().is_none_or(|it| it.hold >= Some(Effect::KeepNode)));
         self.remove(budget, Method::Roll, |slot| slot.standing == Standing::Due && !is_kept(slot));
-        let due = self.slots.iter().filter(|slot| slot.standing == Standing::Due);
+        let due = self.slots.iter().filter(|slot| !is_updated(slot));
         self.result.due = due.filter_map(|slot| Some(slot.member?.0)).collect();
     }
 
@@ -209,10 +235,15 @@ impl Sizer<'_> {
         let retired = || self.members.iter().filter(|member| member.lifecycle == Lifecycle::Retired);
         // Only a rollout waits for drains. After a plain scale-down, new nodes may be just what a drain is waiting for.
         let is_mid_rollout = was_mid_rollout || retired().any(|it| it.set != params.target || it.was_rolled());
-        let retiring = if is_mid_rollout { retired().count() + self.result.removals.len() } else { 0 };
-        let staying =
-            self.count(|slot| slot.standing != Standing::Due && !slot.is(|it| it.machine.status.pool.cordoned));
-        let growth = params.replicas.saturating_sub(staying).min(ceiling.saturating_sub(self.slots.len() + retiring));
+        let removed = self.result.removals.iter().filter(|(_, method)| *method != Method::Update).count();
+        let retiring = if is_mid_rollout { retired().count() + removed } else { 0 };
+        let staying = self.count(|slot| {
+            let comes_back = slot.is(|it| it.is_updated_now());
+            comes_back || (slot.standing != Standing::Due && !slot.is(|it| it.machine.status.pool.cordoned))
+        });
+        let growth = (params.replicas + goal.extra)
+            .saturating_sub(staying)
+            .min(ceiling.saturating_sub(self.slots.len() + retiring));
 
         let mut room = ceiling.saturating_sub(self.count(|slot| slot.member.is_some()) + retiring);
         for (set, state) in goal.sets.iter().enumerate() {

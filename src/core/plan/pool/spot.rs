@@ -68,7 +68,8 @@ impl<'a> Pool<'a> {
     /// How many on-demand Machines the set lacks.
     pub(super) fn base_shortfall(&self, set: usize) -> usize {
         let is_counted = |it: &&Member| it.is_on_demand() && it.lifecycle == Lifecycle::Active && !it.is_renewed();
-        self.base_of(set).saturating_sub(self.members_of(set).filter(is_counted).count())
+        let members = self.members.iter().filter(|it| it.destination.map_or(it.set, |it| it.set) == set);
+        self.base_of(set).saturating_sub(members.filter(is_counted).count())
     }
 
     pub(super) fn fallback_warning<'m>(&self, members: impl Iterator<Item = &'m Member<'m>>) -> Option<Cause> {

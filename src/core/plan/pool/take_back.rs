@@ -1,4 +1,4 @@
-//! Takes back Machines whose removal has begun and that are not being deleted yet.
+//! Takes back Machines whose removal or update has begun and that are not being deleted yet.
 
 use std::time::Duration;
 
@@ -15,11 +15,13 @@ use crate::{
         status::{Cause, DrainStatus, condition, phase},
         time::{Time, minutes},
     },
-    plan::{Event, RequeueAt, gate::Trust, write},
+    plan::{Event, RequeueAt, gate::Trust, machine::update, write},
 };
 
 /// When every node that is due is annotated do-not-disrupt, they are checked in turn, each for this long.
 const HELD_FOR: Duration = minutes(1);
+/// A node that cannot go back to the proven template is left in peace for this long before the next try.
+const STEP_BACK_PAUSE: Duration = minutes(10);
 
 impl Pool<'_> {
     /// The writes that take Machines back, if any. They must succeed before the pool is sized, because a Machine's own
@@ -29,9 +31,14 @@ impl Pool<'_> {
         let active = self.members.iter().filter(|member| member.lifecycle == Lifecycle::Active);
         let mut lacking = self.params.replicas.saturating_sub(active.count());
         for member @ Member { machine, .. } in &self.members {
-            let removal = machine.removal().filter(|_| machine.meta.deleted.is_none());
+            // A node that is removed during its update may have either template by now, so it is not taken back.
+            let may_stay = machine.meta.deleted.is_none() && (member.is_updating() || machine.status.update.is_none());
+            let removal = machine.disruption().filter(|_| may_stay);
             let removal = removal.filter(|removal| !DisruptionCause::of(removal).is_forced());
             let write = match removal {
+                Some(update) if member.is_updating() && self.is_update_over(member, update, &mut requeue) => {
+                    write::edit(machine, |machine| update::end(&mut machine.status))
+                }
                 Some(removal) if self.is_called_off(member, removal, lacking) => {
                     lacking = lacking.saturating_sub(1);
                     let message = format!("keeping Machine {}, whose removal had begun", member.name());
@@ -59,6 +66,7 @@ impl Pool<'_> {
         let is_superseded =
             !self.is_for_target(removal) && member.trust == Trust::Proven && removal.step < Step::Terminating;
         match removal.method {
+            Method::Update => false,
             Method::Roll if is_good && (self.is_halted() || (is_superseded && self.gate().is_some())) => true,
             Method::Roll if self.is_stopped(member) && self.must_leave_anyway(member) => true,
             Method::Roll => has_no_cause && self.params.state == State::Rolling,
@@ -69,6 +77,25 @@ impl Pool<'_> {
                     && member.is_working()
                     && !member.is_marked()
                     && !removal.committed
+            }
+        }
+    }
+
+    /// Whether the update is no longer wanted, or has come as far as it can. One that may be changing the node is neither.
+    fn is_update_over(&self, member: &Member, update: &Disruption, requeue: &mut RequeueAt) -> bool {
+        let is_going_back = DisruptionCause::of(update) == DisruptionCause::InPlaceStepBack;
+        let is_judged = member.updating_to == Some(self.params.target) && !self.is_halted();
+        match update.step {
+            Step::Updating => false,
+            _ if is_going_back && member.update_failure().is_some() => {
+                requeue.reached(update.step_time + STEP_BACK_PAUSE, self.context.now)
+            }
+            Step::Verifying | Step::Recovered => !is_judged,
+            _ => {
+                let is_wanted = member.destination.is_some_and(|it| Some(it.set) == member.updating_to);
+                // Evidence against the template keeps every further node from getting it.
+                let is_in_doubt = !is_going_back && self.verdict.doubt.is_some();
+                !is_wanted || is_in_doubt || member.lifecycle != Lifecycle::Active
             }
         }
     }
@@ -88,12 +115,14 @@ impl Pool<'_> {
     fn yields_its_turn(&self, member: &Member, removal: &Disruption, requeue: &mut RequeueAt) -> bool {
         let deferred_time = member.machine.status.pool.deferred_time;
         let is_ahead = |other: &Member| {
-            let could_go = other.lifecycle == Lifecycle::Active && (other.is_due() || removal.method == Method::Shrink);
+            let could_go = other.lifecycle == Lifecycle::Active
+                && !other.is_updating()
+                && (other.is_due() || removal.method == Method::Shrink);
             could_go && other.machine.status.pool.deferred_time <= deferred_time
         };
         // With a drain timeout the Machine keeps its second turn, or the timeout would never be reached.
         let has_timeout = || member.machine.policy().drain_timeout_or(self.context.drain_timeout).is_some();
-        let is_held = removal.step == Step::Held && member.lifecycle == Lifecycle::Retired;
+        let is_held = removal.step == Step::Held && (member.lifecycle == Lifecycle::Retired || member.is_updating());
         let has_had_its_turn = |requeue: &mut RequeueAt| {
             !has_timeout()
                 && self.members.iter().any(is_ahead)
@@ -113,7 +142,7 @@ fn put_back(machine: &mut Machine, deferred_time: Option<Time>) {
         .filter(|it| it.method != Method::Shrink)
         .map(|it| Box::new(Disruption::new(&it.cause, &it.message, it.method, Step::Waiting, it.time)));
     status.drain = DrainStatus::default();
-    let of_removal = [condition::DRAINED, condition::WORKLOADS_RECOVERED, condition::TERMINATED];
+    let of_removal = [condition::DRAINED, condition::WORKLOADS_RECOVERED, condition::TERMINATED, condition::UPDATED];
     status.conditions.0.retain(|it| !of_removal.contains(&it.kind.as_str()));
     if status.phase == phase::DELETING {
         status.phase = phase::RUNNING.to_owned();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Pool, State, member::Member};
-use crate::api::node_spec::NodeSpec;
+use crate::api::{node_spec::NodeSpec, policy::InPlace};
 
 impl Pool<'_> {
     /// The spec for each set's next instances. A set that lags behind the pool, as in a paused or halted rollout, keeps
@@ -21,7 +21,10 @@ impl Pool<'_> {
         if !spec.means_the_same_as(wanted) {
             // The nodes of an outdated set stay as they are, because a rollout may have to step back to them.
             let is_current = member.set == self.params.target;
-            return is_current && is_rolling && self.deployment.is_some() && self.spec.policy.in_place;
+            return is_current
+                && is_rolling
+                && self.deployment.is_some()
+                && self.spec.policy.in_place != InPlace::Nothing;
         }
         match member.machine.awaits_launch() {
             true => !spec.writes_like(wanted),

@@ -9,6 +9,8 @@ interfaces() {
     systemctl stop 'policy-routes@*' 'refresh-policy-routes@*'
     systemctl daemon-reload
   fi
+  # On Amazon Linux 2, ec2-net-utils would add routes for them.
+  [[ ! -e /etc/udev/rules.d/53-ec2-network-interfaces.rules ]] || rpm -e --nodeps ec2-net-utils
   address=$(grep -ilx "$(metadata mac)" /sys/class/net/*/address | sed -n 1p) || return 0
   # The rule is for this boot only, since in an image it could cut off another instance's primary interface. It does not
   # say `Name=!`, which would match the primary interface by its alternative names.

@@ -33,6 +33,7 @@ bootstrap() {
     stage "$run" runtime
     stage "$run" kubelet
     stage "$state" join
+    report_runc
     stage "$state" post_join
     stage "$state" readiness
     wait

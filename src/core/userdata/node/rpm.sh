@@ -36,6 +36,11 @@ prepare_system() {
   if_present register_subscription
 }
 
+# From release 10, the modules for a pod network are in this package. Without a version, dnf would take a newer kernel's.
+install_modules() {
+  [[ $SYSTEM == amzn* ]] || retry packages yum -y install "kernel-modules-extra-$(uname -r)"
+}
+
 upgrade_system() {
   retry packages yum -y upgrade
 }

@@ -4,6 +4,7 @@
 
 # Holds a file for each download, with its version.
 installed=/opt/drover/installed
+plugins=/opt/cni/bin
 arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 PATH=$bin:$PATH
 declare -A processes=()
@@ -34,8 +35,8 @@ download() {
   # Until the new version is marked, the files may be of either version.
   : >"$installed/$1"
   case $1 in
-  cni) unpack "$file" /opt/cni/bin ;;
-  containerd) unpack "$file" /opt/drover ;;
+  cni) unpack "$file" "$plugins" ;;
+  containerd) unpack "$file" "${bin%/*}" ;;
   *) chmod 755 "$file" && mv "$file" "$bin/$1" ;;
   esac
 }
@@ -81,9 +82,14 @@ at_least() {
   printf '%s\n' "$2" "$1" | sort -CV
 }
 
+# version_of PROGRAM
+version_of() {
+  "$1" --version 2>/dev/null | grep -oE '[0-9]+\.[0-9]+\.[0-9]+' | sed -n 1p
+}
+
 containerd_suits() {
   local version
-  version=$(containerd --version 2>/dev/null | grep -oE '[0-9]+\.[0-9]+\.[0-9]+' | sed -n 1p) || return
+  version=$(version_of containerd) || return
   at_least "$version" "$CONTAINERD_LEAST" && ! at_least "$version" "$CONTAINERD_BELOW"
 }
 

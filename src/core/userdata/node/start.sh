@@ -13,13 +13,27 @@ system() {
 kernel() {
   local module
   while read -r module; do
-    modprobe "$module" || say "note: cannot load $module"
+    modprobe "$module" || { if_present install_modules && modprobe "$module"; } || say "note: cannot load $module"
   done </etc/modules-load.d/kubelet.conf
   # The kubelet itself refuses to start if a setting that it needs was not taken.
   sysctl -q -p /etc/sysctl.d/99-kubelet.conf || say "note: some kernel settings were not taken"
 }
 
+# containerd 2 ignores or refuses a configuration that is older than one of its drop-ins, such as that of NVIDIA's GPU
+# Operator. The converted file keeps the date of the original, by which an update tells that nobody has edited it.
+convert_config() {
+  local config=/etc/containerd/config.toml converted
+  at_least "$(version_of containerd)" 2 && grep -qx 'version = 2' $config || return 0
+  # A drop-in that is there already would have that effect on the conversion too, so the imports are left out of it.
+  converted=$(containerd -c <(echo 'imports = []' && sed '/^imports = /d' $config) config migrate 2>/dev/null) || return 0
+  (umask 077 && { sed -n '/^imports = /p' $config && sed '/^imports = /d' <<<"$converted"; } >$config.new)
+  touch -r $config $config.new
+  mv $config $config.v2
+  mv $config.new $config
+}
+
 runtime() {
+  convert_config
   systemctl restart containerd.service || fail containerd "$(logs containerd | quoted 6)"
 }
 

@@ -30,6 +30,12 @@ get_node() {
   api "/api/v1/nodes/$NODE_NAME?pretty=false" -f --cert "$client_certificate"
 }
 
+# A Node's status has the version of containerd, and not that of runc.
+report_runc() {
+  api "/api/v1/nodes/$NODE_NAME" --cert "$client_certificate" -X PATCH -H Content-Type:application/merge-patch+json \
+    -d '{"metadata":{"annotations":{"drover/runc-version":"'"$(version_of runc)"'"}}}' >/dev/null || true
+}
+
 # This check and the next print what is missing and fail, or succeed in silence.
 registered() {
   local answer

@@ -9,6 +9,7 @@ mod simulated_node;
 mod software;
 mod text_stays_text;
 mod tools;
+mod update;
 mod validators;
 
 use std::{collections::BTreeMap, fs, io::Read, os::unix::fs::PermissionsExt, path::Path};

@@ -72,8 +72,32 @@ fn every_version_gets_its_runtime_and_taints_in_exactly_one_place() {
             assert!(!flags.contains("--pod-infra-container-image") && config["failCgroupV1"] == false);
         }
     }
-    for (version, complaint) in [("1.11.9", "too old"), ("1.38.0", "too new")] {
-        assert!(Pool::new(Ubuntu, version).render().unwrap_err().message.contains(complaint));
+    assert!(Pool::new(Ubuntu, "1.11.9").render().unwrap_err().message.contains("too old"));
+}
+
+#[test]
+fn a_kubelet_that_is_newer_than_drover_is_set_up_like_the_newest_with_a_warning() {
+    let [known, unknown] =
+        [versions::NEWEST, versions::NEWEST + 5].map(|minor| Pool::new(Ubuntu, &format!("1.{minor}.0")));
+    assert_eq!(known.disk().kubelet_flags(), unknown.disk().kubelet_flags());
+    assert_eq!([known, unknown].map(|pool| warnings(Ubuntu, &pool.kubelet).len()), [0, 1]);
+    assert!(warnings(OperatingSystem::Amzn2, &"1.34.3".parse().unwrap())[0].contains("no security updates"));
+}
+
+#[test]
+fn a_node_can_pull_from_ecr_in_every_partition() {
+    for (region, pattern) in [
+        ("eu-central-1", "*.dkr.ecr.*.amazonaws.com"),
+        ("us-gov-west-1", "*.dkr.ecr-fips.*.amazonaws.com"),
+        ("cn-north-1", "*.dkr-ecr.*.on.amazonwebservices.com.cn"),
+        ("eusc-de-east-1", "*.dkr.ecr.*.amazonaws.eu"),
+        ("eu-isoe-west-1", "*.dkr.ecr.*.cloud.adc-e.uk"),
+        ("us-iso-east-1", "*.dkr.ecr.*.c2s.ic.gov"),
+        ("us-isob-east-1", "*.dkr.ecr.*.sc2s.sgov.gov"),
+        ("us-isof-south-1", "*.dkr.ecr.*.csp.hci.ic.gov"),
+    ] {
+        let pool = Pool { region: region.to_owned(), ..Pool::new(Ubuntu, "1.34.3") };
+        assert!(pool.render().unwrap().text.expose().contains(&format!("- \"{pattern}\"")), "{region}");
     }
 }
 
@@ -85,7 +109,7 @@ fn what_a_kubelet_cannot_do_is_refused_before_launch() {
     early.settings.image_maximum_gc_age = Some("1h".to_owned());
     assert!(early.render().unwrap_err().field.contains("ImageMaximumGCAge"));
     assert!(warnings(Ubuntu, &"1.12.2".parse().unwrap())[0].contains("cgroup v1"));
-    assert!(warnings(Amzn2, &"1.12.2".parse().unwrap()).is_empty());
+    assert!(!warnings(Amzn2, &"1.12.2".parse().unwrap()).concat().contains("cgroup"));
 }
 
 #[test]

@@ -31,7 +31,11 @@ fn every_system_joins_and_a_second_run_changes_nothing() {
         let masks_rpcbind = calls.split(" nfs-").next().unwrap().contains("mask --no-reload rpcbind.socket");
         assert_eq!(masks_rpcbind, system != Flatcar, "{calls}");
         let rule = node.read("run/systemd/network/00-drover.network");
-        assert_eq!(rule.contains("\nProperty=!IFINDEX=2\n"), [Amzn2023, Debian, Flatcar].contains(&system), "{rule}");
+        assert_eq!(
+            rule.contains("\nProperty=!IFINDEX=2\n"),
+            [Amzn2023, OperatingSystem::Amzn2, Debian, Flatcar].contains(&system),
+            "{rule}"
+        );
         assert_eq!(calls.contains("--activationkey=a key --org=Example, Inc."), system == Rhel, "{calls}");
     }
 }

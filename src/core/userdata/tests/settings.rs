@@ -77,8 +77,8 @@ fn containerd_config_adds_a_runtime_and_keeps_the_rest() {
 
 #[test]
 fn a_containerd_that_does_not_suit_the_kubelet_is_an_error_in_a_pool_and_is_passed_over_in_the_flag() {
-    assert!(problem("1.36.0", json!({"containerdVersion": "1.7.35"})).contains("choose one from 2.2.0"));
-    for (kubelet, expected) in [("1.22.0", "1.7.35"), ("1.34.3", "2.3.9")] {
+    assert!(problem("1.36.0", json!({"containerdVersion": "1.7.36"})).contains("choose one from 2.2.0"));
+    for (kubelet, expected) in [("1.22.0", "1.7.36"), ("1.34.3", "2.3.9")] {
         let mut pool = Pool::new(Debian, kubelet);
         pool.defaults.containerd = Some(Release(2, 3, 9));
         assert!(pool.disk().read(files::SETTINGS_PATH).contains(&format!("\ncontainerd {expected} ")));

@@ -68,12 +68,16 @@ pub fn undo(observed: &Observation) -> Plan {
     plan
 }
 
-/// What only drover can finish: an open launch, or approving the certificate of a node that is booting.
+/// What only drover can finish: an open launch, an update in place, or approving the certificate of a node that is booting.
 fn unfinished_work(observed: &Observation) -> Option<String> {
     let snapshot = &observed.snapshot;
     let records: Vec<_> = snapshot.records.all().map(|record| record.meta.name()).collect();
     if !records.is_empty() {
         return Some(format!("drover to finish its launches (Secret {})", listed(records)));
+    }
+    let updating = listed(snapshot.machines.all().filter(|it| it.status.update.is_some()).map(|it| it.meta.name()));
+    if !updating.is_empty() {
+        return Some(format!("drover to finish updating {updating}"));
     }
     let booting = snapshot.machines.all().filter(|machine| machine.token_id().is_some() && machine.awaits_join());
     let booting: Vec<_> = booting.map(|machine| machine.meta.name()).collect();

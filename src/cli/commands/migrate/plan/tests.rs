@@ -273,7 +273,7 @@ fn after_searching(length: u64, machine: Machine, node: Option<Node>) -> Machine
         join_timeout: None,
         drain_timeout: None,
         health_gate: None,
-        default_hop_limit: 1,
+        node_defaults: Default::default(),
     };
     let inputs = MachineInputs {
         inventory: Ok(&inventory),

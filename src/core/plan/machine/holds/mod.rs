@@ -28,8 +28,8 @@ pub struct Row {
 
 #[rustfmt::skip]
 pub const HOLDS: &[Row] = &[
-    Row { about: "The Node or one of its pods is annotated do-not-disrupt", causes: &[ScaleDown, Requested, Repair, Rollout, StepBack, Maintenance, ZoneEvacuation, MaxAge, CapacityType], find: do_not_disrupt::hold },
-    Row { about: "A disruption budget would block the drain, so other nodes go first", causes: &[Rollout, Maintenance, ZoneEvacuation, MaxAge, CapacityType], find: budget::hold },
+    Row { about: "The Node or one of its pods is annotated do-not-disrupt", causes: &[ScaleDown, Requested, Repair, Rollout, InPlaceUpdate, StepBack, InPlaceStepBack, Maintenance, ZoneEvacuation, MaxAge, CapacityType], find: do_not_disrupt::hold },
+    Row { about: "A disruption budget would block the drain, so other nodes go first", causes: &[Rollout, InPlaceUpdate, Maintenance, ZoneEvacuation, MaxAge, CapacityType], find: budget::hold },
 ];
 
 impl Decision<'_> {

@@ -42,7 +42,7 @@ impl Case {
             join_timeout: Some(minutes(20)),
             drain_timeout: None,
             health_gate: None,
-            default_hop_limit: 1,
+            node_defaults: Default::default(),
         };
         let mut case =
             Self { snapshot: Snapshot::default(), inventory: Inventory::new("c"), context, machine: Arc::new(machine) };

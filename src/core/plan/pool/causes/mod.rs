@@ -1,8 +1,9 @@
-//! Why a node should leave. Each cause is one function and one row of the table below.
+//! Why a node should leave or change. Each cause is one function and one row of the table below.
 
 pub(super) mod capacity_type;
 mod evacuation;
 mod forced;
+pub(super) mod in_place;
 mod maintenance;
 mod max_age;
 pub(super) mod repair;
@@ -61,6 +62,10 @@ causes! {
     Repair: Chosen(repair::find),
     /// The pool's template changed.
     Rollout: Chosen(template::find),
+    /// The pool's template changed, and `drover/in-place: all` updates the node instead of replacing it.
+    InPlaceUpdate: Chosen(in_place::forward),
+    /// The node had a template that failed, and `drover/in-place: all` gives it the proven one.
+    InPlaceStepBack: Chosen(in_place::back),
     /// The node had a template that failed the health gate, and pods needed a node of the proven one.
     StepBack: Chosen(step_back::find),
     /// EC2 scheduled maintenance for the instance.

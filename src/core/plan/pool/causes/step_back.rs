@@ -5,5 +5,7 @@ use crate::plan::gate::Trust;
 
 pub(super) fn find(pool: &mut Pool) -> Found {
     let message = "its template failed the health gate, and pods needed a node of the proven one";
-    pool.each(|member, _| (member.trust == Trust::Failed).then(|| (Method::Roll, message.to_owned())))
+    pool.each(|it, _| {
+        (it.trust == Trust::Failed && it.destination.is_none()).then(|| (Method::Roll, message.to_owned()))
+    })
 }

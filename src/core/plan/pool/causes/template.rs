@@ -1,6 +1,8 @@
 //! The pool's template has changed.
 
-use super::{Found, Method, Pool};
+use std::collections::BTreeSet;
+
+use super::{Found, Member, Method, Pool};
 
 pub(super) fn find(pool: &mut Pool) -> Found {
     // While the template has failed, the old nodes are the ones to keep, and must attract pods.
@@ -9,5 +11,7 @@ pub(super) fn find(pool: &mut Pool) -> Found {
     }
     let target = pool.params.target;
     let message = format!("the template changed to that of MachineSet {}", pool.sets[target].meta.name());
-    pool.each(|member, _| (member.set != target).then(|| (Method::Roll, message.clone())))
+    let is_replaced = |member: &Member| pool.has_other_template(member) && member.destination.is_none();
+    let replaced: BTreeSet<_> = pool.members.iter().filter(|it| is_replaced(it)).map(Member::name).collect();
+    pool.each(|member, _| replaced.contains(member.name()).then(|| (Method::Roll, message.clone())))
 }

@@ -13,8 +13,19 @@ use crate::{
 
 const FAILURE_SHOWN_FOR: Duration = minutes(5);
 
-pub(super) const WHEN_MARKED: &[DisruptionCause] =
-    &[Interruption, ScaleDown, Failure, Requested, Repair, Rollout, Maintenance, ZoneEvacuation, MaxAge, CapacityType];
+pub(super) const WHEN_MARKED: &[DisruptionCause] = &[
+    Interruption,
+    ScaleDown,
+    Failure,
+    Requested,
+    Repair,
+    Rollout,
+    InPlaceUpdate,
+    Maintenance,
+    ZoneEvacuation,
+    MaxAge,
+    CapacityType,
+];
 
 /// If the Machine went now, the lower `replicas` would take another. One for which `replicas` was restored goes at once.
 pub(super) fn marked(pool: &mut Pool) -> Vec<Hold> {

@@ -16,10 +16,10 @@ pub(super) fn hold(pool: &mut Pool) -> Vec<Hold> {
     if !pool.awaits_canary() || !pool.is_changing_template() {
         return Vec::new();
     }
-    if !pool.members.iter().any(Member::was_rolled) {
+    if !pool.members.iter().any(Member::is_in_rollout) {
         return vec![Hold::new(Scope::Rolled, Effect::Limit(1), None)];
     }
-    let canaries = pool.members.iter().filter(|it| pool.is_canary(it)).filter_map(|it| it.machine.removal());
+    let canaries = pool.members.iter().filter(|it| pool.is_canary(it)).filter_map(|it| it.machine.disruption());
     let healthy_since = canaries.filter(|it| it.step == Step::Recovered).map(|it| it.step_time).max();
     let message = match (healthy_since.map(|since| since.max(pool.context.watching_since)), pool.spec.policy.canary) {
         (Some(since), Some(Canary::For(length))) if pool.plan.requeue.reached(since + length, pool.context.now) => {
@@ -42,12 +42,19 @@ pub(super) fn hold(pool: &mut Pool) -> Vec<Hold> {
 impl Pool<'_> {
     pub fn awaits_canary(&self) -> bool {
         let has_passed = self.edited[self.params.target].meta.annotation(annotation::CANARY_PASSED).is_some();
-        self.spec.policy.canary.is_some() && !has_passed && self.rollout.template != Template::Proven
+        self.spec.policy.canary.is_some()
+            && !has_passed
+            && !self.is_urgent()
+            && self.rollout.template != Template::Proven
+    }
+
+    pub fn is_urgent(&self) -> bool {
+        self.edited[self.params.target].meta.annotation(annotation::URGENT).is_some()
     }
 
     /// The canary of an earlier template shows nothing about this one.
     pub fn is_canary(&self, member: &Member) -> bool {
-        member.machine.removal().is_some_and(|removal| removal.canary && self.is_for_target(removal))
+        member.machine.disruption().is_some_and(|removal| removal.canary && self.is_for_target(removal))
             && self.awaits_canary()
     }
 

@@ -10,14 +10,15 @@ use crate::{
 };
 
 pub(super) fn halted(pool: &mut Pool) -> Vec<Hold> {
-    let why = Halt::of(&pool.edited[pool.params.target]).map(|Halt { message, until, .. }| {
+    let why = Halt::of(&pool.edited[pool.params.target]).map(|Halt { message, until, update_failed, .. }| {
         let waiting = |next| Cause::new(Reason::WaitingForWorkloads, format!("stepped back: {message}; {next}"));
         match until {
             Until::Retry => waiting("the template does not explain that, so the rollout will be tried again"),
             Until::Trial(_) => waiting("its revision has worked nowhere yet, so it is being tried on an old node"),
             Until::Admin => {
                 let ways_out = "go back with `drover rollout undo`, correct the template, or try again with `drover rollout resume`";
-                Cause::new(Reason::WorkloadUnhealthy, format!("stepped back and halted: {message}; {ways_out}"))
+                let reason = if update_failed { Reason::UpdateFailed } else { Reason::WorkloadUnhealthy };
+                Cause::new(reason, format!("stepped back and halted: {message}; {ways_out}"))
             }
         }
     });
@@ -34,4 +35,13 @@ pub(super) fn failed_node_is_not_in_the_way(pool: &mut Pool) -> Vec<Hold> {
     let failed = pool.members.iter().enumerate().filter(|(_, member)| member.trust == Trust::Failed);
     let kept = failed.filter(|(index, _)| !(can_go_back && pool.verdict.to_replace.contains(index)));
     kept.map(|(index, _)| Hold::new(Scope::Member(index), Effect::Wait, None)).collect()
+}
+
+/// Going back costs no node, so it waits only for a halt that will be tried again.
+pub(super) fn template_may_be_good(pool: &mut Pool) -> Vec<Hold> {
+    let target = pool.params.target;
+    let may_end = Halt::of(&pool.edited[target]).is_some_and(|halt| halt.until != Until::Admin);
+    let mut holds = if may_end { failed_node_is_not_in_the_way(pool) } else { Vec::new() };
+    holds.retain(|hold| matches!(hold.scope, Scope::Member(index) if pool.members[index].set == target));
+    holds
 }

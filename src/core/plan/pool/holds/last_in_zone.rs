@@ -59,8 +59,10 @@ fn keep_one(pool: &Pool, counts: fn(&Member) -> bool, is_preferred: fn(&Member) 
         // The node of a template that was given up may be unable to take the volumes' pods.
         let can_take_over = |it: &Member| [Trust::Proven, Trust::New].contains(&it.trust) || has_volumes(it);
         let available = members.iter().filter(|(_, member)| counts(member) && can_take_over(member));
-        let newest = available
-            .max_by_key(|(_, it)| (is_preferred(it), it.is_available(), has_volumes(it), it.machine.meta.created));
+        let newest = available.max_by_key(|(_, it)| {
+            let stays = !it.machine.status.pool.extra;
+            (is_preferred(it), it.is_available(), stays, has_volumes(it), it.machine.meta.created)
+        });
         for (index, member) in
             members.iter().filter(|(index, it)| newest.map_or(has_volumes(it), |last| last.0 == *index))
         {

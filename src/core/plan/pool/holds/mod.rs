@@ -10,6 +10,7 @@ mod pause;
 mod repair_brake;
 mod replaceable;
 mod somewhere;
+mod updates;
 mod windows;
 
 use super::{
@@ -26,7 +27,7 @@ pub struct Row {
     find: fn(&mut Pool) -> Vec<Hold>,
 }
 
-const ROLLED: &[DisruptionCause] = &[Rollout, Maintenance, ZoneEvacuation, MaxAge, CapacityType];
+const ROLLED: &[DisruptionCause] = &[Rollout, InPlaceUpdate, Maintenance, ZoneEvacuation, MaxAge, CapacityType];
 
 #[rustfmt::skip]
 pub const HOLDS: &[Row] = &[
@@ -35,14 +36,17 @@ pub const HOLDS: &[Row] = &[
     Row { about: "The health gate has halted the pool", causes: ROLLED, find: gate::halted },
     Row { about: "Pods fail on new nodes, or have yet to recover from an earlier drain", causes: ROLLED, find: gate::unhealthy_workloads },
     Row { about: "The failed pods have found room on proven nodes", causes: &[StepBack], find: gate::failed_node_is_not_in_the_way },
-    Row { about: "The pool's pods or volumes cannot be read", causes: &[ScaleDown, Requested, Rollout, StepBack, Maintenance, ZoneEvacuation, MaxAge, CapacityType], find: somewhere::unread_pods },
+    Row { about: "The halt may end by itself, and the failed pods have found room on proven nodes", causes: &[InPlaceStepBack], find: gate::template_may_be_good },
+    Row { about: "The pool's pods or volumes cannot be read", causes: &[ScaleDown, Requested, Rollout, InPlaceUpdate, StepBack, Maintenance, ZoneEvacuation, MaxAge, CapacityType], find: somewhere::unread_pods },
     Row { about: "One of the pods could run on no node that stays", causes: &[Rollout, MaxAge, CapacityType], find: somewhere::pods },
+    Row { about: "The new template does not suit one of the pods, and no other node does", causes: &[InPlaceUpdate], find: somewhere::pods_after_update },
     Row { about: "The node holds a local volume", causes: &[ScaleDown, Requested, Rollout, StepBack, MaxAge, CapacityType], find: somewhere::local_volumes },
-    Row { about: "A pool in `drover/roll-after` has not finished", causes: &[Rollout], find: order::hold },
-    Row { about: "`drover/rollout-window` is closed", causes: &[Rollout], find: windows::for_rollouts },
+    Row { about: "A pool in `drover/roll-after` has not finished", causes: &[Rollout, InPlaceUpdate], find: order::hold },
+    Row { about: "`drover/rollout-window` is closed", causes: &[Rollout, InPlaceUpdate], find: windows::for_rollouts },
     Row { about: "`drover/maintenance-window` is closed", causes: &[MaxAge], find: windows::for_renewals },
-    Row { about: "The canary has not passed", causes: &[Rollout, ZoneEvacuation, MaxAge, CapacityType], find: canary::hold },
+    Row { about: "The canary has not passed", causes: &[Rollout, InPlaceUpdate, ZoneEvacuation, MaxAge, CapacityType], find: canary::hold },
     Row { about: "Many nodes are unhealthy, or a replacement has the same fault", causes: &[Repair], find: repair_brake::hold },
+    Row { about: "The node is being updated in place", causes: &[Repair], find: updates::hold },
     Row { about: "The node is unhealthy or due for maintenance, and holds a local volume or was stopped by somebody", causes: &[Repair, Maintenance], find: replaceable::hold },
     Row { about: "The node is the last in a zone that has volumes", causes: &[Rollout, Maintenance, MaxAge, CapacityType], find: last_in_zone::for_rollouts },
     Row { about: "The node is the last in a zone that has volumes, and `replicas` is above 0", causes: &[ScaleDown], find: last_in_zone::for_scale_downs },
@@ -64,7 +68,7 @@ pub enum Effect {
 }
 
 pub enum Scope {
-    /// Every node that a rollout would replace.
+    /// Every node that a rollout would replace or update.
     Rolled,
     Where(fn(&Member) -> bool),
     Member(usize),
@@ -84,7 +88,7 @@ impl Hold {
 
     fn covers(&self, index: usize, member: &Member, method: Method) -> bool {
         match self.scope {
-            Scope::Rolled => method == Method::Roll,
+            Scope::Rolled => method.is_rollout(),
             Scope::Where(applies) => applies(member),
             Scope::Member(own) => own == index,
         }
@@ -105,7 +109,7 @@ impl Pool<'_> {
         let effect =
             self.holds_for(cause).filter(|hold| hold.covers(index, member, method)).map(|it| it.effect).max()?;
         // A node of an earlier template is outdated, whatever keeps it.
-        let is_outdated = method == Method::Roll && member.set != self.params.target;
+        let is_outdated = method.is_rollout() && self.has_other_template(member);
         Some(if is_outdated { effect.min(Effect::Wait) } else { effect })
     }
 
@@ -125,7 +129,7 @@ impl Pool<'_> {
     /// The holds that the pool reports. One that keeps a single node is left out while other nodes come or go, which may
     /// end it.
     pub(super) fn reported_holds(&self) -> impl Iterator<Item = Option<Cause>> {
-        let is_moving = |member: &Member| member.is_on_its_way() || member.was_rolled();
+        let is_moving = |member: &Member| member.is_on_its_way() || member.is_in_rollout();
         let is_busy = self.is_changing_members || self.members.iter().any(is_moving);
         let has_surplus =
             self.members.iter().filter(|it| it.is_staying() && !it.is_outdated()).count() > self.params.replicas;

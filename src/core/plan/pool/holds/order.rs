@@ -20,7 +20,7 @@ pub(super) fn hold(pool: &mut Pool) -> Vec<Hold> {
 }
 
 fn what_it_waits_for(pool: &mut Pool) -> Option<String> {
-    let deployment = pool.deployment.filter(|_| pool.is_changing_template())?;
+    let deployment = pool.deployment.filter(|_| pool.is_changing_template() && !pool.is_renewing())?;
     let earlier = earlier_pools(pool.snapshot, deployment).ok().filter(|pools| !pools.is_empty())?;
     // A pool's status has a rollout until its last new nodes are available too.
     if let Some(other) = earlier.iter().find(|other| !other.is_observed() || other.status.rollout.is_some()) {

@@ -16,6 +16,13 @@ pub(super) fn local_volumes(pool: &mut Pool) -> Vec<Hold> {
     held.map(|(index, why)| Hold::new(Scope::Member(index), Effect::Wait, why)).collect()
 }
 
+/// A pod that is tied to its node waits for it.
+pub(super) fn pods_after_update(pool: &mut Pool) -> Vec<Hold> {
+    let mut holds = if pool.members.iter().any(|it| it.destination.is_some()) { pods(pool) } else { Vec::new() };
+    holds.retain(|hold| matches!(hold.scope, Scope::Rolled));
+    holds
+}
+
 pub(super) fn pods(pool: &mut Pool) -> Vec<Hold> {
     let is_checked = pool.gate().is_some() && !pool.rollout.forced;
     let Some(destinations) = pool.destinations.as_ref().filter(|_| is_checked) else { return Vec::new() };

@@ -8,7 +8,11 @@ fn opening(pool: &mut Pool, window: Option<&Window>) -> Option<Time> {
 }
 
 pub(super) fn for_rollouts(pool: &mut Pool) -> Vec<Hold> {
-    let window = pool.spec.policy.rollout_window.as_ref().filter(|_| pool.is_changing_template());
+    let policy = &pool.spec.policy;
+    // Nobody has asked for a newer image at this moment, so any window that the pool has applies.
+    let window =
+        policy.rollout_window.as_ref().or(policy.maintenance_window.as_ref().filter(|_| pool.rollout.new_image));
+    let window = window.filter(|_| pool.is_changing_template() && !pool.is_renewing() && !pool.is_urgent());
     let why = |time| Cause::new(Reason::OutsideRolloutWindow, format!("the rollout window opens at {time}"));
     Vec::from_iter(opening(pool, window).map(|time| Hold::new(Scope::Rolled, Effect::Wait, why(time))))
 }

@@ -51,7 +51,7 @@ impl Cluster {
             join_timeout: None,
             drain_timeout: None,
             health_gate: None,
-            default_hop_limit: 1,
+            node_defaults: Default::default(),
         };
         let mut cluster = Self {
             snapshot: Snapshot::default(),

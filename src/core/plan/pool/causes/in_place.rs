@@ -1,0 +1,72 @@
+//! `drover/in-place: all`: a change of the template that the running node can take, and the way back from one.
+
+use super::{Found, Member, Method, Pool};
+use crate::{
+    api::{names::is_kubelet_setting, object::StringMap, policy::InPlace},
+    plan::{
+        gate::{Trust, record::Template},
+        pool::children,
+        software,
+    },
+};
+
+/// The set whose template a member can get in place.
+#[derive(Clone, Copy, Debug)]
+pub struct Destination {
+    pub set: usize,
+    pub drains: bool,
+}
+
+pub(super) fn forward(pool: &mut Pool) -> Found {
+    let target = pool.params.target;
+    let message = format!("the template changed to that of MachineSet {}", pool.sets[target].meta.name());
+    pool.each(|member, _| member.destination.filter(|it| it.set == target).map(|_| (Method::Update, message.clone())))
+}
+
+pub(super) fn back(pool: &mut Pool) -> Found {
+    let (target, message) = (pool.params.target, "its template failed, so it gets the proven one again");
+    pool.each(|member, _| {
+        member.destination.filter(|it| it.set != target).map(|_| (Method::Update, message.to_owned()))
+    })
+}
+
+impl Pool<'_> {
+    /// Call it once the members have their trust.
+    pub(in crate::plan::pool) fn find_destinations(&mut self) {
+        if self.spec.policy.in_place != InPlace::All || self.deployment.is_none() {
+            return;
+        }
+        let target = Some(self.params.target).filter(|_| !self.is_halted());
+        let proven = target.filter(|_| self.rollout.template == Template::Proven).or_else(|| self.proven_set());
+        for index in 0..self.members.len() {
+            let member = &self.members[index];
+            let set = if member.trust == Trust::Failed { proven } else { target };
+            self.members[index].destination = set.and_then(|set| self.destination(member, set));
+        }
+    }
+
+    fn destination(&self, member: &Member, set: usize) -> Option<Destination> {
+        let (machine, former, wanted) =
+            (member.machine, &self.edited[member.set].spec.template, &self.edited[set].spec.template);
+        let differs_in_image =
+            wanted.launches_like(former) && [set, member.set].into_iter().any(|it| self.is_for_new_image(it));
+        let is_possible = set != member.set
+            && machine.has_joined()
+            && !differs_in_image
+            && wanted.can_be_updated_from(former, &self.spec.policy)
+            && wanted.spec.has_instance_of(&machine.spec)
+            && software::why_not_updatable(machine).is_none();
+        let settings = |annotations: &StringMap| {
+            annotations
+                .iter()
+                .filter(|(key, _)| is_kubelet_setting(key))
+                .map(|(k, v)| (k.clone(), v.clone()))
+                .collect::<Vec<_>>()
+        };
+        is_possible.then(|| {
+            let annotations = children::machine_annotations(wanted, &self.meta.annotations);
+            let has_other_settings = settings(&annotations) != settings(&machine.meta.annotations);
+            Destination { set, drains: has_other_settings || !wanted.spec.keeps_pods_of(&machine.spec) }
+        })
+    }
+}

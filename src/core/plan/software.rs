@@ -1,0 +1,87 @@
+//! Whether a node has the software that a new node would get, and whether it can get that in place.
+
+use std::time::Duration;
+
+use super::{listed, saved_lookups::SavedLookups};
+use crate::{
+    api::{
+        machine::Machine,
+        machine_set::MachineSet,
+        reason::Reason,
+        status::Cause,
+        system::runtime::Release,
+        time::{Time, minutes},
+    },
+    userdata::{NodeDefaults, software::Software},
+};
+
+/// A node reports its runc just after it has registered.
+const REPORTS_WITHIN: Duration = minutes(30);
+
+/// Why a node that has joined cannot be updated in place, if it cannot.
+pub fn why_not_updatable(machine: &Machine) -> Option<&'static str> {
+    let instance = machine.status.instance.as_ref();
+    if machine.spec.provider.has_userdata_template {
+        Some("it was set up by a userdataTemplate")
+    } else if instance.is_some_and(|it| it.inherited) || machine.is_ignored() {
+        Some("drover did not launch it")
+    } else if instance.is_some_and(|it| it.launch.is_some() && it.image_created_at.is_none()) {
+        Some("drover 0.1.0 launched it")
+    } else {
+        None
+    }
+}
+
+pub fn not_updatable<'a>(machines: impl Iterator<Item = &'a Machine>) -> Option<Cause> {
+    let found: Vec<_> = machines.filter_map(|it| Some((it.meta.name(), why_not_updatable(it)?))).collect();
+    let (names, why) = (listed(found.iter().map(|(name, _)| name)), found.first()?.1);
+    let message = format!("an upgrade replaces Machine {names} instead of updating it in place, because {why}");
+    Some(Cause::new(Reason::NotUpdatable, message))
+}
+
+/// Whether the node runs another image than the set launches.
+pub fn has_other_image(machine: &Machine, lookups: &SavedLookups) -> bool {
+    let image = machine.status.instance.as_ref().map(|it| &it.image).filter(|image| !image.is_empty());
+    image.zip(lookups.image.as_ref()).is_some_and(|(image, pinned)| *image != pinned.value)
+}
+
+/// One warning for each part in which some of the set's Machines are behind its next one. The releases in a system's own
+/// packages are not known beforehand, so only downloads count.
+pub fn behind<'a>(
+    set: &MachineSet,
+    machines: impl Iterator<Item = &'a Machine> + Clone,
+    defaults: &NodeDefaults,
+    now: Time,
+) -> Vec<Cause> {
+    let (spec, lookups) = (&set.spec.template.spec, SavedLookups::of(&set.meta));
+    let warning = |what: String, flag: String, is_behind: &dyn Fn(&Machine) -> bool| {
+        let names = listed(machines.clone().filter(|it| is_behind(it)).map(|it| it.meta.name()));
+        let message = format!("a new node would get {what}, unlike Machine {names}; run `drover upgrade {flag}`");
+        (!names.is_empty()).then(|| Cause::new(Reason::NodesBehind, message))
+    };
+    let of_image = lookups.image.as_ref().and_then(|image| {
+        warning(format!("image {}", image.value), "--image latest".to_owned(), &|it| has_other_image(it, &lookups))
+    });
+    let software = spec.provider.system.zip(spec.kubelet.as_ref()).filter(|_| !spec.provider.has_userdata_template);
+    let software = software
+        .and_then(|(system, kubelet)| Software::choose(system, &spec.provider.system_spec, defaults, kubelet).ok());
+    let [containerd, runc] = software.map(|it| it.downloaded_runtime).unwrap_or_default();
+    let of_containerd = containerd.and_then(|wanted| {
+        let is_behind = |it: &Machine| release_in(&it.status.software.containerd).is_some_and(|has| has < wanted);
+        warning(format!("containerd {wanted}"), format!("--containerd {wanted}"), &is_behind)
+    });
+    let of_runc = runc.and_then(|wanted| {
+        let is_behind = |it: &Machine| match release_in(&it.status.software.runc) {
+            Some(has) => has < wanted,
+            None if it.status.software.containerd.is_empty() || now < it.started_at() + REPORTS_WITHIN => false,
+            None => it.spec.provider.system_spec.runc_version != Some(wanted),
+        };
+        warning(format!("runc {wanted}"), format!("--runc {wanted}"), &is_behind)
+    });
+    [of_image, of_containerd, of_runc].into_iter().flatten().collect()
+}
+
+/// A system's build has a suffix, as in `1.7.24~ds1`.
+fn release_in(version: &str) -> Option<Release> {
+    Release::parse(version.split(|c: char| c != '.' && !c.is_ascii_digit()).next()?).ok()
+}
