@@ -29,6 +29,15 @@ struct Options {
     /// Roll fleets of these sizes behind the health gate instead, with ten pods for each node
     #[arg(long, value_delimiter = ',', value_name = "MACHINES", exclusive = true)]
     gated: Vec<u32>,
+    /// Patch the kubelets of this many real nodes instead, in place and then by replacing them
+    #[arg(long, value_name = "NODES", conflicts_with_all = ["machines", "pools", "idle_seconds", "no_upgrade", "joins_alone", "boot"])]
+    in_place: Option<u32>,
+    /// With --in-place, give the pool a maxSurge of 1 instead of a maxUnavailable of 1
+    #[arg(long, requires = "in_place")]
+    surge: bool,
+    /// With --in-place, the time from a launch until the node's setup begins
+    #[arg(long, requires = "in_place", default_value_t = 19)]
+    launch_seconds: u64,
     /// Time the boot of real nodes instead: from a stock image, from a prepared one, and with nothing left to set up
     #[arg(long, conflicts_with_all = ["machines", "pools", "idle_seconds", "no_upgrade", "joins_alone"])]
     boot: bool,
@@ -42,12 +51,25 @@ struct Options {
 
 fn main() -> Result<()> {
     let options = Options::parse();
+    // A lab with real nodes needs a single thread.
+    let single_thread = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+    if let Some(nodes) = options.in_place {
+        return single_thread()?.block_on(time_patches(nodes, &options));
+    }
     if options.boot {
-        // A lab with real nodes needs a single thread.
-        return tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(time_boots(options));
+        return single_thread()?.block_on(time_boots(options));
     }
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(drover_e2e::half_the_cores()).enable_all().build()?.block_on(run(options))
+}
+
+async fn time_patches(nodes: u32, options: &Options) -> Result<()> {
+    let lab = Lab::builder().real_nodes().scheduler().start().await?;
+    let launch = Duration::from_secs(options.launch_seconds);
+    let [in_place, replaced] = bench::patch_both_ways(&lab, nodes, options.surge.into(), launch).await?;
+    let ratio = in_place.div_duration_f64(replaced);
+    println!("{nodes} nodes take {in_place:.1?} in place and {replaced:.1?} by replacement: {ratio:.2} of the time.");
+    lab.finish()
 }
 
 async fn time_boots(options: Options) -> Result<()> {

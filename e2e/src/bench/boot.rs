@@ -14,7 +14,7 @@ use crate::cluster::Object;
 use crate::nodes::{Image, Limits};
 
 const KUBELET: &str = "1.34.3";
-const MIRROR: Limits = Limits { delay: Duration::from_millis(100), bytes_per_second: 50e6 };
+pub(super) const MIRROR: Limits = Limits { delay: Duration::from_millis(100), bytes_per_second: 50e6 };
 const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Puts everything in place, the first certificate too, before the unit counts as started, and then only starts containerd and the kubelet.

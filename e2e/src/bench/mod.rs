@@ -3,6 +3,7 @@
 mod baseline;
 mod boot;
 mod gated;
+mod in_place;
 mod joins;
 mod meter;
 mod report;
@@ -19,6 +20,7 @@ use serde_json::Value;
 pub use self::baseline::Baseline;
 pub use self::boot::boots;
 pub use self::gated::gated_rollout;
+pub use self::in_place::patch_both_ways;
 pub use self::joins::joins_alone;
 use self::meter::Meter;
 pub use self::meter::{Load, Milestone, Phase};
