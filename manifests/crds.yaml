@@ -294,10 +294,16 @@ spec:
                                     description: "The zone. Default: the subnet's."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  capacityReservationFallback:
+                                    description: >-
+                                      Whether to launch ordinary on-demand instances while the reservation is full or
+                                      not active. Otherwise the pool waits. Default false.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   capacityReservationId:
                                     description: >-
-                                      A capacity reservation to launch into. When it is full, the pool waits. It
-                                      cannot be combined with spot instances or fallback types.
+                                      A capacity reservation or Capacity Block to launch into. It cannot be combined
+                                      with spot instances.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskIops:
@@ -324,6 +330,10 @@ spec:
                                       Default true.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  efaInterfaces:
+                                    description: How many Elastic Fabric Adapters the instance has, one on each network card.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   extraVolumes:
                                     description: >-
                                       More disks. Each has deviceName, and either virtualName (instance store, such
@@ -348,8 +358,16 @@ spec:
                                     description: "The name or ARN of the IAM instance profile. Default: none, with a warning."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  instanceRequirements:
+                                    description: >-
+                                      Chooses the instance types in place of instanceType, by cpu, memory, gpus and
+                                      localStorage (each a size such as 4 or 16Gi, or a range such as 4-8 or 16Gi-),
+                                      architecture (amd64 or arm64; default amd64), and the lists families and exclude.
+                                      The cheapest types go first, and spot instances are spread over several.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   instanceType:
-                                    description: The instance type. Required.
+                                    description: The instance type. Required, unless there are instanceRequirements.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   isSpotInstance:
@@ -395,8 +413,10 @@ spec:
                                     description: >-
                                       maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default
                                       false), onDemandBase (how many of the pool's nodes are always on demand; default
-                                      0), persistentRequest (default false) and, for a persistent request,
-                                      interruptionBehavior (stop, the default, or hibernate).
+                                      0), onDemandPercent (the share of the others that is on demand; default 0),
+                                      allocationStrategy (prioritized, the default, tries the listed types in order;
+                                      diversified spreads the nodes over the cheapest), persistentRequest (default false) and,
+                                      for a persistent request, interruptionBehavior (stop, the default, or hibernate).
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceInterruptionBehavior:
@@ -1032,10 +1052,16 @@ spec:
                                     description: "The zone. Default: the subnet's."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  capacityReservationFallback:
+                                    description: >-
+                                      Whether to launch ordinary on-demand instances while the reservation is full or
+                                      not active. Otherwise the pool waits. Default false.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   capacityReservationId:
                                     description: >-
-                                      A capacity reservation to launch into. When it is full, the pool waits. It
-                                      cannot be combined with spot instances or fallback types.
+                                      A capacity reservation or Capacity Block to launch into. It cannot be combined
+                                      with spot instances.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskIops:
@@ -1062,6 +1088,10 @@ spec:
                                       Default true.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  efaInterfaces:
+                                    description: How many Elastic Fabric Adapters the instance has, one on each network card.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   extraVolumes:
                                     description: >-
                                       More disks. Each has deviceName, and either virtualName (instance store, such
@@ -1086,8 +1116,16 @@ spec:
                                     description: "The name or ARN of the IAM instance profile. Default: none, with a warning."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  instanceRequirements:
+                                    description: >-
+                                      Chooses the instance types in place of instanceType, by cpu, memory, gpus and
+                                      localStorage (each a size such as 4 or 16Gi, or a range such as 4-8 or 16Gi-),
+                                      architecture (amd64 or arm64; default amd64), and the lists families and exclude.
+                                      The cheapest types go first, and spot instances are spread over several.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   instanceType:
-                                    description: The instance type. Required.
+                                    description: The instance type. Required, unless there are instanceRequirements.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   isSpotInstance:
@@ -1133,8 +1171,10 @@ spec:
                                     description: >-
                                       maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default
                                       false), onDemandBase (how many of the pool's nodes are always on demand; default
-                                      0), persistentRequest (default false) and, for a persistent request,
-                                      interruptionBehavior (stop, the default, or hibernate).
+                                      0), onDemandPercent (the share of the others that is on demand; default 0),
+                                      allocationStrategy (prioritized, the default, tries the listed types in order;
+                                      diversified spreads the nodes over the cheapest), persistentRequest (default false) and,
+                                      for a persistent request, interruptionBehavior (stop, the default, or hibernate).
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   spotInstanceInterruptionBehavior:
@@ -1729,10 +1769,16 @@ spec:
                             description: "The zone. Default: the subnet's."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
+                          capacityReservationFallback:
+                            description: >-
+                              Whether to launch ordinary on-demand instances while the reservation is full or
+                              not active. Otherwise the pool waits. Default false.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
                           capacityReservationId:
                             description: >-
-                              A capacity reservation to launch into. When it is full, the pool waits. It
-                              cannot be combined with spot instances or fallback types.
+                              A capacity reservation or Capacity Block to launch into. It cannot be combined
+                              with spot instances.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           diskIops:
@@ -1759,6 +1805,10 @@ spec:
                               Default true.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
+                          efaInterfaces:
+                            description: How many Elastic Fabric Adapters the instance has, one on each network card.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
                           extraVolumes:
                             description: >-
                               More disks. Each has deviceName, and either virtualName (instance store, such
@@ -1783,8 +1833,16 @@ spec:
                             description: "The name or ARN of the IAM instance profile. Default: none, with a warning."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
+                          instanceRequirements:
+                            description: >-
+                              Chooses the instance types in place of instanceType, by cpu, memory, gpus and
+                              localStorage (each a size such as 4 or 16Gi, or a range such as 4-8 or 16Gi-),
+                              architecture (amd64 or arm64; default amd64), and the lists families and exclude.
+                              The cheapest types go first, and spot instances are spread over several.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
                           instanceType:
-                            description: The instance type. Required.
+                            description: The instance type. Required, unless there are instanceRequirements.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           isSpotInstance:
@@ -1830,8 +1888,10 @@ spec:
                             description: >-
                               maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default
                               false), onDemandBase (how many of the pool's nodes are always on demand; default
-                              0), persistentRequest (default false) and, for a persistent request,
-                              interruptionBehavior (stop, the default, or hibernate).
+                              0), onDemandPercent (the share of the others that is on demand; default 0),
+                              allocationStrategy (prioritized, the default, tries the listed types in order;
+                              diversified spreads the nodes over the cheapest), persistentRequest (default false) and,
+                              for a persistent request, interruptionBehavior (stop, the default, or hibernate).
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           spotInstanceInterruptionBehavior:
@@ -2280,6 +2340,10 @@ spec:
                     description: >-
                       The AWS account that owns it. Absent if drover did not launch it for this
                       object.
+                    type: string
+                  capacityBlock:
+                    description: The id of its Capacity Block, if it runs in one.
+                    nullable: true
                     type: string
                   id:
                     description: The instance id.

@@ -58,13 +58,49 @@ spec:
       m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) != list))
     message: cloudProviderSpec.region must be a single value, not a list
   - expression: >-
-      variables.cloudProviderSpec.all(m, m.exists(k, k.lowerAscii() == 'instancetype'
-      && m[k] != null && m[k] != ''))
-    message: cloudProviderSpec.instanceType is required; name one, such as t3.medium
-  - expression: >-
       variables.cloudProviderSpec.all(m, m.filter(k, k.lowerAscii() == 'instancetype'
       && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) != list))
     message: cloudProviderSpec.instanceType must be a single value, not a list
+  - expression: >-
+      variables.cloudProviderSpec.all(m, m.filter(k, k.lowerAscii() ==
+      'instancerequirements' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) == map))
+    message: cloudProviderSpec.instanceRequirements must be a map
+  - expression: variables.unknown_in_instanceRequirements == ''
+    message: >-
+      cloudProviderSpec.instanceRequirements has an unknown key; `drover validate -f
+      FILE` suggests the nearest name
+    messageExpression: "'cloudProviderSpec.instanceRequirements has the unknown key ' + variables.unknown_in_instanceRequirements + '; `drover validate -f FILE` suggests the nearest name'"
+  - expression: >-
+      variables.instanceRequirements.all(m, m.filter(k, k.lowerAscii() == 'cpu' &&
+      m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) != list))
+    message: cloudProviderSpec.instanceRequirements.cpu must be a single value, not a list
+  - expression: >-
+      variables.instanceRequirements.all(m, m.filter(k, k.lowerAscii() == 'memory' &&
+      m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) != list))
+    message: cloudProviderSpec.instanceRequirements.memory must be a single value, not a list
+  - expression: >-
+      variables.instanceRequirements.all(m, m.filter(k, k.lowerAscii() == 'gpus' &&
+      m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) != list))
+    message: cloudProviderSpec.instanceRequirements.gpus must be a single value, not a list
+  - expression: >-
+      variables.instanceRequirements.all(m, m.filter(k, k.lowerAscii() ==
+      'localstorage' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) != list))
+    message: >-
+      cloudProviderSpec.instanceRequirements.localStorage must be a single value, not
+      a list
+  - expression: >-
+      variables.instanceRequirements.all(m, m.filter(k, k.lowerAscii() ==
+      'architecture' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) == map || (type(v)
+      != list && string(v).lowerAscii() in ['amd64', 'arm64'])))
+    message: cloudProviderSpec.instanceRequirements.architecture must be amd64 or arm64
+  - expression: >-
+      variables.instanceRequirements.all(m, m.filter(k, k.lowerAscii() == 'families'
+      && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) == list))
+    message: cloudProviderSpec.instanceRequirements.families must be a list
+  - expression: >-
+      variables.instanceRequirements.all(m, m.filter(k, k.lowerAscii() == 'exclude'
+      && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) == list))
+    message: cloudProviderSpec.instanceRequirements.exclude must be a list
   - expression: >-
       variables.cloudProviderSpec.all(m, m.filter(k, k.lowerAscii() ==
       'fallbackinstancetypes' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) == list))
@@ -162,6 +198,18 @@ spec:
       variables.cloudProviderSpec.all(m, m.filter(k, k.lowerAscii() ==
       'capacityreservationid' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) != list))
     message: cloudProviderSpec.capacityReservationId must be a single value, not a list
+  - expression: >-
+      variables.cloudProviderSpec.all(m, m.filter(k, k.lowerAscii() ==
+      'capacityreservationfallback' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) == map
+      || (type(v) != list && string(v).lowerAscii() in ['true', 'false', 't', 'f',
+      '1', '0'])))
+    message: cloudProviderSpec.capacityReservationFallback must be true or false
+  - expression: >-
+      variables.cloudProviderSpec.all(m, m.filter(k, k.lowerAscii() ==
+      'efainterfaces' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) == map || (type(v)
+      != list && string(v).matches('^[0-9]{1,9}$') && (int(v) == 0 || (int(v) >= 1 &&
+      int(v) <= 32)))))
+    message: cloudProviderSpec.efaInterfaces must be a whole number from 1 to 32
   - expression: >-
       variables.cloudProviderSpec.all(m, m.filter(k, k.lowerAscii() ==
       'placementgroup' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) != list))
@@ -321,6 +369,21 @@ spec:
     message: >-
       cloudProviderSpec.spotInstanceConfig.onDemandBase must be a whole number from 0
       to 10000
+  - expression: >-
+      variables.spotInstanceConfig.all(m, m.filter(k, k.lowerAscii() ==
+      'ondemandpercent' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) == map ||
+      (type(v) != list && string(v).matches('^[0-9]{1,9}$') && (int(v) == 0 || (int(v) >= 0 &&
+      int(v) <= 100)))))
+    message: >-
+      cloudProviderSpec.spotInstanceConfig.onDemandPercent must be a whole number
+      from 0 to 100
+  - expression: >-
+      variables.spotInstanceConfig.all(m, m.filter(k, k.lowerAscii() ==
+      'allocationstrategy' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) == map ||
+      (type(v) != list && string(v).lowerAscii() in ['prioritized', 'diversified'])))
+    message: >-
+      cloudProviderSpec.spotInstanceConfig.allocationStrategy must be prioritized or
+      diversified
   - expression: >-
       variables.cloudProviderSpec.all(m, m.filter(k, k.lowerAscii() ==
       'spotinstancemaxprice' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) != list))
@@ -717,16 +780,27 @@ spec:
     name: cloudProviderSpec
   - expression: >-
       variables.cloudProviderSpec.map(m, m.filter(k, !(k.lowerAscii() in ['region',
-      'instancetype', 'fallbackinstancetypes', 'ami', 'amiselector', 'vpcid',
-      'availabilityzone', 'subnetid', 'subnetids', 'subnetselector', 'securitygroupids',
-      'securitygroupselector', 'instanceprofile', 'keyname', 'assignpublicip',
-      'sourcedestcheck', 'capacityreservationid', 'placementgroup', 'tenancy', 'disksize', 'disktype',
-      'diskiops', 'diskthroughput', 'ebsvolumeencrypted', 'kmskeyid', 'extravolumes',
-      'tags', 'isspotinstance', 'spotinstanceconfig', 'spotinstancemaxprice',
-      'spotinstancepersistentrequest', 'spotinstanceinterruptionbehavior',
-      'instancemetadataoptions', 'accesskeyid', 'secretaccesskey', 'assumerolearn',
-      'assumeroleexternalid'])).join(', ')).filter(keys, keys != '').join(', ')
+      'instancetype', 'instancerequirements', 'fallbackinstancetypes', 'ami',
+      'amiselector', 'vpcid', 'availabilityzone', 'subnetid', 'subnetids', 'subnetselector',
+      'securitygroupids', 'securitygroupselector', 'instanceprofile', 'keyname',
+      'assignpublicip', 'sourcedestcheck', 'capacityreservationid',
+      'capacityreservationfallback', 'efainterfaces', 'placementgroup', 'tenancy', 'disksize', 'disktype',
+      'diskiops', 'diskthroughput', 'ebsvolumeencrypted', 'kmskeyid', 'extravolumes', 'tags',
+      'isspotinstance', 'spotinstanceconfig', 'spotinstancemaxprice',
+      'spotinstancepersistentrequest', 'spotinstanceinterruptionbehavior', 'instancemetadataoptions',
+      'accesskeyid', 'secretaccesskey', 'assumerolearn', 'assumeroleexternalid'])).join(',
+      ')).filter(keys, keys != '').join(', ')
     name: unknown_in_cloudProviderSpec
+  - expression: >-
+      dyn((variables.cloudProviderSpec.map(m, m.filter(k, k.lowerAscii() ==
+      'instancerequirements' && m[k] != null && m[k] != '').map(k, m[k])) + [[]])[0].filter(v,
+      type(v) == map))
+    name: instanceRequirements
+  - expression: >-
+      variables.instanceRequirements.map(m, m.filter(k, !(k.lowerAscii() in ['cpu',
+      'memory', 'gpus', 'localstorage', 'architecture', 'families', 'exclude'])).join(',
+      ')).filter(keys, keys != '').join(', ')
+    name: unknown_in_instanceRequirements
   - expression: >-
       dyn((variables.cloudProviderSpec.map(m, m.filter(k, k.lowerAscii() ==
       'amiselector' && m[k] != null && m[k] != '').map(k, m[k])) + [[]])[0].filter(v, type(v) ==
@@ -773,7 +847,8 @@ spec:
   - expression: >-
       variables.spotInstanceConfig.map(m, m.filter(k, !(k.lowerAscii() in
       ['maxprice', 'persistentrequest', 'interruptionbehavior', 'fallbacktoondemand',
-      'ondemandbase'])).join(', ')).filter(keys, keys != '').join(', ')
+      'ondemandbase', 'ondemandpercent', 'allocationstrategy'])).join(', ')).filter(keys, keys !=
+      '').join(', ')
     name: unknown_in_spotInstanceConfig
   - expression: >-
       dyn((variables.cloudProviderSpec.map(m, m.filter(k, k.lowerAscii() ==

@@ -29,6 +29,9 @@ struct Options {
     /// Roll fleets of these sizes behind the health gate instead, with ten pods for each node
     #[arg(long, value_delimiter = ',', value_name = "MACHINES", exclusive = true)]
     gated: Vec<u32>,
+    /// Launch this many spot nodes instead, first of one type and then spread over several
+    #[arg(long, value_name = "MACHINES", exclusive = true)]
+    spread: Option<u32>,
     /// Patch the kubelets of this many real nodes instead, in place and then by replacing them
     #[arg(long, value_name = "NODES", conflicts_with_all = ["machines", "pools", "idle_seconds", "no_upgrade", "joins_alone", "boot"])]
     in_place: Option<u32>,
@@ -104,6 +107,15 @@ async fn run(options: Options) -> Result<()> {
 
     if !options.gated.is_empty() {
         return time_gated_rollouts(&options.gated).await;
+    }
+    if let Some(machines) = options.spread {
+        for (is_spread, kind) in [(false, "of one type"), (true, "spread over types")] {
+            let lab = Lab::start().await?;
+            let time = bench::launch_spot(&lab, machines, is_spread).await?;
+            println!("{machines} nodes {kind} are launched in {time:.1?}, in {} calls.", lab.aws.count("RunInstances"));
+            lab.finish()?;
+        }
+        return Ok(());
     }
     if options.joins_alone {
         for &machines in &options.machines {

@@ -112,6 +112,7 @@ impl Ec2 {
             "DescribeInstanceTypeOfferings" => self.describe_offerings(region, params).await,
             "DescribeCapacityReservations" => self.describe_capacity_reservation(params),
             "DescribePlacementGroups" => Ok(self.describe_placement_groups(params)),
+            "DescribeSpotPriceHistory" => Ok(super::prices::describe_spot_price_history(params)),
             "DescribeSubnets" => self.describe_subnets(region, params).await,
             "DescribeSpotInstanceRequests" => self.describe_spot_requests(params),
             "DescribeInstanceStatus" => Ok(self.describe_instance_status(region)),

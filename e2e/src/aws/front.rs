@@ -94,6 +94,10 @@ impl Front {
                 self.log(&call, "ok");
                 return Ok(iam::simulate(&call.params, &self.policies.lock()).into_response());
             }
+            if call.action == "GetProducts" {
+                self.log(&call, "ok");
+                return Ok(super::prices::get_products(&serde_json::from_slice(&body)?).to_string().into_response());
+            }
             if call.is_from_instance() {
                 let reply = self.ec2.identify_instance(&call, &head, &body).await?;
                 self.calls.lock()[position].error = reply.as_ref().err().map(|error| error.code.clone());

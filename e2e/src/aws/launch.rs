@@ -75,6 +75,11 @@ impl Ec2 {
         if has_tags_in_metadata && request.tags_for("instance").keys().any(|key| key.contains('/')) {
             return Err(invalid("A tag key cannot have a slash while tags are in the instance's metadata."));
         }
+        if request.structs("NetworkInterface").len() > 1
+            && request.get("NetworkInterface.1.AssociatePublicIpAddress").is_some()
+        {
+            return Err(AwsError::new("InvalidParameterCombination", "Several interfaces take no public address."));
+        }
         let is_xen = ["t2.", "m4.", "c4."].iter().any(|family| instance_type.starts_with(family));
         if is_xen && request.get("MetadataOptions.HttpProtocolIpv6") == Some("enabled") {
             return Err(AwsError::new("UnsupportedOperation", "Only Nitro instances serve metadata over IPv6."));
@@ -148,6 +153,10 @@ impl Ec2 {
             if settings.instances_lack_client_token || (is_spot(request) && settings.spot_instances_lack_client_token) {
                 completed["clientToken"] = Value::Null;
             }
+            if request.get(placement::MARKET) == Some("capacity-block") {
+                completed["instanceLifecycle"] = "capacity-block".into();
+                completed["capacityReservationId"] = request.get(placement::RESERVATION).into();
+            }
             if settings.launch_indexes_are_zero {
                 completed["amiLaunchIndex"] = "0".into();
             }
@@ -206,7 +215,7 @@ fn invalid(message: impl Into<String>) -> AwsError {
 }
 
 pub(super) fn is_spot(request: &Params) -> bool {
-    request.get("InstanceMarketOptions.MarketType") == Some("spot")
+    request.get(placement::MARKET) == Some("spot")
 }
 
 fn counts(request: &Params) -> Result<(usize, usize), AwsError> {
@@ -278,6 +287,10 @@ fn for_moto(request: &Params, count: usize) -> Result<Params, AwsError> {
     }
     params.0.retain(|name, _| !name.starts_with("NetworkInterface.1.SecurityGroupId."));
     params.set_list("SecurityGroupId", &request.list("NetworkInterface.1.SecurityGroupId"));
+
+    // moto knows no market but spot, and no interface without an address.
+    params.0.retain(|name, _| is_spot(request) || name != placement::MARKET);
+    params.0.retain(|name, _| !name.starts_with("NetworkInterface.") || name.starts_with("NetworkInterface.1."));
 
     // The front checks these, and moto would look for them among its own.
     params.0.retain(|name, _| ![placement::RESERVATION, placement::GROUP].contains(&name.as_str()));

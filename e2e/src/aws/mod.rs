@@ -13,6 +13,7 @@ mod launch;
 mod limits;
 mod moto;
 mod placement;
+mod prices;
 mod sts;
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,6 @@
 //! Capacity reservations and placement groups, which moto lacks.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::ec2::Ec2;
@@ -7,6 +8,7 @@ use super::instance::Instance;
 use super::wire::{AwsError, Params, Reply};
 
 pub(super) const RESERVATION: &str = "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId";
+pub(super) const MARKET: &str = "InstanceMarketOptions.MarketType";
 pub(super) const GROUP: &str = "Placement.GroupName";
 const SPREAD_INSTANCES_PER_ZONE: usize = 7;
 
@@ -16,6 +18,14 @@ pub struct CapacityReservation {
     pub zone: &'static str,
     pub instance_type: &'static str,
     pub size: usize,
+    /// When it starts and ends, if it is a Capacity Block.
+    pub block: Option<(Timestamp, Timestamp)>,
+}
+
+impl CapacityReservation {
+    fn state(&self) -> &'static str {
+        if self.block.is_some_and(|(start, _)| Timestamp::now() < start) { "scheduled" } else { "active" }
+    }
 }
 
 impl Ec2 {
@@ -41,6 +51,9 @@ impl Ec2 {
             if reservation.zone != zone || request.get("InstanceType") != Some(reservation.instance_type) {
                 return Err(AwsError::new("InvalidParameterValue", format!("The launch does not match {id}.")));
             }
+            if request.get(MARKET) != reservation.block.map(|_| "capacity-block") || reservation.state() != "active" {
+                return Err(AwsError::new("InvalidParameterValue", format!("The market type does not suit {id}.")));
+            }
             if room == 0 {
                 return Err(AwsError::new("ReservationCapacityExceeded", format!("{id} is full.")));
             }
@@ -64,8 +77,10 @@ impl Ec2 {
     pub(super) fn describe_capacity_reservation(&self, params: &Params) -> Reply {
         let (found, room) = self.capacity_reservation(params.get("CapacityReservationId.1").unwrap_or_default())?;
         let described = json!({
-            "capacityReservationId": found.id, "state": "active", "availabilityZone": found.zone,
+            "capacityReservationId": found.id, "state": found.state(), "availabilityZone": found.zone,
             "instanceType": found.instance_type, "tenancy": "default", "availableInstanceCount": room,
+            "reservationType": found.block.map_or("default", |_| "capacity-block"),
+            "startDate": found.block.map(|(start, _)| start.to_string()), "endDate": found.block.map(|(_, end)| end.to_string()),
         });
         Ok(json!({"capacityReservationSet": [described]}))
     }

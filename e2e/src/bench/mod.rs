@@ -7,6 +7,7 @@ mod in_place;
 mod joins;
 mod meter;
 mod report;
+mod spread;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,6 +26,7 @@ pub use self::joins::joins_alone;
 use self::meter::Meter;
 pub use self::meter::{Load, Milestone, Phase};
 pub use self::report::growth;
+pub use self::spread::launch_spot;
 use crate::Lab;
 use crate::aws::{Change, Instance, Rate, Unit};
 use crate::cluster::{MACHINES, NODES, Object};

@@ -12,6 +12,7 @@ mod bench;
 mod boot_diagnosis;
 mod capacity;
 mod chart;
+mod choices;
 mod commands;
 mod common;
 mod contract;

@@ -15,7 +15,8 @@ const RESERVATION: &str = "cr-0123456789abcdef0";
 async fn a_full_reservation_or_placement_group_holds_up_only_its_own_pool() -> Result<()> {
     let lab = Lab::start().await?;
     lab.aws.configure(|account| {
-        let reservation = CapacityReservation { id: RESERVATION, zone: ZONES[0], instance_type: "m5.large", size: 2 };
+        let reservation =
+            CapacityReservation { id: RESERVATION, zone: ZONES[0], instance_type: "m5.large", size: 2, block: None };
         (account.capacity_reservations, account.placement_groups) = (vec![reservation], vec![("apart", "spread")]);
     });
     let (shell, _drover) = (lab.shell()?, lab.drover().start().await?);

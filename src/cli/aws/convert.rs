@@ -6,15 +6,14 @@ use aws_sdk_ec2::types::{
 };
 
 use crate::{
-    api::{
-        host::Architecture, instance_spec::InstanceSpec, names::tag, object::StringMap, status::Address, time::Time,
-    },
+    api::{host::Architecture, names::tag, object::StringMap, status::Address, time::Time},
     plan::{
-        capacity::Shape,
+        capacity::{Shape, TypeClass},
         images::Image,
         instance::{Instance, State},
         interruption::InstanceHealth,
         launch_config::{SecurityGroup, Subnet},
+        reservation::{Reservation, ReservationKind},
         routes::{Egress, Route, RouteTable},
     },
     userdata::kubelet_config::InstanceSize,
@@ -85,6 +84,7 @@ pub fn instance(found: &sdk::Instance) -> Instance {
 
     let state_reason = found.state_reason().map(|reason| (text(reason.code()), text(reason.message())));
     let tags = tags(found.tags());
+    let is_in_block = found.instance_lifecycle() == Some(&InstanceLifecycleType::CapacityBlock);
     Instance {
         id: text(found.instance_id()),
         // EC2 names the account on the reservation.
@@ -101,6 +101,7 @@ pub fn instance(found: &sdk::Instance) -> Instance {
         image: text(found.image_id()),
         spot_request: found.spot_instance_request_id().filter(|id| !id.is_empty()).map(str::to_owned),
         is_spot: found.instance_lifecycle() == Some(&InstanceLifecycleType::Spot),
+        capacity_block: found.capacity_reservation_id.clone().filter(|_| is_in_block),
         private_dns_name: text(found.private_dns_name()),
         addresses,
         secondary_addresses,
@@ -166,7 +167,39 @@ pub fn security_group(found: &sdk::SecurityGroup) -> SecurityGroup {
     SecurityGroup { id: text(found.group_id()), name: text(found.group_name()), tags: tags(found.tags()) }
 }
 
-pub fn shape(found: &sdk::InstanceTypeInfo, spec: &InstanceSpec) -> Shape {
+pub fn reservation(found: &sdk::CapacityReservation) -> Reservation {
+    Reservation {
+        id: text(found.capacity_reservation_id()),
+        kind: match found.reservation_type() {
+            Some(sdk::CapacityReservationType::CapacityBlock) => ReservationKind::CapacityBlock,
+            _ if found.interruptible() == Some(true) => ReservationKind::Interruptible,
+            _ => ReservationKind::OnDemand,
+        },
+        state: text(found.state().map(|state| state.as_str())),
+        zone: text(found.availability_zone()),
+        instance_type: text(found.instance_type()),
+        tenancy: text(found.tenancy().map(|tenancy| tenancy.as_str())),
+        available: found.available_instance_count().and_then(|count| count.try_into().ok()).unwrap_or(0),
+        start: found.start_date().map(|time| Time(time.secs())),
+        end: found.end_date().map(|time| Time(time.secs())),
+    }
+}
+
+fn type_class(found: &sdk::InstanceTypeInfo) -> TypeClass {
+    let is_accelerated = found.gpu_info().is_some()
+        || found.fpga_info().is_some()
+        || found.neuron_info().is_some()
+        || found.inference_accelerator_info().is_some()
+        || found.media_accelerator_info().is_some();
+    match (found.bare_metal(), found.burstable_performance_supported()) {
+        (Some(true), _) => TypeClass::Metal,
+        _ if is_accelerated => TypeClass::Accelerated,
+        (_, Some(true)) => TypeClass::Burstable,
+        _ => TypeClass::Ordinary,
+    }
+}
+
+pub fn shape(found: &sdk::InstanceTypeInfo) -> Shape {
     let is_arm =
         found.processor_info().is_some_and(|it| it.supported_architectures().contains(&ArchitectureType::Arm64));
     let gpus = found
@@ -198,8 +231,9 @@ pub fn shape(found: &sdk::InstanceTypeInfo, spec: &InstanceSpec) -> Shape {
         nvme_store_gb: nvme_store.and_then(|store| store.total_size_in_gb()).unwrap_or(0),
         memory_mib: found.memory_info().and_then(|info| info.size_in_mib()).unwrap_or(0),
         nvidia_gpus: gpus,
-        region: spec.region.clone(),
-        zone: spec.zone.clone(),
+        is_current: found.current_generation() == Some(true),
+        class: type_class(found),
+        efa_interfaces: network.and_then(|it| it.efa_info()?.maximum_efa_interfaces()).unwrap_or(0),
     }
 }
 
@@ -223,6 +257,6 @@ mod tests {
     fn a_fraction_of_a_gpu_counts_as_one() {
         let gpu = sdk::GpuDeviceInfo::builder().manufacturer("NVIDIA").count(0).logical_gpu_count(1).build();
         let info = sdk::InstanceTypeInfo::builder().gpu_info(sdk::GpuInfo::builder().gpus(gpu).build()).build();
-        assert_eq!(shape(&info, &InstanceSpec::default()).nvidia_gpus, 1);
+        assert_eq!(shape(&info).nvidia_gpus, 1);
     }
 }

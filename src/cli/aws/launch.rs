@@ -28,7 +28,16 @@ impl Sdk {
             .set_groups(Some(request.security_groups.clone()))
             .set_associate_public_ip_address(request.public_ip)
             .set_ipv6_address_count(request.ipv6.then_some(1))
+            .set_interface_type(request.efa_interfaces.map(|_| "efa".to_owned()))
             .delete_on_termination(true);
+        // The others have no address, so neither the system nor a CNI plugin takes them for the node's network.
+        let other_interfaces = (1..request.efa_interfaces.unwrap_or(0)).map(|card| {
+            let interface = InstanceNetworkInterfaceSpecification::builder().network_card_index(card).device_index(1);
+            let interface = interface.interface_type("efa-only").subnet_id(&request.subnet);
+            interface.set_groups(Some(request.security_groups.clone())).delete_on_termination(true).build()
+        });
+        let of_reservation = |name: &str| InstanceMarketOptionsRequest::builder().market_type(name.into()).build();
+        let market = request.spot.as_ref().map(market).or(request.market_type.as_deref().map(of_reservation));
         let endpoint = request.metadata_endpoint;
         let has_ipv6_endpoint = endpoint.map_or(request.ipv6, |endpoint| endpoint.ipv6);
         let metadata = InstanceMetadataOptionsRequest::builder()
@@ -64,13 +73,13 @@ impl Sdk {
             .instance_type(request.instance_type.as_str().into())
             .placement(placement.build())
             .set_capacity_reservation_specification(reservation)
-            .network_interfaces(interface.build())
+            .set_network_interfaces(Some([interface.build()].into_iter().chain(other_interfaces).collect()))
             .metadata_options(metadata.build())
             .private_dns_name_options(naming.build())
             .set_iam_instance_profile(profile)
             .set_key_name(request.key_name.clone())
             .set_block_device_mappings(Some(request.volumes.iter().map(mapping).collect()))
-            .set_instance_market_options(request.spot.as_ref().map(market))
+            .set_instance_market_options(market)
             .set_tag_specifications(Some(tagged.map(tags).collect()))
             .user_data(request.userdata.expose())
     }

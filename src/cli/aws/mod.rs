@@ -8,6 +8,7 @@ pub mod errors;
 mod hop_limit;
 pub mod iam;
 mod launch;
+mod pricing;
 mod sdk;
 mod sqs;
 mod sts;

@@ -5,6 +5,7 @@ mod completions;
 mod console;
 mod controller_deployment;
 mod controllers;
+mod cost;
 mod crds;
 mod doctor;
 #[cfg(test)]
@@ -22,6 +23,7 @@ mod node_template;
 mod output;
 mod plan;
 mod pool;
+mod pool_accounts;
 mod progress;
 #[cfg(test)]
 mod reference;
@@ -62,6 +64,8 @@ enum Command {
     Plan(plan::Args),
     /// Show pools and their Machines, and what each is waiting for
     Status(status::Args),
+    /// Show the monthly list price of each pool
+    Cost(cost::Args),
     /// Follow, pause, resume, restart or undo a rollout
     Rollout(rollout::Args),
     /// Give pools a new kubelet, containerd, runc or image, and follow the rollouts
@@ -107,6 +111,7 @@ impl Command {
             Self::Validate(args) => validate::run(&args),
             Self::Plan(args) => plan::run(&args),
             Self::Status(args) => status::run(&args),
+            Self::Cost(args) => cost::run(&args),
             Self::Rollout(args) => rollout::run(&args),
             Self::Upgrade(args) => upgrade::run(&args),
             Self::Node(args) => node::run(&args),

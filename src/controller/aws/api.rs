@@ -5,10 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 
 use crate::{
-    api::{
-        instance_spec::{Identity, InstanceSpec},
-        object::StringMap,
-    },
+    api::{instance_spec::Identity, object::StringMap},
     plan::{
         capacity::Shape,
         failure::AwsFailure,
@@ -17,7 +14,9 @@ use crate::{
         interruption::InstanceHealth,
         launch::record::Launch,
         launch_config::{SecurityGroup, Subnet},
+        prices::{Match, SpotPrice},
         proof::Proof,
+        reservation::Reservation,
         routes::RouteTable,
     },
 };
@@ -78,10 +77,25 @@ pub trait Ec2Api: Send + Sync {
     async fn search_images(&self, query: &ImageQuery, architecture: &str, token: Option<String>) -> Reply<Page<Image>>;
     /// Reads an SSM parameter without decrypting it. `None` if it does not exist.
     async fn get_parameter(&self, name: &str) -> Reply<Option<String>>;
-    /// Describes those of the spec's instance types that the region offers.
-    async fn describe_instance_types(&self, spec: &InstanceSpec, token: Option<String>) -> Reply<Page<Shape>>;
-    /// Lists the zones that offer the instance type.
-    async fn describe_offerings(&self, instance_type: &str, token: Option<String>) -> Reply<Page<String>>;
+    /// Describes those of the named instance types that the region offers, or all of its types.
+    async fn describe_instance_types(&self, names: Option<&[String]>, token: Option<String>) -> Reply<Page<Shape>>;
+    /// Lists pairs of one of the instance types and a zone that offers it.
+    async fn describe_offerings(&self, types: &[String], token: Option<String>) -> Reply<Page<(String, String)>>;
+    async fn describe_capacity_reservation(&self, id: &str) -> Reply<Option<Reservation>>;
+
+    /// Lists the Price List API's products, each as a JSON text.
+    async fn get_products(
+        &self,
+        service: &str,
+        filters: &[(&str, Match)],
+        token: Option<String>,
+    ) -> Reply<Page<String>>;
+    async fn describe_spot_prices(
+        &self,
+        types: &[String],
+        products: &[String],
+        token: Option<String>,
+    ) -> Reply<Page<SpotPrice>>;
 }
 
 /// Makes the client for a region and its credentials.

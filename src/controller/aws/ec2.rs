@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 use super::{
     api::{Ec2Api, Page, Reply},
     errors,
+    instance_types::Catalogue,
     pacer::{Pacer, limit_of},
+    prices::PriceCache,
 };
 use crate::{
     plan::failure::{AwsFailure, Class},
@@ -22,6 +24,8 @@ pub struct Ec2 {
     pub region: String,
     pacers: Mutex<HashMap<&'static str, Arc<Pacer>>>,
     fence: Fence,
+    pub(super) catalogue: Catalogue,
+    pub(super) price_cache: PriceCache,
 }
 
 pub fn count_call(action: &str, failure: Option<&AwsFailure>) {
@@ -36,7 +40,8 @@ pub fn count_call(action: &str, failure: Option<&AwsFailure>) {
 
 impl Ec2 {
     pub fn new(api: Arc<dyn Ec2Api>, region: &str, fence: Fence) -> Self {
-        Self { api, region: region.to_owned(), pacers: Mutex::default(), fence }
+        let (pacers, catalogue, price_cache) = Default::default();
+        Self { api, region: region.to_owned(), pacers, fence, catalogue, price_cache }
     }
 
     /// Paces, sends and counts one request.

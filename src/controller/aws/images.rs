@@ -20,14 +20,14 @@ use crate::{
 };
 
 impl Ec2 {
+    /// Call it after the instance types have been found.
     pub async fn find_image(
         &self,
         query: &LaunchConfigQuery<'_>,
         config: &mut ResolvedLaunchConfig,
     ) -> Result<(), Cause> {
         let spec = &query.provider.instance;
-        config.instance_types = self.instance_types(spec).await?;
-        let architecture = launch_config::preferred_type(spec, &config.instance_types)?.architecture;
+        let architecture = config.instance_types.first().map(|shape| shape.architecture).unwrap_or_default();
         if let Some(id) = &spec.image {
             config.image = self.existing_image(id, cloud::AMI.name).await?;
         } else {

@@ -5,12 +5,13 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use super::{Ec2, api::Filter};
 use crate::{
     api::{
-        instance_spec::InstanceSpec, names::annotation, object::StringMap, provider::ProviderSpec, reason::Reason,
-        selector::TagSelector, status::Cause,
+        instance_choices::Allocation, instance_spec::InstanceSpec, names::annotation, object::StringMap,
+        provider::ProviderSpec, reason::Reason, selector::TagSelector, status::Cause,
     },
     plan::{
-        capacity::Shape,
+        capacity::NextNode,
         failure::AwsFailure,
+        instance_types,
         launch_config::{self, ResolvedLaunchConfig, SecurityGroup, Subnet},
         routes::Fit,
         saved_lookups::{SavedLookup, SavedLookups, value_for},
@@ -38,6 +39,7 @@ impl Ec2 {
         let mut config = ResolvedLaunchConfig::default();
         self.find_subnets(query, &mut config).await?;
         self.find_groups(query, &mut config).await?;
+        self.find_types(query, &mut config).await?;
         self.find_image(query, &mut config).await?;
         Ok(config)
     }
@@ -134,12 +136,10 @@ impl Ec2 {
 
     /// For each of the spec's instance types, the zones that offer it.
     async fn zones_for(&self, spec: &InstanceSpec) -> Result<Vec<Vec<String>>, AwsFailure> {
-        let mut zones = Vec::new();
-        for instance_type in spec.instance_types.iter().filter(|_| spec.zone.is_none()) {
-            let page = |token| self.api.describe_offerings(instance_type, token);
-            zones.push(self.pages("DescribeInstanceTypeOfferings", page).await?);
-        }
-        Ok(zones)
+        let types = if spec.zone.is_none() { &spec.instance_types[..] } else { &[] };
+        let offered = self.offerings(types).await?;
+        let zones_of = |name| offered.iter().filter(|(it, _)| it == name).map(|(_, zone)| zone.clone()).collect();
+        Ok(types.iter().map(zones_of).collect())
     }
 
     async fn existing_vpc_tags(&self, vpc: &str) -> Result<StringMap, Cause> {
@@ -190,22 +190,21 @@ impl Ec2 {
         Ok(())
     }
 
-    /// Those of the spec's instance types that exist.
-    pub async fn instance_types(&self, spec: &InstanceSpec) -> Result<Vec<Shape>, AwsFailure> {
-        self.pages("DescribeInstanceTypes", |token| self.api.describe_instance_types(spec, token)).await
-    }
-
-    pub async fn shape(&self, spec: &InstanceSpec) -> Result<Shape, Cause> {
-        let mut shape = launch_config::preferred_type(spec, &self.instance_types(spec).await?)?;
+    /// What the autoscaler may expect of the pool's next node.
+    pub async fn next_node(&self, spec: &InstanceSpec) -> Result<NextNode, Cause> {
+        let mut shapes = match &spec.requirements {
+            Some(requirements) => instance_types::matching(spec, requirements, &self.all_types().await?)?,
+            None => launch_config::named_types(spec, &self.named_types(&spec.instance_types).await?)?,
+        };
+        shapes.truncate(if spec.allocation == Allocation::Prioritized { 1 } else { usize::MAX });
         let subnets = match &spec.subnet_selector {
-            _ if shape.zone.is_some() => return Ok(shape),
+            _ if spec.zone.is_some() => Vec::new(),
             Some(selector) => self.selected_subnets(spec, selector).await?,
-            None if spec.subnets.is_empty() => return Ok(shape),
+            None if spec.subnets.is_empty() => Vec::new(),
             None => self.subnets(vec![Filter::new("subnet-id", &spec.subnets)]).await?,
         };
-        let zone = subnets.first().map(|first| &first.zone);
-        shape.zone = zone.filter(|zone| subnets.iter().all(|subnet| subnet.zone == **zone)).cloned();
-        Ok(shape)
+        let zone = subnets.first().map(|first| &first.zone).filter(|zone| subnets.iter().all(|it| it.zone == **zone));
+        Ok(NextNode { shapes, region: spec.region.clone(), zone: spec.zone.as_ref().or(zone).cloned() })
     }
 
     async fn subnets(&self, filters: Vec<Filter>) -> Result<Vec<Subnet>, AwsFailure> {

@@ -5,10 +5,12 @@ mod ec2;
 pub mod errors;
 mod handover;
 mod images;
+mod instance_types;
 mod instances;
 pub mod lookups;
 mod notices;
 mod pacer;
+mod prices;
 pub mod queue;
 mod sts;
 

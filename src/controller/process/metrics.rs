@@ -1,6 +1,6 @@
 //! Prometheus metrics. Their names and labels are part of drover's interface.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, atomic::AtomicU64};
 
 use prometheus_client::{
     encoding::text::encode,
@@ -33,6 +33,7 @@ pub struct Metrics {
     pub deployment_replicas: Family<Labels, Gauge>,
     pub deployment_stuck: Family<Labels, Gauge>,
     pub deployment_fallbacks: Family<Labels, Gauge>,
+    pub deployment_cost: Family<Labels, Gauge<f64, AtomicU64>>,
     pub deployment_machines: Family<Labels, Gauge>,
     pub rollout_machines: Family<Labels, Gauge>,
     pub rollout_started: Family<Labels, Gauge>,
@@ -136,6 +137,10 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         deployment_stuck: all.plain(
             "drover_deployment_stuck",
             "1 while a MachineDeployment's Progressing condition is False, by namespace, name and reason",
+        ),
+        deployment_cost: all.plain(
+            "drover_deployment_hourly_cost_dollars",
+            "The list price of a MachineDeployment's nodes, by namespace and name. It is absent while it is unknown",
         ),
         deployment_fallbacks: all.plain(
             "drover_deployment_fallback_replicas",

@@ -17,7 +17,7 @@ use crate::{
     kube::discovery,
     plan::{
         Event, RequeueAt,
-        capacity::{self, Shape},
+        capacity::{self, NextNode},
     },
     process::now,
 };
@@ -28,7 +28,7 @@ const NETWORK_LASTS: Duration = minutes(10);
 struct Answer {
     spec: Arc<NodeSpec>,
     /// `None` if the look-up failed.
-    found: Option<(Shape, ClusterNetwork)>,
+    found: Option<(NextNode, ClusterNetwork)>,
     until: Time,
 }
 
@@ -44,7 +44,7 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
     let spec = &deployment.spec.template.spec;
     let answer = match known.filter(|known| known.spec == *spec) {
         Some(known) if now() < known.until => known,
-        known => match look_up(shared, spec, known.and_then(|it| it.found).map(|(shape, _)| shape)).await {
+        known => match look_up(shared, spec, known.and_then(|it| it.found).map(|(next, _)| next)).await {
             Ok(found) => Answer { spec: Arc::clone(spec), found: Some(found), until: now() + NETWORK_LASTS },
             Err(Error::Api(error)) => return Err(error),
             Err(Error::Blocked(cause)) => {
@@ -54,19 +54,23 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
             }
         },
     };
-    let write = answer.found.as_ref().and_then(|(shape, network)| capacity::fill(&deployment, shape, network));
+    let write = answer.found.as_ref().and_then(|(next, network)| capacity::fill(&deployment, next, network));
     let requeue = RequeueAt(Some(answer.until));
     shared.shapes.0.lock().insert(key.clone(), answer);
     shared.cache.apply_all(Vec::from_iter(write)).await?;
     Ok(requeue)
 }
 
-async fn look_up(shared: &Shared, spec: &NodeSpec, known: Option<Shape>) -> Result<(Shape, ClusterNetwork), Error> {
+async fn look_up(
+    shared: &Shared,
+    spec: &NodeSpec,
+    known: Option<NextNode>,
+) -> Result<(NextNode, ClusterNetwork), Error> {
     let network = discovery::network(&shared.cache.http).await?;
-    if let Some(shape) = known {
-        return Ok((shape, network));
+    if let Some(next) = known {
+        return Ok((next, network));
     }
     let provider = shared.provider(spec).await?;
     let account = shared.account(&spec.provider.account, None).await?;
-    Ok((account.ec2.shape(&provider.instance).await?, network))
+    Ok((account.ec2.next_node(&provider.instance).await?, network))
 }

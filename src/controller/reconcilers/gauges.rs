@@ -35,7 +35,10 @@ pub fn measure(cache: Option<&Cache>) {
     METRICS.leader.set(cache.is_some().into());
     match cache {
         Some(cache) => cache.read(measure_fleet),
-        None => drop(METRICS.orphans.set(0)),
+        None => {
+            METRICS.orphans.set(0);
+            METRICS.deployment_cost.clear();
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Records EC2's notices on their Machines, whether a poll or the queue brings them. The pools then act on them.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
@@ -50,6 +50,7 @@ async fn poll_once(shared: &Shared, account: Arc<Account>, poll: NoticePoll) {
     let notices = match poll {
         NoticePoll::SpotRequests => spot_warnings(shared, &account).await,
         NoticePoll::InstanceStatus => health_notices(&account).await,
+        NoticePoll::CapacityBlocks => ending_blocks(&account).await,
     };
     // The next poll brings the notice again.
     if let Err(error) = record_all(shared, notices).await {
@@ -84,6 +85,22 @@ async fn health_notices(account: &Account) -> Vec<(String, Notice)> {
         listed.remove(&instance.id).unwrap_or_default().notices().map(|notice| (instance.id.clone(), notice))
     });
     notices.collect()
+}
+
+/// A block's end is read anew each time, because it can be extended.
+async fn ending_blocks(account: &Account) -> Vec<(String, Notice)> {
+    let instances: Vec<_> =
+        account.inventory.lock().watched().filter(|it| it.state == State::Running).cloned().collect();
+    let mut notices = Vec::new();
+    for id in instances.iter().filter_map(|instance| instance.capacity_block.as_ref()).collect::<BTreeSet<_>>() {
+        if noted(account, NoticePoll::CapacityBlocks, account.ec2.reservation(id).await)
+            .is_some_and(|it| it.is_ending(now()))
+        {
+            let in_block = instances.iter().filter(|instance| instance.capacity_block.as_ref() == Some(id));
+            notices.extend(in_block.map(|instance| (instance.id.clone(), Notice::CapacityBlockEnd)));
+        }
+    }
+    notices
 }
 
 pub async fn listen(shared: Arc<Shared>, queue: Arc<dyn Queue>) {

@@ -11,7 +11,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Settings, Shared, TaskDied, account::Accounts, capacity, csr, interruptions, launcher, machine, namespaces,
+    Settings, Shared, TaskDied, account::Accounts, capacity, costs, csr, interruptions, launcher, machine, namespaces,
     orphans, pool, queue, refusals, server::Health, stale_images, token,
 };
 use crate::{
@@ -132,6 +132,7 @@ async fn reconcile_all(
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "leading");
     background.spawn(orphans::watch(Arc::clone(&shared)));
     background.spawn(stale_images::watch(Arc::clone(&shared)));
+    background.spawn(costs::watch(Arc::clone(&shared)));
     background.spawn(interruptions::poll(Arc::clone(&shared)));
     if let Some(queue) = settings.interruption_queue.clone() {
         background.spawn(interruptions::listen(Arc::clone(&shared), queue));

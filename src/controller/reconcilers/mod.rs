@@ -2,6 +2,7 @@
 
 mod account;
 mod capacity;
+mod costs;
 mod csr;
 mod drain_events;
 mod error;

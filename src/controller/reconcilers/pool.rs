@@ -8,13 +8,15 @@ use super::{
     surveys::Latest,
 };
 use crate::{
-    api::{object::Key, time::seconds},
+    api::{object::Key, status::Cause, time::seconds},
     kube::http::ApiError,
     plan::{
-        Context, RequeueAt,
+        Context, Event, RequeueAt,
+        capacity::Shape,
+        failure::AwsFailure,
         gate::survey::SurveyRequest,
         machine::requests::{Answers, Request},
-        pool::{PoolInputs, PoolPlan, RefusedWrite},
+        pool::{PoolInputs, PoolPlan, RefusedWrite, choices},
         snapshot::Snapshot,
         wake::{Task, Wakes},
     },
@@ -42,8 +44,10 @@ async fn plan_and_apply<K: Wakes>(
 ) -> Outcome {
     shared.cache.confirm_writes().await?;
     let earlier = shared.refusals.of_pool(task).map(|cause| RefusedWrite { cause, is_fresh: false });
+    let instance_types = instance_types_for(shared, task).await;
     let decide = |refused: Option<&RefusedWrite>, latest: Option<&Latest>, is_survey_new| {
-        let inputs = PoolInputs { refused, survey: latest.map(|latest| latest.survey.as_ref()), is_survey_new };
+        let (survey, instance_types) = (latest.map(|latest| latest.survey.as_ref()), instance_types.as_deref());
+        let inputs = PoolInputs { refused, survey, is_survey_new, instance_types };
         let context = shared.context();
         shared.cache.read(|snapshot| {
             K::store(snapshot).get(key).map(|pool| (Arc::clone(pool), planner(snapshot, pool, inputs, &context)))
@@ -87,6 +91,20 @@ async fn plan_and_apply<K: Wakes>(
         apply(shared, &pool, report).await?;
     }
     outcome.map(|()| requeue)
+}
+
+/// The region's instance types, while the pool must find out which of its nodes meet new requirements.
+async fn instance_types_for(shared: &Shared, task: &Task) -> Option<Arc<[Shape]>> {
+    let Task::Deployment(key) = task else { return None };
+    let pool = shared.cache.read(|snapshot| {
+        snapshot.deployments.get(key).filter(|pool| choices::needs_instance_types(snapshot, pool)).cloned()
+    })?;
+    let account = shared.account(&pool.spec.template.spec.provider.account, None).await.ok()?;
+    let report = |failure: AwsFailure| {
+        let message = format!("cannot tell yet which nodes meet the instanceRequirements: {}", failure.cause);
+        shared.events.record(&*pool, [Event::Warning(Cause::new(failure.cause.reason, message))]);
+    };
+    account.ec2.all_types().await.map_err(report).ok()
 }
 
 async fn apply<K: Wakes>(shared: &Shared, pool: &Arc<K>, plan: PoolPlan) -> Result<(), ApiError> {

@@ -44,8 +44,7 @@ async fn node_files(shared: &Shared, machine: &Machine) -> Result<NodeFiles, Err
     let account = shared.account(&provider.account, machine.zone()).await?;
     let cluster = shared.cluster_access(&provider, &account).await?;
     let InstanceStatus { id, instance_type, spot, node_name, .. } = machine.status.instance.clone().unwrap_or_default();
-    let shapes = account.ec2.instance_types(&provider.instance).await?;
-    let size = shapes.iter().find(|shape| shape.instance_type == instance_type).map(|shape| shape.size);
+    let size = account.ec2.named_types(&[instance_type]).await?.first().map(|shape| shape.size);
     let (pool, cloud_provider) = shared.cache.read(|snapshot| {
         let external = shared.settings.external_cloud_provider;
         let cloud_provider = machine.spec.kubelet.as_ref().map(|it| request::cloud_provider(snapshot, it, external));

@@ -60,6 +60,9 @@ pub struct PoolConfig {
     pub evacuated: &'static str,
     pub is_spot: bool,
     pub on_demand_base: usize,
+    pub on_demand_percent: usize,
+    /// Further fields of `cloudProviderSpec`. A null removes one.
+    pub cloud: Value,
     /// Whether it may use another type, and on-demand instances in place of spot.
     pub has_fallbacks: bool,
     pub returns_to_spot: bool,
@@ -97,6 +100,8 @@ impl PoolConfig {
             is_spot: rng.percent(30),
             evacuated: "",
             on_demand_base: 0,
+            on_demand_percent: 0,
+            cloud: json!({}),
             has_fallbacks: rng.percent(30),
             returns_to_spot: false,
             is_autoscaled: rng.percent(20),
@@ -130,6 +135,13 @@ impl PoolConfig {
         }
         cloud["spotInstanceConfig"] =
             json!({"fallbackToOnDemand": self.has_fallbacks, "onDemandBase": self.on_demand_base});
+        if self.on_demand_percent > 0 {
+            cloud["spotInstanceConfig"]["onDemandPercent"] = self.on_demand_percent.into();
+        }
+        for (key, value) in self.cloud.as_object().unwrap() {
+            cloud[key] = value.clone();
+        }
+        cloud.as_object_mut().unwrap().retain(|_, value| !value.is_null());
         let reference = |key| json!({"secretKeyRef": {"name": KEYS_SECRET, "key": key}});
         let keys = match self.credentials {
             Credentials::Controller => None,

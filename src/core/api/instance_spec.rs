@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     config_var::{ConfigVar, Reference, Referenced, Sensitive},
     fields::Fields,
+    instance_choices::{Allocation, Mix, Requirements},
     names::tag,
     object::StringMap,
     problem::{Problem, quoted},
@@ -95,7 +96,9 @@ pub struct InstanceSpec {
     pub has_profile: bool,
     /// The preferred type, then the fallbacks.
     pub instance_types: Vec<String>,
-    /// `None` if it is a reference that has not been read.
+    pub requirements: Option<Requirements>,
+    pub allocation: Allocation,
+    /// `None` if the pool prefers no type, or if it is a reference that has not been read.
     pub preferred_type: Option<String>,
     pub image: Option<String>,
     pub image_selector: Option<ImageSelector>,
@@ -109,7 +112,9 @@ pub struct InstanceSpec {
     /// Whether the spec shows this without any reference being read.
     pub has_one_time_spot_request: bool,
     pub fall_back_to_on_demand: bool,
-    pub on_demand_base: usize,
+    pub mix: Mix,
+    pub falls_back_from_reservation: bool,
+    pub efa_interfaces: i32,
     pub require_imdsv2: Option<bool>,
     pub written: Written,
 }
@@ -147,8 +152,11 @@ impl Placement {
             tenancy: fields.get(&cloud::TENANCY).flatten(),
         };
         let is_spot = fields.flag(&cloud::IS_SPOT_INSTANCE);
-        if fields.has(&cloud::CAPACITY_RESERVATION_ID) && (is_spot || fields.has(&cloud::FALLBACK_INSTANCE_TYPES)) {
-            let message = "holds on-demand instances of one type; remove isSpotInstance and fallbackInstanceTypes";
+        let has_idle_fallbacks =
+            fields.has(&cloud::FALLBACK_INSTANCE_TYPES) && !fields.flag(&cloud::CAPACITY_RESERVATION_FALLBACK);
+        if fields.has(&cloud::CAPACITY_RESERVATION_ID) && (is_spot || has_idle_fallbacks) {
+            let message = "holds on-demand instances of one type; remove isSpotInstance and fallbackInstanceTypes, or \
+                           allow the other types with capacityReservationFallback";
             fields.problem(cloud::CAPACITY_RESERVATION_ID.name, message);
         }
         if is_spot && placement.tenancy == Some(Tenancy::Host) {
@@ -195,6 +203,9 @@ impl InstanceSpec {
         }
         let metadata = fields.object(&cloud::INSTANCE_METADATA_OPTIONS);
         let spot_config = fields.object(&cloud::SPOT_INSTANCE_CONFIG);
+        let requirements = Requirements::read(fields);
+        let allocation = spot_config.get(&spot::ALLOCATION_STRATEGY).unwrap_or_default();
+        let allocation = if requirements.is_some() { Allocation::Diversified } else { allocation };
         let root_volume = volume::read_root(fields);
         let (extra_volumes, mounts) = volume::read_extra(fields, &root_volume);
         let spec = Self {
@@ -209,7 +220,9 @@ impl InstanceSpec {
             profile: fields.get(&cloud::INSTANCE_PROFILE),
             has_profile: fields.has(&cloud::INSTANCE_PROFILE),
             instance_types,
-            preferred_type,
+            requirements,
+            allocation,
+            preferred_type: preferred_type.filter(|_| allocation == Allocation::Prioritized),
             image: fields.get(&cloud::AMI),
             image_selector: ImageSelector::read(fields),
             placement: Placement::read(fields),
@@ -221,12 +234,18 @@ impl InstanceSpec {
             spot: read_spot(fields, &spot_config),
             has_one_time_spot_request: has_one_time_spot_request(fields, &spot_config),
             fall_back_to_on_demand: spot_config.flag(&spot::FALLBACK_TO_ON_DEMAND),
-            on_demand_base: read_on_demand_base(fields, &spot_config),
+            mix: Mix::read(fields, &spot_config),
+            falls_back_from_reservation: fields.flag(&cloud::CAPACITY_RESERVATION_FALLBACK),
+            efa_interfaces: fields.get(&cloud::EFA_INTERFACES).unwrap_or(0),
             require_imdsv2: metadata.get(&metadata_options::HTTP_TOKENS),
             written: Written::read(fields, &metadata),
         };
         metadata.refuse_unknown();
         spot_config.refuse_unknown();
+        if spec.efa_interfaces > 1 && spec.written.public_ip == Some(true) {
+            let message = "cannot be true for an instance with several interfaces; remove it, and use a private subnet";
+            fields.problem(cloud::ASSIGN_PUBLIC_IP.name, message);
+        }
         if let Some(zone) = spec.zone.as_ref().filter(|zone| !zone.starts_with(&spec.region)) {
             let message = format!("{zone} is not in region {}; correct one of them", spec.region);
             fields.problem(cloud::AVAILABILITY_ZONE.name, message);
@@ -247,21 +266,6 @@ fn read_spot(fields: &Fields, config: &Fields) -> Option<Spot> {
         _ => None,
     };
     Some(Spot { max_price, persistent: persistent.map(str::to_owned) })
-}
-
-/// A pool keeps its base when it sizes itself, and reads no references for that.
-fn read_on_demand_base(fields: &Fields, config: &Fields) -> usize {
-    let base = config.get(&spot::ON_DEMAND_BASE).unwrap_or(0);
-    let is_reference = |var: Option<ConfigVar>| var.is_some_and(|var| var.reference().is_some());
-    if is_reference(config.var(&spot::ON_DEMAND_BASE))
-        || (base > 0 && is_reference(fields.var(&cloud::IS_SPOT_INSTANCE)))
-    {
-        config.problem(
-            spot::ON_DEMAND_BASE.name,
-            "cannot use a reference; give this field and isSpotInstance literal values",
-        );
-    }
-    if fields.flag(&cloud::IS_SPOT_INSTANCE) { base.try_into().unwrap_or(0) } else { 0 }
 }
 
 fn has_one_time_spot_request(fields: &Fields, config: &Fields) -> bool {

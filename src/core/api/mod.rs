@@ -12,6 +12,7 @@ pub mod fixtures;
 #[cfg(test)]
 pub mod golden_tests;
 pub mod host;
+pub mod instance_choices;
 pub mod instance_spec;
 pub mod kubelet_config;
 pub mod kubelet_settings;

@@ -17,7 +17,7 @@ use super::{
     names::{annotation, is_kubelet_setting, label},
     normalise,
     object::{StringMap, typed},
-    policy::Policy,
+    policy::{InPlace, Policy},
     problem::{Problems, annotation_field, quoted},
     provider::ProviderSpec,
     provider_fields::{os, top_level},
@@ -44,7 +44,12 @@ pub struct NodeSpec {
     fixed: String,
     /// The part of `fixed` whose change needs a rollout.
     replacing: String,
-    /// The part of `replacing` that only a new instance can change.
+    /// The part of `replacing` that says which instance types and markets may be used.
+    choices: Value,
+    /// The rest of `replacing`.
+    apart_from_choices: String,
+    has_referenced_disks: bool,
+    /// The part of that rest which only a new instance can change.
     instance: String,
     /// The part of the rest that must not change under running pods.
     draining: String,
@@ -132,6 +137,9 @@ impl NodeSpec {
         let fixed = json!([version, launched]).to_string();
         let mut launched = normalise::without_hop_limit(launched);
         let replacing = json!([version, launched]).to_string();
+        let (choices, has_referenced_disks) =
+            (normalise::take_choices(&mut launched), normalise::has_referenced_disks(&launched));
+        let apart_from_choices = json!([version, launched]).to_string();
         let draining =
             json!([kubelet.as_ref().map(|it| it.minor), normalise::take_software(&mut launched)]).to_string();
         let instance = launched.to_string();
@@ -149,6 +157,9 @@ impl NodeSpec {
             stored,
             fixed,
             replacing,
+            choices,
+            apart_from_choices,
+            has_referenced_disks,
             instance,
             draining,
             mutable,
@@ -179,7 +190,33 @@ impl NodeSpec {
         self.replacing == other.replacing
     }
 
-    /// Whether the two differ at most in what `drover/in-place: all` changes on a running node.
+    pub fn has_choices_of(&self, other: &Self) -> bool {
+        self.choices == other.choices
+    }
+
+    /// Whether an instance of this spec in that market suits `next`, provided that its type does. References are read
+    /// only for a launch, so nothing is known of the choices behind one.
+    pub fn could_stay_in(&self, next: &Self, is_spot: bool) -> bool {
+        let (own, wanted) = (&self.provider.instance, &next.provider.instance);
+        let shares_a_type = own.requirements.is_some()
+            || wanted.requirements.is_some()
+            || own.instance_types.iter().any(|name| wanted.instance_types.contains(name));
+        shares_a_type
+            && ![&self.choices, &next.choices].into_iter().any(normalise::has_reference)
+            && (!is_spot || own.spot == wanted.spot)
+            && (wanted.falls_back_from_reservation || !own.falls_back_from_reservation)
+    }
+
+    /// Whether some node of this spec might suit the choices of `next`.
+    pub fn shares_choices_with(&self, next: &Self) -> bool {
+        self.has_choices_of(next) || self.could_stay_in(next, false)
+    }
+
+    pub fn has_referenced_disks(&self) -> bool {
+        self.has_referenced_disks
+    }
+
+    /// Whether the two differ at most in their choices, and in what `drover/in-place: all` changes on a running node.
     pub fn has_instance_of(&self, other: &Self) -> bool {
         self.instance == other.instance
     }
@@ -191,7 +228,12 @@ impl NodeSpec {
 
     /// Whether a change from one to the other needs no rollout.
     pub fn means_the_same_as(&self, other: &Self) -> bool {
-        self.launches_like(other) && self.mutable == other.mutable
+        self.launches_like(other) && self.has_metadata_of(other)
+    }
+
+    /// Whether the two have the same Node labels, annotations, taints and EC2 tags.
+    pub fn has_metadata_of(&self, other: &Self) -> bool {
+        self.mutable == other.mutable
     }
 
     /// Whether the two write the same values for the fields that can change without a rollout.
@@ -296,6 +338,17 @@ impl Template {
         self.launches_like(former) && !self.evicts_pods_of(former, policy)
     }
 
+    /// Whether the nodes of `former` need no rollout if they suit this template's other instance types and markets.
+    pub fn differs_only_in_choices(&self, former: &Self, policy: &Policy) -> bool {
+        let (own, others) = (&self.spec, &former.spec);
+        let changes_metadata = || policy.in_place != InPlace::Nothing && !self.evicts_pods_of(former, policy);
+        !own.has_choices_of(others)
+            && own.apart_from_choices == others.apart_from_choices
+            && self.compared_labels().eq(former.compared_labels())
+            && self.annotations == former.annotations
+            && (own.has_metadata_of(others) || changes_metadata())
+    }
+
     /// Whether the running nodes of `former` can be given this template by a rollout of updates in place.
     pub fn can_be_updated_from(&self, former: &Self, policy: &Policy) -> bool {
         fn annotations(template: &Template) -> impl Iterator<Item = (&String, &String)> {
@@ -304,6 +357,7 @@ impl Template {
         self.compared_labels().eq(former.compared_labels())
             && annotations(self).eq(annotations(former))
             && self.spec.has_instance_of(&former.spec)
+            && former.spec.shares_choices_with(&self.spec)
             && !self.evicts_pods_of(former, policy)
     }
 

@@ -56,6 +56,36 @@ pub fn without_hop_limit(mut normal: Value) -> Value {
     normal
 }
 
+/// Takes the instance types and the markets out of a normal form, and returns them.
+pub fn take_choices(normal: &mut Value) -> Value {
+    let Some(Value::Object(cloud)) = normal.get_mut(key_of(&top_level::CLOUD_PROVIDER_SPEC)) else {
+        return Value::Null;
+    };
+    let fields: [&Field; 9] = [
+        &cloud::INSTANCE_TYPE,
+        &cloud::FALLBACK_INSTANCE_TYPES,
+        &cloud::INSTANCE_REQUIREMENTS,
+        &cloud::CAPACITY_RESERVATION_FALLBACK,
+        &cloud::IS_SPOT_INSTANCE,
+        &cloud::SPOT_INSTANCE_CONFIG,
+        &cloud::SPOT_MAX_PRICE,
+        &cloud::SPOT_PERSISTENT_REQUEST,
+        &cloud::SPOT_INTERRUPTION_BEHAVIOR,
+    ];
+    Value::Object(fields.into_iter().filter_map(|field| cloud.remove_entry(&key_of(field))).collect())
+}
+
+/// Whether a part of a normal form has a `secretKeyRef` or a `configMapKeyRef`.
+pub fn has_reference(part: &Value) -> bool {
+    part.to_string().contains("keyref\":")
+}
+
+pub fn has_referenced_disks(normal: &Value) -> bool {
+    let fields: [&Field; 5] =
+        [&cloud::DISK_SIZE, &cloud::DISK_TYPE, &cloud::DISK_IOPS, &cloud::DISK_THROUGHPUT, &cloud::EXTRA_VOLUMES];
+    fields.into_iter().any(|field| has_reference(&normal[key_of(&top_level::CLOUD_PROVIDER_SPEC)][key_of(field)]))
+}
+
 /// The kubelet's settings that decide neither which pods it admits or evicts, nor how it sets their containers up.
 const HARMLESS_KUBELET_SETTINGS: [&str; 14] = [
     "containerLog",

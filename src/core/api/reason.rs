@@ -235,8 +235,8 @@ reasons! {
     /// EC2 does not list the named image, or any image for the selector or the operating system.
     /// Fix: Correct or set `ami` or `amiSelector`.
     ImageNotFound: NeedsAdmin,
-    /// The region does not have the instance type.
-    /// Fix: Correct `instanceType`.
+    /// The region does not have the instance type, or the pool's zones have none that meets its requirements.
+    /// Fix: Correct `instanceType`, or the part of `instanceRequirements` that the message names.
     InstanceTypeNotFound: NeedsAdmin,
     /// The image and the instance types do not all have the same CPU architecture.
     /// Fix: Correct `ami`, `instanceType` or `fallbackInstanceTypes`.
@@ -253,8 +253,8 @@ reasons! {
     /// The kubelet is newer than the API server.
     /// Fix: Upgrade the control plane first.
     KubeletTooNew: NeedsAdmin,
-    /// EC2 has no capacity for the request in any zone or instance type that the spec allows. drover keeps trying.
-    /// Fix: Add zones or fallback instance types.
+    /// EC2 has no capacity for the request in any zone or instance type that the spec allows, or the pool's reservation is not active. drover keeps trying.
+    /// Fix: Add instance types, which replaces no node, or zones.
     InsufficientCapacity: NeedsAdmin,
     /// The pool launches nothing into the zones in its annotation `drover/evacuate-zones`.
     /// Fix: When the zone works again, run `drover zone restore`. If the pool has no other zone, give it a subnet in one.

@@ -355,6 +355,9 @@ pub struct InstanceStatus {
     pub instance_type: String,
     /// Whether it is a spot instance.
     pub spot: bool,
+    /// The id of its Capacity Block, if it runs in one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity_block: Option<String>,
     /// The id of its image.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub image: String,

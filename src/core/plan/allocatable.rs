@@ -75,7 +75,6 @@ mod tests {
     use crate::{
         api::{
             fixtures::{machine_spec, overlaid},
-            host::Architecture,
             kubelet_settings::KubeletSettings,
             names::KUBELET_CONFIG_PREFIX,
             node_spec::NodeSpec,
@@ -90,14 +89,10 @@ mod tests {
     /// For a type like a t3.medium that has an instance store of 100 GB, with a root volume of 50 GiB.
     fn allocatable_with(settings: &[(&str, &str)], provider: Value) -> String {
         let shape = Shape {
-            instance_type: String::new(),
-            architecture: Architecture::Amd64,
             size: InstanceSize { cpus: 2, network_interfaces: 3, ipv4_addresses_per_interface: 6 },
             memory_mib: 4096,
-            nvidia_gpus: 0,
-            region: String::new(),
-            zone: None,
             nvme_store_gb: 100,
+            ..Shape::default()
         };
         let annotations =
             settings.iter().map(|(key, value)| (format!("{KUBELET_CONFIG_PREFIX}{key}"), (*value).into()));

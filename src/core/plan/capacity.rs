@@ -20,19 +20,38 @@ use crate::api::{
 };
 use crate::userdata::kubelet_config::{self, InstanceSize};
 
-/// What EC2 says about one of a pool's instance types, and about its place.
-#[derive(Clone, Debug, PartialEq)]
+/// What EC2 says about an instance type.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shape {
     pub instance_type: String,
     pub architecture: Architecture,
     pub size: InstanceSize,
     pub memory_mib: i64,
     pub nvidia_gpus: i32,
+    pub is_current: bool,
+    pub class: TypeClass,
+    pub efa_interfaces: i32,
+    /// The size of all its NVMe instance store volumes, in gigabytes.
+    pub nvme_store_gb: i64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum TypeClass {
+    #[default]
+    Ordinary,
+    Burstable,
+    Accelerated,
+    Metal,
+}
+
+/// What a pool's next node may be.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NextNode {
+    /// The types among which the pool chooses freely, which leaves out its fallback types.
+    pub shapes: Vec<Shape>,
     pub region: String,
     /// `None` if the pool spans zones, or if its subnet is yet to be chosen.
     pub zone: Option<String>,
-    /// The size of all its NVMe instance store volumes, in gigabytes.
-    pub nvme_store_gb: i64,
 }
 
 pub fn is_wanted(deployment: &MachineDeployment) -> bool {
@@ -50,25 +69,29 @@ pub fn zone_warning(deployment: &MachineDeployment) -> Option<Cause> {
     (is_wanted(deployment) && has_subnets && !has_one_zone).then(|| Cause::new(Reason::AutoscaledAcrossZones, message))
 }
 
-fn labels(pool: &str, spec: &NodeSpec, shape: &Shape) -> String {
+fn labels(pool: &str, spec: &NodeSpec, next: &NextNode) -> String {
     let mut labels = spec.labels.clone();
     let known = [
-        ("kubernetes.io/arch", Some(shape.architecture.go_name())),
-        (label::INSTANCE_TYPE[0], Some(shape.instance_type.as_str())),
-        (label::REGION, Some(shape.region.as_str())),
-        (label::ZONE[0], shape.zone.as_deref()),
-        (label::ZONE[1], shape.zone.as_deref()),
+        ("kubernetes.io/arch", next.shapes.first().map(|shape| shape.architecture.go_name())),
+        (
+            label::INSTANCE_TYPE[0],
+            next.shapes.first().filter(|_| next.shapes.len() == 1).map(|it| it.instance_type.as_str()),
+        ),
+        (label::REGION, Some(next.region.as_str())),
+        (label::ZONE[0], next.zone.as_deref()),
+        (label::ZONE[1], next.zone.as_deref()),
     ];
     labels.extend(known.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))));
     // The first nodes of a pool are its on-demand base.
-    let is_spot = spec.provider.instance.spot.is_some() && spec.provider.instance.on_demand_base == 0;
+    let is_spot = spec.provider.instance.spot.is_some() && spec.provider.instance.mix.on_demand_among(1) == 0;
     for (key, value) in own_labels(spec.provider.system, Some(pool), is_spot) {
         labels.entry(key).or_insert(value);
     }
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
-fn capacity(deployment: &MachineDeployment, shape: &Shape, network: &ClusterNetwork) -> StringMap {
+/// Each amount is the least that any of the types has, so that a pod fits on whichever is launched.
+fn capacity(deployment: &MachineDeployment, next: &NextNode, network: &ClusterNetwork) -> StringMap {
     let template = &deployment.spec.template;
     // A start-up taint is gone by the time that pods are scheduled, so it must not keep the autoscaler from adding a
     // node.
@@ -80,27 +103,33 @@ fn capacity(deployment: &MachineDeployment, shape: &Shape, network: &ClusterNetw
     let provider = &template.spec.provider;
     let mut node_labels = own_labels(provider.system, Some(deployment.meta.name()), provider.instance.spot.is_some());
     node_labels.extend(template.spec.labels.clone());
-    let config =
-        kubelet_config::of_pool(&settings, &provider.system_spec, shape.size, network.vpc_cni_on(&node_labels));
+    let config_of = |shape: &Shape| {
+        kubelet_config::of_pool(&settings, &provider.system_spec, shape.size, network.vpc_cni_on(&node_labels))
+    };
+    let configs: Vec<_> = next.shapes.iter().map(config_of).collect();
     // The autoscaler offers pods all of what it calls capacity.
-    let allocatable = Allocatable::of(shape, provider, &config);
-    let has_gpus = shape.nvidia_gpus > 0;
+    let all: Vec<_> =
+        next.shapes.iter().zip(&configs).map(|(it, config)| Allocatable::of(it, provider, config)).collect();
+    let least =
+        |amount: fn(&Allocatable) -> f64, unit| Some(format!("{}{unit}", all.iter().map(amount).reduce(f64::min)?));
+    let gpus = next.shapes.iter().map(|shape| shape.nvidia_gpus).min().filter(|count| *count > 0);
+    let max_pods = configs.iter().filter_map(|config| config["maxPods"].as_u64()).min();
     let values = [
-        ("cpu", Some(format!("{}m", allocatable.millicores))),
-        ("memory", Some(format!("{}Mi", allocatable.memory_mib))),
-        ("ephemeral-disk", Some(format!("{}Mi", allocatable.disk_mib))),
-        ("maxPods", config.get("maxPods").map(ToString::to_string)),
-        ("gpu-type", has_gpus.then(|| "nvidia.com/gpu".to_owned())),
-        ("gpu-count", has_gpus.then(|| shape.nvidia_gpus.to_string())),
-        ("labels", Some(labels(deployment.meta.name(), &template.spec, shape))),
+        ("cpu", least(|it| it.millicores, "m")),
+        ("memory", least(|it| it.memory_mib, "Mi")),
+        ("ephemeral-disk", least(|it| it.disk_mib, "Mi")),
+        ("maxPods", max_pods.map(|count| count.to_string())),
+        ("gpu-type", gpus.map(|_| "nvidia.com/gpu".to_owned())),
+        ("gpu-count", gpus.map(|count| count.to_string())),
+        ("labels", Some(labels(deployment.meta.name(), &template.spec, next))),
         ("taints", (!taints.is_empty()).then(|| taints.join(","))),
     ];
     values.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }
 
 /// Sets the annotations that are absent or still as drover last set them. The others are the admin's.
-pub fn fill(deployment: &Arc<MachineDeployment>, shape: &Shape, network: &ClusterNetwork) -> Option<Write> {
-    let mut filled = capacity(deployment, shape, network);
+pub fn fill(deployment: &Arc<MachineDeployment>, next: &NextNode, network: &ClusterNetwork) -> Option<Write> {
+    let mut filled = capacity(deployment, next, network);
     write::edit(deployment, |deployment| {
         let meta = &mut deployment.meta;
         let key = |name: &str| format!("{}{name}", annotation::CAPACITY_PREFIX);

@@ -38,6 +38,8 @@ pub struct Instance {
     pub image: String,
     pub spot_request: Option<String>,
     pub is_spot: bool,
+    /// The id of its Capacity Block.
+    pub capacity_block: Option<String>,
     pub private_dns_name: String,
     /// The addresses of the primary interface and the primary address of each other interface, sorted.
     pub addresses: Vec<Address>,

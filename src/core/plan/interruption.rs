@@ -29,6 +29,7 @@ pub const SPOT_WARNING_CODES: [&str; 8] = [
 pub enum Notice {
     SpotInterruption,
     ReservationInterruption,
+    CapacityBlockEnd,
     /// EC2 will stop or reboot the instance in some days.
     Maintenance,
     /// The maintenance is over or cancelled.
@@ -44,6 +45,7 @@ impl Notice {
         let (reason, message) = match self {
             Self::SpotInterruption => (Reason::Interrupted, "EC2 is reclaiming the spot instance"),
             Self::ReservationInterruption => (Reason::Interrupted, "EC2 is reclaiming the reserved capacity"),
+            Self::CapacityBlockEnd => (Reason::Interrupted, "the instance's Capacity Block is about to end"),
             Self::Maintenance => (Reason::MaintenanceScheduled, "EC2 has scheduled maintenance for the instance"),
             Self::Impaired => (Reason::InstanceImpaired, "the instance fails EC2's status checks"),
             Self::NoMaintenance | Self::NotImpaired => return None,
@@ -54,7 +56,9 @@ impl Notice {
     /// The annotation that holds the notice. A status check has a condition, because repair needs to know since when.
     fn annotation(self) -> Option<&'static str> {
         match self {
-            Self::SpotInterruption | Self::ReservationInterruption => Some(annotation::INTERRUPTED),
+            Self::SpotInterruption | Self::ReservationInterruption | Self::CapacityBlockEnd => {
+                Some(annotation::INTERRUPTED)
+            }
             Self::Maintenance | Self::NoMaintenance => Some(annotation::SCHEDULED_MAINTENANCE),
             Self::Impaired | Self::NotImpaired => None,
         }

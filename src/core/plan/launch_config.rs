@@ -7,6 +7,7 @@ use super::{
     images::Image,
     instance::Instance,
     listed,
+    placement::Market,
     routes::{Egress, Fit, RouteTable},
     saved_lookups::SavedLookups,
 };
@@ -26,7 +27,9 @@ use crate::api::{
 pub struct ResolvedLaunchConfig {
     pub cluster_id: String,
     pub image: Image,
+    /// In order of preference, as far as prices do not decide.
     pub instance_types: Vec<Shape>,
+    pub market: Market,
     pub subnets: Vec<Subnet>,
     pub security_groups: Vec<String>,
     pub saved_lookups: SavedLookups,
@@ -52,6 +55,12 @@ impl Subnet {
 
     pub fn routed_by(self, tables: &[RouteTable]) -> Self {
         Self { egress: Egress::of(&self.id, &self.vpc, self.cidr.as_deref(), tables).unwrap_or(self.egress), ..self }
+    }
+
+    /// Whether an instance of the spec gets a public address here. `None` where EC2 takes no such setting.
+    pub fn public_ip(&self, spec: &InstanceSpec) -> Option<bool> {
+        let can_have_one = !self.is_ipv6_only && spec.efa_interfaces <= 1;
+        can_have_one.then(|| spec.written.public_ip.unwrap_or(self.egress == Egress::Public))
     }
 
     pub fn fit(&self, spec: &InstanceSpec) -> Fit {
@@ -325,8 +334,8 @@ pub fn choose_groups(
     }
 }
 
-/// The first of the spec's instance types, if all are `offered` and have one architecture.
-pub fn preferred_type(spec: &InstanceSpec, offered: &[Shape]) -> Result<Shape, Cause> {
+/// The spec's instance types in its order, if all are `offered`, have one architecture and take its EFA interfaces.
+pub fn named_types(spec: &InstanceSpec, offered: &[Shape]) -> Result<Vec<Shape>, Cause> {
     let of = |name: &String| {
         offered.iter().find(|shape| shape.instance_type == *name).ok_or_else(|| {
             let message =
@@ -335,8 +344,16 @@ pub fn preferred_type(spec: &InstanceSpec, offered: &[Shape]) -> Result<Shape, C
         })
     };
     let shapes = spec.instance_types.iter().map(of).collect::<Result<Vec<_>, _>>()?;
+    if let Some(Shape { instance_type, efa_interfaces: most, .. }) =
+        shapes.iter().find(|shape| shape.efa_interfaces < spec.efa_interfaces)
+    {
+        let message = format!("{instance_type} takes {most} EFA interfaces; lower cloudProviderSpec.efaInterfaces");
+        return Err(Cause::new(Reason::InvalidSpec, message));
+    }
     match shapes.first() {
-        Some(first) if shapes.iter().all(|other| other.architecture == first.architecture) => Ok((*first).clone()),
+        Some(first) if shapes.iter().all(|other| other.architecture == first.architecture) => {
+            Ok(shapes.into_iter().cloned().collect())
+        }
         _ => {
             let message = "the instance types differ in architecture, so no image suits them all; \
                            correct cloudProviderSpec.fallbackInstanceTypes";

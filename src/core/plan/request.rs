@@ -44,13 +44,18 @@ pub struct LaunchRequest {
     pub key_name: Option<String>,
     /// The root volume first.
     pub volumes: Vec<ExtraVolume>,
-    /// `None` in a subnet without IPv4.
+    /// `None` in a subnet without IPv4, and with several interfaces.
     pub public_ip: Option<bool>,
     pub ipv6: bool,
     pub hostname_type: HostnameType,
     pub spot: Option<Spot>,
     #[serde(default, skip_serializing_if = "Placement::is_default")]
     pub placement: Placement,
+    /// The market type that the capacity reservation needs, if it needs one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub market_type: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub efa_interfaces: Option<i32>,
     pub require_imdsv2: bool,
     pub metadata_hop_limit: i32,
     /// `None` in a launch that 0.1.0 stored, which left the endpoint to the account's defaults.
@@ -149,6 +154,12 @@ impl LaunchInputs<'_> {
             let message = format!("subnet {} has no IPv4 addresses; set network.ipFamily to IPv6", batch.subnet.id);
             return Err(Cause::new(Reason::SubnetMismatch, message));
         }
+        let needs_address = batch.subnet.egress == Egress::Public && instance.written.public_ip.is_none();
+        if instance.efa_interfaces > 1 && needs_address && !is_ipv6_only {
+            let why = "EC2 gives no public address to an instance with several interfaces";
+            let message = format!("subnet {} is public, and {why}; use a private subnet", batch.subnet.id);
+            return Err(Cause::new(Reason::SubnetMismatch, message));
+        }
         let hostname_type = if is_ipv6_only { HostnameType::ResourceName } else { HostnameType::IpName };
         let shape = config.instance_types.iter().find(|shape| shape.instance_type == batch.offering.instance_type);
         let spot = instance.spot.clone().filter(|_| batch.offering.spot);
@@ -167,6 +178,8 @@ impl LaunchInputs<'_> {
         tags.extend(identity);
         let root =
             ExtraVolume { device: config.image.root_device.clone(), disk: Disk::Ebs(instance.root_volume.clone()) };
+        let capacity_reservation = instance.placement.capacity_reservation.clone().filter(|_| batch.offering.reserved);
+        let reservation = config.market.reservation.as_ref().filter(|_| batch.offering.reserved);
         let request = LaunchRequest {
             region: instance.region.clone(),
             image: config.image.id.clone(),
@@ -177,12 +190,13 @@ impl LaunchInputs<'_> {
             profile: instance.profile.clone(),
             key_name: instance.key_name.clone(),
             volumes: [root].into_iter().chain(instance.extra_volumes.clone()).collect(),
-            public_ip: (!is_ipv6_only)
-                .then(|| instance.written.public_ip.unwrap_or(batch.subnet.egress == Egress::Public)),
+            public_ip: batch.subnet.public_ip(instance),
             ipv6: self.provider.ip_family != IpFamily::V4,
             hostname_type,
             spot,
-            placement: instance.placement.clone(),
+            placement: Placement { capacity_reservation, ..instance.placement.clone() },
+            market_type: reservation.and_then(|it| it.market_type()).map(str::to_owned),
+            efa_interfaces: Some(instance.efa_interfaces).filter(|count| *count > 0),
             require_imdsv2: instance
                 .require_imdsv2
                 .unwrap_or_else(|| self.spec.kubelet.as_ref().is_some_and(versions::supports_imdsv2)),

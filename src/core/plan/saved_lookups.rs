@@ -14,6 +14,8 @@ pub struct SavedLookups {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub newer_image: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance_types: Option<SavedLookup<Vec<String>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub subnet: Option<SavedLookup<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub security_groups: Option<SavedLookup<Vec<String>>>,
@@ -47,9 +49,9 @@ impl SavedLookups {
         }
     }
 
-    /// What a deployment's next set starts with: it keeps the network, and looks up the newest image.
+    /// What a deployment's next set starts with: it keeps the network, and looks up the newest image and types.
     pub fn for_successor(self) -> Self {
-        Self { image: None, newer_image: None, ..self }
+        Self { image: None, newer_image: None, instance_types: None, ..self }
     }
 
     pub fn warnings(&self) -> Vec<Cause> {

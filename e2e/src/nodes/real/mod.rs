@@ -11,6 +11,7 @@ mod vm;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
@@ -61,7 +62,9 @@ impl RealNodes {
         let hooked = fleet.clone();
         aws.on_change(move |change| {
             match change {
-                Change::Launched(instances) => instances.iter().for_each(|instance| hooked.boot(instance)),
+                Change::Launched(instances) => {
+                    instances.into_iter().for_each(|instance| hooked.boot_when_running(instance))
+                }
                 Change::Ended(instances) => instances.iter().for_each(|instance| hooked.kill(instance)),
             }
             async {}
@@ -161,10 +164,22 @@ impl Drop for RealNodes {
 }
 
 impl Fleet {
-    fn boot(&self, instance: &Instance) {
-        if instance.boots_at().is_none() {
-            return;
+    /// A short time in `pending` passes while the node starts.
+    fn boot_when_running(self: &Arc<Self>, instance: Instance) {
+        match instance.boots_at() {
+            Some(time) if time > Instant::now() + Duration::from_secs(1) => {
+                let fleet = Arc::clone(self);
+                tokio::spawn(async move {
+                    tokio::time::sleep_until(time.into()).await;
+                    fleet.aws.find(|it| it.id == instance.id && it.is_live()).inspect(|it| fleet.boot(it));
+                });
+            }
+            Some(_) => self.boot(&instance),
+            None => {}
         }
+    }
+
+    fn boot(&self, instance: &Instance) {
         let image = self.mirror.image.lock().clone();
         let host = Host {
             sandbox: &self.sandbox,

@@ -17,14 +17,6 @@ pub struct DiskKey {
     pub is_symmetric: bool,
 }
 
-pub struct CapacityReservation {
-    pub state: String,
-    pub zone: String,
-    pub instance_type: String,
-    pub tenancy: String,
-    pub available: usize,
-}
-
 /// A Dedicated Host, which takes either one instance type or a whole family.
 pub struct Host {
     pub zone: String,
@@ -33,18 +25,6 @@ pub struct Host {
 }
 
 impl Admin {
-    pub async fn capacity_reservation(&self, id: &str) -> Result<Option<CapacityReservation>, Failed> {
-        let request = || self.ec2.describe_capacity_reservations().capacity_reservation_ids(id).send();
-        let reply = unless_absent(send("DescribeCapacityReservations", request).await)?;
-        Ok(reply.as_ref().and_then(|reply| reply.capacity_reservations().first()).map(|found| CapacityReservation {
-            state: text(found.state().map(|state| state.as_str())),
-            zone: text(found.availability_zone()),
-            instance_type: text(found.instance_type()),
-            tenancy: text(found.tenancy().map(|tenancy| tenancy.as_str())),
-            available: found.available_instance_count().and_then(|count| count.try_into().ok()).unwrap_or(0),
-        }))
-    }
-
     /// `None` if the placement group does not exist.
     pub async fn placement_strategy(&self, name: &str) -> Result<Option<String>, Failed> {
         let request = || self.ec2.describe_placement_groups().filters(exactly("group-name", [name])).send();

@@ -21,7 +21,7 @@ use aws_config::Region;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 pub use self::{
-    inspect::{CapacityReservation, DiskKey, Host, VpcDns},
+    inspect::{DiskKey, Host, VpcDns},
     simulate::ControllerHost,
 };
 use super::{errors::classify, sdk::loader};

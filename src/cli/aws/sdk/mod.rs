@@ -22,14 +22,11 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use super::{
     Ec2,
     api::{Connector, Ec2Api, Filter, Page, Reply},
-    convert, errors, hop_limit,
+    convert, errors, hop_limit, pricing,
     sts::Sts,
 };
 use crate::{
-    api::{
-        instance_spec::{Identity, InstanceSpec},
-        object::StringMap,
-    },
+    api::{instance_spec::Identity, object::StringMap},
     plan::{
         capacity::Shape,
         failure::Class,
@@ -38,7 +35,9 @@ use crate::{
         interruption::InstanceHealth,
         launch::record::Launch,
         launch_config::{SecurityGroup, Subnet},
+        prices::{Match, SpotPrice},
         proof::Proof,
+        reservation::Reservation,
         routes::RouteTable,
     },
     process::fence::Fence,
@@ -66,6 +65,7 @@ impl Connector for SdkConnector {
 pub struct Sdk {
     pub(super) client: Client,
     ssm: aws_sdk_ssm::Client,
+    pub(super) pricing: Option<aws_sdk_pricing::Client>,
     sts: Sts,
     /// It is asked only to explain why there are no credentials.
     metadata: Option<aws_config::imds::Client>,
@@ -106,7 +106,7 @@ tokio::task_local! {
 
 /// The SDK's errors do not say whether a request failed before it was sent, as when credentials time out.
 #[derive(Debug)]
-struct NoteTransmission;
+pub(super) struct NoteTransmission;
 
 impl Intercept for NoteTransmission {
     fn name(&self) -> &'static str {
@@ -175,6 +175,7 @@ impl Sdk {
         Self {
             client: Client::from_conf(ec2.interceptor(RequireWholeReply).build()),
             ssm: aws_sdk_ssm::Client::from_conf(ssm.build()),
+            pricing: pricing::client(&config, &identity.region),
             sts: Sts::new(&config, &identity.region),
             metadata: hop_limit::metadata_client(identity),
         }
@@ -353,19 +354,47 @@ impl Ec2Api for Sdk {
         }
     }
 
-    async fn describe_instance_types(&self, spec: &InstanceSpec, token: Option<String>) -> Reply<Page<Shape>> {
-        let request = self.client.describe_instance_types().filters(exactly("instance-type", &spec.instance_types));
-        let page = self.send("DescribeInstanceTypes", request.set_next_token(token).send()).await?;
-        Ok((page.instance_types().iter().map(|info| convert::shape(info, spec)).collect(), page.next_token))
+    async fn describe_instance_types(&self, names: Option<&[String]>, token: Option<String>) -> Reply<Page<Shape>> {
+        let filters = names.map(|names| vec![exactly("instance-type", names)]);
+        let request = self.client.describe_instance_types().set_filters(filters).set_next_token(token);
+        let page = self.send("DescribeInstanceTypes", request.send()).await?;
+        Ok((page.instance_types().iter().map(convert::shape).collect(), page.next_token))
     }
 
-    async fn describe_offerings(&self, instance_type: &str, token: Option<String>) -> Reply<Page<String>> {
+    async fn describe_offerings(&self, types: &[String], token: Option<String>) -> Reply<Page<(String, String)>> {
         let request = (self.client.describe_instance_type_offerings())
             .location_type(types::LocationType::AvailabilityZone)
-            .filters(exactly("instance-type", [instance_type]))
+            .filters(exactly("instance-type", types))
             .set_next_token(token);
         let page = self.send("DescribeInstanceTypeOfferings", request.send()).await?;
-        let zones = page.instance_type_offerings().iter().filter_map(|offering| offering.location());
-        Ok((zones.map(str::to_owned).collect(), page.next_token))
+        let pair =
+            |it: &types::InstanceTypeOffering| Some((it.instance_type()?.as_str().to_owned(), it.location.clone()?));
+        Ok((page.instance_type_offerings().iter().filter_map(pair).collect(), page.next_token))
+    }
+
+    async fn describe_capacity_reservation(&self, id: &str) -> Reply<Option<Reservation>> {
+        let request = self.client.describe_capacity_reservations().capacity_reservation_ids(id);
+        match self.send("DescribeCapacityReservations", request.send()).await {
+            Err(failure) if failure.code.starts_with("InvalidCapacityReservationId.") => Ok(None),
+            reply => Ok(reply?.capacity_reservations().first().map(convert::reservation)),
+        }
+    }
+
+    async fn get_products(
+        &self,
+        service: &str,
+        filters: &[(&str, Match)],
+        token: Option<String>,
+    ) -> Reply<Page<String>> {
+        self.products(service, filters, token).await
+    }
+
+    async fn describe_spot_prices(
+        &self,
+        types: &[String],
+        products: &[String],
+        token: Option<String>,
+    ) -> Reply<Page<SpotPrice>> {
+        self.spot_prices(types, products, token).await
     }
 }

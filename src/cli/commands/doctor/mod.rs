@@ -2,6 +2,7 @@
 
 mod account;
 mod add_ons;
+mod autoscaler;
 mod cluster;
 mod cni;
 mod definitions;
@@ -132,6 +133,7 @@ async fn examine(args: &Args) -> anyhow::Result<Vec<Section>> {
     findings.push(cluster::authors(&cluster_state));
     findings.extend(cluster::protection(&cluster_state.http, &pools).await);
     findings.extend(add_ons::check(&cluster_state, &pools).await);
+    findings.extend(autoscaler::check(&cluster_state, &pools).await);
     let (of_pools, ids): (Vec<_>, BTreeSet<_>) = of_pools?.into_iter().unzip();
     let ids: Vec<_> = ids.into_iter().flatten().collect();
     if ids.len() > 1 {

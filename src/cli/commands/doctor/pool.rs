@@ -35,7 +35,7 @@ use crate::{
         failure::{AwsFailure, Class},
         launch_config::ResolvedLaunchConfig,
         listed,
-        placement::{Batch, Offering},
+        placement::{Batch, Market, Offering},
         request,
         saved_lookups::SavedLookups,
         skew,
@@ -235,6 +235,10 @@ impl PoolCheck<'_> {
                 None => all_found = self.record("groups", outcome, listed(&self.config.security_groups)),
             }
         }
+        let outcome = self.ec2.find_types(&query, &mut self.config).await;
+        if !self.record("instance-types", outcome, self.config.market.instance_types.join(", ")) {
+            return false;
+        }
         let outcome = self.ec2.find_image(&query, &mut self.config).await;
         self.record("image", outcome, format!("{} ({})", self.config.image.id, self.config.image.name)) && all_found
     }
@@ -243,8 +247,8 @@ impl PoolCheck<'_> {
     async fn dry_run_launch(&mut self) -> Option<DryRun> {
         let (spec, instance) = (&self.pool.spec.template.spec, &self.provider.instance);
         let subnet = self.config.subnets.first()?.clone();
-        let instance_type = instance.instance_types.first()?.clone();
-        let offering = Offering { subnet: subnet.id.clone(), instance_type, spot: instance.spot.is_some() };
+        let offering = Offering::new(&subnet, self.config.market.instance_types.first()?, instance.spot.is_some());
+        let offering = Offering { reserved: instance.placement.capacity_reservation.is_some(), ..offering };
         let batch = Batch { subnet, offering, machines: Vec::new() };
         let tags = request::identity_tags("dry-run", &self.pool.meta.key);
         let pool = (self.pool.meta, &**spec, self.provider);
@@ -298,6 +302,11 @@ impl PoolCheck<'_> {
 
     async fn check_network(&mut self, vpc: &str) {
         self.findings.push(account::addresses(&self.config.subnets, self.pool.launches_to_come()));
+        self.findings.extend(placement::reservation(
+            &self.provider.instance,
+            &self.config,
+            self.pool.launches_to_come(),
+        ));
 
         let (ec2, ids) = (&self.ec2, self.cluster_state.snapshot.some_instances(true));
         match tokio::try_join!(ec2.vpc_tags(vpc), ec2.security_groups(vpc), ec2.instances_by_id(&ids)) {
@@ -332,7 +341,6 @@ impl PoolCheck<'_> {
                     Some("zones"),
                     spec.profile.as_ref().map(|_| "profile"),
                     keys.first().map(|_| "disk-key"),
-                    spec.placement.capacity_reservation.as_ref().map(|_| placement::RESERVATION),
                     spec.placement.group.as_ref().map(|_| placement::GROUP),
                     uses_hosts.then_some(placement::TENANCY),
                 ];
@@ -359,8 +367,14 @@ impl PoolCheck<'_> {
         let mut record = |check, outcome: Result<Finding, _>| {
             self.findings.push(outcome.unwrap_or_else(|error| Finding::skipped(check, error, ASK_AS_ADMIN)));
         };
-        let offering = admin.zones_with_any(&spec.instance_types).await;
-        record("zones", offering.map(|zones| account::zones(&self.config.subnets, &spec.instance_types, &zones)));
+        let Market { instance_types: types, offered, .. } = &self.config.market;
+        let offering = match offered {
+            Some(offered) => Ok(offered.iter().map(|(_, zone)| zone.clone()).collect()),
+            None => admin.zones_with_any(types).await,
+        };
+        if !types.is_empty() {
+            record("zones", offering.map(|zones| account::zones(&self.config.subnets, types, &zones)));
+        }
         if let Some(name) = &spec.profile {
             record("profile", admin.profile_roles(name).await.map(|roles| account::profile(name, roles.as_deref())));
         }
@@ -368,11 +382,7 @@ impl PoolCheck<'_> {
             record("disk-key", admin.disk_key(id).await.map(|key| account::disk_key(id, key.as_ref())));
         }
         let zones = self.config.subnets.iter().map(|subnet| subnet.zone.as_str()).collect();
-        let (to_come, most) = (self.pool.launches_to_come(), self.pool.most_instances());
-        if let Some(id) = &spec.placement.capacity_reservation {
-            let found = admin.capacity_reservation(id).await;
-            record(placement::RESERVATION, found.map(|it| placement::reservation(id, it, spec, &zones, to_come)));
-        }
+        let most = self.pool.most_instances();
         if let Some(name) = &spec.placement.group {
             record(
                 placement::GROUP,
@@ -380,7 +390,7 @@ impl PoolCheck<'_> {
             );
         }
         if uses_hosts {
-            record(placement::TENANCY, admin.open_hosts().await.map(|it| placement::hosts(&it, spec, &zones)));
+            record(placement::TENANCY, admin.open_hosts().await.map(|it| placement::hosts(&it, types, &zones)));
         }
     }
 }

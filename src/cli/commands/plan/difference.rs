@@ -35,6 +35,8 @@ pub enum Effect {
     DrainAndUpdate,
     /// Another difference replaces the nodes, and the new ones have this too.
     WithNewNodes,
+    /// It changes the instance types or the mix of spot and on demand, and some nodes may still fit.
+    ReplaceUnfit,
     /// It could be made in place, but the pool has not asked for that.
     ReplaceByPolicy,
     Replace,
@@ -108,6 +110,9 @@ pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
         new if new.launches_like(&old) && !new.can_change_in_place(&old, &policy) => Effect::Replace,
         new if new.launches_like(&old) && policy.in_place != InPlace::Nothing => Effect::InPlace,
         new if new.launches_like(&old) => Effect::ReplaceByPolicy,
+        new if new.differs_only_in_choices(&old, &policy) && old.spec.shares_choices_with(&new.spec) => {
+            Effect::ReplaceUnfit
+        }
         new if policy.in_place == InPlace::All && new.can_be_updated_from(&old, &policy) => match new {
             new if new.spec.provider.has_userdata_template => Effect::Replace,
             new if new.spec.keeps_pods_of(&old.spec) && new.annotations == old.annotations => Effect::Update,
@@ -126,8 +131,14 @@ pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
                 *slot(&mut alone, &path) = to.clone();
                 // One half of a respelling, such as a key that is removed and added in another case, would alone seem
                 // to replace nodes. So no field's effect may exceed that of the whole change.
-                match effect_of(&alone).min(overall) {
-                    Effect::Update | Effect::DrainAndUpdate if overall == Effect::Replace => Effect::WithNewNodes,
+                match effect_of(&alone) {
+                    Effect::ReplaceUnfit if overall > Effect::InPlace && overall < Effect::ReplaceUnfit => {
+                        Effect::ReplaceUnfit
+                    }
+                    effect if effect > overall => overall,
+                    Effect::Update | Effect::DrainAndUpdate | Effect::ReplaceUnfit if overall == Effect::Replace => {
+                        Effect::WithNewNodes
+                    }
                     effect => effect,
                 }
             }

@@ -1,6 +1,6 @@
 //! What the controller would do with a MachineDeployment, found by running its decisions on a copy of the cluster.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde::Serialize;
@@ -13,10 +13,11 @@ use crate::{
         machine::Machine,
         node::{Node, Readiness},
         object::{Key, Meta},
-        status::{Cause, Conditions, condition},
+        status::{Cause, Conditions, InstanceStatus, condition},
     },
     plan::{
         Context,
+        capacity::Shape,
         gate::survey::Survey,
         images::lookup_inputs,
         machine::update,
@@ -63,6 +64,9 @@ pub struct Forecast {
     pub updated_nodes: Vec<String>,
     /// How many of the launches only make room for those updates.
     pub extra_nodes: usize,
+    /// The Machines of today that stay.
+    #[serde(skip)]
+    pub kept: Vec<Arc<Machine>>,
     /// The image that the pool has, and a newer one that its next nodes would have.
     #[serde(skip)]
     pub new_image: Option<(String, String)>,
@@ -75,6 +79,7 @@ pub struct Forecast {
 struct ClusterModel<'a> {
     snapshot: Snapshot,
     survey: &'a Survey,
+    instance_types: &'a [Shape],
     context: Context,
     key: Key,
     /// How many UIDs and instance ids have been made up.
@@ -87,10 +92,17 @@ struct ClusterModel<'a> {
 }
 
 /// The `survey` gives the volumes that keep nodes. It must follow no pod, because the forecast moves none.
-pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, survey: &Survey, context: &Context) -> Forecast {
+pub fn forecast(
+    live: &Snapshot,
+    mut wanted: MachineDeployment,
+    survey: &Survey,
+    instance_types: &[Shape],
+    context: &Context,
+) -> Forecast {
     let mut model = ClusterModel {
         snapshot: live.clone(),
         survey,
+        instance_types,
         context: context.clone(),
         key: wanted.meta.key.clone(),
         generated_ids: 0,
@@ -107,7 +119,7 @@ pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, survey: &Survey,
     let policy = &mut wanted.spec.policy;
     (policy.canary, policy.rollout_window, policy.roll_after) = (None, None, Vec::new());
     // Whether spot capacity is back cannot be forecast.
-    policy.return_to_spot = None;
+    policy.return_to_spot = Some(Duration::from_secs(u32::MAX.into()));
     model.snapshot.deployments.replace(wanted);
 
     let mut forecast = Forecast { fewest_available: usize::MAX, ..Forecast::default() };
@@ -150,6 +162,7 @@ pub fn forecast(live: &Snapshot, mut wanted: MachineDeployment, survey: &Survey,
         .filter(is_in_pool)
         .filter(goes)
         .filter_map(|machine| machine.node_name().map(str::to_owned));
+    forecast.kept = live.machines.all().filter(is_in_pool).filter(|machine| !goes(machine)).cloned().collect();
     let drained_for_update = model.updated.iter().filter(|(_, drains)| **drains).map(|(node, _)| node.clone());
     forecast.drained_nodes = drained.chain(drained_for_update).collect();
     (forecast.updated_nodes, forecast.extra_nodes) = (model.updated.keys().cloned().collect(), model.extra_nodes);
@@ -197,7 +210,12 @@ impl ClusterModel<'_> {
             (step.instances, step.available) =
                 (self.machines().len(), pool.status.available_replicas.try_into().unwrap_or(0));
             self.effort += step.instances + EFFORT_PER_PASS;
-            let inputs = PoolInputs { refused: None, survey: Some(Ok(self.survey)), is_survey_new: true };
+            let inputs = PoolInputs {
+                refused: None,
+                survey: Some(Ok(self.survey)),
+                is_survey_new: true,
+                instance_types: Some(self.instance_types),
+            };
             let writes = deployment::plan(&self.snapshot, pool, inputs, &self.context).stages.concat();
             // Allow twice the limit here, so that a forecast is rarely cut off in the middle of a step.
             if writes.is_empty() || self.effort >= 2 * MOST_EFFORT {
@@ -233,7 +251,10 @@ impl ClusterModel<'_> {
                     step.update += 1;
                     self.updated.insert(after.node_name().unwrap_or_default().to_owned(), update.drains);
                 }
-                step.update += usize::from(before.spec != after.spec);
+                step.update += usize::from(
+                    before.spec != after.spec
+                        && (before.spec.has_choices_of(&after.spec) || !before.spec.has_metadata_of(&after.spec)),
+                );
                 self.snapshot.machines.replace(*after);
             }
             Write::Machine(Change::Delete(machine) | Change::DeleteIfUnchanged(machine)) => {
@@ -302,6 +323,12 @@ impl ClusterModel<'_> {
         let zone = machine.zone().or(new_zone).unwrap_or_default();
         let name = format!("i-planned{}", self.generated_ids);
         let provider_id = format!("aws:///{zone}/{name}");
+        let spec = &machine.spec.provider.instance;
+        let spot = spec.spot.is_some() && machine.status.pool.requirement.as_ref().is_none_or(|it| it.spot);
+        let (zone, instance_type) = (zone.to_owned(), spec.instance_types.first().cloned().unwrap_or_default());
+        let launched_at = self.context.now;
+        let planned = InstanceStatus { id: name.clone(), zone, instance_type, spot, launched_at, ..Default::default() };
+        machine.status.instance.get_or_insert(planned);
         (machine.provider_id, machine.status.pool.gated) = (Some(provider_id.clone()), false);
         machine.status.node_ref =
             Some(Box::new(ObjectReference { name: Some(name.clone()), ..ObjectReference::default() }));
@@ -320,6 +347,7 @@ pub fn settled(pool: MachineDeployment, context: Context) -> Snapshot {
     let mut model = ClusterModel {
         snapshot: Snapshot::default(),
         survey: &Survey::default(),
+        instance_types: &[],
         context,
         key,
         generated_ids: 1_000_000,

@@ -4,12 +4,13 @@ mod budgets;
 pub mod difference;
 mod forecast;
 mod pace;
+mod price;
 mod somewhere;
 #[cfg(test)]
 mod tests;
 mod total;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{bail, ensure};
 use serde::Serialize;
@@ -19,6 +20,7 @@ use self::{
     budgets::BlockingBudget,
     difference::{Difference, Effect},
     forecast::{Forecast, RolloutStep},
+    price::{Estimate, PriceChange, Side},
     total::{NodeChanges, Total},
 };
 use super::{
@@ -27,6 +29,7 @@ use super::{
         BAD, BOLD, CAUTION, FAINT, Format, GOOD, PLAIN, Reported, headings, paint, report_error, succeed_if, table,
     },
     pool::{decoded, resume_command},
+    pool_accounts::PoolAccounts,
     target::{Target, block_on, explained},
     validate::read_valid,
 };
@@ -38,13 +41,15 @@ use crate::{
         problem::shortened,
         reason::Reason,
     },
+    aws::Ec2,
     kube::{answers::bound_volumes, http::Http, pods, read},
     plan::{
         Context, counted,
         gate::{self, somewhere::Obstacle},
         listed,
         pods::Pod,
-        pool::holds::order::earlier_pools,
+        pool::{choices, holds::order::earlier_pools},
+        saved_lookups::SavedLookups,
         skew,
         snapshot::Snapshot,
         software,
@@ -55,6 +60,8 @@ use crate::{
 /// A longer rollout shows its first and last steps.
 const STEPS_SHOWN: usize = 12;
 const HOLDS_SHOWN: usize = 10;
+/// Parts of the names of the fields that a pool's price depends on.
+const PRICED_FIELDS: [&str; 3] = ["spec.replicas", "cloudproviderspec", "node-group-m"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -81,6 +88,10 @@ pub struct Preview {
     forecast: Forecast,
     /// What makes the rollout wait, in words.
     pace: Vec<String>,
+    /// The types that the pool's `instanceRequirements` allow.
+    instance_types: Vec<String>,
+    /// Absent if the change concerns neither the pool's size nor its instances.
+    cost: Option<PriceChange>,
     blocking_budgets: Vec<BlockingBudget>,
     /// The pods and the volumes that have nowhere to go.
     holds: Vec<String>,
@@ -105,7 +116,7 @@ fn show(args: &Args) -> anyhow::Result<Total> {
     let mut manifests = read_valid(&args.filename)?;
     let previews = block_on(async {
         let (http, namespace) = args.target.connect().await?;
-        let mut previews = Vec::new();
+        let (mut previews, accounts) = (Vec::new(), PoolAccounts::default());
         for manifest in &mut manifests {
             manifest.default_to(&namespace);
             for file in manifest.objects.iter().filter(|object| is_kind::<MachineDeployment>(object)) {
@@ -121,7 +132,7 @@ fn show(args: &Args) -> anyhow::Result<Total> {
                 }
                 let live: Option<Value> = http.find(MachineDeployment::KIND, &key).await?;
                 let wanted = live.as_ref().map_or_else(|| file.clone(), |live| difference::applied(live, file));
-                previews.push(Preview::of(&http, live.as_ref(), &wanted, false).await?);
+                previews.push(Preview::of(&http, &accounts, live.as_ref(), &wanted, false).await?);
             }
         }
         Ok(previews)
@@ -137,7 +148,13 @@ fn show(args: &Args) -> anyhow::Result<Total> {
 
 impl Preview {
     /// An urgent rollout waits for no window and no canary.
-    pub async fn of(http: &Http, live: Option<&Value>, wanted: &Value, is_urgent: bool) -> anyhow::Result<Self> {
+    pub async fn of(
+        http: &Http,
+        accounts: &PoolAccounts,
+        live: Option<&Value>,
+        wanted: &Value,
+        is_urgent: bool,
+    ) -> anyhow::Result<Self> {
         let mut deployment = decoded(wanted)?;
         if is_urgent {
             (deployment.spec.policy.canary, deployment.spec.policy.rollout_window) = (None, None);
@@ -172,7 +189,17 @@ impl Preview {
         };
         let survey_of = |pods| somewhere::survey(&snapshot, &deployment, pods, &volumes, &context);
         let unfollowed = running.iter().map(|pod| Pod { is_followed: false, ..pod.clone() }).collect();
-        let forecast = forecast::forecast(&snapshot, deployment.clone(), &survey_of(unfollowed), &context);
+        let account = &deployment.spec.template.spec.provider.account;
+        let mut all_types = Arc::default();
+        if choices::needs_instance_types(&snapshot, &deployment) {
+            match accounts.with(http, account, async |ec2| ec2.all_types().await.map_err(|it| it.cause.message)).await {
+                Ok(all) => all_types = all,
+                Err(why) => {
+                    warnings.push(format!("the nodes that meet the instanceRequirements would stay, but {why}"))
+                }
+            }
+        }
+        let forecast = forecast::forecast(&snapshot, deployment.clone(), &survey_of(unfollowed), &all_types, &context);
         let is_rollout = (forecast.launches > 0 && forecast.removals > 0) || !forecast.updated_nodes.is_empty();
         let pace = if is_rollout { pace::describe(&deployment, &context) } else { Vec::new() };
         // This is only a warning, because the missing pool may be in the same files.
@@ -220,7 +247,15 @@ impl Preview {
             differences.push(Difference { field, from: from.into(), to: to.into(), effect });
         }
         let holds = obstacles.into_iter().map(|(Obstacle::Template(why) | Obstacle::Node(why))| why.message).collect();
-        Ok(Self {
+        let concerns_price = |it: &Difference| {
+            let field = it.field.to_lowercase();
+            it.effect != Effect::None
+                && (PRICED_FIELDS.iter().any(|part| field.contains(part)) || field.ends_with("system"))
+        };
+        let is_priced = live.is_none() || differences.iter().any(concerns_price);
+        let mut preview = Self {
+            instance_types: Vec::new(),
+            cost: None,
             key,
             exists: live.is_some(),
             differences,
@@ -230,7 +265,50 @@ impl Preview {
             holds,
             warnings,
             blocked_by,
-        })
+        };
+        if is_priced {
+            preview.add_cost(http, accounts, &snapshot, &deployment).await;
+        }
+        Ok(preview)
+    }
+
+    /// Also lists the instance types, which the same look-ups find.
+    async fn add_cost(
+        &mut self,
+        http: &Http,
+        accounts: &PoolAccounts,
+        snapshot: &Snapshot,
+        wanted: &MachineDeployment,
+    ) {
+        let latest = snapshot.sets_of(wanted).max_by_key(|set| set.revision());
+        let saved = latest.map(|set| SavedLookups::of(&set.meta)).unwrap_or_default();
+        let is_same = latest.is_some_and(|set| set.spec.template.means_the_same_as(&wanted.spec.template));
+        let next_saved = if is_same { saved.clone() } else { saved.clone().for_successor() };
+        let (mut types, mut lacks_types) = (Vec::new(), None);
+        let mut estimate = async |side: Side<'_>| {
+            let provider = &side.pool.spec.template.spec.provider;
+            let work = async |ec2: &Ec2| {
+                let config = side.look_up(ec2).await;
+                lacks_types = config.as_ref().err().filter(|it| it.reason == Reason::InstanceTypeNotFound).cloned();
+                let config = config.map_err(|cause| cause.message)?;
+                types =
+                    provider.instance.requirements.iter().flat_map(|_| config.market.instance_types.clone()).collect();
+                side.estimate(ec2, &config).await
+            };
+            accounts.with(http, &provider.account, work).await
+        };
+        let sets = snapshot.sets_of(wanted).flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
+        let machines: Vec<_> = sets.filter(|machine| !machine.is_deleting_or_retired()).cloned().collect();
+        let before = match snapshot.deployments.get(&self.key) {
+            Some(pool) => estimate(Side { pool, machines: &machines, saved }).await,
+            None => Ok(Estimate::default()),
+        };
+        let after = estimate(Side { pool: wanted, machines: &self.forecast.kept, saved: next_saved }).await;
+        let has_requirements = wanted.spec.template.spec.provider.instance.requirements.is_some();
+        match lacks_types.filter(|_| has_requirements) {
+            Some(cause) => self.blocked_by = self.blocked_by.take().or(Some(cause.message)),
+            None => (self.instance_types, self.cost) = (types, Some(PriceChange::between(before, after))),
+        }
     }
 
     pub fn lines(&self) -> Vec<String> {
@@ -244,6 +322,11 @@ impl Preview {
             lines.extend(self.steps().iter().map(|line| format!("  {line}")));
             lines.extend(self.pace.iter().map(|line| format!("  {}", paint(PLAIN, line))));
         }
+        let types =
+            (!self.instance_types.is_empty()).then(|| format!("Instance types: {}", self.instance_types.join(", ")));
+        let of_aws: Vec<_> = types.into_iter().chain(self.cost.iter().flat_map(PriceChange::lines)).collect();
+        lines.extend((!of_aws.is_empty()).then(String::new));
+        lines.extend(of_aws.iter().map(|line| format!("  {}", paint(PLAIN, line))));
         let mut notes = Vec::new();
         for BlockingBudget { budget, message, pods } in &self.blocking_budgets {
             let text = format!("a drain would wait at pod {}: budget {budget} {message}", listed(pods));
@@ -310,6 +393,7 @@ fn describe(difference: &Difference) -> [String; 2] {
         Effect::Update => (GOOD, "updates nodes in place, and evicts no pod"),
         Effect::DrainAndUpdate => (CAUTION, "drains nodes and updates them in place"),
         Effect::WithNewNodes => (CAUTION, "comes with the new nodes"),
+        Effect::ReplaceUnfit => (CAUTION, "replaces only the nodes that no longer fit"),
         Effect::ReplaceByPolicy => {
             (CAUTION, "replaces nodes; the annotation drover/in-place: \"true\" would avoid that")
         }

@@ -54,7 +54,7 @@ fn decoded(pool: &Value) -> MachineDeployment {
 
 fn forecast_of(edits: &[(&str, Value)]) -> Forecast {
     let later = Context { now: Time(2_000_000), ..context() };
-    forecast(&settled(decoded(&pool(&[])), context()), decoded(&pool(edits)), &Survey::default(), &later)
+    forecast(&settled(decoded(&pool(&[])), context()), decoded(&pool(edits)), &Survey::default(), &[], &later)
 }
 
 fn totals(forecast: &Forecast) -> [usize; 5] {
@@ -93,7 +93,7 @@ fn another_pools_drain_is_not_part_of_a_forecast() {
     (other.meta.key.name, other.meta.uid) = ("other".to_owned(), "other".to_owned());
     (other.meta.owners, other.meta.deleted) = (Vec::new(), Some(context().now));
     live.machines.replace(other);
-    assert_eq!(forecast(&live, decoded(&pool(&[])), &Survey::default(), &context()).drained_nodes, [""; 0]);
+    assert_eq!(forecast(&live, decoded(&pool(&[])), &Survey::default(), &[], &context()).drained_nodes, [""; 0]);
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn a_long_rollout_is_cut_short_and_still_counted_whole() {
     let large = ("spec replicas", json!(200));
     let wanted = pool(&[large.clone(), (KUBELET, json!("1.34.3"))]);
     let forecast =
-        forecast(&settled(decoded(&pool(&[large])), context()), decoded(&wanted), &Survey::default(), &context());
+        forecast(&settled(decoded(&pool(&[large])), context()), decoded(&wanted), &Survey::default(), &[], &context());
     assert!(forecast.truncated);
     assert_eq!((totals(&forecast), forecast.drained_nodes.len()), ([200, 200, 0, 201, 200], 200));
 }

@@ -2,7 +2,12 @@
 
 use serde::Serialize;
 
-use super::{Preview, forecast::Forecast};
+use super::{
+    Preview,
+    forecast::Forecast,
+    price::{PriceChange, signed},
+};
+use crate::commands::pool_accounts::to_cents;
 use crate::plan::{counted, listed};
 
 #[derive(Default, Serialize)]
@@ -51,11 +56,15 @@ pub struct Total {
     pub changed_pools: usize,
     #[serde(flatten)]
     nodes: NodeChanges,
+    /// In US dollars a month. `None` if that of any pool is unknown.
+    cost_difference: Option<f64>,
 }
 
 impl Total {
     pub fn of(previews: &[Preview]) -> Self {
         let mut total = Self { pools: previews.len(), ..Self::default() };
+        let differences = previews.iter().filter_map(|preview| preview.cost.as_ref()).map(PriceChange::difference);
+        total.cost_difference = differences.sum::<Option<f64>>().map(to_cents);
         for preview in previews {
             total.changed_pools += usize::from(!preview.exists || !preview.differences.is_empty());
             total.nodes.add(&preview.forecast);
@@ -66,6 +75,8 @@ impl Total {
     pub fn summary(&self) -> String {
         let work = Some(self.nodes.describe()).filter(|work| !work.is_empty());
         let work = work.as_deref().unwrap_or("touches no node");
-        format!("In total: changes {} of {}; {work}", self.changed_pools, counted(self.pools, "pool"))
+        let cost = self.cost_difference.filter(|it| *it != 0.0).map(|it| format!("; {} a month", signed(it)));
+        let cost = cost.unwrap_or_default();
+        format!("In total: changes {} of {}; {work}{cost}", self.changed_pools, counted(self.pools, "pool"))
     }
 }

@@ -131,7 +131,7 @@ fn test_of(shape: &Shape) -> Option<(String, String)> {
     let single = |test: String| format!("type(v) == map || (type(v) != list && {test})");
     Some(match shape {
         Shape::Unused => return None,
-        Shape::Text => ("type(v) != list".to_owned(), "a single value, not a list".to_owned()),
+        Shape::Text | Shape::Amount => ("type(v) != list".to_owned(), "a single value, not a list".to_owned()),
         Shape::Flag => {
             let words = list(["true", "false", "t", "f", "1", "0"]);
             (single(format!("string(v).lowerAscii() in {words}")), "true or false".to_owned())

@@ -111,9 +111,9 @@ impl TestInstances<'_> {
     /// Tries each subnet and type in turn, as the controller would.
     async fn launch(&self, config: &ResolvedLaunchConfig, spot: bool) -> anyhow::Result<(Launch, Vec<Instance>)> {
         let mut refusal = anyhow!("the pool has no subnet");
-        for instance_type in &self.provider.instance.instance_types {
+        for instance_type in &config.market.instance_types {
             for subnet in config.subnets.iter().filter(|it| !self.deployment.spec.policy.evacuates(&it.zone)) {
-                let offering = Offering { subnet: subnet.id.clone(), instance_type: instance_type.clone(), spot };
+                let offering = Offering::new(subnet, instance_type, spot);
                 let launch =
                     self.plan_launch(config, &Batch { subnet: subnet.clone(), offering, machines: Vec::new() })?;
                 match self.ec2.run_instances(&launch).await {

@@ -118,7 +118,11 @@ fn only_deployment(manifest: &Manifest) -> anyhow::Result<&Value> {
 
 fn show_plan(deployment: &MachineDeployment, provider: &ProviderSpec) {
     let (spec, namespace) = (&provider.instance, &deployment.meta.key.namespace);
-    let kind = format!("{} in {}", listed(spec.instance_types.first()), spec.region);
+    let kind = format!(
+        "{} in {}",
+        spec.instance_types.first().map_or("the instanceRequirements", String::as_str),
+        spec.region
+    );
     let spot = if spec.spot.is_some() { format!(" and {} spot", ec2::INSTANCES) } else { String::new() };
     let steps = [
         format!("launch {} on-demand{spot} instances of {kind} that do not join, and terminate them", ec2::INSTANCES),

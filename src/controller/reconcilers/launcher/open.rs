@@ -1,18 +1,19 @@
 //! Writes the next launch down. Nothing here launches: `settle` does, from the record.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::{task::block_in_place, time::Instant};
 
 use super::{Memory, record_event};
 use crate::{
     api::{machine::Machine, node_spec::NodeSpec, provider::ProviderSpec},
-    aws::lookups::LaunchConfigQuery,
+    aws::{Ec2, lookups::LaunchConfigQuery},
     kube::http::ApiError,
     plan::{
         Event, RequeueAt,
         launch::{Secrets, Supply, record::Record, settle::Progress},
         launch_config::ResolvedLaunchConfig,
+        prices::{Item, Prices},
         request::{self, LaunchInputs},
         saved_lookups::SavedLookups,
         skew, write,
@@ -27,6 +28,7 @@ const GATHER_STEP: Duration = Duration::from_millis(150);
 const LONGEST_GATHER: Duration = Duration::from_millis(1500);
 /// The batches of one scale-up share their look-ups.
 const LOOKUPS_LAST: Duration = Duration::from_secs(30);
+const PRICES_WITHIN: Duration = Duration::from_secs(3);
 
 /// The look-ups for one spec.
 pub struct Prepared {
@@ -88,7 +90,8 @@ async fn record_launch(
     // Machines since.
     let planned = shared.cache.read(|snapshot| {
         let (avoided, batch_size) = (&account.inventory.lock().avoided, shared.settings.launch_batch_size);
-        let supply = Supply { spec: &provider.instance, subnets: &config.subnets, avoided, batch_size };
+        let supply =
+            Supply { spec: &provider.instance, subnets: &config.subnets, market: &config.market, avoided, batch_size };
         let batch = memory.launcher.next_batch(snapshot, waiting, &supply, context.now)?;
         let external = shared.settings.external_cloud_provider;
         let cloud_provider = request::cloud_provider(snapshot, sample.spec.kubelet.as_ref()?, external);
@@ -120,6 +123,15 @@ async fn record_launch(
     Ok(())
 }
 
+/// The prices that AWS gives promptly. The others are asked for all the same, for the next launch.
+async fn prices_in_time(account: &Arc<Account>, items: BTreeSet<Item>) -> Prices {
+    if !items.is_empty() {
+        let (account, items) = (Arc::clone(account), items.clone());
+        _ = tokio::time::timeout(PRICES_WITHIN, tokio::spawn(async move { account.ec2.prices(&items).await })).await;
+    }
+    account.ec2.known_prices(&items)
+}
+
 async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepared, Error> {
     let provider = shared.provider(&sample.spec).await?;
     let account = shared.account(&provider.account, None).await?;
@@ -135,7 +147,8 @@ async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepa
         saved: &saved.clone().unwrap_or_default(),
         workers: &workers,
     };
-    let config = account.ec2.resolve_launch_config(&query).await?;
+    let mut config = account.ec2.resolve_launch_config(&query).await?;
+    config.market.prices = prices_in_time(&account, Ec2::prices_to_choose_by(&provider.instance, &config)).await;
 
     shared
         .cache

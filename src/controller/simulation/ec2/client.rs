@@ -5,13 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 
 use crate::{
-    api::{
-        host::Architecture,
-        instance_spec::{Identity, InstanceSpec},
-        names::tag,
-        object::StringMap,
-        time::minutes,
-    },
+    api::{instance_spec::Identity, names::tag, object::StringMap, time::minutes},
     aws::{
         api::{Connector, Ec2Api, Filter, Page, Reply},
         errors::error_response,
@@ -24,13 +18,15 @@ use crate::{
         interruption::InstanceHealth,
         launch::record::Launch,
         launch_config::{SecurityGroup, Subnet},
+        prices::{Match, SpotPrice},
         proof::Proof,
+        reservation::Reservation,
         routes::RouteTable,
     },
     process::now,
     simulation::{
         connection::Connection,
-        ec2::ZONES,
+        ec2::{TYPES, ZONES},
         faults::{Ec2Outage, Hang, SICK_POOL},
         kubelets,
         world::World,
@@ -285,21 +281,42 @@ impl Ec2Api for Client {
         self.call("GetParameter", |_| Ok(Some(image(None).id))).await
     }
 
-    async fn describe_instance_types(&self, spec: &InstanceSpec, _: Option<String>) -> Reply<Page<Shape>> {
-        let shape = |name: &String| Shape {
-            instance_type: name.clone(),
-            architecture: Architecture::Amd64,
+    async fn describe_instance_types(&self, names: Option<&[String]>, _: Option<String>) -> Reply<Page<Shape>> {
+        let shape = |instance_type: String| Shape {
             size: InstanceSize { cpus: 2, network_interfaces: 3, ipv4_addresses_per_interface: 12 },
-            nvme_store_gb: 0,
             memory_mib: 8192,
-            nvidia_gpus: 0,
-            region: spec.region.clone(),
-            zone: spec.zone.clone(),
+            is_current: true,
+            instance_type,
+            ..Shape::default()
         };
-        self.call("DescribeInstanceTypes", |_| Ok((spec.instance_types.iter().map(shape).collect(), None))).await
+        let names = names.map_or_else(|| TYPES.map(str::to_owned).into(), <[_]>::to_vec);
+        self.call("DescribeInstanceTypes", |_| Ok((names.into_iter().map(shape).collect(), None))).await
     }
 
-    async fn describe_offerings(&self, _: &str, _: Option<String>) -> Reply<Page<String>> {
-        self.call("DescribeInstanceTypeOfferings", |_| Ok((ZONES.map(str::to_owned).into(), None))).await
+    async fn describe_offerings(&self, types: &[String], _: Option<String>) -> Reply<Page<(String, String)>> {
+        let pairs = types.iter().flat_map(|name| ZONES.map(|zone| (name.clone(), zone.to_owned())));
+        self.call("DescribeInstanceTypeOfferings", |_| Ok((pairs.collect(), None))).await
+    }
+
+    async fn describe_capacity_reservation(&self, _: &str) -> Reply<Option<Reservation>> {
+        self.call("DescribeCapacityReservations", |world| Ok(world.ec2.reservation.clone())).await
+    }
+
+    /// The simulated network has no way to the Price List API.
+    async fn get_products(&self, _: &str, _: &[(&str, Match)], _: Option<String>) -> Reply<Page<String>> {
+        Err(no_answer("GetProducts"))
+    }
+
+    async fn describe_spot_prices(&self, _: &[String], _: &[String], _: Option<String>) -> Reply<Page<SpotPrice>> {
+        let of_type = |(cents, name): (usize, &'static str)| {
+            let (instance_type, dollars) = (|| name.to_owned(), || format!("0.0{cents}"));
+            ZONES.map(|zone| SpotPrice {
+                instance_type: instance_type(),
+                zone: zone.to_owned(),
+                dollars: dollars(),
+                since: now(),
+            })
+        };
+        Ok(((1..).zip(TYPES).flat_map(of_type).collect(), None))
     }
 }

@@ -23,11 +23,14 @@ use crate::{
         failure::AwsFailure,
         instance::{Instance, State},
         launch::record::Launch,
+        reservation::Reservation,
     },
     process::now,
 };
 
 pub const ZONES: [&str; 3] = ["eu-central-1a", "eu-central-1b", "eu-central-1c"];
+/// The cheapest as spot comes first.
+pub const TYPES: [&str; 7] = ["t3.large", "m5.large", "m6a.large", "m6i.large", "m7a.large", "m7i.large", "m5a.large"];
 
 pub struct FakeInstance {
     pub described: Instance,
@@ -84,6 +87,9 @@ impl FakeInstance {
 #[derive(Default)]
 pub struct Ec2 {
     pub newest_image: Option<&'static str>,
+    pub reservation: Option<Reservation>,
+    /// A zone in which EC2 ends every instance at its launch.
+    pub deadly_zone: Option<&'static str>,
     /// By id.
     pub instances: BTreeMap<String, FakeInstance>,
     pub revoked_keys: BTreeSet<String>,
@@ -139,6 +145,14 @@ impl World {
             count = count.min(*left);
             *left -= count;
         }
+        if let Some(reservation) =
+            self.ec2.reservation.as_ref().filter(|_| request.placement.capacity_reservation.is_some())
+        {
+            let taken = self.ec2.instances.values().filter(|it| it.is_alive() && it.described.capacity_block.is_some());
+            count = count.min(reservation.available.saturating_sub(taken.count()));
+            let is_valid = reservation.state == "active" && request.market_type.as_deref() == reservation.market_type();
+            self.require(is_valid, || format!("launch {} does not suit its reservation", launch.client_token));
+        }
         if count == 0 {
             self.log("launch refused", &launch.client_token);
             return refuse(500, "InsufficientInstanceCapacity");
@@ -165,6 +179,7 @@ impl World {
             instance_type: request.instance_type.clone(),
             image: request.image.clone(),
             is_spot: request.spot.is_some(),
+            capacity_block: request.placement.capacity_reservation.clone().filter(|_| request.market_type.is_some()),
             private_dns_name: format!("ip-{host}"),
             addresses: vec![Address { kind: "InternalIP".to_owned(), address: format!("10.0.0.{host}") }],
             source_dest_check: true,
@@ -178,6 +193,10 @@ impl World {
         let (id, name) = (&described.id, &machine.key.name);
         self.log("launched", format_args!("{id} (ip-{host}, {}) for {name} by {}", request.zone, launch.client_token));
         self.boot_kubelet(&described, launch);
+        if let Some(instance) = self.ec2.instances.get_mut(id).filter(|_| self.ec2.deadly_zone == Some(&request.zone)) {
+            instance.described.state_reason = Some(("Server.InternalError".to_owned(), "an internal error".to_owned()));
+            instance.enter(State::ShuttingDown);
+        }
         described
     }
 

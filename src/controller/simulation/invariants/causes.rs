@@ -62,7 +62,9 @@ impl World {
             "Maintenance" => self.ec2.notices.events.contains_key(instance.text("/id")),
             "ZoneEvacuation" => !pool.evacuated.is_empty() && machine.text("/spec/providerID").contains(pool.evacuated),
             "CapacityType" => {
-                (pool.returns_to_spot && !is_first_choice) || (pool.on_demand_base > 0 && instance["spot"] == true)
+                let has_mix = pool.on_demand_base > 0 || pool.on_demand_percent > 0;
+                let returns_to_spot = pool.returns_to_spot || pool.on_demand_percent > 0;
+                (returns_to_spot && !is_first_choice) || (has_mix && instance["spot"] == true)
             }
             _ => false,
         };

@@ -5,6 +5,7 @@
 mod accidents;
 mod capacity;
 mod causes;
+mod choices;
 mod drains;
 mod health_gate;
 mod holds;

@@ -10,7 +10,9 @@ mod table;
 mod tests;
 pub mod types;
 
-pub use table::{ami_selector, cloud, extra_volume, metadata_options, network, os, spot, tag_selector, top_level};
+pub use table::{
+    ami_selector, cloud, extra_volume, metadata_options, network, os, requirements, spot, tag_selector, top_level,
+};
 
 use self::types::{FieldType, Scalar, Shape};
 use super::system::OperatingSystem;

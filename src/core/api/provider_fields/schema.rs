@@ -39,6 +39,7 @@ fn untyped_properties(typed: &Value) -> Value {
 fn of_shape(shape: &Shape) -> Value {
     match shape {
         Shape::Text => json!({ "type": "string" }),
+        Shape::Amount => json!({ "type": ["integer", "string"] }),
         Shape::Flag => json!({ "type": "boolean" }),
         Shape::Number(range) => json!({ "type": "integer", "minimum": range.start(), "maximum": range.end() }),
         Shape::Choice(words) => json!({ "type": "string", "enum": words }),

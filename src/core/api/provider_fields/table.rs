@@ -18,7 +18,8 @@ use super::{
 };
 use crate::api::{
     config_var::Sensitive,
-    host::IpFamily,
+    host::{Architecture, IpFamily},
+    instance_choices::{Allocation, Range, type_pattern},
     instance_spec::{Tenancy, instance_type, region, resource_id, spot_price, zone},
     limits,
     selector::{image_owner, parameter_name},
@@ -97,8 +98,12 @@ section! {
 
     /// The AWS region.
     REGION: Text = text("region", region).required("name one, such as eu-central-1");
-    /// The instance type.
-    INSTANCE_TYPE: Text = text("instanceType", instance_type).required("name one, such as t3.medium");
+    /// The instance type. Required, unless there are instanceRequirements.
+    INSTANCE_TYPE: Text = text("instanceType", instance_type);
+    /// Chooses the instance types in place of instanceType, by cpu, memory, gpus and localStorage (each a size such as 4 or
+    /// 16Gi, or a range such as 4-8 or 16Gi-), architecture ({architecture.choices}; default {architecture.default}), and
+    /// the lists families and exclude. The cheapest types go first, and spot instances are spread over several.
+    INSTANCE_REQUIREMENTS: Object = object("instanceRequirements", requirements::FIELDS);
     /// Types to try, in order, when EC2 has no capacity for instanceType.
     FALLBACK_INSTANCE_TYPES: List = text("fallbackInstanceTypes", instance_type).list().at_most(32).distinct();
     /// The image. Default: the newest for the system and architecture, pinned for the MachineSet.
@@ -134,9 +139,12 @@ section! {
     /// EC2's source/destination check. Default: on, unless the cluster's Calico, Cilium or Flannel routes pod addresses.
     SOURCE_DEST_CHECK: Flag = flag("sourceDestCheck").compared_as("true");
 
-    /// A capacity reservation to launch into. When it is full, the pool waits. It cannot be combined with spot
-    /// instances or fallback types.
+    /// A capacity reservation or Capacity Block to launch into. It cannot be combined with spot instances.
     CAPACITY_RESERVATION_ID: Text = text("capacityReservationId", |id| resource_id("cr", id));
+    /// Whether to launch ordinary on-demand instances while the reservation is full or not active. Otherwise the pool waits.
+    CAPACITY_RESERVATION_FALLBACK: Flag = flag("capacityReservationFallback").default("false");
+    /// How many Elastic Fabric Adapters the instance has, one on each network card.
+    EFA_INTERFACES: Number = number("efaInterfaces", 1..=32);
     /// The name of a placement group.
     PLACEMENT_GROUP: Text = text("placementGroup", any_text);
     /// {choices}. With {default}, the VPC's tenancy applies.
@@ -171,7 +179,9 @@ section! {
     IS_SPOT_INSTANCE: Flag = flag("isSpotInstance").default("false");
     /// maxPrice (US dollars an hour; default no limit), fallbackToOnDemand (default {fallbackToOnDemand.default}),
     /// onDemandBase (how many of the pool's nodes are always on demand; default {onDemandBase.default}),
-    /// persistentRequest (default {persistentRequest.default}) and, for a persistent request, interruptionBehavior
+    /// onDemandPercent (the share of the others that is on demand; default {onDemandPercent.default}),
+    /// allocationStrategy ({allocationStrategy.default}, the default, tries the listed types in order; diversified spreads
+    /// the nodes over the cheapest), persistentRequest (default {persistentRequest.default}) and, for a persistent request, interruptionBehavior
     /// ({interruptionBehavior.default}, the default, or hibernate).
     SPOT_INSTANCE_CONFIG: Object = object("spotInstanceConfig", spot::FIELDS);
     /// The same as spotInstanceConfig.maxPrice.
@@ -238,6 +248,34 @@ section! {
     FALLBACK_TO_ON_DEMAND: Flag = flag("fallbackToOnDemand").default("false");
     /// How many of the pool's nodes are always on demand.
     ON_DEMAND_BASE: Number = number("onDemandBase", 0..=limits::REPLICAS).default("0");
+    /// The percentage of the nodes above the base that is on demand, rounded up.
+    ON_DEMAND_PERCENT: Number = number("onDemandPercent", 0..=100).default("0");
+    /// How a pool chooses among the types that it lists: {choices}. With instanceRequirements it is always diversified.
+    ALLOCATION_STRATEGY: Choice<Allocation> = choice("allocationStrategy", &[
+        ("prioritized", Allocation::Prioritized),
+        ("diversified", Allocation::Diversified),
+    ]).default("prioritized");
+}
+
+section! {
+    /// `cloudProviderSpec.instanceRequirements`.
+    mod requirements;
+
+    /// The number of vCPUs, or a range.
+    CPU: Text<Option<Range>> = text("cpu", Range::of_count).or_number();
+    /// The memory as a quantity, or a range.
+    MEMORY: Text<Option<Range>> = text("memory", Range::of_bytes).or_number();
+    /// The number of NVIDIA GPUs, or a range.
+    GPUS: Text<Option<Range>> = text("gpus", Range::of_count).or_number();
+    /// The size of the NVMe instance store as a quantity, or a range.
+    LOCAL_STORAGE: Text<Option<Range>> = text("localStorage", Range::of_bytes).or_number();
+    /// {choices}.
+    ARCHITECTURE: Choice<Architecture> =
+        choice("architecture", &[("amd64", Architecture::Amd64), ("arm64", Architecture::Arm64)]).default("amd64");
+    /// The only families or types to use. `*` stands for any text.
+    FAMILIES: List = text("families", type_pattern).list().at_most(64).distinct().unordered();
+    /// Families or types not to use. `*` stands for any text.
+    EXCLUDE: List = text("exclude", type_pattern).list().at_most(64).distinct().unordered();
 }
 
 section! {

@@ -91,7 +91,7 @@ fn bases() -> Vec<Value> {
 /// Values of this type, with those that the normal form is most likely to mistake for an unset field.
 fn samples(shape: &Shape) -> Vec<Value> {
     match shape {
-        Shape::Text | Shape::Unused => vec![json!("text")],
+        Shape::Text | Shape::Amount | Shape::Unused => vec![json!("text")],
         Shape::Flag => vec![json!(true), json!(false)],
         Shape::Number(range) => vec![json!(range.start()), json!(range.end()), json!(0)],
         Shape::Choice(words) => words.iter().map(|word| json!(word)).collect(),
@@ -256,7 +256,7 @@ fn the_reader_accepts_every_choice_in_the_schema() {
 fn the_schema_has_types_and_defaults_at_every_level() {
     let root = schema::typed();
     let cloud = &root["properties"]["cloudProviderSpec"];
-    assert_eq!(cloud["required"], json!(["region", "instanceType"]));
+    assert_eq!(cloud["required"], json!(["region"]));
     let defaults = ["assignPublicIP", "ebsVolumeEncrypted", "diskType"].map(|it| &cloud["properties"][it]["default"]);
     assert_eq!(json!(defaults), json!([null, true, "gp3"]));
     let volume = &cloud["properties"]["extraVolumes"]["items"]["properties"];

@@ -8,6 +8,8 @@ use crate::api::fields::{choose, go_bool};
 /// A field's type as plain data, for the normal form and the schema.
 pub enum Shape {
     Text,
+    /// Text that may be written as a number.
+    Amount,
     Flag,
     Number(RangeInclusive<i32>),
     /// One of these words, in any case.
@@ -67,19 +69,25 @@ pub(super) fn any_text(text: &str) -> Result<String, String> {
 pub struct Text<T = String> {
     parse: Parser<T>,
     is_secret: bool,
+    is_amount: bool,
     choices: Option<fn() -> Vec<&'static str>>,
 }
 
 pub(super) const fn text<T>(name: &'static str, parse: Parser<T>) -> Field<Text<T>> {
-    Field::new(name, Text { parse, is_secret: false, choices: None })
+    Field::new(name, Text { parse, is_secret: false, is_amount: false, choices: None })
 }
 
 /// Text that may hold a password or a key.
 pub(super) const fn secret<T>(name: &'static str, parse: Parser<T>) -> Field<Text<T>> {
-    Field::new(name, Text { parse, is_secret: true, choices: None })
+    Field::new(name, Text { parse, is_secret: true, is_amount: false, choices: None })
 }
 
 impl<T> Field<Text<T>> {
+    pub(super) const fn or_number(mut self) -> Self {
+        self.value_type.is_amount = true;
+        self
+    }
+
     /// Names the words that the parser accepts, for a choice whose words are listed outside the table.
     pub(super) const fn one_of(mut self, choices: fn() -> Vec<&'static str>) -> Self {
         self.value_type.choices = Some(choices);
@@ -89,7 +97,8 @@ impl<T> Field<Text<T>> {
 
 impl<T> FieldType for Text<T> {
     fn shape(&self) -> Shape {
-        self.choices.map_or(Shape::Text, |choices| Shape::Choice(choices()))
+        self.choices
+            .map_or(if self.is_amount { Shape::Amount } else { Shape::Text }, |choices| Shape::Choice(choices()))
     }
 }
 

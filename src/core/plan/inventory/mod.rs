@@ -32,6 +32,8 @@ const IDLE_LISTING_INTERVAL: Duration = minutes(10);
 pub const VISIBILITY_LAG: Duration = minutes(10);
 /// One empty answer may be a broken one, so an instance is absent only when look-ups have missed it for this long.
 const ABSENT_AFTER: Duration = minutes(1);
+/// An instance that EC2 ends this early has hardly joined, so its launch counts as refused.
+const ENDS_AT_LAUNCH_WITHIN: Duration = minutes(5);
 /// The most values that EC2 takes in filters.
 pub const MOST_FILTER_VALUES: usize = 200;
 
@@ -402,6 +404,7 @@ impl Inventory {
         let state_reason = instance.state_reason.clone().filter(|_| has_new_state).unwrap_or_default();
         // A terminated instance no longer shows its subnet.
         let offering = Offering::of(entry.instance().unwrap_or(&instance));
+        let is_new = at < instance.launched_at + ENDS_AT_LAUNCH_WITHIN;
         (entry.polled_at, entry.needs_poll, entry.missed_since) = (Some(at), false, None);
         entry.observation = Observation::Present { instance, at };
         match state_reason {
@@ -409,6 +412,9 @@ impl Inventory {
                 self.avoided.add(offering, Cause::new(Reason::InsufficientCapacity, message), at);
             }
             (code, _) if code.starts_with("Server.SpotInstance") => self.avoided.add_reclaimed(offering, at),
+            (code, message) if code.starts_with("Server.") && is_new => {
+                self.avoided.add(offering, Cause::new(Reason::InstanceTerminated, message), at);
+            }
             _ => {}
         }
         woken

@@ -26,6 +26,7 @@ const STATUS_INTERVAL: Duration = minutes(2);
 pub enum NoticePoll {
     SpotRequests,
     InstanceStatus,
+    CapacityBlocks,
 }
 
 #[derive(Clone, Default)]
@@ -50,6 +51,7 @@ impl Inventory {
         if now >= self.notice_polls.status_due && self.watched().next().is_some() {
             self.notice_polls.status_due = now + STATUS_INTERVAL;
             due.push(NoticePoll::InstanceStatus);
+            due.extend(self.watched().any(|it| it.capacity_block.is_some()).then_some(NoticePoll::CapacityBlocks));
         }
         due
     }
@@ -59,6 +61,7 @@ impl Inventory {
         let (action, missed) = match poll {
             NoticePoll::SpotRequests => ("DescribeSpotInstanceRequests", "spot warnings"),
             NoticePoll::InstanceStatus => ("DescribeInstanceStatus", "scheduled maintenance and failed status checks"),
+            NoticePoll::CapacityBlocks => ("DescribeCapacityReservations", "the end of a Capacity Block"),
         };
         let denials = &mut self.notice_polls.denials;
         let has_changed = match failure {
@@ -77,7 +80,11 @@ impl Inventory {
 
     /// Why drover would miss a notice about the instance, if a permission is missing.
     pub fn notice_denial(&self, instance: &Instance) -> Option<&Cause> {
-        let concerns_it = |poll: &NoticePoll| instance.is_spot || *poll == NoticePoll::InstanceStatus;
+        let concerns_it = |poll: &NoticePoll| match poll {
+            NoticePoll::SpotRequests => instance.is_spot,
+            NoticePoll::InstanceStatus => true,
+            NoticePoll::CapacityBlocks => instance.capacity_block.is_some(),
+        };
         self.notice_polls.denials.iter().find(|(poll, _)| concerns_it(poll)).map(|(_, cause)| cause)
     }
 }

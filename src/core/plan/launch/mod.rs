@@ -7,7 +7,10 @@ pub mod settle;
 mod tests;
 mod zones;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use record::{Claim, Launch, Record};
 use settle::Progress;
@@ -17,7 +20,7 @@ use super::{
     failure::Class,
     images::Image,
     launch_config::Subnet,
-    placement::{self, Avoided, Batch, Demand, Exhausted, Offering},
+    placement::{self, Avoided, Batch, Demand, Exhausted, Market, Offering, SpotCounts},
     request::LaunchRequest,
     skew,
     snapshot::Snapshot,
@@ -121,6 +124,7 @@ pub struct Supply<'a> {
     /// The spec, with its Secret and ConfigMap references resolved.
     pub spec: &'a InstanceSpec,
     pub subnets: &'a [Subnet],
+    pub market: &'a Market,
     /// The offerings that recently lacked capacity for any pool in the account.
     pub avoided: &'a Avoided,
     pub batch_size: usize,
@@ -233,10 +237,11 @@ impl Launcher {
             .map_err(|cause| Exhausted { cause, until: now + placement::RETRY_EVERY })?;
         let (placed, final_size) = zone_counts(snapshot, sample.launch_owner());
         let requirement = sample.status.pool.requirement.as_deref();
-        let demand =
-            Demand { spec: supply.spec, subnets: &zones.subnets, waiting, requirement, placed: &placed, final_size };
-        // A reservation or a Dedicated Host has capacity when EC2 has none for other pools.
-        let uses_shared_capacity = supply.spec.placement.is_default();
+        let Supply { spec, market, .. } = *supply;
+        let (subnets, spot_counts) = (&zones.subnets, &spot_counts(snapshot, sample));
+        let demand = Demand { spec, subnets, market, waiting, requirement, placed: &placed, spot_counts, final_size };
+        // A Dedicated Host has capacity when EC2 has none for other pools.
+        let uses_shared_capacity = spec.placement.group.is_none() && spec.placement.tenancy.is_none();
         let avoided = if uses_shared_capacity { supply.avoided.with(&self.avoided) } else { self.avoided.clone() };
         let Some(mut batch) = placement::next_batch(&demand, &avoided, supply.batch_size, now)? else {
             return Ok(None);
@@ -310,18 +315,42 @@ impl Launcher {
     }
 }
 
+/// The spot nodes that stay in the Machine's pool, those in open launches included.
+fn spot_counts(snapshot: &Snapshot, sample: &Machine) -> SpotCounts {
+    let mut counts = SpotCounts::new();
+    let sets = snapshot.deployment_of(sample).into_iter().flat_map(|pool| snapshot.sets_of(pool));
+    let owners: BTreeSet<_> = sets.map(|set| set.meta.uid.as_str()).chain([sample.launch_owner()]).collect();
+    let machines = owners.into_iter().flat_map(|owner| snapshot.machines_owned_by(owner));
+    let instances =
+        machines.filter(|it| is_staying(it) && !it.is_interrupted()).filter_map(|it| it.status.instance.as_ref());
+    for instance in instances.filter(|instance| instance.spot) {
+        *counts.entry((instance.zone.clone(), instance.instance_type.clone())).or_default() += 1;
+    }
+    for (request, count) in unbound(snapshot, sample.launch_owner()).filter(|(request, _)| request.spot.is_some()) {
+        *counts.entry((request.zone.clone(), request.instance_type.clone())).or_default() += count;
+    }
+    counts
+}
+
+fn is_staying(machine: &Machine) -> bool {
+    !machine.is_deleting_or_retired() && !machine.has_failed() && !machine.is_outdated()
+}
+
+/// The request of each open launch, with the number of its Machines that have no instance yet.
+fn unbound<'a>(snapshot: &'a Snapshot, owner: &str) -> impl Iterator<Item = (&'a LaunchRequest, usize)> + use<'a> {
+    let is_unbound = |claim: &&Claim| snapshot.machines.get(&claim.key).is_some_and(|machine| machine.awaits_launch());
+    let launches = snapshot.records.get(&Record::key(owner)).into_iter().flat_map(|record| &record.launches);
+    launches.map(move |launch| (&launch.request, launch.machines.iter().filter(is_unbound).count()))
+}
+
 /// An owner's Machines by zone, those in open launches included, and how many it will have in the end.
 fn zone_counts(snapshot: &Snapshot, owner: &str) -> (BTreeMap<String, usize>, usize) {
     let mut counts = BTreeMap::new();
-    let staying =
-        |machine: &&Arc<Machine>| !machine.is_deleting_or_retired() && !machine.has_failed() && !machine.is_outdated();
-    for zone in snapshot.machines_owned_by(owner).filter(staying).filter_map(|machine| machine.zone()) {
+    for zone in snapshot.machines_owned_by(owner).filter(|it| is_staying(it)).filter_map(|machine| machine.zone()) {
         *counts.entry(zone.to_owned()).or_default() += 1;
     }
-    for launch in snapshot.records.get(&Record::key(owner)).iter().flat_map(|record| &record.launches) {
-        let is_unbound =
-            |claim: &&Claim| snapshot.machines.get(&claim.key).is_some_and(|machine| machine.awaits_launch());
-        *counts.entry(launch.request.zone.clone()).or_default() += launch.machines.iter().filter(is_unbound).count();
+    for (request, count) in unbound(snapshot, owner) {
+        *counts.entry(request.zone.clone()).or_default() += count;
     }
     let replicas =
         snapshot.machines_owned_by(owner).next().and_then(|machine| snapshot.pool_spec_of(machine)?.replicas);

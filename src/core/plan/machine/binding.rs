@@ -45,6 +45,7 @@ fn describe(instance: &Instance, is_persistent: bool, tags: StringMap) -> Instan
         zone: instance.zone.clone(),
         instance_type: instance.instance_type.clone(),
         spot: instance.is_spot,
+        capacity_block: instance.capacity_block.clone(),
         image: instance.image.clone(),
         image_created_at: None,
         launched_at: instance.launched_at,

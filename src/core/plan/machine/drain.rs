@@ -29,6 +29,8 @@ const BLOCKED_AFTER: Duration = minutes(2);
 const CRITICAL_PODS_WAIT: Duration = minutes(1);
 /// EC2 gives two minutes' notice, of which some has passed when drover sees it.
 const INTERRUPTION_NOTICE: Duration = seconds(100);
+/// What is surely left of the ten minutes before EC2 begins to end a Capacity Block, when a poll has noticed that.
+const CAPACITY_BLOCK_NOTICE: Duration = seconds(420);
 const LONGEST_PAUSE: Duration = seconds(30);
 /// A blocked drain sends no more than about two evictions a second.
 const PAUSE_PER_REFUSAL: Duration = Duration::from_millis(500);
@@ -75,7 +77,9 @@ impl<'a> Decision<'a> {
         let deadline = |start: Time, length| Deadline { length, end: start + length };
         let start = self.drain_began().max(self.context.watching_since);
         let notice = self.machine.removal().filter(|it| DisruptionCause::of(it) == DisruptionCause::Interruption);
-        let of_ec2 = notice.map(|notice| deadline(notice.time, INTERRUPTION_NOTICE));
+        let is_in_block = self.machine.status.instance.as_ref().is_some_and(|it| it.capacity_block.is_some());
+        let length = if is_in_block { CAPACITY_BLOCK_NOTICE } else { INTERRUPTION_NOTICE };
+        let of_ec2 = notice.map(|notice| deadline(notice.time, length));
         self.drain_timeout().map(|length| deadline(start, length)).into_iter().chain(of_ec2).min_by_key(|it| it.end)
     }
 

@@ -132,7 +132,7 @@ fn scale_and_roll(
         pool.look_for_marks();
     }
     autoscaler::finish_removal(&mut edited.meta, &pool.members, now, &mut pool.plan.requeue);
-    break_if(pool.take_back().or_else(|| pool.take_over_younger_nodes()))?;
+    break_if(pool.take_back().or_else(|| pool.take_over_kept_nodes()))?;
     pool.scale();
 
     let set = &mut pool.edited[params.target];

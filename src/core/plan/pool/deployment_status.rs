@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     Pool,
-    member::{Lifecycle, Member},
+    member::{Fit, Lifecycle, Member},
     report::{self, Counts, Report},
 };
 use crate::{
@@ -28,10 +28,12 @@ pub(super) fn report_on_deployment(
     let now = pool.context.now;
     let replicas = deployment.spec.replicas.unwrap_or(0);
     let counts = Counts::of(pool.members.iter());
-    let updated = Counts::of(pool.members.iter().filter(|member| Some(member.set) == current));
+    let fits = |it: &Member| it.fit == Fit::Yes && pool.has_other_choices(it.set) && pool.is_kept(it);
+    let updated = Counts::of(pool.members.iter().filter(|member| Some(member.set) == current || fits(member)));
     let renewing = pool.members.iter().filter(|it| Some(it.set) == current && (it.is_renewed() || it.is_in_rollout()));
     let outdated = counts.existing - updated.existing + Counts::of(renewing).existing;
-    let is_changing = pool.is_changing_members || pool.members.iter().any(|it| it.lifecycle != Lifecycle::Active);
+    let is_changing =
+        pool.is_changing_members || pool.members.iter().any(|it| it.lifecycle != Lifecycle::Active || fits(it));
     let is_judged = pool.rollout.watch.is_some() && !deployment.paused;
     let is_complete =
         current.is_some() && outdated == 0 && counts.is_settled_at(replicas) && !is_changing && !is_judged;

@@ -3,19 +3,13 @@
 
 use std::sync::Arc;
 
-use super::{
-    Pool, PoolPlan, State,
-    deployment::is_current,
-    member::{Lifecycle, Member},
-};
+use super::{Pool, deployment::is_current, member::Member};
 use crate::{
     api::{deployment::MachineDeployment, machine_set::MachineSet, policy::InPlace, time::Time},
     plan::{
         gate::record::{Halt, Rollout, Template},
-        machine::update::move_to,
         saved_lookups::{SavedLookup, SavedLookups},
         snapshot::Snapshot,
-        write,
     },
 };
 
@@ -65,17 +59,16 @@ pub(super) fn pin(
     sets: &[&Arc<MachineSet>],
 ) {
     let mut lookups = SavedLookups::of(&set.meta);
-    // The nodes keep their image through an update in place, and a new one must be like them.
-    let is_updated = |it: &&&Arc<MachineSet>| {
-        deployment.spec.policy.in_place == InPlace::All
-            && it.spec.replicas > Some(0)
-            && !is_on_trial(it)
-            && set.spec.template.can_be_updated_from(&it.spec.template, &deployment.spec.policy)
+    // The nodes that stay keep their image, and a new one must be like them.
+    let has_nodes_that_stay = |it: &&&Arc<MachineSet>| {
+        let (wanted, former, policy) = (&set.spec.template, &it.spec.template, &deployment.spec.policy);
+        let may_stay = policy.in_place == InPlace::All || wanted.differs_only_in_choices(former, policy);
+        may_stay && it.spec.replicas > Some(0) && !is_on_trial(it) && wanted.can_be_updated_from(former, policy)
     };
     if newer.is_some() {
         lookups.image = newer;
         Rollout { template: Template::Untried, new_image: true, ..Rollout::default() }.store(set);
-    } else if let Some(former) = sets.iter().find(is_updated) {
+    } else if let Some(former) = sets.iter().find(has_nodes_that_stay) {
         let SavedLookups { image, newer_image, .. } = SavedLookups::of(&former.meta);
         (lookups.image, lookups.newer_image) = (image, newer_image);
     }
@@ -94,31 +87,6 @@ impl Pool<'_> {
 
     /// Whether the member's template is not the pool's.
     pub(super) fn has_other_template(&self, member: &Member) -> bool {
-        let [own, target] = [member.set, self.params.target].map(|set| &self.edited[set].spec.template);
-        member.set != self.params.target && !(self.is_renewing() && own.launches_like(target))
-    }
-
-    /// Once the nodes that were too old have been replaced, the others join the new set as they are.
-    pub(super) fn take_over_younger_nodes(&self) -> Option<PoolPlan> {
-        let target = self.params.target;
-        let is_settled = |it: &Member| it.lifecycle == Lifecycle::Active && it.findings.is_empty();
-        let has_passed = self.is_renewing()
-            && self.params.state == State::Rolling
-            && Halt::of(&self.edited[target]).is_none()
-            && self.rollout.watch.as_ref().is_none_or(|it| it.suspects.is_empty() && it.awaited.is_empty())
-            && self.members_of(target).next().is_some()
-            && self.members_of(target).all(|it| is_settled(it) && it.is_available())
-            && !self.members.iter().any(|it| it.was_rolled() || it.is_outdated());
-        let younger =
-            self.members.iter().filter(|it| has_passed && it.set != target && it.lifecycle == Lifecycle::Active);
-        let take_over = |member: &Member| {
-            write::edit(member.machine, |machine| {
-                let annotations = machine.meta.annotations.clone();
-                move_to(machine, None, &self.edited[target], self.meta);
-                machine.meta.annotations = annotations;
-            })
-        };
-        let writes: Vec<_> = younger.filter_map(take_over).collect();
-        (!writes.is_empty()).then(|| PoolPlan::only(writes))
+        member.set != self.params.target && !self.is_kept(member)
     }
 }

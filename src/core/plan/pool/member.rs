@@ -49,6 +49,15 @@ pub enum Health {
     Available,
 }
 
+/// Whether a member's instance suits the instance types and markets of the pool's template.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fit {
+    Yes,
+    No,
+    /// EC2 has not said what its type offers. It is neither replaced nor taken over until then.
+    Unknown,
+}
+
 #[derive(Clone, Debug)]
 pub struct Member<'a> {
     pub machine: &'a Arc<Machine>,
@@ -60,6 +69,7 @@ pub struct Member<'a> {
     pub trust: Trust,
     /// Why a Node that is Ready is not available.
     pub withheld_by: Option<Cause>,
+    pub fit: Fit,
     /// The set whose template it is to get in place, if it can.
     pub destination: Option<Destination>,
     /// The set for which its update has begun, until the update's pods are gone.
@@ -106,6 +116,7 @@ impl<'a> Member<'a> {
                     health,
                     trust: Trust::Proven,
                     withheld_by,
+                    fit: Fit::Yes,
                     destination: None,
                     updating_to: update.map(|_| destination.unwrap_or(index)),
                     findings: Vec::new(),

@@ -4,6 +4,7 @@ mod autoscaler;
 mod backoff;
 pub mod causes;
 pub mod children;
+pub mod choices;
 pub mod deployment;
 mod deployment_status;
 mod disruptions;
@@ -36,6 +37,7 @@ use report::{Counts, Report};
 
 use super::{
     Context, Event, RequeueAt,
+    capacity::Shape,
     gate::{
         Verdict,
         record::{Rollout, Template},
@@ -107,6 +109,8 @@ pub struct PoolInputs<'a> {
     pub survey: Option<Result<&'a Survey, &'a Cause>>,
     /// Whether the survey was made in this reconcile.
     pub is_survey_new: bool,
+    /// The region's instance types, if the pool needs them and EC2 has answered.
+    pub instance_types: Option<&'a [Shape]>,
 }
 
 impl PoolPlan {
@@ -214,6 +218,7 @@ impl<'a> Pool<'a> {
     fn assess(&mut self) {
         if !self.sets.is_empty() {
             self.open_rollout();
+            self.find_fits();
             self.judge();
             self.halt_for_failed_update();
             self.find_destinations();

@@ -13,7 +13,7 @@ use super::{
     sizing::{Slot, Standing},
 };
 use crate::{
-    api::{policy::DeletePolicy, time::Time},
+    api::{instance_choices::Allocation, policy::DeletePolicy, time::Time},
     plan::gate::{Trust, record::Template},
 };
 
@@ -40,6 +40,8 @@ struct Turn {
     /// Its drain would give no evidence, and the template has none yet.
     shows_nothing: bool,
     is_base: bool,
+    /// It is a spot node of a pool with a percentage, whose on-demand nodes beyond that go first.
+    keeps_the_mix: bool,
 }
 
 impl Pool<'_> {
@@ -49,6 +51,7 @@ impl Pool<'_> {
             successors.filter_map(|it| Some(it.machine.status.pool.predecessor.as_ref()?.name.as_str())).collect();
         let base = self.on_demand_base();
         let (is_unproven, lacks_evidence) = (self.rollout.template != Template::Proven, self.lacks_evidence());
+        let spec = &self.sets[self.params.target].spec.template.spec.provider.instance;
         let is_urgent = |cause| [DisruptionCause::ZoneEvacuation, DisruptionCause::Maintenance].contains(&cause);
         let rank = |slot: &Slot| {
             let Some((_, member)) = slot.member else {
@@ -69,6 +72,7 @@ impl Pool<'_> {
                 can_wait: !member.findings.iter().any(|finding| is_urgent(finding.cause)),
                 shows_nothing: lacks_evidence && group == Group::Outdated && !self.has_followed_pods(member),
                 is_base: base.contains(member.name()),
+                keeps_the_mix: group == Group::Current && spec.mix.percent > 0 && !member.is_on_demand(),
             };
             let goes_later_anyway = group == Group::Current && !member.findings.is_empty();
             (group, turn, member.health, !(succeeded.contains(member.name()) || goes_later_anyway))
@@ -83,6 +87,27 @@ impl Pool<'_> {
         let mut keyed: Vec<_> =
             slots.into_iter().map(|slot| (rank(&slot), slot.set, by_policy(&slot), 0, slot)).collect();
         keyed.sort_by_key(|(rank, set, policy, ..)| (*rank, *set, *policy));
+        if spec.allocation == Allocation::Diversified {
+            // Within a zone, the most common spot type goes first, and of two such the one that the pool has more of.
+            let (mut in_zone, mut in_pool) = (BTreeMap::new(), BTreeMap::new());
+            for (.., left, slot) in keyed.iter_mut().rev() {
+                let Some(instance) =
+                    slot.member.and_then(|(_, it)| it.machine.status.instance.as_ref()).filter(|it| it.spot)
+                else {
+                    continue;
+                };
+                let counts = [
+                    in_zone.entry((&instance.zone, &instance.instance_type)).or_insert(0),
+                    in_pool.entry(&instance.instance_type).or_insert(0),
+                ];
+                let [in_zone, in_pool] = counts.map(|count| {
+                    *count += 1;
+                    *count
+                });
+                *left = in_zone * self.members.len() + in_pool;
+            }
+            keyed.sort_by_key(|(rank, .., left, _)| (*rank, Reverse(*left)));
+        }
         // Each slot is ranked by how many its zone would still have at its turn. Removing from the fullest zone first
         // keeps the spread even.
         let mut left_in_zone = BTreeMap::new();

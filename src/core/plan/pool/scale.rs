@@ -125,7 +125,7 @@ impl Pool<'_> {
             limit: self.limit(),
             may_shrink: &may_shrink,
             extra: usize::from(is_in_place && params.bounds.unavailable == 0 && params.replicas > 0),
-            moves_machines: is_in_place || self.is_renewing(),
+            moves_machines: is_in_place || self.is_renewing() || self.members.iter().any(|it| self.is_kept(it)),
             sets: &sets,
         };
         let vacancies = if is_held || lacks_evidence { Standing::Held } else { Standing::Due };
@@ -143,7 +143,10 @@ impl Pool<'_> {
     fn set_states(&mut self) -> Vec<SetState> {
         // A kubelet setting that cannot be read must not reach a node as its default.
         let has_valid_settings = KubeletSettings::read(&self.meta.annotations).is_ok();
-        let states = self.edited.iter().map(|set| {
+        // Once a pool has wider choices, its Machines that lack an instance need not wait for the former ones.
+        let is_proven = self.rollout.template == Template::Proven;
+        let is_outdone: Vec<_> = (0..self.sets.len()).map(|set| is_proven && self.has_other_choices(set)).collect();
+        let states = self.edited.iter().zip(is_outdone).map(|(set, is_outdone)| {
             let (failure, is_alive) = (set.status.last_failure.as_ref(), set.meta.deleted.is_none());
             let is_backoff_over =
                 failure.is_none_or(|it| self.plan.requeue.reached(backoff::next_attempt(it), self.context.now));
@@ -155,7 +158,7 @@ impl Pool<'_> {
             let keeps_size = is_alive && Halt::of(set).is_none();
             SetState {
                 replicas: set.spec.replicas.filter(|_| keeps_size).and_then(|count| count.try_into().ok()).unwrap_or(0),
-                works: set.status.proven && failure.is_none(),
+                works: set.status.proven && failure.is_none() && !is_outdone,
                 may_create: is_alive && is_backoff_over && has_valid_settings && is_valid,
             }
         });

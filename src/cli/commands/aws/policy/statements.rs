@@ -58,6 +58,7 @@ pub fn controller_policy(needs: &Needs) -> Policy {
 
     let allow = Statement::allow;
     let look_ups = &[
+        "ec2:DescribeCapacityReservations",
         "ec2:DescribeImages",
         "ec2:DescribeInstanceStatus",
         "ec2:DescribeInstanceTypeOfferings",
@@ -66,8 +67,10 @@ pub fn controller_policy(needs: &Needs) -> Policy {
         "ec2:DescribeRouteTables",
         "ec2:DescribeSecurityGroups",
         "ec2:DescribeSpotInstanceRequests",
+        "ec2:DescribeSpotPriceHistory",
         "ec2:DescribeSubnets",
         "ec2:DescribeVpcs",
+        "pricing:GetProducts",
     ];
     let on_instances = &[
         "ec2:GetConsoleOutput",

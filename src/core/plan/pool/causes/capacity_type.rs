@@ -15,7 +15,7 @@ pub(super) fn find(pool: &mut Pool) -> Found {
     let (target, base) = (pool.params.target, pool.on_demand_base());
     let is_replacing = pool.members.iter().any(|it| it.is_present() && (it.set != target || it.is_due()));
     let mut due = due_for_base(pool);
-    if let Some(after) = pool.spec.policy.return_to_spot {
+    if let Some(after) = pool.return_to_spot() {
         let succeeded = predecessors(pool, |it| it.requirement().is_some_and(|it| it.spot) && !it.awaits_spot());
         let has_begun = |it: &Member| is_being_drained(it) || succeeded.contains(it.name());
         due.extend(indexes(pool, |it| has_begun(it) && better_instance(it, &base).is_some()));

@@ -5,7 +5,7 @@ use crate::{
     api::{names::is_kubelet_setting, object::StringMap, policy::InPlace},
     plan::{
         gate::{Trust, record::Template},
-        pool::children,
+        pool::{children, member::Fit},
         software,
     },
 };
@@ -50,9 +50,12 @@ impl Pool<'_> {
             (member.machine, &self.edited[member.set].spec.template, &self.edited[set].spec.template);
         let differs_in_image =
             wanted.launches_like(former) && [set, member.set].into_iter().any(|it| self.is_for_new_image(it));
+        let has_suitable_instance = wanted.spec.has_choices_of(&former.spec)
+            || (set == self.params.target && member.fit != Fit::No && !self.has_other_choices(member.set));
         let is_possible = set != member.set
             && machine.has_joined()
             && !differs_in_image
+            && has_suitable_instance
             && wanted.can_be_updated_from(former, &self.spec.policy)
             && wanted.spec.has_instance_of(&machine.spec)
             && software::why_not_updatable(machine).is_none();

@@ -100,7 +100,8 @@ impl Cluster {
             let nodes = self.snapshot.nodes.all().map(|node| node.meta.name().to_owned()).collect();
             let request = SurveyRequest { nodes, follows_workloads: true, ..SurveyRequest::default() };
             let survey = Survey::of(&request, Vec::new(), self.context.now);
-            let inputs = PoolInputs { refused: None, survey: Some(Ok(&survey)), is_survey_new: true };
+            let inputs =
+                PoolInputs { refused: None, survey: Some(Ok(&survey)), is_survey_new: true, instance_types: None };
             let writes = deployment::plan(&self.snapshot, self.pool(), inputs, &self.context).stages.concat();
             if writes.is_empty() {
                 return;

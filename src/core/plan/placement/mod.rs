@@ -1,9 +1,16 @@
 //! Which zone, subnet, type and market each waiting Machine gets.
 
+mod offerings;
+pub mod preview;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use offerings::Candidate;
+pub use offerings::{Market, SpotCounts};
 
 use super::{instance::Instance, launch_config::Subnet, request::LaunchRequest};
 use crate::api::{
+    instance_choices::Allocation,
     instance_spec::InstanceSpec,
     machine::Machine,
     reason::Reason,
@@ -22,11 +29,18 @@ pub struct Offering {
     pub subnet: String,
     pub instance_type: String,
     pub spot: bool,
+    /// Whether it is in the pool's capacity reservation.
+    pub reserved: bool,
 }
 
 impl Offering {
+    pub fn new(subnet: &Subnet, instance_type: &str, spot: bool) -> Self {
+        Self { subnet: subnet.id.clone(), instance_type: instance_type.to_owned(), spot, reserved: false }
+    }
+
     pub fn of(instance: &Instance) -> Self {
-        Self { subnet: instance.subnet.clone(), instance_type: instance.instance_type.clone(), spot: instance.is_spot }
+        let (subnet, instance_type) = (instance.subnet.clone(), instance.instance_type.clone());
+        Self { subnet, instance_type, spot: instance.is_spot, reserved: instance.capacity_block.is_some() }
     }
 
     pub fn requested(request: &LaunchRequest) -> Self {
@@ -34,6 +48,7 @@ impl Offering {
             subnet: request.subnet.clone(),
             instance_type: request.instance_type.clone(),
             spot: request.spot.is_some(),
+            reserved: request.placement.capacity_reservation.is_some(),
         }
     }
 }
@@ -91,49 +106,33 @@ pub struct Exhausted {
     pub until: Time,
 }
 
-/// The offerings in order of preference: every type as spot, then every type on demand.
-fn offerings<'a>(demand: &Demand<'a>) -> Vec<(&'a Subnet, Offering)> {
-    let Demand { spec, subnets, requirement, .. } = *demand;
-    let allows_on_demand = requirement.map_or(spec.spot.is_none() || spec.fall_back_to_on_demand, |it| !it.spot);
-    let markets = [(true, spec.spot.is_some() && requirement.is_none_or(|it| it.spot)), (false, allows_on_demand)];
-    let mut all = Vec::new();
-    for (spot, _) in markets.into_iter().filter(|(_, is_allowed)| *is_allowed) {
-        for instance_type in &spec.instance_types {
-            let offering =
-                |subnet: &Subnet| Offering { subnet: subnet.id.clone(), instance_type: instance_type.clone(), spot };
-            all.extend(subnets.iter().map(|subnet| (subnet, offering(subnet))));
-        }
-    }
-    if let Some(LaunchRequirement { zone, instance_type, .. }) = requirement {
-        all.retain(|(subnet, offering)| {
-            zone.as_ref().is_none_or(|zone| *zone == subnet.zone)
-                && instance_type.as_ref().is_none_or(|name| *name == offering.instance_type)
-        });
-    }
-    all
-}
-
 pub struct Demand<'a> {
     pub spec: &'a InstanceSpec,
     pub subnets: &'a [Subnet],
+    pub market: &'a Market,
     pub waiting: &'a [Arc<Machine>],
     pub requirement: Option<&'a LaunchRequirement>,
     /// The set's other Machines, by zone.
     pub placed: &'a BTreeMap<String, usize>,
+    pub spot_counts: &'a SpotCounts,
     /// How many Machines the set will have in the end.
     pub final_size: usize,
 }
 
-/// The next batch. An even spread over zones counts for more than the order of types.
+/// The next batch. A reservation counts for more than an even spread over zones, and that for more than the order of types.
 pub fn next_batch(demand: &Demand, avoided: &Avoided, mut most: usize, now: Time) -> Result<Option<Batch>, Exhausted> {
-    let mut all = offerings(demand);
+    let mut all = offerings::in_order(demand, now).map_err(|cause| Exhausted { cause, until: now + RETRY_EVERY })?;
     if all.is_empty() {
         let message = "the pool cannot launch into the zone of the node that this one is to replace";
         return Err(Exhausted { cause: Cause::new(Reason::InsufficientCapacity, message), until: now + RETRY_EVERY });
     }
     all.sort_by_key(|(_, offering)| avoided.was_reclaimed(offering, now));
-    let mut best_in_zone: Vec<&(&Subnet, Offering)> = Vec::new();
-    for candidate in all.iter().filter(|(_, offering)| avoided.failure(offering, now).is_none()) {
+    let mut open: Vec<_> = all.iter().filter(|(_, offering)| avoided.failure(offering, now).is_none()).collect();
+    if open.iter().any(|(_, offering)| offering.reserved) {
+        open.retain(|(_, offering)| offering.reserved);
+    }
+    let mut best_in_zone: Vec<&Candidate> = Vec::new();
+    for candidate in &open {
         if !best_in_zone.iter().any(|(subnet, _)| subnet.zone == candidate.0.zone) {
             best_in_zone.push(candidate);
         }
@@ -159,8 +158,14 @@ pub fn next_batch(demand: &Demand, avoided: &Avoided, mut most: usize, now: Time
     let assigned = spread(demand, &zones);
     let Some(zone) = assigned.first().map(|(_, zone)| *zone) else { return Ok(None) };
     let machines = assigned.into_iter().filter(|(_, other)| *other == zone).map(|(machine, _)| Arc::clone(machine));
-    let (subnet, offering) = best_in_zone[zone];
-    Ok(Some(Batch { subnet: (*subnet).clone(), offering: offering.clone(), machines: machines.take(most).collect() }))
+    let (mut machines, best): (Vec<_>, _) = (machines.collect(), best_in_zone[zone]);
+    open.retain(|(subnet, offering)| {
+        let is_as_good = offering.spot && best.1.spot && is_reclaimed(offering) == is_reclaimed(&best.1);
+        demand.spec.allocation == Allocation::Diversified && subnet.zone == best.0.zone && is_as_good
+    });
+    let ((subnet, offering), room) = offerings::least_crowded(demand, &open, machines.len()).unwrap_or((best, most));
+    machines.truncate(most.min(room));
+    Ok(Some(Batch { subnet: (*subnet).clone(), offering: offering.clone(), machines }))
 }
 
 struct Zone<'a> {

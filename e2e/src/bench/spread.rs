@@ -1,0 +1,24 @@
+//! Times the launch of a pool over three zones, with one instance type or spread over the cheapest.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Bench, Plan};
+use crate::Lab;
+use crate::aws::SUBNETS;
+use crate::nodes::Hold;
+use crate::pool::Pool;
+
+/// Returns the time until EC2 has accepted the last launch, with a controller that has looked nothing up yet.
+pub async fn launch_spot(lab: &Lab, machines: u32, is_spread: bool) -> Result<Duration> {
+    let bench = Bench::prepare(lab, Plan { machines, pools: 1, idle: Duration::ZERO, upgrade: false });
+    lab.light_nodes().set(|nodes| nodes.hold = Hold::All);
+    let _drover = bench.start_drover().await?;
+    let zones = json!({"subnetId": null, "availabilityZone": null, "subnetIds": SUBNETS, "isSpotInstance": true});
+    let types = json!({"instanceType": null, "instanceRequirements": {"cpu": 2, "memory": "8Gi"}});
+    let began = Instant::now();
+    lab.create(&Pool::new("pool", machines).aws(zones).aws(if is_spread { types } else { json!({}) })).await?;
+    Ok(bench.nth(1, |history| &history.launched).await? - began)
+}

@@ -1,0 +1,119 @@
+//! What a change does to a pool's list price, and the instance types that its requirements allow.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::{
+    api::{deployment::MachineDeployment, machine::Machine, names::annotation, status::Cause},
+    aws::{Ec2, lookups::LaunchConfigQuery},
+    commands::pool_accounts::{dollars, monthly, to_cents},
+    plan::{
+        cost::{self, Cost, PricedNode},
+        counted,
+        launch_config::{ResolvedLaunchConfig, cluster_ids},
+        placement::preview::resized,
+        saved_lookups::SavedLookups,
+    },
+    process::now,
+};
+
+/// A pool, before or after the change.
+pub struct Side<'a> {
+    pub pool: &'a MachineDeployment,
+    /// Those of today's Machines that it has.
+    pub machines: &'a [Arc<Machine>],
+    pub saved: SavedLookups,
+}
+
+/// The amounts are US dollars a month.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Estimate {
+    pub total: f64,
+    /// For an autoscaled pool, at its least and its greatest size.
+    pub range: Option<[Point; 2]>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Point {
+    nodes: usize,
+    total: f64,
+}
+
+impl Side<'_> {
+    /// Finds the subnets and the instance types, as a launch would.
+    pub async fn look_up(&self, ec2: &Ec2) -> Result<ResolvedLaunchConfig, Cause> {
+        let provider = &self.pool.spec.template.spec.provider;
+        let spec = &provider.instance;
+        // Only the controller has its --cluster-id, and named subnets do not depend on it.
+        let needs_id = spec.subnets.is_empty() && spec.subnet_selector.is_none() && self.saved.subnet.is_none();
+        let cluster_id_flag = (!needs_id && cluster_ids(&spec.tags).next().is_none()).then_some("");
+        let query = LaunchConfigQuery { provider, cluster_id_flag, saved: &self.saved, workers: &[] };
+        let mut config = ResolvedLaunchConfig::default();
+        ec2.find_subnets(&query, &mut config).await?;
+        ec2.find_types(&query, &mut config).await?;
+        config.market.prices = ec2.prices(&Ec2::prices_to_choose_by(spec, &config)).await;
+        config.subnets.retain(|subnet| !self.pool.spec.policy.evacuates(&subnet.zone));
+        Ok(config)
+    }
+
+    pub async fn estimate(&self, ec2: &Ec2, config: &ResolvedLaunchConfig) -> Result<Estimate, String> {
+        let at = async |size: usize| {
+            let existing = self.machines.iter().filter_map(|machine| PricedNode::of(machine)).collect();
+            let nodes =
+                resized(existing, size, &self.pool.spec.template.spec, (&config.subnets, &config.market), now())?;
+            let total = Cost::of(&nodes, &ec2.prices(&cost::items(&nodes)).await).total()?;
+            Ok::<_, String>(Point { nodes: size, total: monthly(total) })
+        };
+        let bound = |key| self.pool.meta.annotation(key)?.parse::<u16>().ok().map(usize::from);
+        let bounds = bound(annotation::AUTOSCALER_MIN_SIZE).zip(bound(annotation::AUTOSCALER_MAX_SIZE));
+        let unstated = || Some(self.machines.len()).filter(|count| *count > 0).or(bounds.map(|it| it.0)).unwrap_or(1);
+        let size = self.pool.spec.replicas.and_then(|count| count.try_into().ok()).unwrap_or_else(unstated);
+        let range = match bounds {
+            Some((least, most)) => Some([at(least).await?, at(most).await?]),
+            None => None,
+        };
+        Ok(Estimate { total: at(size).await?.total, range })
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum PriceChange {
+    Known { difference: f64, before: Estimate, after: Estimate },
+    Unknown { unknown: String },
+}
+
+impl PriceChange {
+    pub fn between(before: Result<Estimate, String>, after: Result<Estimate, String>) -> Self {
+        match after.and_then(|after| Ok((before?, after))) {
+            Ok((before, after)) => Self::Known { difference: to_cents(after.total - before.total), before, after },
+            Err(unknown) => Self::Unknown { unknown },
+        }
+    }
+
+    pub fn difference(&self) -> Option<f64> {
+        if let Self::Known { difference, .. } = self { Some(*difference) } else { None }
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let (difference, before, after) = match self {
+            Self::Known { difference, before, after } => (difference, before, after),
+            Self::Unknown { unknown } => return vec![format!("Cost: unknown, because {unknown}")],
+        };
+        let mut lines =
+            vec![format!("Cost: {} a month at list prices, for {} in all.", signed(*difference), dollars(after.total))];
+        if let Some([least, most]) = after.range {
+            let sizes = format!("{} to {}", least.nodes, counted(most.nodes, "node"));
+            let former =
+                before.range.map(|[a, b]| format!(", instead of {} to {}", dollars(a.total), dollars(b.total)));
+            let range = format!("{} to {}{}", dollars(least.total), dollars(most.total), former.unwrap_or_default());
+            lines.push(format!("With {sizes}, the pool costs {range}."));
+        }
+        lines
+    }
+}
+
+pub fn signed(amount: f64) -> String {
+    format!("{}{}", if amount < 0.0 { "" } else { "+" }, dollars(amount))
+}
