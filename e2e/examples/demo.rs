@@ -52,8 +52,10 @@ async fn show(lab: &Lab, options: &Options) -> Result<()> {
     println!("\n1. Launch five workers\n$ kubectl apply -f {EXAMPLE}");
     let mut example: Value = serde_saphyr::from_str(&std::fs::read_to_string(tools::checkout().join(EXAMPLE))?)?;
     if options.real_nodes {
-        println!("  (with operatingSystem: debian, which the node image is)");
-        example["spec"]["template"]["spec"]["providerSpec"]["value"]["operatingSystem"] = "debian".into();
+        println!("  (with operatingSystem: debian, which the node image is, and the lab as its registry)");
+        let provider = &mut example["spec"]["template"]["spec"]["providerSpec"]["value"];
+        provider["operatingSystem"] = "debian".into();
+        provider["operatingSystemSpec"]["registryMirrors"] = json!([format!("*={}", lab.real_nodes().mirror_url())]);
     }
     lab.cluster.apply(&example.to_string()).await?;
     follow(lab).await?;

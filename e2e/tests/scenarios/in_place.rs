@@ -166,9 +166,15 @@ async fn ubuntu_with_containerd_2_keeps_its_settings_beside_a_drop_in_and_throug
     let version = node("runc --version | grep -oE '[0-9]+(\\.[0-9]+){2}' | head -1").await?;
     shell.expect("drover status web -o wide", 0, &[version.trim()]).await?;
 
+    // A download that is missing is named, and changes nothing.
+    lab.set_kubelet("web", "1.34.1").await?;
+    lab.explains("web", &["UpdateBlocked", "v1.34.1/bin", "404"]).await?;
+    lab.set_kubelet("web", NEW).await?;
+    updated(&lab).await?;
+
     // Going back takes the system's own runtime again, and downloads nothing.
     nodes.withhold_downloads(&["/"]);
-    shell.expect("drover rollout undo web && drover rollout status web", 0, &[]).await?;
+    shell.expect("drover rollout undo web --to-revision 3 && drover rollout status web", 0, &[]).await?;
     assert_eq!(node("cat /etc/containerd/config.toml; ls /opt/drover/bin").await?, files);
     assert_eq!(ever_launched(&lab, "web"), 1);
     lab.finish()

@@ -92,12 +92,17 @@ async fn check_manifest(lab: &Lab, shell: &Shell<'_>, block: &Block) -> Result<(
             (block.text.clone(), format!("{validate} && kubectl apply --dry-run=server --warnings-as-errors -f {name}"))
         }
         _ if first.get("apiVersion").is_some() => return Ok(()),
-        _ if first_has(["metadata", "spec"]) => (pool.with(first.clone()).deployment().to_string(), validate),
+        _ if first_has(["metadata", "spec"]) => {
+            (pool.aws(json!({"ami": null})).with(first.clone()).deployment().to_string(), validate)
+        }
         _ if first_has(["cloudProviderSpec", "operatingSystemSpec"]) => {
             let mut pool = pool.provider_spec(first.clone());
-            for (selector, id) in
-                [("amiSelector", "ami"), ("subnetSelector", "subnetId"), ("securityGroupSelector", "securityGroupIDs")]
-            {
+            for (selector, id) in [
+                ("amiSelector", "ami"),
+                ("subnetSelector", "subnetId"),
+                ("securityGroupSelector", "securityGroupIDs"),
+                ("instanceRequirements", "instanceType"),
+            ] {
                 if first["cloudProviderSpec"].get(selector).is_some() {
                     pool = pool.aws(json!({id: null}));
                 }

@@ -3,8 +3,10 @@
 //! A pod runs the node's own `nsenter` and Bash, so any image that the node can pull will do. The Node owns the Secret and
 //! the Secret owns the pods, so nothing outlives the node.
 
+use std::time::Duration;
+
 use http::Method;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod, PodStatus};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -14,18 +16,20 @@ use super::{
 };
 use crate::{
     api::{
-        builtin::{POD, SECRET},
+        builtin::{EVENT, POD, SECRET},
         config_var::Sensitive,
         names::SYSTEM_NAMESPACE,
         object::{Key, Kind, Meta, Wire},
         system::OperatingSystem,
     },
     plan::machine::update::{Phase, PodState, UpdatePod},
+    process::now,
     userdata::update::VARIABLE,
 };
 
 /// The Secret's annotation that names the pods' image.
 const IMAGE: &str = "image";
+const STARTS_WITHIN: Duration = Duration::from_secs(20);
 
 fn secret_key(id: &str) -> Key {
     Key::new(SYSTEM_NAMESPACE, format!("drover-update-{id}"))
@@ -39,16 +43,35 @@ fn pod_key(pod: &UpdatePod) -> Key {
 /// `None` if the pod does not exist.
 pub async fn state(http: &Http, pod: &UpdatePod) -> Result<Option<PodState>, ApiError> {
     let key = pod_key(pod);
-    let read = |pod: Pod| state_of(pod.status.unwrap_or_default());
-    let state = read::list(http, POD, &key.namespace, &format!("metadata.name={}", key.name), read).await?.pop();
-    if let Some(PodState::Rejected { .. }) = state {
-        delete(http, POD, &key).await?;
+    let listed = read::list(http, POD, &key.namespace, &format!("metadata.name={}", key.name), |pod: Pod| pod).await?;
+    let Some(Pod { metadata, status, .. }) = listed.into_iter().next() else { return Ok(None) };
+    let (meta, status) = (Meta::from(metadata), status.unwrap_or_default());
+    let has_started = containers_of(&status).any(|it| it.container_id.is_some());
+    let state = state_of(status);
+    match state {
+        PodState::Rejected { .. } => delete(http, POD, &key).await?,
+        PodState::Unfinished(None) if !has_started && now() >= meta.created + STARTS_WITHIN => {
+            return Ok(Some(PodState::Unfinished(latest_warning(http, &meta).await?)));
+        }
+        _ => {}
     }
-    Ok(state)
+    Ok(Some(state))
+}
+
+/// Only its Events say why a pod gets no sandbox.
+async fn latest_warning(http: &Http, pod: &Meta) -> Result<Option<String>, ApiError> {
+    let selector = format!("involvedObject.uid={},type=Warning", pod.uid);
+    let events =
+        read::list(http, EVENT, &pod.key.namespace, &selector, |it: Event| (it.last_timestamp, it.message)).await?;
+    Ok(events.into_iter().max().and_then(|(_, message)| message))
+}
+
+fn containers_of(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
+    status.init_container_statuses.iter().chain(&status.container_statuses).flatten()
 }
 
 fn state_of(status: PodStatus) -> PodState {
-    let containers = || status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let containers = || containers_of(&status);
     // A container that was killed, as by a reboot, has no verdict. Its successor will have one.
     let error = |it: &ContainerStatus| {
         let run = [&it.state, &it.last_state].into_iter().find_map(|state| state.as_ref()?.terminated.clone())?;

@@ -74,7 +74,9 @@ impl World {
         let Some(run) = self.updates.0.get(pod.name()) else { return self.start_update_pod(pod, instance, secret) };
         let failure = match run.version.as_str() {
             _ if !run.has_ended => return,
-            MISSING_VERSION => Some((1, "drover: failed download kubelet (try 5)\ndrover: | 404")),
+            MISSING_VERSION => {
+                Some((1, "drover: failed download kubelet (try 5)\ndrover: | 404\ndrover: failed script: status 1"))
+            }
             BROKEN_VERSION if run.is_switch => Some((3, "drover: failed kubelet: it keeps exiting")),
             _ => None,
         };
@@ -114,7 +116,8 @@ impl World {
         self.require(is_stored || is_excused, || format!("{instance} was updated, and its Machine does not say so"));
         let node = self.kubelets[instance].node_name.clone();
         let must_go = |pod: &&Arc<Value>| {
-            let stays = is_of_update(pod) || pod["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet";
+            let stays =
+                is_of_update(pod) || pod.is_deleting() || pod["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet";
             let tolerates_cordon = pod.items("/spec/tolerations").iter().any(|it| it["key"].is_null());
             pod.text("/spec/nodeName") == node && !stays && !tolerates_cordon
         };

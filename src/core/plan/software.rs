@@ -54,9 +54,12 @@ pub fn behind<'a>(
     now: Time,
 ) -> Vec<Cause> {
     let (spec, lookups) = (&set.spec.template.spec, SavedLookups::of(&set.meta));
+    let pool = set.deployment_key().unwrap_or_else(|| set.meta.key.clone());
+    let pool = format!("{} -n {}", pool.name, pool.namespace);
     let warning = |what: String, flag: String, is_behind: &dyn Fn(&Machine) -> bool| {
         let names = listed(machines.clone().filter(|it| is_behind(it)).map(|it| it.meta.name()));
-        let message = format!("a new node would get {what}, unlike Machine {names}; run `drover upgrade {flag}`");
+        let message =
+            format!("a new node would get {what}, unlike Machine {names}; run `drover upgrade {pool} {flag}`");
         (!names.is_empty()).then(|| Cause::new(Reason::NodesBehind, message))
     };
     let of_image = lookups.image.as_ref().and_then(|image| {

@@ -201,7 +201,11 @@ impl Preview {
         }
         let forecast = forecast::forecast(&snapshot, deployment.clone(), &survey_of(unfollowed), &all_types, &context);
         let is_rollout = (forecast.launches > 0 && forecast.removals > 0) || !forecast.updated_nodes.is_empty();
-        let pace = if is_rollout { pace::describe(&deployment, &context) } else { Vec::new() };
+        let pace = if is_rollout {
+            pace::describe(&deployment, !forecast.updated_nodes.is_empty(), &context)
+        } else {
+            Vec::new()
+        };
         // This is only a warning, because the missing pool may be in the same files.
         warnings.extend(earlier_pools(&snapshot, &deployment).err().map(|cause| cause.message));
 
@@ -220,6 +224,10 @@ impl Preview {
             let surges_workloads = is_rollout && deployment.spec.policy.surge_workloads;
             blocking_budgets
                 .retain(|it| !(surges_workloads && it.pods.iter().all(|pod| pace::is_restarted(&running, pod))));
+            let is_protected = |name: &&String| snapshot.node_named(name).is_some_and(|node| node.is_protected(now));
+            let protected = listed(forecast.drained_nodes.iter().filter(is_protected));
+            let message = format!("these Nodes are annotated do-not-disrupt, and would not be drained: {protected}");
+            warnings.extend((!protected.is_empty()).then_some(message));
             warnings.extend(pace::disruptions(&running, &forecast.drained_nodes, surges_workloads, now));
         }
         let obstacles = somewhere::obstacles(&snapshot, &deployment, &survey_of(running), &forecast, &context);

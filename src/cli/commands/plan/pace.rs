@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The pool's settings that pace a rollout, in the order in which they take effect.
-pub fn describe(pool: &MachineDeployment, context: &Context) -> Vec<String> {
+pub fn describe(pool: &MachineDeployment, is_in_place: bool, context: &Context) -> Vec<String> {
     let (policy, now) = (&pool.spec.policy, context.now);
     let order = (!policy.roll_after.is_empty())
         .then(|| format!("The rollout starts after the rollouts of {}.", policy.roll_after.join(", ")));
@@ -32,6 +32,11 @@ pub fn describe(pool: &MachineDeployment, context: &Context) -> Vec<String> {
     let gate = match policy.health_gate_or(context.health_gate).map(format_duration) {
         None if canary.is_some() => {
             "The health gate watches only the canary, and is off for the other nodes.".to_owned()
+        }
+        Some(gate) if is_in_place => {
+            format!(
+                "The rollout halts and gives the updated nodes their former template if pods fail there for {gate}."
+            )
         }
         Some(gate) => {
             format!("The rollout halts and moves pods back to the old nodes if they fail on the new ones for {gate}.")

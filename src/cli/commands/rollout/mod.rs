@@ -316,7 +316,7 @@ async fn history(pool: &Pool, format: Format) -> anyhow::Result<()> {
             "CHANGED",
         ]);
         let halted = revisions.iter().filter(|it| !it.message.is_empty());
-        let halts = halted.map(|it| paint(PLAIN, format!("Revision {} halted {}", it.revision, it.message)));
+        let halts = halted.map(|it| paint(PLAIN, format!("Revision {} halted: {}", it.revision, it.message)));
         table(&[top].into_iter().chain(revisions.iter().map(row)).collect::<Vec<_>>())
             .into_iter()
             .chain(halts)

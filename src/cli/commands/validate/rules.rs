@@ -226,6 +226,9 @@ impl Checker {
             let message = format!("kubelet {kubelet} cannot read IMDSv2, so it will not start; use optional");
             self.warnings.add(cloud("instanceMetadataOptions.httpTokens"), message);
         }
+        if instance.image.is_some() && template.meta.annotation(annotation::IMAGE_UPDATES) == Some("auto") {
+            self.warnings.add(annotation_field(annotation::IMAGE_UPDATES), "has no effect beside ami; use amiSelector");
+        }
         if let Some(tiny) = instance.instance_types.iter().find(|name| name.ends_with(".nano")) {
             let message = format!("{tiny} has 512 MiB, too little to install and run a kubelet; use a larger type");
             self.warnings.add(cloud("instanceType"), message);

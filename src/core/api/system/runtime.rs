@@ -16,7 +16,7 @@ impl Release {
         let numbers: Vec<_> = text.strip_prefix('v').unwrap_or(text).split('.').map(str::parse).collect();
         match numbers[..] {
             [Ok(major), Ok(minor), Ok(patch)] => Ok(Self(major, minor, patch)),
-            _ => Err("is not a release; write all three numbers, such as 2.3.6".to_owned()),
+            _ => Err("is not a release; write all three numbers, as in 1.2.3".to_owned()),
         }
     }
 }

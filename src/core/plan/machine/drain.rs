@@ -31,6 +31,7 @@ const CRITICAL_PODS_WAIT: Duration = minutes(1);
 const INTERRUPTION_NOTICE: Duration = seconds(100);
 /// What is surely left of the ten minutes before EC2 begins to end a Capacity Block, when a poll has noticed that.
 const CAPACITY_BLOCK_NOTICE: Duration = seconds(420);
+const UPDATE_WAITS_PAST_GRACE: Duration = seconds(30);
 const LONGEST_PAUSE: Duration = seconds(30);
 /// A blocked drain sends no more than about two evictions a second.
 const PAUSE_PER_REFUSAL: Duration = Duration::from_millis(500);
@@ -89,6 +90,12 @@ impl<'a> Decision<'a> {
     }
 
     pub(super) fn treatment(&self, pod: &Pod, node: &Node) -> Treatment {
+        // The settings that an update is to replace may be what keeps the pod from ending.
+        let is_stuck = pod.deleted.is_some_and(|grace_ends| self.context.now >= grace_ends + UPDATE_WAITS_PAST_GRACE);
+        let is_of_update = self.machine.status.update.as_ref().is_some_and(|it| pod.key.name.contains(&it.id));
+        if self.machine.update_step().is_some() && (is_stuck || is_of_update) {
+            return Treatment::Ignore;
+        }
         treatment(pod, &node.readiness, self.drain_began(), self.context.now)
     }
 

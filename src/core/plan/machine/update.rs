@@ -246,7 +246,9 @@ fn doing(step: Step, node: &Node) -> Cause {
 
 /// The last failure that the node's script reported, with the last lines that it quoted.
 fn summary(output: &str) -> String {
-    let failure = output.rsplit("drover: failed ").next().unwrap_or_default();
+    // A failure of the script as a whole follows that of the command which caused it.
+    let failures = || output.split("drover: failed ").skip(1);
+    let failure = failures().filter(|it| !it.starts_with("script:")).last().or(failures().last()).unwrap_or(output);
     let lines: Vec<_> =
         failure.lines().map(|line| shortened(&redact(line.trim_start_matches("drover: | ")), 400)).collect();
     let quoted = lines.iter().skip(lines.len().saturating_sub(3).max(1));

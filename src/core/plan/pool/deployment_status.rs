@@ -29,7 +29,9 @@ pub(super) fn report_on_deployment(
     let replicas = deployment.spec.replicas.unwrap_or(0);
     let counts = Counts::of(pool.members.iter());
     let fits = |it: &Member| it.fit == Fit::Yes && pool.has_other_choices(it.set) && pool.is_kept(it);
-    let updated = Counts::of(pool.members.iter().filter(|member| Some(member.set) == current || fits(member)));
+    // The node that makes room for updates in place stands for none of the others.
+    let is_updated = |it: &&Member| (Some(it.set) == current && !it.machine.status.pool.extra) || fits(it);
+    let updated = Counts::of(pool.members.iter().filter(is_updated));
     let renewing = pool.members.iter().filter(|it| Some(it.set) == current && (it.is_renewed() || it.is_in_rollout()));
     let outdated = counts.existing - updated.existing + Counts::of(renewing).existing;
     let is_changing =
@@ -40,7 +42,7 @@ pub(super) fn report_on_deployment(
 
     let mut summary = format!("{} of {replicas} available", counts.available);
     if outdated > 0 {
-        summary = format!("{} of {replicas} updated, {} available", updated.ready, counts.available);
+        summary = format!("{} of {replicas} updated, {} available", updated.ready.min(replicas), counts.available);
     }
     let last_failure = current.and_then(|current| pool.edited[current].status.last_failure.as_ref());
     let of_members = report::waiting_for(pool.members.iter(), last_failure);

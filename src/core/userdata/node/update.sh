@@ -102,6 +102,7 @@ admission_settings() {
 
 phase_stage() {
   local running
+  [[ ! -e $result ]] || return 0
   stage_all
   [[ ! -e $new$kubelet_config || $(admission_settings "$new$kubelet_config") == "$(admission_settings $kubelet_config)" ]] ||
     exit $needs_drain
@@ -146,6 +147,14 @@ use_new_files() {
   done <"$work/paths"
   # A node of 0.2.0 has its certificate, and no record of this stage.
   touch "$state/certificate"
+  ! changes_containerd || end_own_pod
+}
+
+# The kubelet then has to give the pod a new sandbox, which tests more of the runtime than a new container does.
+end_own_pod() {
+  local process
+  [[ -s $work/pod ]] || return 0
+  for process in $(grep -lsFf "$work/pod" /proc/[0-9]*/cgroup | cut -d/ -f3); do kill -KILL "$process" || true; done
 }
 
 use_old_files() {
@@ -171,16 +180,22 @@ restart() {
   kubelet
 }
 
+# A kubelet also fails when a plugin of containerd does.
+latest_errors() {
+  kubelet_errors
+  ! changes_containerd || logs containerd --since=-2min | grep -a 'failed to load plugin' | quoted 1 || true
+}
+
 # Only a kubelet and a runtime that work can start the container that confirms the update. Without the API server that
 # cannot happen, so such time does not count.
 await_kubelet() {
   local deadline=$((SECONDS + comes_up_within)) node
   until [[ -e $run/$UPDATE.confirmed ]] && node=$(get_node) &&
     [[ $node == *'"reason":"KubeletReady"'* && $node == *"\"kubeletVersion\":\"v$KUBELET_VERSION"[\"+-]* ]]; do
-    [[ $(systemctl show -p NRestarts kubelet.service) != NRestarts=[2-9] ]] || fail "kubelet: it keeps exiting" "$(kubelet_errors)"
+    [[ $(systemctl show -p NRestarts kubelet.service) != NRestarts=[2-9] ]] || fail "kubelet: it keeps exiting" "$(latest_errors)"
     if ((SECONDS >= deadline)); then
       ! healthy || api /healthz -o /dev/null >/dev/null || { deadline=$((SECONDS + comes_up_within)) && continue; }
-      fail "kubelet: it was not Ready and starting containers after ${comes_up_within}s" "$(kubelet_errors)"
+      fail "kubelet: it was not Ready and starting containers after ${comes_up_within}s" "$(latest_errors)"
     fi
     sleep 0.2
   done
@@ -191,7 +206,7 @@ finish() {
   printf %s "$1" >"$result.part"
   sync /etc "$bin" "$result.part"
   mv "$result.part" "$result"
-  rm -rf "$new" "$boot_hook" "$work"/{script,gone,paths,*.staged,*.drained}
+  rm -rf "$new" "$boot_hook" "$work"/{script,gone,paths,pod,*.staged,*.drained}
 }
 
 # Each attempt is a process of its own, because `set -e` does not apply where a status is tested.
@@ -257,6 +272,7 @@ await() {
 # phase_switch IS_DRAINED
 phase_switch() {
   [[ $1 == false || -e $result ]] || : >"$work/$UPDATE.drained"
+  grep -oE 'pod[0-9a-f_-]{36}' /proc/self/cgroup | sort -u >"$work/pod" || true
   await "$run/$UPDATE.switched"
 }
 
