@@ -152,7 +152,8 @@ async fn the_manifest_and_the_policy_work(lab: &Lab, shell: &Shell<'_>) -> Resul
         .expect("kubectl annotate md workers drover/in-place=true && kubectl scale md workers --replicas=1", 0, &[])
         .await?;
     edit(json!({
-        "isSpotInstance": true, "spotInstanceConfig": {"persistentRequest": true}, "sourceDestCheck": false, "kmsKeyId": key,
+        "isSpotInstance": true, "spotInstanceConfig": {"persistentRequest": true, "allocationStrategy": "diversified"},
+        "sourceDestCheck": false, "kmsKeyId": key,
         "tags": {"kubernetes.io/cluster/fresh": "shared", "team": "a"},
     }))
     .await?;
@@ -175,7 +176,11 @@ async fn the_manifest_and_the_policy_work(lab: &Lab, shell: &Shell<'_>) -> Resul
         .expect("AWS_ACCESS_KEY_ID=controller drover console $(kubectl get machines -o name | tail -1)", 0, &[])
         .await?;
     // With no cluster tag in the spec, the VPC is asked for it. With no subnet, the zones' instance types are.
-    edit(json!({"tags": null, "isSpotInstance": false, "subnetIds": null})).await?;
+    edit(json!({
+        "tags": null, "isSpotInstance": false, "subnetIds": null,
+        "capacityReservationId": "cr-0dead", "capacityReservationFallback": true,
+    }))
+    .await?;
     shell.expect("kubectl delete -f workers.yaml --cascade=foreground", 0, &[]).await?;
     lab.nothing_is_left().await?;
     drover.stop().await?;

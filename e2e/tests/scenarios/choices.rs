@@ -52,6 +52,9 @@ async fn requirements_choose_cheap_types_and_only_the_nodes_that_no_longer_fit_a
     shell.expect("drover plan -f web.yaml", 1, &["is left by memory: 7Gi"]).await?;
     include(&faults(&shell, "-f web.yaml").await?, &[("web error instance-types", "memory: 7Gi")])?;
 
+    write(&Pool::new("typo", 1).aws(json!({"instanceType": "m5.lrage"})))?;
+    shell.expect("drover plan -f web.yaml", 1, &["error: eu-central-1 has no instance type m5.lrage"]).await?;
+
     let wider = pool.aws(json!({"instanceRequirements": {"cpu": "2-4", "memory": "8Gi-16Gi"}}));
     write(&wider)?;
     shell.expect("drover plan -f web.yaml", 0, &["touches no node", "m6i.xlarge", "+$0 a month"]).await?;
@@ -127,7 +130,7 @@ async fn costs_match_the_sums_worked_out_by_hand_and_are_unknown_without_prices(
     assert!(cost["total"]["total"].is_null() && cost.text("/total/unknown/0").contains("not for you"), "{cost}");
     let unpriced = wanting("unpriced", 1, json!({"cpu": 2, "families": ["m7a"]}));
     lab.write("unpriced.yaml", unpriced.deployment().to_string())?;
-    shell.expect("drover plan -f unpriced.yaml", 0, &["Cost: unknown, because", "not for you"]).await?;
+    shell.expect("drover plan -f unpriced.yaml", 0, &["Cost: unknown (", "not for you"]).await?;
     lab.create(&unpriced).await?;
     launched(&lab, "unpriced", 1).await?;
     lab.finish()

@@ -24,7 +24,16 @@ pub fn check(policy: &Value, calls: &[Call]) {
         let elsewhere = |text: &String| text.replace("fresh", "other");
         let context = request.context.iter().map(|(key, value)| (elsewhere(key), value.clone())).collect();
         let foreign = Request { resource: elsewhere(&request.resource), context, ..request.clone() };
-        let shared = ["subnet/", "security-group/", "key-pair/", "image/", "*", ":key/", "aws-service-role/"];
+        let shared = [
+            "subnet/",
+            "security-group/",
+            "key-pair/",
+            "image/",
+            "capacity-reservation/",
+            "*",
+            ":key/",
+            "aws-service-role/",
+        ];
         let is_shared = shared.iter().any(|kind| request.resource.contains(kind));
         assert!(is_shared || !foreign.is_allowed_by(policy), "the policy allows another cluster's {foreign:#?}");
     }

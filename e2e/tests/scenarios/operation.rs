@@ -87,6 +87,7 @@ async fn a_settled_fleet_causes_no_write_but_the_lease_and_one_ec2_call_in_30_s(
         .until("the work that follows a launch is done", async || {
             ensure!(lab.cluster.list(SECRETS, "").await?.is_empty(), "a Secret is left");
             ensure!(lab.aws.instances().iter().all(|instance| instance.tag("Machine-UID").is_some()), "tags are due");
+            ensure!(lab.aws.count("GetProducts") > 0, "the prices are due");
             let counts = (writes()?.len(), lab.aws.calls().len());
             tokio::time::sleep(A_WHILE).await;
             ensure!(counts == (writes()?.len(), lab.aws.calls().len()), "drover is still busy");

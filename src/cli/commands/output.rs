@@ -102,7 +102,11 @@ fn height(lines: &[String], columns: usize) -> usize {
 
 /// Shortens the SDK's message for missing credentials, which lists every place where it looked.
 pub fn short_aws_message(cause: &Cause) -> &str {
-    if cause.message.contains("no credentials found in chain") { "found no AWS credentials" } else { &cause.message }
+    short_aws_text(&cause.message)
+}
+
+pub fn short_aws_text(message: &str) -> &str {
+    if message.contains("no credentials found in chain") { "found no AWS credentials" } else { message }
 }
 
 /// Aligns the cells of each row. A row's last cell may be as long as it likes.

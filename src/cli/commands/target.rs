@@ -1,6 +1,6 @@
 //! The flags with which kubectl chooses a cluster and a namespace.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use kube::{Client, config::KubeconfigError};
 
@@ -76,7 +76,9 @@ pub struct Targets {
 
 impl Targets {
     pub fn each(&self) -> Vec<Target> {
-        let contexts = self.context.iter().cloned().map(Some).chain(self.context.is_empty().then_some(None));
+        let mut seen = BTreeSet::new();
+        let named = self.context.iter().filter(|name| seen.insert(*name));
+        let contexts = named.cloned().map(Some).chain(self.context.is_empty().then_some(None));
         let cluster = |context| Cluster { kubeconfig: self.kubeconfig.clone(), context };
         contexts.map(|context| Target { cluster: cluster(context), namespace: self.namespace.clone() }).collect()
     }

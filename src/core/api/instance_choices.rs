@@ -96,8 +96,20 @@ impl Range {
 
     /// A small number lacks its unit.
     pub(super) fn of_bytes(text: &str) -> Result<Option<Self>, String> {
-        Self::parse(text, |bytes| bytes >= 1e6)
-            .ok_or_else(|| "is not a quantity or a range; write one such as 16Gi, 16Gi-32Gi or 16Gi-".to_owned())
+        match Self::parse(text, |bytes| bytes >= 1e6) {
+            None => Err("is not a quantity or a range; write one such as 16Gi, 16Gi-32Gi or 16Gi-".to_owned()),
+            Some(None) => Err("would allow any size; remove it, or leave types out with exclude".to_owned()),
+            Some(range) => Ok(range),
+        }
+    }
+
+    pub(super) fn of_memory(text: &str) -> Result<Option<Self>, String> {
+        match Self::of_bytes(text)? {
+            Some(range) if range.least == range.most && range.least % 1024.0_f64.powi(2) != 0.0 => {
+                Err("is the memory of no instance type; use a binary unit, as in 16Gi".to_owned())
+            }
+            range => Ok(range),
+        }
     }
 
     pub fn contains(&self, amount: f64) -> bool {

@@ -29,14 +29,16 @@ fn rules<'a>(spec: &'a InstanceSpec, wanted: &'a Requirements) -> Vec<Rule<'a>> 
         (!patterns.is_empty()).then(|| (format!("{name}: {}", patterns.join(", ")), Box::new(test) as _))
     };
     let architecture = format!("architecture: {}", wanted.architecture.go_name());
+    let least_memory = "the rule that a type has 2Gi unless memory says otherwise".to_owned();
     let efa = format!("efaInterfaces: {}", spec.efa_interfaces);
     let ordinary = "the rule that burstable, metal and accelerated types must be named in families".to_owned();
     let rules: [Option<Rule>; 9] = [
-        Some((architecture, Box::new(|shape| shape.architecture == wanted.architecture))),
         list("families", &wanted.families, true),
+        Some((architecture, Box::new(|shape| shape.architecture == wanted.architecture))),
         size("gpus", &wanted.gpus, |shape| shape.nvidia_gpus.into()),
         size("cpu", &wanted.cpu, |shape| shape.size.cpus.into()),
-        size("memory", &wanted.memory, |shape| shape.memory_mib as f64 * MIB),
+        size("memory", &wanted.memory, |shape| shape.memory_mib as f64 * MIB)
+            .or_else(|| Some((least_memory, Box::new(|it| it.memory_mib >= 2048)))),
         size("localStorage", &wanted.local_storage, |shape| shape.nvme_store_gb as f64 * 1e9),
         Some((efa, Box::new(|shape| shape.efa_interfaces >= spec.efa_interfaces))),
         Some((ordinary, Box::new(|shape| is_asked_for(wanted, shape)))),
@@ -124,6 +126,7 @@ mod tests {
             ("m6g.xlarge", 4, 16, Ordinary),
             ("m4.xlarge", 4, 16, Ordinary),
             ("t3.xlarge", 4, 16, Burstable),
+            ("t3.micro", 2, 1, Burstable),
             ("g5.xlarge", 4, 16, Accelerated),
             ("m6i.metal", 128, 512, Metal),
         ];
@@ -173,6 +176,10 @@ mod tests {
             (json!({"cpu": 8, "memory": "64Gi"}), "left by memory: 64Gi, which rules out c6i.2xlarge;"),
             (json!({"cpu": 128}), "must be named in families, which rules out m6i.metal"),
             (json!({"cpu": 4, "memory": 16}), "instanceRequirements.memory: \"16\" is not a quantity"),
+            (json!({"cpu": 4, "families": ["m6g"]}), "left by architecture: amd64, which rules out m6g.xlarge;"),
+            (json!({"cpu": 2, "families": ["t3"]}), "unless memory says otherwise, which rules out t3.micro;"),
+            (json!({"memory": "16G"}), "as in 16Gi"),
+            (json!({"cpu": 4, "localStorage": 0}), "would allow any size"),
             (json!({"cpu": "8-4"}), "instanceRequirements.cpu"),
             (json!({"cpu": 0}), "needs cpu, memory or gpus"),
             (json!({"families": ["m6i"]}), "needs cpu, memory or gpus"),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    output::{BAD, BOLD, CAUTION, FAINT, Format, PLAIN, headings, paint, succeed_if, table},
+    output::{BAD, BOLD, CAUTION, FAINT, Format, PLAIN, headings, paint, short_aws_text, succeed_if, table},
     pool,
     pool_accounts::{PoolAccounts, dollars, monthly},
     target::{Target, Targets, block_on, explained},
@@ -72,8 +72,12 @@ struct Sum {
 impl Sum {
     fn of(nodes: usize, spot_nodes: usize, parts: Vec<Cost>) -> Self {
         let mut unknown = BTreeSet::new();
-        let mut add =
-            |of: fn(&Cost) -> _| cost::sum(parts.iter().map(of)).map_err(|why| unknown.insert(why)).ok().map(monthly);
+        let mut add = |of: fn(&Cost) -> _| {
+            cost::sum(parts.iter().map(of))
+                .map_err(|why| unknown.insert(short_aws_text(&why).to_owned()))
+                .ok()
+                .map(monthly)
+        };
         let (instances, volumes) = (add(|it| it.instances.clone()), add(|it| it.volumes.clone()));
         let (addresses, spot_savings) = (add(|it| it.addresses.clone()), add(|it| it.spot_savings.clone()));
         let total = add(Cost::total);

@@ -26,7 +26,8 @@ use self::{
 use super::{
     manifest::is_kind,
     output::{
-        BAD, BOLD, CAUTION, FAINT, Format, GOOD, PLAIN, Reported, headings, paint, report_error, succeed_if, table,
+        BAD, BOLD, CAUTION, FAINT, Format, GOOD, PLAIN, Reported, headings, paint, report_error, short_aws_text,
+        succeed_if, table,
     },
     pool::{decoded, resume_command},
     pool_accounts::PoolAccounts,
@@ -195,11 +196,20 @@ impl Preview {
             match accounts.with(http, account, async |ec2| ec2.all_types().await.map_err(|it| it.cause.message)).await {
                 Ok(all) => all_types = all,
                 Err(why) => {
-                    warnings.push(format!("the nodes that meet the instanceRequirements would stay, but {why}"))
+                    let why = short_aws_text(&why);
+                    let message =
+                        "this plan replaces every node, but those that meet the instanceRequirements would stay";
+                    warnings.push(format!("{message}; telling which those are needs AWS ({why})"));
                 }
             }
         }
-        let forecast = forecast::forecast(&snapshot, deployment.clone(), &survey_of(unfollowed), &all_types, &context);
+        let survey = survey_of(unfollowed);
+        let mut forecast = forecast::forecast(&snapshot, deployment.clone(), &survey, &all_types, &context);
+        if deployment.paused {
+            // The price is that of the pool once it has been resumed.
+            let resumed = MachineDeployment { paused: false, ..deployment.clone() };
+            forecast.kept = forecast::forecast(&snapshot, resumed, &survey, &all_types, &context).kept;
+        }
         let is_rollout = (forecast.launches > 0 && forecast.removals > 0) || !forecast.updated_nodes.is_empty();
         let pace = if is_rollout {
             pace::describe(&deployment, !forecast.updated_nodes.is_empty(), &context)
@@ -292,30 +302,30 @@ impl Preview {
         let saved = latest.map(|set| SavedLookups::of(&set.meta)).unwrap_or_default();
         let is_same = latest.is_some_and(|set| set.spec.template.means_the_same_as(&wanted.spec.template));
         let next_saved = if is_same { saved.clone() } else { saved.clone().for_successor() };
-        let (mut types, mut lacks_types) = (Vec::new(), None);
-        let mut estimate = async |side: Side<'_>| {
-            let provider = &side.pool.spec.template.spec.provider;
-            let work = async |ec2: &Ec2| {
-                let config = side.look_up(ec2).await;
-                lacks_types = config.as_ref().err().filter(|it| it.reason == Reason::InstanceTypeNotFound).cloned();
-                let config = config.map_err(|cause| cause.message)?;
-                types =
-                    provider.instance.requirements.iter().flat_map(|_| config.market.instance_types.clone()).collect();
-                side.estimate(ec2, &config).await
+        let estimate = async |side: Side<'_>| {
+            let work = async |ec2: &Ec2| match side.look_up(ec2).await {
+                Ok(config) => Ok((side.estimate(ec2, &config).await, Ok(config.market.instance_types))),
+                Err(cause) => Ok((Err(cause.message.clone()), Err(cause))),
             };
-            accounts.with(http, &provider.account, work).await
+            let found = accounts.with(http, &side.pool.spec.template.spec.provider.account, work).await;
+            found.unwrap_or_else(|why| (Err(why), Ok(Vec::new())))
         };
         let sets = snapshot.sets_of(wanted).flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
         let machines: Vec<_> = sets.filter(|machine| !machine.is_deleting_or_retired()).cloned().collect();
         let before = match snapshot.deployments.get(&self.key) {
-            Some(pool) => estimate(Side { pool, machines: &machines, saved }).await,
+            Some(pool) => estimate(Side { pool, machines: &machines, saved }).await.0,
             None => Ok(Estimate::default()),
         };
-        let after = estimate(Side { pool: wanted, machines: &self.forecast.kept, saved: next_saved }).await;
-        let has_requirements = wanted.spec.template.spec.provider.instance.requirements.is_some();
-        match lacks_types.filter(|_| has_requirements) {
-            Some(cause) => self.blocked_by = self.blocked_by.take().or(Some(cause.message)),
-            None => (self.instance_types, self.cost) = (types, Some(PriceChange::between(before, after))),
+        let (after, types) = estimate(Side { pool: wanted, machines: &self.forecast.kept, saved: next_saved }).await;
+        // The admin's credentials may be for another account, so only what holds in every account is an error.
+        let certain = [Reason::InstanceTypeNotFound, Reason::ArchitectureMismatch, Reason::InvalidSpec];
+        match types {
+            Err(cause) if certain.contains(&cause.reason) => _ = self.blocked_by.get_or_insert(cause.message),
+            types => {
+                let has_requirements = wanted.spec.template.spec.provider.instance.requirements.is_some();
+                self.instance_types = types.ok().filter(|_| has_requirements).unwrap_or_default();
+                self.cost = Some(PriceChange::between(before, after));
+            }
         }
     }
 

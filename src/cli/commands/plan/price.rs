@@ -7,7 +7,10 @@ use serde::Serialize;
 use crate::{
     api::{deployment::MachineDeployment, machine::Machine, names::annotation, status::Cause},
     aws::{Ec2, lookups::LaunchConfigQuery},
-    commands::pool_accounts::{dollars, monthly, to_cents},
+    commands::{
+        output::short_aws_text,
+        pool_accounts::{dollars, monthly, to_cents},
+    },
     plan::{
         cost::{self, Cost, PricedNode},
         counted,
@@ -30,7 +33,7 @@ pub struct Side<'a> {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Estimate {
     pub total: f64,
-    /// For an autoscaled pool, at its least and its greatest size.
+    /// For an autoscaled pool, at its least and its greatest size, if both are known.
     pub range: Option<[Point; 2]>,
 }
 
@@ -70,7 +73,7 @@ impl Side<'_> {
         let unstated = || Some(self.machines.len()).filter(|count| *count > 0).or(bounds.map(|it| it.0)).unwrap_or(1);
         let size = self.pool.spec.replicas.and_then(|count| count.try_into().ok()).unwrap_or_else(unstated);
         let range = match bounds {
-            Some((least, most)) => Some([at(least).await?, at(most).await?]),
+            Some((least, most)) => at(least).await.ok().zip(at(most).await.ok()).map(Into::into),
             None => None,
         };
         Ok(Estimate { total: at(size).await?.total, range })
@@ -88,7 +91,7 @@ impl PriceChange {
     pub fn between(before: Result<Estimate, String>, after: Result<Estimate, String>) -> Self {
         match after.and_then(|after| Ok((before?, after))) {
             Ok((before, after)) => Self::Known { difference: to_cents(after.total - before.total), before, after },
-            Err(unknown) => Self::Unknown { unknown },
+            Err(why) => Self::Unknown { unknown: short_aws_text(&why).to_owned() },
         }
     }
 
@@ -99,7 +102,7 @@ impl PriceChange {
     pub fn lines(&self) -> Vec<String> {
         let (difference, before, after) = match self {
             Self::Known { difference, before, after } => (difference, before, after),
-            Self::Unknown { unknown } => return vec![format!("Cost: unknown, because {unknown}")],
+            Self::Unknown { unknown } => return vec![format!("Cost: unknown ({unknown})")],
         };
         let mut lines =
             vec![format!("Cost: {} a month at list prices, for {} in all.", signed(*difference), dollars(after.total))];

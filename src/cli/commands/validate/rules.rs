@@ -229,6 +229,12 @@ impl Checker {
         if instance.image.is_some() && template.meta.annotation(annotation::IMAGE_UPDATES) == Some("auto") {
             self.warnings.add(annotation_field(annotation::IMAGE_UPDATES), "has no effect beside ami; use amiSelector");
         }
+        if instance.falls_back_from_reservation
+            && instance.placement.is_default()
+            && template.spec.references.is_empty()
+        {
+            self.warnings.add(cloud("capacityReservationFallback"), "has no effect without capacityReservationId");
+        }
         if let Some(tiny) = instance.instance_types.iter().find(|name| name.ends_with(".nano")) {
             let message = format!("{tiny} has 512 MiB, too little to install and run a kubelet; use a larger type");
             self.warnings.add(cloud("instanceType"), message);

@@ -264,7 +264,7 @@ section! {
     /// The number of vCPUs, or a range.
     CPU: Text<Option<Range>> = text("cpu", Range::of_count).or_number();
     /// The memory as a quantity, or a range.
-    MEMORY: Text<Option<Range>> = text("memory", Range::of_bytes).or_number();
+    MEMORY: Text<Option<Range>> = text("memory", Range::of_memory).or_number();
     /// The number of NVIDIA GPUs, or a range.
     GPUS: Text<Option<Range>> = text("gpus", Range::of_count).or_number();
     /// The size of the NVMe instance store as a quantity, or a range.
