@@ -61,6 +61,8 @@ pub struct PoolConfig {
     pub is_spot: bool,
     pub on_demand_base: usize,
     pub on_demand_percent: usize,
+    /// Whether the admin's random edits include those of the instance types and the mix.
+    pub changes_choices: bool,
     /// Further fields of `cloudProviderSpec`. A null removes one.
     pub cloud: Value,
     /// Whether it may use another type, and on-demand instances in place of spot.
@@ -101,6 +103,7 @@ impl PoolConfig {
             evacuated: "",
             on_demand_base: 0,
             on_demand_percent: 0,
+            changes_choices: false,
             cloud: json!({}),
             has_fallbacks: rng.percent(30),
             returns_to_spot: false,
@@ -119,6 +122,21 @@ impl PoolConfig {
     /// Chooses another version whose kubelet works.
     pub fn upgrade(&mut self) {
         self.version = GOOD_VERSIONS[usize::from(self.version == GOOD_VERSIONS[0])];
+    }
+
+    fn change_choices(&mut self, rng: &mut Rng) {
+        let requirements = |exclude: &[&str]| {
+            let wanted = json!({"cpu": 2, "exclude": exclude});
+            json!({"instanceType": null, "fallbackInstanceTypes": null, "instanceRequirements": wanted})
+        };
+        match rng.below(6) {
+            0 => self.has_fallbacks = !self.has_fallbacks,
+            1 => self.is_spot = !self.is_spot,
+            2 => self.on_demand_percent = rng.one_of(&[0, 30, 70]),
+            3 => self.cloud = requirements(&[]),
+            4 => self.cloud = requirements(&["t3"]),
+            _ => self.cloud = json!({}),
+        }
     }
 
     pub fn machine_spec(&self) -> Value {
@@ -330,6 +348,7 @@ impl World {
         let machine = self.rng.pick(self.api.all(Resource::Machine).filter(|machine| !machine.is_leaving())).cloned();
         let (pool, rng) = (&mut self.pool, &mut self.rng);
         match (rng.below(125), machine) {
+            (0..20, _) if pool.changes_choices => pool.change_choices(rng),
             (0..30, _) => pool.version = rng.one_of(&GOOD_VERSIONS),
             (30..37, _) => pool.version = BROKEN_VERSION,
             (37..60, _) => pool.replicas = rng.below(7),

@@ -32,12 +32,18 @@ const EXPECTED_EVENTS: &str = "crash, crash after a write, crash after an EC2 ca
 
 fn random_schedule(seed: u64) -> Outcome {
     schedule::run(seed, async |schedule| {
-        let updates_in_place = seed % 4 == 1;
+        let (updates_in_place, changes_choices) = (seed % 4 == 1, [1, 2, 6].contains(&(seed % 8)));
         schedule.world().edit_pool(|pool| {
             (pool.is_in_place, pool.updates_in_place) = (pool.is_in_place || updates_in_place, updates_in_place);
+            pool.changes_choices = changes_choices;
         });
         schedule.random_faults().await;
         schedule.converge().await;
+        if changes_choices {
+            // The scenarios expect one preferred type, and no mix.
+            schedule.world().edit_pool(|pool| (pool.cloud, pool.on_demand_percent) = (serde_json::json!({}), 0));
+            schedule.converge().await;
+        }
         if updates_in_place {
             // The scenarios expect a rollout to replace nodes.
             schedule.world().edit_pool(|pool| pool.updates_in_place = false);

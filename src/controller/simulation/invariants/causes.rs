@@ -41,7 +41,7 @@ impl World {
             // The pool no longer asks for the image that it had on trial.
             "Rollout" if instance["image"] == UNFIT_IMAGE => true,
             "Rollout" if pool.would_update(machine) && machine.has_joined() && instance["inherited"] != true => false,
-            "InPlaceUpdate" if !pool.would_update(machine) => false,
+            "InPlaceUpdate" if !(pool.would_update(machine) || pool.updates_in_place && pool.changes_choices) => false,
             "Rollout" | "InPlaceUpdate" => {
                 let is_closed = pool.rollout_window == CLOSED_WINDOW && !is_urgent;
                 let is_held = is_closed || (pool.rolls_later && must_wait);

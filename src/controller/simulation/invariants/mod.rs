@@ -247,7 +247,8 @@ impl World {
             self.audit.exempt(after);
         }
         if cause == "Maintenance" && after["status"]["disruption"]["method"] == "ReplaceFirst" {
-            let may_hold_the_surge = |pool: &PoolConfig| pool.has_gate || !pool.canary.is_empty();
+            let may_hold_the_surge =
+                |pool: &PoolConfig| pool.has_gate || !pool.canary.is_empty() || pool.updates_in_place;
             let is_allowed = !is_in_pool(after) || self.audit.applied.iter().any(|(_, pool)| may_hold_the_surge(pool));
             self.require(is_allowed, || format!("{name} is replaced outside the pool's bounds"));
             self.audit.exempt(after);

@@ -119,7 +119,9 @@ impl Pool<'_> {
         let target = self.params.target;
         let is_settled = |it: &Member| it.lifecycle == Lifecycle::Active && it.findings.is_empty() && it.is_available();
         let is_proven = Rollout::of(self.sets[target]).is_some_and(|it| it.template == Template::Proven);
-        let has_served = self.members_of(target).next().is_some()
+        // A new image must have had a node, and a template that this plan has found proven must be stored as such first.
+        let needs_a_node = self.is_renewing() || self.rollout.template == Template::Proven;
+        let has_served = (self.members_of(target).next().is_some() || !needs_a_node)
             && self.members_of(target).all(is_settled)
             && self.rollout.watch.as_ref().is_none_or(|it| it.suspects.is_empty() && it.awaited.is_empty())
             && !self.members.iter().any(|it| it.was_rolled() || it.is_outdated());
