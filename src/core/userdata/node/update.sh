@@ -154,7 +154,9 @@ use_new_files() {
 end_own_pod() {
   local process
   [[ -s $work/pod ]] || return 0
-  for process in $(grep -lsFf "$work/pod" /proc/[0-9]*/cgroup | cut -d/ -f3); do kill -KILL "$process" || true; done
+  while IFS=/ read -r _ _ process _; do
+    kill -KILL "$process" || true
+  done < <(grep -lsFf "$work/pod" /proc/[0-9]*/cgroup)
 }
 
 use_old_files() {
