@@ -16,7 +16,8 @@ pub(super) fn hold(pool: &mut Pool) -> Vec<Hold> {
     if !pool.awaits_canary() || !pool.is_changing_template() {
         return Vec::new();
     }
-    if !pool.members.iter().any(Member::is_in_rollout) {
+    // A Machine that never joined shows nothing, and the room that it leaves must go to the new template.
+    if !pool.members.iter().any(|member| member.is_in_rollout() && member.machine.has_joined()) {
         return vec![Hold::new(Scope::Rolled, Effect::Limit(1), None)];
     }
     let canaries = pool.members.iter().filter(|it| pool.is_canary(it)).filter_map(|it| it.machine.disruption());
