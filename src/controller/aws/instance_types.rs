@@ -37,32 +37,36 @@ impl Ec2 {
         let spec = &query.provider.instance;
         let zones: BTreeSet<_> = config.subnets.iter().map(|subnet| &subnet.zone).collect();
         let names = |shapes: &[Shape]| shapes.iter().map(|shape| shape.instance_type.clone()).collect::<Vec<_>>();
-        let shapes = match &spec.requirements {
-            None => launch_config::named_types(spec, &self.named_types(&spec.instance_types).await?)?,
-            Some(requirements) => {
-                let mut shapes = instance_types::matching(spec, requirements, &self.all_types().await?)?;
-                // A type that EC2 adds later has not been tried with the set's image.
-                let pinned = value_for(&query.saved.instance_types, &spec.region);
-                let is_pinned = |shape: &Shape| pinned.is_some_and(|names| names.contains(&shape.instance_type));
-                if shapes.iter().any(is_pinned) {
-                    shapes.retain(is_pinned);
-                }
-                config.saved_lookups.instance_types =
-                    Some(SavedLookup { value: names(&shapes), inputs: spec.region.clone() });
-                if !zones.is_empty() {
-                    let offered = self.offerings(&names(&shapes)).await?;
-                    instance_types::keep_offered(&mut shapes, &zones, &offered)?;
-                    config.market.offered = Some(offered);
-                }
-                shapes
+        let mut shapes = self.types_of(spec).await?;
+        if spec.requirements.is_some() {
+            // A type that EC2 adds later has not been tried with the set's image.
+            let pinned = value_for(&query.saved.instance_types, &spec.region);
+            let is_pinned = |shape: &Shape| pinned.is_some_and(|names| names.contains(&shape.instance_type));
+            if shapes.iter().any(is_pinned) {
+                shapes.retain(is_pinned);
             }
-        };
+            config.saved_lookups.instance_types =
+                Some(SavedLookup { value: names(&shapes), inputs: spec.region.clone() });
+            if !zones.is_empty() {
+                let offered = self.offerings(&names(&shapes)).await?;
+                instance_types::keep_offered(&mut shapes, &zones, &offered)?;
+                config.market.offered = Some(offered);
+            }
+        }
         (config.market.instance_types, config.market.terms) = (names(&shapes), Terms::of(query.provider));
         config.instance_types = shapes;
         if let Some(id) = &spec.placement.capacity_reservation {
             config.market.reservation = self.reservation(id).await?;
         }
         Ok(())
+    }
+
+    /// The types that the spec names or describes, whichever zones offer them.
+    pub(super) async fn types_of(&self, spec: &InstanceSpec) -> Result<Vec<Shape>, Cause> {
+        match &spec.requirements {
+            Some(requirements) => instance_types::matching(spec, requirements, &self.all_types().await?),
+            None => launch_config::named_types(spec, &self.named_types(&spec.instance_types).await?),
+        }
     }
 
     /// The prices by which the spec chooses among the types that have been found.

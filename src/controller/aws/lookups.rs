@@ -11,7 +11,6 @@ use crate::{
     plan::{
         capacity::NextNode,
         failure::AwsFailure,
-        instance_types,
         launch_config::{self, ResolvedLaunchConfig, SecurityGroup, Subnet},
         routes::Fit,
         saved_lookups::{SavedLookup, SavedLookups, value_for},
@@ -192,10 +191,7 @@ impl Ec2 {
 
     /// What the autoscaler may expect of the pool's next node.
     pub async fn next_node(&self, spec: &InstanceSpec) -> Result<NextNode, Cause> {
-        let mut shapes = match &spec.requirements {
-            Some(requirements) => instance_types::matching(spec, requirements, &self.all_types().await?)?,
-            None => launch_config::named_types(spec, &self.named_types(&spec.instance_types).await?)?,
-        };
+        let mut shapes = self.types_of(spec).await?;
         shapes.truncate(if spec.allocation == Allocation::Prioritized { 1 } else { usize::MAX });
         let subnets = match &spec.subnet_selector {
             _ if spec.zone.is_some() => Vec::new(),

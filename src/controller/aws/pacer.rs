@@ -11,8 +11,8 @@ pub fn limit_of(action: &str) -> (f64, f64) {
         "RunInstances" => (5.0, 2.0),
         "TerminateInstances" => (100.0, 5.0),
         "CreateTags" | "DeleteTags" => (100.0, 10.0),
-        // STS allows an account 600 calls a second in each region, and other programs need some of them.
         "GetProducts" => (10.0, 5.0),
+        // STS allows an account 600 calls a second in each region, and other programs need some of them.
         "GetCallerIdentity" => (300.0, 200.0),
         _ if action.starts_with("Describe") || action.starts_with("Get") => (100.0, 20.0),
         _ => (50.0, 5.0),

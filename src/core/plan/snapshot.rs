@@ -153,6 +153,14 @@ impl Snapshot {
         self.sets.by(&Index::Owner(deployment.meta.uid.clone()))
     }
 
+    pub fn latest_set_of(&self, deployment: &MachineDeployment) -> Option<&Arc<MachineSet>> {
+        self.sets_of(deployment).max_by_key(|set| set.revision())
+    }
+
+    pub fn machines_of(&self, deployment: &MachineDeployment) -> impl Iterator<Item = &Arc<Machine>> + use<'_> {
+        self.sets_of(deployment).flat_map(|set| self.machines_owned_by(&set.meta.uid))
+    }
+
     pub fn node_of(&self, machine: &Machine) -> Option<&Arc<Node>> {
         let instance = machine.status.instance.as_ref();
         let name = machine.node_name().or(instance.map(|instance| instance.node_name.as_str()));

@@ -105,7 +105,7 @@ impl Wakes for MachineDeployment {
                 tasks.extend(deleting.map(|machine| Task::Machine(machine.meta.key.clone())));
             }
             if may_drain(&changed.before) != may_drain(&changed.after) {
-                let machines = snapshot.sets_of(deployment).flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
+                let machines = snapshot.machines_of(deployment);
                 let retired = machines.filter(|machine| machine.disruption().is_some());
                 tasks.extend(retired.map(|machine| Task::Machine(machine.meta.key.clone())));
             }

@@ -181,7 +181,7 @@ pub fn forecast(
 
 /// A new set looks its image up, and finds what the controller has found for the set before it.
 fn new_image(before: &Snapshot, after: &Snapshot, pool: &MachineDeployment) -> Option<(String, String)> {
-    let [former, next] = [before, after].map(|snapshot| snapshot.sets_of(pool).max_by_key(|set| set.revision()));
+    let [former, next] = [before, after].map(|snapshot| snapshot.latest_set_of(pool));
     let (former, next) = former.zip(next).filter(|(former, next)| former.meta.uid != next.meta.uid)?;
     let SavedLookups { image, newer_image, .. } = SavedLookups::of(&former.meta);
     let (image, provider) = (image?, &next.spec.template.spec.provider);
@@ -200,8 +200,7 @@ impl ClusterModel<'_> {
 
     fn machines(&self) -> Vec<Arc<Machine>> {
         let Some(pool) = self.snapshot.deployments.get(&self.key) else { return Vec::new() };
-        let sets = self.snapshot.sets_of(pool);
-        sets.flat_map(|set| self.snapshot.machines_owned_by(&set.meta.uid)).cloned().collect()
+        self.snapshot.machines_of(pool).cloned().collect()
     }
 
     fn let_the_controller_act(&mut self) -> RolloutStep {

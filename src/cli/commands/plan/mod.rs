@@ -20,7 +20,7 @@ use self::{
     budgets::BlockingBudget,
     difference::{Difference, Effect},
     forecast::{Forecast, RolloutStep},
-    price::{Estimate, PriceChange, Side},
+    price::PriceChange,
     total::{NodeChanges, Total},
 };
 use super::{
@@ -42,7 +42,6 @@ use crate::{
         problem::shortened,
         reason::Reason,
     },
-    aws::Ec2,
     kube::{answers::bound_volumes, http::Http, pods, read},
     plan::{
         Context, counted,
@@ -50,7 +49,6 @@ use crate::{
         listed,
         pods::Pod,
         pool::{choices, holds::order::earlier_pools},
-        saved_lookups::SavedLookups,
         skew,
         snapshot::Snapshot,
         software,
@@ -219,7 +217,7 @@ impl Preview {
         // This is only a warning, because the missing pool may be in the same files.
         warnings.extend(earlier_pools(&snapshot, &deployment).err().map(|cause| cause.message));
 
-        let machines = snapshot.sets_of(&deployment).flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
+        let machines = snapshot.machines_of(&deployment);
         let joined = machines.filter(|it| it.has_joined() && deployment.spec.policy.in_place == InPlace::All);
         warnings.extend(software::not_updatable(joined.map(|it| &**it)).map(|cause| cause.message));
 
@@ -288,45 +286,6 @@ impl Preview {
             preview.add_cost(http, accounts, &snapshot, &deployment).await;
         }
         Ok(preview)
-    }
-
-    /// Also lists the instance types, which the same look-ups find.
-    async fn add_cost(
-        &mut self,
-        http: &Http,
-        accounts: &PoolAccounts,
-        snapshot: &Snapshot,
-        wanted: &MachineDeployment,
-    ) {
-        let latest = snapshot.sets_of(wanted).max_by_key(|set| set.revision());
-        let saved = latest.map(|set| SavedLookups::of(&set.meta)).unwrap_or_default();
-        let is_same = latest.is_some_and(|set| set.spec.template.means_the_same_as(&wanted.spec.template));
-        let next_saved = if is_same { saved.clone() } else { saved.clone().for_successor() };
-        let estimate = async |side: Side<'_>| {
-            let work = async |ec2: &Ec2| match side.look_up(ec2).await {
-                Ok(config) => Ok((side.estimate(ec2, &config).await, Ok(config.market.instance_types))),
-                Err(cause) => Ok((Err(cause.message.clone()), Err(cause))),
-            };
-            let found = accounts.with(http, &side.pool.spec.template.spec.provider.account, work).await;
-            found.unwrap_or_else(|why| (Err(why), Ok(Vec::new())))
-        };
-        let sets = snapshot.sets_of(wanted).flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
-        let machines: Vec<_> = sets.filter(|machine| !machine.is_deleting_or_retired()).cloned().collect();
-        let before = match snapshot.deployments.get(&self.key) {
-            Some(pool) => estimate(Side { pool, machines: &machines, saved }).await.0,
-            None => Ok(Estimate::default()),
-        };
-        let (after, types) = estimate(Side { pool: wanted, machines: &self.forecast.kept, saved: next_saved }).await;
-        // The admin's credentials may be for another account, so only what holds in every account is an error.
-        let certain = [Reason::InstanceTypeNotFound, Reason::ArchitectureMismatch, Reason::InvalidSpec];
-        match types {
-            Err(cause) if certain.contains(&cause.reason) => _ = self.blocked_by.get_or_insert(cause.message),
-            types => {
-                let has_requirements = wanted.spec.template.spec.provider.instance.requirements.is_some();
-                self.instance_types = types.ok().filter(|_| has_requirements).unwrap_or_default();
-                self.cost = Some(PriceChange::between(before, after));
-            }
-        }
     }
 
     pub fn lines(&self) -> Vec<String> {

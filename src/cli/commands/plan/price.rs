@@ -4,29 +4,73 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::Preview;
 use crate::{
-    api::{deployment::MachineDeployment, machine::Machine, names::annotation, status::Cause},
+    api::{deployment::MachineDeployment, machine::Machine, names::annotation, reason::Reason, status::Cause},
     aws::{Ec2, lookups::LaunchConfigQuery},
     commands::{
         output::short_aws_text,
-        pool_accounts::{dollars, monthly, to_cents},
+        pool_accounts::{PoolAccounts, dollars, monthly, to_cents},
     },
+    kube::http::Http,
     plan::{
         cost::{self, Cost, PricedNode},
         counted,
         launch_config::{ResolvedLaunchConfig, cluster_ids},
         placement::preview::resized,
         saved_lookups::SavedLookups,
+        snapshot::Snapshot,
     },
     process::now,
 };
 
+impl Preview {
+    /// Also lists the instance types, which the same look-ups find.
+    pub(super) async fn add_cost(
+        &mut self,
+        http: &Http,
+        accounts: &PoolAccounts,
+        snapshot: &Snapshot,
+        wanted: &MachineDeployment,
+    ) {
+        let latest = snapshot.latest_set_of(wanted);
+        let saved = latest.map(|set| SavedLookups::of(&set.meta)).unwrap_or_default();
+        let is_same = latest.is_some_and(|set| set.spec.template.means_the_same_as(&wanted.spec.template));
+        let next_saved = if is_same { saved.clone() } else { saved.clone().for_successor() };
+        let estimate = async |side: Side<'_>| {
+            let work = async |ec2: &Ec2| match side.look_up(ec2).await {
+                Ok(config) => Ok((side.estimate(ec2, &config).await, Ok(config.market.instance_types))),
+                Err(cause) => Ok((Err(cause.message.clone()), Err(cause))),
+            };
+            let found = accounts.with(http, &side.pool.spec.template.spec.provider.account, work).await;
+            found.unwrap_or_else(|why| (Err(why), Ok(Vec::new())))
+        };
+        let machines: Vec<_> =
+            snapshot.machines_of(wanted).filter(|machine| !machine.is_deleting_or_retired()).cloned().collect();
+        let before = match snapshot.deployments.get(&self.key) {
+            Some(pool) => estimate(Side { pool, machines: &machines, saved }).await.0,
+            None => Ok(Estimate::default()),
+        };
+        let (after, types) = estimate(Side { pool: wanted, machines: &self.forecast.kept, saved: next_saved }).await;
+        // The admin's credentials may be for another account, so only what holds in every account is an error.
+        let certain = [Reason::InstanceTypeNotFound, Reason::ArchitectureMismatch, Reason::InvalidSpec];
+        match types {
+            Err(cause) if certain.contains(&cause.reason) => _ = self.blocked_by.get_or_insert(cause.message),
+            types => {
+                let has_requirements = wanted.spec.template.spec.provider.instance.requirements.is_some();
+                self.instance_types = types.ok().filter(|_| has_requirements).unwrap_or_default();
+                self.cost = Some(PriceChange::between(before, after));
+            }
+        }
+    }
+}
+
 /// A pool, before or after the change.
-pub struct Side<'a> {
-    pub pool: &'a MachineDeployment,
+struct Side<'a> {
+    pool: &'a MachineDeployment,
     /// Those of today's Machines that it has.
-    pub machines: &'a [Arc<Machine>],
-    pub saved: SavedLookups,
+    machines: &'a [Arc<Machine>],
+    saved: SavedLookups,
 }
 
 /// The amounts are US dollars a month.
@@ -45,7 +89,7 @@ pub struct Point {
 
 impl Side<'_> {
     /// Finds the subnets and the instance types, as a launch would.
-    pub async fn look_up(&self, ec2: &Ec2) -> Result<ResolvedLaunchConfig, Cause> {
+    async fn look_up(&self, ec2: &Ec2) -> Result<ResolvedLaunchConfig, Cause> {
         let provider = &self.pool.spec.template.spec.provider;
         let spec = &provider.instance;
         // Only the controller has its --cluster-id, and named subnets do not depend on it.
@@ -60,7 +104,7 @@ impl Side<'_> {
         Ok(config)
     }
 
-    pub async fn estimate(&self, ec2: &Ec2, config: &ResolvedLaunchConfig) -> Result<Estimate, String> {
+    async fn estimate(&self, ec2: &Ec2, config: &ResolvedLaunchConfig) -> Result<Estimate, String> {
         let at = async |size: usize| {
             let existing = self.machines.iter().filter_map(|machine| PricedNode::of(machine)).collect();
             let nodes =
@@ -88,7 +132,7 @@ pub enum PriceChange {
 }
 
 impl PriceChange {
-    pub fn between(before: Result<Estimate, String>, after: Result<Estimate, String>) -> Self {
+    fn between(before: Result<Estimate, String>, after: Result<Estimate, String>) -> Self {
         match after.and_then(|after| Ok((before?, after))) {
             Ok((before, after)) => Self::Known { difference: to_cents(after.total - before.total), before, after },
             Err(why) => Self::Unknown { unknown: short_aws_text(&why).to_owned() },

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::forecast::Forecast;
 use crate::{
-    api::{deployment::MachineDeployment, machine::Machine, reason::Reason},
+    api::{deployment::MachineDeployment, reason::Reason},
     plan::{
         Context,
         gate::{
@@ -16,10 +16,6 @@ use crate::{
     },
 };
 
-fn machines<'a>(live: &'a Snapshot, pool: &'a MachineDeployment) -> impl Iterator<Item = &'a Arc<Machine>> {
-    live.sets_of(pool).flat_map(|set| live.machines_owned_by(&set.meta.uid))
-}
-
 pub fn survey(
     live: &Snapshot,
     pool: &MachineDeployment,
@@ -27,7 +23,7 @@ pub fn survey(
     volumes: &Arc<Volumes>,
     context: &Context,
 ) -> Survey {
-    let nodes = machines(live, pool).filter_map(|machine| machine.node_name()).map(str::to_owned).collect();
+    let nodes = live.machines_of(pool).filter_map(|machine| machine.node_name()).map(str::to_owned).collect();
     Survey {
         volumes: Arc::clone(volumes),
         ..Survey::of(&SurveyRequest { nodes, ..SurveyRequest::default() }, pods, context.now)
@@ -42,11 +38,11 @@ pub fn obstacles(
     context: &Context,
 ) -> Vec<Obstacle> {
     let (policy, template) = (&pool.spec.policy, &pool.spec.template.spec);
-    let destinations = Destinations::new(live, survey, policy, template, machines(live, pool));
+    let destinations = Destinations::new(live, survey, policy, template, live.machines_of(pool));
     let checks_pods = (forecast.launches > 0 || !forecast.updated_nodes.is_empty())
         && policy.health_gate_or(context.health_gate).is_some();
     let mut obstacles = Vec::new();
-    for machine in machines(live, pool).filter(|machine| !machine.zone().is_some_and(|zone| policy.evacuates(zone))) {
+    for machine in live.machines_of(pool).filter(|machine| !machine.zone().is_some_and(|zone| policy.evacuates(zone))) {
         let is_drained = forecast.drained_nodes.iter().any(|node| machine.node_name() == Some(node));
         let is_updated = forecast.updated_nodes.iter().any(|node| machine.node_name() == Some(node));
         if is_updated && checks_pods {

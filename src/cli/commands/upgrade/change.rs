@@ -101,7 +101,7 @@ impl Change {
             return Ok(());
         }
         let snapshot = read::pools(&pool.http, &pool.key.namespace).await.map_err(explained)?;
-        let latest = snapshot.sets_of(deployment).max_by_key(|set| set.revision());
+        let latest = snapshot.latest_set_of(deployment);
         let is_stale = latest.is_some_and(|set| {
             let (lookups, machines) = (SavedLookups::of(&set.meta), || snapshot.machines_owned_by(&set.meta.uid));
             // Nothing is known of the images of a set for which drover has launched nothing.

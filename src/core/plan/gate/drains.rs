@@ -74,7 +74,8 @@ impl Gate<'_> {
         let message = |(_, recovery): &(DrainedWorkload, Recovery)| recovery.message().to_owned();
         self.verdict.wait =
             unschedulable.or(awaited.first()).map(|it| Cause::new(Reason::WaitingForWorkloads, message(it)));
-        let against = self.verdict.doubt.as_ref().map(|doubt| doubt.message.clone()).or(unschedulable.map(message));
+        let against =
+            self.verdict.unconfirmed.as_ref().map(|cause| cause.message.clone()).or(unschedulable.map(message));
         self.decide_on_drains(&drains, against);
     }
 

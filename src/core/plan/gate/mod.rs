@@ -74,7 +74,7 @@ pub struct Verdict {
     /// The statuses that the gate has changed.
     pub statuses: BTreeMap<usize, MachineStatus>,
     /// The evidence against the target's template, while that holds the rollout.
-    pub doubt: Option<Cause>,
+    pub unconfirmed: Option<Cause>,
     /// Why no further drain may begin, although replacements may be launched.
     pub wait: Option<Cause>,
     /// What each member's drain must wait for, if it begins now.
@@ -221,7 +221,7 @@ impl<'a> Gate<'a> {
     fn note_evidence(&mut self) {
         let mut followed = self.facts.survey.by_workload.keys().filter(|id| !id.is_daemon_set());
         let is_untried = self.verdict.rollout.template == Template::Untried;
-        if is_untried && self.verdict.doubt.is_none() && followed.any(|id| self.works_on_new_node(id)) {
+        if is_untried && self.verdict.unconfirmed.is_none() && followed.any(|id| self.works_on_new_node(id)) {
             self.verdict.rollout.template = Template::Working;
         }
     }

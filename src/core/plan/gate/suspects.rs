@@ -151,8 +151,8 @@ impl Gate<'_> {
                         format!("watching whether a failure on a new node comes back; it was this: {}", suspect.message)
                     };
                     let message = showing.map_or_else(watching, |fault| fault.message.clone());
-                    if set == self.facts.target && self.verdict.doubt.is_none() {
-                        self.verdict.doubt = Some(Cause::new(Reason::WaitingForWorkloads, message));
+                    if set == self.facts.target && self.verdict.unconfirmed.is_none() {
+                        self.verdict.unconfirmed = Some(Cause::new(Reason::WaitingForWorkloads, message));
                     }
                     open.push(suspect);
                 }

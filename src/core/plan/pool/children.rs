@@ -144,8 +144,11 @@ pub fn new_machine(
 }
 
 pub fn machine_annotations(template: &Template, of_pool: &StringMap) -> StringMap {
-    let settings = of_pool.iter().filter(|(key, _)| is_kubelet_setting(key));
-    settings.chain(&template.annotations).map(|(key, value)| (key.clone(), value.clone())).collect()
+    kubelet_settings(of_pool).chain(&template.annotations).map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+pub fn kubelet_settings(annotations: &StringMap) -> impl Iterator<Item = (&String, &String)> {
+    annotations.iter().filter(|(key, _)| is_kubelet_setting(key))
 }
 
 /// The id of an update of the Machine to the set, which begins now.

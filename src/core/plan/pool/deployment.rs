@@ -175,7 +175,7 @@ pub fn awaited_removal(snapshot: &Snapshot, deployment: &MachineDeployment) -> O
         let is_evacuated = machine.zone().is_some_and(|zone| deployment.spec.policy.evacuates(zone));
         is_evacuated || causes::requested::reason(machine).is_some() || causes::forced_on(snapshot, machine).is_some()
     };
-    let mut machines = snapshot.sets_of(deployment).flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
+    let mut machines = snapshot.machines_of(deployment);
     machines.find(is_to_go).map(|machine| machine.meta.key.clone())
 }
 

@@ -76,10 +76,6 @@ pub(super) fn pin(
 }
 
 impl Pool<'_> {
-    pub(super) fn is_for_new_image(&self, set: usize) -> bool {
-        is_on_trial(self.sets[set])
-    }
-
     /// Whether the target is on trial for `drover/max-age` alone, which replaces only the nodes that are too old.
     pub(super) fn is_renewing(&self) -> bool {
         self.rollout.new_image && self.rollout.template != Template::Proven && !self.spec.policy.updates_image

@@ -94,8 +94,8 @@ impl Pool<'_> {
             _ => {
                 let is_wanted = member.destination.is_some_and(|it| Some(it.set) == member.updating_to);
                 // Evidence against the template keeps every further node from getting it.
-                let is_in_doubt = !is_going_back && self.verdict.doubt.is_some();
-                !is_wanted || is_in_doubt || member.lifecycle != Lifecycle::Active
+                let is_unconfirmed = !is_going_back && self.verdict.unconfirmed.is_some();
+                !is_wanted || is_unconfirmed || member.lifecycle != Lifecycle::Active
             }
         }
     }

@@ -2,10 +2,14 @@
 
 use super::{Found, Member, Method, Pool};
 use crate::{
-    api::{names::is_kubelet_setting, object::StringMap, policy::InPlace},
+    api::policy::InPlace,
     plan::{
         gate::{Trust, record::Template},
-        pool::{children, member::Fit},
+        pool::{
+            children::{self, kubelet_settings},
+            images::is_on_trial,
+            member::Fit,
+        },
         software,
     },
 };
@@ -49,7 +53,7 @@ impl Pool<'_> {
         let (machine, former, wanted) =
             (member.machine, &self.edited[member.set].spec.template, &self.edited[set].spec.template);
         let differs_in_image =
-            wanted.launches_like(former) && [set, member.set].into_iter().any(|it| self.is_for_new_image(it));
+            wanted.launches_like(former) && [set, member.set].into_iter().any(|it| is_on_trial(self.sets[it]));
         let has_suitable_instance = wanted.spec.has_choices_of(&former.spec)
             || (set == self.params.target && member.fit != Fit::No && !self.has_other_choices(member.set));
         let is_possible = set != member.set
@@ -59,16 +63,9 @@ impl Pool<'_> {
             && wanted.can_be_updated_from(former, &self.spec.policy)
             && wanted.spec.has_instance_of(&machine.spec)
             && software::why_not_updatable(machine).is_none();
-        let settings = |annotations: &StringMap| {
-            annotations
-                .iter()
-                .filter(|(key, _)| is_kubelet_setting(key))
-                .map(|(k, v)| (k.clone(), v.clone()))
-                .collect::<Vec<_>>()
-        };
         is_possible.then(|| {
             let annotations = children::machine_annotations(wanted, &self.meta.annotations);
-            let has_other_settings = settings(&annotations) != settings(&machine.meta.annotations);
+            let has_other_settings = kubelet_settings(&annotations).ne(kubelet_settings(&machine.meta.annotations));
             Destination { set, drains: has_other_settings || !wanted.spec.keeps_pods_of(&machine.spec) }
         })
     }

@@ -26,7 +26,7 @@ pub(super) fn halted(pool: &mut Pool) -> Vec<Hold> {
 }
 
 pub(super) fn unhealthy_workloads(pool: &mut Pool) -> Vec<Hold> {
-    let causes = [(Effect::Wait, &pool.verdict.doubt), (Effect::KeepNode, &pool.verdict.wait)];
+    let causes = [(Effect::Wait, &pool.verdict.unconfirmed), (Effect::KeepNode, &pool.verdict.wait)];
     causes.into_iter().filter_map(|(effect, why)| Some(Hold::new(Scope::Rolled, effect, why.clone()?))).collect()
 }
 
