@@ -38,6 +38,8 @@ pub struct Kubelet {
     pub is_restarting: bool,
     pub version: String,
     pub version_since: Time,
+    /// The labels and taints of its userdata, until it has registered with them.
+    pub launch_spec: Option<Value>,
 }
 
 impl Kubelet {
@@ -54,6 +56,7 @@ impl Kubelet {
             is_restarting: false,
             version: String::new(),
             version_since: now(),
+            launch_spec: None,
         }
     }
 }
@@ -108,6 +111,7 @@ impl World {
             stage: if version == BROKEN_VERSION { Stage::Broken } else { Stage::NeedsClientCertificate },
             next_request: now() + self.rng.seconds(6, 30),
             version,
+            launch_spec: machine.map(|machine| machine["spec"].clone()),
             ..Kubelet::running("")
         };
         self.kubelets.insert(instance.id.clone(), kubelet);
@@ -221,7 +225,7 @@ impl World {
         json_patch::merge(&mut node, &details);
         let is_registered = self.api.create(Resource::Node, node).is_ok();
         if is_registered {
-            (kubelet.registered_at, kubelet.version_since) = (Some(now()), now());
+            (kubelet.registered_at, kubelet.version_since, kubelet.launch_spec) = (Some(now()), now(), None);
             self.log("registered", id);
         }
         is_registered

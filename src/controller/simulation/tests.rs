@@ -112,6 +112,12 @@ fn every_schedule_keeps_the_promises() {
     run_seeds(("SCHEDULES", SCHEDULES_IN_CI), EXPECTED_EVENTS, random_schedule);
 }
 
+/// In this schedule, an old node is due for maintenance while the rollout awaits its canary.
+#[test]
+fn a_machine_that_never_joined_does_not_hold_a_rollout_for_its_canary() {
+    assert_passed(2440, &random_schedule(2440));
+}
+
 #[test]
 fn a_seed_always_gives_the_same_trace() {
     for seed in 0..8 {

@@ -88,3 +88,30 @@ pub fn behind<'a>(
 fn release_in(version: &str) -> Option<Release> {
     Release::parse(version.split(|c: char| c != '.' && !c.is_ascii_digit()).next()?).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::fixtures::{decode, machine_spec, overlaid};
+
+    #[test]
+    fn a_node_is_behind_if_its_runtime_is_older_than_a_new_node_would_download() {
+        let versions = json!({"containerdVersion": "2.3.7", "runcVersion": "1.4.4"});
+        let spec =
+            overlaid(machine_spec(json!({})), json!({"providerSpec": {"value": {"operatingSystemSpec": versions}}}));
+        let set: MachineSet = decode(&json!({"spec": {"template": {"spec": spec}}}));
+        for (containerd, runc, flags) in [
+            ("2.3.7", "1.4.4", &[][..]),
+            ("2.4.0", "1.4.3", &["--runc 1.4.4"]),
+            ("1.7.24~ds1", "1.4.3", &["--containerd 2.3.7", "--runc 1.4.4"]),
+        ] {
+            let status = json!({"software": {"containerd": containerd, "runc": runc}});
+            let machine: Machine = decode(&json!({"metadata": {"name": "a"}, "spec": spec, "status": status}));
+            let warnings = behind(&set, [&machine].into_iter(), &NodeDefaults::default(), Time(0));
+            assert_eq!(warnings.len(), flags.len(), "{warnings:?}");
+            assert!(warnings.iter().zip(flags).all(|(it, flag)| it.message.contains(flag)), "{warnings:?}");
+        }
+    }
+}

@@ -38,7 +38,8 @@ impl World {
     /// What the instance's kubelet registers its Node with, besides its name.
     pub fn node_details(&self, instance: &str) -> Value {
         let machine = self.api.all(Resource::Machine).find(|machine| machine.instance_id() == Some(instance));
-        let spec = machine.map_or(&Value::Null, |machine| &machine["spec"]);
+        let current = machine.map_or(&Value::Null, |machine| &machine["spec"]);
+        let spec = self.kubelets[instance].launch_spec.as_ref().unwrap_or(current);
         let (described, version) = (&self.ec2.instances[instance].described, self.kubelets[instance].version.as_str());
         let has_gpus = version != UNFIT_VERSION || self.apps.fault != Some(Fault::Gpu);
         let mut labels = spec["metadata"]["labels"].clone();

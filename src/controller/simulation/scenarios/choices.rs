@@ -74,6 +74,21 @@ fn reclaiming_one_type_leaves_two_thirds_of_a_spread_pool() {
 }
 
 #[test]
+fn a_pool_that_lists_its_types_is_spread_only_if_it_is_diversified() {
+    test(4, async |schedule| {
+        let is_diversified = schedule.world().case % 2 == 0;
+        let config = json!({"allocationStrategy": if is_diversified { "diversified" } else { "prioritized" }});
+        change_pool(schedule, |pool| pool.replicas = 0).await;
+        change_pool(schedule, |pool| {
+            pool.cloud = json!({"fallbackInstanceTypes": TYPES[1..4], "spotInstanceConfig": config});
+            (pool.is_spot, pool.has_fallbacks, pool.replicas) = (true, false, 9);
+        })
+        .await;
+        schedule.expect(seconds(1), "only a diversified pool is spread", |it| it.is_spread() == is_diversified).await;
+    });
+}
+
+#[test]
 fn a_percentage_holds_through_scaling_rollouts_crashes_and_refusals() {
     test(12, async |schedule| {
         change_pool(schedule, |pool| pool.replicas = 0).await;

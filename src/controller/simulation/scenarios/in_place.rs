@@ -200,3 +200,34 @@ fn a_node_that_cannot_be_updated_is_named_beforehand_and_then_replaced() {
         schedule.expect(seconds(30), "only that node was replaced", has_kept_the_others).await;
     });
 }
+
+#[test]
+fn an_urgent_rollout_still_halts_at_the_gate() {
+    test(4, async |schedule| {
+        let old = pool_at(schedule, "1.34.1", |pool| pool.canary = "manual").await;
+        schedule.world().apps.fault = Some(Fault::Pods(Failing::AtOnce, None));
+        schedule.world().edit_pool(|pool| (pool.version, pool.rollout_window) = (UNFIT_VERSION, CLOSED_WINDOW));
+        schedule.expect(minutes(1), "the window holds it", |it| it.pool_says("OutsideRolloutWindow", "")).await;
+        schedule.world().annotate_sets(0, annotation::URGENT, Some("true"));
+        schedule.expect(minutes(10), "the rollout halts", |it| it.pool_says("WorkloadUnhealthy", "halted")).await;
+        expect_same_instances(schedule, &old, "1.34.1").await;
+        change_pool(schedule, |pool| pool.version = "1.34.1").await;
+    });
+}
+
+#[test]
+fn a_label_that_changes_while_an_instance_boots_reaches_its_node() {
+    test(6, async |schedule| {
+        default_pool(schedule, 0, |pool| (pool.is_in_place, pool.has_fallbacks) = (true, false)).await;
+        let changes_choices = schedule.world().case % 2 == 1;
+        schedule.world().edit_pool(|pool| pool.replicas = 3);
+        let is_booting = |it: &World| it.pool_machines().any(|it| it.instance_id().is_some() && !it.has_joined());
+        schedule.expect(minutes(1), "an instance boots", is_booting).await;
+        change_pool(schedule, |pool| (pool.tier, pool.has_fallbacks) = (pool.tier + 1, changes_choices)).await;
+        let has_label = |it: &World| {
+            let tier = it.pool.tier.to_string();
+            it.pool_instances().iter().all(|id| it.node_of(id).is_some_and(|node| node.label("tier") == Some(&tier)))
+        };
+        schedule.expect(seconds(1), "every Node has the new value", has_label).await;
+    });
+}

@@ -129,7 +129,7 @@ impl Pool<'_> {
             && Halt::of(&self.edited[target]).is_none()
             && (is_proven || has_served);
         let may_move = |it: &&Member| {
-            let is_at_rest = it.lifecycle == Lifecycle::Active && !self.snapshot.is_in_open_launch(it.machine);
+            let is_at_rest = it.lifecycle == Lifecycle::Active && !self.is_booting(it);
             is_at_rest && it.fit != Fit::Unknown && it.machine.status.update.is_none() && self.is_kept(it)
         };
         let take_over = |member: &Member| {

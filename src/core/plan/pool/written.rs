@@ -12,6 +12,12 @@ impl Pool<'_> {
         self.edited.iter().map(|set| set.spec.template.spec.with_values_of(&self.spec.template.spec)).collect()
     }
 
+    /// Such a Machine keeps its spec, because its kubelet registers with the labels and taints of the launch. Once the
+    /// Node has recorded those, a later change can be told from an admin's edit.
+    pub(super) fn is_booting(&self, member: &Member) -> bool {
+        member.machine.awaits_join() || self.snapshot.is_in_open_launch(member.machine)
+    }
+
     /// Whether the Machine is to get `wanted`, which is the spec for its set's next instances.
     pub(super) fn is_to_get(&self, member: &Member, wanted: &NodeSpec) -> bool {
         let (spec, is_rolling) = (&member.machine.spec, self.params.state == State::Rolling);
@@ -23,6 +29,7 @@ impl Pool<'_> {
             let is_current = member.set == self.params.target;
             return is_current
                 && is_rolling
+                && !self.is_booting(member)
                 && self.deployment.is_some()
                 && self.spec.policy.in_place != InPlace::Nothing;
         }
