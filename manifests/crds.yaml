@@ -313,7 +313,9 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskSize:
-                                    description: The root volume's size in GiB. Default 50.
+                                    description: >-
+                                      The root volume's size in GiB. On Bottlerocket, this and the other disk fields
+                                      describe the data volume. Default 50.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskThroughput:
@@ -395,7 +397,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   securityGroupIDs:
-                                    description: "The security groups. Default: those of the cluster's workers, else the one with the cluster tag, else the VPC's default; pinned for the MachineSet."
+                                    description: "The security groups. Default: on EKS the cluster's; elsewhere those of the cluster's workers, else the one with the cluster tag, else the VPC's default; pinned for the MachineSet."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   securityGroupSelector:
@@ -465,7 +467,9 @@ spec:
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               operatingSystem:
-                                description: ubuntu, debian, amzn2023, amzn2, rockylinux, rhel or flatcar. Required.
+                                description: >-
+                                  ubuntu, debian, amzn2023, amzn2, rockylinux, rhel, flatcar or bottlerocket. EKS
+                                  takes only amzn2023 and bottlerocket, and only EKS takes bottlerocket. Required.
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               operatingSystemSpec:
@@ -604,6 +608,10 @@ spec:
                                     description: "The release of runc to download. Default: --node-default-runc-version, else it depends on the system."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  settings:
+                                    description: "Bottlerocket: the content of its settings table. It cannot have a key that drover sets."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   unattendedReboots:
                                     description: "Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They reboot without a drain, and all at once. Default false."
                                     nullable: true
@@ -664,12 +672,14 @@ spec:
                             nullable: true
                             type: string
                           kubelet:
-                            description: The kubelet's version, such as 1.34.3.
+                            description: >-
+                              The kubelet's version, such as 1.34.3. On EKS, write "1.34", because the image
+                              decides the patch.
                             maxLength: 64
                             type: string
                             x-kubernetes-validations:
-                            - message: must be a Kubernetes version with all three numbers, such as 1.34.3
-                              rule: self.matches('^v?1[.][0-9]+[.][0-9]+([-+][-+.0-9A-Za-z]*)?$')
+                            - message: must be a Kubernetes version, such as 1.34.3, or 1.34 on EKS
+                              rule: self.matches('^v?1[.][0-9]+([.][0-9]+([-+][-+.0-9A-Za-z]*)?)?$')
                         required:
                         - kubelet
                         type: object
@@ -1071,7 +1081,9 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskSize:
-                                    description: The root volume's size in GiB. Default 50.
+                                    description: >-
+                                      The root volume's size in GiB. On Bottlerocket, this and the other disk fields
+                                      describe the data volume. Default 50.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   diskThroughput:
@@ -1153,7 +1165,7 @@ spec:
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   securityGroupIDs:
-                                    description: "The security groups. Default: those of the cluster's workers, else the one with the cluster tag, else the VPC's default; pinned for the MachineSet."
+                                    description: "The security groups. Default: on EKS the cluster's; elsewhere those of the cluster's workers, else the one with the cluster tag, else the VPC's default; pinned for the MachineSet."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
                                   securityGroupSelector:
@@ -1223,7 +1235,9 @@ spec:
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               operatingSystem:
-                                description: ubuntu, debian, amzn2023, amzn2, rockylinux, rhel or flatcar. Required.
+                                description: >-
+                                  ubuntu, debian, amzn2023, amzn2, rockylinux, rhel, flatcar or bottlerocket. EKS
+                                  takes only amzn2023 and bottlerocket, and only EKS takes bottlerocket. Required.
                                 nullable: true
                                 x-kubernetes-preserve-unknown-fields: true
                               operatingSystemSpec:
@@ -1362,6 +1376,10 @@ spec:
                                     description: "The release of runc to download. Default: --node-default-runc-version, else it depends on the system."
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  settings:
+                                    description: "Bottlerocket: the content of its settings table. It cannot have a key that drover sets."
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   unattendedReboots:
                                     description: "Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They reboot without a drain, and all at once. Default false."
                                     nullable: true
@@ -1422,12 +1440,14 @@ spec:
                             nullable: true
                             type: string
                           kubelet:
-                            description: The kubelet's version, such as 1.34.3.
+                            description: >-
+                              The kubelet's version, such as 1.34.3. On EKS, write "1.34", because the image
+                              decides the patch.
                             maxLength: 64
                             type: string
                             x-kubernetes-validations:
-                            - message: must be a Kubernetes version with all three numbers, such as 1.34.3
-                              rule: self.matches('^v?1[.][0-9]+[.][0-9]+([-+][-+.0-9A-Za-z]*)?$')
+                            - message: must be a Kubernetes version, such as 1.34.3, or 1.34 on EKS
+                              rule: self.matches('^v?1[.][0-9]+([.][0-9]+([-+][-+.0-9A-Za-z]*)?)?$')
                         required:
                         - kubelet
                         type: object
@@ -1788,7 +1808,9 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           diskSize:
-                            description: The root volume's size in GiB. Default 50.
+                            description: >-
+                              The root volume's size in GiB. On Bottlerocket, this and the other disk fields
+                              describe the data volume. Default 50.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           diskThroughput:
@@ -1870,7 +1892,7 @@ spec:
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           securityGroupIDs:
-                            description: "The security groups. Default: those of the cluster's workers, else the one with the cluster tag, else the VPC's default; pinned for the MachineSet."
+                            description: "The security groups. Default: on EKS the cluster's; elsewhere those of the cluster's workers, else the one with the cluster tag, else the VPC's default; pinned for the MachineSet."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           securityGroupSelector:
@@ -1940,7 +1962,9 @@ spec:
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       operatingSystem:
-                        description: ubuntu, debian, amzn2023, amzn2, rockylinux, rhel or flatcar. Required.
+                        description: >-
+                          ubuntu, debian, amzn2023, amzn2, rockylinux, rhel, flatcar or bottlerocket. EKS
+                          takes only amzn2023 and bottlerocket, and only EKS takes bottlerocket. Required.
                         nullable: true
                         x-kubernetes-preserve-unknown-fields: true
                       operatingSystemSpec:
@@ -2079,6 +2103,10 @@ spec:
                             description: "The release of runc to download. Default: --node-default-runc-version, else it depends on the system."
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
+                          settings:
+                            description: "Bottlerocket: the content of its settings table. It cannot have a key that drover sets."
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
                           unattendedReboots:
                             description: "Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They reboot without a drain, and all at once. Default false."
                             nullable: true
@@ -2139,12 +2167,14 @@ spec:
                     nullable: true
                     type: string
                   kubelet:
-                    description: The kubelet's version, such as 1.34.3.
+                    description: >-
+                      The kubelet's version, such as 1.34.3. On EKS, write "1.34", because the image
+                      decides the patch.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
-                    - message: must be a Kubernetes version with all three numbers, such as 1.34.3
-                      rule: self.matches('^v?1[.][0-9]+[.][0-9]+([-+][-+.0-9A-Za-z]*)?$')
+                    - message: must be a Kubernetes version, such as 1.34.3, or 1.34 on EKS
+                      rule: self.matches('^v?1[.][0-9]+([.][0-9]+([-+][-+.0-9A-Za-z]*)?)?$')
                 required:
                 - kubelet
                 type: object
@@ -2340,6 +2370,11 @@ spec:
                     description: >-
                       The AWS account that owns it. Absent if drover did not launch it for this
                       object.
+                    type: string
+                  caCreatedAt:
+                    description: "On EKS: when the newest CA in its userdata became valid."
+                    format: date-time
+                    nullable: true
                     type: string
                   capacityBlock:
                     description: The id of its Capacity Block, if it runs in one.
@@ -2606,7 +2641,9 @@ spec:
                     nullable: true
                     type: string
                   kubelet:
-                    description: The kubelet's version, such as 1.34.3.
+                    description: >-
+                      The kubelet's version, such as 1.34.3. On EKS, write "1.34", because the image
+                      decides the patch.
                     maxLength: 64
                     type: string
                 type: object

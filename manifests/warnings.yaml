@@ -447,10 +447,10 @@ spec:
       variables.value.all(m, m.filter(k, k.lowerAscii() == 'operatingsystem' && m[k]
       != null && m[k] != '').map(k, m[k]).all(v, type(v) == map || (type(v) != list &&
       string(v).lowerAscii() in ['ubuntu', 'debian', 'amzn2023', 'amzn2', 'rockylinux',
-      'rhel', 'flatcar'])))
+      'rhel', 'flatcar', 'bottlerocket'])))
     message: >-
       operatingSystem must be ubuntu or debian or amzn2023 or amzn2 or rockylinux or
-      rhel or flatcar
+      rhel or flatcar or bottlerocket
   - expression: >-
       variables.value.all(m, m.filter(k, k.lowerAscii() == 'operatingsystemspec' &&
       m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) == map))
@@ -545,6 +545,10 @@ spec:
       variables.operatingSystemSpec.all(m, m.filter(k, k.lowerAscii() ==
       'downloadmirror' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) != list))
     message: operatingSystemSpec.downloadMirror must be a single value, not a list
+  - expression: >-
+      variables.operatingSystemSpec.all(m, m.filter(k, k.lowerAscii() == 'settings'
+      && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) == map))
+    message: operatingSystemSpec.settings must be a map
   - expression: >-
       variables.operatingSystemSpec.all(m, m.filter(k, k.lowerAscii() ==
       'unattendedreboots' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) == map ||
@@ -760,6 +764,10 @@ spec:
       variables.spec.?taints.orValue([]).all(t, t.?effect.orValue('') in
       ['NoSchedule', 'PreferNoSchedule', 'NoExecute'])
     message: the effect of a taint must be NoSchedule or PreferNoSchedule or NoExecute
+  - expression: "!variables.spec.versions.kubelet.matches('^v?1[.][0-9]+$') || variables.value.all(m, m.exists(k, k.lowerAscii() == 'operatingsystem' && m[k] in ['amzn2023', 'bottlerocket']))"
+    message: >-
+      versions.kubelet has no patch number, which means patch 0 outside EKS; write
+      all three numbers, such as 1.34.3
   variables:
   - expression: dyn(object).spec.?template.?spec.orValue(dyn(object).spec)
     name: spec
@@ -871,11 +879,12 @@ spec:
       'userdatatemplate', 'kubeletconfig', 'maxpods', 'reservedresources', 'containerdconfig',
       'containerdversion', 'runcversion', 'instancestorepolicy', 'httpproxy',
       'noproxy', 'cacertificates', 'registrymirrors', 'insecureregistries',
-      'registrycredentials', 'pauseimage', 'downloadmirror', 'unattendedreboots', 'disableautoupdate',
-      'disablelocksmithd', 'disableupdateengine', 'provisioningutility',
+      'registrycredentials', 'pauseimage', 'downloadmirror', 'settings', 'unattendedreboots',
+      'disableautoupdate', 'disablelocksmithd', 'disableupdateengine', 'provisioningutility',
       'attachsubscription', 'rhelusesatelliteserver', 'rhelsubscriptionmanageruser',
-      'rhelsubscriptionmanagerpassword', 'rhsmofflinetoken', 'rhelsatelliteserver', 'rhelorganizationname',
-      'rhelactivationkey'])).join(', ')).filter(keys, keys != '').join(', ')
+      'rhelsubscriptionmanagerpassword', 'rhsmofflinetoken', 'rhelsatelliteserver',
+      'rhelorganizationname', 'rhelactivationkey'])).join(', ')).filter(keys, keys != '').join(',
+      ')
     name: unknown_in_operatingSystemSpec
   - expression: >-
       dyn((variables.value.map(m, m.filter(k, k.lowerAscii() == 'network' && m[k] !=

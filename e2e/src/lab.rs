@@ -12,13 +12,15 @@ use crate::aws::{ACCOUNT, Aws, CLUSTER_ID, INSTANCE_PROFILE};
 use crate::cluster::{Cluster, Credential};
 use crate::drover::DroverBuilder;
 use crate::nodes::{BRIDGE, LightNodes, Network, RealNodes};
+use crate::ports::Port;
 use crate::sandbox::{Sandbox, output};
-use crate::tools;
+use crate::{eks, tools};
 
 #[derive(Default)]
 pub struct LabBuilder {
     scheduler: bool,
     real_nodes: bool,
+    eks: bool,
     kubernetes: Option<&'static str>,
     binary: Option<PathBuf>,
 }
@@ -31,6 +33,11 @@ impl LabBuilder {
     /// Boots each instance in a container, and moves this thread into the lab's network namespace. Needs root.
     pub fn real_nodes(self) -> Self {
         Self { real_nodes: true, ..self }
+    }
+
+    /// Makes the cluster admit nodes as EKS does, and gives drover `--eks-cluster`.
+    pub fn eks(self) -> Self {
+        Self { eks: true, ..self }
     }
 
     /// One of the older control planes that `hack/validators` installs.
@@ -48,8 +55,11 @@ impl LabBuilder {
         let sandbox = Arc::new(Sandbox::create()?);
         let network = if self.real_nodes { Some(Network::enter(&sandbox).await?) } else { None };
         let address = if self.real_nodes { BRIDGE } else { Ipv4Addr::LOCALHOST };
+        let webhook = self.eks.then(Port::reserve).transpose()?;
+        let api_flags = webhook.as_ref().map(|port| eks::api_server_flags(&sandbox, port)).transpose()?;
         let kubernetes = async {
-            let cluster = Cluster::start(sandbox.clone(), address, self.kubernetes).await?;
+            let cluster =
+                Cluster::start(sandbox.clone(), address, self.kubernetes, api_flags.unwrap_or_default()).await?;
             let drover_kubeconfig = install(&sandbox, &cluster, &binary).await?;
             // A test on an older Kubernetes, which may lack admission policies, runs `drover install`.
             if self.kubernetes.is_none() {
@@ -62,12 +72,18 @@ impl LabBuilder {
             Ok((cluster, drover_kubeconfig))
         };
         let ((cluster, drover_kubeconfig), aws) = tokio::try_join!(kubernetes, Aws::start(&sandbox))?;
+        let eks = match &webhook {
+            Some(port) => Some(eks::ControlPlane::start(&sandbox, &cluster, &aws, port).await?),
+            None => None,
+        };
         let nodes = match network {
             Some(network) => Nodes::Real(RealNodes::start(sandbox.clone(), &aws, network).await?),
             None => Nodes::Light(LightNodes::start(&aws, cluster.client.clone(), sandbox.logs().join("nodes.log"))),
         };
-        let lab = Lab { cluster, aws, nodes, drover_kubeconfig, sandbox, binary, drovers: AtomicUsize::new(0) };
-        lab.attach_policy(CLUSTER_ID, &format!("--node-role arn:aws:iam::{ACCOUNT}:role/{INSTANCE_PROFILE}")).await?;
+        let lab = Lab { cluster, aws, eks, nodes, drover_kubeconfig, sandbox, binary, drovers: AtomicUsize::new(0) };
+        let on_eks = if self.eks { format!("--eks-cluster {CLUSTER_ID}") } else { String::new() };
+        lab.attach_policy(CLUSTER_ID, &format!("--node-role arn:aws:iam::{ACCOUNT}:role/{INSTANCE_PROFILE} {on_eks}"))
+            .await?;
         Ok(lab)
     }
 }
@@ -102,6 +118,7 @@ pub struct Lab {
     pub aws: Aws,
     pub drover_kubeconfig: PathBuf,
     pub(crate) sandbox: Arc<Sandbox>,
+    eks: Option<eks::ControlPlane>,
     nodes: Nodes,
     binary: PathBuf,
     drovers: AtomicUsize,
@@ -119,6 +136,7 @@ impl Lab {
     pub fn drover(&self) -> DroverBuilder<'_> {
         let drover = DroverBuilder::new(self, self.binary.clone());
         match &self.nodes {
+            _ if self.eks.is_some() => drover.cluster_id(None).flag(format!("--eks-cluster={CLUSTER_ID}")),
             Nodes::Light(_) => drover,
             Nodes::Real(nodes) => drover.flag(format!("--node-download-mirror={}", nodes.mirror_url())),
         }

@@ -6,6 +6,7 @@ pub mod bench;
 pub mod bounds;
 pub mod cluster;
 pub mod drover;
+mod eks;
 mod http;
 mod lab;
 pub mod nodes;
@@ -18,6 +19,7 @@ pub mod shell;
 pub mod tools;
 pub mod upstream;
 pub mod wait;
+pub mod write_limit;
 
 pub use lab::{Lab, LabBuilder};
 

@@ -65,6 +65,13 @@ impl Pool {
         self.machine_spec(json!({"versions": {"kubelet": version}}))
     }
 
+    /// The pool leaves its image and its security group to drover.
+    pub fn on_eks(self, system: &str, minor: &str) -> Self {
+        self.provider_spec(json!({"operatingSystem": system}))
+            .aws(json!({"ami": null, "securityGroupIDs": null}))
+            .kubelet(minor)
+    }
+
     pub fn rolling_update(self, max_surge: impl Into<Value>, max_unavailable: impl Into<Value>) -> Self {
         let bounds = json!({"maxSurge": max_surge.into(), "maxUnavailable": max_unavailable.into()});
         self.spec(json!({"strategy": {"type": "RollingUpdate", "rollingUpdate": bounds}}))
@@ -172,7 +179,8 @@ impl Lab {
             let version = deployment.text("/spec/template/spec/versions/kubelet").trim_start_matches('v');
             for node in self.nodes(pool).await? {
                 let reported = node.text("/status/nodeInfo/kubeletVersion");
-                ensure!(reported == format!("v{version}"), "{} runs {reported}", node.name());
+                let is_asked_for = reported == format!("v{version}") || reported.starts_with(&format!("v{version}."));
+                ensure!(is_asked_for, "{} runs {reported}", node.name());
             }
             Ok(machines)
         })

@@ -10,8 +10,10 @@ imagePullSecrets: []
 
 # The id in the tag kubernetes.io/cluster/<id>. Default: from each spec's tags, else the subnet's or the VPC's.
 clusterID: ""
+# The name of the EKS cluster. drover then runs on workers, with a disruption budget.
+eksCluster: ""
 
-# Set secretName or roleARN. With neither, drover uses the instance profile of its node.
+# Set secretName or roleARN. With neither, drover uses Pod Identity on EKS, and elsewhere the instance profile of its node.
 credentials:
   # A Secret in kube-system, and its keys.
   secretName: ""
@@ -29,7 +31,7 @@ flags: []
 # More environment variables. Give a proxy URL that has a login here, from a Secret, as DROVER_NODE_HTTP_PROXY.
 env: []
 
-# Default: true if drover uses the instance profile. Set it to false if a webhook gives the pod a role, as on EKS.
+# Default: true if drover uses the instance profile. Set it to false if a webhook gives the pod a role.
 # hostNetwork: false
 # Default: 2. On the host's network a node has room for one, so the default is 1 unless Helm sees two control-plane Nodes.
 # replicas: 2
@@ -37,7 +39,7 @@ resources:
   requests: {cpu: 50m, memory: 64Mi}
   limits: {memory: 512Mi}
 
-# Set it to false if the cluster has no control-plane Nodes.
+# Set it to false if the cluster has no control-plane Nodes. It has no effect with eksCluster.
 controlPlaneOnly: true
 nodeSelector: {}
 tolerations:

@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::eks::{CLUSTER_SECURITY_GROUP, EksImage};
+
 pub const ACCOUNT: &str = "123456789012";
 /// The administrator's key. IAM checks the calls of every other key.
 pub const ACCESS_KEY: &str = "lab";
@@ -81,6 +83,7 @@ fn images() -> Vec<Value> {
     // Red Hat also publishes images for which the customer must bring a subscription.
     let unsubscribed = "RHEL-9.6.0_HVM-20260701-x86_64-0-Access2-GP3";
     images.push(image("ami-0acce552", unsubscribed, "309956199498", "x86_64", "/dev/sda1", "20260701"));
+    images.extend(EksImage::all().iter().map(|it| image(&it.id, &it.name, AMAZON, "x86_64", "/dev/xvda", it.build)));
     images
 }
 
@@ -90,6 +93,6 @@ pub(super) fn description() -> Value {
     json!({
         "id": ACCOUNT, "region": REGION, "clusterTag": CLUSTER_TAG, "vpc": VPC, "network": "10.77.0.0/16",
         "subnets": [subnet(0), subnet(1), subnet(2)],
-        "group": SECURITY_GROUP, "profile": INSTANCE_PROFILE, "images": images(),
+        "group": SECURITY_GROUP, "eksGroup": CLUSTER_SECURITY_GROUP, "profile": INSTANCE_PROFILE, "images": images(),
     })
 }

@@ -12,8 +12,10 @@ use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::account::ACCESS_KEY;
+use super::account::{ACCESS_KEY, INSTANCE_PROFILE, NEWEST_BUILD, NEXT_BUILD};
+use super::auto_scaling::{self, Group};
 use super::ec2::Ec2;
+use super::eks::{self, EksCluster, EksImage};
 use super::faults::{Fault, Script};
 use super::iam;
 use super::limits::Limits;
@@ -35,13 +37,14 @@ pub struct Call {
 }
 
 impl Call {
-    fn read(headers: &HeaderMap, body: &[u8]) -> Self {
+    fn read(headers: &HeaderMap, path: &str, body: &[u8]) -> Self {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
         let credential = header("authorization").and_then(|value| value.split("Credential=").nth(1));
         let scope = |n| credential.and_then(|scope| scope.split('/').nth(n)).unwrap_or_default().to_owned();
         let target = header("x-amz-target").and_then(|target| target.rsplit('.').next());
         let params = if target.is_some() { Params::default() } else { Params::parse(body) };
-        let action = target.or(params.get("Action")).unwrap_or_default().to_owned();
+        let by_path = path.starts_with("/clusters/").then(|| eks::action(path));
+        let action = by_path.or(target).or(params.get("Action")).unwrap_or_default().to_owned();
         let received = Instant::now();
         let (access_key, region, service) = (scope(0), scope(2), scope(3));
         Self { access_key, region, service, action, params, received, iam_requests: Vec::new(), error: None }
@@ -54,6 +57,8 @@ pub(super) struct Front {
     pub limits: Mutex<Limits>,
     /// The policies of every caller but the administrator.
     pub policies: Mutex<Vec<Value>>,
+    pub eks: Mutex<Option<EksCluster>>,
+    pub groups: Mutex<Vec<Group>>,
     /// By action; `None` is every action.
     pub faults: Script<Option<String>, Fault>,
 }
@@ -71,9 +76,9 @@ impl Front {
     async fn handle(&self, request: Request) -> Result<Response> {
         let (head, body) = request.into_parts();
         let body = to_bytes(body, usize::MAX).await?;
-        let mut call = Call::read(&head.headers, &body);
+        let mut call = Call::read(&head.headers, head.uri.path(), &body);
         if call.access_key != ACCESS_KEY {
-            call.iam_requests = self.ec2.iam_requests(&call, &body).await;
+            call.iam_requests = self.ec2.iam_requests(&call, head.uri.path(), &body).await;
         }
         let position = {
             let mut calls = self.calls.lock();
@@ -92,7 +97,12 @@ impl Front {
             }
             if call.action == "SimulatePrincipalPolicy" {
                 self.log(&call, "ok");
-                return Ok(iam::simulate(&call.params, &self.policies.lock()).into_response());
+                return Ok(iam::simulate(&call.params, &self.policies_of(&call.params)).into_response());
+            }
+            if let Some(reply) = self.answer_without_moto(&call, head.uri.path(), &body) {
+                self.log(&call, &reply.as_ref().map_or_else(AwsError::to_string, |_| "ok".into()));
+                return Ok(reply
+                    .map_or_else(|error| refuse_as_other_service(&head.headers, &error), IntoResponse::into_response));
             }
             if call.action == "GetProducts" {
                 self.log(&call, "ok");
@@ -132,6 +142,36 @@ impl Front {
         Ok(render(&call.action, reply))
     }
 
+    /// The body of the reply, if the call is for EKS, Auto Scaling or a parameter with one of EKS's images.
+    fn answer_without_moto(&self, call: &Call, path: &str, body: &[u8]) -> Option<Result<String, AwsError>> {
+        match call.service.as_str() {
+            "eks" => Some(self.eks.lock().as_ref()?.answer(path).map(|reply| reply.to_string())),
+            "autoscaling" => {
+                Some(auto_scaling::answer(&mut self.groups.lock(), &call.action, &call.params).map(|reply| {
+                    let content = json!({format!("{}Result", call.action): reply});
+                    wire::to_xml(&format!("{}Response", call.action), &content).replace("item>", "member>")
+                }))
+            }
+            "ssm" => {
+                let name = serde_json::from_slice::<Value>(body).ok()?["Name"].take();
+                let is_next = self.ec2.next_images_published.load(std::sync::atomic::Ordering::Relaxed);
+                let image = EksImage::in_parameter(name.as_str()?, if is_next { NEXT_BUILD } else { NEWEST_BUILD })?;
+                Some(Ok(json!({"Parameter": {"Value": image.id}}).to_string()))
+            }
+            _ => None,
+        }
+    }
+
+    /// The policies of the principal that a simulation names. On EKS, the nodes' role has its own.
+    fn policies_of(&self, simulation: &Params) -> Vec<Value> {
+        let is_for_nodes =
+            simulation.get("PolicySourceArn").is_some_and(|arn| arn.ends_with(&format!("/{INSTANCE_PROFILE}")));
+        match self.eks.lock().as_ref().filter(|_| is_for_nodes) {
+            Some(eks) => vec![json!({"Statement": [{"Effect": "Allow", "Action": eks.node_actions, "Resource": "*"}]})],
+            None => self.policies.lock().clone(),
+        }
+    }
+
     async fn perform(&self, call: &Call) -> Reply {
         self.limits.lock().admit(&call.action, &call.params, Instant::now())?;
         self.authorize(call, "UnauthorizedOperation")?;
@@ -166,7 +206,7 @@ fn render(action: &str, reply: Reply) -> Response {
 
 fn refuse_as_other_service(headers: &HeaderMap, error: &AwsError) -> Response {
     let AwsError { code, message } = error;
-    let body = if headers.contains_key("x-amz-target") {
+    let body = if headers.contains_key("x-amz-target") || !headers.contains_key(header::CONTENT_TYPE) {
         json!({"__type": code, "message": message}).to_string()
     } else {
         wire::to_xml("ErrorResponse", &json!({"Error": {"Code": code, "Message": message}}))

@@ -87,13 +87,16 @@ fn arn(region: &str, kind: &str, id: &str) -> String {
 
 impl Ec2 {
     /// `body` is that of a service that speaks JSON.
-    pub(super) async fn iam_requests(&self, call: &Call, body: &[u8]) -> Vec<Request> {
+    pub(super) async fn iam_requests(&self, call: &Call, path: &str, body: &[u8]) -> Vec<Request> {
         let (params, region) = (&call.params, &call.region);
         let action = format!("{}:{}", call.service, call.action);
         let on = |resource: &str| vec![Request::new(&action, resource, &[])];
         match (call.service.as_str(), call.action.as_str()) {
             ("sts", "GetCallerIdentity") => Vec::new(),
             ("sts", _) => on(params.get("RoleArn").unwrap_or_default()),
+            ("eks", _) => {
+                on(&format!("arn:aws:eks:{region}:{ACCOUNT}:cluster/{}", path.split('/').nth(2).unwrap_or_default()))
+            }
             ("sqs", _) => {
                 let body: Value = serde_json::from_slice(body).unwrap_or_default();
                 let queue = body.text("/QueueUrl").rsplit('/').next().unwrap_or_default();

@@ -1,9 +1,11 @@
 //! AWS: moto behind a front that adds the behaviour of EC2 that moto lacks.
 
 mod account;
+mod auto_scaling;
 mod change;
 mod describe;
 mod ec2;
+mod eks;
 mod faults;
 mod front;
 pub mod iam;
@@ -14,6 +16,7 @@ mod limits;
 mod moto;
 mod placement;
 mod prices;
+mod role_token;
 mod sts;
 #[cfg(test)]
 mod tests;
@@ -31,8 +34,10 @@ use futures::FutureExt;
 use serde_json::Value;
 
 pub use self::account::*;
+pub use self::auto_scaling::Group;
 use self::ec2::Ec2;
 pub use self::ec2::{Change, Settings, Timing};
+pub use self::eks::{CLUSTER_SECURITY_GROUP, EksCluster, EksImage};
 use self::faults::Script;
 pub use self::faults::{Fault, Offering, Rule, Shortage};
 pub use self::front::Call;
@@ -54,8 +59,8 @@ pub struct Aws {
 impl Aws {
     pub(crate) async fn start(sandbox: &Sandbox) -> Result<Self> {
         let ec2 = Ec2::new(Moto::start(sandbox).await?, sandbox.logs());
-        let (calls, limits, policies) = Default::default();
-        let front = Arc::new(Front { ec2, calls, limits, policies, faults: Script::new() });
+        let (calls, limits, policies, eks, groups) = Default::default();
+        let front = Arc::new(Front { ec2, calls, limits, policies, eks, groups, faults: Script::new() });
         let router = Router::new().fallback(front::serve).with_state(front.clone());
         Ok(Self { front, server: Arc::new(Server::start((Ipv4Addr::LOCALHOST, 0), router).await?) })
     }
@@ -175,6 +180,18 @@ impl Aws {
     /// Changes the IAM policies of every caller but the administrator.
     pub fn change_policies(&self, change: impl FnOnce(&mut Vec<Value>)) {
         change(&mut self.front.policies.lock());
+    }
+
+    pub(crate) fn create_eks_cluster(&self, cluster: EksCluster) {
+        *self.front.eks.lock() = Some(cluster);
+    }
+
+    pub fn change_eks_cluster<T>(&self, change: impl FnOnce(&mut EksCluster) -> T) -> T {
+        change(self.front.eks.lock().as_mut().expect("this lab is not on EKS"))
+    }
+
+    pub fn change_groups<T>(&self, change: impl FnOnce(&mut Vec<Group>) -> T) -> T {
+        change(&mut self.front.groups.lock())
     }
 
     pub fn configure(&self, change: impl FnOnce(&mut Settings)) {

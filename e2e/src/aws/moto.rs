@@ -55,6 +55,11 @@ impl Moto {
             .header(header::AUTHORIZATION, format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=, Signature="))
     }
 
+    /// The signature that botocore gives the request which `question` describes.
+    pub async fn signature(&self, question: &serde_json::Value) -> Result<Bytes> {
+        Ok(self.forward(Request::post("/lab/signature").body(question.to_string().into())?).await?.into_body())
+    }
+
     pub async fn forward(&self, mut request: Request<Body>) -> Result<Response<Bytes>> {
         *request.uri_mut() = format!("http://{}{}", self.port.address(), request.uri()).parse()?;
         http::send(request).await

@@ -29,7 +29,7 @@ def signature(question: dict[str, Any]) -> str:
     keys = question["keys"]
     signer = SigV4Auth(Credentials(keys["AccessKeyId"], keys["SecretAccessKey"]), "sts", question["region"])
     request = AWSRequest(question["method"], question["url"], question["headers"], question["body"])
-    request.context["timestamp"] = question["headers"]["x-amz-date"]
+    request.context["timestamp"] = question["time"]
     return str(signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request))
 
 
@@ -61,6 +61,8 @@ def main(port: int, account: dict[str, Any]) -> None:
         subnet.add_tag(account["clusterTag"], "shared")
     with patch("moto.ec2.models.security_groups.random_security_group_id", return_value=account["group"]):
         ec2.create_security_group("workers", "Worker nodes", vpc.id).add_tag("role", "workers")
+    with patch("moto.ec2.models.security_groups.random_security_group_id", return_value=account["eksGroup"]):
+        ec2.create_security_group("eks-cluster-sg", "The EKS cluster's own", vpc.id)
     iam = iam_backends[account["id"]]["aws"]
     iam.create_role(account["profile"], "{}", "/", None, "", [], None)
     iam.create_instance_profile(account["profile"], "/", [account["profile"]])

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use aws_lc_rs::{digest, hmac};
 use axum::body::Bytes;
-use axum::http::{Request, request::Parts};
+use axum::http::request::Parts;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -20,8 +20,22 @@ fn hex(bytes: impl AsRef<[u8]>) -> String {
     bytes.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn sha256(text: &str) -> String {
+pub(super) fn sha256(text: &str) -> String {
     hex(digest::digest(&digest::SHA256, text.as_bytes()))
+}
+
+/// Signature Version 4 of a canonical request.
+pub(super) fn signature(secret: &str, time: &str, scope: &str, request: &str) -> String {
+    let text = format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{}", sha256(request));
+    let sign = |key: Vec<u8>, text: &str| {
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
+    };
+    hex(scope.split('/').chain([text.as_str()]).fold(format!("AWS4{secret}").into_bytes(), sign))
+}
+
+pub(super) fn is_recent(time: &str) -> bool {
+    let time = jiff::fmt::strtime::parse("%Y%m%dT%H%M%SZ%z", format!("{time}+0000")).and_then(|it| it.to_timestamp());
+    time.is_ok_and(|it| Timestamp::now().duration_since(it).abs() < SIGNATURE_LASTS)
 }
 
 impl Instance {
@@ -48,12 +62,7 @@ impl Instance {
             sha256(request),
             sha256("Action=GetCallerIdentity&Version=2011-06-15"),
         );
-        let text = format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{}", sha256(&canonical));
-        let sign = |key: Vec<u8>, text: &str| {
-            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
-        };
-        let signature = scope.split('/').chain([text.as_str()]).fold(format!("AWS4{secret}").into_bytes(), sign);
-        format!("{time} {id} {} {session}", hex(signature))
+        format!("{time} {id} {} {session}", signature(secret, &time, &scope, &canonical))
     }
 }
 
@@ -86,20 +95,15 @@ impl Ec2 {
         {
             return refuse("IncompleteSignature", &format!("The header {name} must be signed."));
         }
-        let time = jiff::fmt::strtime::parse("%Y%m%dT%H%M%SZ%z", format!("{}+0000", header("x-amz-date")));
-        if !time
-            .and_then(|it| it.to_timestamp())
-            .is_ok_and(|it| Timestamp::now().duration_since(it).abs() < SIGNATURE_LASTS)
-        {
+        if !is_recent(header("x-amz-date")) {
             return refuse("SignatureDoesNotMatch", "Signature expired.");
         }
         let headers: Value = signed.iter().map(|name| (*name, header(name))).collect();
         let question = json!({
-            "keys": keys, "region": call.region, "method": head.method.as_str(), "headers": headers,
+            "keys": keys, "region": call.region, "method": head.method.as_str(), "headers": headers, "time": header("x-amz-date"),
             "url": format!("http://{}{}", header("host"), head.uri), "body": String::from_utf8_lossy(body),
         });
-        let expected = self.moto.forward(Request::post("/lab/signature").body(question.to_string().into())?).await?;
-        if expected.body() != part("Signature=") {
+        if self.moto.signature(&question).await? != part("Signature=") {
             return refuse(
                 "SignatureDoesNotMatch",
                 "The request signature we calculated does not match the one you provided.",

@@ -37,6 +37,8 @@ pub struct Cluster {
     address: Ipv4Addr,
     /// One of the older versions that `hack/validators` installs, in place of the usual one.
     version: Option<&'static str>,
+    /// They override the usual ones.
+    api_flags: Vec<String>,
     api_port: Port,
     etcd_port: Port,
     etcd_peer_port: Port,
@@ -48,7 +50,12 @@ pub struct Cluster {
 
 impl Cluster {
     /// Starts etcd and an API server that listens on `address`.
-    pub(crate) async fn start(sandbox: Arc<Sandbox>, address: Ipv4Addr, version: Option<&'static str>) -> Result<Self> {
+    pub(crate) async fn start(
+        sandbox: Arc<Sandbox>,
+        address: Ipv4Addr,
+        version: Option<&'static str>,
+        api_flags: Vec<String>,
+    ) -> Result<Self> {
         let api_port = Port::reserve()?;
         let (ca, admin) = pki::generate(&sandbox, address)?;
         let endpoint = Endpoint { server: format!("https://{address}:{}", api_port.number), ca };
@@ -60,6 +67,7 @@ impl Cluster {
             sandbox,
             address,
             version,
+            api_flags,
             api_port,
             etcd_port: Port::reserve()?,
             etcd_peer_port: Port::reserve()?,
@@ -138,6 +146,7 @@ impl Cluster {
                 "--kubelet-certificate-authority=ca.crt",
                 "--kubelet-preferred-address-types=InternalIP",
             ])
+            .args(&self.api_flags)
             .args(flags);
         let calls_before = self.drover_calls()?.len();
         *self.api_server.lock() = Some(self.sandbox.spawn("kube-apiserver", &mut server)?);

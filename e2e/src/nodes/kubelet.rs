@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::certificate::CertificateRequest;
 use super::light::Behaviour;
 use super::node::{self, UNINITIALIZED, now, readiness};
-use super::userdata::UserData;
+use super::userdata::{Joining, UserData};
 use crate::aws::Instance;
 use crate::cluster::Credential;
 use crate::sandbox::note;
@@ -68,7 +68,7 @@ impl Kubelet {
 
     async fn live(&self) -> Result<()> {
         let Some(running) = self.instance.boots_at() else { return Ok(()) };
-        let version = self.user_data.kubelet_version()?;
+        let version = self.user_data.kubelet_on(&self.instance)?;
         let boot_time = self.behaviour.borrow().boot_time;
         sleep_until((running + boot_time).into()).await;
         self.behaviour.clone().wait_for(|behaviour| !behaviour.hold.covers(&version)).await?;
@@ -76,7 +76,11 @@ impl Kubelet {
         let client = persist!(self, self.bootstrap());
         let node = persist!(self, self.register(&client));
         let was_away = Notify::new();
-        let serve = async { persist!(self, self.obtain_serving_certificate(&client)) };
+        let serve = async {
+            if !matches!(self.user_data.joining, Joining::Somehow) {
+                persist!(self, self.obtain_serving_certificate(&client));
+            }
+        };
         let initialize = async { persist!(self, self.play_cloud_controller(&node)) };
         let beat = async { persist!(self, self.keep_lease(&client, &node, &was_away)) };
         let mut fresh = Some(node.clone());
@@ -86,7 +90,13 @@ impl Kubelet {
     }
 
     async fn bootstrap(&self) -> Result<Client> {
-        let endpoint = self.user_data.endpoint()?;
+        let endpoint = match &self.user_data.joining {
+            Joining::ByToken => self.user_data.endpoint()?,
+            Joining::ByRole { cluster, endpoint } => {
+                return endpoint.client(&Credential::Token(self.instance.role_token(cluster))).await;
+            }
+            Joining::Somehow => return Ok(self.admin.clone()),
+        };
         let newcomer = endpoint.client(&Credential::Token(self.user_data.token()?)).await?;
         let prove = |request: &str| Some(self.instance.prove(&self.user_data.setting("STS_HOST").ok()?, request));
         let credential = CertificateRequest::with_proof(&newcomer, self.name(), prove).await?.issued().await?;

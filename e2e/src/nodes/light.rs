@@ -93,6 +93,7 @@ impl LightNodes {
                     let Some(user_data) = shared_user_data(&instances, &log) else { return ready(()) };
                     for instance in instances {
                         let (name, instance_id) = (instance.private_dns_name.clone(), instance.id.clone());
+                        let version = user_data.kubelet_on(&instance).unwrap_or_default();
                         let kubelet = Kubelet {
                             instance,
                             user_data: user_data.clone(),
@@ -101,10 +102,7 @@ impl LightNodes {
                             log: log.clone(),
                         };
                         let _kubelet = AbortOnDropHandle::new(tokio::spawn(kubelet.run()));
-                        fleet.lock().insert(
-                            name,
-                            Running { instance_id, version: user_data.kubelet_version().unwrap_or_default(), _kubelet },
-                        );
+                        fleet.lock().insert(name, Running { instance_id, version, _kubelet });
                     }
                 }
                 Change::Ended(instances) => {

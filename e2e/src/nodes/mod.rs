@@ -1,6 +1,7 @@
 //! What runs on the instances.
 
 mod certificate;
+mod foreign;
 mod kubelet;
 mod light;
 mod node;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::userdata::UserData;
+use super::userdata::{Registration, UserData};
 use crate::aws::Instance;
 use crate::cluster::Object;
 
@@ -22,9 +22,8 @@ pub(super) fn readiness(ready: bool) -> Value {
 }
 
 pub(super) fn document(instance: &Instance, user_data: &UserData, ready: bool) -> Result<Value> {
-    let (name, config) = (&instance.private_dns_name, user_data.kubelet_config()?);
-    let cloud_provider = user_data.setting("CLOUD_PROVIDER")?;
-    let mut taints = config.items("/registerWithTaints").to_vec();
+    let name = &instance.private_dns_name;
+    let Registration { cloud_provider, max_pods, mut taints, more } = user_data.registration()?;
     if cloud_provider == "external" {
         taints.push(json!({"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}));
     }
@@ -37,9 +36,9 @@ pub(super) fn document(instance: &Instance, user_data: &UserData, ready: bool) -
         labels["topology.kubernetes.io/region"] = instance.region.as_str().into();
         labels["topology.kubernetes.io/zone"] = instance.zone.as_str().into();
     }
-    let pods = config["maxPods"].as_u64().unwrap_or(110).to_string();
+    let pods = max_pods.unwrap_or(110).to_string();
     let resources = json!({"cpu": "2", "memory": "4Gi", "pods": pods});
-    Ok(json!({
+    let mut node = json!({
         "metadata": {"name": name, "labels": labels},
         "spec": {"providerID": instance.provider_id(), "taints": taints},
         "status": {
@@ -50,14 +49,16 @@ pub(super) fn document(instance: &Instance, user_data: &UserData, ready: bool) -
                 {"type": "Hostname", "address": name},
             ],
             "nodeInfo": {
-                "kubeletVersion": format!("v{}", user_data.kubelet_version()?),
+                "kubeletVersion": format!("v{}", user_data.kubelet_on(instance)?),
                 "architecture": architecture,
                 "operatingSystem": "linux",
                 "osImage": "light node",
             },
             "conditions": [readiness(ready)],
         },
-    }))
+    });
+    json_patch::merge(&mut node, &more);
+    Ok(node)
 }
 
 /// Adds what a kubelet, a cloud controller and a CSI driver put on a Node that has run pods for a while.

@@ -6,20 +6,50 @@ use std::io::Read;
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::GzDecoder;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::aws::{EksImage, Instance};
 use crate::cluster::{Endpoint, Object};
 
 const KUBECONFIG: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
+/// The place among the files for userdata that is one document.
+const DOCUMENT: &str = "document";
 
 pub struct UserData {
     files: BTreeMap<String, String>,
+    pub(super) joining: Joining,
+}
+
+pub(super) enum Joining {
+    ByToken,
+    /// To the EKS cluster of this name.
+    ByRole {
+        cluster: String,
+        endpoint: Endpoint,
+    },
+    /// The node was not launched by drover, and has credentials already.
+    Somehow,
+}
+
+/// What a kubelet is told about its Node, in whichever format.
+pub(super) struct Registration {
+    pub cloud_provider: String,
+    pub max_pods: Option<u64>,
+    pub taints: Vec<Value>,
+    /// A merge patch of the Node.
+    pub more: Value,
 }
 
 impl UserData {
     /// Reads a cloud-config or an Ignition config, compressed or not.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let text = inflate(bytes)?;
+        if let Some(on_eks) = Self::on_eks(&text)? {
+            return Ok(on_eks);
+        }
+        if text.starts_with("{\"foreignNode\"") {
+            return Ok(Self { files: [(DOCUMENT.to_owned(), text)].into(), joining: Joining::Somehow });
+        }
         let files = if text.starts_with("#cloud-config") {
             let config: Value = serde_saphyr::from_str(&text)?;
             let file = |file: &Value| (file.text("/path").into(), file.text("/content").into());
@@ -28,7 +58,67 @@ impl UserData {
             let config: Value = serde_json::from_str(&text).context("neither cloud-config nor Ignition")?;
             ignition_files(&config)?
         };
-        Ok(Self { files })
+        Ok(Self { files, joining: Joining::ByToken })
+    }
+
+    /// Reads a NodeConfig's spec, or Bottlerocket's settings.
+    fn on_eks(text: &str) -> Result<Option<Self>> {
+        let (document, paths) = if let Some((_, part)) = text.split_once("Content-Type: application/node.eks.aws\n") {
+            let config: Value = serde_json::from_str(part.split("\n--").next().unwrap_or_default())?;
+            (config["spec"].clone(), ["/cluster/name", "/cluster/apiServerEndpoint", "/cluster/certificateAuthority"])
+        } else if text.starts_with("[settings") || text.starts_with("[[settings") {
+            let paths = ["/kubernetes/cluster-name", "/kubernetes/api-server", "/kubernetes/cluster-certificate"];
+            (toml::from_str::<Value>(text)?["settings"].take(), paths)
+        } else {
+            return Ok(None);
+        };
+        let [cluster, server, ca] = paths.map(|path| document.text(path).to_owned());
+        let endpoint = Endpoint { server, ca: String::from_utf8(BASE64_STANDARD.decode(ca)?)? };
+        Ok(Some(Self {
+            files: [(DOCUMENT.to_owned(), document.to_string())].into(),
+            joining: Joining::ByRole { cluster, endpoint },
+        }))
+    }
+
+    /// The spec of the NodeConfig, or Bottlerocket's settings.
+    pub fn document(&self) -> Result<Value> {
+        Ok(serde_json::from_str(self.file(DOCUMENT)?)?)
+    }
+
+    pub(super) fn registration(&self) -> Result<Registration> {
+        let of = |config: &Value, cloud_provider: &str| Registration {
+            cloud_provider: cloud_provider.to_owned(),
+            max_pods: config["maxPods"].as_u64(),
+            taints: config.items("/registerWithTaints").to_vec(),
+            more: json!({}),
+        };
+        Ok(match &self.joining {
+            Joining::ByToken => of(&self.kubelet_config()?, &self.setting("CLOUD_PROVIDER")?),
+            Joining::Somehow => {
+                Registration { more: self.document()?["foreignNode"].take(), ..of(&Value::Null, "aws") }
+            }
+            Joining::ByRole { .. } => {
+                let document = self.document()?;
+                let of_nodeadm = of(&document["kubelet"]["config"], "external");
+                let (max_pods, system) = match document["kubernetes"]["max-pods"].as_u64() {
+                    None => (of_nodeadm.max_pods, "Amazon Linux 2023.9"),
+                    of_bottlerocket => (of_bottlerocket, "Bottlerocket OS 1.50.0"),
+                };
+                Registration { max_pods, more: json!({"status": {"nodeInfo": {"osImage": system}}}), ..of_nodeadm }
+            }
+        })
+    }
+
+    /// The kubelet that an instance with this userdata runs.
+    pub(super) fn kubelet_on(&self, instance: &Instance) -> Result<String> {
+        match &self.joining {
+            Joining::ByToken => self.kubelet_version(),
+            Joining::Somehow => Ok("1.33.4".to_owned()),
+            Joining::ByRole { .. } => Ok(EksImage::with_id(instance.details.text("/imageId"))
+                .context("the image has no kubelet")?
+                .kubelet
+                .to_owned()),
+        }
     }
 
     /// Adds the files that a node gets with its first certificate, from the Secret of its bootstrap token.

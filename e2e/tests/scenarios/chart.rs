@@ -101,6 +101,8 @@ async fn the_three_ways_give_the_same_objects(shell: &Shell<'_>) -> Result<()> {
             format!("--role-arn {role} -- --log-debug"),
             format!("--set credentials.roleARN={role} --set 'flags={{--log-debug}}'"),
         ),
+        ("--eks-cluster demo".to_owned(), "--set eksCluster=demo".to_owned()),
+        (format!("--eks-cluster demo --role-arn {role}"), format!("--set eksCluster=demo,credentials.roleARN={role}")),
         ("-- --watch-namespace=a,b".to_owned(), "--set 'watchNamespaces={a,b}'".to_owned()),
     ] {
         let printed = objects(shell, &format!("drover install --dry-run -o yaml --image drover:v1 {flags}")).await?;

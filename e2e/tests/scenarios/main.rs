@@ -4,6 +4,7 @@
 
 mod accidents;
 mod account;
+mod adopt;
 mod any_account;
 mod api;
 mod authors;
@@ -19,6 +20,7 @@ mod contract;
 mod demo;
 mod doctor;
 mod drain;
+mod eks;
 mod examples;
 mod faults;
 mod generated_clusters;

@@ -19,3 +19,7 @@
 {{ .Files.Get "files/protect.yaml" }}
 {{ .Files.Get "files/warnings.yaml" }}
 {{- end }}
+{{- if .Values.eksCluster }}
+---
+{{ .Files.Get "files/budget.yaml" }}
+{{- end }}

@@ -2,7 +2,14 @@
 {{- fail "credentials.secretName and credentials.roleARN are both set; keep one" }}
 {{- end }}
 
+{{- if and .Values.eksCluster .Values.clusterID (ne .Values.eksCluster .Values.clusterID) }}
+{{- fail "clusterID differs from eksCluster, whose name EKS needs in the cluster tag; remove clusterID" }}
+{{- end }}
+
 {{- range .Values.flags }}
+{{- if hasPrefix "--eks-cluster" . }}
+{{- fail "flags has --eks-cluster; set eksCluster instead, which also lets drover run on workers" }}
+{{- end }}
 {{- if hasPrefix "--watch-namespace" . }}
 {{- fail "flags has --watch-namespace; set watchNamespaces instead, which also limits the RBAC" }}
 {{- end }}

@@ -1,7 +1,7 @@
 {{- $image := .Values.image }}
 {{- $repository := required "image.repository is required; hack/image builds the image" $image.repository }}
 {{- $credentials := .Values.credentials }}
-{{- $onHost := not (or $credentials.secretName $credentials.roleARN) }}
+{{- $onHost := not (or $credentials.secretName $credentials.roleARN .Values.eksCluster) }}
 {{- range .Values.env }}
 {{- $onHost = and $onHost (not (has .name (list "AWS_ACCESS_KEY_ID" "AWS_ROLE_ARN" "AWS_PROFILE" "AWS_CONTAINER_CREDENTIALS_FULL_URI"))) }}
 {{- end }}
@@ -63,7 +63,7 @@ spec:
         {{- range $kind, $rules := .Values.affinity }}
         {{ $kind }}: {{ toJson $rules }}
         {{- end }}
-        {{- if and .Values.controlPlaneOnly (not (hasKey .Values.affinity "nodeAffinity")) }}
+        {{- if and .Values.controlPlaneOnly (not .Values.eksCluster) (not (hasKey .Values.affinity "nodeAffinity")) }}
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
@@ -105,6 +105,9 @@ spec:
             {{- end }}
             {{- with .Values.clusterID }}
             - {{ printf "--cluster-id=%s" . | toJson }}
+            {{- end }}
+            {{- with .Values.eksCluster }}
+            - {{ printf "--eks-cluster=%s" . | toJson }}
             {{- end }}
             {{- with .Values.watchNamespaces }}
             - {{ join "," . | printf "--watch-namespace=%s" | toJson }}

@@ -4,6 +4,7 @@ pub mod admin;
 pub mod bootstrap;
 mod convert;
 mod dry_run;
+mod eks;
 pub mod errors;
 mod hop_limit;
 pub mod iam;

@@ -1,6 +1,8 @@
 //! The command line: one folder for each command. The files here, and `manifest/`, are what several commands share.
 
+mod adopt;
 mod aws;
+mod cluster_flags;
 mod completions;
 mod console;
 mod controller_deployment;
@@ -37,6 +39,7 @@ mod selftest;
 mod shipped;
 mod signals;
 mod status;
+mod takeover;
 mod target;
 mod uninstall;
 mod upgrade;
@@ -82,6 +85,8 @@ enum Command {
     Zone(zone::Args),
     /// Restore pools from a backup or their manifests, and adopt the instances that are still running
     Restore(restore::Args),
+    /// Take running workers into a pool, from an Auto Scaling group, from Karpenter or from nobody
+    Adopt(adopt::Args),
     /// Prepare an AWS account
     #[command(subcommand)]
     Aws(aws::Action),
@@ -120,6 +125,7 @@ impl Command {
             Self::Selftest(args) => selftest::run(&args),
             Self::Zone(args) => zone::run(&args),
             Self::Restore(args) => restore::run(&args),
+            Self::Adopt(args) => adopt::run(&args),
             Self::Aws(args) => aws::run(&args),
             Self::Completions(args) => completions::run(&args),
             Self::Run(run) => run.execute(),

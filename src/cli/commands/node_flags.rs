@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow};
 
 use crate::{
     api::{
+        joining::{Joining, eks_cluster_name},
         kubelet_settings::feature_gate,
         problem::quoted,
         system::{
@@ -21,6 +22,10 @@ use crate::{
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Node defaults")]
 pub struct NodeFlags {
+    /// The name of the EKS cluster; nodes then join by their IAM role, from EKS's images
+    #[arg(long, value_name = "NAME", value_parser = eks_cluster_name)]
+    eks_cluster: Option<String>,
+
     /// Proxy for a node's downloads, containerd and kubelet
     #[arg(long, value_name = "URL", env = "DROVER_NODE_HTTP_PROXY", hide_env_values = true)]
     node_http_proxy: Option<String>,
@@ -80,8 +85,24 @@ impl std::fmt::Debug for NodeFlags {
 type Parser<T> = fn(&str) -> Result<T, String>;
 
 impl NodeFlags {
-    pub fn without_files(self) -> Self {
-        Self { node_registry_credentials_file: None, node_extra_ca_file: None, ..self }
+    /// Checks all but the content of the files.
+    pub fn check(self) -> anyhow::Result<NodeDefaults> {
+        self.refuse_beside_eks()?;
+        Self { node_registry_credentials_file: None, node_extra_ca_file: None, ..self }.defaults()
+    }
+
+    fn refuse_beside_eks(&self) -> anyhow::Result<()> {
+        let is_set = |value: &Option<String>| value.as_ref().is_some_and(|value| !value.trim().is_empty());
+        let flags = [
+            ("node-default-containerd-version", is_set(&self.node_default_containerd_version)),
+            ("node-default-runc-version", is_set(&self.node_default_runc_version)),
+            ("node-download-mirror", is_set(&self.node_download_mirror)),
+            ("node-registry-credentials-file", self.node_registry_credentials_file.is_some()),
+        ];
+        match flags.into_iter().find(|(_, is_set)| *is_set && self.eks_cluster.is_some()) {
+            Some((flag, _)) => Err(anyhow!("--{flag} does not work with --eks-cluster; remove it")),
+            None => Ok(()),
+        }
     }
 
     pub fn defaults(&self) -> anyhow::Result<NodeDefaults> {
@@ -105,7 +126,9 @@ impl NodeFlags {
             feature_gate(name.trim(), value.trim())
         })?;
         let release = |flag, value: &Option<String>| each(flag, value, Release::parse).map(|mut all| all.pop());
+        self.refuse_beside_eks()?;
         Ok(NodeDefaults {
+            joining: Joining::of(self.eks_cluster.clone()),
             environment,
             feature_gates: gates.into_iter().collect(),
             containerd: release("node-default-containerd-version", &self.node_default_containerd_version)?,

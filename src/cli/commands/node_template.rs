@@ -59,6 +59,8 @@ pub fn placeholder_cluster() -> ClusterAccess {
         network: ClusterNetwork::default(),
         service_addresses: Vec::new(),
         sts_host: "sts.invalid".to_owned(),
+        service_cidr: "192.0.2.0/24".to_owned(),
+        ca_created_at: None,
     }
 }
 
@@ -140,6 +142,8 @@ impl NodeTemplate {
             provider.instance.region = "REGION".to_owned();
         }
 
+        let defaults =
+            &NodeDefaults { joining: defaults.joining.clone().or_assumed_for(provider.system), ..defaults.clone() };
         let external = external.unwrap_or_else(|| !versions::has_in_tree_provider(kubelet));
         let launch_inputs = LaunchInputs {
             expand_template: crate::process::template_process::expand,
@@ -162,14 +166,14 @@ impl NodeTemplate {
             ));
         }
         let userdata = launch_inputs.render(userdata::render, hostname_type, PLACEHOLDER_SIZE, is_spot, &token)?;
-        if provider.system_spec.depends_on_instance_type() {
+        if provider.system_spec.depends_on_instance_type() || !defaults.joining.installs_software() {
             notes.push(
                 "the values for auto are those of an m5.large; a real launch uses the values for its own instance type"
                     .to_owned(),
             );
         }
         notes.extend(provider.system.into_iter().flat_map(|system| userdata::warnings(system, kubelet)));
-        if !userdata.admission.requires_proof {
+        if userdata.admission.is_some_and(|admission| !admission.requires_proof) {
             let cost = "so each launch has only one instance, and the node gets no withheld file";
             notes.push(format!(
                 "the template does not write drover's setup script, which proves a node's identity, {cost}"

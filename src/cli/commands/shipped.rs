@@ -7,20 +7,22 @@ use crate::{
     api::{
         builtin::{self, CRD, DEPLOYMENT, POLICY, POLICY_BINDING},
         crd,
+        joining::Joining,
         object::{Key, Kind, Object},
     },
     plan::certificates::CertificateRequest,
 };
 
-const MANIFESTS: [&str; 5] = [
+const MANIFESTS: [&str; 6] = [
     include_str!("../../../manifests/rbac.yaml"),
     include_str!("../../../manifests/authors.yaml"),
     include_str!("../../../manifests/protect.yaml"),
     include_str!("../../../manifests/warnings.yaml"),
+    include_str!("../../../manifests/budget.yaml"),
     include_str!("../../../manifests/deployment.yaml"),
 ];
 
-const SHIPPED_KINDS: [Kind; 9] = [
+const SHIPPED_KINDS: [Kind; 10] = [
     CRD,
     builtin::SERVICE_ACCOUNT,
     builtin::CLUSTER_ROLE,
@@ -29,6 +31,7 @@ const SHIPPED_KINDS: [Kind; 9] = [
     builtin::ROLE_BINDING,
     POLICY,
     POLICY_BINDING,
+    builtin::BUDGET,
     DEPLOYMENT,
 ];
 
@@ -61,7 +64,7 @@ pub fn parts() -> Result<Vec<ShippedObject>, String> {
 }
 
 /// The parts for a drover that watches only these namespaces. If there are none, it watches all.
-pub fn parts_for(namespaces: &[String]) -> Result<Vec<ShippedObject>, String> {
+pub fn parts_for(namespaces: &[String], joining: &Joining) -> Result<Vec<ShippedObject>, String> {
     let limit = |part: ShippedObject| {
         if namespaces.is_empty() || !part.binds_pools_role() {
             return vec![part];
@@ -74,7 +77,20 @@ pub fn parts_for(namespaces: &[String]) -> Result<Vec<ShippedObject>, String> {
         };
         namespaces.iter().map(in_namespace).collect()
     };
-    Ok(parts()?.into_iter().flat_map(limit).collect())
+    if joining.has_control_plane_nodes() {
+        return Ok(parts()?
+            .into_iter()
+            .filter(|part| part.kind.name != builtin::BUDGET.name)
+            .flat_map(limit)
+            .collect());
+    }
+    let on_any_node = |mut part: ShippedObject| {
+        if let Some(Value::Object(affinity)) = part.shipped.pointer_mut("/spec/template/spec/affinity") {
+            affinity.remove("nodeAffinity");
+        }
+        part
+    };
+    Ok(parts()?.into_iter().map(on_any_node).flat_map(limit).collect())
 }
 
 impl ShippedObject {
@@ -90,7 +106,7 @@ pub fn as_yaml(objects: impl IntoIterator<Item = Value>) -> anyhow::Result<Strin
 
 /// What the install and the running controller ask of the API server.
 pub fn kinds_in_use() -> impl Iterator<Item = Kind> {
-    SHIPPED_KINDS.into_iter().chain([builtin::BUDGET, builtin::LEASE, CertificateRequest::KIND])
+    SHIPPED_KINDS.into_iter().chain([builtin::LEASE, CertificateRequest::KIND])
 }
 
 /// Whether drover works on a server that lacks this kind.

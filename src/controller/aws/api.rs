@@ -8,6 +8,7 @@ use crate::{
     api::{instance_spec::Identity, object::StringMap},
     plan::{
         capacity::Shape,
+        eks::EksCluster,
         failure::AwsFailure,
         images::{Image, ImageQuery},
         instance::{Instance, State},
@@ -67,6 +68,9 @@ pub trait Ec2Api: Send + Sync {
     async fn sts_host(&self) -> Reply<String>;
     /// Sends the call that an instance has signed, and returns the signer's ARN.
     async fn get_caller_identity(&self, proof: &Proof) -> Reply<String>;
+
+    /// `None` if it does not exist.
+    async fn describe_eks_cluster(&self, name: &str) -> Reply<Option<EksCluster>>;
 
     async fn describe_subnets(&self, filters: &[Filter], token: Option<String>) -> Reply<Page<Subnet>>;
     async fn describe_route_tables(&self, vpc: &str, token: Option<String>) -> Reply<Page<RouteTable>>;

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use super::{
     api::{Ec2Api, Page, Reply},
+    eks::KnownCluster,
     errors,
     instance_types::Catalogue,
     pacer::{Pacer, limit_of},
@@ -25,6 +26,7 @@ pub struct Ec2 {
     pacers: Mutex<HashMap<&'static str, Arc<Pacer>>>,
     fence: Fence,
     pub(super) catalogue: Catalogue,
+    pub(super) known_cluster: KnownCluster,
     pub(super) price_cache: PriceCache,
 }
 
@@ -40,8 +42,8 @@ pub fn count_call(action: &str, failure: Option<&AwsFailure>) {
 
 impl Ec2 {
     pub fn new(api: Arc<dyn Ec2Api>, region: &str, fence: Fence) -> Self {
-        let (pacers, catalogue, price_cache) = Default::default();
-        Self { api, region: region.to_owned(), pacers, fence, catalogue, price_cache }
+        let (pacers, catalogue, known_cluster, price_cache) = Default::default();
+        Self { api, region: region.to_owned(), pacers, fence, catalogue, known_cluster, price_cache }
     }
 
     /// Paces, sends and counts one request.

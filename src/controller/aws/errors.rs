@@ -51,9 +51,11 @@ fn class_of(code: &str, status: u16) -> Class {
         _ if DENIED.contains(&code) => Class::Denied,
         _ if QUOTA.contains(&code) => Class::Quota,
         _ if AUTH.contains(&code) => Class::Auth,
-        "RequestLimitExceeded" | "RequestResourceCountExceeded" | "Throttling" | "ThrottlingException" => {
-            Class::Throttled
-        }
+        "RequestLimitExceeded"
+        | "RequestResourceCountExceeded"
+        | "Throttling"
+        | "ThrottlingException"
+        | "TooManyRequestsException" => Class::Throttled,
         "IdempotentParameterMismatch" | "IdempotentInstanceTerminated" => Class::TokenUsed,
         "InvalidInstanceID.NotFound" | "InvalidSpotInstanceRequestID.NotFound" => Class::NotFound,
         // With no code the answer may be a proxy's, which says nothing about what EC2 did.
@@ -84,6 +86,12 @@ pub fn steady_part(words: &str) -> &str {
     let end =
         ["Encoded authorization failure", "The Canonical String"].iter().filter_map(|mark| words.find(mark)).min();
     words[..end.unwrap_or(words.len())].trim_end().trim_end_matches('.')
+}
+
+/// Adds to a denial the flag with which `drover aws policy` allows the call.
+pub fn with_policy_advice(failure: AwsFailure, flag: &str) -> Cause {
+    let AwsFailure { class: Class::Denied, cause, .. } = &failure else { return failure.cause };
+    Cause::new(cause.reason.clone(), format!("{cause}; add `{flag}` to `drover aws policy`, and update the policy"))
 }
 
 pub fn not_leader(action: &str) -> AwsFailure {

@@ -14,8 +14,7 @@ impl Ec2 {
 
     /// Tags the instance's volumes, network interface and spot request, which upstream leaves untagged.
     pub async fn tag_parts(&self, instance: &Instance, tags: &StringMap) -> Result<(), AwsFailure> {
-        let parts: Vec<_> = instance.parts.iter().chain(&instance.spot_request).cloned().collect();
-        self.retag(&parts, &[], tags).await
+        self.retag(&Vec::from_iter(instance.parts_and_request()), &[], tags).await
     }
 
     pub async fn tag_instance(&self, id: &str, tags: &StringMap) -> Result<(), AwsFailure> {

@@ -1,19 +1,18 @@
 //! Looks up the image of a launch.
 
-use super::{Ec2, lookups::LaunchConfigQuery};
+use super::{Ec2, eks::policy_flag, errors::with_policy_advice, lookups::LaunchConfigQuery};
 use crate::{
     api::{
         host::Architecture,
-        provider::ProviderSpec,
+        joining::Joining,
         provider_fields::{cloud, types::Scalar},
         reason::Reason,
         selector::ImageSelector,
         status::Cause,
-        system::OperatingSystem,
     },
     plan::{
-        failure::{AwsFailure, Class},
-        images::{self, Image, ImageQuery},
+        failure::AwsFailure,
+        images::{self, Image, ImageLookup, ImageNeeds, ImageQuery, ImageSource},
         launch_config::{self, ResolvedLaunchConfig},
         saved_lookups::{SavedLookup, value_for},
     },
@@ -27,23 +26,25 @@ impl Ec2 {
         config: &mut ResolvedLaunchConfig,
     ) -> Result<(), Cause> {
         let spec = &query.provider.instance;
-        let architecture = config.instance_types.first().map(|shape| shape.architecture).unwrap_or_default();
+        let needs = ImageNeeds { provider: query.provider, kubelet: query.kubelet, joining: query.joining };
         if let Some(id) = &spec.image {
             config.image = self.existing_image(id, cloud::AMI.name).await?;
         } else {
-            let inputs = images::lookup_inputs(query.provider, architecture);
+            let lookup = needs.lookup(&config.instance_types)?;
             // Publishers withdraw old images. Taking a newer one then replaces no node, and keeps the pool able to grow.
-            let saved = match value_for(&query.saved.image, &inputs) {
+            let saved = match value_for(&query.saved.image, &lookup.inputs) {
                 Some(id) => self.image(id).await?,
                 None => None,
             };
             config.saved_lookups.newer_image = query.saved.newer_image.clone().filter(|_| saved.is_some());
             config.image = match saved {
                 Some(image) => image,
-                None => self.latest_image(query.provider, architecture).await?,
+                None => self.latest_image(&lookup, query.joining).await?,
             };
-            config.saved_lookups.image = Some(SavedLookup { value: config.image.id.clone(), inputs });
+            config.saved_lookups.image = Some(SavedLookup { value: config.image.id.clone(), inputs: lookup.inputs });
         }
+        needs.check(&config.image)?;
+        let architecture = config.instance_types.first().map(|shape| shape.architecture).unwrap_or_default();
         launch_config::check_image(spec, &config.image, architecture)
     }
 
@@ -51,31 +52,35 @@ impl Ec2 {
     pub async fn image_newer_than(
         &self,
         saved: &SavedLookup<String>,
-        provider: &ProviderSpec,
+        needs: ImageNeeds<'_>,
     ) -> Result<Option<String>, Cause> {
-        let asked = [Architecture::Amd64, Architecture::Arm64]
-            .into_iter()
-            .find(|it| images::lookup_inputs(provider, *it) == saved.inputs);
-        let Some(architecture) = asked else { return Ok(None) };
-        Ok(Some(self.latest_image(provider, architecture).await?.id).filter(|id| *id != saved.value))
+        let Some(lookup) = needs.lookup_with(&saved.inputs) else { return Ok(None) };
+        Ok(Some(self.latest_image(&lookup, needs.joining).await?.id).filter(|id| *id != saved.value))
     }
 
-    async fn latest_image(&self, provider: &ProviderSpec, architecture: Architecture) -> Result<Image, Cause> {
+    async fn latest_image(&self, lookup: &ImageLookup, joining: &Joining) -> Result<Image, Cause> {
+        let architecture = lookup.architecture;
         let none = |what: String, fix: &str| {
             let message = format!("found no {what} for {} in {}; {fix}", architecture.go_name(), self.region);
             Cause::new(Reason::ImageNotFound, message)
         };
-        match &provider.instance.image_selector {
-            Some(ImageSelector::Parameter(name)) => self.image_in_parameter(name).await,
-            Some(ImageSelector::Name { owner, pattern }) => {
+        match &lookup.source {
+            ImageSource::Selector(ImageSelector::Parameter(name)) => {
+                let flag = format!("--ssm-parameter {name}");
+                self.image_in_parameter(name, "correct cloudProviderSpec.amiSelector", &flag).await
+            }
+            ImageSource::PublicParameter(name) => {
+                let fix = "choose a versions.kubelet that EKS offers, or set cloudProviderSpec.ami";
+                self.image_in_parameter(name, fix, &policy_flag(joining)).await
+            }
+            ImageSource::Selector(ImageSelector::Name { owner, pattern }) => {
                 let query = ImageQuery { owner: owner.clone(), name_pattern: pattern.clone() };
                 images::newest(self.search_images(&query, architecture).await?).ok_or_else(|| {
                     none(format!("image of {owner} named {pattern}"), "correct cloudProviderSpec.amiSelector")
                 })
             }
-            None => {
-                let system = provider.system.unwrap_or(OperatingSystem::Ubuntu);
-                let found = match images::query(system, architecture, &self.region) {
+            ImageSource::Publisher(system) => {
+                let found = match images::query(*system, architecture, &self.region) {
                     Some(query) => self.search_images(&query, architecture).await?,
                     None => Vec::new(),
                 };
@@ -86,19 +91,12 @@ impl Ec2 {
         }
     }
 
-    async fn image_in_parameter(&self, name: &str) -> Result<Image, Cause> {
-        let unusable = |why: &str| {
-            let message = format!("SSM parameter {name} {why}; correct cloudProviderSpec.amiSelector");
-            Cause::new(Reason::ImageNotFound, message)
-        };
-        let value = match self.call("GetParameter", self.api.get_parameter(name)).await {
-            Ok(value) => value.ok_or_else(|| unusable(&format!("does not exist in {}", self.region)))?,
-            Err(AwsFailure { class: Class::Denied, cause, .. }) => {
-                let fix = format!("add `--ssm-parameter {name}` to `drover aws policy`, and update the policy");
-                return Err(Cause::new(cause.reason.clone(), format!("{cause}; {fix}")));
-            }
-            Err(failure) => return Err(failure.into()),
-        };
+    /// `policy_flag` is the one with which `drover aws policy` allows the call.
+    async fn image_in_parameter(&self, name: &str, fix: &str, policy_flag: &str) -> Result<Image, Cause> {
+        let unusable = |why: &str| Cause::new(Reason::ImageNotFound, format!("SSM parameter {name} {why}; {fix}"));
+        let value = self.call("GetParameter", self.api.get_parameter(name)).await;
+        let value = value.map_err(|failure| with_policy_advice(failure, policy_flag))?;
+        let value = value.ok_or_else(|| unusable(&format!("does not exist in {}", self.region)))?;
         // Any other value may be a secret, so it is neither shown nor sent to EC2.
         let id = cloud::AMI.value_type.parse(value.trim()).ok().flatten();
         self.existing_image(&id.ok_or_else(|| unusable("does not hold an image id"))?, cloud::AMI_SELECTOR.name).await

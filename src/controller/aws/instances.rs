@@ -138,12 +138,7 @@ impl Ec2 {
         self.terminate(&successors).await.into_iter().try_for_each(|(_, outcome)| outcome.map(drop))
     }
 
-    pub(super) async fn retag(
-        &self,
-        resources: &[String],
-        remove: &[String],
-        set: &StringMap,
-    ) -> Result<(), AwsFailure> {
+    pub async fn retag(&self, resources: &[String], remove: &[String], set: &StringMap) -> Result<(), AwsFailure> {
         // Removals first, to stay within EC2's limit on the number of tags.
         if !resources.is_empty() && !remove.is_empty() {
             self.call("DeleteTags", self.api.delete_tags(resources, remove)).await?;

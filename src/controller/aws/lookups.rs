@@ -5,8 +5,9 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use super::{Ec2, api::Filter};
 use crate::{
     api::{
-        instance_choices::Allocation, instance_spec::InstanceSpec, names::annotation, object::StringMap,
-        provider::ProviderSpec, reason::Reason, selector::TagSelector, status::Cause,
+        instance_choices::Allocation, instance_spec::InstanceSpec, joining::Joining, names::annotation,
+        object::StringMap, provider::ProviderSpec, reason::Reason, selector::TagSelector, status::Cause,
+        version::KubeVersion,
     },
     plan::{
         capacity::NextNode,
@@ -19,6 +20,8 @@ use crate::{
 
 pub struct LaunchConfigQuery<'a> {
     pub provider: &'a ProviderSpec,
+    pub kubelet: Option<&'a KubeVersion>,
+    pub joining: &'a Joining,
     pub cluster_id_flag: Option<&'a str>,
     pub saved: &'a SavedLookups,
     /// Instances of the cluster's workers, at most 200.
@@ -178,12 +181,15 @@ impl Ec2 {
                     matches.retain(|group| selector.selects(&group.tags));
                     (launch_config::selected_groups(selector, &config.cluster_id, &vpc, &matches)?, false)
                 }
-                (None, None) => launch_config::choose_groups(
-                    &config.cluster_id,
-                    &vpc,
-                    &self.instances_by_id(query.workers).await?,
-                    &self.security_groups(&vpc).await?,
-                )?,
+                (None, None) => match self.eks_cluster(query.joining).await?.and_then(|it| it.security_group) {
+                    Some(of_cluster) => (vec![of_cluster], false),
+                    None => launch_config::choose_groups(
+                        &config.cluster_id,
+                        &vpc,
+                        &self.instances_by_id(query.workers).await?,
+                        &self.security_groups(&vpc).await?,
+                    )?,
+                },
             };
         config.saved_lookups.security_groups = Some(SavedLookup { value: config.security_groups.clone(), inputs });
         Ok(())

@@ -2,6 +2,7 @@
 
 pub mod api;
 mod ec2;
+mod eks;
 pub mod errors;
 mod handover;
 mod images;

@@ -22,6 +22,7 @@ use crate::{
         reason::Reason,
         status::Cause,
     },
+    plan::eks::EksCluster,
     userdata::ClusterAccess,
 };
 
@@ -31,6 +32,16 @@ pub struct Overrides {
     pub api_server: Option<String>,
     pub ca_pem: Option<String>,
     pub dns: Vec<IpAddr>,
+}
+
+impl Overrides {
+    fn or_those_of(&self, cluster: &EksCluster) -> Self {
+        Self {
+            api_server: self.api_server.clone().or_else(|| Some(cluster.endpoint.clone())),
+            ca_pem: Some(cluster.ca_pem.clone()),
+            dns: if self.dns.is_empty() { Vec::from_iter(cluster.dns_address()) } else { self.dns.clone() },
+        }
+    }
 }
 
 pub async fn cluster_uid(http: &Http) -> Result<String, ApiError> {
@@ -65,7 +76,13 @@ impl ReadError {
     }
 }
 
-pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess, DiscoveryError> {
+/// EKS publishes in its own API what other clusters publish in objects.
+pub async fn access(
+    http: &Http,
+    overrides: &Overrides,
+    eks: Option<&EksCluster>,
+) -> Result<ClusterAccess, DiscoveryError> {
+    let overrides = &eks.map_or_else(|| overrides.clone(), |cluster| overrides.or_those_of(cluster));
     let (api_server, ca_pem) = match (overrides.api_server.clone(), overrides.ca_pem.clone()) {
         (Some(api_server), Some(ca_pem)) => (api_server, ca_pem),
         (api_server, ca_pem) => {
@@ -73,7 +90,7 @@ pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess,
                 error.explained(
                     Reason::ClusterInfoMissing,
                     "nodes find the API server by ConfigMap kube-public/cluster-info",
-                    "correct it, or start drover with --node-api-server and --node-ca-file",
+                    "correct it, or start drover with --node-api-server and --node-ca-file, or on EKS with --eks-cluster",
                 )
             })?;
             (api_server.unwrap_or(published.0), ca_pem.unwrap_or(published.1))
@@ -96,6 +113,8 @@ pub async fn access(http: &Http, overrides: &Overrides) -> Result<ClusterAccess,
         network: network(http).await?,
         service_addresses: Vec::new(),
         sts_host: String::new(),
+        service_cidr: eks.map(|cluster| cluster.service_cidr.clone()).unwrap_or_default(),
+        ca_created_at: eks.and_then(EksCluster::ca_created_at),
     })
 }
 

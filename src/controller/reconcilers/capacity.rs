@@ -54,7 +54,10 @@ pub async fn reconcile(shared: &Shared, key: &Key) -> Outcome {
             }
         },
     };
-    let write = answer.found.as_ref().and_then(|(next, network)| capacity::fill(&deployment, next, network));
+    let write = answer
+        .found
+        .as_ref()
+        .and_then(|(next, network)| capacity::fill(&deployment, next, network, &shared.settings.node_defaults.joining));
     let requeue = RequeueAt(Some(answer.until));
     shared.shapes.0.lock().insert(key.clone(), answer);
     shared.cache.apply_all(Vec::from_iter(write)).await?;

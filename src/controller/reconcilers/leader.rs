@@ -12,10 +12,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Settings, Shared, TaskDied, account::Accounts, capacity, costs, csr, interruptions, launcher, machine, namespaces,
-    orphans, pool, queue, refusals, server::Health, stale_images, token,
+    orphans, pool, queue, refusals, server::Health, stale_lookups, token,
 };
 use crate::{
-    api::{deployment::MachineDeployment, machine::Machine, machine_set::MachineSet, node::Node, version::KubeVersion},
+    api::{
+        deployment::MachineDeployment, joining::Joining, machine::Machine, machine_set::MachineSet, node::Node,
+        version::KubeVersion,
+    },
     kube::{
         api_health::ApiHealth,
         cache::Cache,
@@ -88,7 +91,7 @@ async fn reconcile_all(
     let api_health = Arc::clone(&health.api_health);
     let start = async {
         let facts = learn_about_cluster(&http, &api_health).await;
-        fill(&cache, &api_health, &mut background).await.map(|()| facts)
+        fill(&cache, &api_health, &settings.node_defaults.joining, &mut background).await.map(|()| facts)
     };
     let Some((cluster_uid, server)) = shutdown.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
 
@@ -131,7 +134,7 @@ async fn reconcile_all(
     let _leading = health.lead(&shared.cache);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "leading");
     background.spawn(orphans::watch(Arc::clone(&shared)));
-    background.spawn(stale_images::watch(Arc::clone(&shared)));
+    background.spawn(stale_lookups::watch(Arc::clone(&shared)));
     background.spawn(costs::watch(Arc::clone(&shared)));
     background.spawn(interruptions::poll(Arc::clone(&shared)));
     if let Some(queue) = settings.interruption_queue.clone() {
@@ -211,7 +214,12 @@ async fn learn_about_cluster(http: &Http, api_health: &ApiHealth) -> (String, Ku
 }
 
 /// Starts the watches, and returns when every cache has synced. No reconciler may run before that.
-async fn fill(cache: &Arc<Cache>, api_health: &Arc<ApiHealth>, tasks: &mut JoinSet<()>) -> Result<(), TaskDied> {
+async fn fill(
+    cache: &Arc<Cache>,
+    api_health: &Arc<ApiHealth>,
+    joining: &Joining,
+    tasks: &mut JoinSet<()>,
+) -> Result<(), TaskDied> {
     fn start<K: Wakes>(
         cache: &Arc<Cache>,
         api_health: &Arc<ApiHealth>,
@@ -231,7 +239,8 @@ async fn fill(cache: &Arc<Cache>, api_health: &Arc<ApiHealth>, tasks: &mut JoinS
         start::<MachineSet>(cache, api_health, tasks, None),
         start::<Machine>(cache, api_health, tasks, None),
         start::<Node>(cache, api_health, tasks, None),
-        start::<CertificateRequest>(cache, api_health, tasks, None),
+        // EKS may issue no certificate for a request that anybody else has approved, so drover does not see them there.
+        if joining.uses_tokens() { start::<CertificateRequest>(cache, api_health, tasks, None) } else { Vec::new() },
         start::<Record>(cache, api_health, tasks, Some(record::ROLE)),
         start::<Token>(cache, api_health, tasks, Some(tokens::ROLE)),
     ];

@@ -233,7 +233,7 @@ impl Reconcile<'_> {
     /// Records how long the Machine took to join, to become available or to be deleted, if that happened in this reconcile.
     fn observe_durations(&self, current: &Machine, now: Time) {
         let latest = self.shared.cache.get::<Machine>(&current.meta.key);
-        let was_joining = !self.first_seen.has_joined() && self.first_seen.token_id().is_some();
+        let was_joining = !self.first_seen.has_joined() && self.first_seen.has_own_launch();
         if was_joining && latest.as_ref().is_some_and(|machine| machine.has_joined()) {
             METRICS.join_seconds.observe(now.since(self.first_seen.meta.created).as_secs_f64());
         }

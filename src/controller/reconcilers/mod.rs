@@ -18,7 +18,7 @@ mod pool;
 mod queue;
 mod refusals;
 pub mod server;
-mod stale_images;
+mod stale_lookups;
 mod surveys;
 mod token;
 mod updates;
@@ -107,7 +107,8 @@ impl Shared {
 
     /// How a node of this spec finds the cluster.
     async fn cluster_access(&self, provider: &ProviderSpec, account: &Account) -> Result<ClusterAccess, Error> {
-        let mut cluster = discovery::access(&self.cache.http, &self.settings.overrides).await?;
+        let eks = account.ec2.eks_cluster(self.context.joining()).await?;
+        let mut cluster = discovery::access(&self.cache.http, &self.settings.overrides, eks.as_ref()).await?;
         cluster.sts_host = account.ec2.sts_host().await?;
         if provider.system_spec.environment.or(&self.settings.node_defaults.environment).http_proxy.is_some() {
             cluster.service_addresses = discovery::service_addresses(&self.cache.http).await?;

@@ -80,6 +80,7 @@ pub struct PoolConfig {
     pub is_dedicated: bool,
     pub surges_workloads: bool,
     pub repair_conditions: &'static str,
+    pub is_on_eks: bool,
 }
 
 impl PoolConfig {
@@ -116,6 +117,7 @@ impl PoolConfig {
             is_dedicated: false,
             surges_workloads: false,
             repair_conditions: "",
+            is_on_eks: false,
         }
     }
 
@@ -148,6 +150,10 @@ impl PoolConfig {
             "securityGroupIDs": ["sg-1"],
             "isSpotInstance": self.is_spot,
         });
+        let system = if self.is_on_eks { "amzn2023" } else { "ubuntu" };
+        if self.is_on_eks {
+            cloud["instanceProfile"] = "nodes".into();
+        }
         if self.has_fallbacks {
             cloud["fallbackInstanceTypes"] = json!(["m5.large"]);
         }
@@ -173,7 +179,7 @@ impl PoolConfig {
             "metadata": {"labels": {"tier": self.tier.to_string(), "role": POOL}},
             "taints": Vec::from_iter(self.is_dedicated.then(|| json!({"key": "dedicated", "effect": "NoExecute"}))),
             "versions": {"kubelet": self.version},
-            "providerSpec": {"value": {"cloudProvider": "aws", "operatingSystem": "ubuntu", "cloudProviderSpec": cloud}},
+            "providerSpec": {"value": {"cloudProvider": "aws", "operatingSystem": system, "cloudProviderSpec": cloud}},
         })
     }
 
@@ -190,7 +196,10 @@ impl PoolConfig {
     pub fn would_update(&self, machine: &Value) -> bool {
         let wanted = self.machine_spec();
         let adds_no_taint = wanted.items("/taints").iter().all(|taint| machine.items("/spec/taints").contains(taint));
-        self.updates_in_place && wanted["providerSpec"] == machine["spec"]["providerSpec"] && adds_no_taint
+        self.updates_in_place
+            && !self.is_on_eks
+            && wanted["providerSpec"] == machine["spec"]["providerSpec"]
+            && adds_no_taint
     }
 
     pub fn manifest(&self, name: &str) -> Value {

@@ -64,6 +64,7 @@ impl Kubelet {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
     Broken,
+    JoinsByRole,
     NeedsClientCertificate,
     NeedsNode,
     NeedsServingCertificate,
@@ -106,9 +107,13 @@ impl World {
         let version = machine.map_or("", |machine| machine.text("/spec/versions/kubelet")).to_owned();
         let kubelet = Kubelet {
             node_name: instance.private_dns_name.clone(),
-            token_id: launch.token_id.clone(),
+            token_id: launch.token_id().unwrap_or_default().to_owned(),
             gives_proof: launch.admission.requires_proof,
-            stage: if version == BROKEN_VERSION { Stage::Broken } else { Stage::NeedsClientCertificate },
+            stage: match launch.token {
+                _ if version == BROKEN_VERSION => Stage::Broken,
+                Some(_) => Stage::NeedsClientCertificate,
+                None => Stage::JoinsByRole,
+            },
             next_request: now() + self.rng.seconds(6, 30),
             version,
             launch_spec: machine.map(|machine| machine["spec"].clone()),
@@ -171,6 +176,7 @@ impl World {
         let stage = self.kubelets[id].stage;
         let next = match stage {
             Stage::NeedsClientCertificate if self.gets_certificate(id, false) => Stage::NeedsNode,
+            Stage::JoinsByRole if now() >= self.kubelets[id].next_request && self.registers(id) => Stage::Running,
             Stage::NeedsNode if self.registers(id) => Stage::NeedsServingCertificate,
             Stage::NeedsServingCertificate if self.gets_certificate(id, true) => Stage::Running,
             _ => return,

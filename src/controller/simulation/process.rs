@@ -17,8 +17,10 @@ use super::{
     world::{NAMESPACE, SharedWorld, World},
 };
 use crate::{
+    api::joining::Joining,
     api::time::{minutes, seconds},
     reconcilers::{self, Settings},
+    userdata::NodeDefaults,
 };
 
 pub const JOIN_TIMEOUT: Duration = minutes(5);
@@ -84,7 +86,10 @@ impl Process {
             health_gate: None,
             external_cloud_provider: None,
             overrides: Default::default(),
-            node_defaults: Default::default(),
+            node_defaults: NodeDefaults {
+                joining: Joining::of(world.pool.is_on_eks.then(|| "simulated".to_owned())),
+                ..Default::default()
+            },
             interruption_queue: None,
             terminate_orphans_after: flags.terminates_orphans.then_some(minutes(1)),
         };

@@ -33,9 +33,11 @@ const EXPECTED_EVENTS: &str = "crash, crash after a write, crash after an EC2 ca
 fn random_schedule(seed: u64) -> Outcome {
     schedule::run(seed, async |schedule| {
         let (updates_in_place, changes_choices) = (seed % 4 == 1, [1, 2, 6].contains(&(seed % 8)));
+        let is_on_eks = seed % 7 == 3 && !updates_in_place;
         schedule.world().edit_pool(|pool| {
             (pool.is_in_place, pool.updates_in_place) = (pool.is_in_place || updates_in_place, updates_in_place);
             pool.changes_choices = changes_choices;
+            pool.is_on_eks = is_on_eks;
         });
         schedule.random_faults().await;
         schedule.converge().await;

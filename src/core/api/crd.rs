@@ -186,8 +186,8 @@ fn root<Spec: JsonSchema, Status: JsonSchema>(about: &str) -> Value {
 fn add_kubelet_rule(spec: &mut Value) {
     for machine_spec in ["", "/properties/template/properties/spec"] {
         if let Some(kubelet) = spec.pointer_mut(&format!("{machine_spec}/properties/versions/properties/kubelet")) {
-            let message = "must be a Kubernetes version with all three numbers, such as 1.34.3";
-            add_rule(kubelet, "self.matches('^v?1[.][0-9]+[.][0-9]+([-+][-+.0-9A-Za-z]*)?$')", message);
+            let message = "must be a Kubernetes version, such as 1.34.3, or 1.34 on EKS";
+            add_rule(kubelet, "self.matches('^v?1[.][0-9]+([.][0-9]+([-+][-+.0-9A-Za-z]*)?)?$')", message);
         }
     }
 }

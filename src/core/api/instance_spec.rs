@@ -36,6 +36,13 @@ pub struct Identity {
     pub external_id: Option<Sensitive>,
 }
 
+impl Identity {
+    /// Whatever credentials this process has.
+    pub fn of_caller(region: &str) -> Self {
+        Self { region: region.to_owned(), keys: None, role_arn: None, external_id: None }
+    }
+}
+
 impl AccountSpec {
     pub fn read(fields: &Fields) -> Self {
         fields.check_required(&cloud::REGION);

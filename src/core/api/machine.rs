@@ -116,6 +116,11 @@ impl Machine {
         self.status.instance.as_ref()?.token_id.as_deref()
     }
 
+    /// Whether drover launched its instance for this very object, and did not adopt it.
+    pub fn has_own_launch(&self) -> bool {
+        self.status.instance.as_ref().is_some_and(|instance| instance.launch.is_some())
+    }
+
     pub fn node_name(&self) -> Option<&str> {
         self.status.node_ref.as_ref()?.name.as_deref()
     }

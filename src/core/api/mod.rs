@@ -14,6 +14,7 @@ pub mod golden_tests;
 pub mod host;
 pub mod instance_choices;
 pub mod instance_spec;
+pub mod joining;
 pub mod kubelet_config;
 pub mod kubelet_settings;
 pub mod labels;

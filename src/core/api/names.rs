@@ -127,8 +127,8 @@ pub mod annotation {
             CANARY_PASSED = "drover/canary-passed";
             /// On a MachineSet: `drover upgrade --now` has asked that its rollout wait for no window and no canary.
             URGENT = "drover/urgent";
-            /// On a pool, while `drover restore` runs: how many Machines must be restored before drover scales the pool
-            /// again.
+            /// On a pool, while `drover restore` or `drover adopt` runs: the instances that must have Machines before drover
+            /// scales the pool again.
             RESTORING = "drover/restoring";
             /// On a Node: its instance was abandoned or quarantined, so `drover restore` leaves it alone. You may set
             /// it too.
@@ -154,7 +154,7 @@ pub mod annotation {
             TEMPLATE_DIGEST = "drover/template-digest";
             /// On a MachineSet: the counter from which its Machines' names are derived.
             NAMES_USED = "drover/names-used";
-            /// On a MachineSet: the image, subnet, security groups and cluster id that drover looked up. Remove this
+            /// On a MachineSet: the image, subnet, security groups, cluster id and date of the CA that drover looked up. Remove this
             /// annotation to have drover look them up again.
             PINNED = "drover/pinned";
             /// On an autoscaled MachineDeployment: describes a new node, so that cluster-autoscaler can scale the pool
@@ -302,7 +302,7 @@ pub mod tag {
             /// The UID of the cluster's `kube-system` namespace. drover identifies its instances by this tag, since two
             /// clusters can have the same cluster id.
             CLUSTER_UID = "drover/cluster-uid";
-            /// The MachineSet or standalone Machine that the instance was launched for.
+            /// The MachineSet or standalone Machine that the instance was launched for. An adopted instance has none.
             OWNER = "drover/owner";
             /// On a spot instance that has room for another tag: the client token of its launch.
             LAUNCH = "drover/launch";

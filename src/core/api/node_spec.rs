@@ -15,6 +15,7 @@ use super::{
     host::Taint,
     labels, limits,
     names::{annotation, is_kubelet_setting, label},
+    node::Node,
     normalise,
     object::{StringMap, typed},
     policy::{InPlace, Policy},
@@ -188,6 +189,25 @@ impl NodeSpec {
     /// Whether the two differ at most in Node labels, annotations, taints, EC2 tags and what [`Self::writes_like`] compares.
     pub fn launches_like(&self, other: &Self) -> bool {
         self.replacing == other.replacing
+    }
+
+    /// `versions.kubelet` for people to read, with no patch if the spec has none.
+    pub fn kubelet_as_written(&self) -> Option<String> {
+        let kubelet = self.kubelet.as_ref()?;
+        Some(if self.names_patch() { kubelet.to_string() } else { format!("1.{}", kubelet.minor) })
+    }
+
+    pub fn names_patch(&self) -> bool {
+        self.stored["versions"]["kubelet"].as_str().is_some_and(|text| text.parse::<KubeVersion>().is_ok())
+    }
+
+    /// Whether a Node's kubelet differs from the spec's in a number that the spec gives.
+    pub fn asks_for_other_kubelet_than(&self, node: &Node) -> bool {
+        let (Ok(running), Some(wanted)) = (node.kubelet.parse::<KubeVersion>(), self.kubelet_as_written()) else {
+            return false;
+        };
+        ![format!("1.{}", running.minor), format!("1.{}.{}", running.minor, running.patch), running.to_string()]
+            .contains(&wanted)
     }
 
     pub fn has_choices_of(&self, other: &Self) -> bool {

@@ -238,14 +238,15 @@ reasons! {
     /// The region does not have the instance type, or the pool's zones have none that meets its requirements.
     /// Fix: Correct `instanceType`, or the part of `instanceRequirements` that the message names.
     InstanceTypeNotFound: NeedsAdmin,
-    /// The image and the instance types do not all have the same CPU architecture.
+    /// The image and the instance types do not all have the same CPU architecture or, on EKS, need different drivers.
     /// Fix: Correct `ami`, `instanceType` or `fallbackInstanceTypes`.
     ArchitectureMismatch: NeedsAdmin,
     /// The root disk is smaller than the image needs.
     /// Fix: Raise `diskSize`.
     DiskTooSmall: NeedsAdmin,
-    /// drover cannot read the API server's address and CA from the ConfigMap `kube-public/cluster-info`.
-    /// Fix: Create or correct the ConfigMap, or pass `--node-api-server` and `--node-ca-file`.
+    /// drover cannot read the API server's address and CA from the ConfigMap `kube-public/cluster-info`, or from EKS.
+    /// Fix: Create or correct the ConfigMap, or pass `--node-api-server` and `--node-ca-file`. On EKS, pass the cluster's
+    /// name in `--eks-cluster`.
     ClusterInfoMissing: NeedsAdmin,
     /// drover cannot read the cluster's DNS address from the Service `kube-system/kube-dns`.
     /// Fix: Install the cluster's DNS, or pass `--node-cluster-dns`.
@@ -341,7 +342,7 @@ reasons! {
     /// The kubelet's AWS provider finds no cluster id on the instance.
     /// Fix: Check `--cluster-id` and the pool's tags.
     ClusterIDMissing: NeedsAdmin,
-    /// The kubelet's AWS provider does not start.
+    /// The kubelet's AWS provider does not start, or a node of EKS cannot ask EC2 for its name.
     /// Fix: Give the pool an `instanceProfile` that allows `ec2:DescribeInstances`, and check `overwriteCloudConfig`.
     CloudProviderFailed: NeedsAdmin,
     /// The kubelet does not know one of its flags.
@@ -362,8 +363,8 @@ reasons! {
     /// The node does not trust the API server's certificate. Fix: Check that the CA in the `cluster-info` ConfigMap
     /// signed the certificate, and that the certificate is valid for the address in that ConfigMap.
     APIServerUntrusted: NeedsAdmin,
-    /// The API server rejects the bootstrap token.
-    /// Fix: Check that the API server runs with `--enable-bootstrap-token-auth`.
+    /// The API server rejects the bootstrap token or, on EKS, the node's role.
+    /// Fix: Check that the API server runs with `--enable-bootstrap-token-auth`. On EKS, give the role an access entry.
     TokenRejected: NeedsAdmin,
     /// The kubelet's certificate request was denied, or its bootstrap token may not request certificates. Fix: Read
     /// `kubectl describe csr`, and check that the role bindings in drover's manifests are installed.
@@ -465,7 +466,7 @@ reasons! {
     /// the nodes, annotate their Machines `drover/protect=false`. To keep them, see
     /// [the runbook](runbooks.md#a-namespace-was-deleted).
     NamespaceDeleted: NeedsAdmin,
-    /// `drover restore` has not yet created all of the pool's Machines, and drover does not scale the pool meanwhile.
+    /// `drover restore` or `drover adopt` has not yet created all of the pool's Machines, and drover does not scale the pool meanwhile.
     /// Fix: If the command was interrupted, run it again, or remove the annotation `drover/restoring`.
     Restoring: Transient,
     /// A backup was applied with `kubectl`. drover leaves the instances and Nodes as they are, and launches none for the
@@ -492,8 +493,8 @@ reasons! {
     /// The operating system or `amiSelector` has a newer image than the one that the pool uses.
     /// Fix: Run `drover upgrade --image latest` when it suits you, or set `drover/image-updates: auto`.
     NewerImage: NeedsAdmin,
-    /// Some nodes have another image, or an older containerd or runc, than a new node would get. A node that does not
-    /// report its runc counts too. Fix: Run the `drover upgrade` command in the message.
+    /// Some nodes have another image, or an older containerd, runc or cluster CA, than a new node would get. A node that
+    /// does not report its runc counts too. Fix: Run the command in the message.
     NodesBehind: NeedsAdmin,
     /// The pool has `drover/in-place: all`, and some of its nodes cannot be updated in place, so an upgrade replaces
     /// them. Fix: If they hold data or capacity that you need, replace them by hand before you upgrade.

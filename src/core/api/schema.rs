@@ -173,7 +173,7 @@ pub struct ProviderSource {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Versions {
-    /// The kubelet's version, such as 1.34.3.
+    /// The kubelet's version, such as 1.34.3. On EKS, write "1.34", because the image decides the patch.
     #[schemars(length(max = 64))]
     pub kubelet: String,
     /// Not used by drover.

@@ -27,11 +27,20 @@ pub enum OperatingSystem {
     RockyLinux,
     Rhel,
     Flatcar,
+    Bottlerocket,
 }
 
 impl OperatingSystem {
-    pub const ALL: [Self; 7] =
-        [Self::Ubuntu, Self::Debian, Self::Amzn2023, Self::Amzn2, Self::RockyLinux, Self::Rhel, Self::Flatcar];
+    pub const ALL: [Self; 8] = [
+        Self::Ubuntu,
+        Self::Debian,
+        Self::Amzn2023,
+        Self::Amzn2,
+        Self::RockyLinux,
+        Self::Rhel,
+        Self::Flatcar,
+        Self::Bottlerocket,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -42,6 +51,7 @@ impl OperatingSystem {
             Self::RockyLinux => "rockylinux",
             Self::Rhel => "rhel",
             Self::Flatcar => "flatcar",
+            Self::Bottlerocket => "bottlerocket",
         }
     }
 
@@ -80,6 +90,8 @@ pub struct SystemSpec {
     pub containerd_version: Option<Release>,
     pub runc_version: Option<Release>,
     pub uses_instance_store: bool,
+    /// Bottlerocket's own settings.
+    pub settings: Map<String, Value>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -135,7 +147,11 @@ impl SystemSpec {
             containerd_version: fields.get(&os::CONTAINERD_VERSION),
             runc_version: fields.get(&os::RUNC_VERSION),
             uses_instance_store: fields.get(&os::INSTANCE_STORE_POLICY).is_some(),
+            settings: fields.document(&os::SETTINGS),
         };
+        if !spec.settings.is_empty() && system != OperatingSystem::Bottlerocket {
+            fields.problem(os::SETTINGS.name, "is for bottlerocket only; remove it");
+        }
         if os::PROVISIONING_UTILITY.applies_to(system) {
             // The value is only checked. Every Flatcar image runs Ignition, so pools that chose cloud-init get it too.
             fields.get(&os::PROVISIONING_UTILITY);

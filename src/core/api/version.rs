@@ -29,6 +29,14 @@ impl FromStr for KubeVersion {
 }
 
 impl KubeVersion {
+    pub const LACKS_PATCH: &str =
+        "has no patch number, which means patch 0 outside EKS; write all three numbers, such as 1.34.3";
+
+    /// Whether AWS has built it, for EKS or for EKS Distro.
+    pub fn is_from_eks(&self) -> bool {
+        self.suffix.starts_with("-eks-")
+    }
+
     /// Also takes `1.33` for 1.33.0, as upstream does.
     pub fn parse_with_optional_patch(text: &str) -> Result<Self, String> {
         text.parse().or_else(|why| format!("{}.0", text.trim()).parse().map_err(|_| why))

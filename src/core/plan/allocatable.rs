@@ -99,7 +99,7 @@ mod tests {
         let settings = KubeletSettings::read(&annotations.collect()).unwrap();
         let spec = machine_spec(json!({"diskSize": 50}));
         let spec = NodeSpec::read(overlaid(spec, json!({"providerSpec": {"value": provider}})), "pools");
-        let config = of_pool(&settings, &spec.provider.system_spec, shape.size, None);
+        let config = of_pool(&settings, &spec.provider.system_spec, shape.size, None, &Default::default());
         let left = Allocatable::of(&shape, &spec.provider, &config);
         format!("{}m {}Mi {}Mi", left.millicores, left.memory_mib, left.disk_mib)
     }

@@ -11,6 +11,7 @@ use crate::api::{
     cluster_network::ClusterNetwork,
     deployment::MachineDeployment,
     host::{Architecture, Taint},
+    joining::Joining,
     kubelet_settings::KubeletSettings,
     names::{annotation, label},
     node_spec::NodeSpec,
@@ -18,7 +19,10 @@ use crate::api::{
     reason::Reason,
     status::Cause,
 };
-use crate::userdata::kubelet_config::{self, InstanceSize};
+use crate::userdata::{
+    family::Accelerator,
+    kubelet_config::{self, InstanceSize},
+};
 
 /// What EC2 says about an instance type.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +37,16 @@ pub struct Shape {
     pub efa_interfaces: i32,
     /// The size of all its NVMe instance store volumes, in gigabytes.
     pub nvme_store_gb: i64,
+}
+
+impl Shape {
+    pub fn accelerator(&self) -> Accelerator {
+        match self.nvidia_gpus {
+            1.. => Accelerator::Nvidia,
+            _ if ["inf", "trn"].iter().any(|family| self.instance_type.starts_with(family)) => Accelerator::Neuron,
+            _ => Accelerator::None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -91,7 +105,7 @@ fn labels(pool: &str, spec: &NodeSpec, next: &NextNode) -> String {
 }
 
 /// Each amount is the least that any of the types has, so that a pod fits on whichever is launched.
-fn capacity(deployment: &MachineDeployment, next: &NextNode, network: &ClusterNetwork) -> StringMap {
+fn capacity(deployment: &MachineDeployment, next: &NextNode, network: &ClusterNetwork, joining: &Joining) -> StringMap {
     let template = &deployment.spec.template;
     // A start-up taint is gone by the time that pods are scheduled, so it must not keep the autoscaler from adding a
     // node.
@@ -104,7 +118,7 @@ fn capacity(deployment: &MachineDeployment, next: &NextNode, network: &ClusterNe
     let mut node_labels = own_labels(provider.system, Some(deployment.meta.name()), provider.instance.spot.is_some());
     node_labels.extend(template.spec.labels.clone());
     let config_of = |shape: &Shape| {
-        kubelet_config::of_pool(&settings, &provider.system_spec, shape.size, network.vpc_cni_on(&node_labels))
+        kubelet_config::of_pool(&settings, &provider.system_spec, shape.size, network.vpc_cni_on(&node_labels), joining)
     };
     let configs: Vec<_> = next.shapes.iter().map(config_of).collect();
     // The autoscaler offers pods all of what it calls capacity.
@@ -128,8 +142,13 @@ fn capacity(deployment: &MachineDeployment, next: &NextNode, network: &ClusterNe
 }
 
 /// Sets the annotations that are absent or still as drover last set them. The others are the admin's.
-pub fn fill(deployment: &Arc<MachineDeployment>, next: &NextNode, network: &ClusterNetwork) -> Option<Write> {
-    let mut filled = capacity(deployment, next, network);
+pub fn fill(
+    deployment: &Arc<MachineDeployment>,
+    next: &NextNode,
+    network: &ClusterNetwork,
+    joining: &Joining,
+) -> Option<Write> {
+    let mut filled = capacity(deployment, next, network, joining);
     write::edit(deployment, |deployment| {
         let meta = &mut deployment.meta;
         let key = |name: &str| format!("{}{name}", annotation::CAPACITY_PREFIX);

@@ -66,6 +66,16 @@ impl Instance {
         self.tag(tag::CLUSTER_UID)
     }
 
+    /// Whether drover did not launch it, but took it over from upstream or by `drover adopt`.
+    pub fn is_inherited(&self) -> bool {
+        self.cluster_uid().is_none() || self.tag(tag::OWNER).is_none()
+    }
+
+    /// The ids of all that is tagged together with it.
+    pub fn parts_and_request(&self) -> impl Iterator<Item = String> {
+        self.parts.iter().chain(&self.spot_request).cloned()
+    }
+
     /// The name that the userdata derives for the Node.
     pub fn node_name(&self, region: &str, hostname_type: HostnameType) -> String {
         let domain =

@@ -5,6 +5,7 @@ mod allocatable;
 pub mod capacity;
 pub mod certificates;
 pub mod cost;
+pub mod eks;
 pub mod failure;
 pub mod gate;
 pub mod history;
@@ -34,6 +35,7 @@ pub mod skew;
 pub mod snapshot;
 pub mod software;
 pub mod store;
+pub mod takeover;
 pub mod token;
 pub mod wake;
 pub mod write;
@@ -42,6 +44,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     api::{
+        joining::Joining,
         status::Cause,
         time::{Time, seconds},
         version::KubeVersion,
@@ -63,6 +66,12 @@ pub struct Context {
     /// The health gate of a pool that does not set its own.
     pub health_gate: Option<Duration>,
     pub node_defaults: Arc<NodeDefaults>,
+}
+
+impl Context {
+    pub fn joining(&self) -> &Joining {
+        &self.node_defaults.joining
+    }
 }
 
 /// A Kubernetes Event to record on the object.

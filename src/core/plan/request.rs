@@ -4,14 +4,15 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    launch_config::ResolvedLaunchConfig, machine::node_metadata::own_labels, placement::Batch, routes::Egress,
-    snapshot::Snapshot, store::Index,
+    images::Image, launch_config::ResolvedLaunchConfig, machine::node_metadata::own_labels, placement::Batch,
+    routes::Egress, snapshot::Snapshot, store::Index,
 };
 use crate::{
     api::{
         config_var::Sensitive,
         host::{CloudProvider, HostnameType, IpFamily},
         instance_spec::{Placement, Spot},
+        joining::Family,
         kubelet_settings::KubeletSettings,
         names::{annotation, label, tag},
         node::Node,
@@ -22,7 +23,7 @@ use crate::{
         reason::Reason,
         status::Cause,
         version::KubeVersion,
-        volume::{Disk, ExtraVolume},
+        volume::{Disk, Ebs, ExtraVolume},
     },
     userdata::{
         self, Admission, Boot, ClusterAccess, ExpandTemplate, NodeDefaults, kubelet_config::InstanceSize, versions,
@@ -113,6 +114,7 @@ impl LaunchInputs<'_> {
         is_spot: bool,
         token: &Sensitive,
     ) -> Result<T, Problems> {
+        self.defaults.joining.check(self.provider)?;
         let required = |field| Problem::new(field, "is required");
         let mut labels = own_labels(self.provider.system, self.pool, is_spot);
         labels.extend(self.spec.labels.clone().into_iter().filter(|(key, _)| key != label::CAPACITY_TYPE));
@@ -147,7 +149,7 @@ impl LaunchInputs<'_> {
         batch: &Batch,
         identity: StringMap,
         token: &Sensitive,
-    ) -> Result<(LaunchRequest, Admission), Cause> {
+    ) -> Result<(LaunchRequest, Option<Admission>), Cause> {
         let instance = &self.provider.instance;
         let is_ipv6_only = batch.subnet.is_ipv6_only;
         if is_ipv6_only && self.provider.ip_family != IpFamily::V6 {
@@ -176,8 +178,6 @@ impl LaunchInputs<'_> {
         let mut tags = instance.tags.clone();
         tags.entry(format!("{}{}", tag::CLUSTER_PREFIX, config.cluster_id)).or_insert_with(|| "owned".to_owned());
         tags.extend(identity);
-        let root =
-            ExtraVolume { device: config.image.root_device.clone(), disk: Disk::Ebs(instance.root_volume.clone()) };
         let capacity_reservation = instance.placement.capacity_reservation.clone().filter(|_| batch.offering.reserved);
         let reservation = config.market.reservation.as_ref().filter(|_| batch.offering.reserved);
         let request = LaunchRequest {
@@ -189,7 +189,7 @@ impl LaunchInputs<'_> {
             security_groups: config.security_groups.clone(),
             profile: instance.profile.clone(),
             key_name: instance.key_name.clone(),
-            volumes: [root].into_iter().chain(instance.extra_volumes.clone()).collect(),
+            volumes: self.volumes(&config.image),
             public_ip: batch.subnet.public_ip(instance),
             ipv6: self.provider.ip_family != IpFamily::V4,
             hostname_type,
@@ -208,6 +208,27 @@ impl LaunchInputs<'_> {
             userdata: Sensitive::new(STANDARD.encode(userdata.document.bytes)),
         };
         Ok((request, userdata.admission))
+    }
+
+    /// The root volume first.
+    fn volumes(&self, image: &Image) -> Vec<ExtraVolume> {
+        let (spec, on) = (&self.provider.instance, |device: &str, ebs| ExtraVolume {
+            device: device.to_owned(),
+            disk: Disk::Ebs(ebs),
+        });
+        let family = self.provider.system.and_then(|system| self.defaults.joining.family(system).ok());
+        let sized = spec.root_volume.clone();
+        let own = match family.and_then(Family::data_device) {
+            None => vec![on(&image.root_device, sized)],
+            Some(data) => {
+                let (gib, kind) = (image.root_gib, "gp3".to_owned());
+                vec![
+                    on(&image.root_device, Ebs { gib, kind, iops: None, throughput: None, ..sized.clone() }),
+                    on(data, sized),
+                ]
+            }
+        };
+        own.into_iter().chain(spec.extra_volumes.clone()).collect()
     }
 }
 

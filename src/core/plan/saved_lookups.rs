@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::{names::annotation, object::Meta, reason::Reason, status::Cause};
+use crate::api::{names::annotation, object::Meta, reason::Reason, status::Cause, time::Time};
 
 /// Stored as JSON in the `drover/pinned` annotation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,9 @@ pub struct SavedLookups {
     pub is_default_group: bool,
     #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<SavedLookup<String>>,
+    /// When the newest CA of the EKS cluster became valid. A launch always takes the current ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_created_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -1,12 +1,17 @@
-//! Whether a kubelet version suits this drover and this API server, and warnings about a valid spec.
+//! Whether a kubelet version and a system suit this drover and this cluster, and warnings about a valid spec.
 
 use crate::{
-    api::{names::annotation, node_spec::NodeSpec, reason::Reason, status::Cause, version::KubeVersion},
+    api::{
+        joining::Joining, names::annotation, node_spec::NodeSpec, reason::Reason, status::Cause, version::KubeVersion,
+    },
     userdata,
 };
 
 /// Why no node may be launched from a spec, if none may.
-pub fn blocked_by(spec: &NodeSpec, allow_newer: bool, server: &KubeVersion) -> Option<Cause> {
+pub fn blocked_by(spec: &NodeSpec, allow_newer: bool, server: &KubeVersion, joining: &Joining) -> Option<Cause> {
+    if let Err(problems) = joining.check(&spec.provider) {
+        return Some(Cause::new(Reason::InvalidSpec, problems));
+    }
     let kubelet = spec.kubelet.as_ref()?;
     if let Err(why) = userdata::versions::check(kubelet) {
         return Some(Cause::new(Reason::InvalidSpec, format!("versions.kubelet: {why}")));

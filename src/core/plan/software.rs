@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{listed, saved_lookups::SavedLookups};
 use crate::{
     api::{
+        joining::Joining,
         machine::Machine,
         machine_set::MachineSet,
         reason::Reason,
@@ -19,9 +20,11 @@ use crate::{
 const REPORTS_WITHIN: Duration = minutes(30);
 
 /// Why a node that has joined cannot be updated in place, if it cannot.
-pub fn why_not_updatable(machine: &Machine) -> Option<&'static str> {
+pub fn why_not_updatable(machine: &Machine, joining: &Joining) -> Option<&'static str> {
     let instance = machine.status.instance.as_ref();
-    if machine.spec.provider.has_userdata_template {
+    if !joining.installs_software() {
+        Some("its image decides its software")
+    } else if machine.spec.provider.has_userdata_template {
         Some("it was set up by a userdataTemplate")
     } else if instance.is_some_and(|it| it.inherited) || machine.is_ignored() {
         Some("drover did not launch it")
@@ -32,8 +35,8 @@ pub fn why_not_updatable(machine: &Machine) -> Option<&'static str> {
     }
 }
 
-pub fn not_updatable<'a>(machines: impl Iterator<Item = &'a Machine>) -> Option<Cause> {
-    let found: Vec<_> = machines.filter_map(|it| Some((it.meta.name(), why_not_updatable(it)?))).collect();
+pub fn not_updatable<'a>(machines: impl Iterator<Item = &'a Machine>, joining: &Joining) -> Option<Cause> {
+    let found: Vec<_> = machines.filter_map(|it| Some((it.meta.name(), why_not_updatable(it, joining)?))).collect();
     let (names, why) = (listed(found.iter().map(|(name, _)| name)), found.first()?.1);
     let message = format!("an upgrade replaces Machine {names} instead of updating it in place, because {why}");
     Some(Cause::new(Reason::NotUpdatable, message))
@@ -56,22 +59,30 @@ pub fn behind<'a>(
     let (spec, lookups) = (&set.spec.template.spec, SavedLookups::of(&set.meta));
     let pool = set.deployment_key().unwrap_or_else(|| set.meta.key.clone());
     let pool = format!("{} -n {}", pool.name, pool.namespace);
-    let warning = |what: String, flag: String, is_behind: &dyn Fn(&Machine) -> bool| {
+    let warning = |what: String, command: String, is_behind: &dyn Fn(&Machine) -> bool| {
         let names = listed(machines.clone().filter(|it| is_behind(it)).map(|it| it.meta.name()));
-        let message =
-            format!("a new node would get {what}, unlike Machine {names}; run `drover upgrade {pool} {flag}`");
+        let message = format!("a new node would get {what}, unlike Machine {names}; run `drover {command}`");
         (!names.is_empty()).then(|| Cause::new(Reason::NodesBehind, message))
     };
     let of_image = lookups.image.as_ref().and_then(|image| {
-        warning(format!("image {}", image.value), "--image latest".to_owned(), &|it| has_other_image(it, &lookups))
+        warning(format!("image {}", image.value), format!("upgrade {pool} --image latest"), &|it| {
+            has_other_image(it, &lookups)
+        })
     });
-    let software = spec.provider.system.zip(spec.kubelet.as_ref()).filter(|_| !spec.provider.has_userdata_template);
+    let of_ca = lookups.ca_created_at.and_then(|newest| {
+        // Of an adopted node it is known only that it cannot have a CA which is younger than itself.
+        let has = |it: &Machine| it.status.instance.as_ref().map(|it| it.ca_created_at.unwrap_or(it.launched_at));
+        let what = format!("the cluster's CA of {newest}, without which a node drops out when EKS activates that CA");
+        warning(what, format!("rollout restart {pool}"), &|it| has(it).is_some_and(|has| has < newest))
+    });
+    let is_installed = defaults.joining.installs_software() && !spec.provider.has_userdata_template;
+    let software = spec.provider.system.zip(spec.kubelet.as_ref()).filter(|_| is_installed);
     let software = software
         .and_then(|(system, kubelet)| Software::choose(system, &spec.provider.system_spec, defaults, kubelet).ok());
     let [containerd, runc] = software.map(|it| it.downloaded_runtime).unwrap_or_default();
     let of_containerd = containerd.and_then(|wanted| {
         let is_behind = |it: &Machine| release_in(&it.status.software.containerd).is_some_and(|has| has < wanted);
-        warning(format!("containerd {wanted}"), format!("--containerd {wanted}"), &is_behind)
+        warning(format!("containerd {wanted}"), format!("upgrade {pool} --containerd {wanted}"), &is_behind)
     });
     let of_runc = runc.and_then(|wanted| {
         let is_behind = |it: &Machine| match release_in(&it.status.software.runc) {
@@ -79,9 +90,9 @@ pub fn behind<'a>(
             None if it.status.software.containerd.is_empty() || now < it.started_at() + REPORTS_WITHIN => false,
             None => it.spec.provider.system_spec.runc_version != Some(wanted),
         };
-        warning(format!("runc {wanted}"), format!("--runc {wanted}"), &is_behind)
+        warning(format!("runc {wanted}"), format!("upgrade {pool} --runc {wanted}"), &is_behind)
     });
-    [of_image, of_containerd, of_runc].into_iter().flatten().collect()
+    [of_ca, of_image, of_containerd, of_runc].into_iter().flatten().collect()
 }
 
 /// A system's build has a suffix, as in `1.7.24~ds1`.

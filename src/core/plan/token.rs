@@ -50,10 +50,11 @@ impl Token {
         self.meta.name().trim_start_matches(NAME_PREFIX)
     }
 
-    pub fn for_launch(launch: &Launch, now: Time) -> Self {
+    pub fn for_launch(launch: &Launch, now: Time) -> Option<Self> {
+        let token = launch.token.as_ref()?;
         let labels = [(label::SECRET_ROLE.to_owned(), ROLE.to_owned())].into();
-        let meta = Meta { key: Self::key(&launch.token_id), labels, ..Meta::default() };
-        Self { meta, secret: launch.token_secret.clone(), expires: now + LIFETIME, admission: launch.admission.clone() }
+        let meta = Meta { key: Self::key(&token.id), labels, ..Meta::default() };
+        Some(Self { meta, secret: token.secret.clone(), expires: now + LIFETIME, admission: launch.admission.clone() })
     }
 }
 
@@ -117,7 +118,7 @@ pub fn decide(
     let mut requeue = RequeueAt::default();
     let index = Index::Token(token.id().to_owned());
     let mut launches = snapshot.records.by(&index).flat_map(|record| &record.launches);
-    let is_needed = launches.any(|launch| launch.token_id == token.id() && launch.is_wanted(snapshot))
+    let is_needed = launches.any(|launch| launch.token_id() == Some(token.id()) && launch.is_wanted(snapshot))
         || snapshot.machines.by(&index).any(|machine| machine.awaits_join());
     let step = if is_needed {
         let renew_at = token.expires - LIFETIME / 2;

@@ -198,7 +198,7 @@ impl Wakes for Record {
         for record in changed.versions() {
             tasks.push(Task::Launcher(record.owner_uid().to_owned()));
             for launch in record.launches.iter().filter(|launch| has_changed(launch)) {
-                tasks.extend(token_and_requests(snapshot, &launch.token_id));
+                tasks.extend(launch.token_id().into_iter().flat_map(|id| token_and_requests(snapshot, id)));
                 let machines = launch.machines.iter().filter_map(|claim| snapshot.machines.get(&claim.key));
                 for machine in machines.filter(|machine| machine.instance_id().is_none()) {
                     tasks.extend(machine.is_deleting_or_retired().then(|| Task::Machine(machine.meta.key.clone())));

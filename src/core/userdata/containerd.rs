@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use minijinja::{context, value::Serde};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{files::File, merge::overlay, templates};
 use crate::api::{
@@ -33,14 +33,7 @@ pub fn files(spec: &SystemSpec, environment: &NodeEnvironment) -> Result<Vec<Fil
         File::unit("containerd.service", include_str!("templates/containerd.service")),
         config.withheld_if(may_have_login),
     ];
-
-    for (registry, hosts) in hosts(environment) {
-        let directory = if registry == ANY_REGISTRY { "_default" } else { registry };
-        let hosts = templates::render(include_str!("templates/hosts.toml.j2"), context! { hosts => Serde(&hosts) })?;
-        files.push(
-            File::new(format!("/etc/containerd/certs.d/{directory}/hosts.toml"), hosts).origin("registryMirrors"),
-        );
-    }
+    files.extend(registry_hosts(environment)?);
 
     // The logins are written twice. The kubelet uses this file for pods' images, and that will still work once
     // containerd drops its deprecated table of logins. Mirrors and the pause image can use only containerd's table.
@@ -50,6 +43,21 @@ pub fn files(spec: &SystemSpec, environment: &NodeEnvironment) -> Result<Vec<Fil
         files.push(File::new("/etc/drover/registry.json", content).withheld_if(true).origin("registryCredentials"));
     }
     Ok(files)
+}
+
+pub fn registry_hosts(environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
+    let file = |(registry, hosts): (&str, Vec<Host>)| {
+        let directory = if registry == ANY_REGISTRY { "_default" } else { registry };
+        let hosts = templates::render(include_str!("templates/hosts.toml.j2"), context! { hosts => Serde(&hosts) })?;
+        Ok(File::new(format!("/etc/containerd/certs.d/{directory}/hosts.toml"), hosts).origin("registryMirrors"))
+    };
+    hosts(environment).into_iter().map(file).collect()
+}
+
+/// Only the pool's own settings, for an image that has a configuration. `None` if the pool has none.
+pub fn overrides(spec: &SystemSpec, environment: &NodeEnvironment) -> Result<Option<String>, Problem> {
+    let has_any = spec.containerd_config.is_some() || environment.pause_image.is_some();
+    has_any.then(|| with_pools_settings(json!({}), spec, environment)).transpose()
 }
 
 fn config(spec: &SystemSpec, environment: &NodeEnvironment) -> Result<String, Problem> {
@@ -62,12 +70,16 @@ fn config(spec: &SystemSpec, environment: &NodeEnvironment) -> Result<String, Pr
         }}},
         "registry": {"config_path": "/etc/containerd/certs.d"},
     });
-    overlay(&mut cri, json!({"sandbox_image": environment.pause_image}));
     for login in &environment.registry_credentials {
         if let Some(host) = login_host(login) {
             cri["registry"]["configs"][host] = json!({"auth": {"auth": login.auth}});
         }
     }
+    with_pools_settings(cri, spec, environment)
+}
+
+fn with_pools_settings(mut cri: Value, spec: &SystemSpec, environment: &NodeEnvironment) -> Result<String, Problem> {
+    overlay(&mut cri, json!({"sandbox_image": environment.pause_image}));
     // Version 2 is the one format that containerd 1.6 and 2.x both read.
     let mut config = json!({"version": 2, "plugins": {CRI_PLUGIN: cri}});
     // The libraries' errors are left out, because they may quote a password.

@@ -44,11 +44,16 @@ pub fn template_values(files: &[File]) -> Vec<Value> {
 }
 
 pub fn cloud_config(boot: &Boot, files: &[File]) -> Result<Document, Problem> {
-    let text = templates::render(
+    let text = cloud_config_of_files(boot, files)? + include_str!("templates/start-setup.yaml");
+    Ok(Document { bytes: gzip(&text), text: Sensitive::new(text) })
+}
+
+/// A cloud-config that writes the files, and starts nothing.
+pub fn cloud_config_of_files(boot: &Boot, files: &[File]) -> Result<String, Problem> {
+    templates::render(
         include_str!("templates/cloud-config.yaml.j2"),
         context! { ssh_keys => Serde(boot.ssh_public_keys), files => Serde(template_values(files)) },
-    )?;
-    Ok(Document { bytes: gzip(&text), text: Sensitive::new(text) })
+    )
 }
 
 /// The readable text is one plain config. The bytes for EC2 write the same files, but most are in a compressed config.

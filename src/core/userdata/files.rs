@@ -4,7 +4,11 @@ use minijinja::context;
 
 use super::{Boot, containerd, kubelet, script, templates};
 use crate::api::{
-    cluster_network::DEFAULT_DOMAIN, config_var::Sensitive, host::IpFamily, problem::Problem, system::environment,
+    cluster_network::DEFAULT_DOMAIN,
+    config_var::Sensitive,
+    host::IpFamily,
+    problem::Problem,
+    system::{NodeEnvironment, environment},
 };
 
 pub const SCRIPT_PATH: &str = "/opt/drover/bin/drover-node";
@@ -42,6 +46,10 @@ impl File {
         Self::new(format!("{UNIT_DIRECTORY}{name}"), content)
     }
 
+    pub fn executable(self) -> Self {
+        Self { mode: 0o755, ..self }
+    }
+
     pub fn private(self) -> Self {
         Self { mode: 0o600, ..self }
     }
@@ -66,7 +74,7 @@ pub fn all(boot: &Boot, withholding: Withholding) -> Result<Vec<File>, Problem> 
     let environment = boot.environment();
     let kernel_settings = context! { ipv6 => boot.ip_family != IpFamily::V4, system => boot.system.name() };
     let mut files = vec![
-        File { mode: 0o755, ..File::new(SCRIPT_PATH, script::bootstrap(boot)) },
+        File::new(SCRIPT_PATH, script::bootstrap(boot)).executable(),
         File::unit(BOOTSTRAP_UNIT, include_str!("templates/drover-bootstrap.service")),
         File::new("/etc/modules-load.d/kubelet.conf", "overlay\nbr_netfilter\nnf_conntrack\n"),
         File::new(
@@ -84,14 +92,23 @@ pub fn all(boot: &Boot, withholding: Withholding) -> Result<Vec<File>, Problem> 
     files.extend(containerd::files(boot.system_spec, &environment)?);
     files.extend(kubelet::files(boot, &environment)?);
 
-    if let Some(proxy) = &environment.http_proxy {
-        let file = File::new("/etc/drover/proxy.env", proxy_env(boot, proxy, &environment.no_proxy));
-        files.push(file.withheld_if(boot.is_secret_url(proxy)));
-    }
+    files.extend(proxy(boot, &environment));
     let logins = script::logins_env(boot, &environment)?;
     if !logins.is_empty() {
         files.push(File::new("/etc/drover/logins.env", logins).withheld_if(true));
     }
+    files.extend(of_admin(boot, &environment));
+    for file in files.iter_mut().filter(|file| withholding == Withholding::AllThatCanWait && file.can_wait()) {
+        file.is_withheld = true;
+    }
+    let has_withheld_files = files.iter().any(|file| file.is_withheld);
+    files.insert(0, File::new(SETTINGS_PATH, script::node_env(boot, &environment, has_withheld_files)?).private());
+    Ok(files)
+}
+
+/// The files with the pool's own certificates, keys and commands.
+pub fn of_admin(boot: &Boot, environment: &NodeEnvironment) -> Vec<File> {
+    let mut files = Vec::new();
     if !environment.ca_certificates.is_empty() {
         files
             .push(File::new("/etc/drover/extra-ca.pem", environment.ca_certificates.concat()).origin("caCertificates"));
@@ -108,16 +125,30 @@ pub fn all(boot: &Boot, withholding: Withholding) -> Result<Vec<File>, Problem> 
             file.withheld_if(boot.is_from_secret(command)).origin(field)
         }));
     }
-    for file in files.iter_mut().filter(|file| withholding == Withholding::AllThatCanWait && file.can_wait()) {
-        file.is_withheld = true;
-    }
-    let has_withheld_files = files.iter().any(|file| file.is_withheld);
-    files.insert(0, File::new(SETTINGS_PATH, script::node_env(boot, &environment, has_withheld_files)?).private());
-    Ok(files)
+    files
 }
 
 /// Both bash and systemd read this file, so it keeps to the quoting that they share.
-fn proxy_env(boot: &Boot, proxy: &Sensitive, no_proxy: &[String]) -> String {
+pub fn proxy(boot: &Boot, environment: &NodeEnvironment) -> Option<File> {
+    let proxy = environment.http_proxy.as_ref()?;
+    let line = |(name, value): (String, String)| {
+        let value = ["\\", "\"", "$", "`"].iter().fold(value, |text, c| text.replace(c, &format!("\\{c}")));
+        format!("{name}=\"{value}\"\n")
+    };
+    let text: String = proxy_variables(boot, proxy, &environment.no_proxy).into_iter().map(line).collect();
+    Some(File::new("/etc/drover/proxy.env", text).withheld_if(boot.is_secret_url(proxy)))
+}
+
+pub fn proxy_variables(boot: &Boot, proxy: &Sensitive, no_proxy: &[String]) -> Vec<(String, String)> {
+    let direct = reached_directly(boot, no_proxy).join(",");
+    let variables = [("http_proxy", proxy.expose()), ("https_proxy", proxy.expose()), ("no_proxy", &direct)];
+    let in_both_cases =
+        |(name, value): (&str, &str)| [name.to_owned(), name.to_uppercase()].map(|it| (it, value.to_owned()));
+    variables.into_iter().flat_map(in_both_cases).collect()
+}
+
+/// The hosts that a node reaches without its proxy.
+pub fn reached_directly(boot: &Boot, no_proxy: &[String]) -> Vec<String> {
     let api_server = boot.cluster.api_server.parse::<http::Uri>().ok();
     let api_host = api_server.as_ref().and_then(http::Uri::host).map(|host| host.trim_matches(['[', ']']));
     let always = ["localhost", "127.0.0.1", "::1", "169.254.169.254", ".svc", ".cluster.local"];
@@ -128,12 +159,5 @@ fn proxy_env(boot: &Boot, proxy: &Sensitive, no_proxy: &[String]) -> String {
     let domain = boot.system_spec.kubelet_config.get("clusterDomain").and_then(|domain| domain.as_str());
     let domain = domain.or(boot.cluster.network.domain.as_deref()).filter(|domain| *domain != DEFAULT_DOMAIN);
     direct.extend(domain.and_then(|domain| environment::no_proxy(&format!(".{domain}")).ok()).unwrap_or_default());
-    let direct = direct.join(",");
-
-    let mut text = String::new();
-    for (name, value) in [("http_proxy", proxy.expose()), ("https_proxy", proxy.expose()), ("no_proxy", &direct)] {
-        let value = ["\\", "\"", "$", "`"].iter().fold(value.to_owned(), |text, c| text.replace(c, &format!("\\{c}")));
-        text += &format!("{name}=\"{value}\"\n{}=\"{value}\"\n", name.to_uppercase());
-    }
-    text
+    direct
 }

@@ -70,7 +70,7 @@ fn ecr_patterns(region: &str) -> Vec<String> {
 }
 
 /// Refuses what would stop this kubelet at start.
-fn check(boot: &Boot) -> Result<(), Problem> {
+pub fn check(boot: &Boot) -> Result<(), Problem> {
     let kubelet = boot.kubelet;
     if boot.cloud_provider == CloudProvider::InTree && !versions::has_in_tree_provider(kubelet) {
         let advice = "run the AWS cloud controller and pass --node-external-cloud-provider";
@@ -130,8 +130,7 @@ pub fn flags(boot: &Boot, environment: &NodeEnvironment) -> Vec<String> {
         }
     }
 
-    let labels = boot.labels.iter().filter(|(key, value)| labels::is_label(key, value) && kubelet_may_set(key));
-    let labels: Vec<_> = labels.map(|(key, value)| format!("{key}={value}")).collect();
+    let labels: Vec<_> = own_labels(boot).map(|(key, value)| format!("{key}={value}")).collect();
     if !labels.is_empty() {
         flag("node-labels", &labels.join(","));
     }
@@ -157,6 +156,11 @@ pub fn flags(boot: &Boot, environment: &NodeEnvironment) -> Vec<String> {
         flag("image-credential-provider-bin-dir", "/opt/drover/bin");
     }
     flags
+}
+
+/// The labels with which the kubelet registers.
+pub fn own_labels<'a>(boot: &Boot<'a>) -> impl Iterator<Item = (&'a String, &'a String)> + use<'a> {
+    boot.labels.iter().filter(|(key, value)| labels::is_label(key, value) && kubelet_may_set(key))
 }
 
 /// Whether a kubelet may register with this label. Any other would stop the kubelet or its registration, so the

@@ -11,6 +11,7 @@ use super::{
 use crate::api::{
     cluster_network::VpcCni,
     host::Taint,
+    joining::Joining,
     kubelet_config::{API_VERSION, KIND, too_new},
     kubelet_settings::KubeletSettings,
     problem::Problem,
@@ -19,7 +20,8 @@ use crate::api::{
 };
 
 const FIELD: &str = "operatingSystemSpec.kubeletConfig";
-const KUBELETS_OWN_MAX_PODS: i64 = 110;
+pub(super) const KUBELETS_OWN_MAX_PODS: i64 = 110;
+pub(super) const CONTAINER_LOG_MAX_SIZE: &str = "100Mi";
 
 /// The suites of TLS 1.2 that have forward secrecy and authenticated encryption. Those of TLS 1.3 cannot be chosen.
 const CIPHER_SUITES: [&str; 6] = [
@@ -56,7 +58,13 @@ impl InstanceSize {
 
 /// The part of the config that follows from a pool's own settings. It has all that decides what a node offers its pods.
 /// Each of these overrides those before it: drover's defaults, `auto`, the annotations, `maxPods` and `kubeletConfig`.
-pub fn of_pool(annotated: &KubeletSettings, spec: &SystemSpec, size: InstanceSize, cni: Option<&VpcCni>) -> Value {
+pub fn of_pool(
+    annotated: &KubeletSettings,
+    spec: &SystemSpec,
+    size: InstanceSize,
+    cni: Option<&VpcCni>,
+    joining: &Joining,
+) -> Value {
     let mut given = json!({});
     if spec.max_pods == Some(MaxPods::Auto) || (cni.is_some() && size.network_interfaces > 0) {
         given["maxPods"] = size.vpc_cni_pods(cni).into();
@@ -67,7 +75,8 @@ pub fn of_pool(annotated: &KubeletSettings, spec: &SystemSpec, size: InstanceSiz
     }
     overlay(&mut given, spec.kubelet_config.clone().into());
 
-    let mut config = if spec.reserves_by_size {
+    // An image that has its own kubelet reserves by size too.
+    let mut config = if spec.reserves_by_size || !joining.installs_software() {
         let memory = given["maxPods"].as_i64().unwrap_or(KUBELETS_OWN_MAX_PODS).saturating_mul(11).saturating_add(255);
         let cpu = size.reserved_millicores();
         json!({"kubeReserved": {"cpu": format!("{cpu}m"), "memory": format!("{memory}Mi"), "ephemeral-storage": "1Gi"}})
@@ -88,6 +97,16 @@ pub fn of_pool(annotated: &KubeletSettings, spec: &SystemSpec, size: InstanceSiz
 }
 
 pub fn complete(boot: &Boot) -> Result<Value, Problem> {
+    let mut config = defaults(boot);
+    overlay(&mut config, chosen(boot)?);
+    if boot.kubelet.minor >= versions::GRACEFUL_SHUTDOWN {
+        add_graceful_shutdown(&mut config)?;
+    }
+    Ok(config)
+}
+
+/// What the controller's flags and the pool ask for.
+pub(super) fn chosen(boot: &Boot) -> Result<Value, Problem> {
     if let Some((path, since)) = too_new(&boot.system_spec.kubelet_config.clone().into(), boot.kubelet).first() {
         let message = format!("needs kubelet 1.{since} or later; remove it for {}", boot.kubelet);
         return Err(Problem::new(format!("{FIELD}.{path}"), message));
@@ -96,14 +115,16 @@ pub fn complete(boot: &Boot) -> Result<Value, Problem> {
         let message = "EC2 does not say how many addresses the instance type has; set a number";
         return Err(Problem::new("operatingSystemSpec.maxPods", message));
     }
-    let mut config = defaults(boot);
+    let mut config = json!({});
     overlay(&mut config, json!({"featureGates": boot.defaults.feature_gates}));
     let cni = boot.cluster.network.vpc_cni_on(boot.labels);
-    overlay(&mut config, of_pool(boot.kubelet_settings, boot.system_spec, boot.size, cni));
-    if boot.kubelet.minor >= versions::GRACEFUL_SHUTDOWN {
-        add_graceful_shutdown(&mut config)?;
-    }
+    overlay(&mut config, of_pool(boot.kubelet_settings, boot.system_spec, boot.size, cni, &boot.defaults.joining));
     Ok(config)
+}
+
+/// The value of `registerWithTaints`.
+pub(super) fn taints(boot: &Boot) -> Value {
+    boot.taints.iter().map(|taint| json!(Taint { time_added: None, ..taint.clone() })).collect()
 }
 
 fn defaults(boot: &Boot) -> Value {
@@ -120,7 +141,7 @@ fn defaults(boot: &Boot) -> Value {
         "cgroupDriver": "systemd",
         "clusterDNS": boot.cluster.dns,
         "clusterDomain": boot.cluster.network.domain(),
-        "containerLogMaxSize": "100Mi",
+        "containerLogMaxSize": CONTAINER_LOG_MAX_SIZE,
         "protectKernelDefaults": true,
         "resolvConf": "/etc/kubernetes/resolv.conf",
         "rotateCertificates": true,
@@ -130,8 +151,7 @@ fn defaults(boot: &Boot) -> Value {
         "tlsCipherSuites": CIPHER_SUITES,
     });
     if minor >= versions::TAINTS_IN_CONFIG && !boot.taints.is_empty() {
-        let taints: Vec<_> = boot.taints.iter().map(|taint| Taint { time_added: None, ..taint.clone() }).collect();
-        config["registerWithTaints"] = json!(taints);
+        config["registerWithTaints"] = taints(boot);
     }
     if minor >= versions::RUNTIME_ENDPOINT_IN_CONFIG {
         config["containerRuntimeEndpoint"] = json!(RUNTIME_ENDPOINT);
@@ -146,7 +166,7 @@ fn defaults(boot: &Boot) -> Value {
 }
 
 /// The period is 30 seconds because the drop-in that unattended-upgrades gives logind allows no more.
-fn add_graceful_shutdown(config: &mut Value) -> Result<(), Problem> {
+pub(super) fn add_graceful_shutdown(config: &mut Value) -> Result<(), Problem> {
     const WHOLE: &str = "shutdownGracePeriod";
     const CRITICAL: &str = "shutdownGracePeriodCriticalPods";
     // Indexing a shared reference adds no key. The kubelet refuses to start with a period beside any of these.

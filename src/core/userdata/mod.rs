@@ -3,11 +3,15 @@
 //! [`files`] lists what goes on the node's disk. That list is the same for every operating system, except for the
 //! parts of the [`script`]. [`document`] wraps it for cloud-init or Ignition, unless an admin gives a [`custom_template`].
 //! The files that hold passwords are [`withheld`] from it. An [`update`] brings the same files to a running node.
+//!
+//! That is the setup script's [`family`] of systems. The two families in [`eks`] have the kubelet in their images.
 
 mod containerd;
 pub mod custom_template;
 pub mod diagnosis;
 mod document;
+mod eks;
+pub mod family;
 mod files;
 mod kubelet;
 pub mod kubelet_config;
@@ -35,11 +39,13 @@ use crate::api::{
     cluster_network::ClusterNetwork,
     config_var::Sensitive,
     host::{CloudProvider, HostnameType, IpFamily, Taint},
+    joining::{Family, Joining},
     kubelet_settings::KubeletSettings,
     object::StringMap,
     problem::Problem,
     provider_fields::metadata_options,
     system::{NodeEnvironment, OperatingSystem, SystemSpec, runtime::Release},
+    time::Time,
     version::KubeVersion,
     volume::Mount,
 };
@@ -60,11 +66,16 @@ pub struct ClusterAccess {
     pub service_addresses: Vec<IpAddr>,
     /// The host to which drover sends a node's proof of identity. The node signs for it, and never connects to it.
     pub sts_host: String,
+    /// The range of Service addresses, which only EKS tells.
+    pub service_cidr: String,
+    /// When the newest CA became valid, if EKS rotates them.
+    pub ca_created_at: Option<Time>,
 }
 
 /// The controller's defaults for every pool.
 #[derive(Clone, Debug, Default)]
 pub struct NodeDefaults {
+    pub joining: Joining,
     pub environment: NodeEnvironment,
     pub feature_gates: BTreeMap<String, bool>,
     pub containerd: Option<Release>,
@@ -108,6 +119,10 @@ pub struct Boot<'a> {
 }
 
 impl Boot<'_> {
+    fn family(&self) -> Result<Family, Problem> {
+        self.defaults.joining.family(self.system)
+    }
+
     fn environment(&self) -> NodeEnvironment {
         self.system_spec.environment.or(&self.defaults.environment)
     }
@@ -129,7 +144,8 @@ pub type ExpandTemplate = fn(&str, &serde_json::Value) -> Result<String, String>
 #[derive(Clone, Debug, PartialEq)]
 pub struct Userdata {
     pub document: Document,
-    pub admission: Admission,
+    /// `None` if the node needs no token.
+    pub admission: Option<Admission>,
     pub withheld_paths: Vec<String>,
 }
 
@@ -152,7 +168,15 @@ impl Admission {
 /// The same `boot` always gives the same bytes, as a launch that is sent again must be identical.
 pub fn render(boot: &Boot) -> Result<Userdata, Problem> {
     versions::check(boot.kubelet).map_err(|why| Problem::new(VERSION_FIELD, why))?;
-    render_withholding(boot, Withholding::Passwords)
+    let (document, files) = match boot.family()? {
+        Family::SetupScript => return render_withholding(boot, Withholding::Passwords),
+        Family::Nodeadm => eks::nodeadm::render(boot)?,
+        Family::Bottlerocket => (eks::bottlerocket::render(boot)?, Vec::new()),
+    };
+    if document.bytes.len() > MAX_BYTES {
+        return Err(too_large(boot, &files, document.bytes.len()));
+    }
+    Ok(Userdata { document, admission: None, withheld_paths: Vec::new() })
 }
 
 fn render_withholding(boot: &Boot, withholding: Withholding) -> Result<Userdata, Problem> {
@@ -173,20 +197,27 @@ fn render_withholding(boot: &Boot, withholding: Withholding) -> Result<Userdata,
             _ => Err(too_large(boot, &files, document.bytes.len())),
         };
     }
-    let admission = Admission { requires_proof, withheld: Withheld::pack(&withheld)? };
+    let admission = Some(Admission { requires_proof, withheld: Withheld::pack(&withheld)? });
     Ok(Userdata { document, admission, withheld_paths: withheld.into_iter().map(|file| file.path).collect() })
 }
 
 /// A script that installs this node's software in an image, so that a node from that image downloads nothing.
 pub fn prepare_script(boot: &Boot) -> Result<Sensitive, Problem> {
     versions::check(boot.kubelet).map_err(|why| Problem::new(VERSION_FIELD, why))?;
+    if boot.family()? != Family::SetupScript {
+        return Err(Problem::new("operatingSystem", "the images for EKS have the node's software; prepare none"));
+    }
     script::prepare(boot, &boot.environment()).map(Sensitive::new)
 }
 
 fn too_large(boot: &Boot, files: &[File], size: usize) -> Problem {
     let keys = boot.ssh_public_keys.iter().map(|key| ("sshPublicKeys", key.as_str()));
     let template = boot.system_spec.userdata_template.iter().map(|text| ("userdataTemplate", text.expose()));
-    let largest = largest_parts(keys.chain(template).chain(files.iter().map(|it| (it.origin, it.content.as_str()))));
+    let settings = serde_json::json!(boot.system_spec.settings).to_string();
+    let settings = (!boot.system_spec.settings.is_empty()).then_some(("settings", settings.as_str()));
+    let largest = largest_parts(
+        keys.chain(template).chain(settings).chain(files.iter().map(|it| (it.origin, it.content.as_str()))),
+    );
     Problem::new("userdata", format!("is {size} bytes, and EC2 takes at most {MAX_BYTES}. {largest}"))
 }
 

@@ -9,7 +9,7 @@ use crate::api::{
     problem::Problem,
     system::{
         NodeEnvironment,
-        OperatingSystem::{Amzn2, Amzn2023, Debian, Flatcar, Rhel, RockyLinux, Ubuntu},
+        OperatingSystem::{Amzn2, Amzn2023, Bottlerocket, Debian, Flatcar, Rhel, RockyLinux, Ubuntu},
         SubscriptionLogin,
     },
 };
@@ -41,6 +41,28 @@ pub fn bootstrap(boot: &Boot) -> String {
         include_str!("node/main.sh"),
     ]);
     format!("#!/bin/bash\n{}", code_of(&parts))
+}
+
+/// The script for EKS's image. It does what nodeadm has no setting for, and reports why the kubelet does not register.
+pub fn beside_nodeadm(boot: &Boot) -> String {
+    let mut parts =
+        vec![include_str!("node/common.sh"), include_str!("node/commands.sh"), include_str!("node/watch.sh")];
+    parts.extend(boot.ca_public_key.map(|_| include_str!("node/ssh_ca.sh")));
+    if !boot.mounts.is_empty() {
+        parts.extend([include_str!("node/disks.sh"), include_str!("node/volumes.sh")]);
+    }
+    parts.push(include_str!("node/nodeadm.sh"));
+    format!("#!/bin/bash\n{}", code_of(&parts))
+}
+
+/// The file with the settings of [`beside_nodeadm`].
+pub fn nodeadm_env(boot: &Boot) -> Result<String, Problem> {
+    assignments([("SYSTEM", boot.system.name().to_owned())].into_iter().chain(mounts_setting(boot)).collect())
+}
+
+fn mounts_setting(boot: &Boot) -> Option<(&'static str, String)> {
+    let lines = boot.mounts.iter().map(|mount| format!("{} {} {}", mount.device, mount.file_system, mount.path));
+    (!boot.mounts.is_empty()).then(|| ("MOUNTS", lines.collect::<Vec<_>>().join("\n")))
 }
 
 /// The functions of an update, which installs and starts the software with those of [`bootstrap`].
@@ -87,7 +109,7 @@ fn installing_parts(boot: &Boot) -> Vec<&'static str> {
     let of_system = match boot.system {
         Ubuntu | Debian => include_str!("node/apt.sh"),
         Amzn2023 | Amzn2 | RockyLinux | Rhel => include_str!("node/rpm.sh"),
-        Flatcar => include_str!("node/flatcar.sh"),
+        Flatcar | Bottlerocket => include_str!("node/flatcar.sh"),
     };
     vec![include_str!("node/common.sh"), of_system, include_str!("node/software.sh")]
 }
@@ -125,10 +147,7 @@ pub fn node_env(boot: &Boot, environment: &NodeEnvironment, has_withheld_files: 
     if boot.system_spec.uses_instance_store {
         settings.push(("INSTANCE_STORE", "RAID0".to_owned()));
     }
-    if !boot.mounts.is_empty() {
-        let lines = boot.mounts.iter().map(|mount| format!("{} {} {}", mount.device, mount.file_system, mount.path));
-        settings.push(("MOUNTS", lines.collect::<Vec<_>>().join("\n")));
-    }
+    settings.extend(mounts_setting(boot));
     if let Some(subscription) = &boot.system_spec.subscription {
         settings.extend(subscription.organization.clone().map(|name| ("RHSM_ORGANIZATION", name)));
         settings.extend(subscription.satellite.clone().map(|host| ("RHSM_SATELLITE", host)));

@@ -68,7 +68,7 @@ impl Software {
             // Debian's packages lack fixes for container escapes, and Amazon Linux 2 gets no more. The others backport theirs.
             Debian | Amzn2 => Source::Download,
             Ubuntu | Amzn2023 => Source::Package,
-            RockyLinux | Rhel | Flatcar => Source::Image,
+            RockyLinux | Rhel | Flatcar | OperatingSystem::Bottlerocket => Source::Image,
         };
         let lacks_containerd = containerd_source == Source::Download || [RockyLinux, Rhel].contains(&system);
         let mut downloads = vec![

@@ -58,6 +58,10 @@ async fn read(
         "meta-data/identity-credentials/ec2/security-credentials/ec2-instance" => {
             return Ok(format!("{:#}", instance.identity_keys()).replace("\": ", "\" : ").into());
         }
+        "meta-data/iam/security-credentials/" => instance.role().ok_or(StatusCode::NOT_FOUND)?,
+        path if path.starts_with("meta-data/iam/security-credentials/") => {
+            return Ok(instance.role_keys().to_string().into());
+        }
         "dynamic/instance-identity/document" => {
             let (id, region, zone) = (&instance.id, &instance.region, &instance.zone);
             return Ok(json!({"instanceId": id, "region": region, "availabilityZone": zone}).to_string().into());

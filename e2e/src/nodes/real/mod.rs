@@ -9,6 +9,7 @@ mod proxy;
 mod vm;
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -23,7 +24,7 @@ use self::mirror::Mirror;
 pub use self::network::BRIDGE;
 pub(crate) use self::network::Network;
 pub use self::proxy::Proxy;
-use crate::aws::{Aws, Change, Instance};
+use crate::aws::{Aws, Change, EksImage, Instance};
 use crate::http::Server;
 use crate::process::Process;
 use crate::sandbox::{Sandbox, note, output};
@@ -180,21 +181,23 @@ impl Fleet {
     }
 
     fn boot(&self, instance: &Instance) {
-        let image = self.mirror.image.lock().clone();
-        let host = Host {
-            sandbox: &self.sandbox,
-            image: &image,
-            bridge_process: self.bridge_process,
-            console: &self.aws.console_file(&instance.id),
-            cni: self.cni.load(Ordering::Relaxed),
-        };
-        let booted = if image.is_for_virtual_machines() {
+        let console = self.aws.console_file(&instance.id);
+        if let Err(error) = self.try_to_boot(instance, &console) {
+            note(&console, &format!("the lab cannot boot this instance: {error:#}"));
+        }
+    }
+
+    fn try_to_boot(&self, instance: &Instance, console: &Path) -> Result<()> {
+        let mut image = self.mirror.image.lock().clone();
+        if let Some(of_eks) = instance.request.get("ImageId").and_then(EksImage::with_id) {
+            image = image.with_software_of_eks(&self.sandbox, of_eks.kubelet)?;
+        }
+        let (bridge_process, cni) = (self.bridge_process, self.cni.load(Ordering::Relaxed));
+        let host = Host { sandbox: &self.sandbox, image: &image, bridge_process, console, cni };
+        if image.is_for_virtual_machines() {
             vm::boot(instance, &host).map(|machine| *self.virtual_machine.lock() = Some(machine))
         } else {
             Container::boot(instance, &host).map(|it| drop(self.containers.lock().insert(instance.id.clone(), it)))
-        };
-        if let Err(error) = booted {
-            note(host.console, &format!("the lab cannot boot this instance: {error:#}"));
         }
     }
 

@@ -1,7 +1,7 @@
 //! The look-ups for doctor that the controller's IAM policy does not allow.
 
 use aws_sdk_ec2::types::{self as sdk, AllocationState, AutoPlacement, VpcAttributeName};
-use aws_sdk_kms::types::{KeySpec, KeyState};
+use aws_sdk_kms::types::{KeyManagerType, KeySpec, KeyState};
 
 use super::{Admin, Failed, send, unless_absent};
 use crate::aws::{convert::text, sdk::exactly};
@@ -15,6 +15,7 @@ pub struct DiskKey {
     pub arn: String,
     pub state: String,
     pub is_symmetric: bool,
+    pub is_managed_by_aws: bool,
 }
 
 /// A Dedicated Host, which takes either one instance type or a whole family.
@@ -74,6 +75,7 @@ impl Admin {
             arn: text(key.arn()),
             state: key.key_state().map_or("unknown", KeyState::as_str).to_owned(),
             is_symmetric: key.key_spec() == Some(&KeySpec::SymmetricDefault),
+            is_managed_by_aws: key.key_manager() == Some(&KeyManagerType::Aws),
         }))
     }
 }

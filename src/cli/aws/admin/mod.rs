@@ -8,21 +8,28 @@ macro_rules! all_pages {
     }};
 }
 
+mod auto_scaling;
 mod create;
 mod dependents;
+mod eks;
 mod find;
 mod inspect;
 mod remove;
 mod simulate;
+mod worker;
 
 use std::{error::Error, time::Duration};
 
 use aws_config::Region;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
+#[cfg(test)]
+pub use self::auto_scaling::Member;
 pub use self::{
+    auto_scaling::{Group, MOST_IDS_TO_DETACH},
     inspect::{DiskKey, Host, VpcDns},
     simulate::ControllerHost,
+    worker::Worker,
 };
 use super::{errors::classify, sdk::loader};
 use crate::plan::{
@@ -36,7 +43,9 @@ const PART_NAME: &str = "drover";
 const MOST_ATTEMPTS: u32 = 12;
 
 pub struct Admin {
+    auto_scaling: aws_sdk_autoscaling::Client,
     ec2: aws_sdk_ec2::Client,
+    eks: aws_sdk_eks::Client,
     events: aws_sdk_eventbridge::Client,
     iam: aws_sdk_iam::Client,
     kms: aws_sdk_kms::Client,
@@ -52,7 +61,9 @@ impl Admin {
     pub async fn connect(region: &str) -> Self {
         let config = loader().region(Region::new(region.to_owned())).load().await;
         Self {
+            auto_scaling: aws_sdk_autoscaling::Client::new(&config),
             ec2: aws_sdk_ec2::Client::new(&config),
+            eks: aws_sdk_eks::Client::new(&config),
             events: aws_sdk_eventbridge::Client::new(&config),
             iam: aws_sdk_iam::Client::new(&config),
             kms: aws_sdk_kms::Client::new(&config),

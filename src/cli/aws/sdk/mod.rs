@@ -22,13 +22,14 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use super::{
     Ec2,
     api::{Connector, Ec2Api, Filter, Page, Reply},
-    convert, errors, hop_limit, pricing,
+    convert, eks, errors, hop_limit, pricing,
     sts::Sts,
 };
 use crate::{
     api::{instance_spec::Identity, object::StringMap},
     plan::{
         capacity::Shape,
+        eks::EksCluster,
         failure::Class,
         images::{Image, ImageQuery},
         instance::{Instance, State},
@@ -64,6 +65,7 @@ impl Connector for SdkConnector {
 #[derive(Clone)]
 pub struct Sdk {
     pub(super) client: Client,
+    eks: aws_sdk_eks::Client,
     ssm: aws_sdk_ssm::Client,
     pub(super) pricing: Option<aws_sdk_pricing::Client>,
     sts: Sts,
@@ -171,9 +173,11 @@ impl Sdk {
             config = config.into_builder().credentials_provider(assumed).build();
         }
         let ec2 = aws_sdk_ec2::config::Builder::from(&config).interceptor(NoteTransmission);
+        let eks = aws_sdk_eks::config::Builder::from(&config).interceptor(NoteTransmission);
         let ssm = aws_sdk_ssm::config::Builder::from(&config).interceptor(NoteTransmission);
         Self {
             client: Client::from_conf(ec2.interceptor(RequireWholeReply).build()),
+            eks: aws_sdk_eks::Client::from_conf(eks.build()),
             ssm: aws_sdk_ssm::Client::from_conf(ssm.build()),
             pricing: pricing::client(&config, &identity.region),
             sts: Sts::new(&config, &identity.region),
@@ -295,6 +299,13 @@ impl Ec2Api for Sdk {
 
     async fn get_caller_identity(&self, proof: &Proof) -> Reply<String> {
         self.sts.signer(proof).await
+    }
+
+    async fn describe_eks_cluster(&self, name: &str) -> Reply<Option<EksCluster>> {
+        match self.send("DescribeCluster", self.eks.describe_cluster().name(name).send()).await {
+            Err(failure) if failure.code == "ResourceNotFoundException" => Ok(None),
+            reply => Ok(reply?.cluster().map(eks::cluster)),
+        }
     }
 
     async fn describe_subnets(&self, filters: &[Filter], token: Option<String>) -> Reply<Page<Subnet>> {

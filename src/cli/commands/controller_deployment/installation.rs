@@ -5,9 +5,13 @@ use serde_json::Value;
 
 use crate::{
     api::{
+        builtin::DEPLOYMENT,
         config_var::Sensitive,
         instance_spec::{AccountSpec, Identity},
+        joining::Joining,
         names,
+        object::Key,
+        system::OperatingSystem,
     },
     aws::{Ec2, iam::CREDENTIAL_VARIABLES},
     commands::{
@@ -47,8 +51,21 @@ impl Installation {
         Self { why_not_ready: deployment.why_not_ready(&pods), sources, pods, deployment: Some(deployment) }
     }
 
+    /// How the nodes of this system join, as far as one request can tell. The controller checks the pool in any case.
+    pub async fn joining_for(http: &Http, system: Option<OperatingSystem>) -> Joining {
+        let found = http.find(DEPLOYMENT, &Key::new(names::SYSTEM_NAMESPACE, names::DEPLOYMENT)).await;
+        match found.ok().flatten().and_then(|stored| ControllerDeployment::decode(stored).ok()) {
+            Some(deployment) => deployment.joining(),
+            None => Joining::default().or_assumed_for(system),
+        }
+    }
+
     /// Whether neither its Deployment nor one of EKS's webhooks gives it other credentials.
     pub fn uses_instance_profile(&self) -> bool {
+        // On EKS's pod network it waits for Pod Identity, whose webhook acts only on new pods.
+        if self.deployment.as_ref().is_some_and(|it| !it.joining().uses_tokens() && !it.is_on_host_network()) {
+            return false;
+        }
         let defined = self.deployment.iter().flat_map(|deployment| deployment.variables(&self.sources));
         let mut given =
             defined.filter(|(_, it)| it.value.as_ref().is_none_or(|value| !value.expose().trim().is_empty()));

@@ -19,6 +19,7 @@ pub use self::installation::Installation;
 use super::json::{items, text};
 use crate::api::{
     fields::go_bool,
+    joining::Joining,
     names::{SYSTEM_NAMESPACE, annotation},
     upstream,
 };
@@ -120,6 +121,10 @@ impl ControllerDeployment {
 
     pub fn flag(&self, name: &str) -> Option<String> {
         self.flags().into_iter().rfind(|flag| flag.name == name).map(|flag| flag.value)
+    }
+
+    pub fn joining(&self) -> Joining {
+        Joining::of(self.flag("eks-cluster"))
     }
 
     /// Fails if it has one of upstream's flags with which `drover run` refuses to start.

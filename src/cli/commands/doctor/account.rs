@@ -93,6 +93,7 @@ pub fn disk_key(id: &str, key: Option<&DiskKey>) -> Finding {
 /// The resources that should have the cluster tag.
 pub struct Tagged<'a> {
     pub config: &'a ResolvedLaunchConfig,
+    pub subnets: &'a [Subnet],
     pub vpc: &'a StringMap,
     /// All that the VPC has, whoever created them.
     pub groups: &'a [SecurityGroup],
@@ -120,7 +121,7 @@ pub fn cluster_tags(seen: &Tagged) -> Vec<Finding> {
             ),
         });
     }
-    for subnet in seen.config.subnets.iter().filter(|subnet| !is_tagged_for(&subnet.tags, id)) {
+    for subnet in seen.subnets.iter().filter(|subnet| !is_tagged_for(&subnet.tags, id)) {
         let others = listed(
             cluster_ids(&subnet.tags).chain(cluster_ids(seen.vpc)).filter(|it| it != id).collect::<BTreeSet<_>>(),
         );

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use futures::future::try_join_all;
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, join_all, try_join_all},
+};
 use k8s_openapi::api::{coordination::v1::Lease, rbac::v1::PolicyRule};
 use serde_json::{Value, json};
 
@@ -19,6 +22,7 @@ use crate::{
         names::{self, BOOTSTRAP_GROUP, SYSTEM_NAMESPACE, annotation},
         object::Key,
         time::{Time, seconds},
+        version::KubeVersion,
     },
     commands::{
         controller_deployment::Installation,
@@ -45,20 +49,24 @@ const RENEWAL: Duration = seconds(3);
 
 type Findings = anyhow::Result<Vec<Finding>>;
 
-pub async fn examine(http: &Http, installation: &Installation) -> Vec<Finding> {
-    let outcomes = tokio::join!(
-        apis(http),
-        crds(http),
-        rbac(http, installation),
-        controller(http, installation),
-        tokens(http),
-        approval(http),
-        node_access(http, installation),
-    );
-    let checks = ["apis", "crds", "rbac", "controller", "bootstrap-tokens", "approval", "discovery"];
-    let outcomes: [Findings; 7] = outcomes.into();
-    let skipped = |check, error| vec![Finding::skipped(check, error, ASK_AS_ADMIN)];
-    checks.into_iter().zip(outcomes).flat_map(|(check, it)| it.unwrap_or_else(|error| skipped(check, error))).collect()
+pub async fn examine(ClusterState { http, installation, joining, server, .. }: &ClusterState) -> Vec<Finding> {
+    let mut checks: Vec<(_, LocalBoxFuture<Findings>)> = vec![
+        ("apis", apis(http).boxed_local()),
+        ("crds", crds(http).boxed_local()),
+        ("rbac", rbac(http, installation).boxed_local()),
+        ("controller", controller(http, installation).boxed_local()),
+    ];
+    if joining.uses_tokens() {
+        checks.extend([
+            ("bootstrap-tokens", tokens(http, server).boxed_local()),
+            ("approval", approval(http).boxed_local()),
+            ("discovery", node_access(http, installation).boxed_local()),
+        ]);
+    }
+    let outcomes = checks.into_iter().map(|(check, findings)| {
+        findings.map(move |it| it.unwrap_or_else(|error| vec![Finding::skipped(check, error, ASK_AS_ADMIN)]))
+    });
+    join_all(outcomes).await.concat()
 }
 
 async fn apis(http: &Http) -> Findings {
@@ -283,10 +291,14 @@ async fn controller(http: &Http, installation: &Installation) -> Findings {
     }])
 }
 
-async fn tokens(http: &Http) -> Findings {
+async fn tokens(http: &Http, server: &KubeVersion) -> Findings {
     const CHECK: &str = "bootstrap-tokens";
     let message = "the API server does not accept bootstrap tokens, so no node can join";
-    let fault = Finding::error(CHECK, message, "start kube-apiserver with --enable-bootstrap-token-auth");
+    let fix = match server.is_from_eks() {
+        true => "run `drover install --eks-cluster NAME`",
+        false => "start kube-apiserver with --enable-bootstrap-token-auth",
+    };
+    let fault = Finding::error(CHECK, message, fix);
     Ok(or_ok((!reviews::accepts_bootstrap_tokens(http).await?).then_some(fault), CHECK, "accepted"))
 }
 
@@ -312,7 +324,7 @@ async fn node_access(http: &Http, installation: &Installation) -> Findings {
         ca_pem: installation.flag("node-ca-file").map(|_| String::new()),
         dns: dns.split(',').filter_map(|address| address.parse().ok()).collect(),
     };
-    Ok(vec![match discovery::access(http, &overrides).await {
+    Ok(vec![match discovery::access(http, &overrides, None).await {
         Ok(access) => Finding::ok("discovery", format!("nodes join at {}", access.api_server)),
         Err(DiscoveryError { read_error: Some(error), .. }) => return Err(error.into()),
         Err(DiscoveryError { cause, .. }) => Finding::of_cause(Level::Error, "discovery", &cause, "correct it"),

@@ -7,6 +7,7 @@ mod cluster;
 mod cni;
 mod definitions;
 mod downloads;
+mod eks;
 mod finding;
 mod permissions;
 mod placement;
@@ -26,15 +27,16 @@ use self::{
     pool::Pool,
 };
 use super::{
+    cluster_flags::{ClusterFlags, ClusterName},
     controller_deployment::Installation,
     output::{BAD, BOLD, CAUTION, FAINT, Format, GOOD, PLAIN, paint, succeed_if, table},
     target::{Target, block_on},
     validate::read_valid,
-    values::cluster_id,
 };
 use crate::{
     api::{
         deployment::MachineDeployment,
+        joining::Joining,
         machine_set::MachineSet,
         object::{Key, Object},
         version::KubeVersion,
@@ -59,9 +61,8 @@ pub struct Args {
     /// Check the MachineDeployments in these files instead of the cluster's; - is standard input
     #[arg(short, long, value_name = "FILE", num_args = 1..)]
     filename: Vec<PathBuf>,
-    /// The controller's --cluster-id [default: from Deployment kube-system/drover]
-    #[arg(long, value_name = "ID", value_parser = cluster_id)]
-    cluster_id: Option<String>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
     /// Check every namespace, as is the default
     #[arg(short = 'A', long, conflicts_with = "namespace", hide = true)]
     all_namespaces: bool,
@@ -77,6 +78,7 @@ struct ClusterState {
     server: KubeVersion,
     installation: Installation,
     cluster_id: Option<String>,
+    joining: Joining,
     snapshot: Snapshot,
     served: Result<ServedNamespaces, ApiError>,
     iam_answers: simulator::Answers,
@@ -128,8 +130,7 @@ async fn examine(args: &Args) -> anyhow::Result<Vec<Section>> {
         .map(|it| pool::examine(&cluster_state, it))
         .buffered(PARALLEL_POOLS)
         .try_collect::<Vec<_>>();
-    let (mut findings, of_pools) =
-        tokio::join!(cluster::examine(&cluster_state.http, &cluster_state.installation), of_pools);
+    let (mut findings, of_pools) = tokio::join!(cluster::examine(&cluster_state), of_pools);
     findings.push(cluster::authors(&cluster_state));
     findings.extend(cluster::protection(&cluster_state.http, &pools).await);
     findings.extend(add_ons::check(&cluster_state, &pools).await);
@@ -165,15 +166,25 @@ impl ClusterState {
         let pools = or_none(read::pools(&http, args.target.namespace.as_deref().unwrap_or_default()).await)?;
         let snapshot = Snapshot { nodes: read::store(&http, "").await?, ..pools };
         let installation = Installation::find(&http).await;
-        let cluster_id = args.cluster_id.clone().or_else(|| installation.flag("cluster-id"));
+        let ClusterName { id: cluster_id, joining } = args.cluster.or_those_of(installation.deployment.as_ref())?;
         let (served, iam_answers) = (ServedNamespaces::read(&http).await, simulator::Answers::default());
-        Ok(Self { served, iam_answers, cni: Cni::read(&http).await, http, server, installation, cluster_id, snapshot })
+        Ok(Self {
+            served,
+            iam_answers,
+            cni: Cni::read(&http).await,
+            http,
+            server,
+            installation,
+            cluster_id,
+            joining,
+            snapshot,
+        })
     }
 
-    /// Of the controller's defaults, only the hop limit matters to the checks.
+    /// Of the controller's defaults, only these two matter to the checks.
     fn node_defaults(&self) -> NodeDefaults {
         let metadata_hop_limit = self.installation.flag("default-metadata-hop-limit").and_then(|it| it.parse().ok());
-        NodeDefaults { metadata_hop_limit, ..NodeDefaults::default() }
+        NodeDefaults { metadata_hop_limit, joining: self.joining.clone(), ..NodeDefaults::default() }
     }
 
     /// The pools to check: those in the files if any were given, and otherwise the cluster's.

@@ -46,8 +46,8 @@ impl DryRun {
     }
 }
 
-pub fn check(dry_runs: &[DryRun], cluster_id: &str) -> Vec<Finding> {
-    let policy = format!("drover aws policy --cluster-id {}", if cluster_id.is_empty() { "ID" } else { cluster_id });
-    let faults = dry_runs.iter().filter_map(|dry_run| dry_run.fault(&policy));
+/// `policy` is the command that prints what the controller needs.
+pub fn check(dry_runs: &[DryRun], policy: &str) -> Vec<Finding> {
+    let faults = dry_runs.iter().filter_map(|dry_run| dry_run.fault(policy));
     or_ok(faults, CHECK, format!("dry runs of {} are allowed", counted(dry_runs.len(), "EC2 action")))
 }

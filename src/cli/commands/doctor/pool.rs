@@ -6,6 +6,7 @@ use super::{
     ClusterState,
     account::{self, Tagged},
     cni, downloads,
+    eks::{self, EksPool},
     finding::{Finding, Level, or_ok},
     permissions, placement,
     simulator::Simulation,
@@ -25,13 +26,14 @@ use crate::{
     },
     aws::{DryRun, Ec2, Sdk, admin::Admin, lookups::LaunchConfigQuery},
     commands::{
-        aws::policy::{Needs, controller_policy},
+        aws::policy::{Needs, controller_policy, policy_command},
         controller_deployment::Installation,
         node_template::placeholder_request,
         output::short_aws_message,
     },
     kube::references::{Reader, References, is_watched},
     plan::{
+        eks::EksCluster,
         failure::{AwsFailure, Class},
         launch_config::ResolvedLaunchConfig,
         listed,
@@ -43,7 +45,7 @@ use crate::{
     process::fence::Fence,
 };
 
-const ASK_AS_ADMIN: &str = "run doctor with your own AWS credentials for this account, with read access";
+pub const ASK_AS_ADMIN: &str = "run doctor with your own AWS credentials for this account, with read access";
 const NEEDS_AN_INSTANCE: &str = "terminating, tagging and reading the console can be tried only on an instance";
 
 /// A MachineDeployment, or a MachineSet that has none.
@@ -75,6 +77,7 @@ struct PoolCheck<'a> {
     ec2: Ec2,
     sdk: Sdk,
     config: ResolvedLaunchConfig,
+    eks: Option<EksCluster>,
     findings: Vec<Finding>,
 }
 
@@ -111,8 +114,9 @@ pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::R
             return Ok((problems.0.iter().map(finding).collect(), None));
         }
     };
-    let blocked_by = skew::blocked_by(spec, pool.spec.policy.allow_newer_kubelet, &cluster_state.server)
-        .map(|it| (Level::Error, it));
+    let blocked_by =
+        skew::blocked_by(spec, pool.spec.policy.allow_newer_kubelet, &cluster_state.server, &cluster_state.joining)
+            .map(|it| (Level::Error, it));
     let warnings = blocked_by
         .into_iter()
         .chain(skew::warnings(spec, &cluster_state.server).into_iter().map(|it| (Level::Warning, it)));
@@ -145,17 +149,23 @@ pub async fn examine(cluster_state: &ClusterState, pool: &Pool<'_>) -> anyhow::R
         ec2,
         sdk,
         config: ResolvedLaunchConfig::default(),
+        eks: None,
         findings,
     };
+    match it.ec2.eks_cluster(&cluster_state.joining).await {
+        Ok(cluster) => it.eks = cluster,
+        Err(cause) => it.findings.push(Finding::of_cause(Level::Error, eks::CLUSTER, &cause, "run doctor again")),
+    }
     if it.look_up().await {
         dry_runs.extend(it.dry_run_launch().await);
     } else {
         it.findings.push(Finding::skipped("permissions", "the launch was not tried", "correct the errors above"));
     }
     dry_runs.extend(it.dry_run_on_an_instance().await);
-    it.findings.extend(permissions::check(&dry_runs, &it.config.cluster_id));
+    it.findings.extend(permissions::check(&dry_runs, &policy_command(&cluster_state.joining, &it.config.cluster_id)));
     it.check_cni().await;
-    if let Some((kubelet, shape)) = spec.kubelet.as_ref().zip(it.config.instance_types.first()) {
+    let downloaded = spec.kubelet.as_ref().filter(|_| cluster_state.joining.installs_software());
+    if let Some((kubelet, shape)) = downloaded.zip(it.config.instance_types.first()) {
         it.findings.extend(downloads::check(&cluster_state.installation, &provider, kubelet, shape.architecture).await);
     }
     if let Some(vpc) = it.config.subnets.first().map(|subnet| subnet.vpc.clone()) {
@@ -219,6 +229,8 @@ impl PoolCheck<'_> {
         let cluster_id_flag = self.cluster_state.cluster_id.as_deref();
         let query = LaunchConfigQuery {
             provider: self.provider,
+            kubelet: self.pool.spec.template.spec.kubelet.as_ref(),
+            joining: &self.cluster_state.joining,
             cluster_id_flag,
             saved: &self.pool.saved_lookups,
             workers: &workers,
@@ -300,7 +312,16 @@ impl PoolCheck<'_> {
         }
     }
 
+    fn on_eks(&self) -> Option<EksPool<'_>> {
+        let Self { cluster_state, config, provider, .. } = self;
+        let (name, cluster) = cluster_state.joining.eks_cluster().zip(self.eks.as_ref())?;
+        Some(EksPool { cluster_state, name, cluster, spec: &provider.instance, config })
+    }
+
     async fn check_network(&mut self, vpc: &str) {
+        if let Some(pool) = self.on_eks() {
+            self.findings.extend(pool.check_network().await);
+        }
         self.findings.push(account::addresses(&self.config.subnets, self.pool.launches_to_come()));
         self.findings.extend(placement::reservation(
             &self.provider.instance,
@@ -312,7 +333,10 @@ impl PoolCheck<'_> {
         match tokio::try_join!(ec2.vpc_tags(vpc), ec2.security_groups(vpc), ec2.instances_by_id(&ids)) {
             Ok((vpc, groups, control_plane)) => {
                 let vpc = vpc.unwrap_or_default();
-                let seen = Tagged { config: &self.config, vpc: &vpc, groups: &groups, control_plane: &control_plane };
+                // EKS finds the subnets of load balancers by other tags.
+                let subnets = if self.eks.is_some() { &[][..] } else { &self.config.subnets };
+                let seen =
+                    Tagged { config: &self.config, subnets, vpc: &vpc, groups: &groups, control_plane: &control_plane };
                 self.findings.extend(account::cluster_tags(&seen));
             }
             Err(failure) => drop(self.record("cluster-tag", Err(failure.cause), String::new())),
@@ -340,6 +364,8 @@ impl PoolCheck<'_> {
                     Some("iam-policy"),
                     Some("zones"),
                     spec.profile.as_ref().map(|_| "profile"),
+                    self.eks.as_ref().map(|_| eks::ACCESS_ENTRY),
+                    self.eks.as_ref().map(|_| eks::ROLE_POLICIES),
                     keys.first().map(|_| "disk-key"),
                     spec.placement.group.as_ref().map(|_| placement::GROUP),
                     uses_hosts.then_some(placement::TENANCY),
@@ -363,6 +389,9 @@ impl PoolCheck<'_> {
                 let fix = "run doctor with your own AWS credentials for this account, with iam:SimulatePrincipalPolicy";
                 self.findings.push(Finding::skipped("iam-policy", error, fix));
             }
+        }
+        if let Some(pool) = self.on_eks() {
+            self.findings.extend(pool.check_role(&admin).await);
         }
         let mut record = |check, outcome: Result<Finding, _>| {
             self.findings.push(outcome.unwrap_or_else(|error| Finding::skipped(check, error, ASK_AS_ADMIN)));

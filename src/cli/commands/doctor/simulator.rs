@@ -22,7 +22,7 @@ use crate::{
         admin::{Admin, ControllerHost},
         iam::Question,
     },
-    commands::aws::policy::{Needs, controller_policy},
+    commands::aws::policy::{Needs, controller_policy, policy_command},
     plan::{launch_config::ResolvedLaunchConfig, listed},
 };
 
@@ -32,6 +32,18 @@ const PARALLEL_QUESTIONS: usize = 4;
 /// The denied actions by principal and question. Most pools ask the same, and IAM allows few calls a second.
 #[derive(Default)]
 pub struct Answers(Mutex<HashMap<(String, Question), Vec<String>>>);
+
+impl Answers {
+    pub async fn denied(&self, admin: &Admin, principal: &str, question: &Question) -> anyhow::Result<Vec<String>> {
+        let key = (principal.to_owned(), question.clone());
+        if let Some(denied) = self.0.lock().get(&key) {
+            return Ok(denied.clone());
+        }
+        let denied = admin.denied_actions(principal, question).await?;
+        self.0.lock().insert(key, denied.clone());
+        Ok(denied)
+    }
+}
 
 pub struct Simulation<'a> {
     pub cluster_state: &'a ClusterState,
@@ -57,7 +69,16 @@ impl Simulation<'_> {
                 faults.extend(hosts.iter().filter_map(host_fault));
                 Vec::from_iter(hosts.into_iter().filter_map(|host| host.role).collect::<BTreeSet<_>>())
             }
-            (None, None) => return Ok(None),
+            (None, None) => {
+                match self.cluster_state.joining.eks_cluster().filter(|_| installation.deployment.is_some()) {
+                    None => return Ok(None),
+                    Some(cluster) => match self.admin.pod_identity_role(cluster, installation.service_account()).await?
+                    {
+                        Some(role) => vec![role],
+                        None => return Ok(Some(vec![no_pod_identity(cluster, installation.service_account())])),
+                    },
+                }
+            }
         };
 
         // The caller assumes the pool's role, if there is one, and that role then makes the pool's calls.
@@ -125,7 +146,8 @@ impl Simulation<'_> {
 
     async fn needs(&self) -> anyhow::Result<Needs> {
         let region = Some(self.identity.region.clone());
-        let mut needs = Needs { cluster_id: self.config.cluster_id.clone(), region, ..Needs::default() };
+        let (cluster_id, joining) = (self.config.cluster_id.clone(), self.cluster_state.joining.clone());
+        let mut needs = Needs { cluster_id, joining, region, ..Needs::default() };
         if let Some(profile) = &self.spec.profile {
             needs.node_roles.extend(self.admin.role_in(profile).await?);
         }
@@ -149,13 +171,7 @@ impl Simulation<'_> {
     }
 
     async fn denied(&self, principal: &str, question: &Question) -> anyhow::Result<Vec<String>> {
-        let (Answers(answers), key) = (&self.cluster_state.iam_answers, (principal.to_owned(), question.clone()));
-        if let Some(denied) = answers.lock().get(&key) {
-            return Ok(denied.clone());
-        }
-        let denied = self.admin.denied_actions(principal, question).await?;
-        answers.lock().insert(key, denied.clone());
-        Ok(denied)
+        self.cluster_state.iam_answers.denied(self.admin, principal, question).await
     }
 
     async fn ask(&self, principal: &str, questions: &[Question]) -> anyhow::Result<Vec<Finding>> {
@@ -165,8 +181,16 @@ impl Simulation<'_> {
     }
 
     fn printed_policy(&self) -> String {
-        format!("what `drover aws policy --cluster-id {}` prints", self.config.cluster_id)
+        format!("what `{}` prints", policy_command(&self.cluster_state.joining, &self.config.cluster_id))
     }
+}
+
+fn no_pod_identity(cluster: &str, service_account: &str) -> Finding {
+    let fix = format!(
+        "run `aws eks create-pod-identity-association --cluster-name {cluster} --namespace kube-system --service-account \
+         {service_account} --role-arn ARN` and restart drover, or install it with --role-arn"
+    );
+    Finding::error(CHECK, "drover has no AWS credentials: its ServiceAccount has no Pod Identity association", fix)
 }
 
 fn account(arn: &str) -> &str {

@@ -43,7 +43,10 @@ fn subnets_need_addresses_and_the_instance_type() {
 #[test]
 fn a_disk_key_must_be_enabled_and_symmetric() {
     let key = |state: &str, is_symmetric| {
-        disk_key("k", Some(&DiskKey { arn: String::new(), state: state.to_owned(), is_symmetric }))
+        disk_key(
+            "k",
+            Some(&DiskKey { arn: String::new(), state: state.to_owned(), is_symmetric, is_managed_by_aws: false }),
+        )
     };
     assert_says(&key("Enabled", true), Level::Ok, "enabled");
     assert_says(&key("PendingDeletion", true), Level::Error, "PendingDeletion");
@@ -76,8 +79,13 @@ fn cluster_tags_must_be_there_and_agree() {
             ..ResolvedLaunchConfig::default()
         };
         let control_plane = &[Instance { tags: control_plane, ..Instance::default() }];
-        let mut findings =
-            cluster_tags(&Tagged { config: &config, vpc: &StringMap::new(), groups: &groups, control_plane });
+        let mut findings = cluster_tags(&Tagged {
+            config: &config,
+            subnets: &config.subnets,
+            vpc: &StringMap::new(),
+            groups: &groups,
+            control_plane,
+        });
         assert_eq!(findings.len(), 1, "{findings:?}");
         findings.remove(0)
     };
@@ -109,7 +117,7 @@ fn the_source_check_is_an_error_wherever_a_routed_pod_network_meets_it() {
 fn a_refused_dry_run_names_what_is_missing() {
     let check = |action, class, code: &str, message: &str| {
         let refusal = AwsFailure { class, code: code.to_owned(), cause: Cause::new(Reason::AWSRefused, message) };
-        permissions::check(&[DryRun { action, refusal: Some(refusal) }], "c").remove(0)
+        permissions::check(&[DryRun { action, refusal: Some(refusal) }], "drover aws policy --cluster-id c").remove(0)
     };
     let denied = |action, message: &str| check(action, Class::Denied, "UnauthorizedOperation", message);
     let named = "User: u is not authorized to perform: iam:PassRole on resource: r";

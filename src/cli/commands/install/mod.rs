@@ -14,6 +14,7 @@ use self::{
     network::Network,
 };
 use super::{
+    cluster_flags::ClusterFlags,
     controller_deployment::{ControllerDeployment, Installation, KEY_VARIABLES, flags},
     controllers::{Controllers, Waiting},
     json::items,
@@ -22,12 +23,12 @@ use super::{
     run::check_flags,
     shipped::{self, ShippedObject},
     target::{Cluster, block_on, object_name},
-    values::cluster_id,
 };
 use crate::{
     api::{
         builtin::{CLUSTER_ROLE_BINDING, CRD, NAMESPACE},
         config_var::SourceKind,
+        joining::Joining,
         names::{self, SYSTEM_NAMESPACE, label},
         node::Node,
         object::{Key, Kind, Object},
@@ -35,25 +36,29 @@ use crate::{
     },
     kube::{
         admin::{Admin, Outcome, wait_until},
+        read,
         references::is_watched,
     },
 };
 
 #[derive(clap::Args)]
+#[command(
+    mut_arg("cluster_id", |flag| flag.help("The id in the tag kubernetes.io/cluster/<id> [default: from each spec's tags, else the subnet's or VPC's]")),
+    mut_arg("eks_cluster", |flag| flag.help("The name of the EKS cluster; drover then runs on workers, by default with Pod Identity"))
+)]
 pub struct Args {
     /// The image to run, as hack/image builds it; needed the first time
     #[arg(long, value_parser = registry::image)]
     image: Option<String>,
-    /// The id in the tag kubernetes.io/cluster/<id> [default: from each spec's tags, else the subnet's or VPC's]
-    #[arg(long, value_name = "ID", value_parser = cluster_id)]
-    cluster_id: Option<String>,
+    #[command(flatten)]
+    name: ClusterFlags,
     /// Take AWS keys from this Secret in kube-system: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
     #[arg(long, value_name = "NAME", group = "credentials", value_parser = object_name)]
     credentials_secret: Option<String>,
     /// Assume this IAM role with the ServiceAccount's token
     #[arg(long, value_name = "ARN", group = "credentials", value_parser = role_arn)]
     role_arn: Option<String>,
-    /// Use the control plane's instance profile from the host's network, as a first install does by default
+    /// Use the node's instance profile from the host's network, as a first install outside EKS does by default
     #[arg(long, group = "credentials")]
     instance_profile: bool,
     /// Have the API server check everything, and change nothing
@@ -82,7 +87,7 @@ fn role_arn(text: &str) -> Result<String, String> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    check_flags(&args.run_flags)?;
+    check_flags(&args.flags())?;
     desired::check_for_passwords(&args.run_flags).map_err(anyhow::Error::msg)?;
     match args.output {
         Some(Form::Yaml) => args.print_objects(),
@@ -91,17 +96,28 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 impl Args {
+    fn flags(&self) -> Vec<String> {
+        self.name.words().chain(self.run_flags.iter().cloned()).collect()
+    }
+
+    /// How nodes join once this install's flags have taken the place of those that `installed` has.
+    fn joining(&self, installed: Option<&ControllerDeployment>) -> Joining {
+        let mut deployment = installed.cloned().unwrap_or_default();
+        deployment.set_flags(&self.flags());
+        deployment.joining()
+    }
+
     /// What the command line says, apart from a Secret's keys, which only the cluster knows.
     fn choices(&self) -> Choices {
-        let cluster_flag = self.cluster_id.iter().map(|id| format!("--cluster-id={id}"));
         let secret = self.credentials_secret.as_deref().map(Credentials::with_usual_keys);
         let profile = self.instance_profile.then_some(Credentials::InstanceProfile);
-        let has_own_credentials = secret.is_some() || self.role_arn.is_some();
+        let has_pod_identity = !self.joining(None).has_control_plane_nodes() && !self.instance_profile;
+        let has_own_credentials = secret.is_some() || self.role_arn.is_some() || has_pod_identity;
         Choices {
             network: if has_own_credentials { Network::Pod } else { Network::SHIPPED },
             image: self.image.clone(),
             credentials: secret.or(self.role_arn.clone().map(Credentials::Role)).or(profile),
-            flags: cluster_flag.chain(self.run_flags.iter().cloned()).collect(),
+            flags: self.flags(),
             start_stopped: false,
         }
     }
@@ -111,7 +127,8 @@ impl Args {
     }
 
     fn print_objects(&self) -> anyhow::Result<()> {
-        let parts = shipped::parts_for(&self.watched_namespaces().unwrap_or_default()).map_err(anyhow::Error::msg)?;
+        let parts = shipped::parts_for(&self.watched_namespaces().unwrap_or_default(), &self.joining(None))
+            .map_err(anyhow::Error::msg)?;
         let choices = self.choices();
         let objects = parts.iter().map(|part| part.with_choices(&choices));
         print([shipped::as_yaml(objects.collect::<anyhow::Result<Vec<_>>>()?)?.trim_end()])
@@ -131,10 +148,15 @@ impl Args {
         if choices.network != Network::Pod {
             choices.network = self.network(&admin, &before).await?;
         }
+        let joining = self.joining(before.drover.as_ref());
+        if is_first && joining.has_control_plane_nodes() && is_eks(&admin).await? {
+            bail!("this is an EKS cluster, where nodes cannot join with a token; pass --eks-cluster NAME");
+        }
         before.check_upgrade().map_err(anyhow::Error::msg)?;
         if let Some(mut drover) = before.drover.clone() {
             drover.set_flags(&choices.flags);
             drover.check_limits().map_err(anyhow::Error::msg)?;
+            ClusterFlags::default().or_those_of(Some(&drover))?;
         }
         let watched_before = before.drover.as_ref().map(ControllerDeployment::watched_namespaces).unwrap_or_default();
         let watched = self.watched_namespaces().unwrap_or_else(|| watched_before.clone());
@@ -152,7 +174,7 @@ impl Args {
             say(paint(CAUTION, format!("Letting the deletion of {names} finish. Every instance and Node stays.\n")));
             deleted_crds::finish_deletion(&admin, self.waiting.timeout.max(Duration::from_secs(60))).await?;
         }
-        for part in shipped::parts_for(&watched).map_err(anyhow::Error::msg)? {
+        for part in shipped::parts_for(&watched, &joining).map_err(anyhow::Error::msg)? {
             if shipped::is_optional(part.kind) && !lacking.is_empty() {
                 print_outcome("skipped", part.kind, &part.key, "it needs Kubernetes 1.30 or later");
             } else {
@@ -256,6 +278,12 @@ impl Args {
         }
         Ok(())
     }
+}
+
+/// EKS Distro has the same builds, and its control plane has Nodes.
+async fn is_eks(admin: &Admin) -> anyhow::Result<bool> {
+    Ok(read::server_version(&admin.0).await?.is_from_eks()
+        && admin.list(Node::KIND, "", label::CONTROL_PLANE[0]).await?.is_empty())
 }
 
 /// Fails if a namespace does not exist, or if a pool would lose its controller or a value that it refers to.

@@ -9,7 +9,6 @@ use crate::{
     api::{
         deployment::MachineDeployment,
         disruption::Method,
-        host::Architecture,
         machine::Machine,
         node::{Node, Readiness},
         object::{Key, Meta},
@@ -19,7 +18,7 @@ use crate::{
         Context,
         capacity::Shape,
         gate::survey::Survey,
-        images::lookup_inputs,
+        images::ImageNeeds,
         machine::update,
         pool::{PoolInputs, deployment},
         saved_lookups::SavedLookups,
@@ -166,7 +165,7 @@ pub fn forecast(
     let drained_for_update = model.updated.iter().filter(|(_, drains)| **drains).map(|(node, _)| node.clone());
     forecast.drained_nodes = drained.chain(drained_for_update).collect();
     (forecast.updated_nodes, forecast.extra_nodes) = (model.updated.keys().cloned().collect(), model.extra_nodes);
-    forecast.new_image = new_image(live, &model.snapshot, last).filter(|_| forecast.launches > 0);
+    forecast.new_image = new_image(live, &model.snapshot, last, context).filter(|_| forecast.launches > 0);
     if forecast.truncated && model.updated.is_empty() {
         let to_launch = last.spec.replicas.unwrap_or(0) - last.status.updated_replicas;
         forecast.launches += usize::try_from(to_launch).unwrap_or(0);
@@ -180,14 +179,19 @@ pub fn forecast(
 }
 
 /// A new set looks its image up, and finds what the controller has found for the set before it.
-fn new_image(before: &Snapshot, after: &Snapshot, pool: &MachineDeployment) -> Option<(String, String)> {
+fn new_image(
+    before: &Snapshot,
+    after: &Snapshot,
+    pool: &MachineDeployment,
+    context: &Context,
+) -> Option<(String, String)> {
     let [former, next] = [before, after].map(|snapshot| snapshot.latest_set_of(pool));
     let (former, next) = former.zip(next).filter(|(former, next)| former.meta.uid != next.meta.uid)?;
     let SavedLookups { image, newer_image, .. } = SavedLookups::of(&former.meta);
-    let (image, provider) = (image?, &next.spec.template.spec.provider);
-    let is_same_lookup =
-        [Architecture::Amd64, Architecture::Arm64].into_iter().any(|it| lookup_inputs(provider, it) == image.inputs);
-    let found = newer_image.filter(|_| is_same_lookup && provider.instance.image.is_none());
+    let (image, spec) = (image?, &next.spec.template.spec);
+    let needs = ImageNeeds { provider: &spec.provider, kubelet: spec.kubelet.as_ref(), joining: context.joining() };
+    let is_same_lookup = needs.lookup_with(&image.inputs).is_some();
+    let found = newer_image.filter(|_| is_same_lookup && spec.provider.instance.image.is_none());
     let to = SavedLookups::of(&next.meta).image.map(|pinned| pinned.value).or(found)?;
     (to != image.value).then_some((image.value, to))
 }

@@ -42,6 +42,7 @@ use crate::{
         problem::shortened,
         reason::Reason,
     },
+    commands::controller_deployment::Installation,
     kube::{answers::bound_volumes, http::Http, pods, read},
     plan::{
         Context, counted,
@@ -54,6 +55,7 @@ use crate::{
         software,
     },
     process::now,
+    userdata::NodeDefaults,
 };
 
 /// A longer rollout shows its first and last steps.
@@ -168,6 +170,7 @@ impl Preview {
         let (now, server) = (now(), read::server_version(http).await?);
         let mut warnings: Vec<_> =
             skew::warnings(&deployment.spec.template.spec, &server).into_iter().map(|cause| cause.message).collect();
+        let joining = Installation::joining_for(http, deployment.spec.template.spec.provider.system).await;
         let context = Context {
             now,
             watching_since: now,
@@ -176,7 +179,7 @@ impl Preview {
             join_timeout: None,
             drain_timeout: None,
             health_gate: Some(gate::DEFAULT_DURATION),
-            node_defaults: Default::default(),
+            node_defaults: Arc::new(NodeDefaults { joining, ..NodeDefaults::default() }),
         };
         let read = async { tokio::try_join!(pods::running(http), bound_volumes(http)) };
         let (running, volumes) = match snapshot.sets_of(&deployment).next() {
@@ -219,7 +222,7 @@ impl Preview {
 
         let machines = snapshot.machines_of(&deployment);
         let joined = machines.filter(|it| it.has_joined() && deployment.spec.policy.in_place == InPlace::All);
-        warnings.extend(software::not_updatable(joined.map(|it| &**it)).map(|cause| cause.message));
+        warnings.extend(software::not_updatable(joined.map(|it| &**it), context.joining()).map(|cause| cause.message));
 
         let mut blocking_budgets = Vec::new();
         if !forecast.drained_nodes.is_empty() {

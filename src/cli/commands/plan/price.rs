@@ -6,7 +6,10 @@ use serde::Serialize;
 
 use super::Preview;
 use crate::{
-    api::{deployment::MachineDeployment, machine::Machine, names::annotation, reason::Reason, status::Cause},
+    api::{
+        deployment::MachineDeployment, joining::Joining, machine::Machine, names::annotation, reason::Reason,
+        status::Cause,
+    },
     aws::{Ec2, lookups::LaunchConfigQuery},
     commands::{
         output::short_aws_text,
@@ -95,7 +98,14 @@ impl Side<'_> {
         // Only the controller has its --cluster-id, and named subnets do not depend on it.
         let needs_id = spec.subnets.is_empty() && spec.subnet_selector.is_none() && self.saved.subnet.is_none();
         let cluster_id_flag = (!needs_id && cluster_ids(&spec.tags).next().is_none()).then_some("");
-        let query = LaunchConfigQuery { provider, cluster_id_flag, saved: &self.saved, workers: &[] };
+        let query = LaunchConfigQuery {
+            provider,
+            kubelet: None,
+            joining: &Joining::default(),
+            cluster_id_flag,
+            saved: &self.saved,
+            workers: &[],
+        };
         let mut config = ResolvedLaunchConfig::default();
         ec2.find_subnets(&query, &mut config).await?;
         ec2.find_types(&query, &mut config).await?;

@@ -10,29 +10,23 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
-use serde_json::Value;
 
 use super::{
     controller_deployment::Installation,
-    json::{key_of, text},
     manifest::{self, Manifest},
     node_template,
-    output::{CAUTION, GOOD, PLAIN, confirm, paint, say, say_list, short_aws_message},
+    output::{GOOD, paint, say, short_aws_message},
+    takeover::{Consent, Writer, carry_out},
     target::{Target, block_on},
 };
 use crate::{
-    api::{
-        crd,
-        deployment::MachineDeployment,
-        instance_spec::AccountSpec,
-        object::{Key, Kind, Object},
-    },
+    api::{crd, deployment::MachineDeployment, instance_spec::AccountSpec, object::Object},
     kube::{admin::Admin, discovery, read},
     plan::{
         failure::AwsFailure,
         listed,
         restore::{
-            self, Effect, Observation, Plan,
+            self, Observation,
             backup::Backup,
             instances::{Fleet, Listing},
         },
@@ -46,12 +40,8 @@ pub struct Args {
     /// A backup from `kubectl get md,ms,ma -o yaml` or `-o json`, or the pools' manifests; - is standard input
     #[arg(short, long, value_name = "FILE", required = true, num_args = 1..)]
     filename: Vec<PathBuf>,
-    /// Show what would be done, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Do not ask before making the changes
-    #[arg(short, long)]
-    yes: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     target: Target,
 }
@@ -69,17 +59,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let admin = Admin(http);
         let observed = observe(&admin, &backup).await.context("nothing was changed")?;
         let plan = restore::plan(&backup, &observed).map_err(|why| anyhow!("nothing was changed: {why}"))?;
-        say_list("Steps:", PLAIN, plan.steps.iter().map(|step| &step.description));
-        say_list("Note:", CAUTION, &plan.notes);
-        if plan.steps.is_empty() {
-            say("There is nothing to restore.");
-        } else if args.dry_run {
-            say("This was a dry run: nothing was changed.");
-        } else {
-            if !args.yes {
-                confirm("Go ahead?")?;
-            }
-            apply(&admin, plan).await?;
+        if args.consent.is_given_for(&plan, "There is nothing to restore.")? {
+            let mut writer = Writer::new(&admin);
+            carry_out(plan, async |effect| writer.write(effect).await).await?;
             say(paint(GOOD, "Restored. `drover status -A` shows the pools."));
         }
         Ok(())
@@ -124,39 +106,4 @@ async fn list_instances(
     let ids: Vec<_> = ids.map(str::to_owned).collect();
     instances.extend(ec2.instances_by_id(&ids).await.map_err(explain)?);
     Ok(Listing::new(account, instances))
-}
-
-async fn apply(admin: &Admin, plan: Plan) -> anyhow::Result<()> {
-    let mut uids = BTreeMap::new();
-    for step in plan.steps {
-        let outcome = match step.effect {
-            Effect::Create(kind, object) => create(admin, kind, object, &mut uids).await,
-            Effect::Patch(kind, key, patch) => admin.patch(kind, &key, &patch).await.map_err(Into::into),
-            Effect::Delete(kind, key) => admin.delete(kind, &key, false).await.map(drop),
-        };
-        outcome.map_err(|error| {
-            anyhow!("cannot {}: {error:#}; run the same command again to continue", step.description)
-        })?;
-    }
-    Ok(())
-}
-
-/// Fills in the UID of an owner that did not exist when the plan was made. `uids` holds those that have been read.
-async fn create(
-    admin: &Admin,
-    kind: Kind,
-    mut object: Value,
-    uids: &mut BTreeMap<(&'static str, Key), Value>,
-) -> anyhow::Result<()> {
-    let key = key_of(&object);
-    if let Some(owner) = object.pointer_mut("/metadata/ownerReferences/0").filter(|owner| owner["uid"] == "") {
-        let owner_kind = crd::KINDS.into_iter().find(|it| owner["kind"] == it.name).context("unknown owner")?;
-        let owner_id = (owner_kind.name, Key::new(&key.namespace, text(&owner["name"])));
-        if !uids.contains_key(&owner_id) {
-            let mut found = admin.find(owner_kind, &owner_id.1).await?.context("its owner has been deleted")?;
-            uids.insert(owner_id.clone(), found["metadata"]["uid"].take());
-        }
-        owner["uid"] = uids[&owner_id].clone();
-    }
-    Ok(admin.put(kind, &key, None, &object, false).await.map(drop)?)
 }

@@ -16,11 +16,12 @@ use crate::{
         instance::{Instance, State},
         pool::children,
         restore::{
-            Effect, Observation, Plan,
+            Observation,
             instances::{Fleet, Listing},
             plan,
         },
         snapshot::Snapshot,
+        takeover::{Effect, Plan},
     },
 };
 
@@ -121,7 +122,7 @@ fn a_manifest_takes_only_its_own_running_instances() {
     let created = plan.written("MachineDeployment")[0];
     assert_eq!(
         (&created["spec"]["replicas"], &created["metadata"]["annotations"][annotation::RESTORING]),
-        (&json!(2), &json!("2"))
+        (&json!(2), &json!("i-ours,i-upstream"))
     );
     let notes = plan.notes.join("\n");
     for words in [
@@ -191,5 +192,5 @@ fn a_lone_machine_and_a_lone_set_get_their_instances_back() {
     let owners: Vec<_> =
         plan.written("Machine").iter().map(|it| it["metadata"]["ownerReferences"][0]["name"].clone()).collect();
     assert_eq!((plan.taken(), owners), (vec!["i-1", "i-2"], vec![Value::Null, json!("web")]));
-    assert_eq!(plan.written("MachineSet")[0]["metadata"]["annotations"][annotation::RESTORING], "1");
+    assert_eq!(plan.written("MachineSet")[0]["metadata"]["annotations"][annotation::RESTORING], "i-2");
 }

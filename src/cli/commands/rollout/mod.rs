@@ -271,7 +271,7 @@ async fn history(pool: &Pool, format: Format) -> anyhow::Result<()> {
             machine_set: set.meta.name().to_owned(),
             current: current == Some(index),
             machines: set.status.replicas,
-            kubelet: set.spec.template.spec.kubelet.as_ref().map(ToString::to_string).unwrap_or_default(),
+            kubelet: set.spec.template.spec.kubelet_as_written().unwrap_or_default(),
             created: set.meta.created,
             image: image.unwrap_or_default(),
             changes,

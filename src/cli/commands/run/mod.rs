@@ -35,7 +35,7 @@ pub struct Run {
     /// The kubeconfig's context [default: its current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
-    /// The id in the tag kubernetes.io/cluster/<id> [default: from the spec's tags, else the subnet's or VPC's]
+    /// The id in the tag kubernetes.io/cluster/<id> [default: the EKS cluster's name, else from the spec's tags, else the subnet's or VPC's]
     #[arg(long, value_name = "ID", value_parser = cluster_id)]
     cluster_id: Option<String>,
     /// Read pools, and the Secrets and ConfigMaps that they refer to, only in these namespaces [default: in all; without the admission policy drover-authors, only in kube-system and those already in use]
@@ -90,7 +90,7 @@ pub struct Run {
     #[arg(long, value_name = "URL", alias = "override-bootstrap-kubelet-apiserver", value_parser = api_server)]
     node_api_server: Option<String>,
     /// The cluster's CA certificate for nodes, in PEM [default: from ConfigMap kube-public/cluster-info]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "eks_cluster")]
     node_ca_file: Option<PathBuf>,
     /// The metadata hop limit of new instances in pools that set none; above 1, pods can use the node's IAM role [default: 1]
     #[arg(long, value_name = "HOPS", value_parser = clap::value_parser!(i32).range(1..=64))]
@@ -132,7 +132,7 @@ pub fn check_flags(flags: &[String]) -> anyhow::Result<()> {
         let first_line = error.to_string().lines().next().unwrap_or_default().replace("error: ", "");
         anyhow::anyhow!("the flags after -- are for `drover run`: {first_line}")
     })?;
-    run.node.without_files().defaults().map(drop)
+    run.node.check()?.joining.cluster_id(run.cluster_id).map(drop).map_err(anyhow::Error::msg)
 }
 
 impl Run {
@@ -162,9 +162,11 @@ impl Run {
             Ok(pem)
         };
         let unless_zero = |duration: Option<Duration>| duration.filter(|duration| !duration.is_zero());
+        let node_defaults =
+            NodeDefaults { metadata_hop_limit: self.default_metadata_hop_limit, ..self.node.defaults()? };
         Ok(Settings {
             ec2: Arc::new(SdkConnector),
-            cluster_id: self.cluster_id.clone(),
+            cluster_id: node_defaults.joining.cluster_id(self.cluster_id.clone()).map_err(anyhow::Error::msg)?,
             lease_namespace: self.enable_leader_election.then(|| self.leader_election_namespace.clone()),
             namespaces: super::controller_deployment::flags::distinct_names(
                 self.watch_namespace.iter().map(String::as_str),
@@ -179,10 +181,7 @@ impl Run {
                 ca_pem: self.node_ca_file.as_ref().map(read_ca).transpose()?,
                 dns: self.node_cluster_dns.clone(),
             },
-            node_defaults: NodeDefaults {
-                metadata_hop_limit: self.default_metadata_hop_limit,
-                ..self.node.defaults()?
-            },
+            node_defaults,
             interruption_queue: None,
             terminate_orphans_after: self.terminate_orphans.then_some(self.orphan_min_age),
         })

@@ -13,6 +13,8 @@ use crate::{
         names::{self, label},
         policy::{self, Policy},
         provider_fields::{Field, Section, top_level, types::Shape},
+        system::OperatingSystem,
+        version::KubeVersion,
     },
     commands::{generated::keep_current, shipped::as_yaml},
 };
@@ -166,6 +168,14 @@ fn objects() -> [Value; 2] {
     rules.require(
         &format!("variables.spec.?taints.orValue([]).all(t, t.?effect.orValue('') in {})", list(TAINT_EFFECTS)),
         &format!("the effect of a taint must be {}", TAINT_EFFECTS.join(" or ")),
+    );
+    let systems_of_eks = list([OperatingSystem::Amzn2023, OperatingSystem::Bottlerocket].map(OperatingSystem::name));
+    rules.require(
+        &format!(
+            "!variables.spec.versions.kubelet.matches('^v?1[.][0-9]+$') || \
+             variables.value.all(m, m.exists(k, k.lowerAscii() == 'operatingsystem' && m[k] in {systems_of_eks}))"
+        ),
+        &format!("versions.kubelet {}", KubeVersion::LACKS_PATCH),
     );
     let policy = json!({
         "failurePolicy": "Ignore",

@@ -17,7 +17,7 @@ use crate::{
         status::Cause,
     },
     aws::{Ec2, lookups::LaunchConfigQuery},
-    commands::{node_template::placeholder_request, output::short_aws_message},
+    commands::{cluster_flags::ClusterName, node_template::placeholder_request, output::short_aws_message},
     kube::admin::wait_until,
     plan::{
         failure::Class,
@@ -35,6 +35,7 @@ use crate::{
         snapshot::Snapshot,
     },
     process::{now, random},
+    userdata::NodeDefaults,
 };
 
 /// The fewest with which launch indexes can differ.
@@ -43,7 +44,7 @@ pub const INSTANCES: usize = 2;
 pub struct TestInstances<'a> {
     pub ec2: Ec2,
     pub cluster_uid: String,
-    pub cluster_id: Option<String>,
+    pub cluster: ClusterName,
     pub snapshot: Snapshot,
     pub deployment: &'a MachineDeployment,
     pub provider: &'a ProviderSpec,
@@ -74,7 +75,9 @@ impl TestInstances<'_> {
     async fn look_up(&self) -> anyhow::Result<ResolvedLaunchConfig> {
         let query = LaunchConfigQuery {
             provider: self.provider,
-            cluster_id_flag: self.cluster_id.as_deref(),
+            kubelet: self.deployment.spec.template.spec.kubelet.as_ref(),
+            joining: &self.cluster.joining,
+            cluster_id_flag: self.cluster.id.as_deref(),
             saved: &SavedLookups::default(),
             workers: &self.snapshot.some_instances(false),
         };
@@ -132,15 +135,15 @@ impl TestInstances<'_> {
     fn plan_launch(&self, config: &ResolvedLaunchConfig, batch: &Batch) -> anyhow::Result<Launch> {
         let pool = (&self.deployment.meta, &*self.deployment.spec.template.spec, self.provider);
         let tags = identity_tags(&self.cluster_uid, &owner());
-        let mut request =
-            placeholder_request(pool, config, batch, tags, &self.snapshot, &Default::default()).map_err(explain)?;
+        let defaults = NodeDefaults { joining: self.cluster.joining.clone(), ..NodeDefaults::default() };
+        let mut request = placeholder_request(pool, config, batch, tags, &self.snapshot, &defaults).map_err(explain)?;
         request.userdata = Sensitive::new(STANDARD.encode("#cloud-config\n"));
         request.tags.insert(tag::NAME.to_owned(), NAME.to_owned());
         // A persistent request would launch again, and a reservation or a placement group may have no room.
         request.spot = request.spot.map(|spot| Spot { persistent: None, ..spot });
         request.placement = Placement { tenancy: request.placement.tenancy, ..Placement::default() };
         let admission = crate::userdata::Admission { requires_proof: true, withheld: None };
-        let mut launch = Secrets::draw(random::below).into_launch(batch, request, admission, &config.image, now());
+        let mut launch = Secrets::draw(random::below).into_launch(batch, request, Some(admission), config, now());
         // This tag would stand in for the client token, which is what is being tested.
         launch.request.tags.remove(tag::LAUNCH);
         launch.machines = vec![Claim { key: owner(), uid: String::new() }; INSTANCES];

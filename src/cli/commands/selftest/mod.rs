@@ -13,12 +13,13 @@ use serde_json::Value;
 
 use self::{ec2::TestInstances, pool::TestPool, report::Report};
 use super::{
+    cluster_flags::ClusterFlags,
     controller_deployment::Installation,
     manifest::{self, Manifest},
     output::{PLAIN, confirm, print, say, say_list, succeed_if},
     pool::decoded,
     target::{Target, block_on},
-    values::{cluster_id, duration},
+    values::duration,
 };
 use crate::{
     api::{deployment::MachineDeployment, object::Object, provider::ProviderSpec, time::minutes},
@@ -41,9 +42,8 @@ pub struct Args {
     /// The image of the test pod. It needs sh
     #[arg(long, value_name = "IMAGE", default_value = "public.ecr.aws/docker/library/busybox:1.37")]
     pod_image: String,
-    /// The controller's cluster id, if it runs outside the cluster [default: the one in its Deployment]
-    #[arg(long, value_name = "ID", value_parser = cluster_id)]
-    cluster_id: Option<String>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
     /// How long each step may take
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "15m")]
     timeout: Duration,
@@ -64,7 +64,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let server = read::server_version(&admin.0).await?;
         let (spec, policy) = (&deployment.spec.template.spec, &deployment.spec.policy);
         deployment.spec.problems.clone().or_value(()).with_context(|| manifest.source.clone())?;
-        if let Some(cause) = skew::blocked_by(spec, policy.allow_newer_kubelet, &server) {
+        let installation = Installation::find(&admin.0).await;
+        let cluster = args.cluster.or_those_of(installation.deployment.as_ref())?;
+        if let Some(cause) = skew::blocked_by(spec, policy.allow_newer_kubelet, &server, &cluster.joining) {
             bail!("{cause}");
         }
         let referenced =
@@ -73,11 +75,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let is_served = read::accepts_new(&admin.0, MachineDeployment::KIND).await?;
         ensure!(is_served, "the cluster does not have drover's CRDs; run `drover install`");
 
-        let installation = Installation::find(&admin.0).await;
         let instances = TestInstances {
             ec2: installation.connect_to_ec2(&admin.0, &provider.account).await?,
             cluster_uid: discovery::cluster_uid(&admin.0).await.context("cannot read namespace kube-system")?,
-            cluster_id: args.cluster_id.clone().or_else(|| installation.flag("cluster-id")),
+            cluster,
             snapshot: admin.snapshot().await?,
             deployment: &deployment,
             provider: &provider,
@@ -96,7 +97,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         };
         report.step("remove what an earlier run left", clean_up()).await;
         instances.check(&mut report, args.timeout).await;
-        pool.check(&instances.ec2, &mut report, args.timeout).await;
+        pool.check(&instances.ec2, &instances.cluster.joining, &mut report, args.timeout).await;
         report.last_step("remove the test pool and instances", clean_up()).await;
         say("");
         print(report.lines())?;

@@ -14,6 +14,7 @@ use crate::{
     api::{
         builtin::POD,
         deployment::MachineDeployment,
+        joining::Joining,
         machine::Machine,
         names::{annotation, label},
         object::{Key, Object},
@@ -43,10 +44,10 @@ impl TestPool<'_> {
         Key::new(&self.deployment.meta.key.namespace, NAME)
     }
 
-    pub async fn check(&self, ec2: &Ec2, report: &mut Report, timeout: Duration) {
+    pub async fn check(&self, ec2: &Ec2, joining: &Joining, report: &mut Report, timeout: Duration) {
         let Some(()) = report.step("a node joins", self.create(timeout)).await else { return };
         // An admin's template may join in its own way.
-        if self.deployment.spec.template.spec.provider.system_spec.userdata_template.is_none() {
+        if joining.uses_tokens() && !self.deployment.spec.template.spec.provider.has_userdata_template {
             proof::check(self.admin, ec2, report).await;
         }
         if report.step("a pod runs on it", self.run_pod(timeout)).await.is_some() {

@@ -107,7 +107,7 @@ impl Entry {
         let region = node.provider.instance.region.clone();
         Self {
             phase: progress.reason.to_string(),
-            kubelet: node.kubelet.as_ref().map(ToString::to_string),
+            kubelet: node.kubelet_as_written(),
             pool: Some(PoolDetails { replicas: spec.replicas.unwrap_or(0), available, region, revision: None }),
             ..Self::of(object, conditions, Some(progress).filter(|cause| cause.reason != Reason::Complete))
         }
@@ -164,7 +164,7 @@ impl Entry {
         });
         Self {
             phase: if status.phase.is_empty() { phase::PENDING.to_owned() } else { status.phase.clone() },
-            kubelet: reported.or_else(|| machine.spec.kubelet.as_ref().map(ToString::to_string)),
+            kubelet: reported.or_else(|| machine.spec.kubelet_as_written()),
             machine: Some(details),
             ..Self::of(&**machine, &status.conditions, waiting.or_else(|| machine.failure()))
         }

@@ -6,18 +6,19 @@ use serde_json::Value;
 use crate::{
     api::{
         deployment::MachineDeployment,
+        joining::Joining,
         names::annotation,
         provider_fields::{os, top_level},
         reason::Reason,
         system::runtime::Release,
-        version::KubeVersion,
         written,
     },
     commands::{
+        controller_deployment::Installation,
         json::slot,
         pool::{self, Pool, decoded},
         target::explained,
-        values::{kubelet_version, release},
+        values::{KubeletFlag, release},
     },
     kube::read,
     plan::{saved_lookups::SavedLookups, skew, software::has_other_image},
@@ -27,9 +28,9 @@ use crate::{
 #[derive(clap::Args)]
 #[group(required = true)]
 pub struct Versions {
-    /// The new version of the kubelet, such as 1.34.3
-    #[arg(long, value_name = "VERSION", value_parser = kubelet_version)]
-    kubelet: Option<KubeVersion>,
+    /// The new version of the kubelet, such as 1.34.3, or 1.34 on EKS
+    #[arg(long, value_name = "VERSION", value_parser = KubeletFlag::parse)]
+    kubelet: Option<KubeletFlag>,
     /// The new release of containerd, such as 2.3.7
     #[arg(long, value_name = "VERSION", value_parser = release)]
     containerd: Option<Release>,
@@ -56,8 +57,10 @@ impl Change {
         let deployment = decoded(&live)?;
         let spec = &deployment.spec.template.spec;
         let mut change = Self { wanted: live.clone(), live, edits: Vec::new(), notes: Vec::new() };
+        let joining = Installation::joining_for(&pool.http, spec.provider.system).await;
         if let Some(kubelet) = &versions.kubelet {
-            change.set("kubelet", &["versions", "kubelet"], spec.kubelet.as_ref(), kubelet);
+            let (has, wanted) = (spec.kubelet_as_written(), kubelet.for_nodes_that_join(&joining)?);
+            change.set("kubelet", &["versions", "kubelet"], has.as_ref(), &wanted);
         }
         let is_old_form = change.live["spec"]["template"]["spec"]["providerSpec"]["value"].is_null();
         let provider = if is_old_form { "providerConfig" } else { "providerSpec" };
@@ -73,7 +76,7 @@ impl Change {
             change.take_newest_image(pool, &deployment).await?;
         }
         if change.is_needed() {
-            check(pool, &change.wanted).await?;
+            check(pool, &change.wanted, &joining).await?;
         }
         Ok(change)
     }
@@ -120,11 +123,13 @@ impl Change {
     }
 }
 
-async fn check(pool: &Pool, wanted: &Value) -> anyhow::Result<()> {
+async fn check(pool: &Pool, wanted: &Value, joining: &Joining) -> anyhow::Result<()> {
     let (deployment, server) = (decoded(wanted)?, read::server_version(&pool.http).await?);
     let spec = &deployment.spec.template.spec;
     let too_old = || skew::warnings(spec, &server).into_iter().find(|cause| cause.reason == Reason::KubeletTooOld);
-    if let Some(cause) = skew::blocked_by(spec, deployment.spec.policy.allow_newer_kubelet, &server).or_else(too_old) {
+    if let Some(cause) =
+        skew::blocked_by(spec, deployment.spec.policy.allow_newer_kubelet, &server, joining).or_else(too_old)
+    {
         bail!("{}: {cause}", pool.key);
     }
     if let Some((system, kubelet)) = spec.provider.system.zip(spec.kubelet.as_ref())

@@ -19,7 +19,13 @@ use super::{
     output::{BAD, BOLD, CAUTION, FAINT, Format, GOOD, PLAIN, paint, remark, succeed_if},
 };
 use crate::{
-    api::{deployment::MachineDeployment, object::Object, problem::Problem, version::KubeVersion},
+    api::{
+        deployment::MachineDeployment,
+        joining::{EKS_PLACEHOLDER, Joining},
+        object::Object,
+        problem::Problem,
+        version::KubeVersion,
+    },
     plan::{counted, listed},
     process::error_chain,
 };
@@ -32,6 +38,9 @@ pub struct Args {
     /// The API server's version, such as 1.34, to check each kubelet against
     #[arg(long, value_name = "VERSION", value_parser = server_version)]
     kubernetes_version: Option<KubeVersion>,
+    /// Check the pools as a controller with --eks-cluster would
+    #[arg(long)]
+    eks: bool,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -41,6 +50,13 @@ pub struct Args {
 
 fn server_version(text: &str) -> Result<KubeVersion, String> {
     KubeVersion::parse_with_optional_patch(text).map_err(|_| "give a version such as 1.34".to_owned())
+}
+
+/// What is known of the cluster.
+#[derive(Default)]
+pub struct Against {
+    server: Option<KubeVersion>,
+    joining: Joining,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -82,7 +98,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             },
         }
     }
-    report.check(&manifests, args.kubernetes_version.as_ref());
+    let joining = Joining::of(args.eks.then(|| EKS_PLACEHOLDER.to_owned()));
+    report.check(&manifests, &Against { server: args.kubernetes_version.clone(), joining });
     // Fail if nothing was checked, because success would hide a wrong path or apiVersion.
     if report.objects == 0 && report.findings.is_empty() {
         for manifest in &manifests {
@@ -112,29 +129,29 @@ pub fn read_valid(paths: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
 
 /// Prints the errors in the manifests, and fails if there is one.
 pub fn refuse_errors(manifests: &[Manifest]) -> anyhow::Result<()> {
-    let report = Report::of(manifests, None);
+    let report = Report::of(manifests, &Against::default());
     let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error);
     errors.flat_map(Finding::lines).for_each(remark);
     succeed_if(report.count(Severity::Error) == 0)
 }
 
 impl Report {
-    pub fn of(manifests: &[Manifest], server: Option<&KubeVersion>) -> Self {
+    pub fn of(manifests: &[Manifest], against: &Against) -> Self {
         let mut report = Self::default();
-        report.check(manifests, server);
+        report.check(manifests, against);
         report
     }
 
-    fn check(&mut self, manifests: &[Manifest], server: Option<&KubeVersion>) {
-        manifests.iter().for_each(|manifest| self.check_file(manifest, manifests, server));
+    fn check(&mut self, manifests: &[Manifest], against: &Against) {
+        manifests.iter().for_each(|manifest| self.check_file(manifest, manifests, against));
     }
 
     /// A spec may refer to a Secret or a ConfigMap in any of `all`.
-    fn check_file(&mut self, manifest: &Manifest, all: &[Manifest], server: Option<&KubeVersion>) {
+    fn check_file(&mut self, manifest: &Manifest, all: &[Manifest], against: &Against) {
         let outlines = std::cell::LazyCell::new(|| manifest.outlines());
         let (mut findings, mut seen) = (Vec::new(), BTreeSet::new());
         for (index, object) in manifest.objects.iter().enumerate() {
-            let Some(mut problems) = rules::check(object, (manifest, all), server, &mut self.unchecked) else {
+            let Some(mut problems) = rules::check(object, (manifest, all), against, &mut self.unchecked) else {
                 continue;
             };
             self.objects += 1;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
-use super::{Severity, mistakes, schema};
+use super::{Against, Severity, mistakes, schema};
 use crate::{
     api::{
         config_var::Reference,
@@ -67,7 +67,7 @@ fn child<'a>(map: &'a Value, key: &str) -> &'a Value {
 pub fn check(
     object: &Value,
     files: Files,
-    server: Option<&KubeVersion>,
+    against: &Against,
     unchecked: &mut BTreeSet<String>,
 ) -> Option<Vec<(Severity, Problem)>> {
     let group = object["apiVersion"].as_str()?.split('/').next()?;
@@ -85,7 +85,7 @@ pub fn check(
         schema::conform(&mut object, &mut checker.errors);
         checker.check_names(&object["metadata"]);
         match checker.decode(&object) {
-            Ok(template) => checker.check_template(&template, &object, files, server),
+            Ok(template) => checker.check_template(&template, &object, files, against),
             Err(problem) => checker.errors.0.push(problem),
         }
     } else {
@@ -158,7 +158,7 @@ impl Checker {
         template: &NodeTemplate,
         object: &Value,
         (own_file, all_files): Files,
-        server: Option<&KubeVersion>,
+        against: &Against,
     ) {
         let (spec_field, stored) = match template.kind == Machine::KIND.name {
             true => ("spec", &object["spec"]),
@@ -187,15 +187,26 @@ impl Checker {
         mistakes::in_cloud_spec(instance, &written, &mut self.warnings);
 
         let Some(kubelet) = &template.spec.kubelet else { return };
-        let server = server.unwrap_or(kubelet);
+        let server = against.server.as_ref().unwrap_or(kubelet);
+        let joining = against.joining.clone().or_assumed_for(template.spec.provider.system);
         let allow_newer = template.meta.annotation(annotation::ALLOW_NEWER_KUBELET) == Some("true");
+        if joining.installs_software() && !template.spec.names_patch() {
+            self.warnings.add(&kubelet_field, KubeVersion::LACKS_PATCH);
+        }
         if let Err(why) = versions::check(kubelet) {
             self.errors.add(&kubelet_field, why);
-        } else if let Some(cause) = skew::blocked_by(&template.spec, allow_newer, server) {
+        } else if let Err(problems) = joining.check(&template.spec.provider) {
+            self.add_new(problems.below(provider).below(spec_field));
+        } else if let Some(cause) = skew::blocked_by(&template.spec, allow_newer, server, &joining) {
             self.errors.add(&kubelet_field, cause.message);
         }
         if self.errors.0.is_empty()
-            && let Err(error) = template.render(Output::Userdata, referenced, &NodeDefaults::default(), None)
+            && let Err(error) = template.render(
+                Output::Userdata,
+                referenced,
+                &NodeDefaults { joining, ..NodeDefaults::default() },
+                None,
+            )
         {
             let problems: Problems =
                 error.downcast().unwrap_or_else(|error| Problems::from(Problem::new(provider, error.to_string())));

@@ -52,8 +52,11 @@ fn fit(value: &mut Value, schema: &Value, path: &str, problems: &mut Problems) -
             None
         }
         (Some("string"), Value::Number(_) | Value::Bool(_)) => {
-            let fix =
-                if path.ends_with(".kubelet") { "write all three numbers, such as 1.34.3" } else { "put it in quotes" };
+            let fix = if path.ends_with(".kubelet") {
+                r#"write all three numbers, such as 1.34.3, or on EKS "1.34" in quotes"#
+            } else {
+                "put it in quotes"
+            };
             problems.add(path, format!("must be text; {fix}"));
             *value = value.to_string().into();
             None

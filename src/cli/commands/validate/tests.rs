@@ -4,7 +4,7 @@ const EXAMPLE: &str = include_str!("../../../../manifests/examples/workers.yaml"
 
 fn check(text: &str, server: Option<&str>) -> Report {
     let server = server.map(|version| server_version(version).unwrap());
-    Report::of(&[manifest(text)], server.as_ref())
+    Report::of(&[manifest(text)], &Against { server, ..Against::default() })
 }
 
 fn manifest(text: &str) -> Manifest {
@@ -64,6 +64,7 @@ fn every_problem_is_reported_at_once_on_its_line() {
         "Error | DISKSIZE: -1 | \"-1\"",
         "Error | aws:a.b: x | AWS reserves",
         "Error | kubelet: 1.33 | must be text; write all three numbers",
+        "Warning | kubelet: 1.33 | has no patch number",
     ];
     assert_starts(&findings(&text, None), &expected);
 }
@@ -205,7 +206,7 @@ fn a_reference_is_read_from_any_of_the_files() {
     let says_skipped = |report: &Report| report.lines().iter().any(|it| it.contains("in none of the files"));
     let alone = check(&pool, None);
     assert!(alone.findings.is_empty() && says_skipped(&alone));
-    let together = Report::of(&[manifest(&pool), manifest(sizes)], None);
+    let together = Report::of(&[manifest(&pool), manifest(sizes)], &Against::default());
     assert!(together.count(Severity::Error) == 1 && !says_skipped(&together), "{:?}", together.findings);
 }
 

@@ -114,7 +114,7 @@ async fn record_launch(
     let identity =
         request::identity_tags(&context.cluster_uid, &sample.set_key().unwrap_or_else(|| sample.meta.key.clone()));
     let (request, admission) = launch_inputs.request(config, &batch, identity, &secrets.bootstrap_token())?;
-    let launch = secrets.into_launch(&batch, request, admission, &config.image, context.now);
+    let launch = secrets.into_launch(&batch, request, admission, config, context.now);
 
     let (client_token, progress) = (launch.client_token.clone(), Progress::authored(&launch));
     memory.prepared = Some(prepared);
@@ -143,11 +143,14 @@ async fn prepare(shared: &Shared, owner: &str, sample: &Machine) -> Result<Prepa
     let cluster_id_flag = shared.settings.cluster_id.as_deref();
     let query = LaunchConfigQuery {
         provider: &provider,
+        kubelet: sample.spec.kubelet.as_ref(),
+        joining: shared.context.joining(),
         cluster_id_flag,
         saved: &saved.clone().unwrap_or_default(),
         workers: &workers,
     };
     let mut config = account.ec2.resolve_launch_config(&query).await?;
+    config.saved_lookups.ca_created_at = cluster.ca_created_at;
     config.market.prices = prices_in_time(&account, Ec2::prices_to_choose_by(&provider.instance, &config)).await;
 
     shared

@@ -12,6 +12,7 @@ use crate::{
     },
     plan::{
         capacity::Shape,
+        eks::EksCluster,
         failure::{AwsFailure, Class},
         images::{Image, ImageQuery},
         instance::{Instance, State},
@@ -127,7 +128,7 @@ impl Ec2Api for Client {
         let launch_with_faults = |world: &mut World| {
             // Launches are rare among requests, and their losses matter most, so they are lost more often.
             let is_lossy = world.faults.loss_percent > 0;
-            world.audit.secrets.insert(launch.token_secret.expose().to_owned());
+            world.audit.secrets.extend(launch.token.as_ref().map(|token| token.secret.expose().to_owned()));
             if is_lossy && world.rng.percent(10) {
                 world.log("launch delayed on its way", &launch.client_token);
                 let arrival = now() + world.rng.seconds(0, 90);
@@ -275,6 +276,11 @@ impl Ec2Api for Client {
 
     async fn search_images(&self, _: &ImageQuery, _: &str, _: Option<String>) -> Reply<Page<Image>> {
         self.call("DescribeImages", |world| Ok((vec![image(world.ec2.newest_image)], None))).await
+    }
+
+    async fn describe_eks_cluster(&self, _: &str) -> Reply<Option<EksCluster>> {
+        let (endpoint, service_cidr) = ("https://eks.invalid".to_owned(), "10.100.0.0/16".to_owned());
+        self.call("DescribeCluster", |_| Ok(Some(EksCluster { endpoint, service_cidr, ..EksCluster::default() }))).await
     }
 
     async fn get_parameter(&self, _: &str) -> Reply<Option<String>> {

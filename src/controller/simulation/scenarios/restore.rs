@@ -12,12 +12,13 @@ use crate::{
     },
     plan::{
         restore::{
-            Effect, Observation,
+            Observation,
             backup::{Backup, Saved},
             instances::{Fleet, Listing},
             plan,
         },
         snapshot::Snapshot,
+        takeover::Effect,
     },
     process::now,
     simulation::{

@@ -56,7 +56,7 @@ section! {
     CLOUD_PROVIDER: Choice<()> = choice("cloudProvider", &[("aws", ())]).required("set it to aws");
     /// The EC2 instance.
     CLOUD_PROVIDER_SPEC: Object = object("cloudProviderSpec", cloud::FIELDS);
-    /// {choices}.
+    /// {choices}. EKS takes only amzn2023 and bottlerocket, and only EKS takes bottlerocket.
     OPERATING_SYSTEM: Text<OperatingSystem> = text("operatingSystem", OperatingSystem::parse)
         .one_of(|| OperatingSystem::ALL.map(OperatingSystem::name).into())
         .required("name the system, such as ubuntu");
@@ -123,8 +123,8 @@ section! {
     /// Spreads the pool over the subnets that have these tags, in place of subnetId. In a zone that has both kinds, only
     /// the private ones are used. A subnet that is tagged later is used for new nodes.
     SUBNET_SELECTOR: Object = object("subnetSelector", tag_selector::FIELDS);
-    /// The security groups. Default: those of the cluster's workers, else the one with the cluster tag, else the VPC's
-    /// default; pinned for the MachineSet.
+    /// The security groups. Default: on EKS the cluster's; elsewhere those of the cluster's workers, else the one with the
+    /// cluster tag, else the VPC's default; pinned for the MachineSet.
     SECURITY_GROUP_IDS: List =
         text("securityGroupIDs", |id| resource_id("sg", id)).list().at_most(16).distinct().unordered();
     /// Selects the security groups in the VPC that have these tags, in place of securityGroupIDs. Those of load balancers
@@ -152,7 +152,7 @@ section! {
         choice("tenancy", &[("default", None), ("dedicated", Some(Tenancy::Dedicated)), ("host", Some(Tenancy::Host))])
             .default("default");
 
-    /// The root volume's size in GiB.
+    /// The root volume's size in GiB. On Bottlerocket, this and the other disk fields describe the data volume.
     DISK_SIZE: Number = number("diskSize", 1..=65_536).default("50");
     /// {choices}.
     DISK_TYPE: Text<&EbsType> =
@@ -360,6 +360,9 @@ section! {
     PAUSE_IMAGE: Text = text("pauseImage", registry::image);
     /// Nodes fetch `https://HOST/PATH` from `MIRROR/HOST/PATH`. Default: --node-download-mirror.
     DOWNLOAD_MIRROR: Text<Sensitive> = secret("downloadMirror", environment::mirror_url);
+
+    /// Bottlerocket: the content of its settings table. It cannot have a key that drover sets.
+    SETTINGS: Document = document("settings");
 
     /// Flatcar: with unattendedUpgrades, whether nodes reboot into an update. They reboot without a drain, and all at
     /// once.

@@ -113,6 +113,9 @@ pub struct InstanceStatus {
     /// When that image was created. Absent if the launch did not record it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_created_at: Option<Time>,
+    /// On EKS: when the newest CA in its userdata became valid.
+    #[serde(rename = "caCreatedAt", skip_serializing_if = "Option::is_none")]
+    pub ca_created_at: Option<Time>,
     /// When EC2 launched it.
     pub launched_at: Time,
     /// The name that its Node must have: EC2's private DNS name.

@@ -12,14 +12,13 @@ use std::{
     sync::Arc,
 };
 
-use record::{Claim, Launch, Record};
+use record::{BootstrapToken, Claim, Launch, Record};
 use settle::Progress;
 
 use super::{
     Context, RequeueAt, doubling,
     failure::Class,
-    images::Image,
-    launch_config::Subnet,
+    launch_config::{ResolvedLaunchConfig, Subnet},
     placement::{self, Avoided, Batch, Demand, Exhausted, Market, Offering, SpotCounts},
     request::LaunchRequest,
     skew,
@@ -90,12 +89,12 @@ impl Secrets {
         self,
         batch: &Batch,
         mut request: LaunchRequest,
-        admission: Admission,
-        image: &Image,
+        admission: Option<Admission>,
+        config: &ResolvedLaunchConfig,
         now: Time,
     ) -> Launch {
         // Without a proof, the instances that share a token could claim each other's names.
-        let size = if admission.requires_proof { batch.machines.len() } else { 1 };
+        let size = if admission.as_ref().is_none_or(|it| it.requires_proof) { batch.machines.len() } else { 1 };
         // AWS does not promise that spot instances report the client token, so a tag repeats it.
         if request.spot.is_some() && request.tags.len() < TAGS_AT_LAUNCH {
             request.tags.insert(tag::LAUNCH.to_owned(), self.client_token.clone());
@@ -104,14 +103,14 @@ impl Secrets {
         let claim = |machine: &Arc<Machine>| Claim { key: machine.meta.key.clone(), uid: machine.meta.uid.clone() };
         Launch {
             client_token: self.client_token,
-            token_id: self.token_id,
-            token_secret: self.token_secret,
+            token: admission.is_some().then_some(BootstrapToken { id: self.token_id, secret: self.token_secret }),
             created: now,
             sends: 1,
             account: provider.map(|provider| provider.account.clone()).unwrap_or_default(),
             request,
-            admission,
-            image_created: image.created.parse().ok(),
+            admission: admission.unwrap_or_default(),
+            image_created: config.image.created.parse().ok(),
+            ca_created: config.saved_lookups.ca_created_at,
             spec_tags: provider.map(|provider| provider.instance.tags.clone()).unwrap_or_default(),
             spec_hop_limit: batch.machines.first().and_then(|machine| machine.spec.hop_limit()),
             machines: batch.machines.iter().take(size).map(claim).collect(),
@@ -184,9 +183,14 @@ impl Launcher {
             let undecodable = machine.meta.decoding_problem().map(Problems::from);
             let invalid = undecodable.or_else(|| machine.spec.problems.below("spec").or_value(()).err());
             let blocked_by = invalid.map(|problems| Cause::new(Reason::InvalidSpec, problems));
-            match blocked_by
-                .or_else(|| skew::blocked_by(&machine.spec, machine.policy().allow_newer_kubelet, &context.server))
-            {
+            match blocked_by.or_else(|| {
+                skew::blocked_by(
+                    &machine.spec,
+                    machine.policy().allow_newer_kubelet,
+                    &context.server,
+                    context.joining(),
+                )
+            }) {
                 Some(cause) => requeue.at(self.back_off(machine, cause, context.now)),
                 None => {
                     return waiting(snapshot, owner).filter(|other| launch_alike(other, machine)).cloned().collect();

@@ -42,9 +42,9 @@ pub struct Record {
 #[serde(rename_all = "camelCase")]
 pub struct Launch {
     pub client_token: String,
-    #[serde(rename = "tokenID")]
-    pub token_id: String,
-    pub token_secret: Sensitive,
+    /// `None` if the nodes join without one.
+    #[serde(flatten)]
+    pub token: Option<BootstrapToken>,
     pub created: Time,
     /// How many times RunInstances has been sent. It is raised before every send, so a leader that finds an unexpected
     /// number knows that another process has sent.
@@ -57,6 +57,9 @@ pub struct Launch {
     /// When the request's image was created. A launch that 0.1.0 recorded does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_created: Option<Time>,
+    /// When the newest CA in the userdata became valid, if EKS named it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_created: Option<Time>,
     /// The spec's own tags among the request's.
     pub spec_tags: StringMap,
     /// The spec's own hop limit, if it has one.
@@ -64,6 +67,20 @@ pub struct Launch {
     pub spec_hop_limit: Option<i32>,
     /// In the order of `AmiLaunchIndex`.
     pub machines: Vec<Claim>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BootstrapToken {
+    #[serde(rename = "tokenID")]
+    pub id: String,
+    #[serde(rename = "tokenSecret")]
+    pub secret: Sensitive,
+}
+
+impl Launch {
+    pub fn token_id(&self) -> Option<&str> {
+        self.token.as_ref().map(|token| token.id.as_str())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -144,7 +161,7 @@ impl Object for Record {
 
 impl Indexed for Record {
     fn indexes(&self) -> Vec<Index> {
-        let tokens = self.launches.iter().map(|launch| Index::Token(launch.token_id.clone()));
+        let tokens = self.launches.iter().filter_map(|launch| Some(Index::Token(launch.token_id()?.to_owned())));
         let claims = self.launches.iter().flat_map(|launch| &launch.machines);
         tokens.chain(claims.map(|claim| Index::MachineUid(claim.uid.clone()))).collect()
     }

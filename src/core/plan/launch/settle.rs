@@ -163,8 +163,8 @@ impl Progress {
         if let Some(step) = self.place_instances(snapshot, launch, context.now) {
             return step;
         }
-        let token = snapshot.tokens.get(&Token::key(&launch.token_id));
-        let own_token = token.filter(|token| token.secret == launch.token_secret);
+        let token = launch.token_id().and_then(|id| snapshot.tokens.get(&Token::key(id)));
+        let own_token = token.filter(|token| launch.token.as_ref().is_some_and(|own| own.secret == token.secret));
         let close_and_delete_token = || {
             LaunchStep::Close(
                 record.close(&launch.client_token).into_iter().chain(own_token.map(write::delete)).collect(),
@@ -213,8 +213,10 @@ impl Progress {
             self.pause(now);
             return LaunchStep::Wait(self.next_try);
         }
-        if is_wanted && snapshot.tokens.get(&Token::key(&launch.token_id)).is_none() {
-            return LaunchStep::Write(vec![write::create(Token::for_launch(launch, now))]);
+        if let Some(token) = Token::for_launch(launch, now).filter(|_| is_wanted)
+            && snapshot.tokens.get(&token.meta.key).is_none()
+        {
+            return LaunchStep::Write(vec![write::create(token)]);
         }
         match record.count_send(&launch.client_token).filter(|_| !self.is_send_recorded) {
             Some(write) => LaunchStep::RecordSend(write),

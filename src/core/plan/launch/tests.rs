@@ -139,7 +139,11 @@ fn a_refusal_does_not_quote_a_value_from_a_secret() {
 fn a_new_launch_does_not_wake_the_tokens_of_the_others() {
     let before = record("1");
     let mut after = Record::clone(&before);
-    after.launches.push(Launch { client_token: "next".into(), token_id: "nextid".into(), ..after.launches[0].clone() });
+    after.launches.push(Launch {
+        client_token: "next".into(),
+        token: Some(super::BootstrapToken { id: "nextid".into(), secret: Default::default() }),
+        ..after.launches[0].clone()
+    });
     let changed = Changed { before: Some(before), after: Some(Arc::new(after)) };
     let mut woken = Record::tasks_to_wake(&Snapshot::default(), &changed);
     woken.retain(|task| matches!(task, Task::Token(_)));
@@ -159,7 +163,7 @@ impl OpenLaunch {
         let mut record = Record::clone(&record("1"));
         record.launches[0].machines.truncate(1);
         let mut snapshot = waiting_machines();
-        snapshot.tokens.replace(Token::for_launch(&record.launches[0], Time(0)));
+        snapshot.tokens.replace(Token::for_launch(&record.launches[0], Time(0)).unwrap());
         Self { snapshot, progress: Progress::authored(&record.launches[0]), record: Arc::new(record), now: Time(0) }
     }
 

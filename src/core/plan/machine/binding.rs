@@ -21,7 +21,8 @@ pub fn launched(machine: &Machine, instance: &Instance, launch: &Launch, now: Ti
         image: request.image.clone(),
         image_created_at: launch.image_created,
         launch: Some(launch.client_token.clone()),
-        token_id: Some(launch.token_id.clone()),
+        ca_created_at: launch.ca_created,
+        token_id: launch.token.as_ref().map(|token| token.id.clone()),
         metadata_hop_limit: launch.spec_hop_limit,
         routes_pod_addresses: request.routes_pod_addresses,
         ..describe(instance, is_persistent, launch.spec_tags.clone())
@@ -31,11 +32,11 @@ pub fn launched(machine: &Machine, instance: &Instance, launch: &Launch, now: Ti
     machine
 }
 
-/// Binds an instance that upstream launched, or one whose Machine lost its status in a restore.
+/// Binds an instance that upstream launched, one from `drover adopt`, or one whose Machine lost its status in a restore.
 pub fn adopt(machine: &mut Machine, instance: &Instance, now: Time) {
     let spec = &machine.spec.provider.instance;
     let status = describe(instance, !spec.has_one_time_spot_request, spec.tags.clone());
-    bind(machine, instance, InstanceStatus { inherited: instance.cluster_uid().is_none(), ..status }, now);
+    bind(machine, instance, InstanceStatus { inherited: instance.is_inherited(), ..status }, now);
 }
 
 fn describe(instance: &Instance, is_persistent: bool, tags: StringMap) -> InstanceStatus {
@@ -48,6 +49,7 @@ fn describe(instance: &Instance, is_persistent: bool, tags: StringMap) -> Instan
         capacity_block: instance.capacity_block.clone(),
         image: instance.image.clone(),
         image_created_at: None,
+        ca_created_at: None,
         launched_at: instance.launched_at,
         node_name: instance.private_dns_name.clone(),
         launch: None,

@@ -358,8 +358,7 @@ impl<'a> Decision<'a> {
         let is_marked = match instance.cluster_uid() {
             Some(uid) => uid == self.context.cluster_uid,
             None => {
-                let was_launched_here = self.machine.status.instance.as_ref().is_some_and(|it| it.launch.is_some());
-                was_launched_here
+                self.machine.has_own_launch()
                     || sought_uids(&self.machine).iter().any(|uid| instance.tag(tag::MACHINE_UID) == Some(uid))
             }
         };

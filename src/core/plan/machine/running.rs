@@ -63,7 +63,7 @@ impl Decision<'_> {
                 status.image.clone_from(&instance.image);
             }
             if let Some(status) = self.machine.status.instance.as_mut().filter(|status| status.launch.is_none()) {
-                status.inherited = instance.cluster_uid().is_none();
+                status.inherited = instance.is_inherited();
             }
             if let Some(cause) = terminal_failure(instance) {
                 self.fail(cause);

@@ -10,7 +10,7 @@ impl Decision<'_> {
     /// Call it after the Machine has been brought up to date with its Node.
     pub(super) fn record_startup(&mut self, node: &Node) {
         let seconds = |from: Time, to: Time| to.since(from).as_secs().try_into().unwrap_or(i32::MAX);
-        let is_joining = !self.before.has_joined() && self.machine.token_id().is_some();
+        let is_joining = !self.before.has_joined() && self.machine.has_own_launch();
         if let Some(instance) = self.machine.status.instance.as_ref().filter(|_| is_joining) {
             self.plan.node_change = Some(Box::new(NodeChange::added(self.snapshot, &self.machine, self.context.now)));
             let launch_to_node_seconds = seconds(instance.launched_at, node.meta.created);

@@ -51,7 +51,8 @@ pub fn plan(
         None => (None, None),
     };
 
-    let too_new = || skew::blocked_by(&spec.template.spec, spec.policy.allow_newer_kubelet, &context.server);
+    let too_new =
+        || skew::blocked_by(&spec.template.spec, spec.policy.allow_newer_kubelet, &context.server, context.joining());
     let was_altered = || if current.is_none() { altered(deployment, sets[newest?]) } else { None };
     let wrong_order = || order::earlier_pools(snapshot, deployment).err();
     let spec_problem = invalid(spec)

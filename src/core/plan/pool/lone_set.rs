@@ -13,7 +13,14 @@ pub fn plan(snapshot: &Snapshot, set: &Arc<MachineSet>, inputs: PoolInputs, cont
         return PoolPlan::default();
     }
     let refused = inputs.refused;
-    let skew = || skew::blocked_by(&set.spec.template.spec, set.spec.policy.allow_newer_kubelet, &context.server);
+    let skew = || {
+        skew::blocked_by(
+            &set.spec.template.spec,
+            set.spec.policy.allow_newer_kubelet,
+            &context.server,
+            context.joining(),
+        )
+    };
     let invalid = invalid(&set.spec).or_else(skew);
     let is_empty = snapshot.machines_owned_by(&set.meta.uid).next().is_none();
     let is_copy = is_empty && !set.status.proven && set.number(annotation::NAMES_USED).is_some();

@@ -263,7 +263,10 @@ impl<'a> Pool<'a> {
         warnings.extend(set.map(|set| SavedLookups::of(&self.sets[set].meta).warnings()).unwrap_or_default());
         let joined = members.clone().filter(|it| it.is_present() && it.machine.has_joined());
         if self.spec.policy.in_place == InPlace::All {
-            warnings.extend(software::not_updatable(joined.clone().map(|member| &**member.machine)));
+            warnings.extend(software::not_updatable(
+                joined.clone().map(|member| &**member.machine),
+                self.context.joining(),
+            ));
         }
         if let Some(set) = set {
             let current = joined.filter(|member| member.set == set).map(|member| &**member.machine);

@@ -1,6 +1,6 @@
-//! A pool whose nodes run without their Machines is not scaled until `drover restore` has given them back.
+//! A pool whose nodes run without their Machines is not scaled until `drover restore` or `drover adopt` has made those.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
     api::{
@@ -12,7 +12,7 @@ use crate::{
         reason::Reason,
         status::Cause,
     },
-    plan::{counted, listed, snapshot::Snapshot},
+    plan::{listed, snapshot::Snapshot, takeover},
 };
 
 /// Why the pool must wait, if it must. `is_copy` says that the pool has made nothing yet, and already has the annotations
@@ -50,19 +50,22 @@ fn is_of_former_pool(snapshot: &Snapshot, pool: &Meta, machine: &Machine) -> boo
     snapshot.has_lost_its_set(machine) || owner.is_some_and(|it| it.name == pool.name() && it.uid != pool.uid)
 }
 
-/// `drover restore` creates a pool before its Machines, and the cache must show all of them. A value that is not a number
-/// holds the pool until somebody removes it.
+/// A pool is held before its Machines are created, and the cache must show all of them. A value that cannot be read holds
+/// the pool until somebody removes it.
 fn unrestored_machines(snapshot: &Snapshot, pool: &Meta, sets: &[&Arc<MachineSet>]) -> Option<Cause> {
-    let expected = pool.annotation(annotation::RESTORING)?.parse().unwrap_or(usize::MAX);
+    let written = pool.annotation(annotation::RESTORING)?;
     let machines = sets.iter().flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
-    let restored = machines.filter(|machine| machine.instance_id().is_some() && machine.meta.deleted.is_none()).count();
-    let message = || {
-        format!(
-            "waiting for `drover restore`, which has restored {} so far; if that command has ended, run it again or \
-             remove the annotation {}",
-            counted(restored, "Machine"),
-            annotation::RESTORING
-        )
+    let bound: BTreeSet<_> = machines.filter_map(|machine| machine.instance_id()).collect();
+    let awaited = match (takeover::awaited_instances(pool), written.parse::<usize>()) {
+        (Some(instances), _) => Some(listed(instances.difference(&bound))).filter(|ids| !ids.is_empty())?,
+        // 0.2.0 stored how many Machines the pool would have.
+        (None, Ok(count)) if bound.len() >= count => return None,
+        (None, _) => "its instances".to_owned(),
     };
-    (restored < expected).then(|| Cause::new(Reason::Restoring, message()))
+    let message = format!(
+        "waiting for `drover restore` or `drover adopt` to create the Machines of {awaited}; if that command has ended, \
+         run it again or remove the annotation {}",
+        annotation::RESTORING
+    );
+    Some(Cause::new(Reason::Restoring, message))
 }

@@ -8,7 +8,6 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::{Value, json};
 
 use self::{
@@ -23,15 +22,14 @@ use crate::{
         names::{annotation, finalizer, tag},
         object::{Key, Kind, Meta, Object, merge_patch, object_name},
         policy::Policy,
-        reason::Reason,
-        status::{Cause, MachinePoolStatus, MachineStatus, condition, phase},
+        status::MachinePoolStatus,
         time::Time,
-        version::KubeVersion,
     },
     plan::{
         counted, listed,
         pool::{children, deployment::is_current},
         snapshot::Snapshot,
+        takeover::{self, Effect, Plan},
     },
 };
 
@@ -41,25 +39,6 @@ pub struct Observation {
     /// The cluster's copies of the files' deployments, as they are stored.
     pub stored_deployments: BTreeMap<Key, Value>,
     pub now: Time,
-}
-
-pub enum Effect {
-    /// An owner that the plan also creates has an empty UID.
-    Create(Kind, Value),
-    Patch(Kind, Key, Value),
-    Delete(Kind, Key),
-}
-
-pub struct RestoreStep {
-    pub description: String,
-    pub effect: Effect,
-}
-
-#[derive(Default)]
-pub struct Plan {
-    pub steps: Vec<RestoreStep>,
-    /// What the restore leaves alone, and what drover will do afterwards.
-    pub notes: Vec<String>,
 }
 
 /// A set as it will be.
@@ -72,7 +51,11 @@ struct RestoredSet<'a> {
     restored: Vec<(Machine, Unclaimed<'a>)>,
 }
 
-impl RestoredSet<'_> {
+impl<'a> RestoredSet<'a> {
+    fn instances(&self) -> impl Iterator<Item = &'a str> {
+        self.restored.iter().map(|(_, found)| found.instance.id.as_str())
+    }
+
     fn size(&self) -> usize {
         self.kept + self.restored.len()
     }
@@ -125,10 +108,6 @@ pub fn plan(backup: &Backup, observed: &Observation) -> Result<Plan, String> {
 }
 
 impl<'a> Planner<'a> {
-    fn step(&mut self, description: String, effect: Effect) {
-        self.plan.steps.push(RestoreStep { description, effect });
-    }
-
     fn note(&mut self, ids: impl IntoIterator<Item = impl AsRef<str>>, what: &str) {
         let ids = listed(ids);
         self.plan.notes.extend((!ids.is_empty()).then(|| format!("These instances {what}: {ids}")));
@@ -180,7 +159,7 @@ impl<'a> Planner<'a> {
         // After a restore of etcd these still look healthy, and the pool would keep them in place of the running ones.
         for machine in ended {
             let description = format!("delete Machine {}, whose instance has ended", machine.meta.key);
-            self.step(description, Effect::Delete(Machine::KIND, machine.meta.key.clone()));
+            self.plan.step(description, Effect::Delete(Machine::KIND, machine.meta.key.clone()));
         }
         Ok(RestoredSet { set: MachineSet::clone(live), manifest: None, kept: kept.len(), restored })
     }
@@ -202,9 +181,8 @@ impl<'a> Planner<'a> {
         let is_usable = |key: &Key| {
             key.namespace == pool.key.namespace && object_name(&key.name).is_ok() && !self.names_used.contains(key)
         };
-        let by_instance =
-            || Key::new(&pool.key.namespace, format!("{}-{}", set.meta.name(), id.trim_start_matches("i-")));
-        let key = found.former_machine().filter(is_usable).unwrap_or_else(by_instance);
+        let key =
+            found.former_machine().filter(is_usable).unwrap_or_else(|| takeover::machine_key(set, found.instance));
         self.names_used.insert(key.clone());
         let machine =
             children::new_machine(key, set, &pool.annotations, MachinePoolStatus::default(), self.observed.now);
@@ -217,9 +195,9 @@ impl<'a> Planner<'a> {
         for found in self.take_instances(|former| *former == meta.key) {
             self.add_machine(&mut set, &meta, found);
         }
-        let size = PoolSize { replicas: set.set.spec.replicas, least: set.size(), bound: self.bound_machines(&[&set]) };
+        let size = PoolSize { replicas: set.set.spec.replicas, least: set.size(), restored: set.instances().collect() };
         let manifest = set.manifest.take();
-        self.write_pool(MachineSet::KIND, &meta, manifest, json!({}), &size, !set.restored.is_empty());
+        self.write_pool(MachineSet::KIND, &meta, manifest, json!({}), &size);
         self.create_children(set, &meta);
         Ok(())
     }
@@ -259,15 +237,16 @@ impl<'a> Planner<'a> {
         let wanted = deployment.spec.replicas;
         let surge = if outdated > 0 { deployment.bounds(wanted.unwrap_or(0).unsigned_abs() as usize).surge } else { 0 };
         let least = sets.iter().map(RestoredSet::size).sum::<usize>().saturating_sub(surge);
-        let size = PoolSize { replicas: wanted, least, bound: self.bound_machines(&Vec::from_iter(&sets)) };
+        let size =
+            PoolSize { replicas: wanted, least, restored: sets.iter().flat_map(RestoredSet::instances).collect() };
         let manifest = live.is_none().then(|| saved.manifest.clone());
-        self.write_pool(MachineDeployment::KIND, &deployment.meta, manifest, patch, &size, has_restored);
+        self.write_pool(MachineDeployment::KIND, &deployment.meta, manifest, patch, &size);
         for mut set in sets {
             if let Some(mut manifest) = set.manifest.take() {
                 manifest["metadata"]["ownerReferences"] = json!([deployment.as_controller()]);
                 manifest["metadata"]["finalizers"] = json!([finalizer::FOREGROUND]);
                 manifest["spec"]["replicas"] = set.size().into();
-                self.step(
+                self.plan.step(
                     format!("create MachineSet {}", set.set.meta.key),
                     Effect::Create(MachineSet::KIND, manifest),
                 );
@@ -332,27 +311,11 @@ impl<'a> Planner<'a> {
         Ok(sets.len() - 1)
     }
 
-    /// How many Machines with an instance the sets will have.
-    fn bound_machines(&self, sets: &[&RestoredSet]) -> usize {
-        let Observation { snapshot, fleet, now, .. } = self.observed;
-        let present = sets.iter().flat_map(|it| snapshot.machines_owned_by(&it.set.meta.uid));
-        let kept = present
-            .filter(|it| it.instance_id().is_some() && !it.is_deleting_or_retired() && !fleet.has_ended(it, *now));
-        kept.count() + sets.iter().map(|set| set.restored.len()).sum::<usize>()
-    }
-
     /// Creates the pool from `manifest`, or else patches it. It is made large enough for all of its Machines, and is held
     /// until the controller has seen them.
-    fn write_pool(
-        &mut self,
-        kind: Kind,
-        meta: &Meta,
-        manifest: Option<Value>,
-        patch: Value,
-        size: &PoolSize,
-        has_restored: bool,
-    ) {
+    fn write_pool(&mut self, kind: Kind, meta: &Meta, manifest: Option<Value>, patch: Value, size: &PoolSize) {
         let (key, is_new, changes_template) = (&meta.key, manifest.is_some(), patch != json!({}));
+        let has_restored = !size.restored.is_empty();
         if !has_restored && (!is_new || meta.deleted.is_some()) {
             return;
         }
@@ -360,7 +323,7 @@ impl<'a> Planner<'a> {
         let wanted = size.replicas.map(|replicas| replicas.unsigned_abs() as usize);
         let replicas = wanted.unwrap_or(0).max(size.least);
         if has_restored {
-            object["metadata"]["annotations"][annotation::RESTORING] = size.bound.to_string().into();
+            object["metadata"]["annotations"][annotation::RESTORING] = takeover::hold(size.restored.iter().copied());
             object["spec"]["replicas"] = replicas.into();
         }
         match wanted {
@@ -383,15 +346,13 @@ impl<'a> Planner<'a> {
                 Effect::Patch(kind, key.clone(), object),
             ),
         };
-        self.step(description, effect);
+        self.plan.step(description, effect);
     }
 
     fn create_children(&mut self, restored: RestoredSet, pool: &Meta) {
         let RestoredSet { set, restored, .. } = restored;
-        let has_other_kubelet = |found: &Unclaimed| {
-            let running = found.node.and_then(|node| node.kubelet.parse::<KubeVersion>().ok());
-            running.zip(set.spec.template.spec.kubelet.as_ref()).is_some_and(|(running, wanted)| running != *wanted)
-        };
+        let has_other_kubelet =
+            |found: &Unclaimed| found.node.is_some_and(|node| set.spec.template.spec.asks_for_other_kubelet_than(node));
         let ids = restored.iter().filter(|(_, found)| has_other_kubelet(found)).map(|(_, found)| &found.instance.id);
         let advice = format!("run another kubelet than {} asks for; `drover rollout restart` replaces them", pool.key);
         self.note(ids, &advice);
@@ -404,35 +365,18 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn create_machine(&mut self, mut machine: Machine, Unclaimed { instance, node }: Unclaimed) {
-        let meta = &mut machine.meta;
-        meta.owners.retain(|owner| owner.kind == MachineSet::KIND.name);
-        meta.annotations.retain(|key, _| ![annotation::REPLACE, annotation::PROVIDER_ID].contains(&key.as_str()));
-        meta.finalizers = vec![finalizer::INSTANCE.to_owned(), finalizer::NODE.to_owned()];
-        meta.annotate(annotation::MANAGED, true);
-        machine.provider_id = Some(instance.provider_id());
-        // With a Node's name the Machine counts as having joined, so neither the join timeout nor a rollout takes it.
-        let name = node.map_or(instance.private_dns_name.as_str(), |node| node.meta.name());
-        machine.status = MachineStatus {
-            phase: phase::RUNNING.to_owned(),
-            node_ref: Some(Box::new(ObjectReference { name: Some(name.to_owned()), ..ObjectReference::default() })),
-            pool: MachinePoolStatus { policy: machine.status.pool.policy, ..MachinePoolStatus::default() },
-            ..MachineStatus::default()
-        };
-        let looking = Cause::new(Reason::LookingForInstance, format!("looking for instance {}", instance.id));
-        machine.status.conditions.set(condition::READY, false, looking, self.observed.now);
-        let description = format!("create Machine {} for instance {} and Node {name}", machine.meta.key, instance.id);
-        self.step(description, Effect::Create(Machine::KIND, machine.document()));
+    fn create_machine(&mut self, machine: Machine, Unclaimed { instance, node }: Unclaimed) {
+        self.plan.steps.push(takeover::create_machine(machine, instance, node, self.observed.now));
     }
 }
 
-struct PoolSize {
+struct PoolSize<'a> {
     /// What its spec says.
     replicas: Option<i32>,
     /// The fewest replicas with which it keeps every Machine.
     least: usize,
-    /// How many of its Machines have an instance.
-    bound: usize,
+    /// The instances that get Machines.
+    restored: Vec<&'a str>,
 }
 
 fn keeps_its_template(key: &Key) -> String {

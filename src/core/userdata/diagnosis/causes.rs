@@ -44,7 +44,8 @@ const UNREACHABLE: Cause = Cause::new(
     Reason::APIServerUnreachable,
     &[],
     "The node cannot reach the API server",
-    "Check the address in the cluster-info ConfigMap, and that routes and security groups let the subnet reach it",
+    "Check that routes and security groups let the subnet reach it and, outside EKS, the address in the cluster-info \
+     ConfigMap",
 );
 const UNTRUSTED: Cause = Cause::new(
     Reason::APIServerUntrusted,
@@ -241,10 +242,34 @@ pub const IN_LOGS: &[Cause] = &[
         "certificate signing request*provide credentials",
         "certificatesigningrequests*forbidden*system:anonymous",
     ]),
+    Cause::new(
+        Reason::TokenRejected,
+        &["register node*Unauthorized", "register node*provide credentials", "register node*getting credentials"],
+        "The API server does not accept the node's credentials",
+        "On EKS, give the role in the pool's instanceProfile an access entry of type EC2_LINUX; drover doctor checks it",
+    ),
+    Cause::new(
+        Reason::RegistrationFailed,
+        &["register node*is forbidden"],
+        "The API server does not let the kubelet register its Node",
+        "Check admission rules for Nodes and, on EKS, that the role's access entry has the type EC2_LINUX",
+    ),
+    Cause::new(
+        Reason::CloudProviderFailed,
+        &["DescribeInstances*UnauthorizedOperation", "pluto*private DNS name"],
+        "The node cannot ask EC2 for its own name",
+        "Attach AmazonEKSWorkerNodePolicy to the role in the pool's instanceProfile, and let the subnet reach EC2's API",
+    ),
+    Cause::new(
+        Reason::BootstrapFailed,
+        &["early-boot-config*Error", "early-boot-config*unknown field"],
+        "Bottlerocket refuses its settings",
+        "Correct operatingSystemSpec.settings, or use a release of Bottlerocket that has the key",
+    ),
     DENIED.matching(&["certificate signing request is denied", "certificate signing request is not approved*denied"]),
     MAY_NOT_ASK.matching(&["certificatesigningrequests*forbidden"]),
     CHECKSUM.matching(&["checksum mismatch", "computed checksum did NOT match"]),
-    UNTRUSTED.matching(&["certificate signing request*x509: "]),
+    UNTRUSTED.matching(&["certificate signing request*x509: ", "register node*x509: "]),
     UNREACHABLE.matching(&["certificate signing request*dial tcp", "register node*dial tcp"]).symptom(),
     Cause::new(
         Reason::ContainerRuntimeFailed,
@@ -262,6 +287,19 @@ pub const IN_LOGS: &[Cause] = &[
 
 /// Causes to look for only if the script has not reported, because a healthy node also logs these lines as it joins.
 pub const IN_BARE_LOGS: &[Cause] = &[
+    Cause::new(
+        Reason::BootFailureUnknown,
+        &["Welcome to*Bottlerocket"],
+        "Bottlerocket has booted, and does not show its kubelet's log",
+        "Run drover doctor, which checks the access entry, the role and the security groups that the node needs",
+    )
+    .symptom(),
+    Cause::new(
+        Reason::BootstrapFailed,
+        &["nodeadm*fatal"],
+        "nodeadm cannot set the node up",
+        "Correct what it names, and check that the image is EKS's Amazon Linux 2023",
+    ),
     DOWNLOAD.matching(&["curl: ("]),
     NO_CNI.matching(&["NetworkPluginNotReady", "cni plugin not initialized", "cni config uninitialized"]),
 ];

@@ -14,6 +14,11 @@ console=/dev/console
 pause=2
 job=main
 
+# The serial port is what EC2 records, and on some images /dev/console is the screen.
+use_serial_console() {
+  if [[ -c /dev/ttyS0 ]] && grep -qsw ttyS0 /sys/class/tty/console/active; then console=/dev/ttyS0; fi
+}
+
 # Everything that drover's boot diagnosis reads passes through here.
 say() {
   printf '%s\n' "$@" | sed -E '/^$/d; s#(://)[^/ ]*@#\1***@#g; s/\b[a-z0-9]{6}\.[a-z0-9]{16}\b/***/g; s/^/drover: /' |

@@ -43,10 +43,6 @@ bootstrap() {
 
 # Tests source this file for its functions.
 if [[ ${BASH_SOURCE[0]} == "$0" ]]; then
-  # The serial port is what EC2 records, and on some images /dev/console is the screen.
-  if [[ -c /dev/ttyS0 ]] && grep -qsw ttyS0 /sys/class/tty/console/active; then
-    # shellcheck disable=SC2034 # common.sh reads it
-    console=/dev/ttyS0
-  fi
+  use_serial_console
   if [[ ${1:-} == health-check ]]; then health_check; else bootstrap; fi
 fi

@@ -21,7 +21,7 @@ fn no_password_is_in_the_userdata_and_the_node_gets_each_with_its_certificate() 
     (pool.provider, pool.cloud_config) = (CloudProvider::InTree, Some(Sensitive::new("hunter6")));
     pool.from_secrets = ["echo hunter5 $https_proxy >>/var/commands\n", "hunter6"].map(Sensitive::new).into();
     pool.spec.environment.download_mirror = Some(Sensitive::new("https://me:hunter7@mirror.example"));
-    for system in OperatingSystem::ALL {
+    for system in scripted_systems() {
         pool.system = system;
         for (path, (_, content)) in Disk::of(&pool.document()).0 {
             assert!(!content.contains("hunter") && !content.contains("bWU6aHVudGVyMg"), "{system:?} {path}");
@@ -103,7 +103,7 @@ fn only_a_template_that_writes_the_setup_script_must_give_a_proof() {
         let pool =
             Pool::new(Ubuntu, "1.34.3").with(json!({"userdataTemplate": template, "httpProxy": "me:hunter2@p:80"}));
         let userdata = render(&pool.boot()).unwrap();
-        assert_eq!(userdata.admission.requires_proof, requires_proof, "{template}");
+        assert_eq!(userdata.admission.unwrap().requires_proof, requires_proof, "{template}");
         assert!(!userdata.document.text.expose().contains("hunter2"));
     }
 }

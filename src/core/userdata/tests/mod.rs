@@ -2,6 +2,7 @@
 
 mod certificate;
 mod disks;
+mod eks;
 mod rendering;
 mod script;
 mod settings;
@@ -22,6 +23,11 @@ use super::*;
 use crate::api::{fields::Reading, names::KUBELET_CONFIG_PREFIX, provider_fields::os};
 
 const TOKEN: &str = "abc123.0123456789abcdef";
+
+/// The systems that drover's script sets up.
+fn scripted_systems() -> Vec<OperatingSystem> {
+    OperatingSystem::ALL.into_iter().filter(|system| Joining::BootstrapToken.family(*system).is_ok()).collect()
+}
 
 /// Owns what a [`Boot`] borrows.
 struct Pool {
@@ -73,6 +79,8 @@ impl Pool {
                 network: Default::default(),
                 service_addresses: vec![[10, 96, 0, 1].into()],
                 sts_host: "sts.example".to_owned(),
+                service_cidr: String::new(),
+                ca_created_at: None,
             },
             token: Sensitive::new(TOKEN),
         }
@@ -128,7 +136,7 @@ impl Pool {
     }
 
     fn withheld(&self) -> Option<Withheld> {
-        render(&self.boot()).unwrap().admission.withheld
+        render(&self.boot()).unwrap().admission?.withheld
     }
 
     fn boot(&self) -> Boot<'_> {

@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn every_system_has_room_for_the_ssh_keys_that_the_manual_says() {
-    for system in OperatingSystem::ALL {
+    for system in scripted_systems() {
         let with_keys = |count| {
             let mut pool = Pool { keys: (0..count).map(rsa_4096_key).collect(), ..Pool::new(system, "1.34.3") };
             // As large as kubeadm's CA.
@@ -47,7 +47,7 @@ fn too_large_gives_the_size_and_the_largest_part_first() {
 
 #[test]
 fn only_root_can_read_secrets() {
-    for system in OperatingSystem::ALL {
+    for system in scripted_systems() {
         let disk = Pool::elaborate(system, "1.34.3").disk();
         for secret in [TOKEN, "hunter2", "bWU6cHc=", "echo pre"] {
             let modes: Vec<_> = disk.0.values().filter(|(_, text)| text.contains(secret)).map(|it| it.0).collect();

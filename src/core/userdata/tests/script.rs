@@ -10,7 +10,7 @@ use crate::api::reason::Reason;
 
 #[test]
 fn every_system_joins_and_a_second_run_changes_nothing() {
-    for system in OperatingSystem::ALL {
+    for system in scripted_systems() {
         let mut pool = Pool::elaborate(system, "1.34.3");
         pool.spec.unattended_upgrades = true;
         let Some(node) = Node::new(pool) else { return };

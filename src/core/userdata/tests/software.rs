@@ -53,7 +53,7 @@ fn a_mirror_that_lacks_the_runtime_stops_the_node_which_names_the_file() {
 
 #[test]
 fn a_node_of_a_prepared_image_needs_no_mirror_and_the_image_has_no_secret() {
-    for system in OperatingSystem::ALL {
+    for system in scripted_systems() {
         let pool = || {
             let mut pool = Pool::elaborate(system, "1.34.3");
             pool.spec.environment.download_mirror = Some(Sensitive::new("file:///var/mirror"));

@@ -101,7 +101,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 100, ..crate::api::property_tests::seeded() })]
 
     #[test]
-    fn in_every_field(text in hostile(), system in select(&OperatingSystem::ALL[..])) {
+    fn in_every_field(text in hostile(), system in select(scripted_systems())) {
         let pool = pool_full_of(system, &text);
         assert_unchanged(&pool.document(), &pool, &text);
     }

@@ -8,7 +8,7 @@ use crate::api::reason::Reason;
 const KUBELETS: [&str; 6] = ["1.17.5", "1.21.2", "1.23.6", "1.24.3", "1.29.4", "1.34.3"];
 
 fn pools() -> impl Iterator<Item = Pool> {
-    OperatingSystem::ALL.into_iter().map(|system| Pool::elaborate(system, "1.34.3"))
+    scripted_systems().into_iter().map(|system| Pool::elaborate(system, "1.34.3"))
 }
 
 /// Checks that `validate` passes every text, and refuses the last one once `good` is replaced by `bad`.

@@ -5,7 +5,10 @@ mod statements;
 pub use self::statements::{Needs, controller_policy};
 use super::region;
 use crate::{
-    api::selector::parameter_name,
+    api::{
+        joining::{Joining, eks_cluster_name},
+        selector::parameter_name,
+    },
     commands::{
         output::{print, remark},
         values::cluster_id,
@@ -15,8 +18,11 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// The id in the tag kubernetes.io/cluster/<id>
-    #[arg(long, value_name = "ID", value_parser = cluster_id)]
-    cluster_id: String,
+    #[arg(long, value_name = "ID", value_parser = cluster_id, required_unless_present = "eks_cluster")]
+    cluster_id: Option<String>,
+    /// The name of the EKS cluster, which is also its id
+    #[arg(long, value_name = "NAME", value_parser = eks_cluster_name)]
+    eks_cluster: Option<String>,
     /// Allow changes in this region only. China and GovCloud need it
     #[arg(long, value_parser = region)]
     region: Option<String>,
@@ -53,9 +59,19 @@ fn arn(text: &str, service: &str, kind: &str) -> Result<String, String> {
     }
 }
 
+/// The command that prints the policy, for advice.
+pub fn policy_command(joining: &Joining, cluster_id: &str) -> String {
+    match joining.eks_cluster() {
+        Some(name) => format!("drover aws policy --eks-cluster {name}"),
+        None => format!("drover aws policy --cluster-id {}", if cluster_id.is_empty() { "ID" } else { cluster_id }),
+    }
+}
+
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    let joining = Joining::of(args.eks_cluster.clone());
     let needs = Needs {
-        cluster_id: args.cluster_id.clone(),
+        cluster_id: joining.cluster_id(args.cluster_id.clone()).map_err(anyhow::Error::msg)?.unwrap_or_default(),
+        joining,
         region: args.region.clone(),
         node_roles: args.node_role.clone(),
         kms_keys: args.kms_key.clone(),

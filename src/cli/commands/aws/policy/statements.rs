@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    api::{instance_spec::partition, names::tag},
+    api::{instance_spec::partition, joining::Joining, names::tag},
     aws::{
         bootstrap::Names,
         iam::{Policy, Statement},
@@ -14,6 +14,7 @@ use crate::{
 #[derive(Clone, Default)]
 pub struct Needs {
     pub cluster_id: String,
+    pub joining: Joining,
     pub region: Option<String>,
     /// Empty for the roles that `drover aws bootstrap` makes.
     pub node_roles: Vec<String>,
@@ -46,7 +47,13 @@ pub fn controller_policy(needs: &Needs) -> Policy {
         let name = name.split(':').next().unwrap_or_default().trim_start_matches('/');
         format!("arn:{partition}:ssm:{region}:*:parameter/{name}")
     };
-    let parameters: Vec<_> = needs.parameters.iter().map(parameter_arn).collect();
+    let mut parameters: Vec<_> = needs.parameters.iter().map(parameter_arn).collect();
+    let mut eks_clusters = Vec::new();
+    if let Some(name) = needs.joining.eks_cluster() {
+        eks_clusters.push(format!("arn:{partition}:eks:{region}:*:cluster/{name}"));
+        parameters
+            .extend(["eks/optimized-ami", "bottlerocket"].map(|it| parameter_arn(&format!("aws/service/{it}/*"))));
+    }
     // In China, EC2's service principal has two names, and which one is used depends on the calling service.
     let ec2_service = if partition == "aws-cn" {
         json!(["ec2.amazonaws.com", "ec2.amazonaws.com.cn"])
@@ -131,6 +138,7 @@ pub fn controller_policy(needs: &Needs) -> Policy {
             "kms:GrantIsForAWSResource",
             "true",
         ),
+        allow("FindEksCluster", &["eks:DescribeCluster"], &eks_clusters),
         allow("ReadImageIds", &["ssm:GetParameter"], &parameters),
         allow("ReadInterruptions", &["sqs:DeleteMessage", "sqs:ReceiveMessage"], &needs.queues),
         allow("AssumePoolRoles", &["sts:AssumeRole"], &needs.assumed_roles),

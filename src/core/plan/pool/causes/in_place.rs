@@ -62,7 +62,7 @@ impl Pool<'_> {
             && has_suitable_instance
             && wanted.can_be_updated_from(former, &self.spec.policy)
             && wanted.spec.has_instance_of(&machine.spec)
-            && software::why_not_updatable(machine).is_none();
+            && software::why_not_updatable(machine, self.context.joining()).is_none();
         is_possible.then(|| {
             let annotations = children::machine_annotations(wanted, &self.meta.annotations);
             let has_other_settings = kubelet_settings(&annotations).ne(kubelet_settings(&machine.meta.annotations));
