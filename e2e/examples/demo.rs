@@ -24,6 +24,10 @@ struct Options {
     keep: bool,
     #[arg(long)]
     real_nodes: bool,
+    #[arg(long, conflicts_with = "real_nodes")]
+    adopt: bool,
+    #[arg(long, conflicts_with = "real_nodes")]
+    eks: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -31,6 +35,7 @@ async fn main() -> Result<()> {
     let options = Options::parse();
     println!("\nStarting etcd, an API server, a controller manager and a mock AWS.");
     let builder = Lab::builder().scheduler();
+    let builder = if options.eks { builder.eks() } else { builder };
     let lab = if options.real_nodes { builder.real_nodes() } else { builder }.start().await?;
     if !options.real_nodes {
         lab.light_nodes().set(|nodes| nodes.boot_time = Duration::from_millis(500));
@@ -48,6 +53,14 @@ async fn main() -> Result<()> {
 
 async fn show(lab: &Lab, options: &Options) -> Result<()> {
     let drover = lab.drover().start().await?;
+    if options.adopt {
+        lab.launch_group("legacy", 3, json!({})).await?;
+        kubectl(lab, "get nodes --label-columns=pool").await?;
+    }
+    if options.adopt || options.eks {
+        explain_access(lab, &drover, options)?;
+        return std::future::pending().await;
+    }
 
     println!("\n1. Launch five workers\n$ kubectl apply -f {EXAMPLE}");
     let mut example: Value = serde_saphyr::from_str(&std::fs::read_to_string(tools::checkout().join(EXAMPLE))?)?;
@@ -183,6 +196,7 @@ fn explain_access(lab: &Lab, drover: &Drover, options: &Options) -> Result<()> {
     println!("\nThat sets KUBECONFIG={} and AWS_ENDPOINT_URL={},", lab.cluster.kubeconfig.display(), lab.aws.url());
     println!("with dummy keys, and puts kubectl and drover on PATH.");
     println!("drover's metrics are at {}, and all logs in {}.", drover.metrics_url(), lab.logs().display());
-    println!("To run it yourself: kill {} && drover run --cluster-id {CLUSTER_ID}", drover.process_id());
+    let flag = if options.eks { "--eks-cluster" } else { "--cluster-id" };
+    println!("To run it yourself: kill {} && drover run {flag} {CLUSTER_ID}", drover.process_id());
     Ok(())
 }

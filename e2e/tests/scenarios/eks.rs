@@ -36,7 +36,8 @@ fn left_tokens_and_certificates_alone(lab: &Lab) -> Result<()> {
 #[ignore = "needs root and hack/node-image"]
 async fn a_real_kubelet_joins_by_its_role_and_a_gated_rollout_steps_back_and_then_finishes() -> Result<()> {
     let lab = Lab::builder().eks().real_nodes().scheduler().start().await?;
-    let _drover = lab.drover().flag("--join-cluster-timeout=0").start().await?;
+    // drover reads the console after half of this time.
+    let impatient = lab.drover().flag("--join-cluster-timeout=1m").start().await?;
     let system = |command: &str| json!({"operatingSystemSpec": {"preJoinCommands": [command], "postJoinCommands": ["touch /root/joined"], "maxPods": 23}});
     let machine = json!({"metadata": {"labels": {"team": "a"}}, "taints": [{"key": "team", "value": "a", "effect": "PreferNoSchedule"}]});
     let pool = lab
@@ -46,13 +47,13 @@ async fn a_real_kubelet_joins_by_its_role_and_a_gated_rollout_steps_back_and_the
         .provider_spec(system("mkdir /srv/shop"));
     let entries = lab.aws.change_eks_cluster(|cluster| std::mem::take(&mut cluster.access_entries));
     lab.create(&pool.with(json!({"metadata": {"annotations": {"drover/health-gate": "20s"}}}))).await?;
-    let shell = lab.shell()?;
-    lab.until_within("the console says why the node does not join", BOOT_PATIENCE, async || {
-        let machines = lab.machines("web").await?;
-        ensure!(!machines.is_empty());
-        shell.expect(&format!("drover console {}", machines[0].name()), 0, &["access entry of type EC2_LINUX"]).await
+    lab.until_within("the pool says why the node does not join", BOOT_PATIENCE, async || {
+        ensure!(lab.cluster.get(DEPLOYMENTS, "web").await?.explanation().contains("access entry of type EC2_LINUX"));
+        Ok(())
     })
     .await?;
+    impatient.stop().await?;
+    let _drover = lab.drover().flag("--join-cluster-timeout=0").start().await?;
     lab.aws.change_eks_cluster(|cluster| cluster.access_entries = entries);
     lab.until_within("the node has joined", BOOT_PATIENCE, async || lab.complete("web").await).await?;
     let old = lab.settled("web").await?;

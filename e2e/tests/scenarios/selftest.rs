@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use drover_e2e::Lab;
 use drover_e2e::aws::{ACCOUNT, AwsError, Fault, Instance, Settings};
 use drover_e2e::cluster::{DEPLOYMENTS, Kind, MACHINES, NODES, Object};
@@ -25,6 +25,22 @@ async fn has_cleaned_up(lab: &Lab) -> Result<()> {
     }
     ensure!(lab.aws.count_instances(Instance::is_live) == 0, "{:?}", lab.aws.instances());
     Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs root and hack/node-image"]
+async fn the_selftest_passes_on_eks() -> Result<()> {
+    let lab = Lab::builder().eks().real_nodes().scheduler().start().await?;
+    let (shell, _drover) = (lab.shell()?, lab.drover().start().await?);
+    write_pool(&lab, lab.real_pool("web", 3).on_eks("amzn2023", "1.34"))?;
+    let selftest = "env AWS_ACCESS_KEY_ID=drover drover selftest -f pool.json --eks-cluster demo --yes";
+    let running = shell.start("selftest", selftest)?;
+    running.allow_exit();
+    let has_ended = async || Some(running.output()).filter(|it| it.contains("\n\nThe selftest")).context("it runs");
+    let output = lab.until_within("the selftest has ended", BOOT_PATIENCE, has_ended).await?;
+    assert!(output.contains("The selftest passed") && !output.contains("STS"), "{output}");
+    has_cleaned_up(&lab).await?;
+    lab.finish()
 }
 
 #[tokio::test]

@@ -31,6 +31,7 @@ fn typos() -> Vec<(Pool, &'static str)> {
         ),
         (pool().provider_spec(json!({"operatingSystem": "ubunto"})), "operatingSystem must be "),
         (pool().machine_spec(json!({"taints": [{"key": "a", "effect": "NoSchedul"}]})), "the effect of a taint"),
+        (pool().machine_spec(json!({"versions": {"kubelet": "1.33"}})), "has no patch number"),
         (annotated("drover/protected", "true"), "unknown key drover/protected"),
         (annotated("drover.io/protect", "true"), "unknown key drover.io/protect"),
         (annotated("drover/protect", "True"), "the annotation drover/protect is not valid"),

@@ -74,7 +74,7 @@ async fn how_to_stop(admin: &Admin) -> anyhow::Result<Option<String>> {
         Some(!spec.holder_identity?.is_empty() && now().since(Time::from(spec.renew_time?.0)) <= term)
     };
     let leases = read::list(&admin.0, LEASE, "", "metadata.name=karpenter-leader-election", is_held).await?;
-    Ok(leases.contains(&Some(true)).then(|| "stop it, and wait until it has let go of its Lease".to_owned()))
+    Ok(leases.contains(&Some(true)).then(|| "stop it, wait 15 seconds for its Lease to expire".to_owned()))
 }
 
 pub fn release(plan: &mut Plan<Action>, karpenter: &Karpenter, workers: &[Worker]) -> Result<(), String> {
