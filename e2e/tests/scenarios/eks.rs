@@ -149,6 +149,8 @@ async fn both_families_launch_in_batches_roll_and_follow_the_image_and_the_ca() 
     assert!(String::from_utf8(trusted)?.ends_with(&successor) && image_name(renewed).contains(NEXT_BUILD));
     assert!(!lab.cluster.get(DEPLOYMENTS, "gpu").await?.is("Warning"));
 
+    lab.create(&Pool::new("kept", 0).on_eks("amzn2023", "1.33").aws(json!({"ami": web.details["imageId"]}))).await?;
+    shell.expect("drover upgrade kept --kubelet 1.34 --yes", 1, &["with kubelet 1.33"]).await?;
     for (name, pool, phrase) in [
         ("ubuntu", Pool::new("ubuntu", 1), "ubuntu cannot join EKS"),
         ("old", Pool::new("old", 1).on_eks("amzn2023", "1.20"), "choose a versions.kubelet that EKS offers"),

@@ -1,7 +1,15 @@
 //! The two flags that name the cluster to AWS, for the controller and for the commands that act as it would.
 
 use super::{controller_deployment::ControllerDeployment, values::cluster_id};
-use crate::api::joining::{Joining, eks_cluster_name};
+use crate::{
+    api::{
+        joining::{Joining, eks_cluster_name},
+        names::label,
+        node::Node,
+        object::Object,
+    },
+    kube::{admin::Admin, read},
+};
 
 #[derive(Clone, Default, clap::Args)]
 pub struct ClusterFlags {
@@ -33,4 +41,16 @@ impl ClusterFlags {
         let id = self.cluster_id.iter().map(|id| format!("--cluster-id={id}"));
         id.chain(self.eks_cluster.iter().map(|name| format!("--eks-cluster={name}")))
     }
+}
+
+/// Fails if the cluster is on EKS and no flag says so. EKS Distro has the same builds, and its control plane has Nodes.
+pub async fn check_joining(admin: &Admin, joining: &Joining) -> anyhow::Result<()> {
+    let is_mistaken = joining.has_control_plane_nodes()
+        && read::server_version(&admin.0).await?.is_from_eks()
+        && admin.list(Node::KIND, "", label::CONTROL_PLANE[0]).await?.is_empty();
+    anyhow::ensure!(
+        !is_mistaken,
+        "this is an EKS cluster, where nodes cannot join with a token; pass --eks-cluster NAME"
+    );
+    Ok(())
 }

@@ -212,7 +212,8 @@ impl Schedule {
             |world: &World| world.api.all(Resource::Csr).any(|request| request.items("/status/conditions").is_empty());
         self.run_until(minutes(10), |world| !is_about_to_forget(world) && !has_request(world)).await;
         // If EC2 refused to describe an autoscaled pool's instance type, its annotations are rightly written a minute later.
-        self.run_for(seconds(65)).await;
+        // A watch that has kept failing is tried again only after a minute, too.
+        self.run_for(seconds(125)).await;
         self.restart_with(|_| {});
         let writes = self.world().audit.writes;
         self.run_for(seconds(90)).await;

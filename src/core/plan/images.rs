@@ -60,7 +60,9 @@ impl ImageNeeds<'_> {
         let Some(first) = shapes.first() else { return Ok(of(&Shape::default())) };
         let Some(other) = shapes.iter().find(|other| of(other) != of(first)) else { return Ok(of(first)) };
         let (first, other) = (&first.instance_type, &other.instance_type);
-        let message = format!("{first} and {other} need images with different drivers; give each a pool of its own");
+        let fix =
+            "allow only one kind in cloudProviderSpec.instanceType, fallbackInstanceTypes and instanceRequirements";
+        let message = format!("{first} and {other} need images with different drivers; {fix}");
         Err(Cause::new(Reason::ArchitectureMismatch, message))
     }
 

@@ -96,9 +96,12 @@ fn drop_those_of_other_clusters<T>(matches: &mut Vec<T>, tags: impl Fn(&T) -> &S
 pub fn stated_cluster_id(flag: Option<&str>, spec: &InstanceSpec) -> Result<Option<String>, Cause> {
     let ids: BTreeSet<_> = flag.into_iter().chain(cluster_ids(&spec.tags)).collect();
     if ids.len() > 1 {
-        let sources =
-            flag.map_or_else(|| "the spec's tags".to_owned(), |id| format!("--cluster-id={id} and the spec's tags"));
-        let message = format!("{sources} name different clusters ({}); correct cloudProviderSpec.tags", listed(ids));
+        let (sources, fix) = match flag {
+            Some(id) => (format!("drover's cluster id {id} and the spec's tags"), ", or --cluster-id or --eks-cluster"),
+            None => ("the spec's tags".to_owned(), ""),
+        };
+        let message =
+            format!("{sources} name different clusters ({}); correct cloudProviderSpec.tags{fix}", listed(ids));
         return Err(Cause::new(Reason::ClusterIDConflict, message));
     }
     Ok(ids.first().map(|id| (*id).to_owned()))

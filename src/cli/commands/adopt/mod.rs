@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use self::plan::{Action, Observation};
 use super::{
-    cluster_flags::ClusterFlags,
+    cluster_flags::{ClusterFlags, ClusterName},
     controller_deployment::Installation,
     json::key_of,
     output::{GOOD, paint, say, short_aws_message},
@@ -25,19 +25,22 @@ use super::{
 use crate::{
     api::{
         instance_spec::Identity,
+        joining::Joining,
         node::Node,
         object::{Key, Object},
         time::seconds,
     },
-    aws::{self, Ec2},
+    aws::{self, Ec2, lookups::LaunchConfigQuery},
     kube::{
         admin::{Admin, wait_until},
         discovery, read,
+        references::{Reader, References},
     },
     plan::{
         failure::AwsFailure,
         launch_config,
         pool::deployment::is_current,
+        saved_lookups::SavedLookups,
         takeover::{self, Plan},
     },
     process::now,
@@ -71,6 +74,7 @@ struct Adoption<'a> {
     admin: Admin,
     pool: Key,
     cluster_id: Option<String>,
+    joining: Joining,
     ec2_as_pool: Ec2,
     ec2: Ec2,
     aws: aws::admin::Admin,
@@ -108,7 +112,7 @@ impl<'a> Adoption<'a> {
         deployment.spec.problems.clone().or_value(()).with_context(|| pool.key.to_string())?;
         let provider = &deployment.spec.template.spec.provider;
         let installation = Installation::find(&http).await;
-        let flag = args.cluster.or_those_of(installation.deployment.as_ref())?.id;
+        let ClusterName { id: flag, joining } = args.cluster.or_those_of(installation.deployment.as_ref())?;
         let cluster_id = launch_config::stated_cluster_id(flag.as_deref(), &provider.instance);
         let ec2_as_pool = installation.connect_to_ec2(&http, &provider.account).await?;
         let own = Identity::of_caller(&ec2_as_pool.region);
@@ -117,6 +121,7 @@ impl<'a> Adoption<'a> {
             admin: Admin(http),
             pool: pool.key,
             cluster_id: cluster_id.map_err(|cause| anyhow!("{cause}"))?,
+            joining,
             ec2_as_pool,
             ec2: aws::connect(&own).await,
             aws: aws::admin::Admin::connect(&own.region).await,
@@ -131,6 +136,7 @@ impl<'a> Adoption<'a> {
             let snapshot = read::pools(&self.admin.0, &self.pool.namespace).await?;
             let pool = snapshot.deployments.get(&self.pool).context("the pool has been deleted")?;
             let has_set = snapshot.latest_set_of(pool).is_some_and(|set| is_current(pool, set));
+            ensure!(has_set || !pool.paused, "nothing was changed: {} is paused with an edit; resume it", self.pool);
             let is_seen =
                 has_set && pool.spec.replicas.is_some() && pool.status.observed_generation >= pool.meta.generation;
             let why = "drover has made no MachineSet for its template; `drover status` and `drover doctor` say why";
@@ -150,7 +156,8 @@ impl<'a> Adoption<'a> {
         let snapshot = self.admin.snapshot().await?;
         let pool = snapshot.deployments.get(&self.pool).context("the pool has been deleted")?.clone();
         let awaited = takeover::awaited_instances(&pool.meta).unwrap_or_default();
-        ensure!(!selected.is_empty() || !awaited.is_empty(), "no Node matches {}", self.args.nodes);
+        let by_name = "to select one by its name, use its label kubernetes.io/hostname";
+        ensure!(!selected.is_empty() || !awaited.is_empty(), "no Node matches {}; {by_name}", self.args.nodes);
         let of_nodes = selected.iter().filter_map(|name| snapshot.node_named(name)?.instance_id());
         let ids = Vec::from_iter(of_nodes.chain(awaited).map(str::to_owned).collect::<BTreeSet<_>>());
 
@@ -170,6 +177,18 @@ impl<'a> Adoption<'a> {
             instances.keys().eq(of_pool.keys()),
             "your AWS credentials and the pool's do not see the same instances; use those of the nodes' account"
         );
+        let spec = &pool.spec.template.spec;
+        let references = References::new(Reader::User);
+        let referenced = references.read(&self.admin.0, spec.references.iter().cloned().collect());
+        let query = LaunchConfigQuery {
+            provider: &spec.resolve(&referenced.await?).with_context(|| self.pool.to_string())?,
+            kubelet: spec.kubelet.as_ref(),
+            joining: &self.joining,
+            cluster_id_flag: self.cluster_id.as_deref(),
+            saved: &snapshot.latest_set_of(&pool).map(|set| SavedLookups::of(&set.meta)).unwrap_or_default(),
+            workers: &snapshot.some_instances(false),
+        };
+        let launch_config = self.ec2_as_pool.resolve_launch_config(&query).await;
         let (cluster_id, region) = (self.cluster_id.clone(), self.ec2.region.clone());
         Ok(Observation {
             pool,
@@ -177,6 +196,7 @@ impl<'a> Adoption<'a> {
             selected,
             instances,
             groups,
+            launch_config,
             karpenter,
             cluster_uid,
             cluster_id,

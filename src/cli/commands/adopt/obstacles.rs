@@ -53,6 +53,8 @@ pub fn of_node<'a>(observed: &'a Observation, node: &Node) -> Result<&'a Instanc
         refuse(MOVE_A_MANAGED_GROUP)
     } else if let Some(owner) = other_owner {
         Err(format!("it belongs to {owner}, from which drover cannot release it; replace it by a node of the pool"))
+    } else if instance.tag(tag::ABANDONED).is_some() || node.meta.annotation(annotation::ABANDONED).is_some() {
+        refuse("it was abandoned or quarantined; if it is sound, remove the tag and the annotation drover/abandoned")
     } else if instance.tag(tag::OWNER).is_some() {
         refuse("drover launched it, and has no Machine for it; run `drover restore`")
     } else if observed.is_tagged_for_another_cluster(instance) {
@@ -96,6 +98,9 @@ pub fn of_pool(observed: &Observation, set: &MachineSet, new: &[Worker], begun: 
     let is_rolling = Rollout::of(set).is_some_and(|it| it.is_under_way()) || !is_proven(set);
     if is_rolling || !crate::plan::pool::deployment::is_current(pool, set) {
         return Err(format!("{key} is in a rollout; wait for it with `drover rollout status`, or undo it"));
+    }
+    if let Err(cause) = &observed.launch_config {
+        return Err(format!("{key} could not launch a node to replace one of these: {cause}"));
     }
     let spec = &pool.spec.template.spec.provider.instance;
     if spec.spot.is_none() {

@@ -21,14 +21,14 @@ use crate::{
         node::Node,
         object::{Object, StringMap},
         policy::Policy,
-        status::MachinePoolStatus,
+        status::{Cause, MachinePoolStatus},
         time::Time,
     },
     aws::admin::Group,
     plan::{
         counted,
         instance::Instance,
-        launch_config::is_tagged_for,
+        launch_config::{ResolvedLaunchConfig, is_tagged_for},
         listed,
         pool::children,
         snapshot::Snapshot,
@@ -47,6 +47,8 @@ pub struct Observation {
     /// By id.
     pub instances: BTreeMap<String, Instance>,
     pub groups: Vec<Group>,
+    /// What the pool's next launch would find.
+    pub launch_config: Result<ResolvedLaunchConfig, Cause>,
     pub karpenter: karpenter::Karpenter,
     pub cluster_uid: String,
     pub cluster_id: Option<String>,
@@ -226,14 +228,37 @@ impl Observation {
 
     fn note_differences(&self, notes: &mut Vec<String>, workers: &[Worker]) {
         let (meta, spec) = (&self.pool.meta, &self.pool.spec.template.spec);
-        let types = &spec.provider.instance.instance_types;
+        let Ok(config) = &self.launch_config else { return };
         let mut note = |what: &str, differs: &dyn Fn(&Worker) -> bool| {
             let names = listed(workers.iter().filter(|it| differs(it)).map(Worker::name));
             let text = format!("These Nodes have {what} than the pool asks for, and keep it until a rollout: {names}");
             notes.extend((!names.is_empty()).then_some(text));
         };
         note("another kubelet", &|it| it.node.is_some_and(|node| spec.asks_for_other_kubelet_than(node)));
-        note("another instance type", &|it| !types.is_empty() && !types.contains(&it.instance.instance_type));
+        note("another instance type", &|it| !config.market.instance_types.contains(&it.instance.instance_type));
+        note("another zone", &|it| config.subnets.iter().all(|subnet| subnet.zone != it.instance.zone));
+        let nodes = || workers.iter().filter_map(|it| it.node);
+        for (key, value) in &spec.labels {
+            let has_other = |node: &Node| node.meta.labels.get(key).is_some_and(|own| own != value);
+            note(&format!("another value of the label {key}"), &|it| it.node.is_some_and(has_other));
+        }
+        let mut note_addition = |what: String, has: &dyn Fn(&Node) -> bool| {
+            let names = listed(nodes().filter(|node| !has(node)).map(|node| node.meta.name()));
+            notes.extend((!names.is_empty()).then(|| format!("These Nodes get the pool's {what}: {names}")));
+        };
+        for (key, value) in &spec.labels {
+            note_addition(format!("label {key}={value}"), &|node| node.meta.labels.contains_key(key));
+        }
+        for taint in &spec.taints {
+            let has = |node: &Node| node.taints.iter().any(|it| it.key == taint.key && it.effect == taint.effect);
+            note_addition(format!("taint {taint}"), &has);
+        }
+        let size = usize::try_from(self.pool.spec.replicas.unwrap_or(0)).unwrap_or(0) + workers.len();
+        let most = meta.annotation(annotation::AUTOSCALER_MAX_SIZE).and_then(|text| text.parse::<usize>().ok());
+        if let Some(most) = most.filter(|most| (1..size).contains(most)) {
+            notes
+                .push(format!("The pool will have {size} nodes, and cluster-autoscaler's maximum is {most}; raise it"));
+        }
         if !workers.is_empty() {
             let count = counted(workers.len(), "replica");
             notes.push(format!(

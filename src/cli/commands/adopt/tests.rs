@@ -47,6 +47,7 @@ fn observed(pool: Value, count: usize, node: Value) -> Observation {
         instances: ids.iter().map(instance).collect(),
         selected: ids.into_iter().collect(),
         groups: Vec::new(),
+        launch_config: Ok(Default::default()),
         karpenter: Default::default(),
         cluster_uid: "ours".to_owned(),
         cluster_id: Some("demo".to_owned()),
@@ -130,4 +131,31 @@ fn a_second_run_counts_only_what_is_new_and_lets_go_of_what_has_ended() {
         (&patch["spec"]["replicas"], &patch["metadata"]["annotations"][annotation::RESTORING]),
         (&json!(3), &json!("i-01,i-02"))
     );
+}
+
+#[test]
+fn an_abandoned_node_and_a_pool_that_cannot_launch_are_refused() {
+    let abandoned = observed(json!({}), 1, annotated(annotation::ABANDONED, "true"));
+    assert!(plan(&abandoned).err().unwrap().contains("remove the tag and the annotation drover/abandoned"));
+    let launch_config = Err(crate::api::status::Cause { message: "no such image".into(), ..Default::default() });
+    let broken = Observation { launch_config, ..observed(json!({}), 1, json!({})) };
+    assert!(plan(&broken).err().unwrap().ends_with("could not launch a node to replace one of these: no such image"));
+}
+
+#[test]
+fn the_plan_says_what_the_nodes_get_and_in_what_they_differ() {
+    let taints = json!([{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]);
+    let machine = json!({"metadata": {"labels": {"team": "a", "tier": "web"}}, "taints": taints});
+    let pool =
+        overlaid(annotated(annotation::AUTOSCALER_MAX_SIZE, "1"), json!({"spec": {"template": {"spec": machine}}}));
+    let notes = plan(&observed(pool, 2, json!({"metadata": {"labels": {"team": "b"}}}))).unwrap().notes.join("\n");
+    for phrase in [
+        "get the pool's taint gpu=yes:NoSchedule: i-00, i-01",
+        "get the pool's label tier=web",
+        "another value of the label team",
+        "another zone",
+        "maximum is 1",
+    ] {
+        assert!(notes.contains(phrase), "{phrase}: {notes}");
+    }
 }

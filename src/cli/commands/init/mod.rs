@@ -9,7 +9,7 @@ use serde_json::json;
 
 use self::worker::Copied;
 use super::{
-    cluster_flags::{ClusterFlags, ClusterName},
+    cluster_flags::{ClusterFlags, ClusterName, check_joining},
     controller_deployment::Installation,
     manifest::Manifest,
     output::{print, remark},
@@ -25,7 +25,7 @@ use crate::{
         names::{SYSTEM_NAMESPACE, label, tag},
         node::Node,
     },
-    kube::{http::Http, read},
+    kube::{admin::Admin, http::Http, read},
     plan::{counted, launch_config},
 };
 
@@ -110,6 +110,7 @@ impl Args {
         let http = self.cluster.connect().await.map_err(unreachable)?;
         let server = read::server_version(&http).await.map_err(|error| unreachable(error.into()))?;
         facts.cluster = self.name_in_aws.or_those_of(Installation::find(&http).await.deployment.as_ref())?;
+        check_joining(&Admin(http.clone()), &facts.cluster.joining).await?;
         let copied = match &self.from_node {
             Some(node) => worker::copy(&http, node, facts).await?,
             None => facts.fill_in(&http).await.map(|()| Copied::default()).map_err(unreachable)?,

@@ -117,7 +117,12 @@ pub async fn copy(http: &Http, name: &str, facts: &mut Facts) -> anyhow::Result<
             "{name} is in a managed node group, whose profile and access go with it; pass --instance-profile with another role"
         );
     }
-    facts.instance_type.get_or_insert_with(|| instance.instance_type.clone());
+    // Another type may have another architecture, or need a driver that the image lacks.
+    let is_same_type =
+        *facts.instance_type.get_or_insert_with(|| instance.instance_type.clone()) == instance.instance_type;
+    if !is_same_type {
+        remark("The worker's image may not suit that instance type, so the pool takes the system's newest.");
+    }
     facts.instance_profile = facts.instance_profile.take().or(worker.profile.clone());
     facts.kubelet = facts.kubelet.take().or(node.kubelet.parse().ok().map(KubeletFlag::of_release));
     for (own, copied) in [(&mut facts.subnets, subnets), (&mut facts.security_groups, instance.security_groups.clone())]
@@ -137,7 +142,7 @@ pub async fn copy(http: &Http, name: &str, facts: &mut Facts) -> anyhow::Result<
     let data_device = system.and_then(|system| joining.family(system).ok()).and_then(Family::data_device);
     Ok(Copied {
         system,
-        image: system.map(|_| instance.image.clone()),
+        image: system.filter(|_| is_same_type).map(|_| instance.image.clone()),
         cloud_spec: cloud_spec(&worker, data_device),
         labels: node.meta.labels.clone().into_iter().filter(|(key, _)| is_admins(key)).collect(),
         taints: node

@@ -14,7 +14,7 @@ use self::{
     network::Network,
 };
 use super::{
-    cluster_flags::ClusterFlags,
+    cluster_flags::{ClusterFlags, check_joining},
     controller_deployment::{ControllerDeployment, Installation, KEY_VARIABLES, flags},
     controllers::{Controllers, Waiting},
     json::items,
@@ -36,7 +36,6 @@ use crate::{
     },
     kube::{
         admin::{Admin, Outcome, wait_until},
-        read,
         references::is_watched,
     },
 };
@@ -149,8 +148,8 @@ impl Args {
             choices.network = self.network(&admin, &before).await?;
         }
         let joining = self.joining(before.drover.as_ref());
-        if is_first && joining.has_control_plane_nodes() && is_eks(&admin).await? {
-            bail!("this is an EKS cluster, where nodes cannot join with a token; pass --eks-cluster NAME");
+        if is_first {
+            check_joining(&admin, &joining).await?;
         }
         before.check_upgrade().map_err(anyhow::Error::msg)?;
         if let Some(mut drover) = before.drover.clone() {
@@ -278,12 +277,6 @@ impl Args {
         }
         Ok(())
     }
-}
-
-/// EKS Distro has the same builds, and its control plane has Nodes.
-async fn is_eks(admin: &Admin) -> anyhow::Result<bool> {
-    Ok(read::server_version(&admin.0).await?.is_from_eks()
-        && admin.list(Node::KIND, "", label::CONTROL_PLANE[0]).await?.is_empty())
 }
 
 /// Fails if a namespace does not exist, or if a pool would lose its controller or a value that it refers to.

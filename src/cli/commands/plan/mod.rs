@@ -268,8 +268,9 @@ impl Preview {
         let holds = obstacles.into_iter().map(|(Obstacle::Template(why) | Obstacle::Node(why))| why.message).collect();
         let concerns_price = |it: &Difference| {
             let field = it.field.to_lowercase();
-            it.effect != Effect::None
-                && (PRICED_FIELDS.iter().any(|part| field.contains(part)) || field.ends_with("system"))
+            let decides_image =
+                field.ends_with("system") || (field.ends_with(".kubelet") && !context.joining().installs_software());
+            it.effect != Effect::None && (PRICED_FIELDS.iter().any(|part| field.contains(part)) || decides_image)
         };
         let is_priced = live.is_none() || differences.iter().any(concerns_price);
         let mut preview = Self {
@@ -286,7 +287,7 @@ impl Preview {
             blocked_by,
         };
         if is_priced {
-            preview.add_cost(http, accounts, &snapshot, &deployment).await;
+            preview.add_cost(http, accounts, &snapshot, &deployment, context.joining()).await;
         }
         Ok(preview)
     }

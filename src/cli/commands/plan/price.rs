@@ -27,6 +27,9 @@ use crate::{
     process::now,
 };
 
+/// The admin's credentials may be for another account, so only what holds in every account is an error.
+const CERTAIN: [Reason; 3] = [Reason::InstanceTypeNotFound, Reason::ArchitectureMismatch, Reason::InvalidSpec];
+
 impl Preview {
     /// Also lists the instance types, which the same look-ups find.
     pub(super) async fn add_cost(
@@ -35,13 +38,14 @@ impl Preview {
         accounts: &PoolAccounts,
         snapshot: &Snapshot,
         wanted: &MachineDeployment,
+        joining: &Joining,
     ) {
         let latest = snapshot.latest_set_of(wanted);
         let saved = latest.map(|set| SavedLookups::of(&set.meta)).unwrap_or_default();
         let is_same = latest.is_some_and(|set| set.spec.template.means_the_same_as(&wanted.spec.template));
         let next_saved = if is_same { saved.clone() } else { saved.clone().for_successor() };
         let estimate = async |side: Side<'_>| {
-            let work = async |ec2: &Ec2| match side.look_up(ec2).await {
+            let work = async |ec2: &Ec2| match side.look_up(ec2, joining).await {
                 Ok(config) => Ok((side.estimate(ec2, &config).await, Ok(config.market.instance_types))),
                 Err(cause) => Ok((Err(cause.message.clone()), Err(cause))),
             };
@@ -55,10 +59,8 @@ impl Preview {
             None => Ok(Estimate::default()),
         };
         let (after, types) = estimate(Side { pool: wanted, machines: &self.forecast.kept, saved: next_saved }).await;
-        // The admin's credentials may be for another account, so only what holds in every account is an error.
-        let certain = [Reason::InstanceTypeNotFound, Reason::ArchitectureMismatch, Reason::InvalidSpec];
         match types {
-            Err(cause) if certain.contains(&cause.reason) => _ = self.blocked_by.get_or_insert(cause.message),
+            Err(cause) if CERTAIN.contains(&cause.reason) => _ = self.blocked_by.get_or_insert(cause.message),
             types => {
                 let has_requirements = wanted.spec.template.spec.provider.instance.requirements.is_some();
                 self.instance_types = types.ok().filter(|_| has_requirements).unwrap_or_default();
@@ -92,7 +94,7 @@ pub struct Point {
 
 impl Side<'_> {
     /// Finds the subnets and the instance types, as a launch would.
-    async fn look_up(&self, ec2: &Ec2) -> Result<ResolvedLaunchConfig, Cause> {
+    async fn look_up(&self, ec2: &Ec2, joining: &Joining) -> Result<ResolvedLaunchConfig, Cause> {
         let provider = &self.pool.spec.template.spec.provider;
         let spec = &provider.instance;
         // Only the controller has its --cluster-id, and named subnets do not depend on it.
@@ -100,8 +102,8 @@ impl Side<'_> {
         let cluster_id_flag = (!needs_id && cluster_ids(&spec.tags).next().is_none()).then_some("");
         let query = LaunchConfigQuery {
             provider,
-            kubelet: None,
-            joining: &Joining::default(),
+            kubelet: self.pool.spec.template.spec.kubelet.as_ref(),
+            joining,
             cluster_id_flag,
             saved: &self.saved,
             workers: &[],
@@ -109,6 +111,10 @@ impl Side<'_> {
         let mut config = ResolvedLaunchConfig::default();
         ec2.find_subnets(&query, &mut config).await?;
         ec2.find_types(&query, &mut config).await?;
+        if spec.image.is_some() || !joining.installs_software() {
+            let fault = ec2.find_image(&query, &mut config).await.err();
+            fault.filter(|cause| CERTAIN.contains(&cause.reason)).map_or(Ok(()), Err)?;
+        }
         config.market.prices = ec2.prices(&Ec2::prices_to_choose_by(spec, &config)).await;
         config.subnets.retain(|subnet| !self.pool.spec.policy.evacuates(&subnet.zone));
         Ok(config)

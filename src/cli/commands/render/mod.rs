@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 fn render(args: &Args, manifest: &Manifest) -> anyhow::Result<Output> {
     let defaults = args.node.defaults()?;
-    let placeholders = "The token, the API server, its CA and the cluster DNS are placeholders. A real CA adds 1 to 2 kB. \
+    let placeholders = "The API server, its CA, the cluster DNS and any token are placeholders. A real CA adds 1 to 2 kB. \
                         A real launch also takes the DNS domain from the cluster, and maxPods from its VPC CNI.";
     let templates = templates(manifest, args.name.as_deref())?;
     let (wanted, notes) = match args.prepare {

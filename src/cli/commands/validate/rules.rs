@@ -190,8 +190,17 @@ impl Checker {
         let server = against.server.as_ref().unwrap_or(kubelet);
         let joining = against.joining.clone().or_assumed_for(template.spec.provider.system);
         let allow_newer = template.meta.annotation(annotation::ALLOW_NEWER_KUBELET) == Some("true");
-        if joining.installs_software() && !template.spec.names_patch() {
-            self.warnings.add(&kubelet_field, KubeVersion::LACKS_PATCH);
+        // A number such as 1.30 has lost its last digit by now.
+        if self.errors.0.iter().any(|problem| problem.field == kubelet_field) {
+            return;
+        }
+        match (joining.installs_software(), template.spec.names_patch()) {
+            (true, false) => self.warnings.add(&kubelet_field, KubeVersion::LACKS_PATCH),
+            (false, true) => {
+                self.warnings
+                    .add(&kubelet_field, format!("the image decides the patch; write \"1.{}\"", kubelet.minor));
+            }
+            _ => {}
         }
         if let Err(why) = versions::check(kubelet) {
             self.errors.add(&kubelet_field, why);

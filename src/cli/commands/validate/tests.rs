@@ -64,7 +64,6 @@ fn every_problem_is_reported_at_once_on_its_line() {
         "Error | DISKSIZE: -1 | \"-1\"",
         "Error | aws:a.b: x | AWS reserves",
         "Error | kubelet: 1.33 | must be text; write all three numbers",
-        "Warning | kubelet: 1.33 | has no patch number",
     ];
     assert_starts(&findings(&text, None), &expected);
 }

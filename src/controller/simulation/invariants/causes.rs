@@ -46,6 +46,8 @@ impl World {
                 let is_closed = pool.rollout_window == CLOSED_WINDOW && !is_urgent;
                 let is_held = is_closed || (pool.rolls_later && must_wait);
                 let is_going_back = self.audit.applied.iter().any(|(time, earlier)| {
+                    let tier = if pool.is_in_place { pool.tier } else { earlier.tier };
+                    let earlier = PoolConfig { tier, ..earlier.clone() };
                     *time < self.audit.last_change_of_template(pool) && earlier.machine_spec() == pool.machine_spec()
                 });
                 pool.would_replace(machine) && (!is_held || is_going_back || !machine.has_joined())

@@ -61,7 +61,7 @@ pub async fn a_bad_rollout_costs_no_node(schedule: &mut Schedule) {
     let old_instances = schedule.world().pool_instances();
     let has_stepped_back = |world: &World| {
         let is_in_service = |id: &String| world.node_of(id).is_some_and(|node| node["spec"]["unschedulable"] != true);
-        world.pool_says("WorkloadUnhealthy", "CrashLoopBackOff")
+        world.pool_says("WorkloadUnhealthy", "last exit code 1")
             && world.is_workload_whole()
             && old_instances.iter().all(is_in_service)
     };

@@ -70,7 +70,7 @@ impl Pool<'_> {
         // Without a new node, a Machine goes only to make room for one. Without pods, it would show nothing.
         let can_show = has_new_node && (self.has_followed_pods(member) || !self.lacks_evidence());
         let is_of_template = cause == DisruptionCause::InPlaceUpdate || (cause == DisruptionCause::Rollout && can_show);
-        let may_be_canary = is_of_template && !member.machine.status.pool.cordoned;
+        let may_be_canary = is_of_template && member.machine.has_joined() && !member.machine.status.pool.cordoned;
         Some(Disruption {
             rollout: method.is_rollout().then(|| self.sets[self.params.target].meta.name().to_owned()),
             canary: may_be_canary && self.awaits_canary(),

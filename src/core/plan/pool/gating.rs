@@ -80,7 +80,9 @@ impl<'a> Pool<'a> {
         let is_needed = self.params.state == State::Rolling && others().any(has_members);
         let came_later =
             others().any(|set| has_members(set) && self.sets[set].meta.created <= self.sets[target].meta.created);
-        let is_untried = is_needed && (came_later || !self.sets[target].status.proven);
+        // A pause must not let a template count as proven, and a paused pool still fills its other sets.
+        let has_others = others().any(|set| has_members(set) || self.sets[set].spec.replicas > Some(0));
+        let is_untried = has_others && (came_later || !self.sets[target].status.proven);
         let first =
             Rollout { template: if is_untried { Template::Untried } else { Template::Proven }, ..Rollout::default() };
         self.rollout = Rollout::of(&self.edited[target]).unwrap_or(first);

@@ -45,7 +45,9 @@ impl Member<'_> {
         self.machine.status.instance.as_ref().is_some_and(|instance| {
             let lacks_spot =
                 spec.spot.is_some() && !instance.spot && !base.contains(self.name()) && !self.is_for_base();
-            lacks_spot || spec.preferred_type.as_ref().is_some_and(|preferred| *preferred != instance.instance_type)
+            // drover did not choose the type of an instance that it has taken over.
+            let preferred = spec.preferred_type.as_ref().filter(|_| !instance.inherited);
+            lacks_spot || preferred.is_some_and(|preferred| *preferred != instance.instance_type)
         })
     }
 }

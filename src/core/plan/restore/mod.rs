@@ -331,7 +331,7 @@ impl<'a> Planner<'a> {
                 "{key} gets {replicas} replicas instead of {wanted}, so that it keeps every node; scale it down afterwards"
             )),
             Some(wanted) if wanted > size.least => {
-                self.plan.notes.push(format!("{key} has {wanted} replicas, and drover launches the nodes that it lacks"));
+                self.plan.notes.push(format!("{key} has replicas: {wanted}, and drover launches the nodes that it lacks"));
             }
             _ => {}
         }

@@ -29,6 +29,24 @@ use crate::{
 /// The volume for images and pods. The root volume has only the system.
 pub const DATA_DEVICE: &str = "/dev/xvdb";
 
+/// The sections of `settings` whose names are long enough for a typing mistake to be certain.
+const SECTIONS: [&str; 14] = [
+    "autoscaling",
+    "bootstrap-commands",
+    "bootstrap-containers",
+    "cloudformation",
+    "container-registry",
+    "container-runtime",
+    "host-containers",
+    "kernel",
+    "kubelet-device-plugins",
+    "kubernetes",
+    "metrics",
+    "network",
+    "oci-defaults",
+    "updates",
+];
+
 /// The fields of a KubeletConfiguration that have a key of the same type in `settings.kubernetes`.
 const KUBELET_KEYS: [(&str, &str); 33] = [
     ("allowedUnsafeSysctls", "allowed-unsafe-sysctls"),
@@ -93,6 +111,18 @@ pub fn check(provider: &ProviderSpec) -> Problems {
     for key in spec.settings.keys().filter(|key| *key == os::SETTINGS.name || key.contains('.')) {
         let message = "is no section of Bottlerocket's; write one map for each level, as in {kernel: {lockdown: none}}";
         refuse.problems.add(system_field(&format!("{}.{key}", os::SETTINGS.name)), message);
+    }
+    // A later release may have more sections, so only a name that is nearly a known one is refused.
+    for key in spec.settings.keys().filter(|key| !SECTIONS.contains(&key.as_str())) {
+        if let Some(known) = SECTIONS.iter().find(|known| strsim::damerau_levenshtein(known, key) == 1) {
+            let field = system_field(&format!("{}.{key}", os::SETTINGS.name));
+            refuse.problems.add(field, format!("is no section of Bottlerocket's; did you mean {known}?"));
+        }
+    }
+    let sysctls = spec.settings.get("kernel").and_then(|kernel| kernel["sysctl"].as_object());
+    for (name, _) in sysctls.into_iter().flatten().filter(|(_, value)| value.is_number()) {
+        let field = system_field(&format!("{}.kernel.sysctl.{name}", os::SETTINGS.name));
+        refuse.problems.add(field, "must be text; put it in quotes");
     }
     refuse.problems
 }

@@ -99,6 +99,8 @@ fn bottlerockets_settings_are_merged_and_never_silently_overridden() {
             json!({"settings": {"kubernetes": {"max-pods": 5}}}),
             "settings.kubernetes.max-pods: is set by drover; use kubeletConfig.maxPods",
         ),
+        (json!({"settings": {"kernal": {"lockdown": "none"}}}), "did you mean kernel?"),
+        (json!({"settings": {"kernel": {"sysctl": {"vm.swappiness": 1}}}}), "put it in quotes"),
         (json!({"settings": {"kubernetes": "x"}}), "settings.kubernetes: is set by drover"),
         (json!({"settings": {"ntp": {"time-servers": [null]}}}), "a value that TOML lacks"),
         (

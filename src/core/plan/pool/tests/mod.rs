@@ -157,14 +157,14 @@ impl Cluster {
         self.edit(machine, |machine| machine.provider_id = Some(provider_id));
     }
 
+    fn join(&mut self, machine: &Machine) {
+        self.register(machine);
+        self.edit(machine, |it| it.status.node_ref = serde_json::from_value(json!({"name": it.meta.uid})).unwrap());
+        self.edit(machine, |it| it.status.conditions.0.clear());
+    }
+
     fn join_all(&mut self) {
-        for machine in self.machines(|machine| !machine.has_joined()) {
-            self.register(&machine);
-            self.edit(&machine, |it| {
-                it.status.node_ref = serde_json::from_value(json!({"name": it.meta.uid})).unwrap()
-            });
-            self.edit(&machine, |it| it.status.conditions.0.clear());
-        }
+        self.machines(|machine| !machine.has_joined()).iter().for_each(|machine| self.join(machine));
         self.reconcile();
     }
 

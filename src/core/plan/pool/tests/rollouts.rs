@@ -144,3 +144,34 @@ fn a_pool_is_not_complete_while_a_machine_awaits_a_replacement_that_cannot_be_ma
     }
     assert_ne!(cluster.progress().reason, Reason::Complete);
 }
+
+#[test]
+fn a_template_is_not_proven_by_a_pause_that_comes_just_after_its_set_was_created() {
+    let mut cluster = Cluster::settled(json!({}));
+    let upgrade = json!({"spec": {"template": {"spec": {"versions": {"kubelet": "1.34.3"}}}}});
+    cluster.manifest = overlaid(cluster.manifest.take(), upgrade);
+    cluster.snapshot.deployments.replace(decode(&cluster.manifest));
+    let plan = deployment::plan(&cluster.snapshot, cluster.pool(), PoolInputs::default(), &cluster.context);
+    for write in plan.stages.concat() {
+        if let Write::Set(Change::Create(mut set)) = write {
+            set.meta.uid = "new".into();
+            cluster.make(Change::Create(set));
+        }
+    }
+    cluster.apply(json!({"spec": {"paused": true}}));
+    let set = cluster.snapshot.sets.all().find(|set| set.meta.uid == "new").unwrap();
+    assert!(!crate::plan::gate::record::is_proven(set));
+}
+
+#[test]
+fn a_machine_that_has_not_joined_is_no_canary() {
+    let mut cluster = Cluster::settled(json!({"metadata": {"annotations": {annotation::CANARY: "manual"}}}));
+    let late = cluster.staying().remove(0);
+    cluster.upgrade("1.34.3");
+    cluster.join(&cluster.machines(|machine| !machine.has_joined())[0]);
+    cluster.snapshot.nodes.remove(&Key::new("", &late.meta.uid), "", Time(0));
+    cluster.edit(&late, |it| it.status.node_ref = None);
+    cluster.reconcile();
+    let removal = cluster.snapshot.machines.get(&late.meta.key).unwrap().removal().cloned().unwrap();
+    assert_eq!((removal.method, removal.canary), (Method::Roll, false));
+}
