@@ -558,6 +558,12 @@ spec:
                                     description: A list of bash scripts, run before any package is installed.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  prePullImages:
+                                    description: >-
+                                      The images that the spares of `drover/warm-replicas` pull. A change replaces
+                                      the spares, and no node.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   provisioningUtility:
                                     description: "Flatcar: ignition or cloud-init. With either value the userdata is an Ignition config, which needs Flatcar 3185 or later."
                                     nullable: true
@@ -1326,6 +1332,12 @@ spec:
                                     description: A list of bash scripts, run before any package is installed.
                                     nullable: true
                                     x-kubernetes-preserve-unknown-fields: true
+                                  prePullImages:
+                                    description: >-
+                                      The images that the spares of `drover/warm-replicas` pull. A change replaces
+                                      the spares, and no node.
+                                    nullable: true
+                                    x-kubernetes-preserve-unknown-fields: true
                                   provisioningUtility:
                                     description: "Flatcar: ignition or cloud-init. With either value the userdata is an Ignition config, which needs Flatcar 3185 or later."
                                     nullable: true
@@ -2051,6 +2063,12 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           preJoinCommands:
                             description: A list of bash scripts, run before any package is installed.
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          prePullImages:
+                            description: >-
+                              The images that the spares of `drover/warm-replicas` pull. A change replaces
+                              the spares, and no node.
                             nullable: true
                             x-kubernetes-preserve-unknown-fields: true
                           provisioningUtility:

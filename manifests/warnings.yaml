@@ -481,6 +481,10 @@ spec:
     message: operatingSystemSpec.postJoinCommands must be a list
   - expression: >-
       variables.operatingSystemSpec.all(m, m.filter(k, k.lowerAscii() ==
+      'prepullimages' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) == list))
+    message: operatingSystemSpec.prePullImages must be a list
+  - expression: >-
+      variables.operatingSystemSpec.all(m, m.filter(k, k.lowerAscii() ==
       'userdatatemplate' && m[k] != null && m[k] != '').map(k, m[k]).all(v, type(v) != list))
     message: operatingSystemSpec.userdataTemplate must be a single value, not a list
   - expression: >-
@@ -746,6 +750,9 @@ spec:
       the annotation drover/return-to-spot is not valid; write a value such as "20m"
       or "1h30m" or "30d" or "never"
   - expression: >-
+      variables.annotations[?'drover/warm-replicas'].orValue('').matches('^([0-9]{1,2}|100)?$')
+    message: the annotation drover/warm-replicas is not valid; write a value such as "3"
+  - expression: >-
       variables.annotations[?'drover/allow-newer-kubelet'].orValue('').matches('^(true|false)?$')
     message: >-
       the annotation drover/allow-newer-kubelet is not valid; write a value such as
@@ -876,15 +883,15 @@ spec:
   - expression: >-
       variables.operatingSystemSpec.map(m, m.filter(k, !(k.lowerAscii() in
       ['distupgradeonboot', 'unattendedupgrades', 'prejoincommands', 'postjoincommands',
-      'userdatatemplate', 'kubeletconfig', 'maxpods', 'reservedresources', 'containerdconfig',
-      'containerdversion', 'runcversion', 'instancestorepolicy', 'httpproxy',
-      'noproxy', 'cacertificates', 'registrymirrors', 'insecureregistries',
-      'registrycredentials', 'pauseimage', 'downloadmirror', 'settings', 'unattendedreboots',
-      'disableautoupdate', 'disablelocksmithd', 'disableupdateengine', 'provisioningutility',
-      'attachsubscription', 'rhelusesatelliteserver', 'rhelsubscriptionmanageruser',
-      'rhelsubscriptionmanagerpassword', 'rhsmofflinetoken', 'rhelsatelliteserver',
-      'rhelorganizationname', 'rhelactivationkey'])).join(', ')).filter(keys, keys != '').join(',
-      ')
+      'prepullimages', 'userdatatemplate', 'kubeletconfig', 'maxpods', 'reservedresources',
+      'containerdconfig', 'containerdversion', 'runcversion', 'instancestorepolicy',
+      'httpproxy', 'noproxy', 'cacertificates', 'registrymirrors', 'insecureregistries',
+      'registrycredentials', 'pauseimage', 'downloadmirror', 'settings',
+      'unattendedreboots', 'disableautoupdate', 'disablelocksmithd', 'disableupdateengine',
+      'provisioningutility', 'attachsubscription', 'rhelusesatelliteserver',
+      'rhelsubscriptionmanageruser', 'rhelsubscriptionmanagerpassword', 'rhsmofflinetoken',
+      'rhelsatelliteserver', 'rhelorganizationname', 'rhelactivationkey'])).join(', ')).filter(keys,
+      keys != '').join(', ')
     name: unknown_in_operatingSystemSpec
   - expression: >-
       dyn((variables.value.map(m, m.filter(k, k.lowerAscii() == 'network' && m[k] !=
@@ -904,10 +911,10 @@ spec:
       'drover/health-gate', 'drover/canary', 'drover/rollout-window', 'drover/roll-after',
       'drover/surge-workloads', 'drover/local-volumes', 'drover/startup-taints',
       'drover/termination-delay', 'drover/evacuate-zones', 'drover/return-to-spot',
-      'drover/allow-newer-kubelet', 'drover/names-used', 'drover/template-digest', 'drover/pinned',
-      'drover/halted', 'drover/rollout', 'drover/canary-passed', 'drover/urgent',
-      'drover/filled-capacity', 'drover/restored-replicas', 'drover/restoring']) &&
-      variables.annotations[k] != '').join(', ')
+      'drover/warm-replicas', 'drover/allow-newer-kubelet', 'drover/names-used', 'drover/template-digest',
+      'drover/pinned', 'drover/spares', 'drover/halted', 'drover/rollout',
+      'drover/canary-passed', 'drover/urgent', 'drover/filled-capacity',
+      'drover/restored-replicas', 'drover/restoring']) && variables.annotations[k] != '').join(', ')
     name: unknown_annotations
   - expression: >-
       dyn(object).spec.?template.?metadata.?annotations.orValue({}).filter(k, k in
@@ -915,9 +922,10 @@ spec:
       'drover/image-updates', 'drover/repair-after', 'drover/repair-conditions', 'drover/max-age',
       'drover/maintenance-window', 'drover/health-gate', 'drover/canary',
       'drover/rollout-window', 'drover/roll-after', 'drover/local-volumes', 'drover/evacuate-zones',
-      'drover/return-to-spot', 'drover/names-used', 'drover/template-digest', 'drover/pinned',
-      'drover/halted', 'drover/rollout', 'drover/canary-passed', 'drover/urgent',
-      'drover/filled-capacity', 'drover/restored-replicas', 'drover/restoring']).join(', ')
+      'drover/return-to-spot', 'drover/warm-replicas', 'drover/names-used',
+      'drover/template-digest', 'drover/pinned', 'drover/spares', 'drover/halted', 'drover/rollout',
+      'drover/canary-passed', 'drover/urgent', 'drover/filled-capacity',
+      'drover/restored-replicas', 'drover/restoring']).join(', ')
     name: in_template
   - expression: >-
       dyn(object).spec.?template.?spec.?metadata.?annotations.orValue({}).filter(k, k
@@ -925,10 +933,10 @@ spec:
       'drover/image-updates', 'drover/repair-after', 'drover/repair-conditions', 'drover/max-age',
       'drover/maintenance-window', 'drover/health-gate', 'drover/canary',
       'drover/rollout-window', 'drover/roll-after', 'drover/local-volumes', 'drover/evacuate-zones',
-      'drover/return-to-spot', 'drover/names-used', 'drover/template-digest',
-      'drover/pinned', 'drover/halted', 'drover/rollout', 'drover/canary-passed', 'drover/urgent',
-      'drover/filled-capacity', 'drover/restored-replicas',
-      'drover/restoring']).join(', ')
+      'drover/return-to-spot', 'drover/warm-replicas', 'drover/names-used',
+      'drover/template-digest', 'drover/pinned', 'drover/spares', 'drover/halted', 'drover/rollout',
+      'drover/canary-passed', 'drover/urgent', 'drover/filled-capacity',
+      'drover/restored-replicas', 'drover/restoring']).join(', ')
     name: in_node_metadata
 ---
 apiVersion: admissionregistration.k8s.io/v1

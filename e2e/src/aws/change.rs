@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde_json::json;
 
@@ -43,6 +44,38 @@ impl Ec2 {
         Ok(json!({"instancesSet": report}))
     }
 
+    pub(super) async fn start_instances(&self, region: &str, ids: &[&str]) -> Reply {
+        self.require_visible(region, ids)?;
+        let (now, takes) = (Instant::now(), self.timing.lock().pending);
+        let mut started = Vec::new();
+        {
+            let mut instances = self.instances.lock();
+            let named: Vec<_> = instances.iter_mut().filter(|instance| ids.contains(&instance.id.as_str())).collect();
+            if named.iter().any(|instance| !instance.is_live() || instance.state() == State::Stopping) {
+                return Err(AwsError::new("IncorrectInstanceState", "An instance is not in a state to be started."));
+            }
+            for instance in named.into_iter().filter(|instance| instance.state() == State::Stopped) {
+                instance.history.extend([(now, State::Pending), (now + takes, State::Running)]);
+                Arc::make_mut(&mut instance.details)["launchTime"] = format!("{:.3}", jiff::Timestamp::now()).into();
+                started.push(instance.clone());
+            }
+        }
+        if !started.is_empty() {
+            self.announce(Change::Launched(started)).await;
+        }
+        Ok(json!({"instancesSet": Vec::from_iter(ids.iter().map(|id| json!({"instanceId": id})))}))
+    }
+
+    /// moto expects this attribute to be encoded twice, and EC2 does not.
+    fn modify_user_data(&self, id: &str, encoded: &str) -> Reply {
+        let mut instances = self.instances.lock();
+        let stopped = instances.iter_mut().find(|instance| instance.id == id && instance.state() == State::Stopped);
+        let instance =
+            stopped.ok_or_else(|| AwsError::new("IncorrectInstanceState", "The instance is not stopped."))?;
+        instance.user_data = super::launch::user_data(encoded)?;
+        Ok(json!({"return": true}))
+    }
+
     pub(super) async fn change_tags(&self, region: &str, action: &str, params: &Params) -> Reply {
         let ids = params.list("ResourceId");
         self.require_visible(region, &Vec::from_iter(ids.iter().copied().filter(|id| id.starts_with("i-"))))?;
@@ -74,6 +107,9 @@ impl Ec2 {
     pub(super) async fn modify_attribute(&self, region: &str, params: &Params) -> Reply {
         let id = params.get("InstanceId").unwrap_or_default();
         self.require_visible(region, &[id])?;
+        if let Some(encoded) = params.get("UserData.Value") {
+            return self.modify_user_data(id, encoded);
+        }
         let reply = self.tell_moto(region, "ModifyInstanceAttribute", params).await?;
         if let Some(check) = params.get("SourceDestCheck.Value")
             && let Some(instance) = self.instances.lock().iter_mut().find(|instance| instance.id == id)

@@ -53,6 +53,7 @@ pub struct Settings {
 
 #[derive(Clone, Debug)]
 pub enum Change {
+    /// They are about to boot, for the first time or after a stop.
     Launched(Vec<Instance>),
     /// They have begun to stop or to terminate.
     Ended(Vec<Instance>),
@@ -122,7 +123,7 @@ impl Ec2 {
                 let last = if action == "StopInstances" { State::Stopped } else { State::Terminated };
                 self.end_instances(region, &ids, last, BY_USER).await
             }
-            "StartInstances" => Err(AwsError::new("UnsupportedOperation", "The lab cannot boot an instance twice.")),
+            "StartInstances" => self.start_instances(region, &ids).await,
             "CreateTags" | "DeleteTags" => self.change_tags(region, action, params).await,
             "ModifyInstanceAttribute" => self.modify_attribute(region, params).await,
             "ModifyInstanceMetadataOptions" => self.modify_metadata_options(region, params).await,

@@ -92,9 +92,9 @@ impl Instance {
         format!("aws:///{}/{}", self.zone, self.id)
     }
 
-    /// When it leaves `pending`, if it ever runs.
+    /// When it last leaves `pending`, if it ever runs.
     pub(crate) fn boots_at(&self) -> Option<Instant> {
-        self.history.iter().find(|(_, state)| *state == State::Running).map(|(start, _)| *start)
+        self.history.iter().rfind(|(_, state)| *state == State::Running).map(|(start, _)| *start)
     }
 
     /// `None` before its launch.

@@ -39,8 +39,14 @@ impl Ec2 {
         let (least, most) = counts(request)?;
         let zone = self.zone_of(region, request).await?;
         self.check_settings(&zone, request)?;
-        let launch =
-            Launch { region, zone, request: Arc::new(request.clone()), user_data: user_data(request)?, least, most };
+        let launch = Launch {
+            region,
+            zone,
+            request: Arc::new(request.clone()),
+            user_data: user_data(request.get("UserData").unwrap_or_default())?,
+            least,
+            most,
+        };
 
         let mut tokens = self.tokens.lock().await;
         let token = request.get("ClientToken").map(|token| (launch.zone.clone(), token.to_owned()));
@@ -224,8 +230,8 @@ fn counts(request: &Params) -> Result<(usize, usize), AwsError> {
     counts.ok_or_else(|| invalid("MinCount must be from 1 to MaxCount."))
 }
 
-fn user_data(request: &Params) -> Result<Arc<[u8]>, AwsError> {
-    match BASE64_STANDARD.decode(request.get("UserData").unwrap_or_default()) {
+pub(super) fn user_data(encoded: &str) -> Result<Arc<[u8]>, AwsError> {
+    match BASE64_STANDARD.decode(encoded) {
         Ok(bytes) if bytes.len() <= USER_DATA_LIMIT => Ok(bytes.into()),
         Ok(_) => Err(AwsError::new("InvalidUserData.Malformed", "User data is limited to 16384 bytes")),
         Err(_) => Err(AwsError::new("InvalidUserData.Malformed", "User data is not base64")),

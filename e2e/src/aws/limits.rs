@@ -20,7 +20,7 @@ pub enum Unit {
 
 fn published(action: &str, unit: Unit) -> Rate {
     let (burst, per_second) = match (action, unit) {
-        ("RunInstances", Unit::Calls) => (5.0, 2.0),
+        ("RunInstances" | "StartInstances", Unit::Calls) => (5.0, 2.0),
         ("RunInstances", Unit::Instances) => (1000.0, 2.0),
         ("TerminateInstances", Unit::Calls) => (100.0, 5.0),
         (_, Unit::Instances) => (1000.0, 20.0),

@@ -121,6 +121,12 @@ impl Aws {
         Ok(())
     }
 
+    /// Reports that an instance has powered itself off.
+    pub(crate) async fn note_power_off(&self, id: &str) {
+        let reason = "Client.InstanceInitiatedShutdown: Instance initiated shutdown";
+        self.end_instance(id, State::Stopped, reason).await.ok();
+    }
+
     /// Keeps instances in the front alone, because moto is too slow for thousands. Call it before the first launch.
     pub fn bypass_moto(&self) {
         self.front.ec2.in_moto.store(false, Ordering::Relaxed);

@@ -87,10 +87,15 @@ impl LightNodes {
         });
         let fleet = Fleet::default();
         let pods = tokio::spawn(run_pods(admin.clone(), fleet.clone(), receiver.clone(), log.clone()));
+        let front = aws.clone();
         aws.on_change(move |change| {
             match change {
                 Change::Launched(instances) => {
                     let Some(user_data) = shared_user_data(&instances, &log) else { return ready(()) };
+                    if user_data.file("/etc/drover/images").is_ok() {
+                        instances.into_iter().for_each(|spare| drop(tokio::spawn(power_off(front.clone(), spare))));
+                        return ready(());
+                    }
                     for instance in instances {
                         let (name, instance_id) = (instance.private_dns_name.clone(), instance.id.clone());
                         let version = user_data.kubelet_on(&instance).unwrap_or_default();
@@ -117,6 +122,13 @@ impl LightNodes {
 
     pub fn set(&self, change: impl FnOnce(&mut Behaviour)) {
         self.behaviour.send_modify(change);
+    }
+}
+
+async fn power_off(aws: Aws, spare: Instance) {
+    if let Some(time) = spare.boots_at() {
+        tokio::time::sleep_until(time.into()).await;
+        aws.note_power_off(&spare.id).await;
     }
 }
 

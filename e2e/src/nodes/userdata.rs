@@ -44,16 +44,17 @@ impl UserData {
     /// Reads a cloud-config or an Ignition config, compressed or not.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let text = inflate(bytes)?;
-        if let Some(on_eks) = Self::on_eks(&text)? {
+        if let Some(mut on_eks) = Self::on_eks(&text)? {
+            let beside =
+                text.split_once("Content-Type: text/cloud-config\n\n").and_then(|it| it.1.split("\n--drover").next());
+            on_eks.files.extend(beside.map(cloud_config_files).transpose()?.unwrap_or_default());
             return Ok(on_eks);
         }
         if text.starts_with("{\"foreignNode\"") {
             return Ok(Self { files: [(DOCUMENT.to_owned(), text)].into(), joining: Joining::Somehow });
         }
         let files = if text.starts_with("#cloud-config") {
-            let config: Value = serde_saphyr::from_str(&text)?;
-            let file = |file: &Value| (file.text("/path").into(), file.text("/content").into());
-            config.items("/write_files").iter().map(file).collect()
+            cloud_config_files(&text)?
         } else {
             let config: Value = serde_json::from_str(&text).context("neither cloud-config nor Ignition")?;
             ignition_files(&config)?
@@ -166,6 +167,12 @@ impl UserData {
         let value = words.iter().find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
         value.map(String::from).with_context(|| format!("node.env does not set {name}"))
     }
+}
+
+fn cloud_config_files(text: &str) -> Result<BTreeMap<String, String>> {
+    let config: Value = serde_saphyr::from_str(text)?;
+    let file = |file: &Value| (file.text("/path").into(), file.text("/content").into());
+    Ok(config.items("/write_files").iter().map(file).collect())
 }
 
 /// The files of a config, with those of the configs that it merges.

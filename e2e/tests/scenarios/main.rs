@@ -55,6 +55,7 @@ mod rollout_drains;
 mod safe_rollouts;
 mod selectors;
 mod selftest;
+mod spares;
 mod takeover;
 mod writing;
 mod zones;

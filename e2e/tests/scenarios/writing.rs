@@ -31,7 +31,6 @@ fn typos() -> Vec<(Pool, &'static str)> {
         ),
         (pool().provider_spec(json!({"operatingSystem": "ubunto"})), "operatingSystem must be "),
         (pool().machine_spec(json!({"taints": [{"key": "a", "effect": "NoSchedul"}]})), "the effect of a taint"),
-        (pool().machine_spec(json!({"versions": {"kubelet": "1.33"}})), "has no patch number"),
         (annotated("drover/protected", "true"), "unknown key drover/protected"),
         (annotated("drover.io/protect", "true"), "unknown key drover.io/protect"),
         (annotated("drover/protect", "True"), "the annotation drover/protect is not valid"),
@@ -84,6 +83,9 @@ async fn a_mistake_is_caught_before_it_is_applied_and_a_new_pool_works() -> Resu
         })
         .await?;
     }
+    let without_patch = Pool::new("typo", 0).machine_spec(json!({"versions": {"kubelet": "1.33"}}));
+    lab.write("typo.json", without_patch.deployment().to_string())?;
+    assert!(warnings("typo.json").await?.contains("has no patch number"));
     let as_upstream_writes =
         json!({"diskType": null, "DISKTYPE": "GP3", "diskIops": 0, "keyName": "", "isSpotInstance": "False"});
     lab.write("lenient.json", Pool::new("lenient", 0).aws(as_upstream_writes).deployment().to_string())?;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 
 use crate::{
-    api::{instance_spec::Identity, object::StringMap},
+    api::{config_var::Sensitive, instance_spec::Identity, object::StringMap},
     plan::{
         capacity::Shape,
         eks::EksCluster,
@@ -48,6 +48,9 @@ pub trait Ec2Api: Send + Sync {
     async fn describe_instances(&self, filter: &Filter, token: Option<String>) -> Reply<Page<Instance>>;
     /// Unlike a filter, this works while another zone is down. One unknown id fails the whole call.
     async fn describe_named_instances(&self, ids: &[String]) -> Reply<Vec<Instance>>;
+    /// The userdata is in base64. EC2 refuses this unless the instance is stopped.
+    async fn set_userdata(&self, id: &str, userdata: &Sensitive) -> Reply<()>;
+    async fn start_instances(&self, ids: &[String]) -> Reply<()>;
     /// Returns the new state of each instance, by id.
     async fn terminate_instances(&self, ids: &[String]) -> Reply<BTreeMap<String, State>>;
     /// Whether the spot request is persistent and may still launch. `None` if EC2 does not list it.

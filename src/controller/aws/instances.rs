@@ -1,6 +1,6 @@
 //! Launching, reading, adjusting and terminating instances.
 
-use futures::TryFutureExt;
+use futures::{TryFutureExt, future::try_join_all};
 
 use super::{Ec2, api::Filter};
 use crate::{
@@ -21,6 +21,43 @@ impl Ec2 {
         for instance in &mut instances {
             instance.tags.extend(launch.request.tags.clone());
         }
+        Ok(instances)
+    }
+
+    /// The tag goes first, so that an instance which has had a token is never taken for a spare.
+    pub async fn start_spares(&self, launch: &Launch) -> Result<Vec<Instance>, AwsFailure> {
+        let (ids, warm): (Vec<_>, _) = (launch.spares.iter().map(|it| it.id.clone()).collect(), [tag::WARM.to_owned()]);
+        let (mut instances, ()) = tokio::try_join!(
+            self.call("DescribeInstances", self.api.describe_named_instances(&ids)),
+            self.call("DeleteTags", self.api.delete_tags(&ids, &warm)),
+        )?;
+        let set_userdata = async |id: &String| {
+            match self.call("ModifyInstanceAttribute", self.api.set_userdata(id, &launch.request.userdata)).await {
+                // An earlier send has started it.
+                Err(failure) if failure.code == "IncorrectInstanceState" && launch.sends > 1 => Ok(()),
+                outcome => outcome,
+            }
+        };
+        try_join_all(ids.iter().map(set_userdata)).await?;
+        let started_at = now();
+        self.call("StartInstances", self.api.start_instances(&ids)).await?;
+        let parts: Vec<_> = instances.iter().flat_map(|instance| instance.parts.clone()).collect();
+        if let Err(failure) = self.retag(&parts, &warm, &StringMap::new()).await {
+            tracing::warn!(error = %failure.cause, "cannot remove the tag of a spare from its volumes and interface");
+        }
+        for instance in &mut instances {
+            instance.launch_index = ids.iter().position(|id| *id == instance.id).unwrap_or_default();
+            (instance.state, instance.state_reason, instance.launched_at) = (State::Pending, None, started_at);
+            instance.tags.remove(tag::WARM);
+        }
+        Ok(instances)
+    }
+
+    /// The instances that have this value in `drover/warm`, and those with these ids.
+    pub async fn spares(&self, value: &str, mut ids: Vec<String>) -> Result<Vec<Instance>, AwsFailure> {
+        let mut instances = self.describe(Filter::new(&format!("tag:{}", tag::WARM), [value])).await?;
+        ids.retain(|id| instances.iter().all(|instance| instance.id != *id));
+        instances.extend(self.instances_by_id(&ids).await?);
         Ok(instances)
     }
 
@@ -108,7 +145,17 @@ impl Ec2 {
                 Err(failure) => outcomes.push((instance.id.clone(), Err(failure))),
             }
         }
-        outcomes.extend(self.terminate(&ids).await);
+        for (id, mut outcome) in self.terminate(&ids).await {
+            // Under a policy with a condition on tags, terminating an instance that has long gone is denied.
+            let is_old = instances.iter().any(|it| it.id == id && now() >= it.launched_at + VISIBILITY_LAG);
+            if is_old
+                && outcome.as_ref().is_err_and(|failure| [Class::NotFound, Class::Denied].contains(&failure.class))
+                && self.instances_by_id(std::slice::from_ref(&id)).await.is_ok_and(|found| found.is_empty())
+            {
+                outcome = Ok(State::Terminated);
+            }
+            outcomes.push((id, outcome));
+        }
         outcomes
     }
 

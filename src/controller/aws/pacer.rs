@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 /// Each action's burst and refill per second.
 pub fn limit_of(action: &str) -> (f64, f64) {
     match action {
-        "RunInstances" => (5.0, 2.0),
+        "RunInstances" | "StartInstances" => (5.0, 2.0),
         "TerminateInstances" => (100.0, 5.0),
         "CreateTags" | "DeleteTags" => (100.0, 10.0),
         "GetProducts" => (10.0, 5.0),

@@ -10,6 +10,7 @@ use crate::{
     plan::{
         cost::{self, Cost, PricedNode},
         prices::{Hourly, Prices},
+        spares,
     },
     process::metrics::{METRICS, labels},
 };
@@ -43,14 +44,18 @@ pub async fn watch(shared: Arc<Shared>) {
 
 /// In a rollout, the sets of one pool may be in different regions or accounts.
 async fn hourly_cost(shared: &Shared, pool: &MachineDeployment) -> Hourly {
-    let sets: Vec<_> = shared.cache.read(|snapshot| snapshot.sets_of(pool).map(|set| set.meta.uid.clone()).collect());
+    let sets: Vec<_> = shared.cache.read(|snapshot| snapshot.sets_of(pool).cloned().collect());
     let mut total = 0.0;
     for set in sets {
-        let (nodes, account): (Vec<_>, _) = shared.cache.read(|snapshot| {
-            let machines = || snapshot.machines_owned_by(&set);
+        let (mut nodes, mut account): (Vec<_>, _) = shared.cache.read(|snapshot| {
+            let machines = || snapshot.machines_owned_by(&set.meta.uid);
             let account = machines().find_map(|machine| shared.accounts.of_machine(&machine.meta.key));
             (machines().filter_map(|machine| PricedNode::of(machine)).collect(), account)
         });
+        if account.is_none() && spares::has_any(&set) {
+            account = shared.account(&set.spec.template.spec.provider.account, None).await.ok();
+        }
+        nodes.extend(PricedNode::spares_of(&set));
         let prices = match account {
             Some(account) => account.ec2.prices(&cost::items(&nodes)).await,
             None if nodes.is_empty() => Prices::default(),

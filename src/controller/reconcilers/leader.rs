@@ -168,6 +168,7 @@ fn queues() -> (Arc<dyn Fn(Task) + Send + Sync>, Vec<queue::Queue>) {
     let (machines, machine_queue) = queue::new(20);
     let (launchers, launcher_queue) = queue::new(32);
     let (capacities, capacity_queue) = queue::new(8);
+    let (spares, spare_queue) = queue::new(8);
     let (tokens, token_queue) = queue::new(8);
     let (csrs, csr_queue) = queue::new(16);
     let wake = move |task| match task {
@@ -175,10 +176,11 @@ fn queues() -> (Arc<dyn Fn(Task) + Send + Sync>, Vec<queue::Queue>) {
         Task::Machine(_) => machines.wake(task),
         Task::Launcher(_) => launchers.wake(task),
         Task::Capacity(_) => capacities.wake(task),
+        Task::Spares(_) => spares.wake(task),
         Task::Token(_) => tokens.wake(task),
         Task::Csr(_) | Task::ServingCsr(_) => csrs.wake(task),
     };
-    let queues = vec![pool_queue, machine_queue, launcher_queue, capacity_queue, token_queue, csr_queue];
+    let queues = vec![pool_queue, machine_queue, launcher_queue, capacity_queue, spare_queue, token_queue, csr_queue];
     (Arc::new(wake), queues)
 }
 
@@ -190,6 +192,7 @@ async fn reconcile(shared: Arc<Shared>, task: Task) -> queue::Reconciled {
         Task::Capacity(key) => capacity::reconcile(&shared, key).boxed().await.into(),
         Task::Machine(key) => machine::reconcile(&shared, key).boxed().await.into(),
         Task::Launcher(owner) => launcher::reconcile(&shared, owner).boxed().await.into(),
+        Task::Spares(key) => launcher::spares::reconcile(&shared, key).boxed().await.into(),
         Task::Token(key) => token::reconcile(&shared, key).boxed().await.into(),
         Task::Csr(key) | Task::ServingCsr(key) => csr::reconcile(&shared, key).boxed().await.into(),
     };

@@ -254,7 +254,7 @@ impl Reconcile<'_> {
 }
 
 /// `None` if the console is empty.
-async fn diagnose_console(account: &Account, instance: &str) -> Option<Cause> {
+pub async fn diagnose_console(account: &Account, instance: &str) -> Option<Cause> {
     match account.ec2.console(instance).await {
         Ok(text) => diagnose(&text).map(|found| Cause::new(found.reason, found.message)),
         Err(failure) => Some(Cause::new(Reason::NodeLate, format!("cannot read its console: {}", failure.cause))),

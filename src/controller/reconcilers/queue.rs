@@ -166,7 +166,7 @@ fn controller_label(task: &Task) -> &'static str {
     match task {
         Task::Deployment(_) | Task::LoneSet(_) => "pool",
         Task::Machine(_) => "machine",
-        Task::Launcher(_) => "launcher",
+        Task::Launcher(_) | Task::Spares(_) => "launcher",
         Task::Capacity(_) => "capacity",
         Task::Token(_) => "token",
         Task::Csr(_) => "join",

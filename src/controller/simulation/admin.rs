@@ -81,6 +81,7 @@ pub struct PoolConfig {
     pub surges_workloads: bool,
     pub repair_conditions: &'static str,
     pub is_on_eks: bool,
+    pub warm_replicas: usize,
 }
 
 impl PoolConfig {
@@ -118,6 +119,7 @@ impl PoolConfig {
             surges_workloads: false,
             repair_conditions: "",
             is_on_eks: false,
+            warm_replicas: 0,
         }
     }
 
@@ -202,6 +204,10 @@ impl PoolConfig {
             && adds_no_taint
     }
 
+    pub fn spares(&self) -> usize {
+        if self.is_spot || self.is_deleted { 0 } else { self.warm_replicas }
+    }
+
     pub fn manifest(&self, name: &str) -> Value {
         let amount = |text: &str| text.parse::<u32>().map_or_else(|_| json!(text), |count| json!(count));
         let annotations = json!({
@@ -218,6 +224,7 @@ impl PoolConfig {
             annotation::REPAIR_CONDITIONS: self.repair_conditions,
             annotation::IN_PLACE: if self.updates_in_place { "all".to_owned() } else { self.is_in_place.to_string() },
             annotation::IMAGE_UPDATES: if self.updates_image { "auto" } else { "" },
+            annotation::WARM_REPLICAS: if self.spares() > 0 { self.spares().to_string() } else { String::new() },
             annotation::AUTOSCALER_MAX_SIZE: if self.is_autoscaled { "9" } else { "" },
         });
         let mut spec = self.machine_spec();

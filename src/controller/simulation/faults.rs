@@ -139,6 +139,7 @@ pub struct Faults {
     pub protected_instances: BTreeSet<String>,
     /// Listings by tag fail, while look-ups by id work.
     pub fails_listings: bool,
+    pub refuses_starts: bool,
     /// A reply has status 200 and lacks some or all of its instances.
     pub cuts_next_launch_reply: bool,
     pub cut_descriptions: Temporary<()>,

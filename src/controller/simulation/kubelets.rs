@@ -177,6 +177,7 @@ impl World {
         let next = match stage {
             Stage::NeedsClientCertificate if self.gets_certificate(id, false) => Stage::NeedsNode,
             Stage::JoinsByRole if now() >= self.kubelets[id].next_request && self.registers(id) => Stage::Running,
+            Stage::NeedsNode if self.pool.is_on_eks => Stage::JoinsByRole,
             Stage::NeedsNode if self.registers(id) => Stage::NeedsServingCertificate,
             Stage::NeedsServingCertificate if self.gets_certificate(id, true) => Stage::Running,
             _ => return,

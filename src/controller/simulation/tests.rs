@@ -34,13 +34,19 @@ fn random_schedule(seed: u64) -> Outcome {
     schedule::run(seed, async |schedule| {
         let (updates_in_place, changes_choices) = (seed % 4 == 1, [1, 2, 6].contains(&(seed % 8)));
         let is_on_eks = seed % 7 == 3 && !updates_in_place;
+        let warm_replicas = if seed % 5 == 2 { 2 } else { 0 };
         schedule.world().edit_pool(|pool| {
             (pool.is_in_place, pool.updates_in_place) = (pool.is_in_place || updates_in_place, updates_in_place);
             pool.changes_choices = changes_choices;
-            pool.is_on_eks = is_on_eks;
+            (pool.is_on_eks, pool.warm_replicas) = (is_on_eks, warm_replicas);
         });
         schedule.random_faults().await;
         schedule.converge().await;
+        if warm_replicas > 0 {
+            // The scenarios count instances.
+            schedule.world().edit_pool(|pool| pool.warm_replicas = 0);
+            schedule.converge().await;
+        }
         if changes_choices {
             // The scenarios expect one preferred type, and no mix.
             schedule.world().edit_pool(|pool| (pool.cloud, pool.on_demand_percent) = (serde_json::json!({}), 0));

@@ -13,7 +13,7 @@ use super::{
     node_spec::Template,
     object::{Key, Kind, Meta, Object, Wire, typed},
     policy::{DeletePolicy, Policy},
-    problem::Problems,
+    problem::{Problems, annotation_field},
     schema::SetSpec,
     status::SetStatus,
     time::seconds,
@@ -66,6 +66,12 @@ impl PoolSpec {
         }
         let policy = Policy::read(&meta.annotations, &mut found);
         found.0.extend(kubelet_problems(&meta.annotations).0);
+        if let Some(why) = template.spec.provider.why_no_spares().filter(|_| policy.warm_replicas > 0) {
+            found.add(
+                annotation_field(annotation::WARM_REPLICAS),
+                format!("does not work with {why}; remove one of the two"),
+            );
+        }
         Self {
             replicas: wire.replicas,
             min_ready_seconds: wire.min_ready_seconds.unwrap_or(0),

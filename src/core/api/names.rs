@@ -157,6 +157,8 @@ pub mod annotation {
             /// On a MachineSet: the image, subnet, security groups, cluster id and date of the CA that drover looked up. Remove this
             /// annotation to have drover look them up again.
             PINNED = "drover/pinned";
+            /// On a MachineSet: its spares for `drover/warm-replicas`, and why it lacks any.
+            SPARES = "drover/spares";
             /// On an autoscaled MachineDeployment: describes a new node, so that cluster-autoscaler can scale the pool
             /// from zero.
             CAPACITY_PREFIX = "capacity.cluster-autoscaler.kubernetes.io/";
@@ -278,6 +280,8 @@ pub mod finalizer {
             INSTANCE = "machine-delete-finalizer";
             /// On a Machine, until its Node is deleted.
             NODE = "machine-node-delete-finalizer";
+            /// On a MachineSet, until its spares are terminated.
+            SPARES = "drover/spares";
             /// On a MachineDeployment or MachineSet, so that it stays until its Machines have gone.
             FOREGROUND = "foregroundDeletion";
             /// Set by Kubernetes on a MachineSet that is deleted with `--cascade=orphan`. The pool waits until the
@@ -306,6 +310,8 @@ pub mod tag {
             OWNER = "drover/owner";
             /// On a spot instance that has room for another tag: the client token of its launch.
             LAUNCH = "drover/launch";
+            /// On a spare, until it is started: its MachineSet.
+            WARM = "drover/warm";
             /// On an instance that was abandoned or quarantined, which `drover restore` leaves alone. You may set it
             /// too.
             ABANDONED = "drover/abandoned";

@@ -172,6 +172,10 @@ impl Normaliser<'_> {
     fn object(self, key: &str, entries: &Map<String, Value>) -> Option<Value> {
         let mut normal = Map::new();
         for (name, value) in entries {
+            // Spares take these from their pool, and no node depends on them.
+            if name.eq_ignore_ascii_case(os::PRE_PULL_IMAGES.name) {
+                continue;
+            }
             let name = name.to_ascii_lowercase();
             // `{value: x}` is another way to write `x`, so it has the defaults of the field around it.
             if let Some(value) = self.value(if name == "value" { key } else { &name }, value) {

@@ -16,10 +16,11 @@ use super::{
 };
 
 /// The annotations that drover itself writes on a MachineDeployment or a MachineSet.
-const SET_BY_DROVER: [&str; 10] = [
+const SET_BY_DROVER: [&str; 11] = [
     name::NAMES_USED,
     name::TEMPLATE_DIGEST,
     name::PINNED,
+    name::SPARES,
     name::HALTED,
     name::ROLLOUT,
     name::CANARY_PASSED,

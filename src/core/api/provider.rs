@@ -28,6 +28,18 @@ pub struct ProviderSpec {
 }
 
 impl ProviderSpec {
+    /// The setting that rules out stopped instances which become nodes later, and why.
+    pub fn why_no_spares(&self) -> Option<&'static str> {
+        let boots_once = matches!(self.system, Some(OperatingSystem::Flatcar | OperatingSystem::Bottlerocket));
+        let obstacles = [
+            (self.instance.spot.is_some(), "isSpotInstance, because a spot instance cannot stop itself"),
+            (self.instance.placement.capacity_reservation.is_some(), "a capacity reservation, which a stop gives up"),
+            (boots_once, "flatcar or bottlerocket, which read their userdata only once"),
+            (self.has_userdata_template, "userdataTemplate, which decides for itself when the node joins"),
+        ];
+        obstacles.into_iter().find_map(|(applies, why)| applies.then_some(why))
+    }
+
     pub fn read(fields: &Fields) -> Self {
         // It has only one valid value, so it is read only to check it.
         fields.get(&top_level::CLOUD_PROVIDER);

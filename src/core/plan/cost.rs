@@ -2,10 +2,14 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::prices::{Hourly, Item, Prices, Terms};
+use super::{
+    prices::{Hourly, Item, Prices, Terms},
+    spares::Spares,
+};
 use crate::api::{
     instance_spec::Tenancy,
     machine::Machine,
+    machine_set::MachineSet,
     node_spec::NodeSpec,
     volume::{Disk, Ebs},
 };
@@ -25,6 +29,8 @@ pub struct PricedNode {
     pub is_spot: bool,
     pub is_in_capacity_block: bool,
     pub has_public_address: bool,
+    /// A spare is stopped, so only its volumes cost anything.
+    pub is_spare: bool,
 }
 
 /// How many units of each item, or why that is unknown.
@@ -41,12 +47,26 @@ impl PricedNode {
             is_spot: instance.spot,
             is_in_capacity_block: instance.capacity_block.is_some(),
             has_public_address: machine.status.addresses.iter().any(|address| address.kind == "ExternalIP"),
+            is_spare: false,
+        })
+    }
+
+    pub fn spares_of(set: &MachineSet) -> impl Iterator<Item = Self> {
+        Spares::of(&set.meta).instances.into_iter().map(|spare| Self {
+            spec: Arc::clone(&set.spec.template.spec),
+            instance_type: spare.instance_type,
+            zone: spare.zone,
+            is_spot: false,
+            is_in_capacity_block: false,
+            has_public_address: false,
+            is_spare: true,
         })
     }
 
     fn instance(&self, is_spot: bool) -> Amounts {
         let provider = &self.spec.provider;
         match provider.instance.placement.tenancy {
+            _ if self.is_spare => Ok(Vec::new()),
             Some(Tenancy::Host) => Err("a Dedicated Host is billed as a whole".to_owned()),
             _ if self.is_in_capacity_block => Err("a Capacity Block is paid for in advance".to_owned()),
             _ => Ok(vec![(Terms::of(provider).instance(&self.instance_type, is_spot.then_some(&self.zone)), 1)]),

@@ -1,5 +1,6 @@
 //! An EC2 instance, as far as drover reads it.
 
+use super::inventory::VISIBILITY_LAG;
 use crate::api::{host::HostnameType, names::tag, object::StringMap, status::Address, time::Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,6 +70,13 @@ impl Instance {
     /// Whether drover did not launch it, but took it over from upstream or by `drover adopt`.
     pub fn is_inherited(&self) -> bool {
         self.cluster_uid().is_none() || self.tag(tag::OWNER).is_none()
+    }
+
+    /// Whether this is a stale read of a spare that was started at that time. A start sets the launch time anew.
+    pub fn is_from_before(&self, start: Time, now: Time) -> bool {
+        matches!(self.state, State::Stopping | State::Stopped)
+            && self.launched_at < start
+            && now < start + VISIBILITY_LAG
     }
 
     /// The ids of all that is tagged together with it.

@@ -34,6 +34,7 @@ pub mod saved_lookups;
 pub mod skew;
 pub mod snapshot;
 pub mod software;
+pub mod spares;
 pub mod store;
 pub mod takeover;
 pub mod token;

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{Context, instance::Instance, live_read::LiveRead, snapshot::Snapshot};
+use super::{
+    Context, instance::Instance, live_read::LiveRead, request::owner_tag, snapshot::Snapshot, spares::has_any,
+};
 use crate::api::{instance_spec::AccountSpec, names::tag};
 
 /// The limit is low so that a mistake, such as a restore that is still running, costs few instances before an admin
@@ -56,8 +58,12 @@ pub fn find(snapshot: &Snapshot, candidates: Vec<Arc<Instance>>, cluster_uid: &s
     if candidates.is_empty() || snapshot.records.all().any(|record| record.unreadable.is_some()) {
         return Vec::new();
     }
-    let launches = snapshot.records.all().flat_map(|record| &record.launches);
-    let open: BTreeSet<_> = launches.map(|launch| launch.client_token.as_str()).collect();
+    let launches = || snapshot.records.all().flat_map(|record| &record.launches);
+    let open: BTreeSet<_> = launches().map(|launch| launch.client_token.as_str()).collect();
+    let starting: BTreeSet<_> = launches().flat_map(|launch| &launch.spares).map(|spare| &spare.id).collect();
+    // A set with spares terminates those that it does not want.
+    let warm: BTreeSet<_> =
+        snapshot.sets.all().filter(|set| has_any(set)).map(|set| owner_tag(&set.meta.key)).collect();
     // A Machine that has another instance will never claim this one. A restore of etcd can cause that.
     let unbound = snapshot.machines.all().filter(|machine| machine.instance_id().is_none());
     let machine_uids: BTreeSet<_> = unbound.map(|machine| machine.meta.uid.as_str()).collect();
@@ -65,6 +71,8 @@ pub fn find(snapshot: &Snapshot, candidates: Vec<Arc<Instance>>, cluster_uid: &s
         instance.cluster_uid() == Some(cluster_uid)
             && !instance.state.is_ending()
             && !open.contains(instance.client_token.as_str())
+            && !starting.contains(&instance.id)
+            && !instance.tag(tag::WARM).is_some_and(|set| warm.contains(set))
             && snapshot.machines_with_instance(&instance.id).next().is_none()
             && !instance.tag(tag::MACHINE_UID).is_some_and(|uid| machine_uids.contains(uid))
     };

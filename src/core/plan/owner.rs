@@ -14,7 +14,7 @@ pub fn of<'a>(task: &'a Task, snapshot: &'a Snapshot) -> Option<&'a str> {
         Task::Token(key) => owner_by(snapshot, &Index::Token(snapshot.tokens.get(key)?.id().to_owned())),
         Task::Csr(key) | Task::ServingCsr(key) => owner_by(snapshot, &snapshot.requests.get(key)?.requester()?),
         Task::Deployment(key) | Task::Capacity(key) => Some(&snapshot.deployments.get(key)?.meta.uid),
-        Task::LoneSet(key) => Some(&snapshot.sets.get(key)?.meta.uid),
+        Task::LoneSet(key) | Task::Spares(key) => Some(&snapshot.sets.get(key)?.meta.uid),
     }
 }
 

@@ -108,7 +108,7 @@ impl LaunchInputs<'_> {
     /// Calls one of the functions of [`userdata`] for a node with these properties.
     pub fn render<T>(
         &self,
-        renderer: fn(&Boot) -> Result<T, Problem>,
+        renderer: impl FnOnce(&Boot) -> Result<T, Problem>,
         hostname_type: HostnameType,
         size: InstanceSize,
         is_spot: bool,
@@ -163,13 +163,12 @@ impl LaunchInputs<'_> {
             return Err(Cause::new(Reason::SubnetMismatch, message));
         }
         let hostname_type = if is_ipv6_only { HostnameType::ResourceName } else { HostnameType::IpName };
-        let shape = config.instance_types.iter().find(|shape| shape.instance_type == batch.offering.instance_type);
         let spot = instance.spot.clone().filter(|_| batch.offering.spot);
         let userdata = self
             .render(
                 userdata::render,
                 hostname_type,
-                shape.map(|shape| shape.size).unwrap_or_default(),
+                size_of(config, &batch.offering.instance_type),
                 spot.is_some(),
                 token,
             )
@@ -210,6 +209,22 @@ impl LaunchInputs<'_> {
         Ok((request, userdata.admission))
     }
 
+    /// Makes a request for nodes into one for spares, which pull these images.
+    pub fn for_spares(
+        &self,
+        config: &ResolvedLaunchConfig,
+        mut request: LaunchRequest,
+        images: &[String],
+    ) -> Result<LaunchRequest, Cause> {
+        let (size, no_token) = (size_of(config, &request.instance_type), Sensitive::default());
+        let document = self
+            .render(|boot| userdata::spare::render(boot, images), request.hostname_type, size, false, &no_token)
+            .map_err(|problems| Cause::new(Reason::InvalidSpec, problems))?;
+        request.userdata = Sensitive::new(STANDARD.encode(document.bytes));
+        request.tags.extend(request.tags.get(tag::OWNER).cloned().map(|set| (tag::WARM.to_owned(), set)));
+        Ok(request)
+    }
+
     /// The root volume first.
     fn volumes(&self, image: &Image) -> Vec<ExtraVolume> {
         let (spec, on) = (&self.provider.instance, |device: &str, ebs| ExtraVolume {
@@ -232,10 +247,19 @@ impl LaunchInputs<'_> {
     }
 }
 
+fn size_of(config: &ResolvedLaunchConfig, instance_type: &str) -> InstanceSize {
+    let shape = config.instance_types.iter().find(|shape| shape.instance_type == instance_type);
+    shape.map(|shape| shape.size).unwrap_or_default()
+}
+
+/// The value of the tags that name a MachineSet or a lone Machine.
+pub fn owner_tag(owner: &Key) -> String {
+    owner.to_string().chars().take(256).collect()
+}
+
 /// The tags by which drover knows its instances. No spec can set them.
 pub fn identity_tags(cluster_uid: &str, owner: &Key) -> StringMap {
-    let owner = owner.to_string().chars().take(256).collect();
-    [(tag::CLUSTER_UID.to_owned(), cluster_uid.to_owned()), (tag::OWNER.to_owned(), owner)].into()
+    [(tag::CLUSTER_UID.to_owned(), cluster_uid.to_owned()), (tag::OWNER.to_owned(), owner_tag(owner))].into()
 }
 
 /// The cloud provider that a new kubelet needs to match the cluster's other Nodes, unless `external` decides it.

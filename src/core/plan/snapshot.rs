@@ -201,6 +201,10 @@ impl Snapshot {
     pub fn uses_account(&self, spec: &AccountSpec) -> bool {
         self.machines.all().any(|machine| machine.spec.provider.account == *spec)
             || self.records.all().flat_map(|record| &record.launches).any(|launch| launch.account == *spec)
+            || self
+                .sets
+                .all()
+                .any(|set| super::spares::has_any(set) && set.spec.template.spec.provider.account == *spec)
     }
 
     /// Whether an instance may have been launched for the Machine and not yet be bound to it.

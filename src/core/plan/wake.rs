@@ -6,6 +6,7 @@ use super::{
     certificates::CertificateRequest,
     launch::record::{Launch, Record},
     snapshot::{Cached, Snapshot},
+    spares,
     store::{Changed, Index},
     token::Token,
 };
@@ -27,6 +28,8 @@ pub enum Task {
     Machine(Key),
     /// The launches of a set or of a lone Machine, by its UID.
     Launcher(String),
+    /// The spares of a set.
+    Spares(Key),
     Token(Key),
     /// Any certificate request but one for serving.
     Csr(Key),
@@ -88,6 +91,18 @@ fn machines_to_reassess<'a>(
     machines.map(|machine| Task::Machine(machine.meta.key.clone())).collect()
 }
 
+fn spares_of(snapshot: &Snapshot, set: &MachineSet) -> Option<Task> {
+    (spares::has_any(set) || spares::wanted(snapshot, set) > 0).then(|| Task::Spares(set.meta.key.clone()))
+}
+
+/// Each review of spares asks EC2, so a mere change of the pool's counts does not cause one.
+fn wants_other_spares(changed: &Changed<MachineDeployment>) -> bool {
+    let is_settled = |pool: &MachineDeployment| pool.is_observed() && pool.status.rollout.is_none();
+    changed.before.as_ref().zip(changed.after.as_ref()).is_none_or(|(before, after)| {
+        is_settled(before) != is_settled(after) || before.meta.deleted != after.meta.deleted
+    })
+}
+
 impl Wakes for MachineDeployment {
     fn tasks_to_wake(snapshot: &Snapshot, changed: &Changed<Self>) -> Vec<Task> {
         let mut tasks = Vec::new();
@@ -100,6 +115,9 @@ impl Wakes for MachineDeployment {
             let rolls_later = |other: &&Arc<Self>| other.spec.policy.roll_after.contains(&key.name);
             tasks
                 .extend(snapshot.deployments.all().filter(rolls_later).map(|it| Task::Deployment(it.meta.key.clone())));
+            if wants_other_spares(changed) {
+                tasks.extend(snapshot.sets_of(deployment).filter_map(|set| spares_of(snapshot, set)));
+            }
             if is_protected(&changed.before) && !is_protected(&changed.after) {
                 let deleting = snapshot.machines.all().filter(|it| it.meta.deleted.is_some());
                 tasks.extend(deleting.map(|machine| Task::Machine(machine.meta.key.clone())));
@@ -124,6 +142,12 @@ impl Wakes for MachineSet {
         tasks.extend(changed.versions().map(|set| pool_of_set(set)));
         let is_new = |set: &&Arc<Self>| changed.before.as_ref().is_none_or(|it| it.meta.uid != set.meta.uid);
         tasks.extend(changed.after.iter().filter(is_new).map(|set| Task::Launcher(set.meta.uid.clone())));
+        let is_alike = |before: &Self, after: &Self| {
+            (before.meta.deleted, &before.spec.template, &before.spec.policy)
+                == (after.meta.deleted, &after.spec.template, &after.spec.policy)
+        };
+        let edited = changed.after.iter().filter(|after| changed.before.as_ref().is_none_or(|it| !is_alike(it, after)));
+        tasks.extend(edited.filter_map(|set| spares_of(snapshot, set)));
         if let (Some(before), Some(after)) = (&changed.before, &changed.after) {
             tasks.extend(machines_to_reassess(
                 snapshot,
@@ -200,6 +224,8 @@ impl Wakes for Record {
             for launch in record.launches.iter().filter(|launch| has_changed(launch)) {
                 tasks.extend(launch.token_id().into_iter().flat_map(|id| token_and_requests(snapshot, id)));
                 let machines = launch.machines.iter().filter_map(|claim| snapshot.machines.get(&claim.key));
+                let set = machines.clone().find_map(|it| it.set_key()).filter(|_| launch.starts_spares());
+                tasks.extend(set.map(Task::Spares));
                 for machine in machines.filter(|machine| machine.instance_id().is_none()) {
                     tasks.extend(machine.is_deleting_or_retired().then(|| Task::Machine(machine.meta.key.clone())));
                     tasks.push(Task::Launcher(machine.launch_owner().to_owned()));

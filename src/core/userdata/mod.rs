@@ -18,6 +18,7 @@ pub mod kubelet_config;
 mod merge;
 mod script;
 pub mod software;
+pub mod spare;
 mod templates;
 #[cfg(test)]
 mod tests;

@@ -19,6 +19,22 @@ type Settings = Vec<(&'static str, String)>;
 
 /// The script that userdata writes. It has only the parts that this node uses, because userdata is limited to 16 KiB.
 pub fn bootstrap(boot: &Boot) -> String {
+    script_of(&bootstrap_parts(boot))
+}
+
+/// The script of a spare has one more part, and asks for no certificate.
+pub fn for_spare(boot: &Boot, is_beside_nodeadm: bool) -> String {
+    let mut parts = if is_beside_nodeadm { nodeadm_parts(boot) } else { bootstrap_parts(boot) };
+    parts.retain(|part| *part != include_str!("node/certificate.sh"));
+    parts.insert(parts.len() - 1, include_str!("node/spare.sh"));
+    script_of(&parts)
+}
+
+fn script_of(parts: &[&str]) -> String {
+    format!("#!/bin/bash\n{}", code_of(parts))
+}
+
+fn bootstrap_parts(boot: &Boot) -> Vec<&'static str> {
     let spec = boot.system_spec;
     let has_commands = !(spec.pre_join_commands.is_empty() && spec.post_join_commands.is_empty());
     let optional = [
@@ -40,11 +56,15 @@ pub fn bootstrap(boot: &Boot) -> String {
         include_str!("node/watch.sh"),
         include_str!("node/main.sh"),
     ]);
-    format!("#!/bin/bash\n{}", code_of(&parts))
+    parts
 }
 
 /// The script for EKS's image. It does what nodeadm has no setting for, and reports why the kubelet does not register.
 pub fn beside_nodeadm(boot: &Boot) -> String {
+    script_of(&nodeadm_parts(boot))
+}
+
+fn nodeadm_parts(boot: &Boot) -> Vec<&'static str> {
     let mut parts =
         vec![include_str!("node/common.sh"), include_str!("node/commands.sh"), include_str!("node/watch.sh")];
     parts.extend(boot.ca_public_key.map(|_| include_str!("node/ssh_ca.sh")));
@@ -52,7 +72,7 @@ pub fn beside_nodeadm(boot: &Boot) -> String {
         parts.extend([include_str!("node/disks.sh"), include_str!("node/volumes.sh")]);
     }
     parts.push(include_str!("node/nodeadm.sh"));
-    format!("#!/bin/bash\n{}", code_of(&parts))
+    parts
 }
 
 /// The file with the settings of [`beside_nodeadm`].

@@ -1,6 +1,7 @@
 //! One real node: the container that `e2e/node/boot` runs.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -12,6 +13,8 @@ use super::{Image, metadata};
 use crate::aws::Instance;
 use crate::sandbox::{Sandbox, append_to};
 use crate::tools;
+
+const USER_DATA: &str = "var/lib/cloud/seed/nocloud/user-data";
 
 pub(super) struct Host<'a> {
     pub sandbox: &'a Sandbox,
@@ -39,7 +42,7 @@ impl Container {
         let hostname = format!("ip-{}", instance.private_address.replace('.', "-"));
         let meta_data = json!({"instance-id": instance.id, "local-hostname": hostname});
         put("var/lib/cloud/seed/nocloud/meta-data", meta_data.to_string().as_bytes())?;
-        put("var/lib/cloud/seed/nocloud/user-data", &instance.user_data)?;
+        put(USER_DATA, &instance.user_data)?;
         if host.cni {
             // Pods talk to no other node, so all nodes can use the same range.
             let bridge = json!({"type": "bridge", "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}});
@@ -58,6 +61,16 @@ impl Container {
             .process_group(0);
         let supervisor = boot.stdin(Stdio::piped()).stdout(console.try_clone()?).stderr(console).spawn()?;
         Ok(Self { supervisor, disk: disk.keep() })
+    }
+
+    pub fn is_powered_off(&self) -> bool {
+        self.disk.join("off").exists()
+    }
+
+    pub fn boot_again(&mut self, instance: &Instance) -> Result<()> {
+        fs::remove_file(self.disk.join("off"))?;
+        fs::write(self.changes().join(USER_DATA), &instance.user_data)?;
+        Ok(writeln!(self.supervisor.stdin.as_mut().context("the node was killed")?)?)
     }
 
     /// Kills the container. The supervisor cleans up in the background.

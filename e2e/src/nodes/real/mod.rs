@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::container::{Container, Host};
 pub use self::image::Image;
@@ -24,7 +25,7 @@ use self::mirror::Mirror;
 pub use self::network::BRIDGE;
 pub(crate) use self::network::Network;
 pub use self::proxy::Proxy;
-use crate::aws::{Aws, Change, EksImage, Instance};
+use crate::aws::{Aws, Change, EksImage, Instance, State};
 use crate::http::Server;
 use crate::process::Process;
 use crate::sandbox::{Sandbox, note, output};
@@ -46,6 +47,7 @@ pub struct RealNodes {
     mirror_server: Server,
     _metadata_server: Server,
     _network: Network,
+    _power_offs: AbortOnDropHandle<()>,
 }
 
 impl RealNodes {
@@ -71,6 +73,7 @@ impl RealNodes {
             async {}
         });
         Ok(Self {
+            _power_offs: AbortOnDropHandle::new(tokio::spawn(fleet.clone().report_power_offs())),
             fleet,
             mirror_server: Server::start((BRIDGE, mirror::PORT), mirror.clone().router()).await?,
             mirror,
@@ -120,11 +123,16 @@ impl RealNodes {
     /// An image of a running instance, which must have booted from the image that is in use.
     pub async fn create_image(&self, instance: &str) -> Result<Image> {
         let layer = self.fleet.sandbox.path(&format!("image-of-{instance}"));
-        let changes = self.fleet.containers.lock().get(instance).context("no such node")?.changes();
+        let changes = self.changes(instance)?;
         let mut copy = self.fleet.sandbox.command("cp");
         copy.arg("--archive").args([&changes, &layer]);
         output(copy, "").await?;
         Ok(self.mirror.image.lock().with_layer(layer))
+    }
+
+    /// The folder with the files that a node has added to its image or changed.
+    pub fn changes(&self, instance: &str) -> Result<std::path::PathBuf> {
+        Ok(self.fleet.containers.lock().get(instance).context("no such node")?.changes())
     }
 
     /// Whether the nodes that boot from now on have a CNI configuration.
@@ -188,6 +196,9 @@ impl Fleet {
     }
 
     fn try_to_boot(&self, instance: &Instance, console: &Path) -> Result<()> {
+        if let Some(container) = self.containers.lock().get_mut(&instance.id) {
+            return container.boot_again(instance);
+        }
         let mut image = self.mirror.image.lock().clone();
         if let Some(of_eks) = instance.request.get("ImageId").and_then(EksImage::with_id) {
             image = image.with_software_of_eks(&self.sandbox, of_eks.kubelet)?;
@@ -202,8 +213,24 @@ impl Fleet {
     }
 
     fn kill(&self, instance: &Instance) {
-        if let Some(container) = self.containers.lock().get_mut(&instance.id) {
+        if let Some(container) = self.containers.lock().get_mut(&instance.id)
+            && !(instance.is_live() && container.is_powered_off())
+        {
             container.kill();
+        }
+    }
+
+    /// Tells EC2 of the nodes that have powered themselves off.
+    async fn report_power_offs(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            let off: Vec<_> =
+                self.containers.lock().iter().filter(|it| it.1.is_powered_off()).map(|it| it.0.clone()).collect();
+            for id in off {
+                if self.aws.find(|it| it.id == id && it.state() == State::Running).is_some() {
+                    self.aws.note_power_off(&id).await;
+                }
+            }
         }
     }
 }

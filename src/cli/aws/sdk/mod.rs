@@ -15,7 +15,7 @@ use aws_sdk_ec2::{
         interceptors::{AfterDeserializationInterceptorContextRef, BeforeTransmitInterceptorContextRef},
     },
     error::{BoxError, ErrorMetadata, ProvideErrorMetadata, SdkError},
-    types::{self as types, AttributeBooleanValue, Tag},
+    types::{self as types, AttributeBooleanValue, SecureBlobAttributeValue, Tag},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 
@@ -26,7 +26,7 @@ use super::{
     sts::Sts,
 };
 use crate::{
-    api::{instance_spec::Identity, object::StringMap},
+    api::{config_var::Sensitive, instance_spec::Identity, object::StringMap},
     plan::{
         capacity::Shape,
         eks::EksCluster,
@@ -230,6 +230,19 @@ impl Ec2Api for Sdk {
         let request = self.client.describe_instances().set_instance_ids(Some(ids.to_vec()));
         let reply = self.send("DescribeInstances", request.send()).await?;
         Ok(convert::reservations(reply.reservations()))
+    }
+
+    async fn set_userdata(&self, id: &str, userdata: &Sensitive) -> Reply<()> {
+        // Unlike for RunInstances, the SDK does the encoding.
+        let value =
+            SecureBlobAttributeValue::builder().value(STANDARD.decode(userdata.expose()).unwrap_or_default().into());
+        let request = self.client.modify_instance_attribute().instance_id(id).user_data(value.build());
+        self.send("ModifyInstanceAttribute", request.send()).await.map(drop)
+    }
+
+    async fn start_instances(&self, ids: &[String]) -> Reply<()> {
+        let request = self.client.start_instances().set_instance_ids(Some(ids.to_vec()));
+        self.send("StartInstances", request.send()).await.map(drop)
     }
 
     async fn terminate_instances(&self, ids: &[String]) -> Reply<BTreeMap<String, State>> {

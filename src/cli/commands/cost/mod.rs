@@ -162,6 +162,10 @@ fn nodes_by_pool(snapshot: &Snapshot) -> BTreeMap<Key, BTreeMap<String, Vec<Pric
         let sets = pools.entry(Key::new(&machine.meta.key.namespace, name)).or_default();
         sets.entry(machine.launch_owner().to_owned()).or_default().extend(PricedNode::of(machine));
     }
+    for set in snapshot.sets.all().filter(|set| crate::plan::spares::has_any(set)) {
+        let sets = pools.entry(set.deployment_key().unwrap_or_else(|| set.meta.key.clone())).or_default();
+        sets.entry(set.meta.uid.clone()).or_default().extend(PricedNode::spares_of(set));
+    }
     pools
 }
 
@@ -172,6 +176,6 @@ async fn price(http: &Http, accounts: &PoolAccounts, key: Key, sets: BTreeMap<St
             accounts.with(http, &first.spec.provider.account, async |ec2| Ok(ec2.prices(&cost::items(nodes)).await));
         parts.push(prices.await.map_or_else(|why| Cost::unknown(&why), |prices| Cost::of(nodes, &prices)));
     }
-    let nodes = || sets.values().flatten();
+    let nodes = || sets.values().flatten().filter(|node| !node.is_spare);
     Pool { key, sum: Sum::of(nodes().count(), nodes().filter(|node| node.is_spot).count(), parts) }
 }

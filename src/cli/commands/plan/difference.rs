@@ -103,8 +103,11 @@ pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
     let annotations = serde_json::from_value(after["metadata"]["annotations"].clone()).unwrap_or_default();
     let policy = Policy::read(&annotations, &mut Problems::default());
     let old = template(&before);
+    let images = |template: &Template| template.spec.provider.system_spec.pre_pull_images.clone();
     let effect_of = |object: &Value| match template(object) {
-        new if new.means_the_same_as(&old) && new.spec.writes_like(&old.spec) => Effect::None,
+        new if new.means_the_same_as(&old) && new.spec.writes_like(&old.spec) && images(&new) == images(&old) => {
+            Effect::None
+        }
         new if new.means_the_same_as(&old) && new.spec.hop_limit() == old.spec.hop_limit() => Effect::NewNodes,
         new if new.means_the_same_as(&old) => Effect::InPlace,
         new if new.launches_like(&old) && !new.can_change_in_place(&old, &policy) => Effect::Replace,

@@ -5,6 +5,7 @@ pub mod difference;
 mod forecast;
 mod pace;
 mod price;
+pub mod reads;
 mod somewhere;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ mod total;
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{bail, ensure};
+use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -21,6 +23,7 @@ use self::{
     difference::{Difference, Effect},
     forecast::{Forecast, RolloutStep},
     price::PriceChange,
+    reads::Reads,
     total::{NodeChanges, Total},
 };
 use super::{
@@ -30,8 +33,7 @@ use super::{
         succeed_if, table,
     },
     pool::{decoded, resume_command},
-    pool_accounts::PoolAccounts,
-    target::{Target, block_on, explained},
+    target::{Target, block_on},
     validate::read_valid,
 };
 use crate::{
@@ -42,17 +44,13 @@ use crate::{
         problem::shortened,
         reason::Reason,
     },
-    commands::controller_deployment::Installation,
-    kube::{answers::bound_volumes, http::Http, pods, read},
     plan::{
         Context, counted,
         gate::{self, somewhere::Obstacle},
         listed,
         pods::Pod,
         pool::{choices, holds::order::earlier_pools},
-        skew,
-        snapshot::Snapshot,
-        software,
+        skew, software,
     },
     process::now,
     userdata::NodeDefaults,
@@ -61,6 +59,7 @@ use crate::{
 /// A longer rollout shows its first and last steps.
 const STEPS_SHOWN: usize = 12;
 const HOLDS_SHOWN: usize = 10;
+const POOLS_AT_ONCE: usize = 16;
 /// Parts of the names of the fields that a pool's price depends on.
 const PRICED_FIELDS: [&str; 3] = ["spec.replicas", "cloudproviderspec", "node-group-m"];
 
@@ -117,7 +116,7 @@ fn show(args: &Args) -> anyhow::Result<Total> {
     let mut manifests = read_valid(&args.filename)?;
     let previews = block_on(async {
         let (http, namespace) = args.target.connect().await?;
-        let (mut previews, accounts) = (Vec::new(), PoolAccounts::default());
+        let mut files = Vec::new();
         for manifest in &mut manifests {
             manifest.default_to(&namespace);
             for file in manifest.objects.iter().filter(|object| is_kind::<MachineDeployment>(object)) {
@@ -131,12 +130,16 @@ fn show(args: &Args) -> anyhow::Result<Total> {
                         key.namespace
                     );
                 }
-                let live: Option<Value> = http.find(MachineDeployment::KIND, &key).await?;
-                let wanted = live.as_ref().map_or_else(|| file.clone(), |live| difference::applied(live, file));
-                previews.push(Preview::of(&http, &accounts, live.as_ref(), &wanted, false).await?);
+                files.push((key, file));
             }
         }
-        Ok(previews)
+        let reads = Reads::begin(&http).await?;
+        let preview = async |(key, file): (Key, &Value)| {
+            let live: Option<Value> = http.find(MachineDeployment::KIND, &key).await?;
+            let wanted = live.as_ref().map_or_else(|| file.clone(), |live| difference::applied(live, file));
+            Preview::of(&reads, live.as_ref(), &wanted, false).await
+        };
+        futures::stream::iter(files).map(preview).buffered(POOLS_AT_ONCE).try_collect::<Vec<_>>().await
     })?;
     let total = Total::of(&previews);
     let text = || {
@@ -149,13 +152,7 @@ fn show(args: &Args) -> anyhow::Result<Total> {
 
 impl Preview {
     /// An urgent rollout waits for no window and no canary.
-    pub async fn of(
-        http: &Http,
-        accounts: &PoolAccounts,
-        live: Option<&Value>,
-        wanted: &Value,
-        is_urgent: bool,
-    ) -> anyhow::Result<Self> {
+    pub async fn of(reads: &Reads, live: Option<&Value>, wanted: &Value, is_urgent: bool) -> anyhow::Result<Self> {
         let mut deployment = decoded(wanted)?;
         if is_urgent {
             (deployment.spec.policy.canary, deployment.spec.policy.rollout_window) = (None, None);
@@ -165,12 +162,11 @@ impl Preview {
             (deployment.meta.uid, deployment.status) = Default::default();
         }
         let key = deployment.meta.key.clone();
-        let pools = read::pools(http, &key.namespace).await.map_err(explained)?;
-        let snapshot = Snapshot { nodes: read::store(http, "").await?, ..pools };
-        let (now, server) = (now(), read::server_version(http).await?);
+        let (Reads { http, accounts, .. }, snapshot) = (reads, reads.snapshot(&key.namespace).await?);
+        let (now, server) = (now(), reads.server.clone());
         let mut warnings: Vec<_> =
             skew::warnings(&deployment.spec.template.spec, &server).into_iter().map(|cause| cause.message).collect();
-        let joining = Installation::joining_for(http, deployment.spec.template.spec.provider.system).await;
+        let joining = reads.joining.clone().or_assumed_for(deployment.spec.template.spec.provider.system);
         let context = Context {
             now,
             watching_since: now,
@@ -181,10 +177,11 @@ impl Preview {
             health_gate: Some(gate::DEFAULT_DURATION),
             node_defaults: Arc::new(NodeDefaults { joining, ..NodeDefaults::default() }),
         };
-        let read = async { tokio::try_join!(pods::running(http), bound_volumes(http)) };
         let (running, volumes) = match snapshot.sets_of(&deployment).next() {
-            Some(_) => read
+            Some(_) => reads
+                .pods_and_volumes()
                 .await
+                .clone()
                 .inspect_err(|error| warnings.push(format!("pods and volumes were not checked: {error}")))
                 .unwrap_or_default(),
             None => Default::default(),
@@ -226,9 +223,9 @@ impl Preview {
 
         let mut blocking_budgets = Vec::new();
         if !forecast.drained_nodes.is_empty() {
-            match pods::with_budgets(http).await {
+            match reads.budgets().await {
                 Ok((budgets, pods)) => {
-                    blocking_budgets = budgets::blockers(&budgets, &pods, &forecast.drained_nodes, now)
+                    blocking_budgets = budgets::blockers(budgets, pods, &forecast.drained_nodes, now)
                 }
                 Err(error) => warnings.push(format!("disruption budgets were not checked: {error}")),
             }

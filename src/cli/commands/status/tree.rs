@@ -19,7 +19,11 @@ use crate::{
         output::{BAD, BOLD, CAUTION, FAINT, GOOD, PLAIN, age, headings, paint, table, width},
         progress::NOT_OBSERVED,
     },
-    plan::{machine::waiting_for, snapshot::Snapshot},
+    plan::{
+        machine::waiting_for,
+        snapshot::Snapshot,
+        spares::{Spare, Spares},
+    },
 };
 
 #[derive(Default, Serialize)]
@@ -49,6 +53,8 @@ struct PoolDetails {
     available: i32,
     region: String,
     revision: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    spares: Vec<Spare>,
 }
 
 #[derive(Serialize)]
@@ -108,7 +114,13 @@ impl Entry {
         Self {
             phase: progress.reason.to_string(),
             kubelet: node.kubelet_as_written(),
-            pool: Some(PoolDetails { replicas: spec.replicas.unwrap_or(0), available, region, revision: None }),
+            pool: Some(PoolDetails {
+                replicas: spec.replicas.unwrap_or(0),
+                available,
+                region,
+                revision: None,
+                spares: Vec::new(),
+            }),
             ..Self::of(object, conditions, Some(progress).filter(|cause| cause.reason != Reason::Complete))
         }
     }
@@ -118,7 +130,7 @@ impl Entry {
         let mut sets: Vec<_> = sets.map(|set| (set.revision(), Self::of_set(snapshot, set))).collect();
         sets.sort_by_key(|(revision, _)| std::cmp::Reverse(*revision));
         // `rollout history` has the empty sets of old revisions.
-        let in_use = sets.into_iter().enumerate().filter(|(index, (_, set))| *index == 0 || !set.children.is_empty());
+        let in_use = sets.into_iter().enumerate().filter(|(index, (_, set))| *index == 0 || !set.is_empty());
         let status = &pool.status;
         let entry =
             Self::of_pool(pool, &pool.spec, &status.conditions, status.observed_generation, status.available_replicas);
@@ -137,6 +149,7 @@ impl Entry {
         entry.children = snapshot.machines_owned_by(&set.meta.uid).map(Self::of_machine).collect();
         if let Some(details) = &mut entry.pool {
             details.revision = Some(set.revision()).filter(|revision| *revision > 0);
+            details.spares = Spares::of(&set.meta).instances;
         }
         entry
     }
@@ -177,6 +190,10 @@ impl Entry {
             Some(Reason::Canary) if self.phase == phase::DELETING => "Drained",
             _ => &self.phase,
         }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.children.is_empty() && self.pool.as_ref().is_none_or(|pool| pool.spares.is_empty())
     }
 
     fn is_healthy(&self) -> bool {
@@ -256,6 +273,15 @@ impl Style {
             rows.extend(notes.map(|note| vec![format!("{indent}{note}")]));
         }
         let (counted, listed): (Vec<_>, Vec<_>) = entry.children.iter().partition(|it| self.brief && it.is_healthy());
+        let spares = pool.map_or(&[][..], |pool| &pool.spares);
+        for (index, spare) in spares.iter().enumerate() {
+            let branch = if entry.children.is_empty() && index + 1 == spares.len() { "└─" } else { "├─" };
+            let phase = if spare.is_ready { paint(GOOD, "Warm") } else { paint(CAUTION, "Warming") };
+            let [name, zone, id] = [paint(FAINT, "spare"), paint(PLAIN, &spare.zone), paint(PLAIN, &spare.id)];
+            let mut row = vec![format!("{trunk}{branch}{name}"), phase, String::new(), String::new(), zone, id];
+            row.extend(self.with_age.then(|| age(spare.launched_at)));
+            rows.push(row);
+        }
         for (index, child) in listed.iter().enumerate() {
             let is_last = counted.is_empty() && index + 1 == listed.len();
             let (branch, below) = if is_last { ("└─", "  ") } else { ("├─", "│ ") };

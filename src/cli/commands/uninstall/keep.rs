@@ -4,7 +4,7 @@ use crate::{
     api::builtin::CRD,
     commands::shipped::{AUTHOR_ROLE, PROTECTION_POLICY, ShippedObject},
     kube::served_namespaces::AUTHORS_POLICY,
-    plan::{counted, listed, snapshot::Snapshot},
+    plan::{counted, listed, snapshot::Snapshot, spares},
 };
 
 impl ShippedObject {
@@ -37,11 +37,14 @@ pub fn has_objects(snapshot: &Snapshot) -> bool {
         || snapshot.deployments.all().next().is_some()
 }
 
-/// Describes the Machines or open launches that would have no controller if drover were removed now.
+/// Describes the Machines, spares or open launches that would have no controller if drover were removed now.
 pub fn dependents(snapshot: &Snapshot) -> Option<String> {
     let machines: Vec<_> = snapshot.machines.all().map(|machine| machine.meta.key.to_string()).collect();
     if !machines.is_empty() {
         return Some(format!("{} ({})", counted(machines.len(), "Machine"), listed(machines)));
+    }
+    if let Some(set) = snapshot.sets.all().find(|set| spares::has_any(set)) {
+        return Some(format!("the spares of MachineSet {}", set.meta.key));
     }
     snapshot.records.all().next().map(|record| format!("an unfinished launch (Secret {})", record.meta.key))
 }

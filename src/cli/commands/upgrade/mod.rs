@@ -14,9 +14,8 @@ use serde_json::{Value, json};
 use self::change::{Change, Versions};
 use super::{
     output::{BOLD, confirm, paint, print, succeed_if},
-    plan::Preview,
+    plan::{Preview, reads::Reads},
     pool::{self, Pool, decoded},
-    pool_accounts::PoolAccounts,
     progress,
     rollout::revisions,
     target::{Targets, block_on, explained},
@@ -160,8 +159,7 @@ async fn preview(pool: &Pool, args: &Args) -> anyhow::Result<bool> {
     if !change.is_needed() {
         return Ok(false);
     }
-    let preview =
-        Preview::of(&pool.http, &PoolAccounts::default(), Some(&change.live), &change.wanted, args.now).await?;
+    let preview = Preview::of(&Reads::begin(&pool.http).await?, Some(&change.live), &change.wanted, args.now).await?;
     print(preview.lines().iter().map(String::as_str).chain([""]))?;
     succeed_if(preview.blocked_by.is_none()).map(|()| true)
 }

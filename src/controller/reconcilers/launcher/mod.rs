@@ -2,7 +2,9 @@
 //! records the next one.
 
 mod open;
+mod prepared;
 mod settle;
+pub mod spares;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,21 +12,22 @@ use parking_lot::Mutex;
 
 use super::{Shared, queue::Outcome};
 use crate::{
-    api::{machine::Machine, status::Cause},
+    api::{machine::Machine, object::Key, status::Cause},
     plan::{Event, RequeueAt, launch::Launcher, wake::Task},
 };
 
 #[derive(Default)]
 struct Memory {
     launcher: Launcher,
-    prepared: Option<open::Prepared>,
+    prepared: Option<prepared::Prepared>,
 }
 
 #[derive(Default)]
 pub struct Launchers {
-    /// Both maps are keyed by the owner's UID.
+    /// These two maps are keyed by the owner's UID.
     memories: Mutex<HashMap<String, Memory>>,
     problems: Mutex<HashMap<String, BTreeMap<String, Cause>>>,
+    spares: Mutex<HashMap<Key, spares::Memory>>,
 }
 
 impl Launchers {

@@ -96,11 +96,11 @@ async fn settle(
                 progress.send_recorded();
             }
             LaunchStep::Send => {
-                let outcome = account
-                    .ec2
-                    .run_instances(&launch)
-                    .await
-                    .map_err(|failure| cache.read(|it| launch.without_secrets(it, failure)));
+                let outcome = match launch.starts_spares() {
+                    true => account.ec2.start_spares(&launch).await,
+                    false => account.ec2.run_instances(&launch).await,
+                };
+                let outcome = outcome.map_err(|failure| cache.read(|it| launch.without_secrets(it, failure)));
                 match &outcome {
                     Ok(instances) => launched(shared, owner, account, &launch, instances),
                     Err(failure) => tracing::warn!(launch = client_token, error = %failure.cause, "launch failed"),
@@ -144,7 +144,8 @@ async fn settle(
 fn launched(shared: &Shared, owner: &str, account: &Account, launch: &Launch, instances: &[Instance]) {
     account.update(|inventory| instances.iter().flat_map(|it| inventory.record(it.clone(), now())).collect());
     let request = &launch.request;
-    let (count, ids) = (counted(instances.len(), "instance"), listed(instances.iter().map(|instance| &instance.id)));
-    let message = format!("launched {count} of type {} in {}: {ids}", request.instance_type, request.zone);
+    let (verb, what) = if launch.starts_spares() { ("started", "spare") } else { ("launched", "instance") };
+    let (count, ids) = (counted(instances.len(), what), listed(instances.iter().map(|instance| &instance.id)));
+    let message = format!("{verb} {count} of type {} in {}: {ids}", request.instance_type, request.zone);
     record_event(shared, owner, Event::Normal(Cause::new(Reason::Launched, message)));
 }

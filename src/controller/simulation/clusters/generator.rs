@@ -277,7 +277,7 @@ impl Pool {
             zones: dice.one_of(&[1, 3]),
             strategy: (surge, unavailable),
             canary: dice.maybe(15, &["30s", "manual"]).filter(|_| surge != "0").unwrap_or_default(),
-            surges_workloads: dice.percent(15),
+            surges_workloads: dice.percent(30),
             is_upgraded: index == 0 || dice.percent(40),
         }
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 
 use crate::{
-    api::{instance_spec::Identity, names::tag, object::StringMap, time::minutes},
+    api::{config_var::Sensitive, instance_spec::Identity, names::tag, object::StringMap, time::minutes},
     aws::{
         api::{Connector, Ec2Api, Filter, Page, Reply},
         errors::error_response,
@@ -84,7 +84,7 @@ impl Client {
             });
         }
         let reply = act(world);
-        if matches!(action, "RunInstances" | "TerminateInstances") {
+        if matches!(action, "RunInstances" | "StartInstances" | "TerminateInstances") {
             world.check_leadership(self.connection.process);
             world.maybe_crash(self.connection.process, "crash after an EC2 call", 5);
         }
@@ -184,6 +184,22 @@ impl Ec2Api for Client {
         self.call("DescribeInstances", describe).await
     }
 
+    async fn set_userdata(&self, id: &str, userdata: &Sensitive) -> Reply<()> {
+        self.call("ModifyInstanceAttribute", |world| world.set_userdata(&self.account, id, userdata)).await
+    }
+
+    async fn start_instances(&self, ids: &[String]) -> Reply<()> {
+        let start = |world: &mut World| {
+            let reply = world.start_instances(&self.account, ids);
+            if world.faults.loss_percent > 0 && world.rng.percent(30) {
+                Err(no_answer("StartInstances"))
+            } else {
+                reply
+            }
+        };
+        self.call("StartInstances", start).await
+    }
+
     async fn terminate_instances(&self, ids: &[String]) -> Reply<BTreeMap<String, State>> {
         self.hang(Hang::Terminations, "TerminateInstances", ids).await?;
         self.call("TerminateInstances", |world| world.terminate_instances(&self.account, ids)).await
@@ -211,7 +227,10 @@ impl Ec2Api for Client {
     }
 
     async fn delete_tags(&self, resources: &[String], keys: &[String]) -> Reply<()> {
-        self.change_instance("DeleteTags", &resources[0], |it| it.tags.retain(|key, _| !keys.contains(key))).await
+        for id in resources {
+            self.change_instance("DeleteTags", id, |it| it.tags.retain(|key, _| !keys.contains(key))).await?;
+        }
+        Ok(())
     }
 
     async fn disable_source_dest_check(&self, id: &str) -> Reply<()> {

@@ -2,6 +2,7 @@
 
 mod client;
 pub mod notices;
+mod spares;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +12,8 @@ use std::{
 use super::{rng::Rng, world::World};
 use crate::{
     api::{
-        names::label,
+        config_var::Sensitive,
+        names::{label, tag},
         status::Address,
         time::{Time, minutes, seconds},
     },
@@ -39,12 +41,23 @@ pub struct FakeInstance {
     states: Vec<(Time, State)>,
     /// The Machine that it was launched for.
     pub machine_uid: String,
+    /// What a stopped instance has been given for its next boot.
+    userdata: Option<Sensitive>,
+    /// How it was described as a spare, if it has been started since.
+    pub as_spare: Option<Instance>,
 }
 
 impl FakeInstance {
     pub fn running(described: Instance, account: &str, machine_uid: &str) -> Self {
         let states = vec![(described.launched_at, State::Running)];
-        Self { described, account: account.to_owned(), states, machine_uid: machine_uid.to_owned() }
+        Self {
+            described,
+            account: account.to_owned(),
+            states,
+            machine_uid: machine_uid.to_owned(),
+            userdata: None,
+            as_spare: None,
+        }
     }
 
     /// `None` before its launch, and from an hour after its end.
@@ -136,7 +149,8 @@ impl World {
             self.log("offering refused", &launch.client_token);
             return refuse(400, "VolumeTypeNotAvailableInZone");
         }
-        let running = self.ec2.instances.values().filter(|it| it.account == account && it.is_alive()).count();
+        let running =
+            self.ec2.instances.values().filter(|it| it.account == account && it.is_alive() && !it.is_spare()).count();
         if self.faults.quota.get().is_some_and(|quota| running + count > *quota) {
             self.log("quota exceeded", &launch.client_token);
             return refuse(400, "VcpuLimitExceeded");
@@ -161,7 +175,9 @@ impl World {
             self.log("partial launch", &launch.client_token);
         }
         let launched: Vec<_> = (0..count).map(|index| self.start_instance(account, launch, index)).collect();
-        self.check_launch(&launch.machines[..count], &launched);
+        if !request.tags.contains_key(tag::WARM) {
+            self.check_launch(&launch.machines[..count], &launched);
+        }
         Ok(launched)
     }
 
@@ -192,7 +208,10 @@ impl World {
         self.ec2.instances.insert(described.id.clone(), instance);
         let (id, name) = (&described.id, &machine.key.name);
         self.log("launched", format_args!("{id} (ip-{host}, {}) for {name} by {}", request.zone, launch.client_token));
-        self.boot_kubelet(&described, launch);
+        match request.tags.contains_key(tag::WARM) {
+            true => self.set_spare_up(id, launch),
+            false => self.boot_kubelet(&described, launch),
+        }
         if let Some(instance) = self.ec2.instances.get_mut(id).filter(|_| self.ec2.deadly_zone == Some(&request.zone)) {
             instance.described.state_reason = Some(("Server.InternalError".to_owned(), "an internal error".to_owned()));
             instance.enter(State::ShuttingDown);
@@ -211,8 +230,9 @@ impl World {
     fn describe_instances(&mut self, account: &str, filter: &Filter) -> Vec<Instance> {
         let found = self.ec2.instances.values().filter(|it| it.account == account && it.matches(filter));
         let as_seen = |instance: &FakeInstance| {
-            let state = instance.state_at(lagging(self.faults.read_lag, &mut self.rng))?;
-            Some(Instance { state, ..instance.described.clone() })
+            let moment = lagging(self.faults.read_lag, &mut self.rng);
+            let former = instance.as_spare.as_ref().filter(|_| moment < instance.described.launched_at);
+            Some(Instance { state: instance.state_at(moment)?, ..former.unwrap_or(&instance.described).clone() })
         };
         found.filter_map(as_seen).collect()
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::{api::names::finalizer, plan::spares::Spares};
 use crate::{
     api::names::{annotation, tag},
     plan::instance::State,
@@ -17,7 +18,25 @@ impl World {
     /// What still differs from the goal, if anything does.
     pub fn unconverged(&self) -> Option<String> {
         let machines = self.machine_that_is_not_up().or_else(|| self.machine_with_notice());
-        machines.or_else(|| self.leak()).or_else(|| self.unfinished_pool())
+        machines.or_else(|| self.leak()).or_else(|| self.unfinished_pool()).or_else(|| self.missing_spares())
+    }
+
+    /// The ids that the sets list as ready spares, if EC2 agrees.
+    pub fn spares(&self) -> Vec<String> {
+        let lists = self.api.all(Resource::MachineSet).filter_map(|set| set.annotation(annotation::SPARES));
+        let listed = lists.flat_map(|text| serde_json::from_str::<Spares>(text).unwrap().instances);
+        let is_stopped =
+            |id: &String| self.ec2.instances[id].is_spare() && self.ec2.instances[id].state() == State::Stopped;
+        listed.filter(|spare| spare.is_ready).map(|spare| spare.id).filter(is_stopped).collect()
+    }
+
+    fn missing_spares(&self) -> Option<String> {
+        let (has, wanted) = (self.spares().len(), self.pool.spares());
+        let sets = self.api.all(Resource::MachineSet);
+        let holders =
+            sets.filter(|set| set.items("/metadata/finalizers").iter().any(|it| it == finalizer::SPARES)).count();
+        ((has, holders) != (wanted, wanted.min(1)))
+            .then(|| format!("{holders} sets have {has} spares, and not {wanted}"))
     }
 
     fn machine_with_notice(&self) -> Option<String> {
@@ -48,13 +67,15 @@ impl World {
         // Only an account that a pool uses without a Secret is certain to be searched for orphans.
         let collects_orphans =
             self.flags.terminates_orphans && self.pool.credentials == Credentials::Controller && !self.pool.is_deleted;
+        let spares = self.spares();
         let may_stay = |id: &String| {
             let instance = &self.ec2.instances[id];
             let was_quarantined = instance.described.tag(tag::ABANDONED).is_some();
             self.audit.orphans.contains(id)
                 && (was_quarantined || !(collects_orphans && instance.account == "controller"))
         };
-        let instances = self.ec2.instances.iter().filter(|(id, it)| it.is_alive() && !may_stay(id)).count();
+        let instances =
+            self.ec2.instances.iter().filter(|(id, it)| it.is_alive() && !may_stay(id) && !spares.contains(id)).count();
         let [machines, nodes] = [Resource::Machine, Resource::Node].map(|resource| self.api.all(resource).count());
         let secrets =
             self.api.all(Resource::Secret).filter(|it| it.label("drover/secret").is_some() || is_of_update(it)).count();

@@ -67,7 +67,7 @@ pub struct Audit {
     pub quarantined_since: BTreeMap<String, Instant>,
     launched_for: BTreeSet<String>,
     /// Instances whose Machine was lost in a restore of etcd.
-    orphans: BTreeSet<String>,
+    pub orphans: BTreeSet<String>,
     /// The launch records of the backup, while the API server is down for a restore of etcd.
     restored_launches: Temporary<String>,
     /// Instances whose deletion a restore of etcd has undone. A controller may still finish it.
@@ -196,8 +196,13 @@ impl World {
             }
             return;
         }
+        let is_new = |it: &super::ec2::FakeInstance| instances.iter().any(|new| new.id == it.described.id);
         for claim in claims {
-            let is_first = self.audit.launched_for.insert(claim.uid.clone());
+            // A start that EC2 then refuses to repeat is given up, and its spares are terminated.
+            let mut earlier = self.ec2.instances.values().filter(|it| it.machine_uid == claim.uid && !is_new(it));
+            let was_given_up =
+                earlier.clone().next().is_some() && earlier.all(|it| it.as_spare.is_some() && !it.is_alive());
+            let is_first = self.audit.launched_for.insert(claim.uid.clone()) || was_given_up;
             self.require(is_first, || format!("Machine {} got a second instance", claim.key.name));
         }
         self.check_surge(claims);
@@ -212,7 +217,8 @@ impl World {
         }
         let instance = &self.ec2.instances[id];
         let machine = self.api.all(Resource::Machine).find(|machine| machine.uid() == instance.machine_uid);
-        let is_wanted = machine.is_some_and(|machine| !machine.is_deleting());
+        let is_given_up = |machine: &Arc<Value>| instance.as_spare.is_some() && machine.instance_id() != Some(id);
+        let is_wanted = machine.is_some_and(|machine| !machine.is_deleting() && !is_given_up(machine));
         let has_timed_out = machine.is_some_and(|machine| machine.condition("Drained")["reason"] == "DrainTimedOut");
         let has_pod = instance.state() == State::Running && self.pod_of(id).is_some_and(|pod| !pod.is_deleting());
         let is_stopping = |pod: &Arc<Value>| pod.name().starts_with(id) && pod.is_stopping();
@@ -352,7 +358,8 @@ impl World {
         for (id, instance) in &self.ec2.instances {
             let machine = self.api.all(Resource::Machine).find(|machine| machine.uid() == instance.machine_uid);
             let is_bound = machine.is_some_and(|machine| machine.instance_id() == Some(id));
-            let is_known = is_bound || open_launches.contains(&instance.described.client_token);
+            let is_known =
+                is_bound || [&instance.described.client_token, id].iter().any(|it| open_launches.contains(*it));
             if self.audit.deleted_machines.contains(&instance.machine_uid) {
                 self.audit.undeleted.insert(id.clone());
             }

@@ -18,6 +18,7 @@ mod repair;
 mod restore;
 mod rollouts;
 mod sizing;
+mod spares;
 mod zones;
 
 use std::collections::BTreeSet;
@@ -207,6 +208,10 @@ async fn a_refused_request_is_named_on_the_pool(schedule: &mut Schedule) {
     {
         let mut world = schedule.world();
         let (refuses, code) = (REFUSABLE[world.case % REFUSABLE.len()], world.rng.one_of(&[403, 422]));
+        // On EKS, drover has nothing to do with certificate requests.
+        if world.pool.is_on_eks && refuses.1 == Resource::Csr {
+            return;
+        }
         world.faults.policy = Temporary::new(Policy { refuses, code }, minutes(60));
         world.edit_pool(|pool| (pool.replicas, pool.version) = (3, "1.34.1"));
     }

@@ -177,6 +177,9 @@ pub(super) const IMAGE_MODES: Format<bool> =
     format(Syntax::Choice(&["manual", "auto"]), |text| choose(text, &[("manual", false), ("auto", true)]));
 pub(super) const VOLUME_MODES: Format<bool> =
     format(Syntax::Choice(&["keep", "disposable"]), |text| choose(text, &[("keep", false), ("disposable", true)]));
+pub(super) const SPARE_COUNT: Format<usize> = format(Syntax::Pattern("[0-9]{1,2}|100", "3"), |text| {
+    text.parse().ok().filter(|count| *count <= 100).ok_or_else(|| "is no whole number from 0 to 100".to_owned())
+});
 pub(super) const POOL_NAMES: Format<Vec<String>> = format(Syntax::Pattern("[a-z0-9., -]+", "system,ingress"), |text| {
     list(text, "MachineDeployment names", |name| object_name(name).ok())
 });

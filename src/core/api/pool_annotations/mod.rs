@@ -121,6 +121,9 @@ table! {
     /// How long a spot pool keeps a node that fell back to on demand or to another type, before it tries to replace
     /// that node with a spot instance of the preferred type. Default: never.
     RETURN_TO_SPOT = "drover/return-to-spot", pub return_to_spot: Option<Duration> = PERIOD, [];
+    /// How many stopped instances the pool keeps with its software and `prePullImages`, to start when it needs a node.
+    /// From 0, the default, to 100.
+    WARM_REPLICAS = "drover/warm-replicas", pub warm_replicas: usize = SPARE_COUNT, [];
     /// `"true"` allows a kubelet newer than the API server. You can also set this on a Machine.
     ALLOW_NEWER_KUBELET = "drover/allow-newer-kubelet", pub allow_newer_kubelet: bool = FLAG, [Inherited, OnMachine];
 }

@@ -320,6 +320,8 @@ section! {
     PRE_JOIN_COMMANDS: List = secret("preJoinCommands", any_text).list();
     /// A list of bash scripts, run once the Node has registered. The Node may not be Ready yet.
     POST_JOIN_COMMANDS: List = secret("postJoinCommands", any_text).list();
+    /// The images that the spares of `drover/warm-replicas` pull. A change replaces the spares, and no node.
+    PRE_PULL_IMAGES: List = text("prePullImages", registry::image).list();
     /// A MiniJinja template whose output replaces drover's userdata.
     USERDATA_TEMPLATE: Text = secret("userdataTemplate", any_text);
 

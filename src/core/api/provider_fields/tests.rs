@@ -129,6 +129,10 @@ fn a_value_other_than_the_default_changes_the_normal_form() {
                 assert!(changed.means_the_same_as(&unset) && !changed.writes_like(&unset), "{value}");
                 continue;
             }
+            if entry.field.name == super::os::PRE_PULL_IMAGES.name {
+                assert!(changed.means_the_same_as(&unset), "{value}");
+                continue;
+            }
             assert!(!changed.means_the_same_as(&unset), "{}: {value} would change no node", entry.name());
             let is_in_place = entry.path == [top_level::CLOUD_PROVIDER_SPEC.name, cloud::TAGS.name];
             assert_eq!(changed.launches_like(&unset), is_in_place, "{}: {value}", entry.name());
@@ -164,7 +168,8 @@ fn writing_out_a_compared_value_replaces_no_node() {
 #[test]
 fn specs_with_the_same_normal_form_read_the_same() {
     for base in bases() {
-        for entry in Entry::all() {
+        // Spares read their images from the pool itself.
+        for entry in Entry::all().into_iter().filter(|entry| entry.field.name != super::os::PRE_PULL_IMAGES.name) {
             let unset = entry.unset(&base);
             for value in samples(&entry.field.shape()) {
                 let changed = entry.set(&base, value.clone());

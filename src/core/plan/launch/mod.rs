@@ -5,7 +5,7 @@ pub mod record;
 pub mod settle;
 #[cfg(test)]
 mod tests;
-mod zones;
+pub(super) mod zones;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -66,6 +66,21 @@ fn has_more_to_launch(snapshot: &Snapshot, owner: &str) -> bool {
     wanted > snapshot.machines_owned_by(owner).count() || waiting(snapshot, owner).next().is_some()
 }
 
+/// How many more Machines the owner's pool is about to make. `None` while it replaces nodes, where only its plan knows.
+pub fn machines_to_come(snapshot: &Snapshot, owner: &str) -> Option<usize> {
+    let sample = snapshot.machines_owned_by(owner).next()?;
+    let Some(set) = snapshot.set_of(sample) else { return Some(0) };
+    let pool = snapshot.deployment_of(sample);
+    let mut machines = pool
+        .map_or_else(|| vec![set], |pool| snapshot.sets_of(pool).collect())
+        .into_iter()
+        .flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
+    let count =
+        |count, it: &Arc<Machine>| (it.launch_owner() == owner && it.status.disruption.is_none()).then_some(count + 1);
+    let replicas = usize::try_from(pool.map_or(&set.spec, |pool| &pool.spec).replicas?).ok()?;
+    Some(replicas.saturating_sub(machines.try_fold(0, count)?))
+}
+
 /// The random parts of a launch.
 pub struct Secrets {
     pub client_token: String,
@@ -114,6 +129,7 @@ impl Secrets {
             spec_tags: provider.map(|provider| provider.instance.tags.clone()).unwrap_or_default(),
             spec_hop_limit: batch.machines.first().and_then(|machine| machine.spec.hop_limit()),
             machines: batch.machines.iter().take(size).map(claim).collect(),
+            spares: Vec::new(),
         }
     }
 }
@@ -148,6 +164,7 @@ pub struct Launcher {
     avoided: Avoided,
     /// The largest batch to try, for each offering that has met a quota or a full subnet.
     batch_limits: BTreeMap<Offering, usize>,
+    start_refused_at: Option<Time>,
 }
 
 impl Launcher {
@@ -159,6 +176,11 @@ impl Launcher {
             snapshot.machines_owned_by(owner).any(|it| it.awaits_launch() && launch_alike(it, sample))
         };
         self.backoffs.retain(|backoff| waits_like(&backoff.sample));
+    }
+
+    /// A spare that EC2 refuses to start is lost, so after a refusal the others are left alone for a while.
+    pub fn may_start_spares(&self, now: Time) -> bool {
+        self.start_refused_at.is_none_or(|time| now >= time + minutes(3))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -278,6 +300,7 @@ impl Launcher {
             return None;
         };
         match refusal.class {
+            _ if launch.starts_spares() => self.start_refused_at = Some(now),
             // EC2 may refuse the whole call instead of launching what fits.
             Class::Quota | Class::SubnetFull if size > 1 => _ = self.batch_limits.insert(offering, size / 2),
             // A full placement group or reservation says nothing about other pools.
@@ -348,7 +371,7 @@ fn unbound<'a>(snapshot: &'a Snapshot, owner: &str) -> impl Iterator<Item = (&'a
 }
 
 /// An owner's Machines by zone, those in open launches included, and how many it will have in the end.
-fn zone_counts(snapshot: &Snapshot, owner: &str) -> (BTreeMap<String, usize>, usize) {
+pub(super) fn zone_counts(snapshot: &Snapshot, owner: &str) -> (BTreeMap<String, usize>, usize) {
     let mut counts = BTreeMap::new();
     for zone in snapshot.machines_owned_by(owner).filter(|it| is_staying(it)).filter_map(|machine| machine.zone()) {
         *counts.entry(zone.to_owned()).or_default() += 1;

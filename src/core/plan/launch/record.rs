@@ -17,6 +17,7 @@ use crate::{
     },
     plan::{
         request::LaunchRequest,
+        spares::Spare,
         store::{Index, Indexed},
         write::{self, Write},
     },
@@ -67,6 +68,9 @@ pub struct Launch {
     pub spec_hop_limit: Option<i32>,
     /// In the order of `AmiLaunchIndex`.
     pub machines: Vec<Claim>,
+    /// If there are any, they get the request's userdata and are started, one for each Machine.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spares: Vec<Spare>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,6 +82,10 @@ pub struct BootstrapToken {
 }
 
 impl Launch {
+    pub fn starts_spares(&self) -> bool {
+        !self.spares.is_empty()
+    }
+
     pub fn token_id(&self) -> Option<&str> {
         self.token.as_ref().map(|token| token.id.as_str())
     }

@@ -1,5 +1,7 @@
 //! Takes one open launch to its end: every instance bound to a Machine or terminated, or proof that there is none.
 
+mod start;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -41,7 +43,7 @@ pub enum LaunchStep {
     ReadLive(LiveRead),
     /// Make this write, which counts the coming send in the record, then call [`Progress::send_recorded`].
     RecordSend(Write),
-    /// Call RunInstances, then [`Progress::sent`].
+    /// Call RunInstances or start the spares, then [`Progress::sent`].
     Send,
     /// List the instances with the client token, then call [`Progress::looked_up`].
     LookUp,
@@ -105,6 +107,7 @@ struct Checks {
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
     state: State,
+    starts_spares: bool,
     checks: Checks,
     /// The record's count of sends, as this process last saw or wrote it.
     sends: u32,
@@ -170,6 +173,11 @@ impl Progress {
                 record.close(&launch.client_token).into_iter().chain(own_token.map(write::delete)).collect(),
             )
         };
+        self.starts_spares = launch.starts_spares();
+        if self.starts_spares {
+            let step = self.next_of_start(snapshot, (record, launch), token != own_token, context.now);
+            return step.unwrap_or_else(|| if self.refusal().is_some() { close_and_delete_token() } else { close() });
+        }
         let all_still_wait = || launch.machines.iter().all(|claim| still_waits(snapshot, record, claim));
         let has_looked_long_enough = self.look_ups.is_some_and(|(first, last)| last.since(first) >= VISIBILITY_LAG);
         match self.state {
@@ -206,10 +214,10 @@ impl Progress {
         // Sending again is the quickest way to learn the outcome, but each unanswered send restarts the ten minutes of
         // look-ups. A launch that no Machine wants therefore stops sending after two of those.
         let is_wanted = launch.is_wanted(snapshot);
-        if matches!(self.state, State::TokenUsed)
+        let must_not_send = matches!(self.state, State::TokenUsed)
             || (!is_wanted && self.unanswered_sends > 1)
-            || launch.machines.iter().any(|claim| may_have_had_other_instance(snapshot, launch, claim))
-        {
+            || launch.machines.iter().any(|claim| may_have_had_other_instance(snapshot, launch, claim));
+        if must_not_send && !launch.starts_spares() {
             self.pause(now);
             return LaunchStep::Wait(self.next_try);
         }
@@ -280,6 +288,14 @@ impl Progress {
         self.checks.live_reads.clear();
         match outcome {
             Ok(instances) => self.send_answered(instances, wanted, now),
+            // Starting a running instance works, so this shows that no earlier send has started them all. The Machines
+            // do not show the refusal, because a launch follows.
+            Err(failure) if self.starts_spares && is_about_spares(&failure) => {
+                if self.refusal().is_some() {
+                    self.pause(now);
+                }
+                (self.cause, self.state) = (None, State::Refused(failure));
+            }
             Err(failure) => self.send_failed(failure, now),
         }
     }
@@ -318,6 +334,7 @@ impl Progress {
                 self.state = State::Refused(failure);
                 return;
             }
+            _ if self.starts_spares => {}
             _ => {
                 let why = "an earlier attempt went unanswered, so drover looks for its instances for up to ten minutes";
                 self.cause = Some(Cause::new(failure.cause.reason.clone(), format!("{}; {why}", failure.cause)));
@@ -362,8 +379,15 @@ impl Progress {
 impl Launch {
     /// Hides the request's values in a failure. EC2 quotes a value that it refuses, and the spec may have taken that
     /// value from a Secret.
-    pub fn without_secrets(&self, snapshot: &Snapshot, mut failure: AwsFailure) -> AwsFailure {
-        let machines = self.machines.iter().filter_map(|claim| claimed(snapshot, claim));
+    pub fn without_secrets(&self, snapshot: &Snapshot, failure: AwsFailure) -> AwsFailure {
+        self.without_secrets_of(self.machines.iter().filter_map(|claim| claimed(snapshot, claim)), failure)
+    }
+
+    pub fn without_secrets_of<'a>(
+        &self,
+        machines: impl Iterator<Item = &'a Arc<Machine>>,
+        mut failure: AwsFailure,
+    ) -> AwsFailure {
         if machines.flat_map(|machine| &machine.spec.references).any(|it| it.kind == SourceKind::Secret) {
             for text in self.request.free_text().filter(|text| !text.is_empty()) {
                 failure.cause.message = failure.cause.message.replace(text, "<hidden>");
@@ -379,6 +403,10 @@ impl Launch {
             .filter_map(|claim| claimed(snapshot, claim))
             .any(|it| it.awaits_launch() || it.awaits_join())
     }
+}
+
+fn is_about_spares(failure: &AwsFailure) -> bool {
+    matches!(failure.class, Class::Capacity | Class::Quota | Class::Configuration | Class::NotFound)
 }
 
 fn claimed<'a>(snapshot: &'a Snapshot, claim: &Claim) -> Option<&'a Arc<Machine>> {

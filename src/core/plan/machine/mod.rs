@@ -329,6 +329,11 @@ impl<'a> Decision<'a> {
             return InstanceState::NotOurs(Cause::new(Reason::DuplicateInstance, message));
         }
         match self.entry(id).map(|entry| &entry.observation) {
+            Some(Observation::Present { instance, .. })
+                if instance.is_from_before(self.machine.started_at(), self.context.now) =>
+            {
+                InstanceState::Unknown(self.ec2_failure())
+            }
             Some(Observation::Present { instance, .. }) if instance.state.is_ending() || self.owns(instance) => {
                 InstanceState::Exists(instance)
             }

@@ -57,6 +57,7 @@ pub fn resized(
             instance_type: batch.offering.instance_type,
             zone: batch.subnet.zone,
             is_spot: batch.offering.spot,
+            is_spare: false,
             is_in_capacity_block: batch.offering.reserved && is_block,
         };
         nodes.extend(std::iter::repeat_n(node, batch.machines.len()));

@@ -51,6 +51,7 @@ use super::{
     skew,
     snapshot::Snapshot,
     software,
+    spares::Spares,
     write::{self, Write},
 };
 use crate::api::{
@@ -261,6 +262,7 @@ impl<'a> Pool<'a> {
         warnings.extend(set.map(|set| self.zone_warnings(set)).unwrap_or_default());
         warnings.extend(skew::warnings(&spec.template.spec, &self.context.server));
         warnings.extend(set.map(|set| SavedLookups::of(&self.sets[set].meta).warnings()).unwrap_or_default());
+        warnings.extend(self.sets.iter().filter_map(|set| Spares::of(&set.meta).warning()));
         let joined = members.clone().filter(|it| it.is_present() && it.machine.has_joined());
         if self.spec.policy.in_place == InPlace::All {
             warnings.extend(software::not_updatable(

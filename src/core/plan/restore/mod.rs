@@ -85,12 +85,17 @@ pub fn plan(backup: &Backup, observed: &Observation) -> Result<Plan, String> {
     let quarantined = backup.machines.iter().map(|saved| &saved.object).filter(|machine| machine.is_quarantined());
     let quarantined: BTreeSet<_> = quarantined.filter_map(Machine::instance_id).collect();
     let unclaimed = observed.fleet.unclaimed(&observed.snapshot).into_iter();
+    let (spares, unclaimed): (Vec<_>, Vec<_>) =
+        unclaimed.partition(|(_, it)| it.instance.tag(crate::api::names::tag::WARM).is_some());
+    let unclaimed = unclaimed.into_iter();
     let (abandoned, unclaimed): (BTreeMap<_, _>, _) =
         unclaimed.partition(|(id, it)| it.is_abandoned() && !quarantined.contains(id));
     let names_used = observed.snapshot.machines.all().map(|machine| machine.meta.key.clone()).collect();
     let mut planner =
         Planner { backup, observed, unclaimed, saved_machines: BTreeMap::new(), names_used, plan: Plan::default() };
     planner.note(abandoned.keys(), "were abandoned or quarantined, so they are left alone");
+    let fate = "are spares, and get no Machine; terminate those that `drover status` does not show afterwards";
+    planner.note(spares.iter().map(|(id, _)| id), fate);
     planner.match_saved_machines();
     for (machine, found) in planner.saved_machines.remove(&None).unwrap_or_default() {
         planner.create_machine(machine, found);

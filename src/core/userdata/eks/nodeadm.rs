@@ -46,16 +46,20 @@ pub fn render(boot: &Boot) -> Result<(Document, Vec<File>), Problem> {
     let environment = boot.environment();
     check_boot(boot, &environment)?;
     let files = node_files(boot, &environment)?;
+    Ok((document(boot, &files)?, files))
+}
+
+pub fn document(boot: &Boot, files: &[File]) -> Result<Document, Problem> {
     let parts = [
-        ("application/node.eks.aws", in_ascii(&node_config(boot, &environment)?)),
-        ("text/cloud-config", document::cloud_config_of_files(boot, &files)?),
+        ("application/node.eks.aws", in_ascii(&node_config(boot, &boot.environment())?)),
+        ("text/cloud-config", document::cloud_config_of_files(boot, files)?),
     ];
     let mut text = format!("MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"{BOUNDARY}\"\n");
     for (kind, content) in parts {
         text += &format!("\n--{BOUNDARY}\nContent-Type: {kind}\n\n{content}");
     }
     text += &format!("\n--{BOUNDARY}--\n");
-    Ok((Document { bytes: gzip(&text), text: Sensitive::new(text) }, files))
+    Ok(Document { bytes: gzip(&text), text: Sensitive::new(text) })
 }
 
 fn node_config(boot: &Boot, environment: &NodeEnvironment) -> Result<Value, Problem> {
@@ -88,7 +92,7 @@ fn node_config(boot: &Boot, environment: &NodeEnvironment) -> Result<Value, Prob
     Ok(json!({"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec}))
 }
 
-fn node_files(boot: &Boot, environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
+pub fn node_files(boot: &Boot, environment: &NodeEnvironment) -> Result<Vec<File>, Problem> {
     let mut files = vec![
         File::new(files::SETTINGS_PATH, script::nodeadm_env(boot)?),
         File::new(files::SCRIPT_PATH, script::beside_nodeadm(boot)).executable(),

@@ -29,6 +29,7 @@ bootstrap() {
     stage "$state" software
     stage "$run" disks
     stage "$run" kernel
+    if_present stop_as_spare cloud-init status --wait
     [[ $HAS_WITHHELD_FILES == true ]] || stage "$state" certificate
     stage "$run" runtime
     stage "$run" kubelet

@@ -31,6 +31,7 @@ before_kubelet() {
   stage "$state" system
   stage "$state" pre_join
   stage "$run" disks
+  if_present stop_as_spare
   wait
 }
 

@@ -99,8 +99,6 @@ fn bottlerockets_settings_are_merged_and_never_silently_overridden() {
             json!({"settings": {"kubernetes": {"max-pods": 5}}}),
             "settings.kubernetes.max-pods: is set by drover; use kubeletConfig.maxPods",
         ),
-        (json!({"settings": {"kernal": {"lockdown": "none"}}}), "did you mean kernel?"),
-        (json!({"settings": {"kernel": {"sysctl": {"vm.swappiness": 1}}}}), "put it in quotes"),
         (json!({"settings": {"kubernetes": "x"}}), "settings.kubernetes: is set by drover"),
         (json!({"settings": {"ntp": {"time-servers": [null]}}}), "a value that TOML lacks"),
         (
@@ -146,6 +144,8 @@ fn a_field_that_a_family_cannot_express_is_refused_by_name() {
         (&eks, Amzn2023, system("runcVersion", json!("1.4.4")), "runcVersion"),
         (&eks, Amzn2023, system("userdataTemplate", json!("#!/bin/sh")), "userdataTemplate"),
         (&eks, Amzn2023, json!({"cloudProviderSpec": {"instanceProfile": null}}), "instanceProfile: is required"),
+        (&eks, Bottlerocket, system("settings", json!({"kernal": {"lockdown": "none"}})), "did you mean kernel?"),
+        (&eks, Bottlerocket, system("settings", json!({"kernel": {"sysctl": {"a.b": 1}}})), "put it in quotes"),
         (&eks, Bottlerocket, system("preJoinCommands", json!(["true"])), "preJoinCommands"),
         (&eks, Bottlerocket, system("settings", json!({"settings": {"motd": "a"}})), "settings.settings"),
     ] {

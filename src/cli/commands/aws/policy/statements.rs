@@ -122,6 +122,7 @@ pub fn controller_policy(needs: &Needs) -> Policy {
         ),
         manage("ManageInstances", tag::CLUSTER_UID),
         retag("Retag", tag::CLUSTER_UID),
+        of_workers(allow("StartSpares", &["ec2:StartInstances"], &ec2(&["instance"])), tag::OWNER),
         manage("ManageInheritedInstances", tag::MACHINE_UID),
         retag("RetagInherited", tag::MACHINE_UID),
         allow("CancelSpotRequests", &["ec2:CancelSpotInstanceRequests"], &ec2(&["spot-instances-request"]))

@@ -10,7 +10,7 @@ use crate::{
         node::Node,
         object::{Object, merge_patch},
     },
-    plan::{counted, listed, machine::node_metadata},
+    plan::{counted, listed, machine::node_metadata, spares},
 };
 
 pub fn plan(observed: &Observation) -> Plan {
@@ -21,6 +21,13 @@ pub fn plan(observed: &Observation) -> Plan {
         outlook::report(observed, &mut plan);
     }
     let drover = controllers.drover.as_ref();
+    if let Some(set) = observed.snapshot.sets.all().find(|set| spares::has_any(set)) {
+        let fix = format!("remove {} from its pool, and wait for them to go", annotation::WARM_REPLICAS);
+        plan.block(
+            None,
+            format!("MachineSet {} has spares, which machine-controller would leave; {fix}", set.meta.key),
+        );
+    }
 
     // drover may begin a launch between the last check and its stop. It is then started again, to finish that launch.
     let stopping = drover.filter(|drover| drover.replicas() == 0);
