@@ -151,6 +151,11 @@ async fn the_manifest_and_the_policy_work(lab: &Lab, shell: &Shell<'_>) -> Resul
     shell
         .expect("kubectl annotate md workers drover/in-place=true && kubectl scale md workers --replicas=1", 0, &[])
         .await?;
+    shell.expect("kubectl annotate md workers drover/warm-replicas=1", 0, &[]).await?;
+    lab.until("the spare is ready", async || shell.expect("drover status workers", 0, &[" Warm "]).await).await?;
+    let use_spare = "kubectl scale md workers --replicas=2 && drover rollout status workers
+        kubectl annotate md workers drover/warm-replicas- && kubectl scale md workers --replicas=1";
+    shell.expect(use_spare, 0, &[]).await?;
     edit(json!({
         "isSpotInstance": true, "spotInstanceConfig": {"persistentRequest": true, "allocationStrategy": "diversified"},
         "sourceDestCheck": false, "kmsKeyId": key,

@@ -31,10 +31,16 @@ async fn ready_spares(lab: &Lab, shell: &Shell<'_>, count: usize, unlike: &[Inst
     .await
 }
 
+/// `Lab::settled` would count the spares as leaked instances.
+async fn machines_when_complete(lab: &Lab) -> Result<Vec<serde_json::Value>> {
+    lab.until("the pool is complete", async || lab.complete("web").await).await?;
+    lab.machines("web").await
+}
+
 /// A spare has pulled its image and holds no secret, and then becomes a node that downloads nothing.
 async fn a_real_spare_becomes_a_node(lab: &Lab, pool: Pool) -> Result<()> {
     let _drover = lab.drover().flag("--join-cluster-timeout=0").start().await?;
-    let commands = json!({"preJoinCommands": ["echo >>/root/before"], "postJoinCommands": ["touch /root/after"]});
+    let commands = json!({"preJoinCommands": ["echo >>/root/before", "echo '# edited' >>/etc/drover/node.env"], "postJoinCommands": ["touch /root/after"]});
     lab.create(&warm(pool, 1).provider_spec(json!({"operatingSystemSpec": commands}))).await?;
     let spare = ready_spares(lab, &lab.shell()?, 1, &[]).await?.remove(0);
     let (nodes, disk) = (lab.real_nodes(), lab.real_nodes().changes(&spare.id)?);
@@ -52,7 +58,7 @@ async fn a_real_spare_becomes_a_node(lab: &Lab, pool: Pool) -> Result<()> {
     let images = nodes.run(&spare.id, "PATH=/opt/drover/bin:$PATH ctr -n k8s.io images list -q").await?;
     assert!(images.contains(IMAGE), "{images}");
     lab.until("the last command has run", async || nodes.run(&spare.id, "test -e /root/after").await).await?;
-    assert_eq!(nodes.run(&spare.id, "wc -l </root/before").await?, "1\n");
+    assert_eq!(nodes.run(&spare.id, "wc -l </root/before; tail -1 /etc/drover/node.env").await?, "1\n# edited\n");
     Ok(())
 }
 
@@ -90,7 +96,7 @@ async fn the_commands_know_spares_and_other_images_replace_no_node() -> Result<(
     assert!(total["nodes"] == 0 && total["instances"] == 0.0 && total["volumes"].as_f64() > Some(1.0), "{total}");
 
     lab.scale("web", 2).await?;
-    let machines = lab.settled("web").await?;
+    let machines = machines_when_complete(&lab).await?;
     for spare in &first {
         let node = lab.aws.instance(&spare.id)?;
         assert!(
@@ -102,14 +108,14 @@ async fn the_commands_know_spares_and_other_images_replace_no_node() -> Result<(
     let images = json!({"providerSpec": {"value": {"operatingSystemSpec": {"prePullImages": ["nginx"]}}}});
     lab.edit("web", json!({"template": {"spec": images}})).await?;
     ready_spares(&lab, &shell, 2, &second).await?;
-    assert_eq!(crate::common::names(&lab.settled("web").await?), crate::common::names(&machines));
+    assert_eq!(crate::common::names(&machines_when_complete(&lab).await?), crate::common::names(&machines));
     let backup = "kubectl get md,ms,ma -o yaml >backup.yaml && drover restore -f backup.yaml --dry-run";
     shell.expect(backup, 0, &["are spares, and get no Machine"]).await?;
 
     let refusal =
         lab.aws.inject("StartInstances", Fault::Refuse(AwsError::new("InsufficientInstanceCapacity", "none")));
     lab.scale("web", 3).await?;
-    lab.settled("web").await?;
+    machines_when_complete(&lab).await?;
     drop(refusal);
     let secret =
         json!({"providerSpec": {"value": {"operatingSystemSpec": {"httpProxy": "http://me:hunter2@proxy:80"}}}});

@@ -61,6 +61,7 @@ impl Sdk {
         let options = self.client.modify_instance_metadata_options().instance_id(id).http_put_response_hop_limit(1);
         let mut dry_runs = vec![
             dry_run!(self, "TerminateInstances", self.client.terminate_instances().instance_ids(id)),
+            dry_run!(self, "StartInstances", self.client.start_instances().instance_ids(id)),
             dry_run!(self, "GetConsoleOutput", self.client.get_console_output().instance_id(id)),
             dry_run!(self, "CreateTags", self.client.create_tags().resources(id).tags(tag.clone())),
             dry_run!(self, "DeleteTags", self.client.delete_tags().resources(id).tags(tag)),

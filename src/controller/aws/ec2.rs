@@ -46,6 +46,14 @@ impl Ec2 {
         Self { api, region: region.to_owned(), pacers, fence, catalogue, known_cluster, price_cache }
     }
 
+    /// For an account that may call RunInstances this often in a second.
+    pub fn with_launch_rate(self, rate: u16) -> Self {
+        const ACTION: &str = "RunInstances";
+        let (burst, _) = limit_of(ACTION);
+        self.pacers.lock().insert(ACTION, Arc::new(Pacer::new((burst.max(rate.into()), rate.into()))));
+        self
+    }
+
     /// Paces, sends and counts one request.
     pub(super) async fn call<T>(&self, action: &'static str, request: impl Future<Output = Reply<T>>) -> Reply<T> {
         let pacer =

@@ -14,6 +14,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use super::Settings;
 use crate::{
     api::{
         instance_spec::{AccountSpec, Identity},
@@ -142,6 +143,7 @@ pub struct Accounts {
     /// For each spec that refers to a Secret or ConfigMap, the credentials from there that EC2 last accepted.
     last_working: Mutex<Vec<(AccountSpec, Identity)>>,
     cluster_uid: String,
+    launch_rate: u16,
     fence: Fence,
     wake: Wake,
     stop: CancellationToken,
@@ -150,15 +152,10 @@ pub struct Accounts {
 impl Accounts {
     /// `wake` is called for each Machine whose instance has changed. `stop` ends the tasks, and is cancelled if one
     /// panics.
-    pub fn new(
-        connector: Arc<dyn Connector>,
-        cluster_uid: String,
-        fence: Fence,
-        stop: CancellationToken,
-        wake: Wake,
-    ) -> Self {
+    pub fn new(settings: &Settings, cluster_uid: String, fence: Fence, stop: CancellationToken, wake: Wake) -> Self {
         Self {
-            connector,
+            connector: Arc::clone(&settings.ec2),
+            launch_rate: settings.launch_rate,
             by_identity: tokio::sync::Mutex::default(),
             by_machine: Mutex::default(),
             last_working: Mutex::default(),
@@ -195,7 +192,8 @@ impl Accounts {
             return Arc::clone(account);
         }
         let account = Arc::new(Account {
-            ec2: Ec2::new(self.connector.connect(identity).await, &identity.region, self.fence.clone()),
+            ec2: Ec2::new(self.connector.connect(identity).await, &identity.region, self.fence.clone())
+                .with_launch_rate(self.launch_rate),
             inventory: Mutex::new(Inventory::new(&self.cluster_uid)),
             wake: Arc::clone(&self.wake),
             to_poll: Notify::new(),

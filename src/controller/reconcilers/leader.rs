@@ -102,7 +102,7 @@ async fn reconcile_all(
     let shared = Arc::new(Shared {
         settings: Arc::clone(settings),
         accounts: Accounts::new(
-            Arc::clone(&settings.ec2),
+            settings,
             cluster_uid.clone(),
             fence,
             term.clone(),

@@ -60,6 +60,8 @@ pub struct Settings {
     /// The only namespaces in which pools and their references are read. If it is empty, all are.
     pub namespaces: Vec<String>,
     pub launch_batch_size: usize,
+    /// Calls of RunInstances in a second, for each account.
+    pub launch_rate: u16,
     pub join_timeout: Option<Duration>,
     pub drain_timeout: Option<Duration>,
     pub health_gate: Option<Duration>,

@@ -37,6 +37,7 @@ const PLANNED_FROM: [Resource; 4] =
 pub struct Flags {
     pub has_leader_election: bool,
     pub launch_batch_size: usize,
+    pub launch_rate: u16,
     pub has_drain_timeout: bool,
     /// The orphan collector would hide a leaked instance, so most schedules run without it.
     pub terminates_orphans: bool,
@@ -48,6 +49,7 @@ impl Flags {
         Self {
             has_leader_election: rng.percent(40),
             launch_batch_size: rng.one_of(&[1, 2, 100, 100]),
+            launch_rate: 2,
             has_drain_timeout: rng.percent(30),
             terminates_orphans: rng.percent(25),
             watches_one_namespace: false,
@@ -81,6 +83,7 @@ impl Process {
             lease_namespace: flags.has_leader_election.then(|| NAMESPACE.to_owned()),
             namespaces: Vec::from_iter(flags.watches_one_namespace.then(|| NAMESPACE.to_owned())),
             launch_batch_size: flags.launch_batch_size,
+            launch_rate: flags.launch_rate,
             join_timeout: Some(JOIN_TIMEOUT),
             drain_timeout: flags.has_drain_timeout.then_some(DRAIN_TIMEOUT),
             health_gate: None,

@@ -23,6 +23,8 @@ pub fn render(boot: &Boot, images: &[String]) -> Result<Document, Problem> {
         ));
     }
     files.retain(|file| ![kubelet::BOOTSTRAP_KUBECONFIG_PATH, files::SCRIPT_PATH].contains(&file.path.as_str()));
+    let paths: String = files.iter().map(|file| format!("{}\n", file.path)).collect();
+    files.push(File::new("/etc/drover/files", paths));
     let list: String = images.iter().map(|image| in_full(image) + "\n").collect();
     files.push(File::new("/etc/drover/images", list).origin("prePullImages"));
     files.push(File::new(files::SCRIPT_PATH, script::for_spare(boot, is_on_eks)).executable());

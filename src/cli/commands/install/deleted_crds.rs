@@ -10,7 +10,9 @@ use crate::{
         builtin::CRD,
         crd,
         machine::Machine,
-        object::{Key, Object},
+        machine_set::MachineSet,
+        names::finalizer,
+        object::{Key, Meta, Object},
     },
     kube::{
         admin::{Admin, wait_until},
@@ -35,17 +37,24 @@ pub async fn finish_deletion(admin: &Admin, timeout: Duration) -> anyhow::Result
         if names.is_empty() {
             return Ok(None);
         }
-        let machines = read::or_none(read::list(&admin.0, Machine::KIND, "", "", Machine::decode).await)?;
-        for Machine { meta, .. } in machines.iter().filter(|machine| machine.meta.deleted.is_some()) {
-            let others: Vec<_> =
-                meta.finalizers.iter().filter(|it| !REMOVED_FINALIZERS.contains(&it.as_str())).collect();
-            let patch = json!({ "metadata": { "finalizers": others, "resourceVersion": meta.version.0.to_string() } });
-            match admin.patch(Machine::KIND, &meta.key, &patch).await {
-                Err(error) if error.is_conflict() => {}
-                outcome => outcome?,
-            }
-        }
+        remove_finalizers::<Machine>(admin, &REMOVED_FINALIZERS).await?;
+        // The sets that `drover restore` makes terminate these spares.
+        remove_finalizers::<MachineSet>(admin, &[finalizer::SPARES]).await?;
         Ok(Some(format!("{} still have objects; check those for other controllers' finalizers", listed(names))))
     })
     .await
+}
+
+async fn remove_finalizers<K: Object>(admin: &Admin, ours: &[&str]) -> anyhow::Result<()> {
+    let objects = read::or_none(read::list(&admin.0, K::KIND, "", "", K::decode).await)?;
+    let is_held = |meta: &&Meta| meta.deleted.is_some() && ours.iter().any(|name| meta.has_finalizer(name));
+    for meta in objects.iter().map(K::meta).filter(is_held) {
+        let others: Vec<_> = meta.finalizers.iter().filter(|it| !ours.contains(&it.as_str())).collect();
+        let patch = json!({ "metadata": { "finalizers": others, "resourceVersion": meta.version.0.to_string() } });
+        match admin.patch(K::KIND, &meta.key, &patch).await {
+            Err(error) if error.is_conflict() => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(())
 }

@@ -64,6 +64,9 @@ pub struct Run {
     /// The maximum number of Machines in one launch, which is one call to EC2 with one bootstrap token
     #[arg(long, value_name = "COUNT", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=500))]
     launch_batch_size: u16,
+    /// How many calls of RunInstances drover makes in a second. Raise it only if AWS has raised the account's limit
+    #[arg(long, value_name = "COUNT", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..=100))]
+    launch_rate: u16,
     /// Replace an instance whose Node has not registered this long after its launch; 0 means never
     #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = duration)]
     join_cluster_timeout: Duration,
@@ -172,6 +175,7 @@ impl Run {
                 self.watch_namespace.iter().map(String::as_str),
             ),
             launch_batch_size: self.launch_batch_size.into(),
+            launch_rate: self.launch_rate,
             join_timeout: unless_zero(Some(self.join_cluster_timeout)),
             drain_timeout: unless_zero(self.skip_eviction_after),
             health_gate: unless_zero(self.health_gate.or(Some(gate::DEFAULT_DURATION))),

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{
-        builtin::{DEPLOYMENT, LEASE, SECRET},
+        builtin::{BUDGET, DEPLOYMENT, LEASE, SECRET},
         names::{self, SYSTEM_NAMESPACE},
         object::{Key, Kind},
     },
@@ -72,6 +72,11 @@ impl Args {
         removal.delete_pool_bindings(&[], "").await?;
         let parts = shipped::parts().map_err(anyhow::Error::msg)?;
         for part in parts.iter().rev().filter(|part| part.kind.name != DEPLOYMENT.name) {
+            // Outside EKS, an admin may have made a budget of this name.
+            let is_like_shipped = |live: serde_json::Value| live["spec"] == part.shipped["spec"];
+            if part.kind.name == BUDGET.name && !admin.find(BUDGET, &part.key).await?.is_some_and(is_like_shipped) {
+                continue;
+            }
             self.remove(&admin, part.kind, &part.key, part.reason_to_keep(&snapshot, has_upstream)).await?;
         }
         let is_in_use = keep::has_objects(&snapshot) && !has_upstream;

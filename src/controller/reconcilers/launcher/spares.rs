@@ -52,6 +52,8 @@ struct Template {
     sample: Arc<Machine>,
     prepared: Prepared,
     images: Vec<String>,
+    /// The pool's template has moved on, and with it the list of images that the set's spares were to pull.
+    is_outdated: bool,
 }
 
 struct Keeper<'a> {
@@ -100,7 +102,7 @@ impl Keeper<'_> {
         let Review { mut kept, discarded, failed } = found;
         if let Some(instance) = failed {
             kept.problem = Some(self.note_failure(&account, &instance).await);
-        } else if kept.instances.iter().filter(|spare| spare.is_ready).count() == self.wanted {
+        } else if template.is_ok() && kept.instances.iter().filter(|spare| spare.is_ready).count() == self.wanted {
             (kept.problem, self.memory.failures) = (None, 0);
         }
         let refusal = self.discard(&account, discarded, &mut kept).await;
@@ -124,17 +126,20 @@ impl Keeper<'_> {
 
     async fn template(&mut self) -> Result<Option<Template>, Error> {
         let of_pool = self.shared.cache.read(|snapshot| {
-            let spec = Arc::clone(&spares::pool_of(snapshot, &self.set)?.1.template.spec);
-            Some((spares::next_machine(snapshot, &self.set, now())?, spec))
+            let (own, pool) = (&self.set.spec.template, &spares::pool_of(snapshot, &self.set)?.1.template);
+            let is_outdated = !own.launches_like(pool);
+            let spec = Arc::clone(if is_outdated { &own.spec } else { &pool.spec });
+            Some((spares::next_machine(snapshot, &self.set, now())?, spec, is_outdated))
         });
-        let Some((sample, spec)) = of_pool else { return Ok(None) };
+        let Some((sample, spec, is_outdated)) = of_pool else { return Ok(None) };
         let prepared = Prepared::for_machine(self.shared, self.memory.prepared.take(), &sample).await?;
-        Ok(Some(Template { sample, prepared, images: self.shared.provider(&spec).await?.system_spec.pre_pull_images }))
+        let images = self.shared.provider(&spec).await?.system_spec.pre_pull_images;
+        Ok(Some(Template { sample, prepared, images, is_outdated }))
     }
 
     /// Without a template, nothing shows that a spare is outdated.
     fn review(&self, listed: &[Instance], template: Option<&Template>) -> Review {
-        let current = template.map(|Template { sample, prepared, images }| {
+        let current = template.map(|Template { sample, prepared, images, is_outdated }| {
             let subnets = self.shared.cache.read(|it| choice::subnets(it, sample, &prepared.config.subnets, now()));
             let (subnets, mut digests) = (subnets.unwrap_or_default(), BTreeMap::new());
             let launching = self.stored.launch.iter().map(|launch| &launch.spare);
@@ -144,12 +149,12 @@ impl Keeper<'_> {
                     prepared.digest(self.shared, sample, subnet, &spare.instance_type)
                 });
             }
-            (Vec::from_iter(digests.into_values().flatten()), spares::digest(images))
+            (Vec::from_iter(digests.into_values().flatten()), (!is_outdated).then(|| spares::digest(images)))
         });
         let is_current = |spare: &Spare| {
-            current
-                .as_ref()
-                .is_none_or(|(requests, images)| requests.contains(&spare.request) && *images == spare.images)
+            current.as_ref().is_none_or(|(requests, images)| {
+                requests.contains(&spare.request) && images.as_ref().is_none_or(|it| *it == spare.images)
+            })
         };
         let facts =
             Facts { owner: &self.set.meta.uid, listed, wanted: self.wanted, is_current: &is_current, now: now() };
@@ -184,7 +189,11 @@ impl Keeper<'_> {
         refusal
     }
 
-    async fn launch(&mut self, Template { sample, prepared, images }: &Template, lacking: usize) -> Result<(), Error> {
+    async fn launch(
+        &mut self,
+        Template { sample, prepared, images, .. }: &Template,
+        lacking: usize,
+    ) -> Result<(), Error> {
         let (shared, account) = (self.shared, &prepared.account);
         let avoided = account.inventory.lock().avoided.with(&self.memory.avoided);
         let (known, supply) = ((&self.stored.instances[..], lacking), prepared.supply(shared, &avoided));
@@ -229,7 +238,8 @@ impl Keeper<'_> {
     }
 
     async fn report(&mut self, cause: Cause) -> Result<(), ApiError> {
-        self.store(Spares { problem: Some((cause.reason, cause.message)), ..self.stored.clone() }).await
+        let is_over = self.wanted == 0 && self.stored.instances.is_empty() && self.stored.launch.is_none();
+        self.store(Spares { problem: (!is_over).then_some((cause.reason, cause.message)), ..self.stored.clone() }).await
     }
 
     /// The pool writes to the set too, so only a change of the list itself is a conflict.

@@ -43,3 +43,16 @@ fn an_outage_of_sts_is_named_on_the_pool_and_costs_no_instance() {
         assert_eq!(schedule.world().pool_instances(), instances);
     });
 }
+
+#[test]
+fn a_higher_launch_rate_launches_sooner() {
+    test(2, async |schedule| {
+        let rate = [2, 20][schedule.world().case];
+        super::default_pool(schedule, 0, |_| {}).await;
+        schedule.restart_with(|flags| (flags.launch_batch_size, flags.launch_rate) = (1, rate));
+        schedule.run_for(minutes(1)).await;
+        schedule.world().edit_pool(|pool| pool.replicas = 40);
+        let is_soon = schedule.run_until(seconds(14), |it| it.pool_instances().len() == 40).await;
+        schedule.world().require(is_soon == (rate == 20), || format!("the rate of {rate} is not kept"));
+    });
+}

@@ -288,8 +288,8 @@ impl Progress {
         self.checks.live_reads.clear();
         match outcome {
             Ok(instances) => self.send_answered(instances, wanted, now),
-            // Starting a running instance works, so this shows that no earlier send has started them all. The Machines
-            // do not show the refusal, because a launch follows.
+            // Whatever an earlier send did to the spares, they can be terminated. The Machines do not show the refusal,
+            // because a launch follows.
             Err(failure) if self.starts_spares && is_about_spares(&failure) => {
                 if self.refusal().is_some() {
                     self.pause(now);
@@ -406,7 +406,7 @@ impl Launch {
 }
 
 fn is_about_spares(failure: &AwsFailure) -> bool {
-    matches!(failure.class, Class::Capacity | Class::Quota | Class::Configuration | Class::NotFound)
+    matches!(failure.class, Class::Capacity | Class::Quota | Class::Configuration | Class::NotFound | Class::Denied)
 }
 
 fn claimed<'a>(snapshot: &'a Snapshot, claim: &Claim) -> Option<&'a Arc<Machine>> {

@@ -28,6 +28,8 @@ use crate::api::{
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spares {
+    /// The UID of the set. A copy of the set, as from a backup, must not take the original's instances for its own.
+    pub owner: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub instances: Vec<Spare>,
     /// It is stored before the call, so that a crash cannot hide its instances.
@@ -74,16 +76,19 @@ pub fn digest(value: &impl Serialize) -> String {
 
 impl Spares {
     pub fn of(meta: &Meta) -> Self {
-        meta.annotation(annotation::SPARES).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+        let stored = meta.annotation(annotation::SPARES).and_then(|text| serde_json::from_str::<Self>(text).ok());
+        let none = || Self { owner: meta.uid.clone(), ..Self::default() };
+        stored.filter(|spares| spares.owner == meta.uid).unwrap_or_else(none)
     }
 
     /// `is_wanted` keeps the finalizer while the set has no spare for the moment.
     pub fn store(&self, meta: &mut Meta, is_wanted: bool) {
-        match *self == Self::default() {
+        let is_empty = self.instances.is_empty() && self.launch.is_none();
+        match is_empty && (self.problem.is_none() || !is_wanted) {
             true => drop(meta.annotations.remove(annotation::SPARES)),
             false => meta.annotate(annotation::SPARES, json!(self)),
         }
-        if !is_wanted && self.instances.is_empty() && self.launch.is_none() {
+        if is_empty && !is_wanted {
             meta.finalizers.retain(|name| name != finalizer::SPARES);
         } else if !meta.has_finalizer(finalizer::SPARES) && meta.deleted.is_none() {
             meta.finalizers.push(finalizer::SPARES.to_owned());

@@ -66,3 +66,14 @@ fn a_launch_stays_stored_until_each_of_its_instances_has_been_seen() {
     }
     assert!(stored.instances.is_empty() && stored.launch.is_some());
 }
+
+#[test]
+fn a_copy_of_a_set_has_no_spares_and_a_problem_goes_with_the_finalizer() {
+    let mut meta = Meta { uid: "original".into(), ..Meta::default() };
+    let problem = Some((Reason::AWSRefused, String::new()));
+    Spares { instances: vec![Spare::default()], problem, ..Spares::of(&meta) }.store(&mut meta, true);
+    assert_eq!(Spares::of(&meta).instances.len(), 1);
+    assert!(Spares::of(&Meta { uid: "copy".into(), ..meta.clone() }).instances.is_empty());
+    Spares { instances: Vec::new(), ..Spares::of(&meta) }.store(&mut meta, false);
+    assert!(meta.annotations.is_empty() && meta.finalizers.is_empty());
+}

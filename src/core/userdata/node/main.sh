@@ -8,6 +8,7 @@ bootstrap() {
   flock 9
   report_errors
   export HOME=/root
+  resume
   source "$etc/node.env"
 
   # No stage passes the lock on to a daemon that it starts.

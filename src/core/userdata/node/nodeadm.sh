@@ -20,6 +20,7 @@ load_settings() {
   mkdir -p "$state" "$run"
   report_errors
   export HOME=/root
+  resume
   source "$etc/node.env"
   set -a
   [[ ! -e $etc/proxy.env ]] || source "$etc/proxy.env"

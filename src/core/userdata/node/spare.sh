@@ -27,7 +27,9 @@ stop_as_spare() {
   done <"$etc/images"
   wait
   "$@" &>/dev/null || true
-  # The next boot then takes its userdata as a new instance would, and runs nothing of this one's.
+  # The next boot then takes its userdata as a new instance would, and runs nothing of this one's. It writes the same
+  # files again, so those that preJoinCommands may have edited are kept for `resume`.
+  tar -cPf "$state/files.tar" --ignore-failed-read -T "$etc/files"
   systemctl disable -q --no-reload drover-bootstrap.service 2>/dev/null || true
   cloud-init clean
   rm -f /etc/ssh/ssh_host_*

@@ -83,6 +83,7 @@ pub fn controller_policy(needs: &Needs) -> Policy {
         "ec2:GetConsoleOutput",
         "ec2:ModifyInstanceAttribute",
         "ec2:ModifyInstanceMetadataOptions",
+        "ec2:StartInstances",
         "ec2:TerminateInstances",
     ];
     // The control plane has the cluster tag too, so a change also needs a tag that only drover or upstream sets. Tagging
@@ -122,7 +123,6 @@ pub fn controller_policy(needs: &Needs) -> Policy {
         ),
         manage("ManageInstances", tag::CLUSTER_UID),
         retag("Retag", tag::CLUSTER_UID),
-        of_workers(allow("StartSpares", &["ec2:StartInstances"], &ec2(&["instance"])), tag::OWNER),
         manage("ManageInheritedInstances", tag::MACHINE_UID),
         retag("RetagInherited", tag::MACHINE_UID),
         allow("CancelSpotRequests", &["ec2:CancelSpotInstanceRequests"], &ec2(&["spot-instances-request"]))
