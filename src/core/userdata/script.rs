@@ -42,6 +42,7 @@ fn bootstrap_parts(boot: &Boot) -> Vec<&'static str> {
         (boot.ca_public_key.is_some(), include_str!("node/ssh_ca.sh")),
         ([Amzn2023, Amzn2, Debian, Flatcar].contains(&boot.system), include_str!("node/interfaces.sh")),
         (has_commands, include_str!("node/commands.sh")),
+        (boot.system != Flatcar, include_str!("node/resume.sh")),
         (spec.dist_upgrade_on_boot && boot.system != Flatcar, include_str!("node/upgrade.sh")),
         (spec.uses_instance_store || !boot.mounts.is_empty(), include_str!("node/disks.sh")),
         (!boot.mounts.is_empty(), include_str!("node/volumes.sh")),
@@ -71,7 +72,7 @@ fn nodeadm_parts(boot: &Boot) -> Vec<&'static str> {
     if !boot.mounts.is_empty() {
         parts.extend([include_str!("node/disks.sh"), include_str!("node/volumes.sh")]);
     }
-    parts.push(include_str!("node/nodeadm.sh"));
+    parts.extend([include_str!("node/resume.sh"), include_str!("node/nodeadm.sh")]);
     parts
 }
 

@@ -89,14 +89,6 @@ get() {
   curl -gfsSL --connect-timeout 10 --speed-limit 1024 --speed-time 30 "$@"
 }
 
-# Puts back the files that a spare had when it stopped.
-resume() {
-  [[ -e $state/files.tar ]] || return 0
-  tar -xPpf "$state/files.tar"
-  systemctl daemon-reload
-  rm "$state/files.tar"
-}
-
 # Keeps systemd units from ever running, whether or not they are installed yet. Here and elsewhere, a reload of systemd
 # is avoided because it is slow.
 mask() {

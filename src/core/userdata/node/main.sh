@@ -8,7 +8,7 @@ bootstrap() {
   flock 9
   report_errors
   export HOME=/root
-  resume
+  if_present resume
   source "$etc/node.env"
 
   # No stage passes the lock on to a daemon that it starts.
