@@ -33,6 +33,9 @@ async fn a_group_is_copied_adopted_kept_by_a_step_back_and_replaced_by_a_good_ro
     run_workload(&lab, "shop", 3, 2).await?;
     let (ids, pods) = (live_ids(&lab), names(&lab.cluster.list(PODS, "").await?));
 
+    let on_arm = format!("drover init web --from-node {} --instance-type m6g.large", workers[0].private_dns_name);
+    let on_arm = shell.run(&on_arm).await?.stdout;
+    assert!(on_arm.contains("m6g.large") && !on_arm.contains(workers[0].details.text("/imageId")), "{on_arm}");
     let init = format!("drover init web --from-node {} >web.yaml", workers[0].private_dns_name);
     shell
         .expect(&format!("{init} && drover validate --strict -f web.yaml && kubectl apply -f web.yaml"), 0, &[])

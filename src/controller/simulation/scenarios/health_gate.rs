@@ -86,6 +86,27 @@ fn with_no_room_to_surge_a_bad_template_costs_one_node_which_comes_back() {
 }
 
 #[test]
+fn a_halted_pool_grows_from_its_proven_spares_after_a_restart() {
+    test(4, async |schedule| {
+        let old =
+            gated_pool(schedule, |pool| (pool.is_spot, pool.is_autoscaled, pool.warm_replicas) = (false, false, 2))
+                .await;
+        let spares = schedule.world().spares();
+        schedule.world().edit_pool(|pool| pool.version = UNFIT_VERSION);
+        expect_halt_keeping(schedule, &old).await;
+        schedule.restart_with(|_| {});
+        schedule.run_for(minutes(2)).await;
+        schedule.expect(seconds(1), "the spares are kept", |world| spares.len() == 2 && world.spares() == spares).await;
+        let size = schedule.world().pool_instances().len();
+        schedule.world().edit_pool(|pool| pool.replicas = size + 2);
+        let are_nodes = |world: &World| spares.iter().all(|id| world.pool_instances().contains(id));
+        schedule.expect(minutes(3), "the spares are nodes", are_nodes).await;
+        schedule.expect(minutes(5), "others take their place", |world| world.spares().len() == 2).await;
+        change_pool(schedule, PoolConfig::upgrade).await;
+    });
+}
+
+#[test]
 fn a_drain_timeout_does_not_skip_the_gate() {
     test(4, async |schedule| {
         schedule.restart_with(|flags| flags.has_drain_timeout = true);
