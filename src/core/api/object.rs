@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::ObjectMeta;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
 
 pub use super::wire::Wire;
 use super::{
@@ -220,6 +221,11 @@ pub fn object_name(text: &str) -> Result<String, String> {
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c));
     if is_valid { Ok(text.to_owned()) } else { Err("a name has only lower-case letters, digits, - and .".to_owned()) }
+}
+
+/// A short hash of the value's JSON. Objects store such hashes, so it must stay the same in every release.
+pub fn digest(value: &impl Serialize) -> String {
+    Sha256::digest(json!(value).to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use serde_json::json;
-use sha2::{Digest, Sha256};
-
 pub use super::pool_annotations::{Canary, DeletePolicy, InPlace, Policy, RepairCondition};
 use super::{
     names::annotation::{self as name, PREFIX},
     node_spec::Template,
-    object::{Meta, StringMap},
+    object::{Meta, StringMap, digest},
     pool_annotations::{self, Syntax, Timeout, Trait, keys_with},
     problem::{Problems, annotation_field, nearest},
     time::{Time, minutes, parse_duration},
@@ -119,8 +116,7 @@ impl Policy {
         let by_drover = [name::FILLED_CAPACITY, name::RESTORED_REPLICAS, name::RESTORING];
         let written =
             annotations.iter().filter(|(key, _)| key.starts_with(PREFIX) && !by_drover.contains(&key.as_str()));
-        let [a, b, c, d, e, f, g, h, ..]: [u8; 32] = Sha256::digest(json!(Vec::from_iter(written)).to_string()).into();
-        format!("{:016x}", u64::from_be_bytes([a, b, c, d, e, f, g, h]))
+        digest(&Vec::from_iter(written))
     }
 
     pub fn inherited_by_machines(annotations: &StringMap) -> StringMap {

@@ -28,7 +28,7 @@ use crate::{
     plan::{
         counted,
         instance::Instance,
-        launch_config::{ResolvedLaunchConfig, is_tagged_for},
+        launch_config::{ResolvedLaunchConfig, cluster_ids, is_tagged_for},
         listed,
         pool::children,
         snapshot::Snapshot,
@@ -197,7 +197,7 @@ impl Observation {
     }
 
     pub fn is_tagged_for_another_cluster(&self, instance: &Instance) -> bool {
-        let has_any = crate::plan::launch_config::cluster_ids(&instance.tags).next().is_some();
+        let has_any = cluster_ids(&instance.tags).next().is_some();
         instance.cluster_uid().is_some_and(|uid| uid != self.cluster_uid)
             || self.cluster_id.as_ref().is_some_and(|id| has_any && !is_tagged_for(&instance.tags, id))
     }

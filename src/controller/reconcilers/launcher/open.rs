@@ -1,6 +1,6 @@
 //! Writes the next launch down. Nothing here launches: `settle` does, from the record.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -104,10 +104,7 @@ async fn record_launch(
 /// The spares that are what a launch for this Machine would give.
 fn suitable_spares(shared: &Shared, prepared: &Prepared, sample: &Machine) -> Vec<(Spare, Subnet)> {
     let mut ready = shared.cache.read(|snapshot| choice::ready(snapshot, sample, &prepared.config.subnets, now()));
-    let mut digests = BTreeMap::new();
-    ready.retain(|(spare, subnet)| {
-        let digest = || prepared.digest(shared, sample, subnet, &spare.instance_type);
-        *digests.entry(spare.request.clone()).or_insert_with(digest) == Some(spare.request.clone())
-    });
+    let current = prepared.current_digests(shared, sample, ready.iter().map(|(spare, subnet)| (spare, subnet)));
+    ready.retain(|(spare, _)| current.contains(&spare.request));
     ready
 }

@@ -1,12 +1,19 @@
 //! The look-ups for one spec, and the requests that are made from them.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::{task::block_in_place, time::Instant};
 
 use super::record_event;
 use crate::{
-    api::{config_var::Sensitive, machine::Machine, node_spec::NodeSpec, provider::ProviderSpec, status::Cause},
+    api::{
+        config_var::Sensitive, host::CloudProvider, machine::Machine, node_spec::NodeSpec, object::digest,
+        provider::ProviderSpec, status::Cause,
+    },
     aws::{Ec2, lookups::LaunchConfigQuery},
     plan::{
         Event,
@@ -16,7 +23,9 @@ use crate::{
         prices::{Item, Prices},
         request::{self, LaunchInputs, LaunchRequest},
         saved_lookups::SavedLookups,
-        skew, spares, write,
+        skew,
+        spares::Spare,
+        write,
     },
     process::template_process,
     reconcilers::{Shared, account::Account, error::Error},
@@ -54,10 +63,7 @@ impl Prepared {
         let (cloud_provider, pool) = shared.cache.read(|snapshot| {
             let external = shared.settings.external_cloud_provider;
             let of = |kubelet| request::cloud_provider(snapshot, kubelet, external);
-            (
-                sample.spec.kubelet.as_ref().map_or(crate::api::host::CloudProvider::None, of),
-                snapshot.pool_name_of(sample),
-            )
+            (sample.spec.kubelet.as_ref().map_or(CloudProvider::None, of), snapshot.pool_name_of(sample))
         });
         make(&LaunchInputs {
             // The other tasks move to a new thread while this one waits for the template's process.
@@ -101,7 +107,19 @@ impl Prepared {
         self.config.market.instance_types.iter().find(|name| *name == instance_type)?;
         let offering = Offering::new(subnet, instance_type, false);
         let batch = Batch { subnet: subnet.clone(), offering, machines: Vec::new() };
-        Some(spares::digest(&self.request(shared, sample, &batch, &Sensitive::default()).ok()?))
+        Some(digest(&self.request(shared, sample, &batch, &Sensitive::default()).ok()?))
+    }
+
+    /// The digests of the launches that would now take the place of these spares. A spare is current if its own is there.
+    pub fn current_digests<'a>(
+        &self,
+        shared: &Shared,
+        sample: &Machine,
+        spares: impl Iterator<Item = (&'a Spare, &'a Subnet)>,
+    ) -> BTreeSet<String> {
+        let distinct: BTreeMap<_, _> =
+            spares.map(|(spare, subnet)| ((&subnet.id, &spare.instance_type), subnet)).collect();
+        distinct.into_iter().filter_map(|((_, kind), subnet)| self.digest(shared, sample, subnet, kind)).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The reconciler that keeps a set's spares. The launcher starts them.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use kube::core::Status;
 
@@ -9,7 +9,7 @@ use crate::{
     api::{
         machine::Machine,
         machine_set::MachineSet,
-        object::Key,
+        object::{Key, digest},
         reason::Reason,
         status::Cause,
         time::{Time, format_duration, minutes, seconds},
@@ -141,15 +141,10 @@ impl Keeper<'_> {
     fn review(&self, listed: &[Instance], template: Option<&Template>) -> Review {
         let current = template.map(|Template { sample, prepared, images, is_outdated }| {
             let subnets = self.shared.cache.read(|it| choice::subnets(it, sample, &prepared.config.subnets, now()));
-            let (subnets, mut digests) = (subnets.unwrap_or_default(), BTreeMap::new());
-            let launching = self.stored.launch.iter().map(|launch| &launch.spare);
-            for spare in self.stored.instances.iter().chain(launching) {
-                digests.entry(&spare.request).or_insert_with(|| {
-                    let subnet = subnets.iter().find(|subnet| subnet.id == spare.subnet)?;
-                    prepared.digest(self.shared, sample, subnet, &spare.instance_type)
-                });
-            }
-            (Vec::from_iter(digests.into_values().flatten()), (!is_outdated).then(|| spares::digest(images)))
+            let subnets = subnets.unwrap_or_default();
+            let known = self.stored.instances.iter().chain(self.stored.launch.iter().map(|launch| &launch.spare));
+            let placed = known.filter_map(|spare| Some((spare, subnets.iter().find(|it| it.id == spare.subnet)?)));
+            (prepared.current_digests(self.shared, sample, placed), (!is_outdated).then(|| digest(images)))
         });
         let is_current = |spare: &Spare| {
             current.as_ref().is_none_or(|(requests, images)| {
@@ -205,7 +200,7 @@ impl Keeper<'_> {
             subnet: request.subnet.clone(),
             instance_type: request.instance_type.clone(),
             request: prepared.digest(shared, sample, &batch.subnet, &request.instance_type).unwrap_or_default(),
-            images: spares::digest(images),
+            images: digest(images),
             launched_at: now(),
             ..Spare::default()
         };

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::{api::names::finalizer, plan::spares::Spares};
 use crate::{
-    api::names::{annotation, tag},
-    plan::instance::State,
+    api::names::{annotation, finalizer, tag},
+    plan::{instance::State, spares::Spares},
     simulation::{
         admin::Credentials, api_server::Resource, ec2::notices::OPEN_EVENT, kubelets::Stage, object::KubeObject,
         updates::is_of_update, world::World,

@@ -70,15 +70,13 @@ fn has_more_to_launch(snapshot: &Snapshot, owner: &str) -> bool {
 pub fn machines_to_come(snapshot: &Snapshot, owner: &str) -> Option<usize> {
     let sample = snapshot.machines_owned_by(owner).next()?;
     let Some(set) = snapshot.set_of(sample) else { return Some(0) };
-    let pool = snapshot.deployment_of(sample);
-    let mut machines = pool
-        .map_or_else(|| vec![set], |pool| snapshot.sets_of(pool).collect())
-        .into_iter()
-        .flat_map(|set| snapshot.machines_owned_by(&set.meta.uid));
-    let count =
-        |count, it: &Arc<Machine>| (it.launch_owner() == owner && it.status.disruption.is_none()).then_some(count + 1);
-    let replicas = usize::try_from(pool.map_or(&set.spec, |pool| &pool.spec).replicas?).ok()?;
-    Some(replicas.saturating_sub(machines.try_fold(0, count)?))
+    let (spec, machines): (_, Vec<_>) = match snapshot.deployment_of(sample) {
+        Some(pool) => (&pool.spec, snapshot.machines_of(pool).collect()),
+        None => (&set.spec, snapshot.machines_owned_by(owner).collect()),
+    };
+    let is_replacing = machines.iter().any(|it| it.launch_owner() != owner || it.status.disruption.is_some());
+    let replicas = usize::try_from(spec.replicas?).ok()?;
+    (!is_replacing).then_some(replicas.saturating_sub(machines.len()))
 }
 
 /// The random parts of a launch.

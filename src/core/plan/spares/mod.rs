@@ -11,7 +11,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::{launch::record::Record, pool::children, snapshot::Snapshot};
 use crate::api::{
@@ -48,9 +47,9 @@ pub struct Spare {
     pub subnet: String,
     #[serde(rename = "type")]
     pub instance_type: String,
-    /// The [`digest`] of the request that a launch into its subnet had.
+    /// The digest of the request that a launch into its subnet had.
     pub request: String,
-    /// The [`digest`] of the images that it was to pull.
+    /// The digest of the images that it was to pull.
     pub images: String,
     pub launched_at: Time,
     /// Whether it has finished its setup and stopped.
@@ -68,10 +67,6 @@ pub struct SpareLaunch {
     pub seen: Vec<String>,
     /// What each will be, apart from its id.
     pub spare: Spare,
-}
-
-pub fn digest(value: &impl Serialize) -> String {
-    Sha256::digest(json!(value).to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 impl Spares {
