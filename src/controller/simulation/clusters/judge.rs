@@ -191,7 +191,8 @@ impl Judge {
 
     fn note_sightings(&mut self, world: &World) {
         let apps = &world.apps;
-        let mut seen = Vec::from_iter(apps.hosts.values().any(|host| host.faulty_since.is_some()).then_some(None));
+        let has_faulty_node = apps.hosts.values().any(|host| host.faulty_since.is_some());
+        let mut seen = Vec::from_iter(has_faulty_node.then_some(None));
         for (index, app) in apps.all.iter().enumerate() {
             let failing = app.live().filter(|pod| world.shows_fault(index, pod));
             // A workload may have as many unready pods as before, and nobody can tell which those are.
@@ -207,9 +208,9 @@ impl Judge {
         }
         seen.into_iter().for_each(|what| self.sightings.entry(what).or_insert((now(), now())).1 = now());
         // A deploy or an evacuation can take a revision away before anybody could see it fail, or could tell that it was not
-        // broken itself.
+        // broken itself. A node's fault can begin as its instance is being terminated.
         self.sightings.retain(|what, (first, last)| {
-            what.is_none_or(|(index, revision)| {
+            what.map_or(has_faulty_node || *last >= *first + REACTION, |(index, revision)| {
                 let app = &apps.all[index];
                 let is_there = revision + 1 == app.revisions.len() || app.live().any(|pod| pod.revision == revision);
                 let is_stranded = app.live().any(|pod| world.is_stranded_by_evacuation(pod));

@@ -165,12 +165,14 @@ impl<'a> Gate<'a> {
         at_rest
     }
 
-    /// Whether its drain has lasted for the gate's duration beyond the grace periods of the pods that are stopping.
+    /// Whether its drain has had pods to remove for the gate's duration, beyond the grace periods of those that are stopping.
+    /// The step alone does not tell, because the drain notices only at its next round that the last pod has left.
     fn is_drain_blocked(&self, member: &Member) -> bool {
         let pods = member.node.and_then(|node| self.facts.survey.by_node.get(node.meta.name()));
-        let grace_ends = pods.into_iter().flatten().filter_map(|pod| pod.deleted);
+        let to_remove = pods.into_iter().flatten().filter(|pod| !pod.belongs_to_node);
+        let due_since = to_remove.map(|pod| pod.deleted.unwrap_or(pod.created)).max();
         let drain = member.machine.disruption().filter(|it| it.step == Step::Draining);
-        drain.is_some_and(|it| self.has_run_out(grace_ends.fold(it.step_time, Time::max), self.now))
+        drain.zip(due_since).is_some_and(|(drain, since)| self.has_run_out(since.max(drain.step_time), self.now))
     }
 
     /// When a pod last got a better node to go to. `None` while the Nodes do not show the halt yet, so that a pod which
