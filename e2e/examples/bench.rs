@@ -118,8 +118,8 @@ async fn on_light_nodes(options: &Options) -> Result<Table> {
         }
     }
     for &machines in rollouts {
-        let ungated = rollout(Lab::builder(), machines, "0").await?;
-        table.figures.extend(bench::rollout_figures(&rollout(Lab::builder(), machines, "10m").await?, Some(&ungated)));
+        let gated = rollout(Lab::builder(), machines, "10m").await?;
+        table.figures.extend(bench::rollout_figures(&gated, Some(&rollout(Lab::builder(), machines, "0").await?)));
         if let Some(lab) = earlier() {
             table.earlier.extend(bench::rollout_figures(&rollout(lab, machines, "10m").await?, None));
         }

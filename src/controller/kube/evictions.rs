@@ -30,6 +30,8 @@ use crate::{
 const SHARE: usize = 8;
 /// A round starts no request after this long, so that the drain can report on itself and see its timeout.
 const LONGEST_ROUND: Duration = Duration::from_secs(5);
+/// How long a granted eviction shows that nothing lasting keeps the pods of its ReplicaSet in place.
+const GRANT_LASTS: Duration = Duration::from_secs(60);
 
 type Outcome = Result<(), Refusal>;
 
@@ -37,6 +39,8 @@ type Outcome = Result<(), Refusal>;
 pub struct Evictor {
     /// By the UID of the MachineSet or lone Machine, and whether the share is for deletions.
     shares: Mutex<BTreeMap<(String, bool), Weak<Semaphore>>>,
+    /// When each ReplicaSet, by its UID, was last allowed to lose a Ready pod.
+    grants: Mutex<BTreeMap<String, Instant>>,
 }
 
 impl Evictor {
@@ -59,15 +63,25 @@ impl Evictor {
         removals: Vec<(Pod, Removal)>,
     ) -> Result<Vec<((String, Removal), Outcome)>, ApiError> {
         let end_of_round = Instant::now() + LONGEST_ROUND;
+        self.grants.lock().retain(|_, time| time.elapsed() < GRANT_LASTS);
         // The Ready pods of one workload share a budget, so once it has refused one of them, the rest are not tried.
         let refused_workloads = &Mutex::new(BTreeMap::<String, Refusal>::new());
         let remove = move |(pod, removal): (Pod, Removal)| async move {
             let workload = pod.owner.as_ref().filter(|_| pod.is_serving() && removal != Removal::Delete);
             let earlier_refusal = workload.and_then(|it| refused_workloads.lock().get(&it.uid).cloned());
+            // The pods of other controllers may differ in their roles, and so in their budgets.
+            let replica_set = workload.filter(|_| pod.is_owned_by(&["ReplicaSet"])).map(|it| it.uid.clone());
+            let is_granted = replica_set.as_ref().is_some_and(|uid| self.grants.lock().contains_key(uid));
             let outcome = match earlier_refusal {
                 Some(refusal) => Err(refusal),
+                None if is_granted && removal == Removal::Probe => return Ok(((pod.uid, removal), Ok(()))),
                 None => self.send_in_turn(http, owner, &pod, removal, end_of_round).await?,
             };
+            match (replica_set, &outcome) {
+                (Some(uid), Ok(())) => _ = self.grants.lock().insert(uid, Instant::now()),
+                (Some(uid), Err(_)) => _ = self.grants.lock().remove(&uid),
+                (None, _) => {}
+            }
             if let (Some(workload), Err(refusal @ Refusal { kind: RefusalKind::NotNow, .. })) = (workload, &outcome) {
                 refused_workloads.lock().insert(workload.uid.clone(), refusal.clone());
             }
@@ -103,7 +117,7 @@ async fn send(http: &Http, pod: &Pod, removal: Removal) -> Result<Outcome, ApiEr
         http.write::<IgnoredAny>(Method::DELETE, POD, &target, &options).await
     } else {
         let mut target = target + "/eviction";
-        if removal == Removal::DryRun {
+        if removal != Removal::Evict {
             // The eviction reads the body, and admission webhooks are told only what the query says.
             options["dryRun"] = json!(["All"]);
             target += "?dryRun=All";
@@ -139,5 +153,51 @@ fn explain(status: &Status, namespace: &str) -> String {
         Some(Ok(rest)) => format!("disruption budget {namespace}/{rest}"),
         Some(Err(message)) => message.to_owned(),
         None => status.message.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        convert::Infallible,
+        sync::atomic::{AtomicU16, Ordering},
+    };
+
+    use kube::{Client, client::Body};
+
+    use super::*;
+    use crate::{api::time::Time, plan::pods::PodOwner};
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_recent_grant_for_its_replica_set_answers_a_probe() {
+        let code = Arc::new(AtomicU16::new(201));
+        let answered = Arc::clone(&code);
+        let answer = move |_: http::Request<Body>| {
+            let code = answered.load(Ordering::Relaxed);
+            let body = Body::from(json!({"status": "Failure", "code": code}).to_string().into_bytes());
+            async move { Ok::<_, Infallible>(http::Response::builder().status(code).body(body).unwrap()) }
+        };
+        let client = Client::new(tower::service_fn(answer), "default");
+        let (http, evictor) = (Http::for_command(client).with_patience(Duration::ZERO), Evictor::default());
+        let is_allowed = async |kind: &str, uid: &str, removal| {
+            let owner = Some(PodOwner { kind: kind.to_owned(), uid: uid.to_owned(), ..PodOwner::default() });
+            let pod = Pod { owner, ready_since: Some(Time(1)), ..Pod::default() };
+            evictor.remove(&http, "set", vec![(pod, removal)]).await.unwrap()[0].1.is_ok()
+        };
+        for (kind, uid) in [("ReplicaSet", "web"), ("ReplicaSet", "api"), ("StatefulSet", "db")] {
+            assert!(is_allowed(kind, uid, Removal::Evict).await);
+        }
+
+        code.store(429, Ordering::Relaxed);
+        assert!(is_allowed("ReplicaSet", "web", Removal::Probe).await);
+        assert!(!is_allowed("ReplicaSet", "other", Removal::Probe).await);
+        assert!(!is_allowed("StatefulSet", "db", Removal::Probe).await);
+        assert!(!is_allowed("ReplicaSet", "web", Removal::DryRun).await);
+        assert!(!is_allowed("ReplicaSet", "web", Removal::Probe).await, "a refusal ends the grant");
+
+        tokio::time::sleep(GRANT_LASTS / 2).await;
+        assert!(is_allowed("ReplicaSet", "api", Removal::Probe).await);
+        tokio::time::sleep(GRANT_LASTS / 2).await;
+        assert!(!is_allowed("ReplicaSet", "api", Removal::Probe).await, "a probe does not renew the grant");
     }
 }

@@ -1,6 +1,6 @@
 //! Reads pods. They are listed when a decision asks, and never watched.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::{
@@ -222,7 +222,7 @@ pub(super) fn digest(text: &str) -> String {
     Sha256::digest(text)[..5].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-pub(super) fn decode(wire: Wire<PodSpec, PodStatus>) -> Pod {
+fn decode(wire: Wire<PodSpec, PodStatus>) -> Pod {
     let (meta, spec, status) = (Meta::from(wire.metadata), wire.spec, wire.status);
     let tolerates = |it: &Toleration| {
         ["", taint::UNSCHEDULABLE].contains(&it.key.as_deref().unwrap_or_default())
@@ -277,7 +277,8 @@ pub(super) fn decode(wire: Wire<PodSpec, PodStatus>) -> Pod {
         resource_version: meta.version.0,
         key: meta.key,
         uid: meta.uid,
-        needs: spec.needs(),
+        // The affinity of a DaemonSet's pod only names its Node.
+        needs: Arc::new(if is_daemon { Needs { affinity: None, ..spec.needs() } } else { spec.needs() }),
     }
 }
 
@@ -285,8 +286,21 @@ pub async fn on_node(http: &Http, node: &str) -> Result<Vec<Pod>, ApiError> {
     read::list(http, POD, "", &format!("spec.nodeName={node}"), decode).await
 }
 
-pub async fn running(http: &Http) -> Result<Vec<Pod>, ApiError> {
-    read::list(http, POD, "", "status.phase=Running", decode).await
+/// For listings that may be long. A workload's pods come one after the other, and share one copy of what they need.
+pub async fn list(http: &Http, namespace: &str, selector: (&str, &str)) -> Result<Vec<Arc<Pod>>, ApiError> {
+    let mut latest = Arc::<Needs>::default();
+    let share_needs = |wire| {
+        let pod = decode(wire);
+        if pod.needs != latest {
+            latest = Arc::clone(&pod.needs);
+        }
+        Arc::new(Pod { needs: Arc::clone(&latest), ..pod })
+    };
+    read::list_by(http, POD, namespace, selector, share_needs).await
+}
+
+pub async fn running(http: &Http) -> Result<Vec<Arc<Pod>>, ApiError> {
+    list(http, "", ("fieldSelector", "status.phase=Running")).await
 }
 
 #[derive(Clone, Debug, Default)]

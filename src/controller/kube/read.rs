@@ -48,14 +48,14 @@ pub async fn list_by<T: DeserializeOwned, Kept>(
     kind: Kind,
     namespace: &str,
     selector: (&str, &str),
-    convert: impl Fn(T) -> Kept,
+    mut convert: impl FnMut(T) -> Kept,
 ) -> Result<Vec<Kept>, ApiError> {
     let (mut kept, mut next) = (Vec::new(), String::new());
     loop {
         let pairs = [("limit", PAGE_SIZE), selector, ("continue", &next)];
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         let page: Page<T> = http.get(&format!("{}?{query}", path(kind, &Key::new(namespace, "")))).await?;
-        kept.extend(page.items.into_iter().map(&convert));
+        kept.extend(page.items.into_iter().map(&mut convert));
         next = page.metadata.continue_.unwrap_or_default();
         if next.is_empty() {
             return Ok(kept);

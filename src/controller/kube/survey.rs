@@ -15,9 +15,9 @@ use super::{
 };
 use crate::{
     api::{
-        builtin::{EVENT, POD},
+        builtin::EVENT,
         status::WorkloadRef,
-        time::{Time, seconds},
+        time::{Time, minutes, seconds},
     },
     plan::{
         gate::survey::{Survey, SurveyRequest},
@@ -31,8 +31,10 @@ const LARGE_POOL_IS_ONE_IN: usize = 4;
 /// A pod's Events are read if it has had a Node for this long, and no container yet.
 const SLOW_PULL: Duration = seconds(20);
 
-/// A change of a workload's spec that neither adds nor removes a pod is noticed within this time.
-const SPECS_LAST: Duration = seconds(30);
+/// A change of the nodes that a DaemonSet is meant for is noticed within this time.
+const NEEDS_LAST: Duration = seconds(30);
+/// A change of a workload's replicas that neither adds nor removes a pod is noticed within this time.
+const REPLICAS_LAST: Duration = minutes(5);
 
 /// What earlier surveys have read of the workloads.
 #[derive(Clone, Default)]
@@ -72,7 +74,7 @@ pub async fn read(
     };
     replica_sets.resolve(http, &mut pods, may_be_wanted).await?;
 
-    let is_slow = |pod: &&mut Pod| {
+    let is_slow = |pod: &&mut Arc<Pod>| {
         let is_creating = ["ContainerCreating", "PodInitializing"].contains(&pod.why_not_ready.as_str());
         let is_wanted = pod.workload.as_ref().is_some_and(|id| wanted.contains(&id.key()));
         is_creating && is_wanted && pod.deleted.is_none() && pod.bound.is_some_and(|bound| time >= bound + SLOW_PULL)
@@ -80,16 +82,18 @@ pub async fn read(
     let mut slow: Vec<_> = pods.iter_mut().filter(is_slow).collect();
     let ids: Vec<_> = slow.iter().map(|pod| (pod.key.namespace.clone(), pod.uid.clone())).collect();
     let pulling = read::all(ids, |(namespace, uid)| async move { is_pulling(http, &namespace, &uid).await }).await?;
-    slow.iter_mut().zip(pulling).for_each(|(pod, is_pulling)| pod.is_pulling = is_pulling);
+    slow.iter_mut().zip(pulling).for_each(|(pod, is_pulling)| Arc::make_mut(pod).is_pulling = is_pulling);
 
     let mut survey = Survey { volumes, ..Survey::of(request, pods, time) };
     let readable = survey.by_workload.keys().filter(|id| id.is_daemon_set() || request.workloads.contains(id));
     let readable: Vec<_> = readable.filter(|id| workloads::kind_of(id).is_some()).cloned().collect();
     // A workload that has as many pods as it had replicas has not been scaled.
-    let is_unscaled =
-        |id: &WorkloadRef, spec: &KnownSpec| id.is_daemon_set() || survey.pods_of(id).count() == spec.replicas;
-    specs.retain(|id, spec| {
-        time < spec.read_at + SPECS_LAST && (!survey.by_workload.contains_key(id) || is_unscaled(id, spec))
+    let is_unscaled = |id: &WorkloadRef, spec: &KnownSpec| {
+        !survey.by_workload.contains_key(id) || survey.pods_of(id).count() == spec.replicas
+    };
+    specs.retain(|id, spec| match id.is_daemon_set() {
+        true => time < spec.read_at + NEEDS_LAST,
+        false => time < spec.read_at + REPLICAS_LAST && is_unscaled(id, spec),
     });
     let read_spec = |id: WorkloadRef| async move {
         let spec = workloads::spec(http, &id).await?;
@@ -108,17 +112,20 @@ pub async fn read(
 }
 
 /// The pods on the request's Nodes and, if workloads are followed, in their namespaces. There may be others too.
-async fn list_pods(http: &Http, request: &SurveyRequest, cluster_nodes: usize) -> Result<Vec<Pod>, ApiError> {
+async fn list_pods(http: &Http, request: &SurveyRequest, cluster_nodes: usize) -> Result<Vec<Arc<Pod>>, ApiError> {
+    let list = |namespace: String, fields: String| async move {
+        pods::list(http, &namespace, ("fieldSelector", &fields)).await
+    };
     if !request.nodes.is_empty() && request.nodes.len() * LARGE_POOL_IS_ONE_IN >= cluster_nodes {
-        return read::list(http, POD, "", "", pods::decode).await;
+        return list(String::new(), String::new()).await;
     }
-    let on_node = |node: String| async move { pods::on_node(http, &node).await };
+    let on_node = |node: String| list(String::new(), format!("spec.nodeName={node}"));
     let mut pods = read::all(request.nodes.clone(), on_node).await?.concat();
     let followed = pods.iter().filter(|pod| pod.is_followed && request.follows_workloads).map(|pod| &pod.key.namespace);
     let moving = request.workloads.iter().filter(|id| !id.is_daemon_set()).map(|id| &id.namespace);
     let namespaces: BTreeSet<_> = followed.chain(moving).cloned().collect();
     pods.retain(|pod| !namespaces.contains(&pod.key.namespace));
-    let in_namespace = |namespace: String| async move { read::list(http, POD, &namespace, "", pods::decode).await };
+    let in_namespace = |namespace| list(namespace, String::new());
     pods.extend(read::all(namespaces, in_namespace).await?.into_iter().flatten());
     Ok(pods)
 }

@@ -1,6 +1,9 @@
 //! Reads the workloads that own pods, and restarts Deployments.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use http::Method;
 use k8s_openapi::{
@@ -17,7 +20,7 @@ use super::{
 };
 use crate::{
     api::{
-        builtin::{DAEMON_SET, DEPLOYMENT, POD, REPLICA_SET, STATEFUL_SET},
+        builtin::{DAEMON_SET, DEPLOYMENT, REPLICA_SET, STATEFUL_SET},
         names::annotation,
         object::{Key, Kind, Meta, Wire},
         status::WorkloadRef,
@@ -97,7 +100,7 @@ impl ReplicaSets {
     pub async fn resolve(
         &mut self,
         http: &Http,
-        pods: &mut [Pod],
+        pods: &mut [Arc<Pod>],
         is_wanted: impl Fn(&Pod) -> bool,
     ) -> Result<(), ApiError> {
         let wanted = pods.iter().filter(|pod| pod.is_owned_by(&[REPLICA_SET.name]) && is_wanted(pod));
@@ -116,6 +119,7 @@ impl ReplicaSets {
         self.0.extend(read::all(unread, read).await?.into_iter().flatten());
         for pod in pods {
             if let Some((workload, revision)) = pod.owner.as_ref().and_then(|owner| self.0.get(&owner.uid)) {
+                let pod = Arc::make_mut(pod);
                 (pod.workload, pod.revision) = (Some(workload.clone()), revision.clone());
             }
         }
@@ -125,13 +129,12 @@ impl ReplicaSets {
 
 /// The Deployment of a ReplicaSet. Its pods are counted here, because its status lags behind an eviction.
 pub async fn deployment_of(http: &Http, owner: PodOwner) -> Result<Option<Deployment>, ApiError> {
-    let (mut sets, mut sample) = (ReplicaSets::default(), [Pod { owner: Some(owner), ..Pod::default() }]);
+    let (mut sets, mut sample) = (ReplicaSets::default(), [Arc::new(Pod { owner: Some(owner), ..Pod::default() })]);
     sets.resolve(http, &mut sample, |_| true).await?;
-    let [Pod { workload: Some(id), .. }] = sample else { return Ok(None) };
+    let Some(id) = sample[0].workload.clone() else { return Ok(None) };
     let Some(spec) = spec(http, &id).await?.filter(|_| id.kind == DEPLOYMENT.name) else { return Ok(None) };
     let Ok(selector) = Selector::try_from(spec.selector.clone()) else { return Ok(None) };
-    let mut pods =
-        read::list_by(http, POD, &id.namespace, ("labelSelector", &selector.to_string()), pods::decode).await?;
+    let mut pods = pods::list(http, &id.namespace, ("labelSelector", &selector.to_string())).await?;
     // The pods of other workloads may have the same labels.
     sets.resolve(http, &mut pods, |_| true).await?;
     pods.retain(|pod| pod.workload.as_ref() == Some(&id) && !pod.is_finished);

@@ -83,7 +83,14 @@ impl Cache {
             Change::Delete(object) => self.delete::<K>(object.meta(), false).await,
             Change::DeleteIfUnchanged(object) => self.delete::<K>(object.meta(), true).await,
         };
-        if outcome.as_ref().is_err_and(ApiError::is_conflict) {
+        // The watch has often brought the other party's write by now.
+        let has_caught_up = || match &change {
+            Change::Update { before, .. } => {
+                self.get::<K>(&key).is_some_and(|it| it.meta().version.0 > before.meta().version.0)
+            }
+            _ => false,
+        };
+        if outcome.as_ref().is_err_and(ApiError::is_conflict) && !has_caught_up() {
             self.refresh::<K>(&key).await?;
         }
         outcome

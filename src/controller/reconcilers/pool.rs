@@ -75,6 +75,7 @@ async fn plan_and_apply<K: Wakes>(
         match (plan.survey.as_ref().filter(is_due), &plan.live_read, read_at_generation) {
             (_, _, Some(generation)) if generation != pool.meta().generation => return Ok(RequeueAt(Some(now()))),
             (Some(request), ..) => {
+                drop(latest);
                 (latest, is_survey_new) = (Some(shared.surveys.make(shared, task, request).await), true);
             }
             (None, Some(read), None) => {

@@ -55,10 +55,11 @@ impl Surveys {
         self.0.lock().remove(pool);
     }
 
-    /// A failure is a result too, because the pool must go on with all that needs no survey.
+    /// A failure is a result too, because the pool must go on with all that needs no survey. The former survey is dropped
+    /// first, so that a large pool's pods are in memory only once.
     pub async fn make(&self, shared: &Shared, pool: &Task, request: &SurveyRequest) -> Arc<Latest> {
         let (http, made_at) = (&shared.cache.http, Instant::now());
-        let latest = self.latest(pool);
+        let latest = self.0.lock().remove(pool);
         let mut workloads = latest.as_ref().map(|latest| latest.workloads.clone()).unwrap_or_default();
         let recent_volumes = latest
             .and_then(|latest| Some((latest.volumes_read_at, Arc::clone(&latest.survey.as_ref().ok()?.volumes))))

@@ -204,7 +204,8 @@ impl Preview {
             None => Default::default(),
         };
         let survey_of = |pods| somewhere::survey(&snapshot, &deployment, pods, &volumes, &context);
-        let unfollowed = running.iter().map(|pod| Pod { is_followed: false, ..pod.clone() }).collect();
+        let followed = survey_of(running.clone());
+        let unfollow = |pod: &Arc<Pod>| Arc::new(Pod { is_followed: false, ..Pod::clone(pod) });
         let account = &deployment.spec.template.spec.provider.account;
         let mut all_types = Arc::default();
         if choices::needs_instance_types(&snapshot, &deployment) {
@@ -218,7 +219,7 @@ impl Preview {
                 }
             }
         }
-        let survey = survey_of(unfollowed);
+        let survey = survey_of(followed.by_node.values().flatten().map(unfollow).collect());
         let mut forecast = forecast::forecast(&snapshot, deployment.clone(), &survey, &all_types, &context);
         if deployment.paused {
             // The price is that of the pool once it has been resumed.
@@ -255,7 +256,7 @@ impl Preview {
             warnings.extend((!protected.is_empty()).then_some(message));
             warnings.extend(pace::disruptions(&running, &forecast.drained_nodes, surges_workloads, now));
         }
-        let obstacles = somewhere::obstacles(&snapshot, &deployment, &survey_of(running), &forecast, &context);
+        let obstacles = somewhere::obstacles(&snapshot, &deployment, &followed, &forecast, &context);
         let end = &forecast.end;
         let blocked_by = match &end.reason {
             Reason::InvalidSpec | Reason::Deleting | Reason::KubeletTooNew | Reason::LastNodeInZone => {

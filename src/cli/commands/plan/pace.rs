@@ -1,6 +1,9 @@
 //! What makes a rollout wait, and what its drains would interrupt.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::{
     api::{
@@ -49,13 +52,13 @@ pub fn describe(pool: &MachineDeployment, is_in_place: bool, context: &Context) 
 }
 
 /// Whether `drover/surge-workloads` moves the named pod by a restart, which no budget refuses.
-pub fn is_restarted(running: &[Pod], name: &str) -> bool {
+pub fn is_restarted(running: &[Arc<Pod>], name: &str) -> bool {
     let pod = running.iter().find(|pod| pod.key.to_string() == name).filter(|pod| pod.is_owned_by(&["ReplicaSet"]));
     pod.is_some_and(|pod| running.iter().filter(|other| other.owner == pod.owner).count() == 1)
 }
 
 /// Warnings about the pods on the `drained` Nodes. `running` has the running pods of the whole cluster.
-pub fn disruptions(running: &[Pod], drained: &[String], surges_workloads: bool, now: Time) -> Vec<String> {
+pub fn disruptions(running: &[Arc<Pod>], drained: &[String], surges_workloads: bool, now: Time) -> Vec<String> {
     let mut ready_by_owner = BTreeMap::new();
     for pod in running.iter().filter(|pod| pod.is_serving()) {
         *ready_by_owner.entry(&pod.owner).or_insert(0) += 1;

@@ -30,7 +30,7 @@ pub struct Reads {
     pub joining: Joining,
     nodes: Store<Node>,
     by_namespace: Mutex<BTreeMap<String, Arc<Snapshot>>>,
-    pods_and_volumes: Optional<(Vec<Pod>, Arc<Volumes>)>,
+    pods_and_volumes: Optional<(Vec<Arc<Pod>>, Arc<Volumes>)>,
     budgets: Optional<(Vec<PodDisruptionBudget>, Vec<PlacedPod>)>,
 }
 
@@ -62,7 +62,7 @@ impl Reads {
         Ok(Arc::clone(&known[namespace]))
     }
 
-    pub async fn pods_and_volumes(&self) -> &Result<(Vec<Pod>, Arc<Volumes>), ApiError> {
+    pub async fn pods_and_volumes(&self) -> &Result<(Vec<Arc<Pod>>, Arc<Volumes>), ApiError> {
         let read = async || tokio::try_join!(pods::running(&self.http), bound_volumes(&self.http));
         self.pods_and_volumes.get_or_init(read).await
     }

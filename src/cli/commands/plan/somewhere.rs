@@ -19,7 +19,7 @@ use crate::{
 pub fn survey(
     live: &Snapshot,
     pool: &MachineDeployment,
-    pods: Vec<Pod>,
+    pods: Vec<Arc<Pod>>,
     volumes: &Arc<Volumes>,
     context: &Context,
 ) -> Survey {

@@ -14,7 +14,11 @@ use crate::{
         status::{Cause, DrainedWorkload, condition},
         time::minutes,
     },
-    plan::{machine::update, pods::Pod, pool::member::Member},
+    plan::{
+        machine::{terminating, update},
+        pods::Pod,
+        pool::member::Member,
+    },
 };
 
 /// An annotation has room for only so many.
@@ -263,13 +267,17 @@ impl Gate<'_> {
                 Step::Recovered,
                 Some(Cause::new(Reason::Canary, format!("watching the workloads that have left Node {node}"))),
             ),
-            None => (Step::Terminating, None),
+            None => (Step::Terminating, self.facts.members[index].machine.instance_id().map(terminating)),
         };
         let recovered = report.clone().filter(|_| awaited.is_some()).unwrap_or(healthy);
         self.set_condition(index, condition::WORKLOADS_RECOVERED, awaited.is_none(), recovered);
         let kind = if is_updated { condition::UPDATED } else { condition::TERMINATED };
         report.into_iter().for_each(|report| self.set_condition(index, kind, false, report));
-        self.status(index).disruption.iter_mut().for_each(|removal| removal.enter(step, now));
+        if let Some(removal) = &mut self.status(index).disruption {
+            removal.enter(step, now);
+            // This saves the Machine's reconciler a write before the deletion.
+            removal.committed |= step == Step::Terminating;
+        }
         if step == Step::Terminating {
             self.status(index).drain.workloads.clear();
             if is_updated {

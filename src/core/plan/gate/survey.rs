@@ -44,7 +44,7 @@ pub struct Survey {
 
 impl Survey {
     /// Keeps those of `pods` that the request asks for.
-    pub fn of(request: &SurveyRequest, pods: Vec<Pod>, time: Time) -> Self {
+    pub fn of(request: &SurveyRequest, pods: Vec<Arc<Pod>>, time: Time) -> Self {
         let is_in_pool = |pod: &Pod| request.nodes.contains(&pod.node);
         let in_pool = pods.iter().filter(|pod| is_in_pool(pod) && (pod.is_followed || pod.is_daemon()));
         let workloads = in_pool.filter_map(|pod| pod.workload.as_ref()).chain(&request.workloads);
@@ -56,11 +56,11 @@ impl Survey {
             by_workload: workloads.filter(|_| request.follows_workloads).map(|id| (id.clone(), Vec::new())).collect(),
             ..Self::default()
         };
-        let since_update = |pod: Pod| match request.updated.get(&pod.node) {
-            Some(time) => pod.started_again_at(*time),
+        let since_update = |pod: Arc<Pod>| match request.updated.get(&pod.node) {
+            Some(time) => Arc::new(Arc::unwrap_or_clone(pod).started_again_at(*time)),
             None => pod,
         };
-        for pod in pods.into_iter().filter(|pod| !pod.is_finished).map(since_update).map(Arc::new) {
+        for pod in pods.into_iter().filter(|pod| !pod.is_finished).map(since_update) {
             let is_wanted = pod.is_followed || is_in_pool(&pod);
             let of_workload = pod.workload.as_ref().and_then(|id| survey.by_workload.get_mut(id)).filter(|_| is_wanted);
             of_workload

@@ -273,7 +273,7 @@ impl Decision<'_> {
     }
 }
 
-pub(super) fn terminating(id: &str) -> Cause {
+pub fn terminating(id: &str) -> Cause {
     Cause::new(Reason::Terminating, format!("terminating instance {id}"))
 }
 

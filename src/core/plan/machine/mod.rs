@@ -20,6 +20,7 @@ pub mod update;
 use std::{sync::Arc, time::Duration};
 
 use accident::DeletionCheck;
+pub use deleting::terminating;
 use requests::{Answers, Request};
 
 use super::{

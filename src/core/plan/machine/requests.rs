@@ -42,6 +42,8 @@ pub enum Request {
 pub enum Removal {
     /// Ask whether an eviction would be allowed.
     DryRun,
+    /// A dry run for which a recent answer about another pod of its ReplicaSet will do.
+    Probe,
     Evict,
     /// Delete the pod, which no disruption budget prevents.
     Delete,
@@ -72,7 +74,7 @@ pub struct Deployment {
     /// The revision of its template.
     pub revision: String,
     pub replicas: usize,
-    pub pods: Vec<Pod>,
+    pub pods: Vec<Arc<Pod>>,
     /// Whether its strategy has a new pod Ready before it stops the only old one.
     pub can_surge: bool,
     /// The value of the annotation with which drover last restarted it.

@@ -15,7 +15,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Asked, Decision, InstanceState, MachineStep, deleting::terminating};
+use super::{Asked, Decision, InstanceState, MachineStep, terminating};
 use crate::{
     api::{
         deployment::MachineDeployment,

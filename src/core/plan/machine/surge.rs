@@ -53,7 +53,7 @@ impl<'a> Decision<'a> {
                 .machines_with_node_name(&pod.node)
                 .any(|it| it.is_deleting_or_retired() || it.is_drained_for_update())
         };
-        let serving = deployment.pods.iter().filter(|pod| pod.is_serving());
+        let serving = deployment.pods.iter().map(|pod| &**pod).filter(|pod| pod.is_serving());
         let is_safe = serving.clone().any(|pod| !is_drained(&pod) && pod.is_stable(self.context.now));
         serving.filter(is_drained).max_by_key(|pod| &pod.key).filter(|_| !is_safe)
     }
@@ -72,7 +72,8 @@ impl<'a> Decision<'a> {
                 return Ok(None);
             }
         }
-        let others = || deployment.pods.iter().filter(|pod| pod.uid != last.uid && pod.deleted.is_none());
+        let others =
+            || deployment.pods.iter().map(|pod| &**pod).filter(|pod| pod.uid != last.uid && pod.deleted.is_none());
         let this_drain = format!("{} at {began}", self.machine.meta.name());
         let is_restarted = deployment.restarted_for.as_ref() == Some(&this_drain);
         if deployment.replicas == 1 && !is_restarted && others().next().is_none() {

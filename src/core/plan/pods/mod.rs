@@ -3,7 +3,7 @@
 pub mod needs;
 pub mod volumes;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use needs::Needs;
 
@@ -73,7 +73,7 @@ pub struct Pod {
     pub has_local_data: bool,
     /// The names of its PersistentVolumeClaims.
     pub claims: Vec<String>,
-    pub needs: Needs,
+    pub needs: Arc<Needs>,
     /// Whether it has a topology spread with `DoNotSchedule`.
     pub has_hard_spread: bool,
 }

@@ -11,7 +11,7 @@ use crate::api::{
 /// Kubernetes puts these on a Node for its state, and takes them off again.
 const STATE_TAINT_PREFIX: &str = "node.kubernetes.io/";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Needs {
     pub selector: StringMap,
     /// The alternatives of its required node affinity.

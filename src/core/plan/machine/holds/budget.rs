@@ -17,9 +17,9 @@ pub(super) fn hold(decision: &mut Decision, node: &Node) -> Asked<Option<Cause>>
     }
     let pods = decision.pods_on(name)?.iter();
     let mut to_evict = pods.filter(|pod| decision.treatment(pod, node) == Treatment::Evict);
-    let outcome = |pod: &Pod| decision.inputs.answers.outcome(pod, Removal::DryRun);
+    let outcome = |pod: &Pod| decision.inputs.answers.outcome(pod, Removal::Probe);
     if to_evict.clone().any(|pod| outcome(pod).is_none()) {
-        return Err(Request::RemovePods(to_evict.map(|pod| (pod.clone(), Removal::DryRun)).collect()));
+        return Err(Request::RemovePods(to_evict.map(|pod| (pod.clone(), Removal::Probe)).collect()));
     }
     Ok(to_evict.find_map(|pod| {
         let why = &outcome(pod)?.as_ref().err().filter(|it| it.kind != RefusalKind::NotTried)?.why;

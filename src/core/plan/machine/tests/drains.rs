@@ -88,7 +88,7 @@ impl Drain {
             Request::RemovePods(removals) => {
                 for (pod, removal) in removals {
                     let is_allowed = removal == Removal::Delete || !self.protected.contains(&pod.uid.as_str());
-                    self.pods.retain(|other| other.uid != pod.uid || !is_allowed || removal == Removal::DryRun);
+                    self.pods.retain(|other| other.uid != pod.uid || !is_allowed || removal < Removal::Evict);
                     let outcome = is_allowed
                         .then_some(())
                         .ok_or(Refusal { kind: RefusalKind::NotNow, why: "a budget".to_owned() });
